@@ -1,0 +1,1 @@
+"""Comparisons with peers. docs/benchmarks.md says how to run them."""

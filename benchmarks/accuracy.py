@@ -1,0 +1,77 @@
+"""One method on one repetition of one data set."""
+
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.sets import Trial, trial
+from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.evaluation import calibration, truth
+from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.model.fitted import one_thread
+from ccn_tasks.model.fitting import fit
+from ccn_tasks.model.settings import Settings
+
+OURS = {
+    "fccn": {},
+    "paper": {"architecture": "paper"},
+    "ccn": {"method": "CCN"},
+    "wass only": {"beta": 0.0},
+    "assign only": {"alpha": 0.0},
+    **{f"alpha {alpha}": {"alpha": alpha} for alpha in (0.01, 0.1, 1.0)},
+    **{f"beta {beta}": {"beta": beta} for beta in (0.1, 10.0)},
+}
+PAPER_ON_EDU = {"steps": 50_000, "beta": 1e-4}
+
+
+def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, float]:
+    case = trial(name, seed, data)
+    start = time.process_time()
+    if method in OURS:
+        options = OURS[method] | (PAPER_ON_EDU if (name, method) == ("edu", "paper") else {})
+        model = fit(case.train, Settings(device="cpu", **options))
+        seconds = time.process_time() - start
+        return _score(case, list(model.predict(case.covariates).values())) | {"seconds": seconds}
+
+    encoder, order = Encoder.learn(case.train.covariates), np.random.default_rng(0).permutation(len(case.train))
+    x, new = (encoder.matrix(encoder.cells(rows))[0] for rows in (case.train.covariates, case.covariates))
+    x, arm, y = x[order], case.train.arm[order], case.train.y[order]
+    with one_thread(), warnings.catch_warnings(action="ignore"):
+        if method == "policy tree":
+            return _policy_trees(case, lambda utility: peers.policy_tree(x, arm, utility[order])(new))
+        predict = (peers.causal_forest if method == "causal forest" else peers.DISTRIBUTIONAL[method])(x, arm, y)
+        seconds, found = time.process_time() - start, predict(new)
+    metrics = truth.effect_metrics(found, case.truth) if method == "causal forest" else _score(case, found)
+    return metrics | {"seconds": seconds}
+
+
+def _score(case: Trial, outcomes: list[Distribution]) -> dict[str, float]:
+    if case.test is None:
+        if (benchmark := case.name.removesuffix("-official")) not in truth.EPS:
+            return truth.distribution_metrics(outcomes, case.truth, eps=0.25)
+        true = truth.true_model_metrics(benchmark, case.truth)
+        found = truth.model_metrics(benchmark, outcomes, case.truth)
+        ratios = {name: found[name] / value for name, value in true.items() if name.startswith("width")}
+        return found | ratios | {"gap": true["ll"] - found["ll"]}
+    scores = np.empty(len(case.test))
+    for arm, outcome in enumerate(outcomes):
+        rows = case.test.arm == arm
+        scores[rows] = calibration.crps(outcome[rows], case.test.y[rows])
+    return {"crps": float(scores.mean())}
+
+
+def _policy_trees(case: Trial, decide: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
+    """The policy comparison's two utilities, which use nothing of a row but its outcome."""
+    constants = case.truth[["average0", "average1"]].iloc[[0] * len(case.train)]
+    found = {}
+    for name in ("linear", "average"):
+        goal = Goal.of(truth.TWO_ARMS, dict(enumerate(truth.UTILITIES["ihdp"][name])))
+        chosen = decide(goal.realised(case.train.arm, case.train.y, Columns(constants)))
+        metrics = truth.decision_metrics(chosen - 0.5, truth.true_contrasts("ihdp", case.truth)[name], name)
+        found[f"accuracy_{name}"] = metrics[f"accuracy_{name}"]
+    return found

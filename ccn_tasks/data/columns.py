@@ -1,0 +1,61 @@
+"""Working out what kind of thing a column holds, and giving it that type."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data import values
+from ccn_tasks.data.values import Spelling
+
+_ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid|key|index|seqn|rownames?|row|unnamed)($|[^a-z]))|[a-z]I[Dd]$")
+
+
+def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False) -> pd.Series:
+    """The column as floats (numbers and booleans), as dates, or as a categorical of labels."""
+    parsed = _category(column) if categorical else _parse(column, spelling)
+    return pd.Series(parsed, index=column.index, name=column.name, copy=False)
+
+
+def from_days(days: np.ndarray) -> pd.DatetimeIndex:
+    return pd.to_datetime(np.round(days * 86_400), unit="s")
+
+
+def is_id(column: pd.Series) -> bool:
+    """Whether a typed column names rows instead of describing them."""
+    if pd.api.types.is_datetime64_any_dtype(column):
+        return False
+    filled, named = column.dropna(), _ID_NAME.search(str(column.name)) is not None
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        distinct = len(column.cat.categories)
+        return distinct >= 20 and distinct > (0.5 if named else 0.9) * len(filled)
+    numbers = filled.to_numpy()
+    if len(numbers) < 20 or (numbers != numbers.round()).any():
+        return False
+    distinct = len(np.unique(numbers))
+    if named or distinct < len(numbers):
+        return named and distinct > 0.5 * len(numbers)
+    # Distinct whole numbers may be amounts. A counter is in order or has few gaps, and a code has one length.
+    low, high = numbers.min(), numbers.max()
+    counter = (np.diff(numbers) > 0).all() and np.ptp(np.diff(numbers)) == 0
+    return bool(counter or high - low < 3 * len(numbers) or (low >= 1e5 and high < 1.2 * low and high < 1e9))
+
+
+def _parse(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index | pd.Categorical:
+    if values.date_share(column) > 0.5:
+        return from_days(values.days(column, spelling))
+    if values.is_text(column):
+        if isinstance(column.dtype, pd.CategoricalDtype) or column.astype("str").str.fullmatch(r"0\d+").any():
+            return _category(column)
+        numbers, text = values.try_numbers(column, spelling)
+        count = int(np.isfinite(numbers).sum())
+        # A stray word among numbers is a slip to report. A common one among a few numbers ("1", "2", "3+") is a level.
+        stray = text.sum() <= max(2, 0.02 * count) or len(np.unique(numbers)) > 20
+        if text.any() and (count <= text.sum() or not stray):
+            return _category(column)
+    return values.numbers(column, spelling, advice=" If its values are categories, name it as categorical.")
+
+
+def _category(column: pd.Series) -> pd.Categorical:
+    codes, _, spelt = values.labels(column)
+    return pd.Categorical.from_codes(codes, pd.Index(spelt, dtype="str"))

@@ -1,0 +1,99 @@
+"""CSV, TSV and their kin, streamed as text cells."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from ccn_tasks.data.layout import HEAD, drop_blank_rows, find_header
+from ccn_tasks.data.names import check_header, label
+from ccn_tasks.errors import InputError, private, quote
+
+SEPARATORS = ",;\t|"
+BLOCK = 4 << 20  # bytes; also the longest row
+
+
+class Delimited:
+    def __init__(self, path: Path, encoding: str, wanted: Collection[str]) -> None:
+        self.path, self.encoding = path, encoding
+        try:
+            with path.open(encoding=encoding, newline="") as file:
+                lines = list(islice(iter(lambda: file.readline(BLOCK), ""), HEAD))
+        except (UnicodeError, LookupError) as error:
+            raise self._unreadable(error) from None
+        if lines:
+            lines[0] = lines[0].removeprefix("\ufeff")
+        if not "".join(lines).strip():
+            raise InputError(f"The file {quote(path.name)} must hold a table, but it is empty.")
+        try:
+            parsed = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in SEPARATORS}
+        except csv.Error as error:
+            raise self._unreadable(error) from None
+        fits = {mark: find_header(rows, wanted) for mark, rows in parsed.items()}
+        self.separator = max(SEPARATORS, key=lambda mark: fits[mark][0])
+        self.header_row = fits[self.separator][1] + 1
+        self.names = [label(name) for name in parsed[self.separator][self.header_row - 1]]
+        check_header(self.names)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        list(islice(reader, self.header_row))
+        self.skip, self.has_rows = reader.line_num, any(line.strip() for line in lines[reader.line_num :])
+        padded = "".join(lines[self.skip - 1 :])
+        self.padded = all(name.startswith(" ") for name in lines[self.skip - 1].split(self.separator)[1:])
+        self.padded &= len(self.names) > 1
+        self.quotes_follow_spaces = self.padded and re.search(re.escape(self.separator) + ' +"', padded) is not None
+
+    def batches(self) -> Iterator[pd.DataFrame]:
+        """Frames whose index is the row number that a spreadsheet would show."""
+        if not self.has_rows:
+            return
+        if self.quotes_follow_spaces:
+            raise InputError(
+                f"In {quote(self.path.name)} a quoted value must come straight after its separator, but there is a "
+                "space between. Save the file without spaces after the separators."
+            )
+        fields = [str(at) for at in range(len(self.names))]
+        ragged: list[Any] = []
+
+        def on_ragged(row: Any) -> str:
+            if row.text.strip(" \t\r\n`" + self.separator):
+                ragged.append(row)
+                return "error"
+            return "skip"
+
+        start = self.header_row + 1
+        try:
+            with arrow_csv.open_csv(
+                pa.input_stream(self.path, compression=None),
+                arrow_csv.ReadOptions(
+                    use_threads=False, block_size=BLOCK, skip_rows=self.skip, column_names=fields, encoding=self.encoding
+                ),
+                arrow_csv.ParseOptions(
+                    self.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                ),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
+            ) as reader:
+                for batch in reader:
+                    table = batch.to_pandas().set_axis(self.names, axis=1).set_axis(range(start, start + len(batch)))
+                    start += len(batch)
+                    if self.padded:
+                        table = table.apply(lambda column: column.str.removeprefix(" "))
+                    yield drop_blank_rows(table)
+        except (pa.ArrowInvalid, UnicodeError) as error:
+            if not ragged:
+                raise self._unreadable(error) from None
+            raise InputError(
+                f"Every row of {quote(self.path.name)} must have {len(self.names)} fields, as its header does, but "
+                f"row {ragged[0].number} has {ragged[0].actual_columns}: {private(quote(ragged[0].text))}."
+            ) from None
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(
+            f"The file {quote(self.path.name)} must be a text table in the encoding {self.encoding}, but it is not "
+            f"({private(error)}). Save it as CSV UTF-8, or name its encoding with the encoding option, such as cp1252."
+        )

@@ -1,0 +1,75 @@
+"""EDU: the paper's semi-synthetic recipe, on the study of Banerji, Berry and Shotland (2017) or on a stand-in."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+ROWS, CONTINUOUS, BINARY, TEST_ROWS = 8627, 18, 14, 1000
+SCHOOLING = 23  # the position of m among the covariates
+COVARIATES = [f"x{j}" for j in range(1, CONTINUOUS + BINARY + 1)]
+
+
+def stand_in() -> str:
+    """Made-up data of the study's shape, as CSV text.
+
+    DVC pins these bytes, so they come from integer arithmetic on NumPy's frozen generator alone.
+    """
+    rng = np.random.RandomState(2017)
+
+    def bell(*shape: int) -> np.ndarray:  # about normal, in thousandths
+        return rng.randint(0, 1001, (12, *shape), dtype=np.int64).sum(0) - 6000
+
+    traits = bell(ROWS, 4)
+    x = (traits @ rng.randint(-3, 4, (4, len(COVARIATES)), dtype=np.int64) + 9 * bell(ROWS, len(COVARIATES))) // 10
+    x[:, CONTINUOUS:] = 1000 * (x[:, CONTINUOUS:] > rng.randint(-800, 801, BINARY, dtype=np.int64))
+    treatment = rng.randint(0, 2, ROWS, dtype=np.int64)
+    level, effect = (x @ rng.randint(-10, 11, len(COVARIATES), dtype=np.int64) // 60 for _ in range(2))
+    bend = np.abs(x[:, 0] + x[:, 1]) // 4 + np.maximum(x[:, 2], 0) * x[:, SCHOOLING] // 2000
+    final = level + bend + treatment * (effect + 100) + bell(ROWS)
+    lines = [",".join([*COVARIATES, "treatment", "final"])]
+    for row, arm, outcome in zip(x.tolist(), treatment.tolist(), final.tolist(), strict=True):
+        cells = [f"{v / 1000:.3f}" for v in row[:CONTINUOUS]] + [str(v // 1000) for v in row[CONTINUOUS:]]
+        lines.append(",".join([*cells, str(arm), f"{outcome / 1000:.3f}"]))
+    return "\n".join(lines) + "\n"
+
+
+def simulate(table: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """One repetition, with its truth. `test` flags the test rows, and `band` the rows that the recipe drops."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPRegressor
+
+    rng = np.random.default_rng([seed, ROWS])
+    x = table[COVARIATES].to_numpy(float, copy=True)
+    many = np.array([len(np.unique(column)) > 2 for column in x.T])
+    x[:, many] = (x[:, many] - x[:, many].mean(0)) / x[:, many].std(0)
+    surfaces = []
+    for arm in (0, 1):
+        rows = table["treatment"].to_numpy() == arm
+        network = MLPRegressor(
+            hidden_layer_sizes=(32,), activation="logistic", learning_rate_init=0.01, max_iter=30, random_state=seed
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the number of passes is part of the recipe
+            surfaces.append(network.fit(x[rows], table["final"].to_numpy(float)[rows]).predict(x))
+    f0, f1 = np.array(surfaces) * 1.5 / np.std(surfaces[1] - surfaces[0])
+    m = x[:, SCHOOLING]
+    y0 = f0 + (2 - m) * rng.normal(0, 0.5, len(x))
+    y1 = f1 + (2 - m) * rng.exponential(0.5, len(x))
+    propensity = 1 / (1 + np.exp(-x @ rng.uniform(-0.8, 0.8, x.shape[1])))
+    treated = rng.random(len(x)) < propensity
+    band = (propensity > 0.3) & (propensity < 0.7)
+    test = np.zeros(len(x), bool)
+    kept = np.flatnonzero(~band)
+    test[rng.choice(kept, min(TEST_ROWS, len(kept) // 4), replace=False)] = True
+    return pd.DataFrame(x, columns=COVARIATES).assign(
+        treatment=treated.astype(int),
+        outcome=np.where(treated, y1, y0),
+        counterfactual=np.where(treated, y0, y1),
+        mu0=f0,
+        mu1=f1 + (2 - m) * 0.5,
+        m=m,
+        v=rng.uniform(0, 1.5, len(x)),
+        test=test,
+        band=band,
+    )

@@ -1,0 +1,203 @@
+"""A study's rows, checked and typed: what every later step starts from."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data import leaks, splits, values
+from ccn_tasks.data.arms import Arms, check_sizes, find_arms
+from ccn_tasks.data.columns import is_id, typed
+from ccn_tasks.data.names import Header, key, natural
+from ccn_tasks.data.propensities import known_propensities
+from ccn_tasks.data.reading import Reading, open_table
+from ccn_tasks.data.values import Spelling
+from ccn_tasks.errors import InputError, cell, quote
+from ccn_tasks.storage import Location, digest
+
+MAX_COVARIATES, MAX_CATEGORIES = 2000, 10_000
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What each column is for. With no `covariates`, every column that has no other role is one."""
+
+    treatment: str
+    outcome: str
+    id: str | None = None
+    cluster: str | None = None
+    weight: str | None = None
+    propensity: Sequence[str] = ()
+    reference: Any = None
+    covariates: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    allow: Sequence[str] = ()
+
+    @property
+    def named(self) -> list[str]:
+        return [name for name in (self.treatment, self.outcome, self.id, self.cluster, self.weight) if name]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows that have an arm and an outcome.
+
+    `key` is a hash of each row's cluster or id, which decides its side of every split. `propensity` is
+    (rows, arms), and NaN where it is not known. `personal` holds the columns that utilities and costs refer to.
+    """
+
+    covariates: pd.DataFrame
+    arm: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    key: np.ndarray
+    propensity: np.ndarray | None
+    personal: pd.DataFrame
+    arms: Arms
+    roles: Roles
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: np.ndarray) -> "Sample":
+        arrays = {name: part[rows] for name in _ARRAYS if (part := getattr(self, name)) is not None}
+        return replace(self, covariates=self.covariates.iloc[rows], personal=self.personal.iloc[rows], **arrays)
+
+    @property
+    def cluster(self) -> np.ndarray | None:
+        return np.unique(self.key, return_inverse=True)[1] if self.roles.cluster else None
+
+    def check_sizes(self) -> None:
+        check_sizes(self.arms, self.arm, self.covariates.index, self.roles.treatment)
+        if np.ptp(self.y) == 0:
+            raise InputError(
+                f"The outcome {quote(self.roles.outcome)} must vary, but it is constant: {cell(self.y[0])} in every row."
+            )
+
+    def save(self, path: Path) -> dict[str, Any]:
+        """Write the rows as Parquet, and return the facts that `load` needs with them."""
+        known = {} if self.propensity is None else {f"p:{at}": column for at, column in enumerate(self.propensity.T)}
+        own = pd.DataFrame({name: getattr(self, name) for name in _ARRAYS[:4]} | known, index=self.covariates.index)
+        parts = [own, self.covariates.add_prefix("x:"), self.personal.add_prefix("u:")]
+        pd.concat(parts, axis=1).to_parquet(path, index=True)
+        return {"arms": asdict(self.arms), "roles": asdict(self.roles), "notes": self.notes}
+
+    @classmethod
+    def load(cls, table: pd.DataFrame, facts: dict[str, Any]) -> "Sample":
+        def part(prefix: str) -> pd.DataFrame:
+            return table.loc[:, table.columns.str.startswith(prefix)].rename(columns=lambda name: name[2:])
+
+        arm, y, weight, keys = (table[name].to_numpy() for name in _ARRAYS[:4])
+        known = part("p:").to_numpy() if part("p:").shape[1] else None
+        arms = Arms.from_json(facts["arms"])
+        return cls(part("x:"), arm, y, weight, keys, known, part("u:"), arms, Roles(**facts["roles"]), facts["notes"])
+
+
+_ARRAYS = ("arm", "y", "weight", "key", "propensity")
+
+
+def read_sample(location: Location, roles: Roles, reading: Reading, personal: Sequence[str] = ()) -> Sample:
+    with open_table(location, reading, [*roles.named, *roles.covariates]) as table:
+        sample = make_sample(table.read(), roles, table.spelling, personal)
+        return replace(sample, notes=sample.notes | {"hash": digest(table.path)})
+
+
+def make_sample(
+    table: pd.DataFrame, roles: Roles, spelling: Spelling | None = None, personal: Sequence[str] = ()
+) -> Sample:
+    """Check a table against its roles, and type its columns."""
+    if spelling is None:
+        (spelling := Spelling()).learn_decimal(table.iloc[:2000])
+    header = Header(table.columns)
+    roles = _as_spelt(roles, header)
+    arms = find_arms(table[roles.treatment], roles.reference)
+    arm, y = arms.codes(table[roles.treatment]), values.numbers(table[roles.outcome], spelling)
+    if (huge := np.abs(y) > 1e100).any():
+        values.refuse(table[roles.outcome], huge, "be below 1e100 in size")
+    weight = _weights(table, roles, spelling, (arm >= 0) & ~np.isnan(y))
+    kept = (arm >= 0) & ~np.isnan(y) & (weight > 0)
+    left_out = {
+        "no_treatment": int((arm < 0).sum()),
+        "no_outcome": {name: int(((arm == at) & np.isnan(y)).sum()) for at, name in enumerate(arms.names)},
+        "zero_weight": int(((arm >= 0) & ~np.isnan(y) & (weight == 0)).sum()),
+    }
+    if not kept.all():
+        table, arm, y, weight = table[kept], arm[kept], y[kept], weight[kept]
+    check_sizes(arms, arm, table.index, roles.treatment)
+
+    known, sources = known_propensities(table, roles.propensity, arms, arm, spelling)
+    covariates, unused = _covariates(table, roles, spelling, sources)
+    own = pd.DataFrame(index=table.index)
+    for name in personal:
+        found = header.find(name, "used by a utility or a cost")
+        if found in (roles.treatment, roles.outcome):
+            raise InputError(f"A utility or a cost cannot use {quote(found)}, which is not known when the choice is made.")
+        own[found] = values.quantities(table[found], spelling)
+    unit = roles.cluster or roles.id
+    keys = splits.label_keys(table[unit]) if unit else splits.content_keys(covariates, arm)
+    notes = {"left_out": left_out, "unused": unused}
+    sample = Sample(covariates, arm, y, weight / weight.mean(), keys, known, own, arms, roles, notes)
+    sample.check_sizes()
+    # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
+    suspects, treatment = covariates.drop(columns=list(roles.allow), errors="ignore"), roles.treatment
+    leaks.check(suspects, arm, y, treatment if known is None else None, roles.outcome)
+    return sample
+
+
+def _as_spelt(roles: Roles, header: Header) -> Roles:
+    """The roles, with each column named as the table names it."""
+    found: dict[str, Any] = {}
+    for role in ("treatment", "outcome", "id", "cluster", "weight"):
+        if (name := getattr(roles, role)) is not None:
+            found[role] = header.find(name, f"the {role}")
+    for role in ("covariates", "ignore", "categorical", "allow"):
+        found[role] = [header.find(name, f"named under {role}") for name in getattr(roles, role)]
+    taken: dict[str, str] = {}
+    for role in ("treatment", "outcome", "weight", "id", "covariates", "ignore"):
+        for name in [found[role]] if isinstance(found.get(role), str) else found.get(role, ()):
+            if taken.setdefault(name, role) != role and (role != "ignore" or taken[name] == "covariates"):
+                raise InputError(f"Column {quote(name)} can have one role, but is named as {taken[name]} and {role}.")
+    return replace(roles, **found)
+
+
+def _weights(table: pd.DataFrame, roles: Roles, spelling: Spelling, used: np.ndarray) -> np.ndarray:
+    if roles.weight is None:
+        return np.ones(len(table))
+    weight = values.numbers(table[roles.weight], spelling)
+    if (bad := used & ~(weight >= 0)).any():
+        values.refuse(table[roles.weight], bad, "hold a weight of zero or more")
+    return weight
+
+
+def _covariates(
+    table: pd.DataFrame, roles: Roles, spelling: Spelling, sources: list[str]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The typed covariates, and why each other candidate is not one. Sorted, so that column order cannot matter."""
+    spoken_for = {*roles.named, *roles.ignore, *sources}
+    names = sorted(set(roles.covariates) or set(table.columns) - spoken_for, key=natural)
+    if len(names) > MAX_COVARIATES:
+        raise InputError(f"A study may have {MAX_COVARIATES:,} covariates, but this one has {len(names):,}.")
+    kept, unused = {}, {}
+    for name in names:
+        column = typed(table[name], spelling, categorical=name in roles.categorical)
+        is_category = isinstance(column.dtype, pd.CategoricalDtype)
+        if column.isna().all() or (column.notna().all() and (column == column.iloc[0]).all()):
+            unused[name] = "empty" if column.isna().all() else "constant"
+        elif name not in (*roles.allow, *roles.covariates) and is_id(column):
+            unused[name] = "an id"
+        elif is_category and len(column.cat.categories) > MAX_CATEGORIES:
+            raise InputError(
+                f"A covariate may have {MAX_CATEGORIES:,} categories, but {quote(name)} has "
+                f"{len(column.cat.categories):,}. Group them, or ignore the column."
+            )
+        else:
+            kept[name] = column.cat.reorder_categories(sorted(column.cat.categories, key=key)) if is_category else column
+    if not kept:
+        why = "".join(f" {quote(name)} is {reason}." for name, reason in list(unused.items())[:5])
+        raise InputError(f"A study needs at least one covariate that varies, but this one has none.{why}")
+    return pd.DataFrame(kept, copy=False), unused

@@ -1,0 +1,75 @@
+"""Splits by hash, so that a row stays on its side as the table grows.
+
+Stored bundles rely on these hashes for their lasting holdout. They must never change.
+"""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data import values
+from ccn_tasks.data.names import key, label
+
+TEST_SHARE = 0.2
+LASTING = 2**32  # the salt of the holdout that decides promotion, beyond any repetition's
+
+
+def label_keys(column: pd.Series) -> np.ndarray:
+    """A hash of each row's id or cluster, whether it is stored as 7, 7.0 or "7"."""
+    codes, distinct = pd.factorize(column)
+    names = [label(value) for value in distinct.tolist()]
+    if (blank := np.array([not name for name in names] + [True])[codes]).any():
+        values.refuse(column, blank, "be filled in every row, since it decides the splits")
+    return _hashes(names)[codes]
+
+
+def content_keys(covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
+    """For rows with no id: a hash of the covariates and the arm, and of how many such rows came before."""
+    keys = arm.astype(np.uint64)
+    for _, column in covariates.items():
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            bits = _hashes([*map(key, column.cat.categories), ""])[column.cat.codes]
+        else:
+            numbers = column if column.dtype.kind == "f" else values.days(column, values.Spelling())
+            with np.errstate(over="ignore"):  # single precision forgives the last digits that a format drops
+                bits = (np.nan_to_num(np.asarray(numbers), nan=-1e38) + 0.0).astype(np.float32).view(np.uint32)
+        keys = _mix(keys ^ bits)
+    return _mix(keys + pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64))
+
+
+def position_keys(index: pd.Index, cells: dict[str, np.ndarray]) -> np.ndarray:
+    """For cohort rows with no id: a hash of the row's number and content, so that cohorts do not share draws."""
+    keys = pd.util.hash_array(index.to_numpy())
+    for column in cells.values():
+        keys = _mix(keys ^ np.nan_to_num(column.astype(np.float64), nan=-1e300).view(np.uint64))
+    return keys
+
+
+def uniform(keys: np.ndarray, salt: int) -> np.ndarray:
+    """A number in [0, 1) that depends only on the key and the salt."""
+    return (_mix(keys ^ _mix(np.array([salt], np.uint64))) >> np.uint64(11)) / 2.0**53
+
+
+def is_test(keys: np.ndarray, salt: int) -> np.ndarray:
+    return uniform(keys, salt) < TEST_SHARE
+
+
+def folds(keys: np.ndarray, strata: np.ndarray, count: int, salt: int) -> np.ndarray:
+    """Even folds. Rows that share a key share a fold, and each stratum is dealt round them in hash order."""
+    distinct, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    fold = np.empty(len(distinct), np.int64)
+    fold[np.lexsort((uniform(distinct, salt), strata[first]))] = np.arange(len(distinct)) % count
+    return fold[inverse]
+
+
+def _hashes(names: list[str]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names), "<u8")
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    """SplitMix64's scrambler."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

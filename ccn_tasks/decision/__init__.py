@@ -1,0 +1,1 @@
+"""The utility language, expected utilities and allocation."""

@@ -1,0 +1,85 @@
+"""Spending a budget: each row climbs the upper hull of its arms' costs and utilities, and the steepest steps go first."""
+
+import tempfile
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ccn_tasks.errors import InputError
+
+
+class Steps(NamedTuple):
+    """Each row starts at its cheapest arm. The other fields are (rows, arms - 1), with zeros past a row's last step."""
+
+    start: np.ndarray
+    least: np.ndarray  # what the start costs
+    arm: np.ndarray
+    slope: np.ndarray  # utility gained per unit of cost
+    cost: np.ndarray
+
+
+def hull(utilities: np.ndarray, costs: np.ndarray, *, only_gains: bool = True) -> Steps:
+    """From (arms, rows) arrays. Without `only_gains` the climb goes on to the dearest arm, downhill too."""
+    rows = np.arange(utilities.shape[1])
+    start = here = np.where(costs == costs.min(0), utilities, -np.inf).argmax(0)
+    arms, slopes, extras, ceiling = [], [], [], np.full(len(rows), np.inf)
+    for _ in range(len(utilities) - 1):
+        extra = costs - costs[here, rows]
+        slope = np.where(extra > 0, (utilities - utilities[here, rows]) / np.where(extra > 0, extra, 1), -np.inf)
+        best = slope.argmax(0)
+        ceiling = np.minimum(ceiling, slope[best, rows])
+        climbs = ceiling > (0 if only_gains else -np.inf)
+        here = np.where(climbs, best, here)
+        arms.append(here)
+        slopes.append(np.where(climbs, ceiling, 0))
+        extras.append(np.where(climbs, extra[best, rows], 0))
+    return Steps(start, costs[start, rows], *(np.column_stack(parts) for parts in (arms, slopes, extras)))
+
+
+class Allocator:
+    """Finds the shadow price in one pass over a cohort's batches. `assign` then takes the same batches, in order.
+
+    Steps wait in a temporary file, so memory does not grow with the cohort.
+    """
+
+    def __init__(self, batches: Iterable[Steps], budget: float) -> None:
+        with tempfile.TemporaryFile() as spill:
+            unavoidable = 0.0
+            for steps in batches:
+                unavoidable += steps.least.sum()
+                spill.write(np.column_stack([steps.slope[steps.cost > 0], steps.cost[steps.cost > 0]]).tobytes())
+            self.left = budget * (1 + 1e-12) - unavoidable
+            if self.left < 0:
+                raise InputError(f"The budget must cover the cheapest arms, {unavoidable:g} in all, but it is {budget:g}.")
+            # Positive floats sort as their bits do, so four histograms of 16 bits each pin the price exactly.
+            prefix = 0
+            for shift in (48, 32, 16, 0):
+                spill.seek(0)
+                spend = np.zeros(1 << 16)
+                while block := spill.read(1 << 22):
+                    slope, cost = np.frombuffer(block).reshape(-1, 2).T
+                    bits = np.ascontiguousarray(slope).view(np.int64) >> shift
+                    near = bits >> 16 == prefix
+                    spend += np.bincount(bits[near] & 0xFFFF, cost[near], 1 << 16)
+                from_top = np.append(spend[::-1].cumsum()[::-1], 0)
+                digit = max(int((from_top > self.left).sum()) - 1, 0)
+                self.left -= from_top[digit + 1]
+                prefix = prefix << 16 | digit
+        self.price = float(np.array(prefix, np.int64).view(np.float64))
+
+    def assign(self, steps: Steps) -> np.ndarray:
+        """Each row's arm. Steps that are exactly at the price are taken in row order while the budget lasts."""
+        tied = (steps.slope == self.price) & (steps.cost > 0)
+        spent = np.where(tied, steps.cost, 0).cumsum().reshape(tied.shape)
+        taken = ((steps.slope > self.price) | (tied & (spent <= self.left))).sum(1)
+        self.left -= steps.cost[tied].sum()
+        return np.column_stack([steps.start, steps.arm])[np.arange(len(taken)), taken]
+
+
+def choose(utilities: np.ndarray, costs: np.ndarray | None, budget: float | None) -> np.ndarray:
+    """The best arm for each row of a cohort that is all in memory."""
+    if costs is None or budget is None:
+        return utilities.argmax(0)
+    steps = hull(utilities, costs)
+    return Allocator([steps], budget).assign(steps)

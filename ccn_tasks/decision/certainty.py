@@ -1,0 +1,61 @@
+"""How sure a decision is: an interval for the expected gain, and bounds on the chance of benefit."""
+
+import numpy as np
+
+from ccn_tasks.data.arrays import NUMPY
+from ccn_tasks.decision.expectation import utility_at
+from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.model.predictor import Members
+
+# Members that all pruned a real but weak effect agree, and are all wrong. This many parameters' worth of sampling
+# variance stands for that. It was set on development simulations; docs/benchmarks.md has the coverage.
+HIDDEN_PARAMETERS = 6.0
+
+
+def gain_margin(
+    goal: Goal, outcomes: list[Distribution], columns: Columns, members: Members, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """Half the width of a 95% interval for each row's E[U(first)] - E[U(second)]."""
+    if members.folds < 2:
+        return np.full(len(first), np.nan)
+    rows, weights = np.arange(len(first)), np.array(members.weights)
+    every = goal.expectations(outcomes, columns, members=True)
+    gains = (every[first, :, rows] - every[second, :, rows]).reshape(len(rows), len(weights), members.folds)
+    # Each member lacks one fold, which makes their spread a grouped jackknife.
+    jackknife = (members.folds - 1) * (weights @ gains).var(1)
+    by_recipe = gains.mean(2)
+    between = (by_recipe - (by_recipe @ weights)[:, None]) ** 2 @ weights
+    noise = np.empty((len(outcomes), len(rows)))
+    for block in outcomes[0].blocks(32):
+        for at, (utility, mass) in enumerate(_spread_out(goal, outcomes, columns, block, 24)):
+            noise[at, block] = (mass * (utility - (mass * utility).sum(0)) ** 2).sum(0) / members.arm_rows[at]
+    return 1.96 * np.sqrt(jackknife + between + HIDDEN_PARAMETERS * (noise[first, rows] + noise[second, rows]))
+
+
+def benefit_bounds(
+    goal: Goal, outcomes: list[Distribution], columns: Columns, first: np.ndarray, second: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Makarov's sharp bounds on Pr(U(first) > U(second)). The data cannot say where between them the truth lies."""
+    low, high = np.empty((2, len(first)))
+    for block in outcomes[0].blocks(128 * len(outcomes)):
+        utility, mass = map(np.stack, zip(*_spread_out(goal, outcomes, columns, block, 128), strict=True))
+        a, b, rows = first[block], second[block], np.arange(utility.shape[2])
+        # At a tie the first arm's mass comes first, which is what the strict inequality asks for.
+        order = np.argsort(np.hstack([utility[a, :, rows], utility[b, :, rows]]), 1, kind="stable")
+        lead = np.take_along_axis(np.hstack([mass[a, :, rows], -mass[b, :, rows]]), order, 1).cumsum(1)
+        low[block], high[block] = np.clip(-lead.min(1), 0, 1), np.clip(1 - lead.max(1), 0, 1)
+    return np.minimum(low, high), high
+
+
+def _spread_out(
+    goal: Goal, outcomes: list[Distribution], columns: Columns, block: slice, count: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each arm, the utility at each of its distribution's nodes, and the nodes' masses."""
+    found = []
+    for outcome, utility in zip(outcomes, goal.utilities, strict=True):
+        y, mass = outcome[block].nodes(count)
+        with np.errstate(all="ignore"):
+            value = utility_at(NUMPY, utility, y, columns.part(block)) + np.zeros_like(y)
+        found.append((np.where(np.isfinite(value), value, 0), np.where(np.isfinite(value), mass, 0)))
+    return found

@@ -1,0 +1,95 @@
+"""Expected utility: exact where the utility is piecewise linear, and by quadrature elsewhere."""
+
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+
+import numpy as np
+
+from ccn_tasks.data.arrays import NUMPY, Array, Ops
+from ccn_tasks.decision.language import Expression, evaluate
+from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, ordered
+from ccn_tasks.model.law import Law
+
+NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
+SMOOTH_NODES, ROUGH_NODES = 40, 1024
+
+Utility = Expression | Callable
+
+
+def utility_at(xp: Ops, utility: Utility, y: Array, columns: Mapping[str, Array]) -> Array:
+    """The utility of outcomes whose last axis is the rows."""
+    if isinstance(utility, Expression):
+        return evaluate(xp, utility.tree, y, columns)
+    return np.asarray(utility(y, columns), dtype=np.float64)
+
+
+def nodes_needed(utility: Utility) -> int:
+    """About how many values `expected` holds at once for each component and row."""
+    if not isinstance(utility, Expression):
+        return ROUGH_NODES
+    with np.errstate(all="ignore"):
+        pieces = Pieces(NUMPY, utility.tree, dict.fromkeys(utility.columns, np.ones(1)))
+    return 1 if pieces.degree < CURVED else ROUGH_NODES if pieces.rough else SMOOTH_NODES
+
+
+def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
+    """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
+    xp, support = law.xp, law.support
+    pieces = Pieces(xp, utility.tree, columns) if isinstance(utility, Expression) else None
+    total, lost = 0.0, 0.0
+
+    def add(value: Array, mass: Array, over_nodes: bool) -> None:
+        nonlocal total, lost
+        finite = xp.isfinite(value := xp.double(value))
+        good, bad = xp.where(finite, value, 0.0) * mass, xp.where(finite, 0.0, mass)
+        total, lost = (total + xp.sum(good, 1), lost + xp.sum(bad, 1)) if over_nodes else (total + good, lost + bad)
+
+    def of_body(y: Array) -> Array:
+        if not support.step:
+            return utility_at(xp, utility, y, columns)
+        # Rounding at random averages the utility at the two nearest lattice points.
+        floor = xp.floor(y / support.step)
+        up = y / support.step - floor
+        below, above = (utility_at(xp, utility, support.on_lattice(floor + k), columns) for k in (0, 1))
+        return below * (1 - up) + above * up
+
+    if support.atoms:
+        add(utility_at(xp, utility, law.atoms, columns), xp.double(law.mass), over_nodes=True)
+    if support.body:
+        breaks, degree = (pieces.breaks, pieces.degree) if pieces else ([], CURVED)
+        if support.step and breaks:
+            nearest = [xp.for_values([b]).floor(b / support.step + 0.5) for b in breaks]
+            breaks, degree = ordered(xp, [(k + d) * support.step for k in nearest for d in (-1, 0, 1)]), max(degree, 1)
+        edges = [None, *(xp.double(b).reshape((1, -1)) for b in breaks), None]
+        if degree == CURVED:
+            rule = _rule(rough=pieces is None or pieces.rough)
+            for start, stop in pairwise(edges):
+                values, masses = law.nodes(*rule, start, stop)
+                add(of_body(values), masses, over_nodes=True)
+        else:
+            # A straight utility's mean over an interval is its value at the interval's mean.
+            sums = [(law.probability_below(e), 0.0) if degree == FLAT else law.below(e) for e in edges[1:]]
+            for (start, stop), (before, after) in zip(pairwise(edges), pairwise([(0.0, 0.0), *sums]), strict=True):
+                mass, y = after[0] - before[0], xp.constant(0.0)
+                if degree != FLAT:
+                    y = (after[1] - before[1]) / xp.maximum(mass, 1e-30)
+                add(of_body(_within(law, y, start, stop)), mass, over_nodes=False)
+    return xp.where(lost > NEGLIGIBLE, float("nan"), total)
+
+
+def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Array:
+    """Keep y strictly inside the interval, so that a comparison at its edge falls the right way."""
+    xp, support = law.xp, law.support
+    unit = 1e-9 * (np.exp(support.centre - 5 * support.scale) if support.log else support.scale)
+    if start is not None:
+        y = xp.maximum(y, start + 1e-12 * xp.abs(start) + unit)
+    if stop is not None:
+        y = xp.minimum(y, stop - 1e-12 * xp.abs(stop) - unit)
+    return y
+
+
+def _rule(rough: bool) -> tuple[np.ndarray, np.ndarray]:
+    if rough:  # even spacing bounds the error at a jump
+        return (np.arange(ROUGH_NODES) + 0.5) / ROUGH_NODES, np.full(ROUGH_NODES, 1 / ROUGH_NODES)
+    points, weights = np.polynomial.legendre.leggauss(SMOOTH_NODES)
+    return (points + 1) / 2, weights / 2

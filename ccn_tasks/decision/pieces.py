@@ -1,0 +1,113 @@
+"""Finding where a utility jumps or bends, and whether it is straight in between."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from ccn_tasks.data.arrays import Array, Ops
+from ccn_tasks.decision.language import COMPARISONS, Node, apply, evaluate
+
+FLAT, STRAIGHT, CURVED = 0, 1, 2
+MAX_LINES, MAX_BREAKS = 16, 40
+_ZERO, _ONE = np.float64(0), np.float64(1)
+_UNDO = {"exp": "log", "log": "exp"}
+
+
+class Shape(NamedTuple):
+    """`lines` holds every (slope, intercept) that a tree may equal, or is None if they are not known."""
+
+    degree: int
+    lines: list[tuple[Array, Array]] | None
+
+
+class Pieces:
+    """`breaks` are the sorted values of y at which the utility may change form. With `rough`, some were not found."""
+
+    def __init__(self, xp: Ops, tree: Node, columns: Mapping[str, Array]) -> None:
+        self.xp, self.columns, self.rough = xp, columns, False
+        self._roots: list[Array] = []
+        degree = self._shape(tree).degree
+        self.degree = CURVED if self.rough else degree
+        self.breaks = ordered(xp, self._roots)
+
+    def _shape(self, node: Node) -> Shape:
+        if not node.has_y:
+            return Shape(FLAT, [(_ZERO, evaluate(self.xp, node, None, self.columns))])
+        if node.op == "y":
+            return Shape(STRAIGHT, [(_ONE, _ZERO)])
+        op = node.op
+        if op in COMPARISONS:
+            node = self._unwrapped(node)
+        parts = [self._shape(arg) for arg in node.args]
+        degree = max(part.degree for part in parts)
+        if op in ("+", "-"):
+            return self._sum(op, *parts)
+        if op in ("*", "/") and (parts[1].degree == FLAT or (op == "*" and parts[0].degree == FLAT)):
+            varied, flat = parts if parts[1].degree == FLAT else parts[::-1]
+            pairs = _pairs(varied, flat)
+            return Shape(degree, pairs and [(self._do(op, a, c), self._do(op, b, c)) for (a, b), (_, c) in pairs])
+        if op in COMPARISONS or op in ("min", "max"):
+            self._break_at_zero(self._sum("-", *parts))
+        elif op in ("abs", "log", "sqrt"):
+            self._break_at_zero(parts[0], needed=op == "abs")
+        if op in COMPARISONS or op in ("and", "or"):
+            return Shape(FLAT, [(_ZERO, _ZERO), (_ZERO, _ONE)])
+        if op == "abs":
+            parts.append(self._sum("-", Shape(FLAT, [(_ZERO, _ZERO)]), parts[0]))
+        if op in ("abs", "min", "max", "where"):
+            first, second = parts[-2:]
+            known = first.lines and second.lines and first.lines + second.lines
+            return Shape(max(first.degree, second.degree), known if known and len(known) <= MAX_LINES else None)
+        return Shape(FLAT if degree == FLAT else CURVED, None)
+
+    def _unwrapped(self, node: Node) -> Node:
+        """A comparison of exp, log or sqrt with a constant, as one of what is inside, which breaks at the same y."""
+        inner, other = node.args if node.args[0].has_y else node.args[::-1]
+        while inner.op in (*_UNDO, "sqrt") and not other.has_y:
+            if inner.op != "exp":
+                self._break_at_zero(self._shape(inner.args[0]), needed=False)
+            other = Node(_UNDO[inner.op], (other,)) if inner.op in _UNDO else Node("**", (other, Node("number", (), 2.0)))
+            inner = inner.args[0]
+        return Node(node.op, (inner, other))
+
+    def _sum(self, op: str, left: Shape, right: Shape) -> Shape:
+        pairs = _pairs(left, right)
+        lines = pairs and [(self._do(op, a, c), self._do(op, b, d)) for (a, b), (c, d) in pairs]
+        return Shape(max(left.degree, right.degree), lines)
+
+    def _do(self, op: str, left: Array, right: Array) -> Array:
+        return _ZERO if op in "*/" and left is _ZERO else apply(self.xp, op, [left, right])
+
+    def _break_at_zero(self, shape: Shape, needed: bool = True) -> None:
+        if shape.degree == FLAT:
+            return
+        if shape.lines is None or len(self._roots) + len(shape.lines) > MAX_BREAKS:
+            self.rough |= needed
+            return
+        for slope, intercept in shape.lines:
+            if not (_is_number(slope) and slope == 0):
+                root = -intercept / slope
+                xp = self.xp.for_values([root])
+                self._roots.append(xp.where(xp.isfinite(root), xp.clip(root, -1e120, 1e120), 0.0))
+
+
+def ordered(xp: Ops, values: list[Array]) -> list[Array]:
+    """Sort numbers, or arrays row by row."""
+    done = [np.float64(value) for value in sorted({float(value) for value in values if _is_number(value)})]
+    for value in (value for value in values if not _is_number(value)):
+        for at, other in enumerate(done):
+            done[at], value = xp.minimum(other, value), xp.maximum(other, value)
+        done.append(value)
+    return done
+
+
+def _is_number(value: Array) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.ndim == 0
+
+
+def _pairs(left: Shape, right: Shape) -> list | None:
+    if left.lines and right.lines and len(left.lines) * len(right.lines) <= MAX_LINES:
+        return list(product(left.lines, right.lines))
+    return None

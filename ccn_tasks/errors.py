@@ -1,0 +1,47 @@
+"""The error that users can act on, and the wording that its messages share."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+
+_PRIVATE = re.compile("\x02(.*?)\x03", re.DOTALL)
+
+
+class InputError(ValueError):
+    """Something that the user can fix. `public` is the message less any values from the user's rows."""
+
+    def __str__(self) -> str:
+        return _PRIVATE.sub(r"\1", self.args[0])
+
+    @property
+    def public(self) -> str:
+        return _PRIVATE.sub("(withheld)", self.args[0])
+
+
+def quote(name: object) -> str:
+    """Quote text for a message, with control characters made visible."""
+    text = str(name)
+    return json.dumps(text if len(text) <= 120 else text[:117] + "...", ensure_ascii=False)
+
+
+def private(text: object) -> str:
+    """Mark part of an `InputError` message as one that may show a row's content."""
+    return "\x02" + re.sub("[\x00-\x1f]", " ", str(text)) + "\x03"
+
+
+def cell(value: object) -> str:
+    """Quote a value from the user's rows."""
+    return private(quote(value))
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    quoted = [quote(name) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or nothing if none is near."""
+    folded = {choice.casefold(): choice for choice in choices}
+    near = difflib.get_close_matches(word.casefold(), folded, n=1)
+    return f" Did you mean {quote(folded[near[0]])}?" if near else ""

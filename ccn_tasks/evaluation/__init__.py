@@ -1,0 +1,1 @@
+"""Metrics with and without the truth, figures and the report."""

@@ -1,0 +1,1 @@
+"""Distributions, networks, losses and training."""

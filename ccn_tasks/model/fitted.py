@@ -1,0 +1,106 @@
+"""A trained model in torch, and its form on disk between the training and export stages."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.arrays import NUMPY
+from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.model.law import Law
+from ccn_tasks.model.network import Layout, Network
+from ccn_tasks.model.paper import PaperLayout, PaperNetwork
+from ccn_tasks.model.predictor import Cells, Members, Predictor, make_law
+from ccn_tasks.model.propensity import Propensity
+from ccn_tasks.model.settings import Settings
+from ccn_tasks.model.support import Support
+from ccn_tasks.model.training import inputs
+from ccn_tasks.storage import atomic_file
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The tensors are too small to gain from threads, and sums then come out the same on any machine size."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@dataclass
+class Fitted(Predictor):
+    encoder: Encoder
+    support: Support
+    arms: Arms
+    members: Members
+    networks: list[Any]  # of `Network`, or one `PaperNetwork`
+    propensity: Propensity
+    settings: Settings
+    study: dict[str, Any]  # the roles, and what was left out
+
+    @property
+    def id(self) -> str | None:  # type: ignore[override]
+        return self.study["roles"]["id"]
+
+    @property
+    def input_order(self) -> list[str] | None:
+        return self.study.get("input_order")
+
+    def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
+        x, clear = self.encoder.matrix(cells)
+        return self.laws_of(x), clear & self.propensity.overlaps(NUMPY, self.propensity.predict(x).T)
+
+    @torch.no_grad()
+    def laws_of(self, x: np.ndarray) -> list[Law]:
+        """Each arm's law, from encoded rows."""
+        if self.settings.architecture == "paper":
+            masses = self.networks[0](torch.from_numpy(x)).double().numpy()
+            return [make_law(NUMPY, self.support, mass[None], None, None) for mass in masses]
+        with one_thread():
+            blocks = [[net(inputs(part)) for net in self.networks] for part in np.array_split(x, 1 + len(x) // 2048)]
+        laws = []
+        for arm in range(len(self.arms)):
+            chance, location, scale = (
+                torch.cat([torch.cat([net[arm][at] for net in block]) for block in blocks], 2).double().numpy()
+                for at in range(3)
+            )
+            laws.append(make_law(NUMPY, self.support, chance / chance.sum(1, keepdims=True), location, scale))
+        return laws
+
+    def save(self, path: Path, stamp: str) -> None:
+        """Arrays and JSON, with no pickle. `stamp` says what the model was trained from."""
+        facts = {name: asdict(getattr(self, name)) for name in ("support", "arms", "members", "settings")}
+        layouts = [asdict(network.layout) for network in self.networks]
+        text = json.dumps(facts | {"encoder": self.encoder.to_json(), "study": self.study, "layouts": layouts})
+        arrays = {f"propensity.{name}": array for name, array in asdict(self.propensity).items()}
+        for at, network in enumerate(self.networks):
+            arrays |= {f"{at}.{name}": tensor.numpy() for name, tensor in network.state_dict().items()}
+        with atomic_file(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, stamp=stamp, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Fitted":
+        with np.load(path) as stored:
+            facts = json.loads(stored["facts"].tobytes())
+            support, settings = Support.from_json(facts["support"]), Settings(**facts["settings"])
+            networks: list[Any] = [
+                PaperNetwork(PaperLayout(**layout), support)
+                if settings.architecture == "paper"
+                else Network(Layout(**layout), support)
+                for layout in facts["layouts"]
+            ]
+            for at, network in enumerate(networks):
+                network.load_state_dict({name: torch.from_numpy(stored[f"{at}.{name}"]) for name in network.state_dict()})
+            propensity = Propensity(*(stored[f"propensity.{field.name}"] for field in fields(Propensity)))
+        encoder, members = Encoder.from_json(facts["encoder"]), Members(**facts["members"])
+        return cls(encoder, support, Arms.from_json(facts["arms"]), members, networks, propensity, settings, facts["study"])

@@ -1,0 +1,102 @@
+"""From a checked sample to a trained model."""
+
+from dataclasses import asdict
+
+import numpy as np
+import torch
+
+from ccn_tasks.data import splits
+from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.data.sample import Sample
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.model.ensemble import JUDGED_ROWS, train_ensemble
+from ccn_tasks.model.fitted import Fitted, one_thread
+from ccn_tasks.model.paper import train_paper
+from ccn_tasks.model.predictor import Members
+from ccn_tasks.model.propensity import fit_propensity
+from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.settings import Settings
+from ccn_tasks.model.support import choose_support
+from ccn_tasks.model.training import Progress
+
+
+def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: None) -> Fitted:
+    """Train a model. `progress` is told of each few steps."""
+    sample.check_sizes()
+    _check_outcome_type(sample, settings.outcome_type)
+    device, generator = _device(settings.device), torch.Generator().manual_seed(settings.seed)
+    encoder = Encoder.learn(sample.covariates)
+    rows = _rows(sample, encoder, settings)
+    study = {"roles": asdict(sample.roles), "rows": np.bincount(sample.arm).tolist()} | sample.notes
+    effective = (np.bincount(rows.arm, rows.weight) ** 2 / np.bincount(rows.arm, rows.weight**2)).tolist()
+    with one_thread(), torch.enable_grad():
+        propensity = fit_propensity(rows)
+        if settings.architecture == "paper":
+            network = train_paper(rows, settings, generator, device, progress)
+            members = Members(["paper"], [1.0], 1, effective)
+            return Fitted(encoder, network.support, sample.arms, members, [network], propensity, settings, study)
+        training, support = choose_support(rows.y, rows.x, rows.arm, settings.outcome_type)
+        networks, weights = train_ensemble(rows, training, settings, generator, device, progress)
+        for trained in networks:
+            trained.support = support
+        members = Members([trained.layout.recipe for trained in networks], weights.tolist(), rows.folds, effective)
+        fitted = Fitted(encoder, support, sample.arms, members, networks, propensity, settings, study)
+        _target_means(fitted, rows.head(4 * JUDGED_ROWS))
+    return fitted
+
+
+def _rows(sample: Sample, encoder: Encoder, settings: Settings) -> Rows:
+    """Encoded and shuffled. Rows of one cluster or id share a fold, where there are enough of those."""
+    order = np.random.default_rng(settings.seed).permutation(len(sample))
+    arm, keys = sample.arm[order], sample.key[order]
+    grouped = (sample.roles.cluster or sample.roles.id) and 2 * settings.members <= len(np.unique(keys)) < len(keys)
+    fold = splits.folds(keys if grouped else order.astype(np.uint64), arm, settings.members, settings.seed)
+    x = encoder.matrix(encoder.cells(sample.covariates))[0][order]
+    weight = sample.weight[order]
+    return Rows(x, arm, sample.y[order], weight / weight.mean(), fold, len(sample.arms), settings.members)
+
+
+@torch.no_grad()
+def _target_means(fitted: Fitted, rows: Rows) -> None:
+    """Move each arm's location until held-out residuals average zero where the arms overlap.
+
+    This is the doubly robust correction. It returns what the prior took from weak confounders, and what the g-loss,
+    which cares little for far tails, missed of the mean. A gap that may be noise is closed only in part.
+    """
+    inverse = 1 / np.maximum(fitted.propensity.predict(rows.x), 1e-4)
+    weight = rows.weight * inverse[np.arange(len(rows)), rows.arm] / inverse.sum(1)
+    weight /= np.bincount(rows.arm, weight)[rows.arm]
+    recipes = np.array(fitted.members.weights)
+
+    def held_out_means(part: Rows) -> np.ndarray:
+        means = np.stack([law.mean() for law in fitted.laws_of(part.x)])[part.arm, :, np.arange(len(part))]
+        return means.reshape(len(part), len(recipes), -1)[np.arange(len(part)), :, part.fold] @ recipes
+
+    def residuals() -> np.ndarray:
+        return rows.y - np.concatenate([held_out_means(rows[at : at + 8192]) for at in range(0, len(rows), 8192)])
+
+    def move(shift: np.ndarray) -> None:
+        for network in fitted.networks:
+            network.level[:, 0, 1:] += torch.tensor(shift, dtype=torch.float32)
+
+    before = residuals()
+    gap = np.bincount(rows.arm, weight * before)
+    variance = np.bincount(rows.arm, (weight * (before - gap[rows.arm])) ** 2)
+    move(np.full(rows.arms, 0.05))
+    slope = (gap - np.bincount(rows.arm, weight * residuals())) / 0.05
+    wanted = gap * gap**2 / (gap**2 + variance / 2 + 1e-300)
+    shift = np.divide(wanted, slope, out=np.zeros(rows.arms), where=slope > 1e-6 * rows.y.std())
+    move(np.round(np.clip(shift, -0.5, 0.5), 6) - 0.05)
+
+
+def _check_outcome_type(sample: Sample, kind: str) -> None:
+    if kind in ("positive", "count") and (sample.y < 0).any():
+        raise InputError(f"A {kind} outcome cannot be negative, but {quote(sample.roles.outcome)} is in some rows.")
+    if kind == "count" and (sample.y != sample.y.round()).any():
+        raise InputError(f"A count must be a whole number, but {quote(sample.roles.outcome)} is not in some rows.")
+
+
+def _device(name: str) -> torch.device:
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(f'device={quote(name)} needs a GPU that torch can use, but there is none. Use "auto".')
+    return torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)

@@ -1,0 +1,135 @@
+"""The formulas of an outcome's distribution, for NumPy and for ONNX alike."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ccn_tasks.data.arrays import Array, Ops
+from ccn_tasks.model.support import Support
+
+REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
+
+
+@dataclass(frozen=True)
+class Law:
+    """Point masses plus a mixture of truncated normals for Z, for each ensemble member and row.
+
+    `weight`, `location` and `scale` have the shape (members, components, rows), and `mass` has the shape
+    (members, atoms, rows). Each is None if the support has no such part. Results are (members, rows).
+    """
+
+    xp: Ops
+    support: Support
+    weight: Array
+    location: Array
+    scale: Array
+    mass: Array
+
+    def pooled(self, share: np.ndarray) -> "Law":
+        """The ensemble as a single member, in which member i has the weight `share[i]`."""
+        xp, parts = self.xp, {}
+        if self.mass is not None:
+            parts["mass"] = xp.sum(self.mass * xp.constant(share[:, None, None], self.mass), 0)[None]
+        if self.support.body:
+            shape = (1, len(share) * self.weight.shape[1], -1)
+            parts["weight"] = (self.weight * xp.constant(share[:, None, None], self.weight)).reshape(shape)
+            parts["location"], parts["scale"] = self.location.reshape(shape), self.scale.reshape(shape)
+        return replace(self, **parts)
+
+    def mean(self) -> Array:
+        body = self.below(None)[1] if self.support.body else 0.0
+        return body + self.over_atoms(self.atoms)
+
+    def cdf(self, y: Array) -> Array:
+        """Pr(Y <= y), where y is (1, rows) or (points, rows)."""
+        xp, support = self.xp, self.support
+        total = self.over_atoms(xp.double(self.atoms <= y[:, None]))
+        if support.body and support.step:
+            # Rounding at random makes the CDF at a lattice point the body's average CDF over the next step.
+            start = xp.floor(xp.clip(y / support.step, -1e15, 1e15) + 1e-9) * support.step
+            (p0, m0), (p1, m1) = self.below(start), self.below(start + support.step)
+            inside = xp.clip(((start + support.step) * (p1 - p0) - (m1 - m0)) / support.step, 0.0, p1 - p0)
+            total = total + p0 + inside
+        elif support.body:
+            total = total + self.probability_below(y)
+        return xp.clip(total, 0.0, 1.0)
+
+    @cached_property
+    def atoms(self) -> Array:
+        return self.xp.constant(np.array(self.support.atoms)[None, :, None])
+
+    def over_atoms(self, values: Array) -> Array:
+        """The sum of `values`, given per atom, weighted by the point masses."""
+        return 0.0 if self.mass is None else self.xp.sum(self.xp.double(self.mass) * values, 1)
+
+    def probability_below(self, y: Array | None) -> Array:
+        """The body's mass at or below y, before any rounding. None stands for infinity."""
+        xp = self.xp
+        if y is None:
+            return xp.double(xp.sum(self.weight, 1))
+        return xp.double(xp.sum(self._density * (xp.ndtr(self.standard(y)) - self._floor), 1))
+
+    def below(self, y: Array | None) -> tuple[Array, Array]:
+        """The body's mass at or below y, and its integral of Y there."""
+        xp, support = self.xp, self.support
+        low, high = self.ends
+        top = high if y is None else self.standard(y)
+        if support.log:
+            spread = self.scale * support.scale
+            size = xp.exp(self.location * support.scale + 0.5 * spread * spread)
+            part = (1.0 if top is None else xp.ndtr(top - spread)) - (0.0 if low is None else xp.ndtr(low - spread))
+            probability = self.probability_below(y)
+            return probability, xp.double(xp.sum(self._density * size * part, 1)) * math.exp(support.centre)
+        kept = self.weight if y is None else self._density * (xp.ndtr(top) - self._floor)
+        moment = kept * self.location
+        if low is not None or top is not None:
+            moment = moment + self._density * self.scale * (self._bell(low) - self._bell(top))
+        probability = xp.double(xp.sum(kept, 1))
+        return probability, support.centre * probability + support.scale * xp.double(xp.sum(moment, 1))
+
+    def standard(self, y: Array) -> Array:
+        """How many standard deviations y lies above each component's centre."""
+        low, high = self.support.limits
+        z = self.xp.clip(self.support.latent(self.xp, y), -1e9 if low is None else low, 1e9 if high is None else high)
+        return (self.xp.single(z)[:, None] - self.location) / self.scale
+
+    @cached_property
+    def ends(self) -> tuple[Array | None, Array | None]:
+        """`standard` at the two bounds."""
+        low, high = (None if z is None else (z - self.location) / self.scale for z in self.support.limits)
+        return low, high
+
+    def nodes(self, points: np.ndarray, weights: np.ndarray, start: Array | None, stop: Array | None) -> list[Array]:
+        """Values of the body between `start` and `stop`, and their masses, as (members, nodes, rows).
+
+        `points` and `weights` are a quadrature rule on (0, 1), applied to each component.
+        """
+        xp = self.xp
+        reach = REACH + (self.scale * self.support.scale if self.support.log else 0.0 * self.scale)
+        low, high = (end if y is None else self.standard(y) for end, y in zip(self.ends, (start, stop), strict=True))
+        low = 0.0 * reach - REACH if low is None else xp.clip(low, -REACH, reach)
+        high = reach if high is None else xp.clip(high, -REACH, reach)
+        width = (high - low)[:, :, None]
+        u = low[:, :, None] + width * xp.constant(points[:, None], width)
+        masses = self._density[:, :, None] * width * xp.constant(weights[:, None], width) * self._bell(u)
+        values = self.support.outcome(xp, self.location[:, :, None] + self.scale[:, :, None] * u)
+        shape = (self.weight.shape[0], self.weight.shape[1] * len(points), -1)
+        return [values.reshape(shape), xp.double(masses.reshape(shape))]
+
+    @cached_property
+    def _floor(self) -> Array:
+        return 0.0 if self.ends[0] is None else self.xp.ndtr(self.ends[0])
+
+    @cached_property
+    def _density(self) -> Array:
+        """The weights, raised to make up for the mass that truncation removes."""
+        if self.support.limits == (None, None):
+            return self.weight
+        return self.weight / ((1.0 if self.ends[1] is None else self.xp.ndtr(self.ends[1])) - self._floor)
+
+    def _bell(self, u: Array | None) -> Array:
+        if u is None:
+            return 0.0
+        return self.xp.exp(-0.5 * self.xp.minimum(u * u, 150.0)) * (1 / math.sqrt(2 * math.pi))

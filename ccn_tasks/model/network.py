@@ -1,0 +1,196 @@
+"""The default architecture: a g that is monotone by construction, for a whole ensemble at once.
+
+Tensors are (members, features, rows). The network maps x to four channels per arm: location, log spread, shape
+and point mass. A table turns the channels into a mixture of normals with point masses, and g is its CDF.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ccn_tasks.model.support import Support
+
+CHANNELS, COMPONENTS, ASSIGN, CRITIC = 4, 4, 4, 4
+OVERHANG = 2.0  # how many standard deviations a component's centre may lie beyond a bound
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The sizes of a network."""
+
+    recipe: str
+    members: int
+    features: int
+    arms: int
+    width: int  # of phi_W, whose last `growth` units are exponential, for effects that multiply
+    growth: int
+    deep: int
+    adjusted: bool  # FCCN
+    per_arm: bool  # the T-learner
+    terms: int = 0
+    order: int = 1
+
+    @property
+    def hidden(self) -> int:
+        return self.width + ASSIGN * self.adjusted
+
+    @property
+    def heads(self) -> int:
+        return 1 + self.arms * self.per_arm
+
+    @property
+    def representation(self) -> int:
+        return self.hidden + self.arms * self.adjusted
+
+
+class Mixture(NamedTuple):
+    """`chance` covers the atoms and then the components; `location` and `scale` the components alone."""
+
+    chance: Tensor
+    location: Tensor
+    scale: Tensor
+
+
+class Features(NamedTuple):
+    """What is computed once for all arms. `s` is the representation [phi_W, phi_A, e]."""
+
+    phi_w: Tensor
+    logits: Tensor | None
+    s: Tensor
+    linear: Tensor
+
+
+class Network(nn.Module):
+    ceiling: Tensor
+    factors: Tensor
+    moments: Tensor
+
+    def __init__(self, layout: Layout, support: Support, generator: torch.Generator | None = None) -> None:
+        super().__init__()
+        self.layout, self.support = layout, support
+        self.components = COMPONENTS * support.body
+        generator = generator or torch.Generator()
+
+        def weights(outputs: int, inputs: int, gain: float) -> nn.Parameter:
+            draws = torch.randn(layout.members, outputs, inputs, generator=generator)
+            return nn.Parameter(draws * gain / math.sqrt(max(inputs, 1)))
+
+        outputs, design = layout.heads * CHANNELS, 1 + layout.arms
+        # One product gives phi_W, phi_A and a linear path to the channels. The last input is a constant.
+        self.first = weights(layout.hidden + outputs, layout.features + 1, 0.3)
+        self.first.data[:, layout.hidden :] = 0
+        self.from_terms = weights(layout.hidden + outputs, layout.terms, 0)
+        self.e = weights(layout.arms * layout.adjusted, ASSIGN, 1)
+        self.e_bias = weights(layout.arms * layout.adjusted, 1, 0)
+        self.deep = weights(layout.deep, layout.representation, 0.3)
+        self.deep_bias = weights(layout.deep, 1 if layout.per_arm else design, 0.3)
+        self.head = weights(outputs, layout.representation + layout.deep, 0.1)
+        self.head.data.view(layout.members, layout.heads, CHANNELS, -1)[:, :, 1:] *= 0.1
+        self.level = weights(CHANNELS, design, 0)
+        self.table = nn.Parameter(self.plain_table().repeat(layout.members, 1, 1))
+        self.critic = weights(CRITIC * layout.adjusted, layout.width, 1)
+        self.critic_bias = weights(CRITIC * layout.adjusted, 1, 0.3)
+        self.register_buffer("ceiling", torch.full((layout.members, layout.growth, 1), 7.0))
+        self.register_buffer("factors", torch.zeros(5, layout.order, layout.members, layout.terms))
+        self.register_buffer("moments", torch.zeros(2, layout.members, layout.terms, 1))
+
+    def plain_table(self) -> Tensor:
+        """The table for near-normal noise.
+
+        Rows: the logits of atoms and components, then the components' offsets, then their log widths.
+        Columns: the design, then the channels.
+        """
+        atoms, k, design = len(self.support.atoms), self.components, 1 + self.layout.arms
+        table = torch.zeros(atoms + 3 * k, design + CHANNELS)
+        if k:
+            ramp = torch.linspace(-1, 1, k)
+            table[atoms + k : atoms + 2 * k, 0] = 0.6 * ramp
+            table[atoms + 2 * k :, 0] = -0.1
+            table[atoms + 2 * k :, design + 1] = 1
+            table[atoms : atoms + k, design + 2] = ramp
+            table[:atoms, design + 3] = torch.linspace(1, -1, atoms)
+        else:
+            table[:, design] = torch.linspace(-1, 1, atoms)
+            table[:, design + 2] = torch.linspace(-1, 1, atoms).square()
+        return table
+
+    def embed(self, x: Tensor) -> Tensor | None:
+        """The standardised terms of each member, for x of shape (features + 1, rows)."""
+        if not self.layout.terms:
+            return None
+        column, slope, shift, low, high = self.factors
+        factors = torch.addcmul(shift[..., None], slope[..., None], x[column.long()])
+        return (factors.clamp(low[..., None], high[..., None]).prod(0) - self.moments[0]) * self.moments[1]
+
+    def represent(self, x: Tensor, terms: Tensor | None) -> Features:
+        layout = self.layout
+        first = (self.first.flatten(0, 1) @ x).view(layout.members, -1, x.shape[1])
+        if terms is not None:
+            first = torch.baddbmm(first, self.from_terms, terms)
+        sizes = [layout.width - layout.growth, layout.growth, layout.hidden - layout.width, layout.heads * CHANNELS]
+        bent, grown, assign, linear = first.split(sizes, 1)
+        phi_w = torch.cat([F.elu(bent), torch.minimum(grown, self.ceiling).exp() - 1], 1)
+        if not layout.adjusted:
+            return Features(phi_w, None, phi_w, linear)
+        phi_a = F.elu(assign)
+        logits = torch.baddbmm(self.e_bias, self.e, phi_a).log_softmax(1)
+        # Only the Assign-loss shapes phi_A. Otherwise g would use it as a way round the prior on phi_W.
+        return Features(phi_w, logits, torch.cat([phi_w, phi_a.detach(), logits.detach().exp()], 1), linear)
+
+    def channels(self, features: Features, design: Tensor) -> Tensor:
+        layout = self.layout
+        bias = self.deep_bias if layout.per_arm else self.deep_bias @ design
+        deep = F.elu(torch.baddbmm(bias, self.deep, features.s))
+        heads = torch.baddbmm(features.linear, self.head, torch.cat([features.s, deep], 1))
+        if layout.per_arm:
+            heads = (heads.view(layout.members, layout.heads, CHANNELS, -1) * design[:, None]).sum(1)
+        return torch.baddbmm(heads, self.level, design.expand(layout.members, -1, -1))
+
+    def mixture(self, channels: Tensor, design: Tensor) -> Mixture:
+        support, k = self.support, self.components
+        rows = self.table @ torch.cat([design.expand(len(channels), -1, -1), channels], 1)
+        logits, offsets, widths = rows.split([len(support.atoms) + k, k, k], 1)
+        centre, spread, _ = channels.split([1, 1, 2], 1)
+        least, most = log_scale_range(support)
+        scale = widths.clamp(least, most).exp()
+        location = torch.addcmul(centre, spread.clamp(least, most).exp(), offsets)
+        low, high = location_range(support)
+        if low is not None:
+            location = torch.maximum(location, low - OVERHANG * scale)
+        if high is not None:
+            location = torch.minimum(location, high + OVERHANG * scale)
+        return Mixture(logits.softmax(1), location, scale)
+
+    @torch.no_grad()
+    def stretch(self, factors: Tensor) -> None:
+        """Widen each arm's body by a factor, about its centre."""
+        atoms, k, arms = len(self.support.atoms), self.components, slice(1, 1 + self.layout.arms)
+        logits, offsets, _ = (self.table[:, atoms:, :1] + self.table[:, atoms:, arms]).split(k, 1)
+        centred = offsets - (logits.softmax(1) * offsets).sum(1, keepdim=True)
+        self.table[:, atoms + k : atoms + 2 * k, arms] += (factors - 1) * centred
+        self.table[:, atoms + 2 * k :, arms] += factors.log()
+
+    def forward(self, x: Tensor) -> list[Mixture]:
+        """Every arm's mixture."""
+        features = self.represent(x, self.embed(x))
+        designs = torch.cat([torch.ones(self.layout.arms, 1), torch.eye(self.layout.arms)], 1).to(x)
+        return [
+            self.mixture(self.channels(features, design), design)
+            for design in designs[:, :, None].expand(-1, -1, x.shape[1])
+        ]
+
+
+def log_scale_range(support: Support) -> tuple[float, float]:
+    """Limits on a component's log scale, which keep truncation and lognormal means within single precision."""
+    low, high = support.limits
+    most = 2.5 / support.scale if support.log else 1e3
+    return -7.0, math.log(most if low is None or high is None else min(most, 2 * (high - low)))
+
+
+def location_range(support: Support) -> tuple[float | None, float | None]:
+    low, high = support.limits
+    return low, 30 / support.scale if support.log and high is None else high

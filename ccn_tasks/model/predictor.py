@@ -1,0 +1,81 @@
+"""What a torch model and an ONNX bundle have in common: from a table to distributions."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.arrays import Array, Ops
+from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.data.reading import as_frame
+from ccn_tasks.errors import InputError
+from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.model.law import Law
+from ccn_tasks.model.support import Support
+
+Cells = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Members:
+    """The ensemble's weights. Member `r * folds + k` has recipe r and never saw fold k."""
+
+    recipes: list[str]
+    weights: list[float]
+    folds: int
+    arm_rows: list[float]  # the effective number of training rows in each arm
+
+    @property
+    def share(self) -> np.ndarray:
+        return np.repeat(self.weights, self.folds) / self.folds
+
+
+class Predictor(ABC):
+    encoder: Encoder
+    support: Support
+    arms: Arms
+    members: Members
+    id: str | None
+
+    @abstractmethod
+    def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
+        """Each arm's law, and whether the training data can speak for each row."""
+
+    def frame(self, data: Any) -> pd.DataFrame:
+        """The data as a table. An array's columns are taken in the order of training."""
+        table = as_frame(data)
+        if not hasattr(data, "columns") and (order := self.input_order) is not None:
+            if table.shape[1] != len(order):
+                raise InputError(f"X must have {len(order)} columns, as in training, but it has {table.shape[1]}.")
+            table.columns = order
+        return table
+
+    @property
+    @abstractmethod
+    def input_order(self) -> list[str] | None: ...
+
+    def predict(self, data: Any) -> dict[Any, Distribution]:
+        """The distribution of the outcome under each arm, for each row."""
+        laws, _ = self.laws(self.encoder.cells(self.frame(data)))
+        return {arm: Distribution(law, self.members.share) for arm, law in zip(self.arms.values, laws, strict=True)}
+
+    def effect(self, data: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
+        """The CATE against the reference arm: an array for one arm, else a column for each other arm."""
+        reference, table = self.arms.need_reference("An effect"), self.frame(data)
+        means = [outcome.mean() for outcome in self.predict(table).values()]
+        others = [at for at in range(len(means)) if at != reference] if arm is None else [self.arms.index(arm)]
+        effects = {self.arms.values[at]: means[at] - means[reference] for at in others}
+        return effects.popitem()[1] if len(others) == 1 else pd.DataFrame(effects, index=table.index)
+
+
+def make_law(xp: Ops, support: Support, chance: Array, location: Array, scale: Array) -> Law:
+    """From a network's output for one arm, in which `chance` covers the atoms and then the components."""
+    atoms = len(support.atoms)
+    if not support.body:
+        return Law(xp, support, None, None, None, chance)
+    if not atoms:
+        return Law(xp, support, chance, location, scale, None)
+    return Law(xp, support, chance[:, atoms:], location, scale, chance[:, :atoms])

@@ -1,0 +1,1 @@
+"""Unattended running: the bundle store, promotion, the inbox and monitoring."""

@@ -1,0 +1,1 @@
+"""Prefect flows: the order of the stages, and nothing else."""
