@@ -42,7 +42,7 @@ def study(name: str, data: Path) -> Sample:
 def trial(name: str, seed: int, data: Path | None) -> Trial:
     if name in STUDIES:
         whole = study(name, data)
-        held = splits.is_test(whole.key, seed)
+        held = splits.held_out(whole.key, seed)
         return Trial(name, whole[~held], whole[held].covariates, test=whole[held])
     drawn = _draw(name, seed, data)
     truth = benchmarks.held_out(drawn)

@@ -18,18 +18,17 @@ for _name, _value in {
 if TYPE_CHECKING:
     from ccn_tasks.bundle.scorer import load
     from ccn_tasks.errors import InputError
-    from ccn_tasks.estimators import CCN, FCCN, evaluate
+    from ccn_tasks.estimators import CCN, FCCN
     from ccn_tasks.data.reading import read_table
 
 __version__ = "0.1.0"
-__all__ = ["CCN", "FCCN", "InputError", "evaluate", "load", "read_table"]
+__all__ = ["CCN", "FCCN", "InputError", "load", "read_table"]
 
 # Imported on first use, so that scoring never pays for torch.
 _HOMES = {
     "CCN": "estimators",
     "FCCN": "estimators",
     "InputError": "errors",
-    "evaluate": "estimators",
     "load": "bundle.scorer",
     "read_table": "data.reading",
 }

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,12 @@ def names_in(folder: Location) -> list[str]:
     entries = fs.ls(path, detail=False) if fs.exists(path) else []
     names = (entry.rstrip("/").rpartition("/")[2] for entry in entries if entry.rstrip("/") != path)
     return sorted(name for name in names if not name.startswith("."))
+
+
+def remove(location: Location) -> None:
+    fs, path = filesystem(location)
+    with suppress(FileNotFoundError):
+        fs.rm_file(path)
 
 
 def read_bytes(location: Location) -> bytes:

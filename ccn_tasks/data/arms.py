@@ -87,11 +87,11 @@ def find_arms(column: pd.Series, reference: Any = None) -> Arms:
     return Arms(arms.values, plain[0] if len(plain) == 1 else None)
 
 
-def check_sizes(arms: Arms, codes: np.ndarray, index: pd.Index, column: str) -> None:
+def check_sizes(arms: Arms, codes: np.ndarray, index: pd.Index, column: str, least: int = MIN_ROWS) -> None:
     for at, count in enumerate(np.bincount(codes, minlength=len(arms))):
-        if count < MIN_ROWS:
+        if count < least:
             first = f", from {values.row_name(index, int(np.argmax(codes == at)))}" if count else ""
             raise InputError(
-                f"Each arm of {quote(column)} needs at least {MIN_ROWS} rows with an outcome, but arm "
+                f"Each arm of {quote(column)} needs at least {least} rows with an outcome, but arm "
                 f"{private(quote(arms.names[at]))} has too few: {count}{first}."
             )

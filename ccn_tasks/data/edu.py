@@ -1,7 +1,5 @@
 """EDU: the paper's semi-synthetic recipe, on the study of Banerji, Berry and Shotland (2017) or on a stand-in."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
@@ -36,7 +34,6 @@ def stand_in() -> str:
 
 def simulate(table: pd.DataFrame, seed: int) -> pd.DataFrame:
     """One repetition, with its truth. `test` flags the test rows, and `band` the rows that the recipe drops."""
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPRegressor
 
     rng = np.random.default_rng([seed, ROWS])
@@ -46,12 +43,10 @@ def simulate(table: pd.DataFrame, seed: int) -> pd.DataFrame:
     surfaces = []
     for arm in (0, 1):
         rows = table["treatment"].to_numpy() == arm
-        network = MLPRegressor(
-            hidden_layer_sizes=(32,), activation="logistic", learning_rate_init=0.01, max_iter=30, random_state=seed
-        )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # the number of passes is part of the recipe
-            surfaces.append(network.fit(x[rows], table["final"].to_numpy(float)[rows]).predict(x))
+        # The paper does not say how long to train. Stopping on held-out rows keeps noise out of the surfaces.
+        options = {"activation": "logistic", "learning_rate_init": 0.01, "early_stopping": True, "max_iter": 1000}
+        network = MLPRegressor(hidden_layer_sizes=(32,), random_state=seed, **options)
+        surfaces.append(network.fit(x[rows], table["final"].to_numpy(float)[rows]).predict(x))
     f0, f1 = np.array(surfaces) * 1.5 / np.std(surfaces[1] - surfaces[0])
     m = x[:, SCHOOLING]
     y0 = f0 + (2 - m) * rng.normal(0, 0.5, len(x))

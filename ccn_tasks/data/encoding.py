@@ -1,7 +1,7 @@
 """The encoding of covariates, learned on training rows, and the rules that cohorts are held to."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,8 @@ class Encoder:
 
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> "Encoder":
-        return cls([(Category if column["kind"] == "category" else Number)(**column) for column in stored])
+        kinds = [Category if column["kind"] == "category" else Number for column in stored]
+        return cls([kind(*(c[field.name] for field in fields(kind))) for kind, c in zip(kinds, stored, strict=True)])
 
     def to_json(self) -> list[dict[str, Any]]:
         return [asdict(column) for column in self.columns]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data import leaks, splits, values
-from ccn_tasks.data.arms import Arms, check_sizes, find_arms
+from ccn_tasks.data.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.columns import is_id, typed
 from ccn_tasks.data.names import Header, key, natural
 from ccn_tasks.data.propensities import known_propensities
@@ -68,12 +68,8 @@ class Sample:
         arrays = {name: part[rows] for name in _ARRAYS if (part := getattr(self, name)) is not None}
         return replace(self, covariates=self.covariates.iloc[rows], personal=self.personal.iloc[rows], **arrays)
 
-    @property
-    def cluster(self) -> np.ndarray | None:
-        return np.unique(self.key, return_inverse=True)[1] if self.roles.cluster else None
-
-    def check_sizes(self) -> None:
-        check_sizes(self.arms, self.arm, self.covariates.index, self.roles.treatment)
+    def check_sizes(self, least: int) -> None:
+        check_sizes(self.arms, self.arm, self.covariates.index, self.roles.treatment, least)
         if np.ptp(self.y) == 0:
             raise InputError(
                 f"The outcome {quote(self.roles.outcome)} must vary, but it is constant: {cell(self.y[0])} in every row."
@@ -108,9 +104,17 @@ def read_sample(location: Location, roles: Roles, reading: Reading, personal: Se
 
 
 def make_sample(
-    table: pd.DataFrame, roles: Roles, spelling: Spelling | None = None, personal: Sequence[str] = ()
+    table: pd.DataFrame,
+    roles: Roles,
+    spelling: Spelling | None = None,
+    personal: Sequence[str] = (),
+    *,
+    every_number: bool = False,
 ) -> Sample:
-    """Check a table against its roles, and type its columns."""
+    """Check a table against its roles, and type its columns.
+
+    `personal` names the columns that expressions use. A utility that is a function may ask for `every_number`.
+    """
     if spelling is None:
         (spelling := Spelling()).learn_decimal(table.iloc[:2000])
     header = Header(table.columns)
@@ -138,11 +142,13 @@ def make_sample(
         if found in (roles.treatment, roles.outcome):
             raise InputError(f"A utility or a cost cannot use {quote(found)}, which is not known when the choice is made.")
         own[found] = values.quantities(table[found], spelling)
+    if every_number:
+        own = table.drop(columns=[roles.treatment, roles.outcome]).select_dtypes(["number", "bool"]).assign(**own)
     unit = roles.cluster or roles.id
     keys = splits.label_keys(table[unit]) if unit else splits.content_keys(covariates, arm)
     notes = {"left_out": left_out, "unused": unused}
     sample = Sample(covariates, arm, y, weight / weight.mean(), keys, known, own, arms, roles, notes)
-    sample.check_sizes()
+    sample.check_sizes(MIN_ROWS)
     # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
     suspects, treatment = covariates.drop(columns=list(roles.allow), errors="ignore"), roles.treatment
     leaks.check(suspects, arm, y, treatment if known is None else None, roles.outcome)

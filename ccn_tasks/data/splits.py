@@ -11,8 +11,8 @@ import pandas as pd
 from ccn_tasks.data import values
 from ccn_tasks.data.names import key, label
 
-TEST_SHARE = 0.2
-LASTING = 2**32  # the salt of the holdout that decides promotion, beyond any repetition's
+FOLDS = 5
+LASTING = 2**62  # the salt of the holdout that decides promotion, beyond any repetition's
 
 
 def label_keys(column: pd.Series) -> np.ndarray:
@@ -51,8 +51,13 @@ def uniform(keys: np.ndarray, salt: int) -> np.ndarray:
     return (_mix(keys ^ _mix(np.array([salt], np.uint64))) >> np.uint64(11)) / 2.0**53
 
 
-def is_test(keys: np.ndarray, salt: int) -> np.ndarray:
-    return uniform(keys, salt) < TEST_SHARE
+def held_out(keys: np.ndarray, repetition: int, seed: int = 0) -> np.ndarray:
+    """A fifth of the keys. Each run of five repetitions holds out every key once, and so serves as five folds."""
+    return (FOLDS * uniform(keys, seed << 20 | repetition // FOLDS)).astype(int) == repetition % FOLDS
+
+
+def lasting_holdout(keys: np.ndarray) -> np.ndarray:
+    return uniform(keys, LASTING) < 1 / FOLDS
 
 
 def folds(keys: np.ndarray, strata: np.ndarray, count: int, salt: int) -> np.ndarray:

@@ -48,6 +48,10 @@ def is_text(column: pd.Series) -> bool:
     return not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
 
 
+def is_missing(column: pd.Series) -> np.ndarray:
+    return (_clean(column).isin(MISSING) if is_text(column) else column.isna()).to_numpy()
+
+
 def refuse(column: pd.Series, bad: np.ndarray, requirement: str, advice: str = "") -> NoReturn:
     at = int(np.argmax(bad))
     holds = "is empty" if pd.isna(column.iloc[at]) or column.iloc[at] == "" else f"holds {cell(column.iloc[at])}"

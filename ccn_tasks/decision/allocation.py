@@ -83,3 +83,12 @@ def choose(utilities: np.ndarray, costs: np.ndarray | None, budget: float | None
         return utilities.argmax(0)
     steps = hull(utilities, costs)
     return Allocator([steps], budget).assign(steps)
+
+
+def top_two(utilities: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The best arm, the runner-up, and the gap between them. Of equals, the earlier arm wins."""
+    if len(utilities) == 2:
+        best = (utilities[1] > utilities[0]).astype(int)
+        return best, 1 - best, np.abs(utilities[1] - utilities[0])
+    rows, (best, second) = np.arange(utilities.shape[1]), np.argsort(-utilities, 0, kind="stable")[:2]
+    return best, second, utilities[best, rows] - utilities[second, rows]

@@ -28,7 +28,7 @@ def gain_margin(
     between = (by_recipe - (by_recipe @ weights)[:, None]) ** 2 @ weights
     noise = np.empty((len(outcomes), len(rows)))
     for block in outcomes[0].blocks(32):
-        for at, (utility, mass) in enumerate(_spread_out(goal, outcomes, columns, block, 24)):
+        for at, (utility, mass) in enumerate(spread_out(goal, outcomes, columns, block, 24)):
             noise[at, block] = (mass * (utility - (mass * utility).sum(0)) ** 2).sum(0) / members.arm_rows[at]
     return 1.96 * np.sqrt(jackknife + between + HIDDEN_PARAMETERS * (noise[first, rows] + noise[second, rows]))
 
@@ -39,7 +39,7 @@ def benefit_bounds(
     """Makarov's sharp bounds on Pr(U(first) > U(second)). The data cannot say where between them the truth lies."""
     low, high = np.empty((2, len(first)))
     for block in outcomes[0].blocks(128 * len(outcomes)):
-        utility, mass = map(np.stack, zip(*_spread_out(goal, outcomes, columns, block, 128), strict=True))
+        utility, mass = map(np.stack, zip(*spread_out(goal, outcomes, columns, block, 128), strict=True))
         a, b, rows = first[block], second[block], np.arange(utility.shape[2])
         # At a tie the first arm's mass comes first, which is what the strict inequality asks for.
         order = np.argsort(np.hstack([utility[a, :, rows], utility[b, :, rows]]), 1, kind="stable")
@@ -48,7 +48,7 @@ def benefit_bounds(
     return np.minimum(low, high), high
 
 
-def _spread_out(
+def spread_out(
     goal: Goal, outcomes: list[Distribution], columns: Columns, block: slice, count: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each arm, the utility at each of its distribution's nodes, and the nodes' masses."""

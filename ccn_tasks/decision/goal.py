@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -31,9 +31,7 @@ class Columns(Mapping[str, np.ndarray]):
         self._header, self._read = Header(table.columns), dict[str, np.ndarray]()
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._read:
-            column = self.table[self._header.find(name, "used by a utility or a cost")]
-            self._read[name] = values.quantities(column, self.spelling)
+        self.load([name])
         return self._read[name][self.positions.start : self.positions.stop]
 
     def __iter__(self) -> Iterator[str]:
@@ -41,6 +39,12 @@ class Columns(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return self.table.shape[1]
+
+    def load(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._read:
+                column = self.table[self._header.find(name, "used by a utility or a cost")]
+                self._read[name] = values.quantities(column, self.spelling)
 
     def part(self, rows: slice) -> "Columns":
         part = copy(self)

@@ -1,17 +1,20 @@
 """The table of scores, for a cohort in memory or one that arrives in batches."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data import splits
+from ccn_tasks.data import splits, suites
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.names import Header
 from ccn_tasks.data.values import Spelling
-from ccn_tasks.decision.allocation import Allocator, Steps, hull
+from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
 from ccn_tasks.decision.certainty import benefit_bounds, gain_margin
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.errors import InputError, quote
@@ -26,7 +29,7 @@ class Request:
     """What to score. docs/scoring.md explains each field."""
 
     utility: Any = None
-    quantiles: Sequence[float] = field(default_factory=tuple)
+    quantiles: Sequence[float] = ()
     cost: Any = None
     budget: float | None = None
     reference: Any = None
@@ -58,89 +61,108 @@ class Expectations(NamedTuple):
 
 
 Engine = Callable[[Cells, Columns], Expectations]
+Submit = Callable[[Callable[[], Any]], Any]  # starts a job, and returns something with a `result` method
 
 
 def blocks(model: Predictor, cells: Cells, columns: Columns) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
     """A batch in parts small enough to hold every member's distribution."""
-    size = BLOCK if model.support.body else max(16, min(BLOCK, 500_000 // len(model.support.atoms)))
+    size = max(16, min(BLOCK * 2 // len(model.arms), 500_000 // (1 + len(model.support.atoms))))
     for start in range(0, max(len(columns.positions), 1), size):
         rows = slice(start, start + size)
         laws, supported = model.laws({name: column[rows] for name, column in cells.items()})
         yield [Distribution(law, model.members.share) for law in laws], columns.part(rows), supported
 
 
-def plain_engine(model: Predictor, goal: Goal) -> Engine:
+@dataclass(frozen=True)
+class PlainEngine:
     """Takes expectations in NumPy, which works for any model and any utility."""
 
-    def run(cells: Cells, columns: Columns) -> Expectations:
+    model: Predictor
+    goal: Goal
+
+    def __call__(self, cells: Cells, columns: Columns) -> Expectations:
         parts = [
-            (goal.expectations(outcomes, part), np.stack([outcome.mean() for outcome in outcomes]), supported)
-            for outcomes, part, supported in blocks(model, cells, columns)
+            (self.goal.expectations(outcomes, part), np.stack([outcome.mean() for outcome in outcomes]), supported)
+            for outcomes, part, supported in blocks(self.model, cells, columns)
         ]
         return Expectations(*(np.concatenate(pieces, -1) for pieces in zip(*parts, strict=True)))
 
-    return run
+
+class _Batch(NamedTuple):
+    table: pd.DataFrame
+    columns: Columns
+    clear: np.ndarray  # of the flags in an edited suite
+    explored: np.ndarray
+    drawn: np.ndarray
 
 
+@dataclass
 class Scoring:
-    """Scores one cohort. Under a budget, call `find_price` with all of it first."""
-
-    def __init__(self, model: Predictor, request: Request, spelling: Spelling | None = None) -> None:
-        self.model, self.request, self.spelling = model, request, spelling
-        self.goal = request.goal(model.arms)
-        self.engine = plain_engine(model, self.goal)
-        self.allocator: Allocator | None = None
+    model: Predictor
+    request: Request
+    goal: Goal
+    engine: Engine
+    spelling: Spelling | None = None
+    rules: Sequence[suites.Rule] = ()
 
     def needs(self, header: Header) -> list[str]:
         """The columns to read."""
         names = [header.find(name, "a covariate in training") for name in self.model.encoder.names]
         names += [header.find(name, "used by a utility or a cost") for name in self.goal.columns]
+        names += [header.find(rule.kwargs["column"], "named in the bundle's suite") for rule in self.rules]
         return names + [name for name in [self._id(header)] if name]
 
-    def find_price(self, batches: Iterable[pd.DataFrame]) -> None:
-        budget = self.goal.budget
-        if budget is None:
-            return
+    def score_all(self, table: pd.DataFrame) -> pd.DataFrame:
+        return next(self.stream(lambda: [table], _now))
 
-        def steps() -> Iterator[Steps]:
-            for table in batches:
-                cells, columns = self._read(table)
-                plan = hull(self.engine(cells, columns).utilities, costs := self.goal.prices(columns))
-                # Rows that are randomised pay for the arm they drew, whatever the model prefers.
-                explored, drawn = self._draw(table, cells)
-                least = np.where(explored, costs[drawn, np.arange(len(table))], plan.least)
-                yield plan._replace(least=least, cost=plan.cost * ~explored[:, None])
+    def stream(self, batches: Callable[[], Iterable[pd.DataFrame]], submit: Submit, ahead: int = 1) -> Iterator[pd.DataFrame]:
+        """Each batch's scores, in order. A budget calls for the batches twice."""
+        allocator = None
+        if self.goal.budget is not None:
+            measured = self._measured(batches(), submit, ahead, Request())
+            allocator = Allocator((self._steps(batch, found) for batch, (found, _) in measured), self.goal.budget)
+        for batch, (found, details) in self._measured(batches(), submit, ahead, self.request):
+            best, _, gain = top_two(found.utilities)
+            chosen = allocator.assign(self._steps(batch, found)) if allocator else best
+            yield self._table(batch, found, details, chosen, gain)
 
-        self.allocator = Allocator(steps(), budget)
+    def _measured(self, tables: Iterable[pd.DataFrame], submit: Submit, ahead: int, request: Request) -> Iterator[tuple]:
+        """Cells are read here, in order, since earlier rows settle how later ones are spelt. The rest may run anywhere."""
+        waiting: deque[tuple[_Batch, Any]] = deque()
+        for table in tables:
+            if self.spelling is None:
+                self.spelling = Spelling()
+                self.spelling.learn_decimal(table.iloc[:2000])
+            cells, columns = self.model.encoder.cells(table, self.spelling), Columns(table, self.spelling)
+            columns.load(self.goal.columns)
+            batch = _Batch(table, columns, suites.enforce(self.rules, table, self.spelling), *self._draw(table, cells))
+            waiting.append((batch, submit(partial(_measure, self.model, self.goal, self.engine, request, cells, columns))))
+            if len(waiting) > ahead:
+                yield waiting[0][0], waiting.popleft()[1].result()
+        for batch, job in waiting:
+            yield batch, job.result()
 
-    def score(self, table: pd.DataFrame) -> pd.DataFrame:
-        (cells, columns), arms, request = self._read(table), self.model.arms, self.request
-        utilities, means, supported = self.engine(cells, columns)
-        best, second, gain = top_two(utilities)
-        decision, (explored, drawn) = best, self._draw(table, cells)
-        if self.allocator:
-            plan = hull(utilities, self.goal.prices(columns))
-            decision = self.allocator.assign(plan._replace(cost=plan.cost * ~explored[:, None]))
+    def _steps(self, batch: _Batch, found: Expectations) -> Steps:
+        """Rows that are randomised pay for the arm that they drew, whatever the model prefers."""
+        steps = hull(found.utilities, costs := self.goal.prices(batch.columns))
+        least = np.where(batch.explored, costs[batch.drawn, np.arange(len(batch.table))], steps.least)
+        return steps._replace(least=least, cost=steps.cost * ~batch.explored[:, None])
 
-        names = pd.Series(arms.values).array
-        scores: dict[str, Any] = {"decision": names.take(np.where(explored, drawn, decision)), "gain": gain}
-        scores |= {f"utility_{name}": row for name, row in zip(arms.names, utilities, strict=True)}
-        scores |= {f"mean_{name}": row for name, row in zip(arms.names, means, strict=True)}
-        if request.quantiles or request.interval:
-            scores |= self._details(cells, columns, best, second, gain)
-        scores["supported"] = supported
-        if request.explore is not None:
-            followed = ~explored | (drawn == decision)
-            scores["recommended"] = names.take(decision)
-            scores["probability"] = request.explore / len(arms) + (1 - request.explore) * followed
-        if id_column := self._id(Header(table.columns)):
-            if id_column in scores:
-                raise InputError(f"The id column must not be named like a score, but it is {quote(id_column)}.")
-            scores = {request.id or self.model.id or id_column: table[id_column].array} | scores
-        return pd.DataFrame(scores, index=table.index, copy=False)
-
-    def _read(self, table: pd.DataFrame) -> tuple[Cells, Columns]:
-        return self.model.encoder.cells(table, self.spelling), Columns(table, self.spelling)
+    def _table(self, batch: _Batch, found: Expectations, details: dict, chosen: np.ndarray, gain: np.ndarray) -> pd.DataFrame:
+        arms, explore = self.model.arms, self.request.explore
+        names, decision = pd.Series(arms.values).array, np.where(batch.explored, batch.drawn, chosen)
+        scores: dict[str, Any] = {"decision": names.take(decision), "gain": gain}
+        scores |= {f"utility_{name}": row for name, row in zip(arms.names, found.utilities, strict=True)}
+        scores |= {f"mean_{name}": row for name, row in zip(arms.names, found.means, strict=True)}
+        scores |= details | {"supported": found.supported & batch.clear}
+        if explore is not None:
+            scores["recommended"] = names.take(chosen)
+            scores["probability"] = explore / len(arms) + (1 - explore) * (decision == chosen)
+        if id_column := self._id(Header(batch.table.columns)):
+            if (name := self.request.id or self.model.id or id_column) in scores:
+                raise InputError(f"The id column must not be named like a score, but it is {quote(name)}.")
+            scores = {name: batch.table[id_column].array} | scores
+        return pd.DataFrame(scores, index=batch.table.index, copy=False)
 
     def _id(self, header: Header) -> str | None:
         if self.request.id:
@@ -151,46 +173,37 @@ class Scoring:
         """Which rows are randomised, and the arm that each drew. A draw depends on the seed and the row alone."""
         if not self.request.explore:
             return np.zeros(len(table), bool), np.zeros(len(table), int)
-        if id_column := self._id(Header(table.columns)):
-            keys = splits.label_keys(table[id_column])
-        else:
-            keys = splits.position_keys(table.index, cells)
+        id_column = self._id(Header(table.columns))
+        keys = splits.label_keys(table[id_column]) if id_column else splits.position_keys(table.index, cells)
         # Salted apart from the splits, so that exploring says nothing about which rows are held out.
         u = splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
         return u < 1, (np.minimum(u, 1 - 1e-12) * len(self.model.arms)).astype(int)
 
-    def _details(
-        self, cells: Cells, columns: Columns, best: np.ndarray, second: np.ndarray, gain: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        parts, start = [], 0
-        for outcomes, part, supported in blocks(self.model, cells, columns):
-            rows, start = slice(start, start + len(supported)), start + len(supported)
-            found = {
-                f"q{level:.12g}_{name}": outcome.quantile(level)
-                for level in self.request.quantiles
-                for name, outcome in zip(self.model.arms.names, outcomes, strict=True)
-            }
-            if self.request.interval:
-                margin = gain_margin(self.goal, outcomes, part, self.model.members, best[rows], second[rows])
-                found["gain_low"], found["gain_high"] = gain[rows] - margin, gain[rows] + margin
-                bounds = benefit_bounds(self.goal, outcomes, part, best[rows], second[rows])
-                found["benefit_low"], found["benefit_high"] = bounds
-            parts.append(found)
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+def _measure(
+    model: Predictor, goal: Goal, engine: Engine, request: Request, cells: Cells, columns: Columns
+) -> tuple[Expectations, dict[str, np.ndarray]]:
+    """The expectations, and the columns that need whole distributions."""
+    found = engine(cells, columns)
+    goal.check(found.utilities, columns)
+    if not (len(request.quantiles) or request.interval):
+        return found, {}
+    parts = []
+    for outcomes, part, _ in blocks(model, cells, columns):
+        details = {
+            f"q{level:.12g}_{name}": outcome.quantile(level)
+            for level in request.quantiles
+            for name, outcome in zip(model.arms.names, outcomes, strict=True)
+        }
+        if request.interval:
+            best, second, gain = top_two(found.utilities[:, part.positions])
+            margin = gain_margin(goal, outcomes, part, model.members, best, second)
+            details["gain_low"], details["gain_high"] = gain - margin, gain + margin
+            details["benefit_low"], details["benefit_high"] = benefit_bounds(goal, outcomes, part, best, second)
+        parts.append(details)
+    return found, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def top_two(utilities: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The best arm, the runner-up, and the gap between them. Of equals, the earlier arm wins."""
-    if len(utilities) == 2:
-        best = (utilities[1] > utilities[0]).astype(int)
-        return best, 1 - best, np.abs(utilities[1] - utilities[0])
-    rows, (best, second) = np.arange(utilities.shape[1]), np.argsort(-utilities, 0, kind="stable")[:2]
-    return best, second, utilities[best, rows] - utilities[second, rows]
-
-
-def decide(model: Predictor, data: Any, request: Request, engine: Callable[[Goal], Engine] | None = None) -> pd.DataFrame:
-    table, scoring = model.frame(data), Scoring(model, request)
-    if engine and scoring.goal.compilable:
-        scoring.engine = engine(scoring.goal)
-    scoring.find_price([table])
-    return scoring.score(table)
+def _now(job: Callable[[], Any]) -> Future:
+    (future := Future()).set_result(job())
+    return future

@@ -1,9 +1,14 @@
 """Scores of predicted distributions against the outcomes that were seen."""
 
+from typing import Any
+
 import numpy as np
 
+from ccn_tasks.data.sample import Sample
+from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.model.distributions import Distribution
 
+SLACK = 0.02
 FLOOR = 1e-8  # on a probability inside a log, so that one outlier cannot decide a mean
 
 
@@ -47,3 +52,40 @@ class Empirical:
     def log_score(self, y: np.ndarray, eps: float) -> np.ndarray:
         low, high = (self.below[np.searchsorted(self.y, y + shift, "right")] for shift in (-eps, eps))
         return np.log(np.maximum(high - low, 0.5 / len(self.y)))
+
+
+def baseline(train: Sample, test: Sample, eps: float) -> tuple[np.ndarray, np.ndarray]:
+    """The CRPS and log score of each test row under its arm's plain empirical distribution."""
+    scores = np.empty((2, len(test)))
+    for arm in range(len(train.arms)):
+        plain, rows = Empirical(train.y[train.arm == arm], train.weight[train.arm == arm]), test.arm == arm
+        scores[:, rows] = plain.crps(test.y[rows]), plain.log_score(test.y[rows], eps)
+    return scores[0], scores[1]
+
+
+def coverage(transformed: np.ndarray, average: Averager) -> dict[str, Any]:
+    """How often the central intervals hold the outcome, and whether that is as it should be.
+
+    A share passes if it is within three standard errors of its level, plus `SLACK`.
+    """
+    events = {"coverage_50": 0.5, "coverage_90": 0.9, "below_median": 0.5}
+    found: dict[str, Any] = {"calibrated": True}
+    for name, level in events.items():
+        hit = transformed < 0.5 if name == "below_median" else np.abs(transformed - 0.5) <= level / 2
+        found[name] = average.interval(hit)
+        error = np.fmax(found[name]["se"], np.sqrt(level * (1 - level) * (average.weight**2).sum()))
+        found["calibrated"] &= bool(abs(found[name]["estimate"] - level) <= 3 * error + SLACK)
+    return found | {"pit_histogram": np.histogram(transformed, 10, (0, 1), weights=average.weight)[0]}
+
+
+def by_arm(sample: Sample, transformed: np.ndarray, scores: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Coverage and mean scores, over all rows and in each arm."""
+    average = Averager.of(sample.weight, sample.key)
+
+    def summary(rows: np.ndarray) -> dict[str, Any]:
+        means = {name: average[rows].interval(values[rows]) for name, values in scores.items()}
+        return {"rows": int(rows.sum())} | coverage(transformed[rows], average[rows]) | means
+
+    arms = {name: summary(sample.arm == at) for at, name in enumerate(sample.arms.names) if (sample.arm == at).any()}
+    found = summary(np.ones(len(sample), bool))
+    return found | {"calibrated": found["calibrated"] and all(arm["calibrated"] for arm in arms.values()), "arms": arms}

@@ -46,15 +46,7 @@ class Fitted(Predictor):
     networks: list[Any]  # of `Network`, or one `PaperNetwork`
     propensity: Propensity
     settings: Settings
-    study: dict[str, Any]  # the roles, and what was left out
-
-    @property
-    def id(self) -> str | None:  # type: ignore[override]
-        return self.study["roles"]["id"]
-
-    @property
-    def input_order(self) -> list[str] | None:
-        return self.study.get("input_order")
+    study: dict[str, Any]
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         x, clear = self.encoder.matrix(cells)

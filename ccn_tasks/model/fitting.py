@@ -22,12 +22,13 @@ from ccn_tasks.model.training import Progress
 
 def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: None) -> Fitted:
     """Train a model. `progress` is told of each few steps."""
-    sample.check_sizes()
+    sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
     _check_outcome_type(sample, settings.outcome_type)
     device, generator = _device(settings.device), torch.Generator().manual_seed(settings.seed)
     encoder = Encoder.learn(sample.covariates)
     rows = _rows(sample, encoder, settings)
-    study = {"roles": asdict(sample.roles), "rows": np.bincount(sample.arm).tolist()} | sample.notes
+    study = {"roles": asdict(sample.roles), "outcome_sd": float(sample.y.std())} | sample.notes
+    study["rows"] = dict(zip(sample.arms.names, np.bincount(sample.arm).tolist(), strict=True))
     effective = (np.bincount(rows.arm, rows.weight) ** 2 / np.bincount(rows.arm, rows.weight**2)).tolist()
     with one_thread(), torch.enable_grad():
         propensity = fit_propensity(rows)

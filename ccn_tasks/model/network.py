@@ -26,8 +26,8 @@ class Layout:
     members: int
     features: int
     arms: int
-    width: int  # of phi_W, whose last `growth` units are exponential, for effects that multiply
-    growth: int
+    width: int  # the units of phi_W
+    growth: int  # of those, the last give an index and its exponential, for effects that add or multiply
     deep: int
     adjusted: bool  # FCCN
     per_arm: bool  # the T-learner
@@ -44,7 +44,7 @@ class Layout:
 
     @property
     def representation(self) -> int:
-        return self.hidden + self.arms * self.adjusted
+        return self.hidden + self.growth + self.arms * self.adjusted
 
 
 class Mixture(NamedTuple):
@@ -92,7 +92,7 @@ class Network(nn.Module):
         self.head.data.view(layout.members, layout.heads, CHANNELS, -1)[:, :, 1:] *= 0.1
         self.level = weights(CHANNELS, design, 0)
         self.table = nn.Parameter(self.plain_table().repeat(layout.members, 1, 1))
-        self.critic = weights(CRITIC * layout.adjusted, layout.width, 1)
+        self.critic = weights(CRITIC * layout.adjusted, layout.width + layout.growth, 1)
         self.critic_bias = weights(CRITIC * layout.adjusted, 1, 0.3)
         self.register_buffer("ceiling", torch.full((layout.members, layout.growth, 1), 7.0))
         self.register_buffer("factors", torch.zeros(5, layout.order, layout.members, layout.terms))
@@ -133,7 +133,7 @@ class Network(nn.Module):
             first = torch.baddbmm(first, self.from_terms, terms)
         sizes = [layout.width - layout.growth, layout.growth, layout.hidden - layout.width, layout.heads * CHANNELS]
         bent, grown, assign, linear = first.split(sizes, 1)
-        phi_w = torch.cat([F.elu(bent), torch.minimum(grown, self.ceiling).exp() - 1], 1)
+        phi_w = torch.cat([F.elu(bent), torch.minimum(grown, self.ceiling).exp() - 1, grown], 1)
         if not layout.adjusted:
             return Features(phi_w, None, phi_w, linear)
         phi_a = F.elu(assign)
@@ -164,6 +164,14 @@ class Network(nn.Module):
         if high is not None:
             location = torch.minimum(location, high + OVERHANG * scale)
         return Mixture(logits.softmax(1), location, scale)
+
+    @torch.no_grad()
+    def flatten_effects(self, kept: float, shares: Tensor) -> None:
+        """Scale how the arms' locations and point masses differ with x, about the average arm."""
+        layout = self.layout
+        for weights in (self.first[:, layout.hidden :], self.from_terms[:, layout.hidden :], self.head):
+            own = weights.unflatten(1, (layout.heads, CHANNELS))[:, 1:, ::3]
+            own -= (1 - kept) * (own - (own * shares[:, None, None]).sum(1, keepdim=True))
 
     @torch.no_grad()
     def stretch(self, factors: Tensor) -> None:

@@ -38,7 +38,7 @@ class Predictor(ABC):
     support: Support
     arms: Arms
     members: Members
-    id: str | None
+    study: dict[str, Any]  # the roles of the columns, and what was left out
 
     @abstractmethod
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
@@ -47,15 +47,15 @@ class Predictor(ABC):
     def frame(self, data: Any) -> pd.DataFrame:
         """The data as a table. An array's columns are taken in the order of training."""
         table = as_frame(data)
-        if not hasattr(data, "columns") and (order := self.input_order) is not None:
+        if not hasattr(data, "columns") and (order := self.study.get("input_order", self.encoder.names)):
             if table.shape[1] != len(order):
                 raise InputError(f"X must have {len(order)} columns, as in training, but it has {table.shape[1]}.")
             table.columns = order
         return table
 
     @property
-    @abstractmethod
-    def input_order(self) -> list[str] | None: ...
+    def id(self) -> str | None:
+        return self.study["roles"]["id"]
 
     def predict(self, data: Any) -> dict[Any, Distribution]:
         """The distribution of the outcome under each arm, for each row."""

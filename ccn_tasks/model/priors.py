@@ -13,29 +13,29 @@ class Recipe:
     """One kind of ensemble member. Costs are in nats."""
 
     name: str
-    width: int = 8
-    growth: int = 2
-    deep: int = 4
+    width: int = 6
+    growth: int = 1
+    deep: int = 3
     dense: bool = False  # weight decay, chosen on held-out rows, in place of pruning
     steps: float = 1.0
-    rate: float = 0.03
+    rate: float = 0.035
     unit: float = 10.0
-    unit_size: float = 6.0
-    grow_unit: float = 4.0
-    covariate: float = 3.0
-    covariate_size: float = 1.0
+    unit_size: float = 5.0
+    grow_unit: float = 1.5
+    covariate: float = 1.5
+    covariate_size: float = 0.7
     cell: float = 1.0
     cell_size: float = 1.0
-    column: float = 6.0
-    side: float = 6.0
-    side_size: float = 3.0
+    column: float = 9.0
+    side: float = 10.0
+    side_size: float = 2.5
     decay: float = 3.0
     shape: float = 2.0
     arm_shape: float = 5.0
     deviation: float = 3.0
     hidden_decay: float = 1.0
-    top: float = 3.0
-    bottom: float = 0.01
+    top: float = 1.0
+    bottom: float = 0.005
     warm: float = 0.05
 
 
@@ -73,10 +73,10 @@ class Prior:
             self.path[head[:, 1:, 0]] *= recipe.deviation
         else:
             outgoing = torch.cat([head[:, :, 0, :s], deep], 1).mT
-            bent = width - layout.growth
+            bent, grown = width - layout.growth, width + layout.growth
             self.group(recipe.unit, recipe.unit_size, phi_w[:, :bent], outgoing[:, :bent])
-            self.group(recipe.grow_unit, recipe.unit_size, phi_w[:, bent:], outgoing[:, bent:width])
-            self.group(recipe.side / 2, recipe.side_size, outgoing[:, width:])
+            self.group(recipe.grow_unit, recipe.unit_size, phi_w[:, bent:], *outgoing[:, bent:grown].chunk(2, 1))
+            self.group(recipe.side / 2, recipe.side_size, outgoing[:, grown:])
             self.group(recipe.unit, recipe.unit_size, deep, head[:, :, 0, s:].mT)
             self.group(recipe.column, recipe.cell_size, linear[:, :, 0, :plain])
             self.group(recipe.covariate, recipe.covariate_size, phi_w[..., :plain].mT, linear[:, :, 0, :plain].mT)

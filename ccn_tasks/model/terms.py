@@ -13,7 +13,7 @@ from ccn_tasks.data.arrays import Array, Ops
 
 ORDER, BINS, MAX_TERMS, MAX_CELLS = 3, 24, 80, 2_000_000
 STEEP, OPEN = 200.0, 1e4
-PRICE = (0.0, 9.0, 15.0, 20.0)  # by a term's order, in units of the residual variance
+PRICE = (0.0, 8.0, 13.0, 18.0)  # by a term's order, in units of the residual variance
 
 
 class Factor(NamedTuple):
@@ -87,6 +87,10 @@ def _step(column: int, knot: float, sign: int) -> Factor:
     return Factor(column, sign * STEEP, 0.5 - sign * STEEP * knot, 0.0, 1.0)
 
 
+def _line(column: int) -> Factor:
+    return Factor(column, 1.0, 0.0, -OPEN, OPEN)
+
+
 def _hinge(column: int, knot: float, sign: int) -> Factor:
     return Factor(column, float(sign), -sign * knot, 0.0, OPEN)
 
@@ -98,6 +102,7 @@ class _Search:
         self.x, self.design, self.target = x, design, target
         self.root = np.sqrt(weight / weight.mean()).astype(np.float32)
         rows, columns = x.shape
+        self.surcharge = 2 * np.log(max(columns / 25, 1))  # on each factor: more columns, more lucky candidates
         self.cuts, self.knots, bins = [], np.zeros((columns, BINS - 1)), np.empty((rows, columns), np.int32)
         for j in range(columns):
             values, counts = np.unique(x[:, j], return_counts=True)
@@ -115,6 +120,7 @@ class _Search:
         # Each candidate factor's value in each bin: steps, rising hinges, falling hinges, then the column itself.
         shapes = [over > 0, np.maximum(over, 0) * curved, np.maximum(-over, 0) * curved, centres * curved]
         self.shapes = np.concatenate(shapes, 1).astype(np.float32)
+        self.pair_spread = (x[:, :500] ** 2).T @ x[:, :500] ** 2 + 10
         self.spreads: dict[Term, np.ndarray] = {}
         self.columns: dict[Term, np.ndarray] = {}
 
@@ -179,13 +185,21 @@ class _Search:
             step = self.sharpen(int(j), self.knots[j, scores[j, : BINS - 1, at].argmax()], products[at], squares[at])
             options = [_step(int(j), step, 1), _step(int(j), step, -1)]
             if len(self.cuts[j]) > 1:
-                options.append(Factor(int(j), 1.0, 0.0, -OPEN, OPEN))
+                options.append(_line(int(j)))
                 if kind in (1, 2):
                     options.append(_hinge(int(j), float(self.knots[j, knot]), 1 if kind == 1 else -1))
             found += [Term(row, tuple(sorted((*factors, option)))) for option in options]
+        found += self.pairs(residual)
         rows = range(len(self.design))
         found += [Term(row, term.factors) for term in terms + found[:12] if term.factors for row in rows][:300]
         return [term for term in dict.fromkeys(found + relatives) if term not in terms and term.factors]
+
+    def pairs(self, residual: np.ndarray) -> list[Term]:
+        """The best products of two columns. They may matter though neither column does alone."""
+        x = self.x[:, :500]
+        scores = np.triu(((x.T * (self.root * residual).astype(np.float32)) @ x) ** 2 / self.pair_spread)
+        best = zip(*np.unravel_index(np.argpartition(-scores, min(3, scores.size - 1), None)[:3], scores.shape), strict=True)
+        return [Term(0, (_line(int(i)), _line(int(j)))) for i, j in best]
 
     def sharpen(self, column: int, knot: float, products: np.ndarray, squares: np.ndarray) -> float:
         """The best place for a step near `knot`, to the nearest row."""
@@ -208,7 +222,7 @@ class _Search:
         floor = 1e-4 * gram.diagonal() + 1e-6
         gram -= overlap @ inverse @ overlap.T
         reach, left, added = columns @ residual, residual @ residual, []
-        price = np.array([_price(term) for term in options])
+        price = np.array([self.price(term) for term in options])
         for _ in range(6):
             gain = reach**2 / (np.abs(gram.diagonal()) + floor)
             surplus = gain - price * max(left - gain.max(), 1e-4 * len(residual)) / (len(residual) - len(basis))
@@ -228,12 +242,12 @@ class _Search:
             inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
             slopes = inverse @ reach[kept]
             variance = max(target @ target - slopes @ reach[kept], 1e-4 * len(target)) / (len(target) - len(kept))
-            surplus = slopes**2 / inverse.diagonal() / variance - [0.8 * _price(terms[index]) for index in kept]
+            surplus = slopes**2 / inverse.diagonal() / variance - [0.8 * self.price(terms[index]) for index in kept]
             if surplus[fixed:].min() > 0:
                 break
             del kept[fixed + surplus[fixed:].argmin()]
         return [terms[index] for index in kept]
 
-
-def _price(term: Term) -> float:
-    return PRICE[len(term.factors)] + 2.0 * (term.row > 0) + 2.0 * sum(f.high == OPEN and f.low == 0 for f in term.factors)
+    def price(self, term: Term) -> float:
+        knots = sum(factor.low == 0 and len(self.cuts[factor.column]) > 1 for factor in term.factors)
+        return PRICE[len(term.factors)] + 3.0 * (term.row > 0) + 3.0 * knots + self.surcharge * len(term.factors)

@@ -1,0 +1,205 @@
+"""Writing ONNX with array syntax, so that the formulas which NumPy runs also define the graphs."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partialmethod
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ccn_tasks.data.arrays import NUMPY, Ops
+
+OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
+ROWS = 1_000_003  # stands for the number of rows while shapes are worked out
+SINGLE, DOUBLE, BOOL, INDEX, TEXT = map(np.dtype, (np.float32, np.float64, np.bool_, np.int64, object))
+
+
+def _method(op: str, *, swap: bool = False, result: np.dtype | None = None) -> Callable[["Tensor", Any], "Tensor"]:
+    return lambda self, other: self.graph.each(op, *((other, self) if swap else (self, other)), result=result)
+
+
+class Tensor:
+    __array_ufunc__ = None  # makes NumPy hand `array * tensor` to us
+
+    def __init__(self, graph: "Graph", name: str, dtype: np.dtype, shape: Sequence[int]) -> None:
+        self.graph, self.name, self.dtype, self.shape = graph, name, dtype, tuple(shape)
+
+    __add__, __radd__ = _method("Add"), _method("Add", swap=True)
+    __sub__, __rsub__ = _method("Sub"), _method("Sub", swap=True)
+    __mul__, __rmul__ = _method("Mul"), _method("Mul", swap=True)
+    __truediv__, __rtruediv__ = _method("Div"), _method("Div", swap=True)
+    __lt__, __le__ = _method("Less", result=BOOL), _method("LessOrEqual", result=BOOL)
+    __gt__, __ge__ = _method("Greater", result=BOOL), _method("GreaterOrEqual", result=BOOL)
+    __and__, __or__, __ror__ = _method("And"), _method("Or"), _method("Or")
+
+    def __eq__(self, other: Any) -> "Tensor":  # type: ignore[override]
+        return self.graph.each("Equal", self, other, result=BOOL)
+
+    def __ne__(self, other: Any) -> "Tensor":  # type: ignore[override]
+        return self.graph.each("Not", self == other)
+
+    def __neg__(self) -> "Tensor":
+        return self.graph.each("Neg", self)
+
+    def __matmul__(self, other: "Tensor") -> "Tensor":
+        shape = (*np.broadcast_shapes(self.shape[:-2], other.shape[:-2]), self.shape[-2], other.shape[-1])
+        return self.graph.node("MatMul", [self, other], self.dtype, shape)
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        graph, result, axis = self.graph, self, 0
+        for part in index if isinstance(index, tuple) else (index,):
+            before, after = result.shape[:axis], result.shape[axis:]
+            if part is None:
+                result = graph.node("Unsqueeze", [result, graph.indices([axis])], self.dtype, (*before, 1, *after))
+            elif isinstance(part, int):
+                result = graph.node("Gather", [result, graph.indices(part)], self.dtype, before + after[1:], axis=axis)
+                continue
+            elif (span := part.indices(after[0])[:2]) != (0, after[0]):
+                bounds = [graph.indices([value]) for value in (*span, axis)]
+                result = graph.node("Slice", [result, *bounds], self.dtype, (*before, span[1] - span[0], *after[1:]))
+            axis += 1
+        return result
+
+    def reshape(self, shape: Sequence[int]) -> "Tensor":
+        known = [size if size > 0 else math.prod(self.shape) // -math.prod(shape) for size in shape]
+        return self.graph.node("Reshape", [self, self.graph.indices(shape)], self.dtype, known)
+
+
+class Graph:
+    """Has the operations of `ccn_tasks.data.arrays.NumPy`. It starts empty, or from a model to extend."""
+
+    def __init__(self, base: onnx.ModelProto | None = None) -> None:
+        self._nodes = list(base.graph.node) if base else []
+        self._constants = list(base.graph.initializer) if base else []
+        self._prefix = "/more/" if base else "/"
+        self._made: dict[tuple, Tensor] = {}
+        self.inputs = {value.name: self._described(value) for value in base.graph.input} if base else {}
+        self.outputs = {value.name: self._described(value) for value in base.graph.output} if base else {}
+
+    def input(self, name: str, dtype: np.dtype) -> Tensor:
+        return self.inputs.setdefault(name, Tensor(self, name, dtype, [ROWS]))
+
+    def model(self, outputs: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+        """The graph, less whatever these outputs do not need. Every input stays, so that all graphs take the same."""
+        renames = [helper.make_node("Identity", [t.name], [name]) for name, t in outputs.items() if t.name != name]
+        needed, kept = set(outputs), []
+        for node in reversed(self._nodes + renames):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                kept.append(node)
+        constants = [constant for constant in self._constants if constant.name in needed]
+        ends = ([_value_info(name, tensor) for name, tensor in side.items()] for side in (self.inputs, outputs))
+        model = helper.make_model(
+            helper.make_graph(kept[::-1], "ccn", next(ends), next(ends), constants),
+            opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="ccn-tasks",
+        )
+        helper.set_model_props(model, metadata or {})
+        return model.SerializeToString()
+
+    def node(self, op: str, args: Sequence[Tensor], dtype: np.dtype, shape: Sequence[int], **attributes: Any) -> Tensor:
+        key = (op, *(arg.name for arg in args), repr(attributes))
+        if key not in self._made:
+            name = f"{self._prefix}{len(self._made)}"
+            results = [name, f"{name}/indices"] if op == "TopK" else [name]
+            self._nodes.append(helper.make_node(op, [arg.name for arg in args], results, **attributes))
+            self._made[key] = Tensor(self, name, dtype, shape)
+        return self._made[key]
+
+    def each(self, op: str, *args: Any, result: np.dtype | None = None) -> Tensor:
+        """An element-wise operation. Plain numbers and arrays take the type of the tensors beside them."""
+        tensors = self._alike(args)
+        shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+        return self.node(op, tensors, result or tensors[0].dtype, shape)
+
+    def constant(self, value: Any, like: Tensor | None = None) -> Tensor:
+        return self.cast(value, DOUBLE if like is None else like.dtype)
+
+    def indices(self, value: Any) -> Tensor:
+        return self.cast(value, INDEX)
+
+    def cast(self, value: Any, dtype: np.dtype) -> Tensor:
+        if isinstance(value, Tensor):
+            to = helper.np_dtype_to_tensor_dtype(dtype)
+            return value if value.dtype == dtype else self.node("Cast", [value], dtype, value.shape, to=to)
+        array = np.array(value, dtype=dtype)
+        key = (array.tobytes(), array.shape, dtype.str)
+        if key not in self._made:
+            self._constants.append(numpy_helper.from_array(array, name := f"{self._prefix}{len(self._made)}"))
+            self._made[key] = Tensor(self, name, dtype, array.shape)
+        return self._made[key]
+
+    def for_values(self, values: Sequence[Any]) -> Ops:
+        return self if any(isinstance(value, Tensor) for value in values) else NUMPY
+
+    abs, asinh, elu, exp, floor, log, maximum, minimum, power, sigmoid, sqrt = (
+        partialmethod(lambda self, op, *args: self.each(op, *args), op)
+        for op in ("Abs", "Asinh", "Elu", "Exp", "Floor", "Log", "Max", "Min", "Pow", "Sigmoid", "Sqrt")
+    )
+    isnan, equal = partialmethod(each, "IsNaN", result=BOOL), partialmethod(each, "Equal", result=BOOL)
+    single, double = partialmethod(cast, dtype=SINGLE), partialmethod(cast, dtype=DOUBLE)
+
+    def isfinite(self, x: Tensor) -> Tensor:
+        return self.abs(x) < math.inf
+
+    def ndtr(self, x: Tensor) -> Tensor:
+        return self.each("Erf", self.single(x) * math.sqrt(0.5)) * 0.5 + 0.5
+
+    def clip(self, x: Tensor, low: Any, high: Any) -> Tensor:
+        if isinstance(low, float) and isinstance(high, float):
+            return self.each("Clip", x, low, high)
+        return self.minimum(self.maximum(x, low), high)
+
+    def where(self, condition: Any, yes: Any, no: Any) -> Tensor:
+        tensors = [self.cast(condition, BOOL), *self._alike([yes, no])]
+        return self.node("Where", tensors, tensors[1].dtype, np.broadcast_shapes(*(t.shape for t in tensors)))
+
+    def sum(self, x: Tensor, axis: int) -> Tensor:
+        return self.node("ReduceSum", [x, self.indices([axis])], x.dtype, np.delete(x.shape, axis).tolist(), keepdims=0)
+
+    def max(self, x: Tensor, axis: int) -> Tensor:
+        return self.node("ReduceMax", [x, self.indices([axis])], x.dtype, np.delete(x.shape, axis).tolist(), keepdims=0)
+
+    def argmax(self, x: Tensor, axis: int) -> Tensor:
+        return self.node("ArgMax", [x], INDEX, np.delete(x.shape, axis).tolist(), axis=axis, keepdims=0)
+
+    def sort(self, x: Tensor) -> Tensor:
+        """Along the first axis."""
+        return self.node("TopK", [x, self.indices([x.shape[0]])], x.dtype, x.shape, axis=0, largest=0)
+
+    def take(self, x: Tensor, indices: Sequence[int]) -> Tensor:
+        return self.node("Gather", [x, self.indices(indices)], x.dtype, (len(indices), *x.shape[1:]), axis=0)
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return parts[0] if len(parts) == 1 else self.node("Concat", parts, parts[0].dtype, shape, axis=axis)
+
+    def stack(self, parts: Sequence[Tensor]) -> Tensor:
+        return self.concatenate(parts).reshape((len(parts), -1))
+
+    def codes(self, text: Tensor, table: dict[str, int]) -> Tensor:
+        """Each string's code, or -1."""
+        attributes = {"keys_strings": list(table), "values_int64s": list(table.values()), "default_int64": -1}
+        return self.node("LabelEncoder", [text], INDEX, text.shape, domain="ai.onnx.ml", **attributes)
+
+    def names(self, codes: Tensor, names: Sequence[str]) -> Tensor:
+        attributes = {"keys_int64s": list(range(len(names))), "values_strings": list(names), "default_string": ""}
+        return self.node("LabelEncoder", [codes], TEXT, codes.shape, domain="ai.onnx.ml", **attributes)
+
+    def _alike(self, args: Sequence[Any]) -> list[Tensor]:
+        types = [arg.dtype for arg in args if isinstance(arg, Tensor)]
+        return [self.cast(arg, np.result_type(*types) if types else DOUBLE) for arg in args]
+
+    def _described(self, value: onnx.ValueInfoProto) -> Tensor:
+        kind = value.type.tensor_type
+        shape = [ROWS if size.dim_param else size.dim_value for size in kind.shape.dim]
+        return Tensor(self, value.name, helper.tensor_dtype_to_np_dtype(kind.elem_type), shape)
+
+
+def _value_info(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+    shape = ["rows" if size == ROWS else size for size in tensor.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)

@@ -1,0 +1,64 @@
+"""The stored format. docs/bundle.md describes it; a change to it needs a new number and a migration."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from ccn_tasks import storage
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.storage import Location
+
+FORMAT = 1
+MANIFEST, MODEL, SUITE = "manifest.json", "model.onnx", "expectations.json"
+_RESERVED = re.compile(r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S)
+
+
+def input_name(column: str) -> str:
+    """A graph's input is named as its column, unless the graphs use that name themselves."""
+    return f"column:{column}" if _RESERVED.fullmatch(column) else column
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def seal(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Add the bundle's `hash`, which covers the rest of the manifest and so, through `files`, every graph."""
+    plain = json.loads(storage.to_json({name: value for name, value in manifest.items() if name != "hash"}))
+    return plain | {"hash": storage.fingerprint(plain)}
+
+
+def read_manifest(bundle: Location) -> dict[str, Any]:
+    try:
+        manifest = storage.read_json(storage.join(bundle, MANIFEST))
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"A bundle is a folder with a {MANIFEST}, but {quote(bundle)} has none.") from None
+    except ValueError:
+        raise damaged(bundle, f"{MANIFEST} is not JSON") from None
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
+        raise damaged(bundle, f"{MANIFEST} has no format_version")
+    if manifest["format_version"] > FORMAT:
+        raise InputError(
+            f"The bundle {quote(bundle)} has the newer format version {manifest['format_version']}, but this release "
+            f"reads up to {FORMAT}. Upgrade ccn-tasks."
+        )
+    if seal(manifest) != manifest:
+        raise damaged(bundle, f"{MANIFEST} does not match its own hash")
+    return manifest
+
+
+def read_checked(bundle: Location, manifest: dict[str, Any], name: str) -> bytes:
+    if not re.fullmatch(r"\w+\.onnx", name):
+        raise damaged(bundle, f"it lists the foreign file {quote(name)}")
+    try:
+        content = storage.read_bytes(storage.join(bundle, name))
+    except FileNotFoundError:
+        raise damaged(bundle, f"{name} is missing") from None
+    if sha256(content) != manifest["files"][name]:
+        raise damaged(bundle, f"{name} does not match its hash in the manifest")
+    return content
+
+
+def damaged(bundle: Location, why: str) -> InputError:
+    return InputError(f"The bundle {quote(bundle)} is damaged: {why}. Copy or export it again.")

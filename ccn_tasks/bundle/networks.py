@@ -1,0 +1,100 @@
+"""The torch networks' forward passes, as ONNX. Export checks each against its original."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ccn_tasks.bundle.graph import Graph, Tensor
+from ccn_tasks.model import terms
+from ccn_tasks.model.network import CHANNELS, OVERHANG, Network, location_range, log_scale_range
+from ccn_tasks.model.paper import GRID, PaperNetwork
+
+Parts = tuple[Tensor, Tensor | None, Tensor | None]  # chance, location and scale, each (members, components, rows)
+
+
+def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
+    layout, support, k = network.layout, network.support, network.components
+    w = {name: tensor.double().numpy() for name, tensor in network.state_dict().items()}
+    members, arms, bent = layout.members, layout.arms, layout.width - layout.growth
+    designs = np.hstack([np.ones((arms, 1)), np.eye(arms)])
+    embedded = None
+    if layout.terms:
+        embedded = terms.evaluate(g, w["factors"].reshape(5, layout.order, -1), x).reshape((members, layout.terms, -1))
+
+    def first(take: Any, extra: Any = 0.0) -> Tensor:
+        """Some rows of the first layer. The terms' standardisation is folded into its weights."""
+        weights, by_term = take(w["first"]), take(w["from_terms"]) * w["moments"][1].mT
+        bias = weights[..., -1:] - by_term @ w["moments"][0] + extra
+        flat = g.single(weights[..., :-1].reshape(-1, layout.features)) @ x
+        total = flat.reshape((members, weights.shape[1], -1)) + bias
+        return total if embedded is None else total + g.single(by_term) @ embedded
+
+    def own(heads: np.ndarray, arm: int) -> np.ndarray:
+        stacked = heads.reshape(members, layout.heads, CHANNELS, heads.shape[-1])
+        return stacked[:, 0] + (stacked[:, 1 + arm] if layout.per_arm else 0)
+
+    parts = [g.elu(first(lambda v: v[:, :bent]))]
+    if layout.growth:
+        index = first(lambda v: v[:, bent : layout.width])
+        parts += [g.exp(g.minimum(index, w["ceiling"])) - 1.0, index]
+    if layout.adjusted:
+        phi_a = g.elu(first(lambda v: v[:, layout.width : layout.hidden]))
+        parts += [phi_a, _softmax(g, g.single(w["e"]) @ phi_a + w["e_bias"])]
+    s = g.concatenate(parts, 1)
+
+    found: list[Parts] = []
+    for arm, design in enumerate(designs[:, :, None]):
+        deep = g.elu(g.single(w["deep"]) @ s + (w["deep_bias"] if layout.per_arm else w["deep_bias"] @ design))
+        linear = first(lambda v, arm=arm: own(v[:, layout.hidden :], arm), w["level"] @ design)
+        channels = linear + g.single(own(w["head"], arm)) @ g.concatenate([s, deep], 1)
+        logits, offsets, widths = (
+            g.single(rows[..., 1 + arms :]) @ channels + rows[..., : 1 + arms] @ design
+            for rows in np.split(w["table"], np.cumsum([len(support.atoms) + k, k]), 1)
+        )
+        if not k:
+            found.append((_softmax(g, logits), None, None))
+            continue
+        least, most = log_scale_range(support)
+        scale = g.exp(g.clip(widths, least, most))
+        location = channels[:, :1] + g.exp(g.clip(channels[:, 1:2], least, most)) * offsets
+        low, high = location_range(support)
+        if low is not None:
+            location = g.maximum(location, low - OVERHANG * scale)
+        if high is not None:
+            location = g.minimum(location, high + OVERHANG * scale)
+        found.append((_softmax(g, logits), location, scale))
+    return found
+
+
+def paper(g: Graph, network: PaperNetwork, x: Tensor) -> list[Parts]:
+    layout = network.layout
+
+    def run(layers: Any, values: Tensor) -> Tensor:
+        for layer in layers:
+            if isinstance(layer, nn.Linear):
+                values = g.single(layer.weight.detach().numpy()) @ values + layer.bias.detach().numpy()[:, None]
+            else:
+                values = g.elu(values)
+        return values
+
+    s, zero = x, 0.0 * x[:1]
+    if layout.adjusted:
+        phi_a = run(network.phi_a, x)
+        e = _softmax(g, g.concatenate([zero, run(network.e, phi_a)])[None])[0]
+        s = g.concatenate([run(network.phi_w, x), phi_a, e[1:]])
+    found: list[Parts] = []
+    for arm in range(layout.arms):
+        entry, *rest = network.g[arm * layout.per_arm]  # type: ignore[misc]
+        weights, bias = entry.weight.detach().numpy(), entry.bias.detach().numpy()
+        bias = bias if layout.per_arm else bias + weights[:, s.shape[0] + arm]
+        hidden = (g.single(weights[:, : s.shape[0]]) @ s)[None] + (network.grid[:, None] * weights[:, -1] + bias)[..., None]
+        cdf = g.sort(g.sigmoid(run(rest, hidden)).reshape((GRID, -1)))[: GRID - 1]
+        found.append(((g.concatenate([cdf, zero + 1.0]) - g.concatenate([zero, cdf]))[None], None, None))
+    return found
+
+
+def _softmax(g: Graph, logits: Tensor) -> Tensor:
+    """Over axis 1. The Softmax operator would transpose to get there, at several times the cost."""
+    odds = g.exp(g.maximum(logits - g.max(logits, 1)[:, None], -60.0))
+    return odds / g.sum(odds, 1)[:, None]

@@ -1,0 +1,45 @@
+"""Running a bundle's graphs in onnxruntime."""
+
+from functools import lru_cache
+
+import numpy as np
+import onnxruntime
+
+from ccn_tasks.bundle.manifest import input_name
+from ccn_tasks.data.encoding import Category, Encoder
+from ccn_tasks.model.predictor import Cells
+
+_UNSEEN = "\ufffe"  # not a character, so no category is spelt with it
+
+
+@lru_cache(maxsize=8)
+def session(graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # batches run side by side instead, which scales better
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
+    found = {}
+    for column in encoder.columns:
+        values = cells[column.name]
+        is_text = isinstance(column, Category)
+        found[input_name(column.name)] = np.array([*column.levels, _UNSEEN], object)[values] if is_text else values
+    return found
+
+
+def run(graph: bytes, inputs: dict[str, np.ndarray], block: int) -> dict[str, np.ndarray]:
+    """All outputs, computed `block` rows at a time so that the work stays in the processor's cache."""
+    runner, rows = session(graph), len(next(iter(inputs.values())))
+    outputs = runner.get_outputs()
+    if not rows:
+        return {
+            out.name: np.empty([0 if size == "rows" else size for size in out.shape], bool if "bool" in out.type else float)
+            for out in outputs
+        }
+    parts = [
+        runner.run(None, {name: values[start : start + block] for name, values in inputs.items()})
+        for start in range(0, rows, block)
+    ]
+    return {out.name: np.concatenate(pieces, -1) for out, pieces in zip(outputs, zip(*parts, strict=True), strict=True)}

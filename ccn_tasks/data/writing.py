@@ -1,0 +1,61 @@
+"""Writing tables in batches: whole or not at all, and safe to open in a spreadsheet."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePath
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute, csv
+
+from ccn_tasks.data.reading import PARQUET
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.storage import Location, atomic_file
+
+_FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
+_NUMBER = r"^\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+@contextmanager
+def table_writer(location: Location) -> Iterator[Callable[[pd.DataFrame], None]]:
+    suffix = PurePath(location).suffix.lower()
+    if suffix not in (*PARQUET, *_SEPARATORS):
+        raise InputError(f"The output must end in .csv, .tsv or .parquet, but it is {quote(location)}.")
+    with atomic_file(location) as scratch, ExitStack() as stack:
+        writer: Any = None
+
+        def write(frame: pd.DataFrame) -> None:
+            nonlocal writer
+            arrays = [pa.array(column, from_pandas=True) for _, column in frame.items()]
+            arrays = [a.cast(a.type.value_type) if pa.types.is_dictionary(a.type) else a for a in arrays]
+            names = pa.array(list(frame.columns), pa.string())
+            if suffix in _SEPARATORS:
+                arrays, names = [_as_text(array) for array in arrays], _as_text(names)
+            table = pa.table(arrays, names.to_pylist())
+            writer = writer or stack.enter_context(_open(str(scratch), suffix, table.schema))
+            writer.write_table(table)
+
+        yield write
+
+
+def write_table(frame: pd.DataFrame, location: Location) -> None:
+    with table_writer(location) as write:
+        write(frame)
+
+
+def _open(path: str, suffix: str, schema: pa.Schema) -> Any:
+    if suffix in _SEPARATORS:
+        return csv.CSVWriter(path, schema, write_options=csv.WriteOptions(delimiter=_SEPARATORS[suffix]))
+    from pyarrow import parquet
+
+    return parquet.ParquetWriter(path, schema, use_dictionary=["decision", "recommended"])
+
+
+def _as_text(array: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
+        return array
+    risky = compute.and_not(compute.match_substring_regex(array, _FORMULA), compute.match_substring_regex(array, _NUMBER))
+    return compute.if_else(risky, compute.utf8_replace_slice(array, 0, 0, "'"), array)

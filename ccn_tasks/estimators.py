@@ -1,0 +1,166 @@
+"""The estimators, in scikit-learn's style."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from ccn_tasks import storage
+from ccn_tasks.data.reading import as_frame
+from ccn_tasks.data.sample import Roles, Sample, make_sample
+from ccn_tasks.decision.goal import Goal, columns_used
+from ccn_tasks.decision.scores import PlainEngine, Request, Scoring
+from ccn_tasks.errors import InputError
+from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.model.fitting import fit
+from ccn_tasks.model.settings import Settings
+from ccn_tasks.storage import Location
+
+if TYPE_CHECKING:
+    from ccn_tasks.evaluation.report import Evaluation
+
+
+class CCN(BaseEstimator):
+    """Collaborating Causal Networks: the distribution of the outcome under each arm, trained with the g-loss.
+
+    docs/models.md explains the parameters.
+
+    >>> model = CCN(seed=0).fit(X, treatment, outcome)
+    >>> model.predict(X)[1].quantile(0.9)
+    """
+
+    def __init__(
+        self,
+        *,
+        architecture: str = "monotone",
+        learner: str = "T",
+        reference: Any = None,
+        outcome_type: str = "auto",
+        members: int = 4,
+        steps: int | None = None,
+        z: str = "uniform",
+        device: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        self.architecture, self.learner, self.reference, self.outcome_type = architecture, learner, reference, outcome_type
+        self.members, self.steps, self.z, self.device, self.seed = members, steps, z, device, seed
+
+    def fit(self, X: Any, treatment: Any, outcome: Any, sample_weight: Any = None, **roles: Any) -> Self:
+        """Train on a DataFrame or an array.
+
+        `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster` and `propensity` are each one value per
+        row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and `allow` name columns.
+        """
+        sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
+        self.model_ = fit(sample, self._settings())
+        self.arms_, self.reference_ = list(sample.arms.values), sample.arms.reference
+        if self.reference_ is not None:
+            self.reference_ = self.arms_[self.reference_]
+        self.covariates_, self.outcome_type_ = self.model_.encoder.names, self.model_.support.describe()
+        self.left_out_, self.n_features_in_ = sample.notes["left_out"], len(sample.notes["input_order"])
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = np.array(sample.notes["input_order"], dtype=object)
+        return self
+
+    def predict(self, X: Any) -> dict[Any, Distribution]:
+        """For each arm, the distribution of the outcome for each row."""
+        check_is_fitted(self)
+        return self.model_.predict(X)
+
+    def effect(self, X: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
+        """The CATE against the reference arm: an array for one arm, else a column for each other arm."""
+        check_is_fitted(self)
+        return self.model_.effect(X, arm)
+
+    def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
+        """The scores. `utility` is an expression or a function, or a mapping from arms to those.
+
+        The options are `quantiles`, `cost`, `budget`, `reference`, `interval`, `explore`, `seed` and `id`.
+        """
+        check_is_fitted(self)
+        goal = (request := Request(utility, **options)).goal(self.model_.arms)
+        return Scoring(self.model_, request, goal, PlainEngine(self.model_, goal)).score_all(self.model_.frame(X))
+
+    def export(self, bundle: Location) -> None:
+        """Write the ONNX bundle, once its graphs are shown to agree with this model."""
+        from ccn_tasks.bundle.export import export
+
+        check_is_fitted(self)
+        export(self.model_, bundle)
+
+    def evaluate(
+        self,
+        X: Any,
+        treatment: Any,
+        outcome: Any,
+        sample_weight: Any = None,
+        *,
+        utility: Any = None,
+        cost: Any = None,
+        budget: float | None = None,
+        subgroups: Sequence[str] = (),
+        **roles: Any,
+    ) -> "Evaluation":
+        """Cross-fit models with these parameters, and judge their policy. This estimator need not be fitted.
+
+        Returns an `Evaluation`, with `metrics` and `save(folder)`.
+        """
+        from ccn_tasks.evaluation.cross_fitting import evaluate
+
+        sample = self._sample(X, treatment, outcome, sample_weight, columns_used(utility, cost), **roles)
+        return evaluate(sample, Goal.of(sample.arms, utility, cost, budget), self._settings(), subgroups)
+
+    def _settings(self) -> Settings:
+        parameters = self.get_params()
+        del parameters["reference"]
+        return Settings(method="FCCN" if isinstance(self, FCCN) else "CCN", **parameters)
+
+    def _sample(self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: list[str] | None, **roles: Any) -> Sample:
+        table = as_frame(X)
+        inputs = list(table.columns)
+        given = {"treatment": treatment, "outcome": outcome, "weight": weight}
+        given |= {role: roles.pop(role, None) for role in ("id", "cluster", "propensity")}
+        for role, values in given.items():
+            if values is None or isinstance(values, str):
+                roles[role] = values
+                continue
+            if np.shape(values) not in ((len(table),), (len(table), 1)):
+                raise InputError(f"The {role} must have a value for each of X's {len(table):,} rows, but its shape is {np.shape(values)}.")
+            column = values if isinstance(values, pd.Series) else pd.DataFrame(values).iloc[:, 0].infer_objects()
+            name = column.name if isinstance(column.name, str) else role
+            # X may still hold the same column, which must not then pass for a covariate.
+            while name in table and not table[name].reset_index(drop=True).equals(column.reset_index(drop=True)):
+                name += "_"
+            table[name], roles[role] = column.array, name
+        for role in ("propensity", "covariates", "ignore", "categorical", "allow"):
+            roles[role] = [roles[role]] if isinstance(roles.get(role), str) else list(roles.get(role) or ())
+        sample = make_sample(table, Roles(reference=self.reference, **roles), personal=personal or (), every_number=personal is not None)
+        digest = storage.fingerprint(int(pd.util.hash_array(sample.y).dot(sample.key)))
+        return replace(sample, notes=sample.notes | {"input_order": inputs, "hash": digest})
+
+
+class FCCN(CCN):
+    """CCN on the representation [phi_W, phi_A, e], trained with g-loss + alpha * Wass-loss + beta * Assign-loss."""
+
+    def __init__(
+        self,
+        *,
+        alpha: float | None = None,
+        beta: float | None = None,
+        architecture: str = "monotone",
+        learner: str = "T",
+        reference: Any = None,
+        outcome_type: str = "auto",
+        members: int = 4,
+        steps: int | None = None,
+        z: str = "uniform",
+        device: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        self.alpha, self.beta = alpha, beta
+        shared = {"reference": reference, "outcome_type": outcome_type, "members": members, "steps": steps}
+        super().__init__(architecture=architecture, learner=learner, z=z, device=device, seed=seed, **shared)  # type: ignore[arg-type]

@@ -1,0 +1,43 @@
+"""Whether the arms are comparable: propensities, effective sample sizes and covariate balance."""
+
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.data.sample import Sample
+from ccn_tasks.evaluation.estimates import Averager
+from ccn_tasks.evaluation.policy import floors
+
+MOST_BALANCED = 40
+
+
+def overlap(sample: Sample, chances: np.ndarray, inverse: np.ndarray, supported: np.ndarray, average: Averager) -> dict[str, Any]:
+    weights, arms = inverse * sample.weight, {}
+    for at, name in enumerate(sample.arms.names):
+        own = sample.arm == at
+        arms[name] = {
+            "rows": int(own.sum()),
+            "effective_rows": weights[at].sum() ** 2 / (weights[at] ** 2).sum(),
+            "histogram": np.histogram(chances[at, own], 20, (0, 1))[0],
+            "histogram_of_others": np.histogram(chances[at, ~own], 20, (0, 1))[0],
+        }
+    return {
+        "propensity": "estimated" if sample.propensity is None else "known",
+        "supported": average.mean(supported),
+        "no_overlap": average.mean((chances < floors(sample)[:, None]).any(0)),
+        "weights_capped": int(((chances < floors(sample)[:, None]) & (inverse > 0)).sum()),
+        "arms": arms,
+        "balance": _balance(sample, (inverse > 0) * sample.weight, weights),
+    }
+
+
+def _balance(sample: Sample, plain: np.ndarray, weighted: np.ndarray) -> list[dict[str, Any]]:
+    """For the least balanced features, the widest gap between two arms' means, in standard deviations."""
+    encoder = Encoder.learn(sample.covariates)
+    x = encoder.matrix(encoder.cells(sample.covariates))[0]
+    spread = np.sqrt(np.mean([x[row > 0].var(0) for row in plain], 0)) + 1e-9
+    before, after = (np.ptp((w / w.sum(1, keepdims=True)).astype(np.float32) @ x, axis=0) / spread for w in (plain, weighted))
+    names = [name if level is None else f"{name} = {level or 'missing'}" for name, level in encoder.sources]
+    worst = np.argsort(-np.maximum(before, after), kind="stable")[:MOST_BALANCED]
+    return [{"covariate": names[at], "before": float(before[at]), "after": float(after[at])} for at in worst]

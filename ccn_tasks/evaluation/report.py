@@ -1,0 +1,45 @@
+"""An evaluation's results, and the one HTML page that shows them."""
+
+import base64
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from ccn_tasks import storage
+from ccn_tasks.evaluation import figures
+from ccn_tasks.evaluation.drawing import render
+from ccn_tasks.evaluation.policy import show
+from ccn_tasks.evaluation.verdict import spell
+from ccn_tasks.storage import Location
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """`metrics` holds only aggregates. `people` are the few rows that the report draws."""
+
+    metrics: dict[str, Any]
+    people: list[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.metrics["verdict"]["headline"], *self.metrics["verdict"]["details"]])
+
+    def html(self) -> str:
+        found = self.metrics | {"people": self.people}
+
+        def picture(name: str) -> str:
+            svg = render(partial(getattr(figures, name), found=found), "svg")
+            return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+        pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+        pages.filters.update(spell=spell, show=show, percent="{:.1%}".format, count="{:,.0f}".format)
+        template = pages.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+        return template.render(found, picture=picture)
+
+    def save(self, folder: Location) -> None:
+        """Write `metrics.json` and `report.html`."""
+        with storage.atomic_folder(folder, "metrics.json") as scratch:
+            (scratch / "report.html").write_bytes(self.html().encode())
+            (scratch / "metrics.json").write_bytes(storage.to_json(self.metrics).encode())
