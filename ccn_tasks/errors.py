@@ -18,6 +18,17 @@ class InputError(ValueError):
     def public(self) -> str:
         return _PRIVATE.sub("(withheld)", self.args[0])
 
+    @property
+    def detail(self) -> str:
+        """The whole message, even after `withheld`."""
+        return vars(self).get("_detail", str(self))
+
+    def withheld(self) -> "InputError":
+        """A copy that is safe to log."""
+        safe = InputError(self.public)
+        vars(safe)["_detail"] = self.detail
+        return safe
+
 
 def quote(name: object) -> str:
     """Quote text for a message, with control characters made visible."""

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +76,13 @@ def fingerprint(*parts: object) -> str:
 @contextmanager
 def fetched(location: Location) -> Iterator[Path]:
     """A local path with the content of `location`."""
-    if not is_url(location):
-        yield Path(location).expanduser()
-        return
+    with snapshot(location) if is_url(location) else nullcontext(Path(location).expanduser()) as path:
+        yield path
+
+
+@contextmanager
+def snapshot(location: Location) -> Iterator[Path]:
+    """A local copy, which stays the same whatever happens to the original."""
     fs, path = filesystem(location)
     with tempfile.TemporaryDirectory() as folder:
         local = Path(folder, path.rpartition("/")[2])
@@ -166,8 +171,14 @@ def write_json(location: Location, content: Any, *, exclusive: bool = False) -> 
 def _beside(target: Path) -> Iterator[Path]:
     """A hidden path on the target's file system, so that a rename is atomic."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
-        yield Path(folder, target.name)
+    prefix = f".partial-{fingerprint(platform.node())[:8]}-"
+    for left in target.parent.glob(f"{prefix}[0-9]*"):  # by a process of this machine that may have been killed
+        import psutil
+
+        if not psutil.pid_exists(int(left.name.split("-")[2])):
+            shutil.rmtree(left, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=f"{prefix}{os.getpid()}-", dir=target.parent) as folder:
+        yield Path(folder, "unfinished")
 
 
 def _flush(path: Path) -> None:

@@ -26,7 +26,7 @@ def export(
     fitted: Fitted, location: Location, *, facts: dict[str, Any] | None = None, suite: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """Write the bundle and return its manifest. `facts` adds to the manifest, and `suite` adds to its expectations."""
-    earlier = _earlier(location)
+    earlier = earlier_manifest(location)
     graphs = _graphs(fitted)
     _check(fitted, graphs)
     derived = suites.derive(fitted.encoder)
@@ -62,7 +62,7 @@ def export(
     return manifest
 
 
-def _earlier(location: Location) -> dict[str, Any]:
+def earlier_manifest(location: Location) -> dict[str, Any]:
     """The manifest of the bundle that this one replaces. Somebody else's files are never replaced."""
     if not any(storage.exists(storage.join(location, name)) for name in (MANIFEST, MODEL, SUITE)):
         return {}

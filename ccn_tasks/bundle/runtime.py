@@ -9,8 +9,6 @@ from ccn_tasks.bundle.manifest import input_name
 from ccn_tasks.data.encoding import Category, Encoder
 from ccn_tasks.model.predictor import Cells
 
-_UNSEEN = "\ufffe"  # not a character, so no category is spelt with it
-
 
 @lru_cache(maxsize=8)
 def session(graph: bytes) -> onnxruntime.InferenceSession:
@@ -24,8 +22,7 @@ def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
     found = {}
     for column in encoder.columns:
         values = cells[column.name]
-        is_text = isinstance(column, Category)
-        found[input_name(column.name)] = np.array([*column.levels, _UNSEEN], object)[values] if is_text else values
+        found[input_name(column.name)] = column.spelt(values) if isinstance(column, Category) else values
     return found
 
 

@@ -9,11 +9,13 @@ import pandas as pd
 
 from ccn_tasks.data import values
 from ccn_tasks.data.arrays import NUMPY, Array, Ops
+from ccn_tasks.data.columns import from_days
 from ccn_tasks.data.names import Header, key
 from ccn_tasks.errors import InputError
 
 MAX_LEVELS, MIN_LEVEL_ROWS, MAX_FEATURES = 100, 3, 4000
 MARGIN = 0.25  # of the training range: a value further out than this is unsupported, and is pulled in
+_UNSEEN = "\ufffe"  # not a character, so no category is spelt with it
 _AS_TRAINED = ", as it was in training"
 
 
@@ -50,6 +52,9 @@ class Category:
 
     def bins(self, cells: np.ndarray) -> np.ndarray:
         return np.where(cells < 0, self.features, np.minimum(cells, self.features))
+
+    def spelt(self, codes: np.ndarray) -> np.ndarray:
+        return np.array([*self.levels, _UNSEEN], object)[codes]
 
 
 class Encoder:
@@ -106,6 +111,12 @@ class Encoder:
                 parse = values.days if column.kind == "date" else values.numbers
                 found[column.name] = parse(given, spelling, _AS_TRAINED)
         return found
+
+    def typed(self, table: pd.DataFrame, spelling: values.Spelling) -> dict[str, Any]:
+        """The covariates in a form that no longer depends on how their file spelt them."""
+        cells: dict[str, Any] = self.cells(table, spelling)
+        cells |= {column.name: from_days(cells[column.name]) for column in self.numbers if column.kind == "date"}
+        return cells | {column.name: column.spelt(cells[column.name]) for column in self.categories}
 
     def encode(self, xp: Ops, cells: dict[str, Array]) -> tuple[Array, Array]:
         """The features as (features, rows), and each row's count of flags."""

@@ -1,5 +1,6 @@
 """One way in for every kind of table."""
 
+import errno
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -105,9 +106,9 @@ class Table:
     def _damage(self) -> Iterator[None]:
         try:
             yield
-        except (InputError, MemoryError, PermissionError):
-            raise
         except Exception as error:  # each format's library has errors of its own for a damaged file
+            if isinstance(error, InputError | MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL):
+                raise
             raise InputError(
                 f"The file {quote(self.path.name)} cannot be read as a {self.suffix} table: {private(error)}"
             ) from error

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -144,8 +145,8 @@ def make_sample(
         own[found] = values.quantities(table[found], spelling)
     if every_number:
         own = table.drop(columns=[roles.treatment, roles.outcome]).select_dtypes(["number", "bool"]).assign(**own)
-    unit = roles.cluster or roles.id
-    keys = splits.label_keys(table[unit]) if unit else splits.content_keys(covariates, arm)
+    unit, by_content = roles.cluster or roles.id, partial(splits.content_keys, covariates, arm)
+    keys = splits.label_keys(table[unit], by_content) if unit else by_content()
     notes = {"left_out": left_out, "unused": unused}
     sample = Sample(covariates, arm, y, weight / weight.mean(), keys, known, own, arms, roles, notes)
     sample.check_sizes(MIN_ROWS)

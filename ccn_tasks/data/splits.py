@@ -4,6 +4,7 @@ Stored bundles rely on these hashes for their lasting holdout. They must never c
 """
 
 import hashlib
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -15,13 +16,16 @@ FOLDS = 5
 LASTING = 2**62  # the salt of the holdout that decides promotion, beyond any repetition's
 
 
-def label_keys(column: pd.Series) -> np.ndarray:
-    """A hash of each row's id or cluster, whether it is stored as 7, 7.0 or "7"."""
+def label_keys(column: pd.Series, otherwise: Callable[[], np.ndarray] | None = None) -> np.ndarray:
+    """A hash of each row's id or cluster, whether it is stored as 7, 7.0 or "7". An empty one is keyed `otherwise`."""
     codes, distinct = pd.factorize(column)
     names = [label(value) for value in distinct.tolist()]
-    if (blank := np.array([not name for name in names] + [True])[codes]).any():
-        values.refuse(column, blank, "be filled in every row, since it decides the splits")
-    return _hashes(names)[codes]
+    keys = _hashes([*names, ""])[codes]
+    if not (blank := np.array([name.lower() in values.MISSING for name in names] + [True])[codes]).any():
+        return keys
+    if otherwise is None:
+        values.refuse(column, blank, "be filled in every row")
+    return np.where(blank, otherwise(), keys)
 
 
 def content_keys(covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:

@@ -173,8 +173,8 @@ class Scoring:
         """Which rows are randomised, and the arm that each drew. A draw depends on the seed and the row alone."""
         if not self.request.explore:
             return np.zeros(len(table), bool), np.zeros(len(table), int)
-        id_column = self._id(Header(table.columns))
-        keys = splits.label_keys(table[id_column]) if id_column else splits.position_keys(table.index, cells)
+        id_column, by_position = self._id(Header(table.columns)), partial(splits.position_keys, table.index, cells)
+        keys = splits.label_keys(table[id_column], by_position) if id_column else by_position()
         # Salted apart from the splits, so that exploring says nothing about which rows are held out.
         u = splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
         return u < 1, (np.minimum(u, 1 - 1e-12) * len(self.model.arms)).astype(int)

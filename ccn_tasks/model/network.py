@@ -89,7 +89,7 @@ class Network(nn.Module):
         self.deep = weights(layout.deep, layout.representation, 0.3)
         self.deep_bias = weights(layout.deep, 1 if layout.per_arm else design, 0.3)
         self.head = weights(outputs, layout.representation + layout.deep, 0.1)
-        self.head.data.view(layout.members, layout.heads, CHANNELS, -1)[:, :, 1:] *= 0.1
+        self.head.data.view(layout.members, layout.heads, CHANNELS, -1)[:, :, 1:] = 0
         self.level = weights(CHANNELS, design, 0)
         self.table = nn.Parameter(self.plain_table().repeat(layout.members, 1, 1))
         self.critic = weights(CRITIC * layout.adjusted, layout.width + layout.growth, 1)

@@ -32,7 +32,7 @@ class Recipe:
     decay: float = 3.0
     shape: float = 2.0
     arm_shape: float = 5.0
-    deviation: float = 3.0
+    deviation: float = 1.5
     hidden_decay: float = 1.0
     top: float = 1.0
     bottom: float = 0.005
@@ -41,7 +41,7 @@ class Recipe:
 
 SPARSE = Recipe("sparse")
 SHARP = Recipe("sharp", width=4, growth=1, deep=2)
-DENSE = Recipe("dense", width=24, growth=0, deep=12, dense=True, rate=0.02, steps=1.3)
+DENSE = Recipe("dense", width=24, growth=0, deep=12, dense=True, rate=0.015, steps=1.5)
 
 
 class Prior:
@@ -96,12 +96,15 @@ class Prior:
         self.decay[table[:, atoms:, 0]] = recipe.shape
         self.decay[table[:, atoms:, 1:design]] = recipe.arm_shape
         self.decay[table[:, :atoms, 1:design]] = 0.1
-        self.decay[table[..., design:]] = 10.0
+        self.decay[table[..., design:]] = 50.0
+        self.decay[table[:, :atoms, design:]] = 5.0
         self.decay[table[:, atoms:, design : design + 2]] = 300.0
         self.decay[index["level"][:, 1, 1:]] = 5.0
         self.decay[index["level"][:, 2:]] = 10.0
 
         device = network.first.device
+        late = slice(2, 3 if atoms else CHANNELS)
+        self.shaping = torch.cat([index["first"][:, hidden:].reshape(m, heads, CHANNELS, -1), head], 3)[:, :, late].flatten().to(device)
         self.element = torch.cat([part.flatten() for part in self.members]).to(device)
         sizes = torch.cat([torch.full((len(part),), part.shape[1]) for part in self.members])
         self.owner = torch.repeat_interleave(sizes).to(device)

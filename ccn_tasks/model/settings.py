@@ -1,9 +1,11 @@
 """What a user can set about a model."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
+from typing import Any
 
-from ccn_tasks.errors import InputError, listing
+from ccn_tasks.errors import InputError, listing, quote, suggestion
 from ccn_tasks.model.support import OUTCOME_TYPES
 
 _CHOICES = {
@@ -30,6 +32,14 @@ class Settings:
     outcome_type: str = "auto"
     device: str = "auto"
     seed: int = 0
+
+    @classmethod
+    def from_mapping(cls, given: Mapping[str, Any]) -> "Settings":
+        names = [field.name for field in fields(cls)]
+        for name in given:
+            if name not in names:
+                raise InputError(f"There is no setting {quote(name)}.{suggestion(name, names)}")
+        return cls(**given)
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

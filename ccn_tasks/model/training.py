@@ -14,6 +14,8 @@ from ccn_tasks.model.priors import Prior, Recipe
 from ccn_tasks.model.rows import Rows
 
 BATCH, JUDGED = 768, 16
+SWEEP = 0.55  # of a dense recipe's steps try ever weaker weight decay. The rest settle at the best.
+SHAPE_WAITS = 0.3  # of the steps, or else the shape would take on what is only a change of spread
 Progress = Callable[[int], object]
 
 
@@ -82,7 +84,7 @@ def train(
     windows = torch.randint(7 * BATCH, (steps,), generator=generator).tolist()
     shares = torch.tensor(np.bincount(rows.arm, rows.weight) / len(rows), dtype=torch.float32, device=device)
     best = _Best(network, data[:JUDGED], noise) if recipe.dense else None
-    spread = 1.0
+    sweep, decay = round(SWEEP * steps) if best else 0, 0.0
 
     for step, window in enumerate(windows):
         batch, done = data[step % len(data)], step / steps
@@ -97,20 +99,23 @@ def train(
             if alpha:
                 contrast = (arms / shares[:, None] - batch.seen[:, None]).mT
                 loss = loss + alpha * losses.wass_loss(features.phi_w, network.critic, network.critic_bias, contrast)
+        if best and step == sweep:
+            decay = best.restore(optimiser.weights)
+        elif step < sweep:
+            decay = len(rows) ** 0.5 * recipe.top * (recipe.bottom / recipe.top) ** (step / sweep)
         if step % 10 == 0:
-            spread = _noise_level(mixture, len(support.atoms))
-            prior.rescale(spread, len(rows) ** 0.5 * recipe.top * (recipe.bottom / recipe.top) ** done)
+            prior.rescale(_noise_level(mixture, len(support.atoms)), decay)
             progress(min(10, steps - step))
         gradient = optimiser.gradient(loss)
         prior.add_gradient(gradient, optimiser.weights, min(1.0, done / recipe.warm))
-        cooling = 0.3 + 0.7 * (1 - done) if best else 0.5 + 0.5 * math.cos(math.pi * done)
+        if done < SHAPE_WAITS:
+            gradient.index_fill_(0, prior.shaping, 0.0)
+        cooling = 0.5 + 0.5 * math.cos(math.pi * max(step - sweep, 0) / max(steps - sweep, 1))
         optimiser.step(gradient, recipe.rate * min(1.0, (step + 1) / 15) * cooling)
         if alpha and features.logits is not None:
             network.critic.data /= network.critic.data.norm(dim=2, keepdim=True).clamp_(min=1)
-        if best:
-            best.watch(optimiser.weights, judge=(step + 1) % max(steps // 16, 1) == 0)
-    if best:
-        optimiser.weights.copy_(best.weights)
+        if best and step < sweep:
+            best.watch(optimiser.weights, decay, judge=(sweep - 1 - step) % max(sweep // 10, 1) == 0)
     _cap_growth(network, data)
 
 
@@ -177,7 +182,7 @@ class _Best:
         self.kept: list[Mixture] = []
 
     @torch.no_grad()
-    def watch(self, weights: Tensor, judge: bool) -> None:
+    def watch(self, weights: Tensor, decay: float, judge: bool) -> None:
         self.average = weights.clone() if self.average is None else self.average.lerp_(weights, 0.06)
         if not judge:
             return
@@ -186,7 +191,11 @@ class _Best:
         found = [factual(self.network, batch) for batch in self.data]
         weights.copy_(live)
         if not self.kept or self.loss(found, found + self.kept) < self.loss(self.kept, found + self.kept):
-            self.weights, self.kept = self.average.clone(), found
+            self.weights, self.decay, self.kept = self.average.clone(), decay, found
+
+    def restore(self, weights: Tensor) -> float:
+        weights.copy_(self.weights)
+        return self.decay
 
     def loss(self, mixtures: list[Mixture], probing: list[Mixture]) -> float:
         """The held-out g-loss. Two candidates compare fairly only at the same z, so both supply probes."""

@@ -1,0 +1,43 @@
+"""Prefect blocks, registered through the `prefect.collections` entry point."""
+
+from typing import TYPE_CHECKING
+
+from prefect.blocks.core import Block
+from pydantic import Field
+
+if TYPE_CHECKING:  # Prefect imports this module whenever it starts, so it has to be light
+    from ccn_tasks.operations.store import Store
+    from ccn_tasks.study import Study
+
+
+class StudyFile(Block):
+    """A ccn-tasks study. Flows take it as `block:NAME`."""
+
+    _block_type_name = "CCN Study"
+    _block_type_slug = "ccn-study"
+
+    location: str = Field(description="The study file, as an absolute path or an fsspec URL.")
+
+    def read(self) -> "Study":
+        from ccn_tasks.study import read_study
+
+        return read_study(self.location)
+
+
+class BundleStore(Block):
+    """A store of ccn-tasks bundles, one of which is current."""
+
+    _block_type_name = "CCN Bundle Store"
+    _block_type_slug = "ccn-bundle-store"
+
+    location: str = Field(description="The store, as an absolute path or an fsspec URL.")
+
+    def open(self) -> "Store":
+        from ccn_tasks.operations.store import Store
+
+        return Store(self.location)
+
+    def current(self) -> str:
+        """Where the current bundle is."""
+        store = self.open()
+        return store.path("bundles", store.current())

@@ -1,0 +1,106 @@
+"""A study's bundles, and which one is current.
+
+Nothing in a store is ever changed. The current bundle is named by the last entry of a numbered history, and an
+entry is created only if its number is free, so a switch is atomic even between machines.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ccn_tasks import storage
+from ccn_tasks.bundle.scorer import Bundle, load
+from ccn_tasks.errors import InputError, listing, quote
+from ccn_tasks.storage import Location
+
+FORMAT = 1
+
+
+class Store:
+    def __init__(self, location: Location) -> None:
+        self.location = str(location)
+
+    def path(self, *names: str) -> str:
+        return storage.join(self.location, *names)
+
+    def read(self, *names: str) -> dict[str, Any] | None:
+        try:
+            record = storage.read_json(self.path(*names))
+        except FileNotFoundError:
+            return None
+        if record["format_version"] > FORMAT:
+            raise InputError(f"The store {quote(self.location)} has records of a newer format. Upgrade ccn-tasks.")
+        return record
+
+    def add(self, record: dict[str, Any], *names: str) -> bool:
+        """Write a record, unless another writer got there first."""
+        stamped = {"format_version": FORMAT, "time": datetime.now(UTC).isoformat(timespec="microseconds")} | record
+        try:
+            storage.write_json(self.path(*names), stamped, exclusive=True)
+        except FileExistsError:
+            return False
+        return True
+
+    def records(self, folder: str) -> list[dict[str, Any]]:
+        return [record for name in storage.names_in(self.path(folder)) if (record := self.read(folder, name))]
+
+    def head(self) -> dict[str, Any] | None:
+        """The last entry of the history. Its `stack` lists the promoted bundles that a rollback walks back through."""
+        names = storage.names_in(self.path("history"))
+        return self.read("history", names[-1]) if names else None
+
+    def current(self) -> str:
+        if (head := self.head()) is None:
+            raise InputError(f"The store {quote(self.location)} has no current bundle. Run the retraining first.")
+        return head["bundle"]
+
+    def load(self, name: str | None = None) -> Bundle:
+        return load(self.path("bundles", name or self.current()))
+
+    def promote(self, name: str, after: dict[str, Any] | None, action: str = "promote") -> None:
+        """Make a bundle current, provided that `after` is still the last entry."""
+        self._switch([*(after["stack"] if after else []), name], after, action)
+
+    def roll_back(self, to: str | None = None) -> str:
+        """Return to the bundle before the current one, or to any kept bundle."""
+        head = self.head()
+        if to is not None:
+            if to not in (kept := storage.names_in(self.path("bundles"))):
+                raise InputError(f"The store has no bundle {quote(to)}. It has {listing(kept)}.")
+            self.promote(to, head, "choose")
+        elif head is None or len(head["stack"]) < 2:
+            raise InputError(f"The store {quote(self.location)} has no earlier bundle to roll back to.")
+        else:
+            self._switch(head["stack"][:-1], head, "roll back")
+        return self.current()
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        """Whether this process got the lock. It saves repeated work on one machine; safety comes from `add`."""
+        if storage.is_url(self.location):
+            folder = Path(tempfile.gettempdir(), f"ccn-locks-{storage.fingerprint(self.location, Path.home())[:16]}")
+        else:
+            folder = Path(self.location, ".locks")
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / name, blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+
+    def _switch(self, stack: list[str], after: dict[str, Any] | None, action: str) -> None:
+        self.load(stack[-1])
+        number = after["number"] + 1 if after else 1
+        entry = {"number": number, "action": action, "bundle": stack[-1], "stack": stack}
+        if not self.add(entry, "history", f"{number:08}.json"):
+            raise InputError("The current bundle changed while this run was deciding. Run it again.")

@@ -1,0 +1,152 @@
+"""The study file: a table, the roles of its columns, utilities and settings."""
+
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from ccn_tasks import storage
+from ccn_tasks.data.reading import Reading
+from ccn_tasks.data.sample import Roles, Sample, read_sample
+from ccn_tasks.data.suites import Suite, rules
+from ccn_tasks.decision.goal import columns_used
+from ccn_tasks.decision.scores import Request
+from ccn_tasks.errors import InputError, quote, suggestion
+from ccn_tasks.model.settings import Settings
+from ccn_tasks.storage import Location
+
+_one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[list[str], _one_or_many]
+ByArm = str | dict[str, str] | list[str] | None
+
+
+class Operations(BaseModel):
+    """Where an unattended study keeps things, and when it runs."""
+
+    model_config = ConfigDict(extra="forbid")
+    store: str = "store"
+    inbox: str = "inbox"
+    scores: str = "scores"
+    outcomes: str | None = None
+    format: Annotated[str, Field(pattern="^(csv|parquet)$")] = "csv"
+    retrain_every: str = "0 2 * * *"
+    score_every: str = "*/5 * * * *"
+    settle_seconds: Annotated[float, Field(ge=0)] = 60
+    explore: Annotated[float, Field(ge=0, le=1)] = 0
+
+
+class Study(BaseModel):
+    """docs/studies.md explains each key."""
+
+    model_config = ConfigDict(extra="forbid")
+    table: str
+    treatment: str
+    outcome: str
+    id: str | None = None
+    cluster: str | None = None
+    weight: str | None = None
+    propensity: Names | dict[str, str] = []
+    reference: str | None = None
+    covariates: Names = []
+    ignore: Names = []
+    categorical: Names = []
+    allow: Names = []
+    utility: ByArm = None
+    cost: ByArm = None
+    budget: float | None = None
+    quantiles: Annotated[list[float], _one_or_many] = []
+    subgroups: Names = []
+    repetitions: Annotated[int, Field(ge=1, le=1000)] = 5
+    cohort: str | None = None
+    expectations: str | None = None
+    dask: str | None = None
+    reading: Reading = Reading()
+    settings: Settings = Settings()
+    operations: Operations = Operations()
+
+    @property
+    def roles(self) -> Roles:
+        given = {field.name: getattr(self, field.name) for field in fields(Roles)}
+        if isinstance(self.propensity, dict):
+            given["propensity"] = [f"{arm}:{column}" for arm, column in self.propensity.items()]
+        return Roles(**given)
+
+    @property
+    def request(self) -> Request:
+        """How this study's cohorts are scored. Costs without a budget serve only the evaluation."""
+        return Request(self.utility, self.quantiles, None if self.budget is None else self.cost, self.budget)
+
+    def sample(self) -> Sample:
+        return read_sample(self.table, self.roles, self.reading, columns_used(self.utility, self.cost))
+
+    def suite(self) -> Suite | None:
+        """The user's own expectations for cohorts."""
+        if self.expectations is None:
+            return None
+        try:
+            suite = storage.read_json(self.expectations)
+        except ValueError as error:
+            raise InputError(f"The suite {quote(self.expectations)} must be JSON, but it is not: {error}") from None
+        rules(suite)
+        return suite
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, so that an arm called `no` or a column called `007` stays what it is."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict:
+        names = [name.value for name, _ in node.value]
+        for at, (name, _) in enumerate(node.value):
+            if name.value in names[:at]:
+                raise yaml.YAMLError(f"the key {quote(name.value)} is repeated on line {name.start_mark.line + 1}")
+        node.value = [(k, v) for k, v in node.value if getattr(v, "style", "") or v.value not in ("", "~", "null")]
+        return super().construct_mapping(node, deep)
+
+
+def read_study(location: Location) -> Study:
+    """Paths in the file are taken from the file's own folder."""
+    try:
+        content = yaml.load(storage.read_bytes(location), _TextLoader)
+        study = Study.model_validate(content)
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(f'The source must be "ihdp", "edu" or a study file, but {quote(location)} is no file.') from None
+    except yaml.YAMLError as error:
+        raise InputError(f"The study file {quote(location)} is not valid YAML: {error}") from None
+    except ValidationError as error:
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
+        raise InputError(f"In the study file {quote(location)}, {_explain(problems[0])}") from None
+    columns_used(study.utility, study.cost)
+
+    def placed(path: str | None) -> str | None:
+        if path is None or storage.is_url(path):
+            return path
+        if storage.is_url(location) and not Path(path).is_absolute():
+            return storage.join(str(location).rpartition("/")[0], path)
+        return str(Path(location).absolute().parent / Path(path).expanduser())
+
+    places = {name: placed(getattr(study.operations, name)) for name in ("store", "inbox", "scores", "outcomes")}
+    paths = {name: placed(getattr(study, name)) for name in ("table", "cohort", "expectations")}
+    return study.model_copy(update=paths | {"operations": study.operations.model_copy(update=places)})
+
+
+def _explain(problem: Any) -> str:
+    if not problem["loc"]:
+        return "there must be keys such as table, treatment and outcome, but there are none."
+    section = Study.model_fields.get(problem["loc"][0])
+    name = ".".join(map(str, problem["loc"][: 2 if problem["loc"][0] in _keys_by_section() else 1]))
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        word, sections = str(problem["loc"][-1]), _keys_by_section()
+        if homes := [home for home, keys in sections.items() if word in keys]:
+            return f"the key {quote(name)} belongs under {quote(homes[0])}."
+        known = sections[problem["loc"][0]] if section else list(Study.model_fields)
+        return f"the key {quote(name)} is not known.{suggestion(word, known) or ' The keys are ' + ', '.join(known) + '.'}"
+    if problem["type"] == "missing":
+        return f"the key {quote(name)} is missing."
+    return f"{quote(name)} is wrong: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+
+
+def _keys_by_section() -> dict[str, list[str]]:
+    sections: dict[str, Any] = {"reading": Reading, "settings": Settings, "operations": Operations}
+    return {name: [f.name for f in fields(kind)] if is_dataclass(kind) else list(kind.model_fields) for name, kind in sections.items()}

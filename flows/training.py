@@ -1,0 +1,31 @@
+"""The training flow."""
+
+from typing import Any
+
+from prefect import flow
+
+from ccn_tasks import tasks
+
+
+@flow(name="ccn-train", persist_result=False)
+def train(
+    source: str,
+    output: str,
+    repetitions: int | None = None,
+    table: str | None = None,
+    settings: dict[str, Any] | None = None,
+    first_seed: int = 0,
+    dask: str | None = None,
+) -> dict[str, Any]:
+    """Validate, prepare, train, evaluate, export and score "ihdp", "edu" or a study. Returns the metrics."""
+    plan = tasks.plan_run(source, table=table, repetitions=repetitions, settings=settings, first_seed=first_seed, dask=dask)
+    tasks.validate_table(plan, output)
+    prepared = tasks.prepare_table(plan, output)
+    models = tasks.train_repetitions(plan, prepared, output)
+    metrics = tasks.evaluate_repetitions(plan, prepared, models, output)
+    tasks.publish_metrics(metrics)
+    bundle = tasks.export_bundle(plan, prepared, models, metrics, f"{output}/bundle")
+    cohort, request, reading = tasks.choose_cohort(plan, prepared, output)
+    tasks.validate_cohort(bundle, cohort, reading, f"{output}/validation/cohort")
+    tasks.score_cohort(bundle, cohort, f"{output}/scores.csv", request, reading, plan.dask)
+    return metrics
