@@ -50,7 +50,7 @@ def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
         channels = linear + g.single(own(w["head"], arm)) @ g.concatenate([s, deep], 1)
         logits, offsets, widths = (
             g.single(rows[..., 1 + arms :]) @ channels + rows[..., : 1 + arms] @ design
-            for rows in np.split(w["table"], np.cumsum([len(support.atoms) + k, k]), 1)
+            for rows in np.split(network.centred_table().detach().double().numpy(), np.cumsum([len(support.atoms) + k, k]), 1)
         )
         if not k:
             found.append((_softmax(g, logits), None, None))

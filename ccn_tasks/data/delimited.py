@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
@@ -59,11 +60,13 @@ class Delimited:
             )
         fields = [str(at) for at in range(len(self.names))]
         ragged: list[Any] = []
+        skipped: list[int] = []
 
         def on_ragged(row: Any) -> str:
             if row.text.strip(" \t\r\n`" + self.separator):
                 ragged.append(row)
                 return "error"
+            skipped.append(row.number)
             return "skip"
 
         start = self.header_row + 1
@@ -79,8 +82,9 @@ class Delimited:
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
             ) as reader:
                 for batch in reader:
-                    table = batch.to_pandas().set_axis(self.names, axis=1).set_axis(range(start, start + len(batch)))
-                    start += len(batch)
+                    rows = np.setdiff1d(np.arange(start, start + len(batch) + len(skipped)), skipped)[: len(batch)]
+                    table = batch.to_pandas().set_axis(self.names, axis=1).set_axis(rows)
+                    start = rows[-1] + 1 if len(rows) else start
                     if self.padded:
                         table = table.apply(lambda column: column.str.removeprefix(" "))
                     yield drop_blank_rows(table)

@@ -157,10 +157,9 @@ def _stata(path: Path) -> pd.DataFrame:
 
 def _worksheet(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.DataFrame:
     """The named sheet, or the one that best holds the wanted columns."""
-    # Not pandas' reader: it turns a cell that shows an error into a missing value, and text into numbers.
     from python_calamine import CalamineWorkbook
 
-    with CalamineWorkbook.from_path(path) as book:
+    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"The workbook has no sheet {quote(sheet)}. Its sheets are {listing(book.sheet_names)}.")
         names = [sheet] if sheet else book.sheet_names
@@ -168,7 +167,7 @@ def _worksheet(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.Dat
     fits = {name: find_header([list(map(label, row)) for row in rows[:HEAD]], wanted) for name, rows in sheets.items()}
     best = max(names, key=lambda name: fits[name][0])
     if len(rivals := [name for name in names if fits[name][0][0] == fits[best][0][0] > 0]) > 1:
-        full = [name for name in rivals if 2 * fits[name][0][1] > fits[best][0][1]]
+        full = [name for name in rivals if 2 * fits[name][0][2] > fits[best][0][2]]
         if len(full) > 1:
             raise InputError(f"The sheets {listing(full)} all hold the columns. Name one with the sheet option.")
     if not sheets[best]:

@@ -70,7 +70,7 @@ def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
             # A straight utility's mean over an interval is its value at the interval's mean.
             sums = [(law.probability_below(e), 0.0) if degree == FLAT else law.below(e) for e in edges[1:]]
             for (start, stop), (before, after) in zip(pairwise(edges), pairwise([(0.0, 0.0), *sums]), strict=True):
-                mass, y = after[0] - before[0], xp.constant(0.0)
+                mass, y = xp.maximum(after[0] - before[0], 0.0), xp.constant(0.0)
                 if degree != FLAT:
                     y = (after[1] - before[1]) / xp.maximum(mass, 1e-30)
                 add(of_body(_within(law, y, start, stop)), mass, over_nodes=False)

@@ -25,8 +25,8 @@ def _tilt(values: np.ndarray, cut: np.ndarray, strength: float | np.ndarray, sig
 def tails(goal: Goal, outcomes: list[Distribution], columns: Columns, utilities: np.ndarray) -> np.ndarray:
     """The cut and the tilted mean of each utility, as (arms, signs, 2, strengths, rows)."""
     found = np.empty((len(outcomes), 2, 2, len(STRENGTHS), utilities.shape[1]))
-    for block in outcomes[0].blocks(12 * len(outcomes)):
-        for arm, (value, mass) in enumerate(spread_out(goal, outcomes, columns, block, 12)):
+    for block in outcomes[0].blocks(24 * len(outcomes)):
+        for arm, (value, mass) in enumerate(spread_out(goal, outcomes, columns, block, 24)):
             order, rows = np.argsort(value.T, 1).T, np.arange(value.shape[1])
             value, mass = np.take_along_axis(value, order, 0), np.take_along_axis(mass, order, 0)
             below, moment = mass.cumsum(0), (mass * value).cumsum(0)

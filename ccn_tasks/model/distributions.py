@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ccn_tasks.data.arrays import NUMPY
 from ccn_tasks.errors import InputError
 from ccn_tasks.model.law import Law
+from ccn_tasks.model.support import ON_LATTICE
 
 PARTS = ("weight", "location", "scale", "mass")
 
@@ -55,7 +56,7 @@ class Distribution:
         """Pr(Y < y), which differs from `cdf` at a point mass."""
         step = self.support.step
         y = np.asarray(y, dtype=np.float64)
-        return self.cdf(y - 1e-3 * step if step else np.nextafter(y, -np.inf))
+        return self.cdf((np.ceil(y / step * (1 - np.sign(y) * ON_LATTICE)) - 0.5) * step if step else np.nextafter(y, -np.inf))
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The least y at which `cdf(y) >= q`."""
@@ -88,7 +89,7 @@ class Distribution:
             body = support.on_lattice(np.floor(body / support.step + rng.random(u.shape)))
         return np.where(pick < atoms, draws, body)
 
-    def nodes(self, count: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    def nodes(self, count: int = 48) -> tuple[np.ndarray, np.ndarray]:
         """A fine discrete copy of the distribution: values and their masses, each (nodes, rows)."""
         law, support = self.law, self.support
         values, masses = [], []
@@ -96,7 +97,8 @@ class Distribution:
             values.append(np.broadcast_to(law.atoms[0], law.mass[0].shape))
             masses.append(law.mass[0])
         if support.body:
-            body, mass = (v[0] for v in law.nodes((np.arange(count) + 0.5) / count, np.ones(count) / count, None, None))
+            rule = (np.arange(count) + 0.5) / count, np.ones(count) / count
+            body, mass = (v[0] for v in law.nodes(*rule, None, None, reach=5.0))
             mass = mass * law.probability_below(None) / np.maximum(mass.sum(0), 1e-300)
             if support.step:
                 floor, up = np.divmod(body / support.step, 1)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ccn_tasks.data.arrays import Array, Ops
-from ccn_tasks.model.support import Support
+from ccn_tasks.model.support import ON_LATTICE, Support
 
 REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
 
@@ -48,7 +48,8 @@ class Law:
         total = self.over_atoms(xp.double(self.atoms <= y[:, None]))
         if support.body and support.step:
             # Rounding at random makes the CDF at a lattice point the body's average CDF over the next step.
-            start = xp.floor(xp.clip(y / support.step, -1e15, 1e15) + 1e-9) * support.step
+            multiple = xp.clip(y / support.step, -1e15, 1e15)
+            start = xp.floor(multiple + ON_LATTICE * xp.abs(multiple)) * support.step
             (p0, m0), (p1, m1) = self.below(start), self.below(start + support.step)
             inside = xp.clip(((start + support.step) * (p1 - p0) - (m1 - m0)) / support.step, 0.0, p1 - p0)
             total = total + p0 + inside
@@ -101,16 +102,18 @@ class Law:
         low, high = (None if z is None else (z - self.location) / self.scale for z in self.support.limits)
         return low, high
 
-    def nodes(self, points: np.ndarray, weights: np.ndarray, start: Array | None, stop: Array | None) -> list[Array]:
+    def nodes(
+        self, points: np.ndarray, weights: np.ndarray, start: Array | None, stop: Array | None, reach: float = REACH
+    ) -> list[Array]:
         """Values of the body between `start` and `stop`, and their masses, as (members, nodes, rows).
 
         `points` and `weights` are a quadrature rule on (0, 1), applied to each component.
         """
         xp = self.xp
-        reach = REACH + (self.scale * self.support.scale if self.support.log else 0.0 * self.scale)
+        far = reach + (self.scale * self.support.scale if self.support.log else 0.0 * self.scale)
         low, high = (end if y is None else self.standard(y) for end, y in zip(self.ends, (start, stop), strict=True))
-        low = 0.0 * reach - REACH if low is None else xp.clip(low, -REACH, reach)
-        high = reach if high is None else xp.clip(high, -REACH, reach)
+        low = 0.0 * far - reach if low is None else xp.clip(low, -reach, far)
+        high = far if high is None else xp.clip(high, -reach, far)
         width = (high - low)[:, :, None]
         u = low[:, :, None] + width * xp.constant(points[:, None], width)
         masses = self._density[:, :, None] * width * xp.constant(weights[:, None], width) * self._bell(u)

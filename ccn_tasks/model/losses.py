@@ -47,14 +47,15 @@ def g_values(
     if atoms:
         edges = y.new_tensor(latent_atoms(support))[:, None]
         # An atom at the top is told from the body just below it.
-        at = edges - 1e-4 * (edges >= (math.inf if support.limits[1] is None else support.limits[1] - 1e-6))
+        top = math.inf if support.limits[1] is None else support.limits[1] - 1e-6
+        at = edges - (edges >= top) * (0.5 / support.in_steps.scale if support.step else 1e-4)
         z = torch.cat([z, at.expand(len(z), -1, z.shape[2])], 1)
         counts = F.pad(counts, (0, 0, 0, atoms), value=1.0)
     if support.step:
         # Rounded at random, Y <= k exactly when the body is below k + U steps. Two Gauss points average over U.
-        value = support.centre + support.scale * z
-        k = ((value.clamp(max=30).exp() if support.log else value) / support.step + 2e-5).floor()
-        first, second, z = (_latent(support, (k + u) * support.step) for u in (0.2113, 0.7887, 0.5))
+        value = support.in_steps.centre + support.in_steps.scale * z
+        k = ((value.clamp(max=30).exp() if support.log else value) + 1e-2).floor()
+        first, second, z = (_latent(support.in_steps, k + u) for u in (0.2113, 0.7887, 0.5))
         g = (_body(support, mixture, first) + _body(support, mixture, second)) / 2
     else:
         g = _body(support, mixture, z)

@@ -68,6 +68,8 @@ class Network(nn.Module):
     ceiling: Tensor
     factors: Tensor
     moments: Tensor
+    designs: Tensor
+    offset_rows: Tensor
 
     def __init__(self, layout: Layout, support: Support, generator: torch.Generator | None = None) -> None:
         super().__init__()
@@ -94,6 +96,10 @@ class Network(nn.Module):
         self.table = nn.Parameter(self.plain_table().repeat(layout.members, 1, 1))
         self.critic = weights(CRITIC * layout.adjusted, layout.width + layout.growth, 1)
         self.critic_bias = weights(CRITIC * layout.adjusted, 1, 0.3)
+        atoms, k = len(support.atoms), self.components
+        self.register_buffer("offset_rows", F.pad(torch.ones(k, 1), (0, 0, atoms + k, k)), persistent=False)
+        designs = torch.cat([torch.ones(1, layout.arms), torch.eye(layout.arms), torch.zeros(CHANNELS, layout.arms)])
+        self.register_buffer("designs", designs, persistent=False)
         self.register_buffer("ceiling", torch.full((layout.members, layout.growth, 1), 7.0))
         self.register_buffer("factors", torch.zeros(5, layout.order, layout.members, layout.terms))
         self.register_buffer("moments", torch.zeros(2, layout.members, layout.terms, 1))
@@ -150,9 +156,17 @@ class Network(nn.Module):
             heads = (heads.view(layout.members, layout.heads, CHANNELS, -1) * design[:, None]).sum(1)
         return torch.baddbmm(heads, self.level, design.expand(layout.members, -1, -1))
 
+    def centred_table(self) -> Tensor:
+        """The table, with each arm's offsets averaging zero, so that a change of spread does not move the mean."""
+        if not self.components:
+            return self.table
+        bases = (self.table[:, len(self.support.atoms) :] @ self.designs).unflatten(1, (3, -1))
+        centres = (bases[:, 0].softmax(1) * bases[:, 1]).sum(1, keepdim=True)
+        return torch.addcmul(self.table, self.offset_rows, F.pad(centres, (1, CHANNELS)), value=-1)
+
     def mixture(self, channels: Tensor, design: Tensor) -> Mixture:
         support, k = self.support, self.components
-        rows = self.table @ torch.cat([design.expand(len(channels), -1, -1), channels], 1)
+        rows = self.centred_table() @ torch.cat([design.expand(len(channels), -1, -1), channels], 1)
         logits, offsets, widths = rows.split([len(support.atoms) + k, k, k], 1)
         centre, spread, _ = channels.split([1, 1, 2], 1)
         least, most = log_scale_range(support)
@@ -177,15 +191,14 @@ class Network(nn.Module):
     def stretch(self, factors: Tensor) -> None:
         """Widen each arm's body by a factor, about its centre."""
         atoms, k, arms = len(self.support.atoms), self.components, slice(1, 1 + self.layout.arms)
-        logits, offsets, _ = (self.table[:, atoms:, :1] + self.table[:, atoms:, arms]).split(k, 1)
-        centred = offsets - (logits.softmax(1) * offsets).sum(1, keepdim=True)
-        self.table[:, atoms + k : atoms + 2 * k, arms] += (factors - 1) * centred
+        offsets = self.table[:, atoms + k : atoms + 2 * k]
+        offsets[..., arms] += (factors - 1) * (offsets @ self.designs)
         self.table[:, atoms + 2 * k :, arms] += factors.log()
 
     def forward(self, x: Tensor) -> list[Mixture]:
         """Every arm's mixture."""
         features = self.represent(x, self.embed(x))
-        designs = torch.cat([torch.ones(self.layout.arms, 1), torch.eye(self.layout.arms)], 1).to(x)
+        designs = self.designs[:-CHANNELS].T
         return [
             self.mixture(self.channels(features, design), design)
             for design in designs[:, :, None].expand(-1, -1, x.shape[1])

@@ -55,7 +55,7 @@ class Prior:
         self.members: list[Tensor] = []
         self.facts: list[Tensor] = []
         total = sum(part.numel() for part in index.values())
-        self.decay, self.path, self.centre = torch.zeros(3, total)
+        self.decay, self.path, self.centre, self.relents = torch.zeros(4, total)
 
         m, width, hidden, heads = layout.members, layout.width, layout.hidden, layout.heads
         inputs = torch.cat([index["first"][..., :-1], index["from_terms"]], 2)
@@ -95,10 +95,12 @@ class Prior:
         self.centre[table] = network.plain_table()
         self.decay[table[:, atoms:, 0]] = recipe.shape
         self.decay[table[:, atoms:, 1:design]] = recipe.arm_shape
+        self.relents[table[..., :design]] = 2.0  # a shape far from normal costs little more than one somewhat so
         self.decay[table[:, :atoms, 1:design]] = 0.1
         self.decay[table[..., design:]] = 50.0
         self.decay[table[:, :atoms, design:]] = 5.0
         self.decay[table[:, atoms:, design : design + 2]] = 300.0
+        self.decay[table[:, atoms + network.components : atoms + 2 * network.components, design : design + 2]] = 30.0 * rows
         self.decay[index["level"][:, 1, 1:]] = 5.0
         self.decay[index["level"][:, 2:]] = 10.0
 
@@ -109,7 +111,9 @@ class Prior:
         sizes = torch.cat([torch.full((len(part),), part.shape[1]) for part in self.members])
         self.owner = torch.repeat_interleave(sizes).to(device)
         self.cost, self.relative, self.absolute = torch.cat(self.facts, 1).to(device)
-        self.decay, self.path, self.centre = (v.to(device) for v in (self.decay, self.path, self.centre))
+        self.decay, self.path, self.centre, self.relents = (
+            v.to(device) for v in (self.decay, self.path, self.centre, self.relents)
+        )
         self.rescale(1.0, 1.0)
 
     def group(self, cost: float, size: float, *parts: Tensor, head_size: bool = False) -> None:
@@ -129,4 +133,5 @@ class Prior:
         norm = torch.full_like(self.cost, 1e-12).index_add_(0, self.owner, chosen * chosen).sqrt_()
         pull = self.cost / (self.size + norm).mul_(norm)
         gradient.index_add_(0, self.element, chosen.mul_(pull.index_select(0, self.owner)), alpha=strength / self.rows)
-        gradient.addcmul_(self.quadratic, weights - self.centre)
+        away = weights - self.centre
+        gradient.addcdiv_(self.quadratic * away, (away * away).mul_(self.relents).add_(1))

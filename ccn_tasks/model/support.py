@@ -1,12 +1,14 @@
 """What values an outcome can take, worked out from the training rows."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ccn_tasks.data.arrays import Array, Ops
 
 MAX_ATOMS = 12
+ON_LATTICE = 1e-13  # the relative rounding error that a multiple of a step may carry
 OUTCOME_TYPES = ("auto", "real", "positive", "count")
 
 
@@ -45,7 +47,15 @@ class Support:
         per_unit = round(1 / self.step)
         return multiple / per_unit if abs(per_unit * self.step - 1) < 1e-12 else multiple * self.step
 
-    @property
+    @cached_property
+    def in_steps(self) -> "Support":
+        """The same latent scale, for an outcome that is measured in steps."""
+        assert self.step
+        if self.log:
+            return Support(self.centre - float(np.log(self.step)), self.scale, log=True)
+        return Support(self.centre / self.step, self.scale / self.step)
+
+    @cached_property
     def limits(self) -> tuple[float | None, float | None]:
         """The bounds on Z."""
         low = None if self.low is None or (self.log and self.low <= 0) else float(self.latent(np, self.low))
@@ -123,10 +133,10 @@ def _centre_and_scale(z: np.ndarray) -> tuple[float, float]:
 
 def _lattice(values: np.ndarray) -> float | None:
     """The step that all values are multiples of, if there is one."""
-    gap = float(f"{np.diff(values).min():.7g}")
-    for step in (gap, gap / 2, gap / 3):
-        multiples = values / step
-        if np.abs(multiples).max() < 1e7 and np.abs(multiples - multiples.round()).max() < 1e-4:
+    gap, largest = np.diff(values).min(), np.abs(values).max()
+    for rough in (gap, gap / 2, gap / 3) if largest < 1e7 * gap else ():
+        step = float(f"{largest / round(largest / rough):.15g}")
+        if (np.abs(values - (values / step).round() * step) <= ON_LATTICE / 2 * np.abs(values)).all():
             return step
     return None
 

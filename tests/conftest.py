@@ -1,0 +1,71 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import settings
+from processes import free_port
+from studies import shop
+
+from ccn_tasks import FCCN
+from ccn_tasks.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+# Tests never touch the developer's own Prefect server or database.
+_PREFECT_HOME = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ["PREFECT_HOME"] = _PREFECT_HOME.name
+os.environ["PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS"] = "2"
+os.environ.pop("PREFECT_API_URL", None)
+
+
+@pytest.fixture(scope="session")
+def shop_model():
+    return FCCN(steps=200).fit(shop(), "arm", "spend", id="id")
+
+
+@pytest.fixture(scope="session")
+def shop_bundle(shop_model, tmp_path_factory):
+    shop_model.export(folder := tmp_path_factory.mktemp("shop") / "bundle")
+    return folder
+
+
+@pytest.fixture
+def ccn(capsys):
+    """Runs a command in this process, and returns what it printed. `fails` expects an error, and returns that."""
+
+    def run(*arguments, fails=False):
+        code = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert code == fails, printed.err
+        assert "Traceback" not in printed.err
+        return printed.err if fails else printed.out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    """A real server with its scheduler, which this process and its children all use."""
+    from ccn_tasks.operations.server import prefect_api
+
+    with prefect_api(free_port()) as url:
+        yield url
+
+
+@pytest.fixture
+def study_file(tmp_path):
+    """Writes a study of the shop table, and returns the file."""
+
+    def write(table=None, **keys):
+        (shop() if table is None else table).to_csv(tmp_path / "shop.csv", index=False)
+        content = {"table": "shop.csv", "treatment": "arm", "outcome": "spend", "id": "id"}
+        content |= {"settings": {"steps": 80, "members": 2}} | keys
+        content["operations"] = {"settle_seconds": 0} | content.get("operations", {})
+        (tmp_path / "study.yaml").write_text(yaml.safe_dump(content))
+        return tmp_path / "study.yaml"
+
+    return write

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+
+from ccn_tasks import InputError
+from ccn_tasks.decision.allocation import Allocator, choose, hull
+
+
+@given(st.integers(0, 10**6), st.integers(2, 5), st.floats(0, 60), st.booleans())
+def test_a_budget_is_kept_and_spent_within_one_row_of_the_optimum(seed, arms, budget, ties):
+    rng, rows = np.random.default_rng(seed), np.arange(30)
+    utilities, costs = rng.normal(size=(arms, 30)), rng.uniform(0, 3, (arms, 30)) * (np.arange(arms) > 0)[:, None]
+    if ties:
+        utilities, costs = utilities.round(), costs.round()
+    chosen = choose(utilities, costs, budget)
+    assert costs[chosen, rows].sum() <= budget + 1e-9
+    best = -linprog(-utilities.ravel(), costs.reshape(1, -1), [budget], np.tile(np.eye(30), arms), np.ones(30)).fun
+    assert utilities[chosen, rows].sum() >= best - np.ptp(utilities, axis=0).max() - 1e-6
+
+    batches = [hull(utilities[:, part], costs[:, part]) for part in np.array_split(rows, 4)]
+    allocator = Allocator(batches, budget)
+    np.testing.assert_array_equal(np.concatenate([allocator.assign(steps) for steps in batches]), chosen)
+
+
+def test_equal_rows_share_out_the_whole_budget():
+    table = np.array([[0.0] * 10, [1.0] * 10])
+    assert [choose(table, table, budget).sum() for budget in (0, 4, 99)] == [0, 4, 10]
+
+
+def test_a_budget_below_the_cheapest_arms_is_refused():
+    with pytest.raises(InputError, match="cover the cheapest arms, 3 in all"):
+        choose(np.zeros((2, 3)), np.ones((2, 3)), 2)

@@ -1,0 +1,123 @@
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from studies import linear, made_up, shop
+
+from ccn_tasks import FCCN, InputError
+from ccn_tasks.data.arms import Arms
+from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.evaluation import cross_fitting, sensitivity, truth
+from ccn_tasks.evaluation.estimates import Averager
+from ccn_tasks.model.support import Support
+
+QUICK = FCCN(steps=100, members=2)
+
+
+def covers(interval, value):
+    """With room to spare, so that a test is not failed by the one run in twenty."""
+    return abs(interval["estimate"] - value) < 3 * interval["se"]
+
+
+@pytest.fixture(scope="module")
+def confounded():
+    return QUICK.evaluate(*linear(1500), utility={1: "y - 1"}).metrics
+
+
+def test_values_and_effects_match_the_truth_under_confounding(confounded):
+    assert covers(confounded["average_effect"]["1"], 1)
+    assert covers(confounded["treat_all"]["0"], 0)
+    assert covers(confounded["policy_value"], stats.norm.pdf(0))  # E max(x1, 0)
+    assert covers(confounded["quantile_effects"]["1"]["0.9"], 1 + 1.2816 * (1.5 - np.sqrt(1.25)))
+    thirds = [group["effects"]["1"] for group in confounded["subgroup_effects"] if group["column"] == "x1"]
+    assert all(map(covers, thirds, (1 - 1.09, 1, 1 + 1.09)))
+    assert confounded["verdict"]["beats_treat_all"]
+
+
+def test_the_checks_and_the_explanation(confounded):
+    assert confounded["verdict"]["calibrated"]
+    assert confounded["calibration"]["crps_gain"]["low"] > 0
+    worst = confounded["overlap"]["balance"][0]
+    assert (worst["covariate"], worst["before"] > 0.6, worst["after"] < 0.15) == ("x0", True, True)
+    assert confounded["drivers"][0]["covariate"] == "x1"
+    assert all(rule["if"][0].startswith("x1") for rule in confounded["tree"]["rules"])
+    assert abs(confounded["tree"]["value_given_up"]["estimate"]) < 0.05
+    assert confounded["budget"]["beats_chance"]
+    assert covers(confounded["budget"]["curve"][-1]["outcome_gain"], 1)
+    found = confounded["sensitivity"]
+    assert found["curve"][0]["estimate"] == pytest.approx(confounded["advantage"]["estimate"], abs=1e-6)
+    assert 1 < found["to_lose_significance"] < found["to_overturn"]
+
+
+def test_no_advantage_is_claimed_without_an_effect():
+    x, arm, _ = linear(600)
+    found = QUICK.evaluate(x, arm, x[:, 0] + np.random.default_rng(1).normal(size=600)).metrics
+    assert not found["verdict"]["beats_treat_all"]
+    assert not found["budget"]["beats_chance"]
+
+
+def test_no_overlap_gives_finite_numbers_and_says_so():
+    x, _, y = linear(600)
+    found = QUICK.evaluate(x, x[:, 0] + x[:, 1] + x[:, 2] > 0, y).metrics
+    assert "cannot compare" in found["verdict"]["headline"]
+    assert abs(found["policy_value"]["estimate"]) < 5
+    assert found["overlap"]["supported"] < 0.5
+
+
+def test_no_row_or_cluster_is_judged_by_a_model_that_saw_it(monkeypatch):
+    x, arm, y = linear(400)
+    seen, fit, cluster = [], cross_fitting.fit, np.arange(400) // 10
+    monkeypatch.setattr(cross_fitting, "fit", lambda sample, *rest: seen.append(sample) or fit(sample, *rest))
+    found = FCCN(steps=5).evaluate(x, arm, y, cluster=cluster, utility=lambda y, row: y - row["x0"]).metrics
+    unseen = [set(cluster) - set(cluster[sample.covariates.index]) for sample in seen]
+    assert sorted(each for fold in unseen for each in fold) == list(range(40))
+    assert found["study"]["units"] == 40
+    with pytest.raises(InputError, match="at least 8 clusters"):
+        QUICK.evaluate(x, arm, y, cluster=cluster % 3)
+
+
+def test_errors_grow_with_clusters_and_follow_weights():
+    values = np.random.default_rng(0).normal(size=50)
+    alone = Averager.of(np.ones(50), np.arange(50))
+    assert alone.error(values) == pytest.approx(stats.sem(values))
+    assert Averager.of(np.ones(500), np.arange(500) % 50).error(np.tile(values, 10)) == pytest.approx(stats.sem(values))
+    assert Averager.of(np.array([3.0, 1]), np.arange(2)).mean(np.array([0, 4])) == 1
+
+
+def test_sensitivity_tails_match_the_normal_formula():
+    outcome = made_up(Support(0.0, 1.0), members=1, components=1)
+    found = sensitivity.tails(Goal.of(Arms((0, 1), 0)), [outcome] * 2, Columns(pd.DataFrame(index=range(5))), np.stack([outcome.mean()] * 2))
+    s = sensitivity.STRENGTHS[:, None]
+    reach = (s - 1 / s) * stats.norm.pdf(stats.norm.ppf(s / (1 + s))) * outcome.std()
+    np.testing.assert_allclose(found[0, :, 1] - outcome.mean(), [-reach, reach], rtol=0.03, atol=1e-9)
+
+
+def test_auc_and_accuracy():
+    found = truth.decision_metrics(np.array([-2.0, 1, 0.5, 3]), np.array([-1.0, -1, 1, 1]), "u")
+    assert found == {"auc_u": 0.75, "accuracy_u": 0.75}
+
+
+def test_the_command_writes_a_report_in_which_names_stay_text(tmp_path, ccn):
+    name = "<script>alert(1)</script> $a^$"
+    table = shop(500).rename(columns={"age": name}).assign(p=0.5, w=np.arange(500) % 3 + 1)
+    table.replace({"E-Mail": "<img src=x>"}).to_csv(tmp_path / "t.csv", index=False)
+    roles = ["--treatment", "arm", "--outcome", "spend", "--propensity", "p", "--weight", "w"]
+    printed = ccn("evaluate", tmp_path / "t.csv", *roles, "--budget", 100, "--steps", 60, "-o", tmp_path / "out")
+    assert f"Covariates: {name}, income" in printed
+    found = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    assert found["advantage"]["low"] < found["advantage"]["estimate"] < found["advantage"]["high"]
+    assert 95 <= found["budget"]["spent"] <= 100
+    assert found["overlap"]["propensity"] == "known"
+
+    tags, words, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, attrs: tags.append((tag, dict(attrs))), words.append
+    parser.feed((tmp_path / "out" / "report.html").read_text("utf-8"))
+    assert name in "".join(words)
+    assert found["verdict"]["headline"] in "".join(words)
+    assert not {"script", "link", "a"} & {tag for tag, _ in tags}
+    pictures = [attributes["src"] for tag, attributes in tags if tag == "img"]
+    assert len(pictures) >= 8
+    assert all(source.startswith("data:image/svg+xml") for source in pictures)

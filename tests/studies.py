@@ -1,0 +1,56 @@
+"""Small simulated studies with known answers."""
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.arrays import NUMPY
+from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.model.predictor import make_law
+from ccn_tasks.model.support import Support
+
+
+def shop(rows=600, seed=0, start=0):
+    """A table as people have them. The e-mail helps the old by 2, and harms the young by 2."""
+    rng = np.random.default_rng(seed)
+    age, region = rng.integers(20, 71, rows), rng.choice(["North", "South", "East"], rows)
+    arm = rng.choice(["control", "E-Mail"], rows)
+    y = 10 + 0.05 * age + (region == "North") + np.where(age > 45, 2, -2) * (arm != "control") + rng.normal(size=rows)
+    return pd.DataFrame(
+        {
+            "id": [f"{at:05}" for at in range(start, start + rows)],
+            "arm": arm,
+            "spend": y.round(3),
+            "age": age,
+            "income": np.where(rng.random(rows) < 0.1, np.nan, rng.lognormal(8, 1.5, rows).round(2)),
+            "region": region,
+            "joined": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 365, rows), unit="D"),
+            "member": rng.random(rows) < 0.4,
+        }
+    )
+
+
+def linear(rows=800, seed=0, arms=2):
+    """Confounded by x0. Arm a adds a * (1 + x1)."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 4))
+    arm = (0.5 * x[:, :1] * np.linspace(-1, 1, arms) + rng.gumbel(size=(rows, arms))).argmax(1)
+    return x, arm, x[:, 0] + arm * (1 + x[:, 1]) + 0.5 * rng.normal(size=rows)
+
+
+SUPPORTS = {
+    "real": Support(3.0, 2.0),
+    "bounded": Support(0.5, 0.3, low=0.0, high=1.0),
+    "skewed": Support(1.0, 0.7, log=True, low=0.0, high=5000.0),
+    "mostly zero": Support(1.0, 0.7, log=True, low=0.0, atoms=(0.0,)),
+    "count": Support(1.0, 0.6, log=True, low=0.0, step=1.0, atoms=(0.0,)),
+    "tenths": Support(2.0, 0.4, step=0.1),
+    "binary": Support(0.5, 0.5, atoms=(0.0, 1.0), body=False),
+}
+
+
+def made_up(support, rows=5, seed=0, members=2, components=3):
+    """A distribution with random parameters."""
+    rng, k = np.random.default_rng(seed), components * support.body
+    chance = rng.dirichlet(np.ones(len(support.atoms) + k), (members, rows)).transpose(0, 2, 1)
+    location, scale = rng.normal(0, 0.7, (members, k, rows)), rng.uniform(0.5, 1.2, (members, k, rows))
+    return Distribution(make_law(NUMPY, support, chance, location, scale), np.ones(members) / members)

@@ -1,0 +1,39 @@
+import pytest
+
+from ccn_tasks import InputError
+from ccn_tasks.study import read_study
+
+BASE = "table: data/t.csv\ntreatment: arm\noutcome: spend\n"
+
+
+def study(tmp_path, text):
+    (tmp_path / "study.yaml").write_text(text)
+    return read_study(tmp_path / "study.yaml")
+
+
+def test_values_stay_as_typed_and_paths_start_at_the_file(tmp_path):
+    found = study(tmp_path, BASE + "reference: no\nignore: 007\nid:\nutility: {0: y, 1: y - 4}\nsettings: {alpha: 1e-3}")
+    assert (found.reference, found.ignore, found.id, found.settings.alpha) == ("no", ["007"], None, 0.001)
+    assert found.utility == {"0": "y", "1": "y - 4"}
+    assert found.table == str(tmp_path / "data" / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BASE.replace("outcome", "outcom"), 'key "outcom" is not known. Did you mean "outcome"'),
+        (BASE + "settings: {sead: 1}", '"settings.sead" is not known. Did you mean "seed"'),
+        (BASE + "operations: {inbx: a}", 'Did you mean "inbox"'),
+        (BASE + "seed: 1", 'belongs under "settings"'),
+        (BASE + "settings: {learner: X}", "learner must be one of"),
+        (BASE + "repetitions: many", '"repetitions" is wrong'),
+        (BASE + "outcome: other", 'key "outcome" is repeated on line 4'),
+        (BASE + "utility: y +", "cannot be read"),
+        ("table: t.csv", 'key "treatment" is missing'),
+        ("table: [", "not valid YAML"),
+        ("", "there are none"),
+    ],
+)
+def test_slips_are_explained(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        study(tmp_path, text)
