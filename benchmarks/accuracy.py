@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.sets import Trial, trial
 from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.decision.certainty import gain_margin
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.evaluation import calibration, truth
 from ccn_tasks.model.distributions import Distribution
@@ -20,23 +21,29 @@ from ccn_tasks.model.settings import Settings
 OURS = {
     "fccn": {},
     "paper": {"architecture": "paper"},
+    "paper 50k": {"architecture": "paper", "steps": 50_000, "beta": 1e-4},  # the original's settings for EDU
     "ccn": {"method": "CCN"},
     "wass only": {"beta": 0.0},
     "assign only": {"alpha": 0.0},
     **{f"alpha {alpha}": {"alpha": alpha} for alpha in (0.01, 0.1, 1.0)},
     **{f"beta {beta}": {"beta": beta} for beta in (0.1, 10.0)},
 }
-PAPER_ON_EDU = {"steps": 50_000, "beta": 1e-4}
 
 
 def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, float]:
     case = trial(name, seed, data)
     start = time.process_time()
     if method in OURS:
-        options = OURS[method] | (PAPER_ON_EDU if (name, method) == ("edu", "paper") else {})
-        model = fit(case.train, Settings(device="cpu", **options))
+        model = fit(case.train, Settings(device="cpu", **OURS[method]))
         seconds = time.process_time() - start
-        return _score(case, list(model.predict(case.covariates).values())) | {"seconds": seconds}
+        outcomes = list(model.predict(case.covariates).values())
+        found = _score(case, outcomes) | {"seconds": seconds}
+        if method == "fccn" and case.truth is not None:
+            arms = np.ones(len(case.truth), int), np.zeros(len(case.truth), int)
+            margin = gain_margin(Goal.of(truth.TWO_ARMS), outcomes, Columns(case.truth), model.members, *arms)
+            error = outcomes[1].mean() - outcomes[0].mean() - (case.truth["mu1"] - case.truth["mu0"])
+            found |= {"gain_coverage": np.mean(np.abs(error) <= margin), "gain_margin": margin.mean()}
+        return found
 
     encoder, order = Encoder.learn(case.train.covariates), np.random.default_rng(0).permutation(len(case.train))
     x, new = (encoder.matrix(encoder.cells(rows))[0] for rows in (case.train.covariates, case.covariates))

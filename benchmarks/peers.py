@@ -44,7 +44,9 @@ def bart(x: np.ndarray, arm: np.ndarray, y: np.ndarray) -> Predict:
 
     model = BARTModel()
     general = {"random_seed": 0, "sample_sigma2_global": False, "num_threads": 1}
-    model.sample(design(x, arm), y, num_gfr=10, num_mcmc=200, general_params=general, variance_forest_params={"num_trees": 20})
+    model.sample(
+        design(x, arm), y, num_gfr=10, num_mcmc=200, general_params=general, variance_forest_params={"num_trees": 20}
+    )
 
     def predict(new: np.ndarray) -> list[Distribution]:
         draws = [model.predict(design(new, np.full(len(new), a))) for a in range(arms)]

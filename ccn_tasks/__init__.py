@@ -17,9 +17,9 @@ for _name, _value in {
 
 if TYPE_CHECKING:
     from ccn_tasks.bundle.scorer import load
+    from ccn_tasks.data.reading import read_table
     from ccn_tasks.errors import InputError
     from ccn_tasks.estimators import CCN, FCCN
-    from ccn_tasks.data.reading import read_table
 
 __version__ = "0.1.0"
 __all__ = ["CCN", "FCCN", "InputError", "load", "read_table"]

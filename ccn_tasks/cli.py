@@ -47,7 +47,9 @@ def _joined(arguments: Sequence[str]) -> list[str]:
 
 
 def _parser() -> Parser:
-    parser = Parser("ccn", description="Outcome distributions under each treatment, and the best treatment for a utility.")
+    parser = Parser(
+        "ccn", description="Outcome distributions under each treatment, and the best treatment for a utility."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -72,11 +74,17 @@ def _parser() -> Parser:
     for each in (fit, evaluate):
         _roles(each)
         _settings(each)
-    evaluate.add_argument("--subgroup", action="append", default=[], metavar="COL", help="default: the top three drivers")
+    evaluate.add_argument(
+        "--subgroup", action="append", default=[], metavar="COL", help="default: the top three drivers"
+    )
 
-    score = command("score", "Score a cohort with a bundle, or with a store's current one.", "bundle", "cohort", output="FILE")
+    score = command(
+        "score", "Score a cohort with a bundle, or with a store's current one.", "bundle", "cohort", output="FILE"
+    )
     score.add_argument("--quantile", action="append", default=[], type=float, metavar="Q")
-    score.add_argument("--interval", action="store_true", help="add the gain's 95%% interval, and bounds on the chance of benefit")
+    score.add_argument(
+        "--interval", action="store_true", help="add the gain's 95%% interval, and bounds on the chance of benefit"
+    )
     score.add_argument("--explore", type=float, metavar="SHARE", help="randomise this share of the decisions")
     score.add_argument("--seed", type=int, default=0, metavar="N", help="for --explore")
     score.add_argument("--id", metavar="COL", help="default: the id in training")
@@ -85,7 +93,9 @@ def _parser() -> Parser:
     for each in (evaluate, score, compile_):
         each.add_argument("--utility", action="append", default=[], metavar="[ARM:]EXPR", help="default: y")
     for each in (evaluate, score):
-        each.add_argument("--cost", action="append", default=[], metavar="[ARM:]EXPR", help="default: 1, and 0 for the reference")
+        each.add_argument(
+            "--cost", action="append", default=[], metavar="[ARM:]EXPR", help="default: 1, and 0 for the reference"
+        )
         each.add_argument("--budget", type=float, metavar="N", help="a cap on the whole table's cost")
     for each in (fit, evaluate, score):
         _reading(each)
@@ -129,7 +139,14 @@ def _roles(parser: Parser) -> None:
 
 def _settings(parser: Parser) -> None:
     group = parser.add_argument_group("settings")
-    for name, kind in (("seed", int), ("steps", int), ("members", int), ("alpha", float), ("beta", float), ("device", str)):
+    for name, kind in (
+        ("seed", int),
+        ("steps", int),
+        ("members", int),
+        ("alpha", float),
+        ("beta", float),
+        ("device", str),
+    ):
         group.add_argument(f"--{name}", type=kind)
     group.add_argument("--method", choices=("FCCN", "CCN"), type=str.upper)
     group.add_argument("--learner", choices=("T", "S"), type=str.upper)

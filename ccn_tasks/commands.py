@@ -34,13 +34,17 @@ def run(options: Namespace) -> None:
 
         metrics = train(options.source, output, **given)
     if "benchmark" in metrics:
-        print(f"{metrics['benchmark'].upper()}, {metrics['data']} data, {metrics['repetitions']} repetitions, test rows")
+        print(
+            f"{metrics['benchmark'].upper()}, {metrics['data']} data, {metrics['repetitions']} repetitions, test rows"
+        )
     else:
         _describe(metrics["study"], metrics["study"]["covariates"])
         print(f"Outcome: {metrics['study']['outcome_type']}")
         print(metrics["verdict"]["headline"], *metrics["verdict"]["details"], sep="\n")
     _print_table(headline(metrics))
-    print(f"Wrote metrics.json, bundle/, scores.csv, figures/{'' if 'benchmark' in metrics else ', report.html'} to {output}")
+    print(
+        f"Wrote metrics.json, bundle/, scores.csv, figures/{'' if 'benchmark' in metrics else ', report.html'} to {output}"
+    )
 
 
 def fit(options: Namespace) -> None:
@@ -62,7 +66,10 @@ def evaluate(options: Namespace) -> None:
     from ccn_tasks.decision.goal import Goal, columns_used
     from ccn_tasks.model.settings import Settings
 
-    settings, sample = Settings(**_pick(options, Settings)), _sample(options, columns_used(options.utility, options.cost))
+    settings, sample = (
+        Settings(**_pick(options, Settings)),
+        _sample(options, columns_used(options.utility, options.cost)),
+    )
     goal = Goal.of(sample.arms, options.utility, options.cost, options.budget)
     from ccn_tasks import stages
     from ccn_tasks.evaluation import cross_fitting
@@ -80,7 +87,10 @@ def score(options: Namespace) -> None:
     from ccn_tasks.bundle.cohorts import score_file
     from ccn_tasks.decision.scores import Request
 
-    request, reading = Request(quantiles=options.quantile, **_pick(options, Request)), Reading(**_pick(options, Reading))
+    request, reading = (
+        Request(quantiles=options.quantile, **_pick(options, Request)),
+        Reading(**_pick(options, Reading)),
+    )
     with _progress("Scoring", "rows") as advance:
         counts = score_file(_bundle(options.bundle), options.cohort, options.output, request, reading, progress=advance)
     decisions = ", ".join(f"{arm}: {count:,}" for arm, count in counts["decisions"].items())
@@ -144,8 +154,13 @@ def review(options: Namespace) -> None:
 
 def history(options: Namespace) -> None:
     store = _store(options.study)
-    events = [(entry["time"], entry["bundle"], f"made current ({entry['action']})") for entry in store.records("history")]
-    events += [(entry["time"], entry["bundle"], f"{entry['outcome']}: {entry['reason']}") for entry in store.records("attempts")]
+    events = [
+        (entry["time"], entry["bundle"], f"made current ({entry['action']})") for entry in store.records("history")
+    ]
+    events += [
+        (entry["time"], entry["bundle"], f"{entry['outcome']}: {entry['reason']}")
+        for entry in store.records("attempts")
+    ]
     _print_table([{"time": time[:19], "bundle": bundle, "event": event} for time, bundle, event in sorted(events)])
 
 
@@ -161,7 +176,9 @@ def _pick(options: Namespace, kind: type) -> dict[str, Any]:
 def _sample(options: Namespace, personal: list[str] | None = None) -> "Sample":
     from ccn_tasks.data.sample import Roles, read_sample
 
-    sample = read_sample(options.table, Roles(**_pick(options, Roles)), Reading(**_pick(options, Reading)), personal or ())
+    sample = read_sample(
+        options.table, Roles(**_pick(options, Roles)), Reading(**_pick(options, Reading)), personal or ()
+    )
     counts = ", ".join(f"{name}: {(sample.arm == at).sum():,}" for at, name in enumerate(sample.arms.names))
     reference = "none" if sample.arms.reference is None else sample.arms.names[sample.arms.reference]
     print(f"Rows: {len(sample):,} ({counts}). Reference arm: {reference}")
@@ -174,7 +191,9 @@ def _describe(notes: dict[str, Any], covariates: list[str]) -> None:
     if left["no_treatment"] or left["zero_weight"] or any(left["no_outcome"].values()):
         by_arm = ", ".join(f"{arm}: {count:,}" for arm, count in left["no_outcome"].items())
         weightless = f", {left['zero_weight']:,} with no weight" if left["zero_weight"] else ""
-        print(f"Left out: {left['no_treatment']:,} with no treatment, {sum(left['no_outcome'].values()):,} with no outcome ({by_arm}){weightless}")
+        print(
+            f"Left out: {left['no_treatment']:,} with no treatment, {sum(left['no_outcome'].values()):,} with no outcome ({by_arm}){weightless}"
+        )
     if notes["unused"]:
         print("Not used:", ", ".join(f"{name} ({why})" for name, why in notes["unused"].items()))
     print("Covariates:", ", ".join(covariates), flush=True)
@@ -184,7 +203,9 @@ def _store(location: str) -> "Store":
     from ccn_tasks.operations.store import Store
     from ccn_tasks.study import read_study
 
-    return Store(location if storage.exists(storage.join(location, "history")) else read_study(location).operations.store)
+    return Store(
+        location if storage.exists(storage.join(location, "history")) else read_study(location).operations.store
+    )
 
 
 def _bundle(location: str) -> "Bundle":
@@ -209,7 +230,9 @@ def _prefect() -> Iterator[None]:
 def _progress(what: str, unit: str) -> Iterator[Any]:
     from tqdm import tqdm
 
-    with tqdm(desc=what, unit=f" {unit}", unit_scale=True, delay=1, mininterval=0.2 if sys.stderr.isatty() else 5) as bar:
+    with tqdm(
+        desc=what, unit=f" {unit}", unit_scale=True, delay=1, mininterval=0.2 if sys.stderr.isatty() else 5
+    ) as bar:
         yield bar.update
 
 

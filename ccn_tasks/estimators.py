@@ -46,7 +46,12 @@ class CCN(BaseEstimator):
         device: str = "auto",
         seed: int = 0,
     ) -> None:
-        self.architecture, self.learner, self.reference, self.outcome_type = architecture, learner, reference, outcome_type
+        self.architecture, self.learner, self.reference, self.outcome_type = (
+            architecture,
+            learner,
+            reference,
+            outcome_type,
+        )
         self.members, self.steps, self.z, self.device, self.seed = members, steps, z, device, seed
 
     def fit(self, X: Any, treatment: Any, outcome: Any, sample_weight: Any = None, **roles: Any) -> Self:
@@ -119,7 +124,9 @@ class CCN(BaseEstimator):
         del parameters["reference"]
         return Settings(method="FCCN" if isinstance(self, FCCN) else "CCN", **parameters)
 
-    def _sample(self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: list[str] | None, **roles: Any) -> Sample:
+    def _sample(
+        self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: list[str] | None, **roles: Any
+    ) -> Sample:
         table = as_frame(X)
         inputs = list(table.columns)
         given = {"treatment": treatment, "outcome": outcome, "weight": weight}
@@ -129,7 +136,9 @@ class CCN(BaseEstimator):
                 roles[role] = values
                 continue
             if np.shape(values) not in ((len(table),), (len(table), 1)):
-                raise InputError(f"The {role} must have a value for each of X's {len(table):,} rows, but its shape is {np.shape(values)}.")
+                raise InputError(
+                    f"The {role} must have a value for each of X's {len(table):,} rows, but its shape is {np.shape(values)}."
+                )
             column = values if isinstance(values, pd.Series) else pd.DataFrame(values).iloc[:, 0].infer_objects()
             name = column.name if isinstance(column.name, str) else role
             # X may still hold the same column, which must not then pass for a covariate.
@@ -138,7 +147,9 @@ class CCN(BaseEstimator):
             table[name], roles[role] = column.array, name
         for role in ("propensity", "covariates", "ignore", "categorical", "allow"):
             roles[role] = [roles[role]] if isinstance(roles.get(role), str) else list(roles.get(role) or ())
-        sample = make_sample(table, Roles(reference=self.reference, **roles), personal=personal or (), every_number=personal is not None)
+        sample = make_sample(
+            table, Roles(reference=self.reference, **roles), personal=personal or (), every_number=personal is not None
+        )
         digest = storage.fingerprint(int(pd.util.hash_array(sample.y).dot(sample.key)))
         return replace(sample, notes=sample.notes | {"input_order": inputs, "hash": digest})
 

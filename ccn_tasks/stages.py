@@ -114,7 +114,9 @@ def train(plan: Plan, data: Prepared, models: Path, run: Run = in_processes) -> 
         check(data.sample, _goal(study, data), study.subgroups)
         study.request.goal(data.sample.arms)
         study.suite()
-        samples: dict[Any, Any] = {FINAL: data.sample} | {at: data.sample[~held] for at, held in _masks(plan, data).items()}
+        samples: dict[Any, Any] = {FINAL: data.sample} | {
+            at: data.sample[~held] for at, held in _masks(plan, data).items()
+        }
     else:
         samples = {at: data.training_sample(at) for at in range(plan.count(data))}
     stamps = {name: storage.fingerprint(name, data.facts, asdict(plan.settings), _code()) for name in samples}
@@ -139,20 +141,28 @@ def evaluate(plan: Plan, data: Prepared, models: Path, folder: Path, run: Run | 
         jobs: list[Job] = [partial(judge, _model(models, at), data.drawn(at), at == 0) for at in draws]
         return repetitions.write_benchmark(folder, data.facts, in_order(jobs))
     goal, masks = _goal(plan.study, data), _masks(plan, data)
-    jobs = [partial(cross_fitting.judge_fold, _model(models, at), data.sample, held, goal) for at, held in masks.items()]
+    jobs = [
+        partial(cross_fitting.judge_fold, _model(models, at), data.sample, held, goal) for at, held in masks.items()
+    ]
     folds = dict(zip(masks, in_order(jobs), strict=True))
     outer = [fold for at, fold in folds.items() if at < splits.FOLDS]
     evaluation = cross_fitting.assemble(data.sample, goal, outer, plan.study.subgroups)
     return repetitions.write_study(folder, data.sample, evaluation, list(folds.values())[: plan.repetitions])
 
 
-def export(plan: Plan, data: Prepared, models: Path, metrics: dict[str, Any], bundle: Location, versions: Any = None) -> None:
+def export(
+    plan: Plan, data: Prepared, models: Path, metrics: dict[str, Any], bundle: Location, versions: Any = None
+) -> None:
     """A benchmark's bundle is repetition 0's. A study's is the model fitted on all rows. No test score has a say."""
     from ccn_tasks.bundle import export as exporting
 
-    kept = {name: metrics[name] for name in ("data", "model", "true_model", "policy_value", "advantage") if name in metrics}
+    kept = {
+        name: metrics[name] for name in ("data", "model", "true_model", "policy_value", "advantage") if name in metrics
+    }
     facts = {"metrics": kept, "prepared_hash": data.facts["table_hash"], "dvc": versions}
-    exporting.export(_model(models, FINAL if plan.study else 0), bundle, facts=facts, suite=plan.study and plan.study.suite())
+    exporting.export(
+        _model(models, FINAL if plan.study else 0), bundle, facts=facts, suite=plan.study and plan.study.suite()
+    )
 
 
 def cohort(plan: Plan, data: Prepared, folder: Path) -> tuple[Location, Request, Reading]:
@@ -162,8 +172,14 @@ def cohort(plan: Plan, data: Prepared, folder: Path) -> tuple[Location, Request,
     from ccn_tasks.evaluation.truth import UTILITIES
 
     rows = benchmarks.held_out(data.drawn(0)).rename_axis("id").reset_index()
-    write_table(rows[["id", *benchmarks.covariates(rows), *rows.columns.intersection(["m", "v"])]], folder / "cohort.csv")
-    return folder / "cohort.csv", Request(dict(enumerate(next(iter(UTILITIES[plan.source].values())))), id="id"), Reading()
+    write_table(
+        rows[["id", *benchmarks.covariates(rows), *rows.columns.intersection(["m", "v"])]], folder / "cohort.csv"
+    )
+    return (
+        folder / "cohort.csv",
+        Request(dict(enumerate(next(iter(UTILITIES[plan.source].values())))), id="id"),
+        Reading(),
+    )
 
 
 def progress(results: Iterable[Any], what: str, total: int, done: int = 0) -> Iterable[Any]:
@@ -214,7 +230,9 @@ def _stamp(path: Path) -> str | None:
 @cache
 def _code() -> str:
     sources = sorted(path for part in ("data", "model") for path in Path(__file__).with_name(part).glob("*.py"))
-    return storage.fingerprint(list(map(storage.digest, sources)), list(map(version, ("torch", "numpy", "scikit-learn"))))
+    return storage.fingerprint(
+        list(map(storage.digest, sources)), list(map(version, ("torch", "numpy", "scikit-learn")))
+    )
 
 
 def _numbered(at: int, job: Job) -> tuple[int, Any]:

@@ -111,7 +111,9 @@ def read_study(location: Location) -> Study:
         content = yaml.load(storage.read_bytes(location), _TextLoader)
         study = Study.model_validate(content)
     except (FileNotFoundError, IsADirectoryError):
-        raise InputError(f'The source must be "ihdp", "edu" or a study file, but {quote(location)} is no file.') from None
+        raise InputError(
+            f'The source must be "ihdp", "edu" or a study file, but {quote(location)} is no file.'
+        ) from None
     except yaml.YAMLError as error:
         raise InputError(f"The study file {quote(location)} is not valid YAML: {error}") from None
     except ValidationError as error:
@@ -141,7 +143,9 @@ def _explain(problem: Any) -> str:
         if homes := [home for home, keys in sections.items() if word in keys]:
             return f"the key {quote(name)} belongs under {quote(homes[0])}."
         known = sections[problem["loc"][0]] if section else list(Study.model_fields)
-        return f"the key {quote(name)} is not known.{suggestion(word, known) or ' The keys are ' + ', '.join(known) + '.'}"
+        return (
+            f"the key {quote(name)} is not known.{suggestion(word, known) or ' The keys are ' + ', '.join(known) + '.'}"
+        )
     if problem["type"] == "missing":
         return f"the key {quote(name)} is missing."
     return f"{quote(name)} is wrong: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
@@ -149,4 +153,7 @@ def _explain(problem: Any) -> str:
 
 def _keys_by_section() -> dict[str, list[str]]:
     sections: dict[str, Any] = {"reading": Reading, "settings": Settings, "operations": Operations}
-    return {name: [f.name for f in fields(kind)] if is_dataclass(kind) else list(kind.model_fields) for name, kind in sections.items()}
+    return {
+        name: [f.name for f in fields(kind)] if is_dataclass(kind) else list(kind.model_fields)
+        for name, kind in sections.items()
+    }

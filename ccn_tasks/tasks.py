@@ -55,7 +55,9 @@ def train_repetitions(plan: Plan, prepared: Path, folder: Location) -> Path:
 def evaluate_repetitions(plan: Plan, prepared: Path, models: Path, folder: Location) -> dict[str, Any]:
     data = Prepared(prepared)
     heavy = plan.dask or plan.settings.architecture == "paper" or (plan.study and len(data.table) > 10_000)
-    return stages.evaluate(plan, data, models, _local(folder), as_tasks("evaluate_repetition", plan.dask) if heavy else None)
+    return stages.evaluate(
+        plan, data, models, _local(folder), as_tasks("evaluate_repetition", plan.dask) if heavy else None
+    )
 
 
 @local_task
@@ -71,7 +73,9 @@ def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> tuple[Locatio
 
 
 @local_task
-def validate_cohort(bundle: Location, cohort: Location, reading: Reading | None = None, report: Location | None = None) -> dict[str, Any]:
+def validate_cohort(
+    bundle: Location, cohort: Location, reading: Reading | None = None, report: Location | None = None
+) -> dict[str, Any]:
     """Gate a cohort with the bundle's suite, and measure its drift. `report` is a local folder for the details."""
     return check_cohort(load(bundle), cohort, reading or Reading(), _local(report) if report else None, docs=True)
 
@@ -120,7 +124,9 @@ def retrain_and_promote(study: Study) -> dict[str, Any]:
 
     if not promotion.is_settled(study):
         store = study.operations.store
-        stages.validate(Plan("", study, None, 0), Path("ccn-validation") if storage.is_url(store) else Path(store, "validation"))
+        stages.validate(
+            Plan("", study, None, 0), Path("ccn-validation") if storage.is_url(store) else Path(store, "validation")
+        )
     found = promotion.retrain(study)
     _publish("ccn-promotion", [found], "What became of the retraining.")
     return found
@@ -145,7 +151,9 @@ def report_inbox(results: list[dict[str, Any]]) -> None:
     publish_checks.fn({result["file"]: result for result in results if "drift" in result})
     if rejected := [result for result in results if result["status"] == "rejected"]:
         reasons = " ".join(f"{quote(result['file'])}: {result['reason']}" for result in rejected[:10])
-        raise InputError(f"Set aside in the store's rejected folder: {len(rejected)} of {len(results)} files. {reasons}")
+        raise InputError(
+            f"Set aside in the store's rejected folder: {len(rejected)} of {len(results)} files. {reasons}"
+        )
 
 
 @local_task

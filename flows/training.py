@@ -18,7 +18,9 @@ def train(
     dask: str | None = None,
 ) -> dict[str, Any]:
     """Validate, prepare, train, evaluate, export and score "ihdp", "edu" or a study. Returns the metrics."""
-    plan = tasks.plan_run(source, table=table, repetitions=repetitions, settings=settings, first_seed=first_seed, dask=dask)
+    plan = tasks.plan_run(
+        source, table=table, repetitions=repetitions, settings=settings, first_seed=first_seed, dask=dask
+    )
     tasks.validate_table(plan, output)
     prepared = tasks.prepare_table(plan, output)
     models = tasks.train_repetitions(plan, prepared, output)

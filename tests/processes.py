@@ -43,6 +43,8 @@ def running(*command, **options):
 def listed(api, kind, **filters):
     """What a Prefect server holds of one kind, such as "artifacts" or "logs"."""
     found = []
-    while page := httpx.post(f"{api}/{kind}/filter", json=filters | {"offset": len(found)}, timeout=60, trust_env=False).json():
+    while page := httpx.post(
+        f"{api}/{kind}/filter", json=filters | {"offset": len(found)}, timeout=60, trust_env=False
+    ).json():
         found += page
     return found

@@ -36,15 +36,29 @@ def test_repro_reruns_only_what_changed_and_the_flow_shares_its_data(tmp_path, m
     Path("params.yaml").write_text(yaml.safe_dump(params))
     Path("shop.yaml").write_text("{table: shop.csv, treatment: arm, outcome: spend, id: id}")
     shop(300).to_csv("shop.csv", index=False)
-    for command in (["init"], ["config", "user.name", "test"], ["config", "user.email", "test@example.com"], ["add", "."], ["commit", "-m", "Start"]):
+    for command in (
+        ["init"],
+        ["config", "user.name", "test"],
+        ["config", "user.email", "test@example.com"],
+        ["add", "."],
+        ["commit", "-m", "Start"],
+    ):
         run("git", *command)
 
     run("ccn", "data")
     assert len(ran("repro")) == 18
     assert Path("data.dvc").read_text() == (ROOT / "data.dvc").read_text()
     assert ran("repro") == []
-    assert ran("exp", "run", "-S", "train.steps=25", "score@ihdp") == ["train@ihdp", "evaluate@ihdp", "export@ihdp", "score@ihdp"]
-    assert json.loads(run("dvc", "metrics", "show", "--json"))[""]["data"]["outputs/edu/metrics.json"]["data"]["data"] == "stand-in"
+    assert ran("exp", "run", "-S", "train.steps=25", "score@ihdp") == [
+        "train@ihdp",
+        "evaluate@ihdp",
+        "export@ihdp",
+        "score@ihdp",
+    ]
+    assert (
+        json.loads(run("dvc", "metrics", "show", "--json"))[""]["data"]["outputs/edu/metrics.json"]["data"]["data"]
+        == "stand-in"
+    )
     run("dvc", "plots", "show")
     assert "cdfs.png" in Path("dvc_plots/index.html").read_text()
 

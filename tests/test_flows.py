@@ -46,7 +46,11 @@ def test_a_killed_run_resumes_and_never_reuses_a_stale_repetition(tmp_path, pref
     assert len(pd.read_csv("out/scores.csv")) == 75
     assert {path.name for path in Path("out/figures").iterdir()} == {"cdfs.png", "widths.png"}
     assert Path("out/validation/raw/data_docs/index.html").exists()
-    assert any("pehe" in artifact["data"] for artifact in listed(prefect_server, "artifacts") if artifact["key"] == "ccn-metrics")
+    assert any(
+        "pehe" in artifact["data"]
+        for artifact in listed(prefect_server, "artifacts")
+        if artifact["key"] == "ccn-metrics"
+    )
 
     for change in (["--steps", 20], ["--steps", 20, "--first-seed", 9]):
         before = (models / "000.npz").read_bytes()
@@ -79,10 +83,9 @@ def test_bad_data_stops_the_flow_and_the_server_learns_no_row(tmp_path, prefect_
 
 
 def test_dask_gives_the_same_results_though_a_worker_is_killed(tmp_path, study_file, monkeypatch):
-    from distributed import Client
-
     from ccn_tasks.flows.scoring import score
     from ccn_tasks.flows.training import train
+    from distributed import Client
 
     study, port = str(study_file(repetitions=2, budget=150, settings={"steps": 30, "members": 2})), free_port()
     alone, address = train(study, "alone"), f"tcp://127.0.0.1:{port}"
@@ -117,7 +120,11 @@ def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bund
     BundleStore(location=str(tmp_path / "store")).save("shop")
     assert load(BundleStore.load("shop").current()).arms.names == ["control", "E-Mail"]
     shutil.copy(ROOT / "prefect.yaml", tmp_path)
-    for command in (["work-pool", "create", "ccn", "--type", "process"], ["--no-prompt", "deploy", "--all"], ["deployment", "run", "ccn-score-inbox/score"]):
+    for command in (
+        ["work-pool", "create", "ccn", "--type", "process"],
+        ["--no-prompt", "deploy", "--all"],
+        ["deployment", "run", "ccn-score-inbox/score"],
+    ):
         subprocess.run(["prefect", *command], check=True, env=os.environ | {"CCN_STUDY": "block:shop"})
     assert {"retrain", "score"} <= {deployment["name"] for deployment in listed(prefect_server, "deployments")}
     with running("prefect", "worker", "start", "--pool", "ccn"):
@@ -126,7 +133,9 @@ def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bund
 
 def test_the_example_flow_runs(tmp_path, shop_bundle):
     shop(30).to_csv("customers.csv", index=False)
-    subprocess.run([sys.executable, ROOT / "examples" / "own_flow.py", shop_bundle, "customers.csv", "out.parquet"], check=True)
+    subprocess.run(
+        [sys.executable, ROOT / "examples" / "own_flow.py", shop_bundle, "customers.csv", "out.parquet"], check=True
+    )
     assert len(pd.read_parquet("out.parquet")) == 30
 
 

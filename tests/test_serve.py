@@ -18,7 +18,11 @@ def test_serve_starts_a_local_server_trains_and_scores_on_schedule(study_file, t
         wait_for(lambda: store.records("scored"))
         api = f"http://127.0.0.1:{port}/api"
         assert [len(deployment["schedules"]) for deployment in listed(api, "deployments")] == [1, 1]
-        wait_for(lambda: any(run["auto_scheduled"] and run["state_type"] == "COMPLETED" for run in listed(api, "flow_runs")))
-        assert {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == port} == {"127.0.0.1"}
+        wait_for(
+            lambda: any(run["auto_scheduled"] and run["state_type"] == "COMPLETED" for run in listed(api, "flow_runs"))
+        )
+        assert {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == port} == {
+            "127.0.0.1"
+        }
         serving.send_signal(signal.SIGKILL)
         wait_for(lambda: not listening(port))

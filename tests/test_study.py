@@ -12,7 +12,9 @@ def study(tmp_path, text):
 
 
 def test_values_stay_as_typed_and_paths_start_at_the_file(tmp_path):
-    found = study(tmp_path, BASE + "reference: no\nignore: 007\nid:\nutility: {0: y, 1: y - 4}\nsettings: {alpha: 1e-3}")
+    found = study(
+        tmp_path, BASE + "reference: no\nignore: 007\nid:\nutility: {0: y, 1: y - 4}\nsettings: {alpha: 1e-3}"
+    )
     assert (found.reference, found.ignore, found.id, found.settings.alpha) == ("no", ["007"], None, 0.001)
     assert found.utility == {"0": "y", "1": "y - 4"}
     assert found.table == str(tmp_path / "data" / "t.csv")

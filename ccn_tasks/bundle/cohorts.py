@@ -31,7 +31,9 @@ def score_file(
 ) -> dict[str, Any]:
     """Write the scores, and return counts of them. `submit` runs a batch's job elsewhere, in place of local threads."""
     request = request or Request()
-    if str(cohort) == str(output) or (Path(output).exists() and Path(cohort).exists() and Path(output).samefile(cohort)):
+    if str(cohort) == str(output) or (
+        Path(output).exists() and Path(cohort).exists() and Path(output).samefile(cohort)
+    ):
         raise InputError(f"The scores must not replace the cohort, but both are {quote(output)}.")
     threads = min(os.cpu_count() or 1, MOST_THREADS)
     with (
@@ -50,4 +52,8 @@ def score_file(
             counts += scores["decision"].value_counts().reindex(counts.index, fill_value=0)
             rows, unsupported = rows + len(scores), unsupported + int((~scores["supported"]).sum())
             progress(len(scores))
-    return {"rows": rows, "unsupported": unsupported, "decisions": dict(zip(bundle.arms.names, counts.tolist(), strict=True))}
+    return {
+        "rows": rows,
+        "unsupported": unsupported,
+        "decisions": dict(zip(bundle.arms.names, counts.tolist(), strict=True)),
+    }

@@ -11,7 +11,9 @@ from ccn_tasks.storage import Location
 
 FORMAT = 1
 MANIFEST, MODEL, SUITE = "manifest.json", "model.onnx", "expectations.json"
-_RESERVED = re.compile(r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S)
+_RESERVED = re.compile(
+    r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S
+)
 
 
 def input_name(column: str) -> str:

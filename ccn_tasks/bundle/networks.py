@@ -50,7 +50,9 @@ def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
         channels = linear + g.single(own(w["head"], arm)) @ g.concatenate([s, deep], 1)
         logits, offsets, widths = (
             g.single(rows[..., 1 + arms :]) @ channels + rows[..., : 1 + arms] @ design
-            for rows in np.split(network.centred_table().detach().double().numpy(), np.cumsum([len(support.atoms) + k, k]), 1)
+            for rows in np.split(
+                network.centred_table().detach().double().numpy(), np.cumsum([len(support.atoms) + k, k]), 1
+            )
         )
         if not k:
             found.append((_softmax(g, logits), None, None))
@@ -88,7 +90,9 @@ def paper(g: Graph, network: PaperNetwork, x: Tensor) -> list[Parts]:
         entry, *rest = network.g[arm * layout.per_arm]  # type: ignore[misc]
         weights, bias = entry.weight.detach().numpy(), entry.bias.detach().numpy()
         bias = bias if layout.per_arm else bias + weights[:, s.shape[0] + arm]
-        hidden = (g.single(weights[:, : s.shape[0]]) @ s)[None] + (network.grid[:, None] * weights[:, -1] + bias)[..., None]
+        hidden = (g.single(weights[:, : s.shape[0]]) @ s)[None] + (network.grid[:, None] * weights[:, -1] + bias)[
+            ..., None
+        ]
         cdf = g.sort(g.sigmoid(run(rest, hidden)).reshape((GRID, -1)))[: GRID - 1]
         found.append(((g.concatenate([cdf, zero + 1.0]) - g.concatenate([zero, cdf]))[None], None, None))
     return found

@@ -32,7 +32,9 @@ def run(graph: bytes, inputs: dict[str, np.ndarray], block: int) -> dict[str, np
     outputs = runner.get_outputs()
     if not rows:
         return {
-            out.name: np.empty([0 if size == "rows" else size for size in out.shape], bool if "bool" in out.type else float)
+            out.name: np.empty(
+                [0 if size == "rows" else size for size in out.shape], bool if "bool" in out.type else float
+            )
             for out in outputs
         }
     parts = [

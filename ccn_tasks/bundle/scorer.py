@@ -61,7 +61,9 @@ class Bundle(Predictor):
             from ccn_tasks.bundle.compiling import compile_goal
 
             block = max(4, self.block // max(map(nodes_needed, goal.utilities)) * 4) if self.block > 4 else 4
-            engine = CompiledEngine(self.encoder, *compile_goal(self, self.graph, goal, choose=False), min(block, self.block))
+            engine = CompiledEngine(
+                self.encoder, *compile_goal(self, self.graph, goal, choose=False), min(block, self.block)
+            )
         return Scoring(self, request, goal, engine, spelling, self.edits)
 
     def compile(self, path: Location, utility: Any = None) -> None:
@@ -87,7 +89,9 @@ class CompiledEngine:
     def __call__(self, cells: Cells, columns: Columns) -> Expectations:
         inputs = runtime.feeds(self.encoder, cells) | {name: columns[column] for name, column in self.added.items()}
         found = runtime.run(self.graph, inputs, self.block)
-        utilities, means = (np.stack([v for name, v in found.items() if name.startswith(p)]) for p in ("utility", "mean"))
+        utilities, means = (
+            np.stack([v for name, v in found.items() if name.startswith(p)]) for p in ("utility", "mean")
+        )
         return Expectations(utilities, means, found["supported"])
 
 

@@ -74,10 +74,17 @@ class Delimited:
             with arrow_csv.open_csv(
                 pa.input_stream(self.path, compression=None),
                 arrow_csv.ReadOptions(
-                    use_threads=False, block_size=BLOCK, skip_rows=self.skip, column_names=fields, encoding=self.encoding
+                    use_threads=False,
+                    block_size=BLOCK,
+                    skip_rows=self.skip,
+                    column_names=fields,
+                    encoding=self.encoding,
                 ),
                 arrow_csv.ParseOptions(
-                    delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                    delimiter=self.separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_ragged,
                 ),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
             ) as reader:

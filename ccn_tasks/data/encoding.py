@@ -93,7 +93,9 @@ class Encoder:
         """For each feature, its column, and its level if it is an indicator ("" for missing)."""
         found: list[tuple[str, str | None]] = [(column.name, None) for column in self.numbers]
         found += [(column.name, "") for column in self.numbers if column.missing]
-        return found + [(column.name, level) for column in self.categories for level in column.levels[: column.features]]
+        return found + [
+            (column.name, level) for column in self.categories for level in column.levels[: column.features]
+        ]
 
     def cells(self, table: pd.DataFrame, spelling: values.Spelling | None = None) -> dict[str, np.ndarray]:
         """Apply the blocking rules. Numbers and dates come back as floats, and categories as codes (-1 if unseen)."""
@@ -105,7 +107,9 @@ class Encoder:
             if isinstance(column, Category):
                 codes, keys, _ = values.labels(given)
                 known = {key(level): at for at, level in enumerate(column.levels)}
-                known |= {str(int(name)): at for name, at in known.items() if name.isdecimal() and len(name) < 19} | known
+                known |= {
+                    str(int(name)): at for name, at in known.items() if name.isdecimal() and len(name) < 19
+                } | known
                 found[column.name] = np.array([known.get(name, -1) for name in [*keys, ""]])[codes]
             else:
                 parse = values.days if column.kind == "date" else values.numbers

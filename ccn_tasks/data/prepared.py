@@ -47,7 +47,9 @@ def read_raw(benchmark: str, location: Path) -> tuple[pd.DataFrame, values.Spell
         if len(others) == len(edu.COVARIATES):
             table = table.rename(columns=dict(zip(others, edu.COVARIATES, strict=True)))
         elif set(roles) <= set(table) and not set(others) < set(edu.COVARIATES):
-            raise InputError(f"EDU's file has 32 covariates beside treatment and final, but this one has {len(others)}.")
+            raise InputError(
+                f"EDU's file has 32 covariates beside treatment and final, but this one has {len(others)}."
+            )
     return table, source.spelling
 
 
@@ -101,7 +103,9 @@ class Prepared:
     def drawn(self, repetition: int) -> pd.DataFrame:
         """One of a benchmark's repetitions, truth and all."""
         if repetition >= (count := self.facts["repetitions"]):
-            advice = "" if self.facts["data"] == "official" else " In a DVC project, raise its repetitions in params.yaml."
+            advice = (
+                "" if self.facts["data"] == "official" else " In a DVC project, raise its repetitions in params.yaml."
+            )
             raise InputError(f"The prepared data has {count} repetitions, but more were asked for.{advice}")
         return self.table[self.table["repetition"] == repetition].reset_index(drop=True)
 

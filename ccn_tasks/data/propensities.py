@@ -37,7 +37,10 @@ def known_propensities(
             known[rows, 1 - arm] = 1 - chance
             # With two arms the column may as well be one arm's probability. Only the true reading fits the counts.
             readings = [np.column_stack(pair) for pair in ((1 - chance, chance), (chance, 1 - chance))]
-            readings = [*(readings[::-1] if arms.reference == 1 else readings)[: 2 - (arms.reference is not None)], known]
+            readings = [
+                *(readings[::-1] if arms.reference == 1 else readings)[: 2 - (arms.reference is not None)],
+                known,
+            ]
             misfit = [_misfit(reading, arm) for reading in readings]
             known = readings[0] if misfit[0] < min(misfit) + 3 else readings[int(np.argmin(misfit))]
     else:

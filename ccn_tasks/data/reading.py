@@ -159,11 +159,11 @@ def _worksheet(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.Dat
     """The named sheet, or the one that best holds the wanted columns."""
     from python_calamine import CalamineWorkbook
 
-    with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+    with CalamineWorkbook.from_path(path) as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"The workbook has no sheet {quote(sheet)}. Its sheets are {listing(book.sheet_names)}.")
         names = [sheet] if sheet else book.sheet_names
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        sheets = {n: book.get_sheet_by_name(n, load_merged_cells=False).to_python(skip_empty_area=False) for n in names}
     fits = {name: find_header([list(map(label, row)) for row in rows[:HEAD]], wanted) for name, rows in sheets.items()}
     best = max(names, key=lambda name: fits[name][0])
     if len(rivals := [name for name in names if fits[name][0][0] == fits[best][0][0] > 0]) > 1:

@@ -141,7 +141,9 @@ def make_sample(
     for name in personal:
         found = header.find(name, "used by a utility or a cost")
         if found in (roles.treatment, roles.outcome):
-            raise InputError(f"A utility or a cost cannot use {quote(found)}, which is not known when the choice is made.")
+            raise InputError(
+                f"A utility or a cost cannot use {quote(found)}, which is not known when the choice is made."
+            )
         own[found] = values.quantities(table[found], spelling)
     if every_number:
         own = table.drop(columns=[roles.treatment, roles.outcome]).select_dtypes(["number", "bool"]).assign(**own)
@@ -203,7 +205,9 @@ def _covariates(
                 f"{len(column.cat.categories):,}. Group them, or ignore the column."
             )
         else:
-            kept[name] = column.cat.reorder_categories(sorted(column.cat.categories, key=key)) if is_category else column
+            kept[name] = (
+                column.cat.reorder_categories(sorted(column.cat.categories, key=key)) if is_category else column
+            )
     if not kept:
         why = "".join(f" {quote(name)} is {reason}." for name, reason in list(unused.items())[:5])
         raise InputError(f"A study needs at least one covariate that varies, but this one has none.{why}")

@@ -76,7 +76,9 @@ def rules(suite: Any) -> list[Rule]:
             if not isinstance(rule.kwargs["column"], str) or any(isinstance(bound, str | list) for bound in bounds):
                 raise TypeError("a column is text, and a bound is a number (for a date, days since 1970)")
     except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"A suite lists expectations, each with a type and kwargs, but this one fails at: {error}.") from None
+        raise InputError(
+            f"A suite lists expectations, each with a type and kwargs, but this one fails at: {error}."
+        ) from None
     return found
 
 

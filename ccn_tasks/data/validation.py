@@ -17,6 +17,7 @@ from ccn_tasks.data.writing import write_table
 from ccn_tasks.errors import InputError, cell, listing, private, quote
 
 MOST_REPORTED = 1000  # rows for each rule
+_COLUMN_KEYS = ("column", "column_A", "column_B")
 _LOCK = threading.Lock()  # Great Expectations keeps its context in a global
 
 
@@ -39,12 +40,21 @@ def validate(
     named = [each["kwargs"]["column"] for each in suite["expectations"] if "column" in each["kwargs"]]
     header = Header(table.columns)
     table = table.rename(columns={found: name for name in named if (found := header.get(name))})
-    results = _run(_for_checking(table, suite, spelling), suite, report / "data_docs" if report and docs else None)
-    findings = sorted((_finding(result) for result in results if not result.success), key=_urgency)
+    results = _run(
+        *_inert(_for_checking(table, suite, spelling), suite), report / "data_docs" if report and docs else None
+    )
+    originals = {_no_tags(name): name for name in named}
+    failed = (_finding(result) for result in results if not result.success)
+    findings = sorted((finding._replace(column=originals.get(finding.column, "")) for finding in failed), key=_urgency)
     if report:
         path = report / f"{suite['name']}_offending_rows.csv"
         path.unlink(missing_ok=True)
-        listed = [(row, f.column, f.rule, str(table.at[row, f.column])) for f in findings if f.column in table for row in f.rows]
+        listed = [
+            (row, f.column, f.rule, str(table.at[row, f.column]))
+            for f in findings
+            if f.column in table
+            for row in f.rows
+        ]
         if listed:
             write_table(pd.DataFrame(listed, columns=["row", "column", "rule", "value"]), path)
     if blocking := [finding for finding in findings if finding.blocks]:
@@ -68,10 +78,14 @@ def _urgency(finding: Finding) -> tuple[bool, bool, bool]:
 
 def _finding(result: Any) -> Finding:
     config, found = result.expectation_config, result.result or {}
-    observed = found.get("details", {}).get("mismatched") or found.get("observed_value", "values that cannot be checked")
+    observed = found.get("details", {}).get("mismatched") or found.get(
+        "observed_value", "values that cannot be checked"
+    )
     rows = list(found.get("partial_unexpected_index_list") or ())
     blocks = getattr(config.severity, "value", config.severity) == "critical"
-    return Finding(config.kwargs.get("column", ""), config.type, blocks, found.get("unexpected_count") or 0, rows, observed)
+    return Finding(
+        config.kwargs.get("column", ""), config.type, blocks, found.get("unexpected_count") or 0, rows, observed
+    )
 
 
 def _for_checking(table: pd.DataFrame, suite: Suite, spelling: values.Spelling) -> pd.DataFrame:
@@ -86,19 +100,42 @@ def _for_checking(table: pd.DataFrame, suite: Suite, spelling: values.Spelling) 
             numeric.add(name)
         if each.get("meta", {}).get("kind") == "date":
             dates.add(name)
-    for name in set(table) & {each["kwargs"].get("column") for each in suite["expectations"]}:
+    named = {name for each in suite["expectations"] for k, name in each["kwargs"].items() if k in _COLUMN_KEYS}
+    for name in set(table) & named:
         column = table[name]
         if name in dates or (name in numeric and values.date_share(column) > 0.5):
             checked[name] = values.days(column, spelling)
         elif name in numeric:
             numbers, text = values.try_numbers(column, spelling)
             text = text | np.isinf(numbers)
-            checked[name] = np.where(text, column.astype("str").to_numpy(object), numbers.astype(object)) if text.any() else numbers
+            checked[name] = (
+                np.where(text, column.astype("str").to_numpy(object), numbers.astype(object)) if text.any() else numbers
+            )
         else:
             codes, keys, spelt = values.labels(column)
             known = [levels.get(name, {}).get(k, text) for k, text in zip(keys, spelt, strict=True)]
             checked[name] = pd.Series(np.array([*known, None], object)[codes], table.index, object)
     return pd.DataFrame(dict(table.items()) | checked, index=table.index)
+
+
+def _inert(table: pd.DataFrame, suite: Suite) -> tuple[pd.DataFrame, Suite]:
+    """Data Docs write names and values into their pages unescaped, so both go in with a look-alike for "<"."""
+    columns = {
+        _no_tags(name): column.map(_no_tags).astype(object) if column.dtype == object else column
+        for name, column in table.items()
+    }
+    expectations = [
+        each
+        | {"kwargs": {name: value if "regex" in name else _no_tags(value) for name, value in each["kwargs"].items()}}
+        for each in suite["expectations"]
+    ]
+    return pd.DataFrame(columns, index=table.index), suite | {"expectations": expectations}
+
+
+def _no_tags(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_no_tags(each) for each in value]
+    return value.replace("<", "\uff1c") if isinstance(value, str) else value
 
 
 def _run(table: pd.DataFrame, suite: Suite, docs: Path | None) -> list[Any]:
@@ -107,7 +144,10 @@ def _run(table: pd.DataFrame, suite: Suite, docs: Path | None) -> list[Any]:
         from great_expectations.data_context.types import base
 
         logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
-        backend = {"class_name": "TupleFilesystemStoreBackend", "base_directory": str(docs.absolute() if docs else scratch)}
+        backend = {
+            "class_name": "TupleFilesystemStoreBackend",
+            "base_directory": str(docs.absolute() if docs else scratch),
+        }
         site: Any = {"class_name": "SiteBuilder", "show_how_to_buttons": False, "store_backend": backend}
         context = gx.get_context(
             base.DataContextConfig(
@@ -119,10 +159,16 @@ def _run(table: pd.DataFrame, suite: Suite, docs: Path | None) -> list[Any]:
             mode="ephemeral",
         )
         try:
-            rules = context.suites.add(gx.ExpectationSuite(suite["name"], [dict(each) for each in suite["expectations"]]))
+            rules = context.suites.add(
+                gx.ExpectationSuite(suite["name"], [dict(each) for each in suite["expectations"]])
+            )
         except Exception as error:  # Great Expectations raises many kinds for a malformed expectation
             raise InputError(f"The suite {quote(suite['name'])} is not valid: {error}") from None
-        batch = context.data_sources.add_pandas("table").add_dataframe_asset("rows").add_batch_definition_whole_dataframe("all")
+        batch = (
+            context.data_sources.add_pandas("table")
+            .add_dataframe_asset("rows")
+            .add_batch_definition_whole_dataframe("all")
+        )
         check = context.validation_definitions.add(gx.ValidationDefinition(name=suite["name"], data=batch, suite=rules))
         detail = {"result_format": "SUMMARY", "partial_unexpected_count": MOST_REPORTED}
         results = check.run(batch_parameters={"dataframe": table}, result_format=detail).results
@@ -133,8 +179,10 @@ def _run(table: pd.DataFrame, suite: Suite, docs: Path | None) -> list[Any]:
 
 
 def _keep_local(docs: Path) -> None:
-    """Data Docs quote offending values and link to other hosts. A content policy keeps both from doing anything."""
-    policy = "default-src 'none'; style-src 'self' file: 'unsafe-inline'; img-src 'self' file: data:; form-action 'none'"
+    """Data Docs load scripts, styles and a logo from other hosts. A content policy stops those requests."""
+    policy = (
+        "default-src 'none'; style-src 'self' file: 'unsafe-inline'; img-src 'self' file: data:; form-action 'none'"
+    )
     tag = f'<head><meta http-equiv="Content-Security-Policy" content="{policy}">'
     for page in docs.rglob("*.html"):
         if tag not in (text := page.read_text("utf-8")):

@@ -57,5 +57,7 @@ def _as_text(array: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
         return array
-    risky = compute.and_not(compute.match_substring_regex(array, _FORMULA), compute.match_substring_regex(array, _NUMBER))
+    risky = compute.and_not(
+        compute.match_substring_regex(array, _FORMULA), compute.match_substring_regex(array, _NUMBER)
+    )
     return compute.if_else(risky, compute.utf8_replace_slice(array, 0, 0, "'"), array)

@@ -51,7 +51,9 @@ class Allocator:
                 spill.write(np.column_stack([steps.slope[steps.cost > 0], steps.cost[steps.cost > 0]]).tobytes())
             self.left = budget * (1 + 1e-12) - unavoidable
             if self.left < 0:
-                raise InputError(f"The budget must cover the cheapest arms, {unavoidable:g} in all, but it is {budget:g}.")
+                raise InputError(
+                    f"The budget must cover the cheapest arms, {unavoidable:g} in all, but it is {budget:g}."
+                )
             # Positive floats sort as their bits do, so four histograms of 16 bits each pin the price exactly.
             prefix = 0
             for shift in (48, 32, 16, 0):

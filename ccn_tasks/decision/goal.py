@@ -82,7 +82,9 @@ def by_arm(given: Any) -> dict[Any, Any]:
         named = re.fullmatch(r"([^`]+):((?:[^:`]|`[^`]*`)*)", entry, re.DOTALL) if isinstance(entry, str) else None
         arm, expression = (named[1].strip(), named[2]) if named else (EVERY_ARM, entry)
         if arm in found:
-            raise InputError(f"There are two expressions for {'all arms' if arm == EVERY_ARM else quote(arm)}. Give one.")
+            raise InputError(
+                f"There are two expressions for {'all arms' if arm == EVERY_ARM else quote(arm)}. Give one."
+            )
         found[arm] = expression
     return found
 
@@ -156,7 +158,9 @@ class Goal:
         """Costs as (arms, rows)."""
         assert self.costs is not None
         with np.errstate(all="ignore"):
-            found = np.stack([utility_at(NUMPY, cost, None, columns) + np.zeros(len(columns.positions)) for cost in self.costs])
+            found = np.stack(
+                [utility_at(NUMPY, cost, None, columns) + np.zeros(len(columns.positions)) for cost in self.costs]
+            )
         for cost, bad in zip(self.costs, ~(np.isfinite(found) & (found >= 0)), strict=True):
             if bad.any():
                 row = columns.row(int(bad.argmax()))
@@ -168,7 +172,9 @@ class Goal:
             if bad.any():
                 at = int(bad.argmax())
                 gaps = [column for column in getattr(utility, "columns", []) if np.isnan(columns[column][at])]
-                why = f"column {quote(gaps[0])} is empty there" if gaps else "it is undefined at outcomes that may occur"
+                why = (
+                    f"column {quote(gaps[0])} is empty there" if gaps else "it is undefined at outcomes that may occur"
+                )
                 raise InputError(
                     f"The utility {quote(utility)} must be finite, but for arm {quote(name)} in "
                     f"{columns.row(at)} it is not: {why}."

@@ -12,7 +12,15 @@ from ccn_tasks.data.arrays import NUMPY, Array, Ops
 from ccn_tasks.errors import InputError, quote, suggestion
 
 MAX_LENGTH, MAX_NODES = 4000, 500
-FUNCTIONS = {"min": (2, 99), "max": (2, 99), "abs": (1, 1), "exp": (1, 1), "log": (1, 1), "sqrt": (1, 1), "where": (3, 3)}
+FUNCTIONS = {
+    "min": (2, 99),
+    "max": (2, 99),
+    "abs": (1, 1),
+    "exp": (1, 1),
+    "log": (1, 1),
+    "sqrt": (1, 1),
+    "where": (3, 3),
+}
 ARITHMETIC: dict[str, Callable] = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 COMPARISONS: dict[str, Callable] = {
     "<": operator.lt,

@@ -68,7 +68,9 @@ class Pieces:
         while inner.op in (*_UNDO, "sqrt") and not other.has_y:
             if inner.op != "exp":
                 self._break_at_zero(self._shape(inner.args[0]), needed=False)
-            other = Node(_UNDO[inner.op], (other,)) if inner.op in _UNDO else Node("**", (other, Node("number", (), 2.0)))
+            other = (
+                Node(_UNDO[inner.op], (other,)) if inner.op in _UNDO else Node("**", (other, Node("number", (), 2.0)))
+            )
             inner = inner.args[0]
         return Node(node.op, (inner, other))
 

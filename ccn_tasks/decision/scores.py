@@ -64,7 +64,9 @@ Engine = Callable[[Cells, Columns], Expectations]
 Submit = Callable[[Callable[[], Any]], Any]  # starts a job, and returns something with a `result` method
 
 
-def blocks(model: Predictor, cells: Cells, columns: Columns) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
+def blocks(
+    model: Predictor, cells: Cells, columns: Columns
+) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
     """A batch in parts small enough to hold every member's distribution."""
     size = max(16, min(BLOCK * 2 // len(model.arms), 500_000 // (1 + len(model.support.atoms))))
     for start in range(0, max(len(columns.positions), 1), size):
@@ -115,7 +117,9 @@ class Scoring:
     def score_all(self, table: pd.DataFrame) -> pd.DataFrame:
         return next(self.stream(lambda: [table], _now))
 
-    def stream(self, batches: Callable[[], Iterable[pd.DataFrame]], submit: Submit, ahead: int = 1) -> Iterator[pd.DataFrame]:
+    def stream(
+        self, batches: Callable[[], Iterable[pd.DataFrame]], submit: Submit, ahead: int = 1
+    ) -> Iterator[pd.DataFrame]:
         """Each batch's scores, in order. A budget calls for the batches twice."""
         allocator = None
         if self.goal.budget is not None:
@@ -126,7 +130,9 @@ class Scoring:
             chosen = allocator.assign(self._steps(batch, found)) if allocator else best
             yield self._table(batch, found, details, chosen, gain)
 
-    def _measured(self, tables: Iterable[pd.DataFrame], submit: Submit, ahead: int, request: Request) -> Iterator[tuple]:
+    def _measured(
+        self, tables: Iterable[pd.DataFrame], submit: Submit, ahead: int, request: Request
+    ) -> Iterator[tuple]:
         """Cells are read here, in order, since earlier rows settle how later ones are spelt. The rest may run anywhere."""
         waiting: deque[tuple[_Batch, Any]] = deque()
         for table in tables:
@@ -136,7 +142,9 @@ class Scoring:
             cells, columns = self.model.encoder.cells(table, self.spelling), Columns(table, self.spelling)
             columns.load(self.goal.columns)
             batch = _Batch(table, columns, suites.enforce(self.rules, table, self.spelling), *self._draw(table, cells))
-            waiting.append((batch, submit(partial(_measure, self.model, self.goal, self.engine, request, cells, columns))))
+            waiting.append(
+                (batch, submit(partial(_measure, self.model, self.goal, self.engine, request, cells, columns)))
+            )
             if len(waiting) > ahead:
                 yield waiting[0][0], waiting.popleft()[1].result()
         for batch, job in waiting:
@@ -148,7 +156,9 @@ class Scoring:
         least = np.where(batch.explored, costs[batch.drawn, np.arange(len(batch.table))], steps.least)
         return steps._replace(least=least, cost=steps.cost * ~batch.explored[:, None])
 
-    def _table(self, batch: _Batch, found: Expectations, details: dict, chosen: np.ndarray, gain: np.ndarray) -> pd.DataFrame:
+    def _table(
+        self, batch: _Batch, found: Expectations, details: dict, chosen: np.ndarray, gain: np.ndarray
+    ) -> pd.DataFrame:
         arms, explore = self.model.arms, self.request.explore
         names, decision = pd.Series(arms.values).array, np.where(batch.explored, batch.drawn, chosen)
         scores: dict[str, Any] = {"decision": names.take(decision), "gain": gain}

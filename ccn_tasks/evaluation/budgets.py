@@ -12,7 +12,12 @@ POINTS = 20
 
 
 def gain_curve(
-    utilities: np.ndarray, costs: np.ndarray, scores: np.ndarray, outcome_scores: np.ndarray, fold: np.ndarray, average: Averager
+    utilities: np.ndarray,
+    costs: np.ndarray,
+    scores: np.ndarray,
+    outcome_scores: np.ndarray,
+    fold: np.ndarray,
+    average: Averager,
 ) -> dict[str, Any] | None:
     """Spend and gains are per person, over giving everyone their cheapest arm. None if all arms cost the same."""
     steps = hull(utilities, costs, only_gains=False)
@@ -25,7 +30,10 @@ def gain_curve(
     # Each fold has its own model, so steps are ranked within folds: by the share of the fold's spend before them.
     rank = np.zeros(steps.cost.shape)
     for own in (fold == each for each in np.unique(fold)):
-        cost, order = (steps.cost[own] * average.weight[own, None]).ravel(), np.argsort(-steps.slope[own], None, stable=True)
+        cost, order = (
+            (steps.cost[own] * average.weight[own, None]).ravel(),
+            np.argsort(-steps.slope[own], None, stable=True),
+        )
         place = np.empty(len(cost))
         place[order] = (cost[order].cumsum() - cost[order] / 2) / max(cost.sum(), 1e-300)
         rank[own] = place.reshape(own.sum(), -1)

@@ -65,7 +65,15 @@ def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> F
         found = hold_out(model, test, goal, eps, _grid(sample))
         plain = np.stack(calibration.baseline(sample[~held], test, eps))
         people = _people(model, test, goal, found.utilities)
-        return Fold(np.flatnonzero(held), found, chances, plain, explanation.drivers(model, test, goal), people, model.support.describe())
+        return Fold(
+            np.flatnonzero(held),
+            found,
+            chances,
+            plain,
+            explanation.drivers(model, test, goal),
+            people,
+            model.support.describe(),
+        )
 
 
 def assemble(sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[str] = ()) -> Evaluation:
@@ -76,7 +84,9 @@ def assemble(sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[
     plain_crps, plain_log = np.hstack([fold.plain for fold in folds])[:, order]
     columns, inverse = Columns(sample.personal), policy.inverse_weights(sample, chances)
     realised = goal.realised(sample.arm, sample.y, columns)
-    scores, outcome_scores = (policy.robust_scores(*pair, inverse) for pair in ((held.utilities, realised), (held.means, sample.y)))
+    scores, outcome_scores = (
+        policy.robust_scores(*pair, inverse) for pair in ((held.utilities, realised), (held.means, sample.y))
+    )
 
     chosen, by_tree, fold_of = np.empty((3, len(sample)), int)
     stakes = sample.weight * (top_two(held.utilities)[2] if goal.budget is None else 1.0)
@@ -96,7 +106,9 @@ def assemble(sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[
         "interval_covers": COVERS,
         "calibration": calibration.by_arm(sample, held.pit, judged),
         "overlap": overlap(sample, chances, inverse, held.supported, average),
-        "unsupported_groups": [rule for rule in blind.rules(["supported", "unsupported"]) if rule["then"] == "unsupported"],
+        "unsupported_groups": [
+            rule for rule in blind.rules(["supported", "unsupported"]) if rule["then"] == "unsupported"
+        ],
         "sensitivity": sensitivity.overturning(held.tails, chosen, realised, inverse, average),
         "drivers": [{"covariate": name, **row} for name, row in drivers.iterrows()],
         "tree": {
@@ -111,27 +123,37 @@ def assemble(sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[
     }
     if (reference := sample.arms.reference) is not None:
         found["average_effect"] = policy.effects(outcome_scores, sample, reference, average)
-        found["quantile_effects"] = policy.quantile_effects(sample, reference, inverse, held.cdfs, _grid(sample), average)
+        found["quantile_effects"] = policy.quantile_effects(
+            sample, reference, inverse, held.cdfs, _grid(sample), average
+        )
         header = Header(sample.covariates.columns)
         chosen_columns = [sample.covariates[header.find(name, "a subgroup")] for name in subgroups or drivers.index[:3]]
         found["subgroup_effects"] = [
-            group for column in chosen_columns for group in policy.subgroup_effects(outcome_scores, sample, reference, column, average)
+            group
+            for column in chosen_columns
+            for group in policy.subgroup_effects(outcome_scores, sample, reference, column, average)
         ]
     if goal.costs or reference is not None:
         costs = (goal if goal.costs else Goal.of(sample.arms, budget=0)).prices(columns)
         curve = budgets.gain_curve(held.utilities, costs, scores, outcome_scores, fold_of, average)
         found["budget"] = curve and curve | {"cap": goal.budget, "spent": policy.along(costs, chosen).sum()}
-    found["study"] = sample.notes | goal.describe() | {
-        "rows": len(sample),
-        "units": int(average.unit.max()) + 1,
-        "folds": len(folds),
-        "treatment": sample.roles.treatment,
-        "outcome": sample.roles.outcome,
-        "outcome_type": folds[0].outcome,
-        "reference": None if reference is None else names[reference],
-        "covariates": list(sample.covariates),
-    }
-    return Evaluation(json.loads(to_json({"verdict": verdict(found)} | found)), max(folds, key=lambda f: len(f.rows)).people)
+    found["study"] = (
+        sample.notes
+        | goal.describe()
+        | {
+            "rows": len(sample),
+            "units": int(average.unit.max()) + 1,
+            "folds": len(folds),
+            "treatment": sample.roles.treatment,
+            "outcome": sample.roles.outcome,
+            "outcome_type": folds[0].outcome,
+            "reference": None if reference is None else names[reference],
+            "covariates": list(sample.covariates),
+        }
+    )
+    return Evaluation(
+        json.loads(to_json({"verdict": verdict(found)} | found)), max(folds, key=lambda f: len(f.rows)).people
+    )
 
 
 def evaluate(
@@ -172,7 +194,9 @@ def _with_known(fitted: np.ndarray, known: np.ndarray | None) -> np.ndarray:
     if known is None:
         return fitted
     unknown = np.where(np.isnan(known.T), fitted, 0)
-    return np.where(np.isnan(known.T), (1 - np.nansum(known, 1)) * unknown / np.maximum(unknown.sum(0), 1e-300), known.T)
+    return np.where(
+        np.isnan(known.T), (1 - np.nansum(known, 1)) * unknown / np.maximum(unknown.sum(0), 1e-300), known.T
+    )
 
 
 def _people(model: Fitted, test: Sample, goal: Goal, utilities: np.ndarray) -> list[dict[str, Any]]:

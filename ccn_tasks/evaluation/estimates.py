@@ -27,7 +27,10 @@ class Averager:
 
     def error(self, values: np.ndarray) -> float:
         """The standard error of the mean, by the jackknife over units."""
-        totals, shares = np.bincount(self.unit, self.weight * (values - self.mean(values))), np.bincount(self.unit, self.weight)
+        totals, shares = (
+            np.bincount(self.unit, self.weight * (values - self.mean(values))),
+            np.bincount(self.unit, self.weight),
+        )
         if len(totals) < 2:
             return np.nan
         return float(np.sqrt(((totals / np.maximum(1 - shares, 1e-9)) ** 2).sum() * (1 - 1 / len(totals))))

@@ -23,7 +23,10 @@ def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
     before, found = engine(cells, columns).utilities, {}
     for name, column in cells.items():
         after = engine(cells | {name: rng.permutation(column)}, columns).utilities
-        found[name] = {"shift": np.ptp(after - before, axis=0).mean(), "changed": np.mean(after.argmax(0) != before.argmax(0))}
+        found[name] = {
+            "shift": np.ptp(after - before, axis=0).mean(),
+            "changed": np.mean(after.argmax(0) != before.argmax(0)),
+        }
     return pd.DataFrame(found).T
 
 
@@ -34,7 +37,9 @@ class Tree:
         self.features: list[tuple[pd.Series, str | None]] = []
         for _, column in (dict(sample.personal.items()) | dict(sample.covariates.items())).items():
             is_category = isinstance(column.dtype, pd.CategoricalDtype)
-            self.features += [(column, level) for level in (column.value_counts().index[:LEVELS] if is_category else [None])]
+            self.features += [
+                (column, level) for level in (column.value_counts().index[:LEVELS] if is_category else [None])
+            ]
         # Ranks split as the values do, and survive the tree's single precision.
         x = np.column_stack([c.rank(method="dense") if level is None else c == level for c, level in self.features])
         self.x, self.weight = x.astype(np.float32), weight + 1e-12 * (weight.max() or 1)

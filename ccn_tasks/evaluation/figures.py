@@ -17,7 +17,12 @@ def _forest(figure: Figure, rows: list[tuple[str, Interval]], label: str) -> Non
         axes.plot([interval["low"], interval["high"]], [at, at], color=BLUE)
         axes.plot(interval["estimate"], at, "o", color=BLUE)
     axes.axvline(0, color=GREY, linewidth=1)
-    axes.set(yticks=range(len(rows)), yticklabels=[short(name, 60) for name, _ in rows], ylim=(len(rows) - 0.5, -0.5), xlabel=label)
+    axes.set(
+        yticks=range(len(rows)),
+        yticklabels=[short(name, 60) for name, _ in rows],
+        ylim=(len(rows) - 0.5, -0.5),
+        xlabel=label,
+    )
 
 
 def advantages(figure: Figure, found: Metrics) -> None:
@@ -31,7 +36,9 @@ def effects(figure: Figure, found: Metrics) -> None:
     for arm, overall in list(found["average_effect"].items())[:4]:
         prefix = f"{short(arm, 18)}: " if len(found["average_effect"]) > 1 else ""
         rows.append((f"{prefix}everyone", overall))
-        rows += [(f"{prefix}{short(g['column'], 18)} {g['group']}", g["effects"][arm]) for g in found["subgroup_effects"]]
+        rows += [
+            (f"{prefix}{short(g['column'], 18)} {g['group']}", g["effects"][arm]) for g in found["subgroup_effects"]
+        ]
     _forest(figure, rows, f"effect on {short(found['study']['outcome'])}")
 
 
@@ -60,7 +67,9 @@ def balance(figure: Figure, found: Metrics) -> None:
     for key, shade in (("before", ORANGE), ("after", BLUE)):
         axes.plot([row[key] for row in rows], range(len(rows)), "o", color=shade, label=f"{key} weighting")
     axes.axvline(0.1, color=GREY, linestyle=":")
-    axes.set(yticks=range(len(rows)), yticklabels=[short(row["covariate"]) for row in rows], ylim=(len(rows) - 0.5, -0.5))
+    axes.set(
+        yticks=range(len(rows)), yticklabels=[short(row["covariate"]) for row in rows], ylim=(len(rows) - 0.5, -0.5)
+    )
     axes.set(xlabel="widest standardised difference between two arms", xlim=(0, None))
     axes.legend()
 
@@ -97,7 +106,10 @@ def sensitivity(figure: Figure, found: Metrics) -> None:
 def drivers(figure: Figure, found: Metrics) -> None:
     rows = found["drivers"][:12]
     left, right = panels(figure, 2, height=0.8 + 0.24 * len(rows))
-    for axes, key, label in ((left, "shift", "change in the gain between arms"), (right, "changed", "share of choices changed")):
+    for axes, key, label in (
+        (left, "shift", "change in the gain between arms"),
+        (right, "changed", "share of choices changed"),
+    ):
         axes.barh(range(len(rows)), [row[key] for row in rows], color=BLUE)
         axes.set(xlabel=label, yticks=[], ylim=(len(rows) - 0.5, -0.5), xlim=(0, None))
     left.set_yticks(range(len(rows)), [short(row["covariate"]) for row in rows])

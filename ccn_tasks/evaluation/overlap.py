@@ -12,7 +12,9 @@ from ccn_tasks.evaluation.policy import floors
 MOST_BALANCED = 40
 
 
-def overlap(sample: Sample, chances: np.ndarray, inverse: np.ndarray, supported: np.ndarray, average: Averager) -> dict[str, Any]:
+def overlap(
+    sample: Sample, chances: np.ndarray, inverse: np.ndarray, supported: np.ndarray, average: Averager
+) -> dict[str, Any]:
     weights, arms = inverse * sample.weight, {}
     for at, name in enumerate(sample.arms.names):
         own = sample.arm == at
@@ -37,7 +39,9 @@ def _balance(sample: Sample, plain: np.ndarray, weighted: np.ndarray) -> list[di
     encoder = Encoder.learn(sample.covariates)
     x = encoder.matrix(encoder.cells(sample.covariates))[0]
     spread = np.sqrt(np.mean([x[row > 0].var(0) for row in plain], 0)) + 1e-9
-    before, after = (np.ptp((w / w.sum(1, keepdims=True)).astype(np.float32) @ x, axis=0) / spread for w in (plain, weighted))
+    before, after = (
+        np.ptp((w / w.sum(1, keepdims=True)).astype(np.float32) @ x, axis=0) / spread for w in (plain, weighted)
+    )
     names = [name if level is None else f"{name} = {level or 'missing'}" for name, level in encoder.sources]
     worst = np.argsort(-np.maximum(before, after), kind="stable")[:MOST_BALANCED]
     return [{"covariate": names[at], "before": float(before[at]), "after": float(after[at])} for at in worst]

@@ -18,7 +18,11 @@ def cdf_table(benchmark: str, outcomes: list[Distribution], truth: pd.DataFrame)
         grid = np.linspace(true.mean() - 4 * true.std(), true.mean() + 4 * true.std(), 80)
         for source, cdf in (("true", true.cdf(grid)), ("estimated", outcomes[arm][:PEOPLE].cdf(grid))):
             person = np.repeat(np.arange(1, PEOPLE + 1), len(grid))
-            parts.append(pd.DataFrame({"person": person, "arm": arm, "source": source, "y": grid.T.ravel(), "cdf": cdf.T.ravel()}))
+            parts.append(
+                pd.DataFrame(
+                    {"person": person, "arm": arm, "source": source, "y": grid.T.ravel(), "cdf": cdf.T.ravel()}
+                )
+            )
     return pd.concat(parts)
 
 

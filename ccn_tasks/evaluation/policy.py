@@ -35,7 +35,9 @@ def along(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return scores[chosen, np.arange(len(chosen))]
 
 
-def values(scores: np.ndarray, chosen: np.ndarray, realised: np.ndarray, names: list[str], average: Averager) -> dict[str, Any]:
+def values(
+    scores: np.ndarray, chosen: np.ndarray, realised: np.ndarray, names: list[str], average: Averager
+) -> dict[str, Any]:
     ours = along(scores, chosen)
     leads = {name: average.interval(ours - row) for name, row in zip(names, scores, strict=True)}
     best = min(leads, key=lambda name: leads[name]["estimate"])

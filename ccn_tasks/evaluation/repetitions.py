@@ -56,7 +56,9 @@ def write_study(folder: Path, sample: Sample, evaluation: Evaluation, folds: lis
     for fold in folds:
         average, held = Averager.of(sample.weight[fold.rows], sample.key[fold.rows]), fold.held
         scores = {"crps": held.crps, "baseline_crps": fold.plain[0], "ll": held.log_score, "baseline_ll": fold.plain[1]}
-        rows.append({name: average.mean(v) for name, v in (scores | {"coverage_90": abs(held.pit - 0.5) <= 0.45}).items()})
+        rows.append(
+            {name: average.mean(v) for name, v in (scores | {"coverage_90": abs(held.pit - 0.5) <= 0.45}).items()}
+        )
     metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
     _write(folder, {name: partial(getattr(figures, name), found=metrics) for name in ("advantages", "pit")}, rows)
     Evaluation(metrics, evaluation.people).save(folder)

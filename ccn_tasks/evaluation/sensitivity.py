@@ -52,7 +52,9 @@ def overturning(
             cut, tilted = found[:, side, 0, step], found[:, side, 1, step]
             surprise = _tilt(realised, cut, strength, sign) - tilted
             bounds.append(np.where(given, realised + (inverse - 1) * surprise, tilted))
-        leads = [average.interval((chosen != arm) * (bounds[0][chosen, rows] - upper)) for arm, upper in enumerate(bounds[1])]
+        leads = [
+            average.interval((chosen != arm) * (bounds[0][chosen, rows] - upper)) for arm, upper in enumerate(bounds[1])
+        ]
         curve.append({"strength": strength} | {end: min(lead[end] for lead in leads) for end in ("estimate", "low")})
 
     def crossing(end: str) -> float | None:

@@ -25,7 +25,9 @@ def verdict(found: dict[str, Any]) -> dict[str, Any]:
     elif found["assigned"][advantage["over"]] == 1:
         headline = f"The policy gives everyone {best}. It finds nobody who would do better on another arm."
     elif advantage["high"] < 0:
-        headline = f"Giving everyone {best} beats this policy" + (", if the budget can stretch to it." if capped else ".")
+        headline = f"Giving everyone {best} beats this policy" + (
+            ", if the budget can stretch to it." if capped else "."
+        )
     else:
         headline = f"There is no clear evidence that choosing person by person beats giving everyone {best}."
 
@@ -55,4 +57,9 @@ def verdict(found: dict[str, Any]) -> dict[str, Any]:
         )
     if found["study"]["reference"] is None:
         details.append("Effects need a reference arm. Name one with --reference to see them.")
-    return {"headline": headline, "beats_treat_all": claimed, "calibrated": calibration["calibrated"], "details": details}
+    return {
+        "headline": headline,
+        "beats_treat_all": claimed,
+        "calibrated": calibration["calibrated"],
+        "details": details,
+    }

@@ -56,7 +56,9 @@ class Distribution:
         """Pr(Y < y), which differs from `cdf` at a point mass."""
         step = self.support.step
         y = np.asarray(y, dtype=np.float64)
-        return self.cdf((np.ceil(y / step * (1 - np.sign(y) * ON_LATTICE)) - 0.5) * step if step else np.nextafter(y, -np.inf))
+        return self.cdf(
+            (np.ceil(y / step * (1 - np.sign(y) * ON_LATTICE)) - 0.5) * step if step else np.nextafter(y, -np.inf)
+        )
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The least y at which `cdf(y) >= q`."""

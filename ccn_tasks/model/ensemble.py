@@ -20,7 +20,12 @@ FEW_ROWS = 2000
 
 
 def train_ensemble(
-    rows: Rows, support: Support, settings: Settings, generator: torch.Generator, device: torch.device, progress: Progress
+    rows: Rows,
+    support: Support,
+    settings: Settings,
+    generator: torch.Generator,
+    device: torch.device,
+    progress: Progress,
 ) -> tuple[list[Network], np.ndarray]:
     """The networks and their weights, with the spread calibrated on held-out rows."""
     judged = rows.head(JUDGED_ROWS)

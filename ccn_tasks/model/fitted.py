@@ -92,7 +92,11 @@ class Fitted(Predictor):
                 for layout in facts["layouts"]
             ]
             for at, network in enumerate(networks):
-                network.load_state_dict({name: torch.from_numpy(stored[f"{at}.{name}"]) for name in network.state_dict()})
+                network.load_state_dict(
+                    {name: torch.from_numpy(stored[f"{at}.{name}"]) for name in network.state_dict()}
+                )
             propensity = Propensity(*(stored[f"propensity.{field.name}"] for field in fields(Propensity)))
         encoder, members = Encoder.from_json(facts["encoder"]), Members(**facts["members"])
-        return cls(encoder, support, Arms.from_json(facts["arms"]), members, networks, propensity, settings, facts["study"])
+        return cls(
+            encoder, support, Arms.from_json(facts["arms"]), members, networks, propensity, settings, facts["study"]
+        )

@@ -60,7 +60,9 @@ def combine(networks: list[Network], rows: Rows, generator: torch.Generator) -> 
         mixtures = [judge.every(network) for network in versions]
         gs = [judge.g(judge.own(mixture)) for mixture in mixtures]
         # A slight pull towards even weights, since held-out rows are few and noisy.
-        costs = [judge.loss(gs, weights).sum() + 2 * weights @ weights + VARIATION_PRICE * (level > 0) for weights in grid]
+        costs = [
+            judge.loss(gs, weights).sum() + 2 * weights @ weights + VARIATION_PRICE * (level > 0) for weights in grid
+        ]
         if min(costs) > best + 20:
             break
         if not min(costs) >= best:

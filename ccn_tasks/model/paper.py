@@ -114,7 +114,10 @@ def train_paper(
 
     phis = [*network.phi_w.parameters(), *network.phi_a.parameters(), *network.e.parameters()]
     main = [torch.optim.Adam(network.g.parameters(), 1e-4), torch.optim.RMSprop(phis, 1e-4)]
-    critic, inverse = torch.optim.RMSprop(network.critic.parameters(), 1e-3), torch.optim.Adam(network.f.parameters(), 1e-4)
+    critic, inverse = (
+        torch.optim.RMSprop(network.critic.parameters(), 1e-3),
+        torch.optim.Adam(network.f.parameters(), 1e-4),
+    )
     source = draws()
     for _ in range(settings.steps or STEPS):
         for _ in range(CRITIC_STEPS if alpha else 0):

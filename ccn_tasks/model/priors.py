@@ -100,13 +100,19 @@ class Prior:
         self.decay[table[..., design:]] = 50.0
         self.decay[table[:, :atoms, design:]] = 5.0
         self.decay[table[:, atoms:, design : design + 2]] = 300.0
-        self.decay[table[:, atoms + network.components : atoms + 2 * network.components, design : design + 2]] = 30.0 * rows
+        self.decay[table[:, atoms + network.components : atoms + 2 * network.components, design : design + 2]] = (
+            30.0 * rows
+        )
         self.decay[index["level"][:, 1, 1:]] = 5.0
         self.decay[index["level"][:, 2:]] = 10.0
 
         device = network.first.device
         late = slice(2, 3 if atoms else CHANNELS)
-        self.shaping = torch.cat([index["first"][:, hidden:].reshape(m, heads, CHANNELS, -1), head], 3)[:, :, late].flatten().to(device)
+        self.shaping = (
+            torch.cat([index["first"][:, hidden:].reshape(m, heads, CHANNELS, -1), head], 3)[:, :, late]
+            .flatten()
+            .to(device)
+        )
         self.element = torch.cat([part.flatten() for part in self.members]).to(device)
         sizes = torch.cat([torch.full((len(part),), part.shape[1]) for part in self.members])
         self.owner = torch.repeat_interleave(sizes).to(device)

@@ -198,7 +198,9 @@ class _Search:
         """The best products of two columns. They may matter though neither column does alone."""
         x = self.x[:, :500]
         scores = np.triu(((x.T * (self.root * residual).astype(np.float32)) @ x) ** 2 / self.pair_spread)
-        best = zip(*np.unravel_index(np.argpartition(-scores, min(3, scores.size - 1), None)[:3], scores.shape), strict=True)
+        best = zip(
+            *np.unravel_index(np.argpartition(-scores, min(3, scores.size - 1), None)[:3], scores.shape), strict=True
+        )
         return [Term(0, (_line(int(i)), _line(int(j)))) for i, j in best]
 
     def sharpen(self, column: int, knot: float, products: np.ndarray, squares: np.ndarray) -> float:

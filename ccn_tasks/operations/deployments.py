@@ -25,7 +25,9 @@ def schedule(text: str) -> Schedule:
     try:
         return Cron(text)
     except ValueError:
-        raise InputError(f"A schedule is an interval such as 5m or a cron line, but {quote(text)} is neither.") from None
+        raise InputError(
+            f"A schedule is an interval such as 5m or a cron line, but {quote(text)} is neither."
+        ) from None
 
 
 def serve_study(location: str, study: Study, retrain: Flow, score: Flow) -> None:
@@ -36,7 +38,9 @@ def serve_study(location: str, study: Study, retrain: Flow, score: Flow) -> None
     if not storage.is_url(study.operations.inbox):
         Path(study.operations.inbox).mkdir(parents=True, exist_ok=True)
     deployments: list[Any] = [
-        each.to_deployment(name, schedule=schedule(when), parameters={"study": location}, entrypoint_type=EntrypointType.MODULE_PATH)
+        each.to_deployment(
+            name, schedule=schedule(when), parameters={"study": location}, entrypoint_type=EntrypointType.MODULE_PATH
+        )
         for each, when in ((retrain, study.operations.retrain_every), (score, study.operations.score_every))
     ]
     if Store(study.operations.store).head() is None:

@@ -43,7 +43,11 @@ def arrivals(study: Study) -> list[Arrival]:
 
 def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) -> dict[str, Any]:
     """What became of the file: its `status` is "scored", "rejected", "repeat" or "left" (for a later run)."""
-    store, source, about = Store(study.operations.store), storage.join(study.operations.inbox, arrival.name), {"file": arrival.name}
+    store, source, about = (
+        Store(study.operations.store),
+        storage.join(study.operations.inbox, arrival.name),
+        {"file": arrival.name},
+    )
     if not _unchanged(study, arrival):
         return about | {"status": "left"}
     with suppress(_Vanished), _snapshot(source) as copy, store.lock((digest := storage.digest(copy))[:3]) as mine:
@@ -67,19 +71,28 @@ def _score(study: Study, store: Store, copy: Path, digest: str, submit: Submit |
         output = f"{copy.stem}-{digest[:12]}.{study.operations.format}"
         wish = {"bundle": store.current(), "request": asdict(request), "reading": asdict(study.reading)}
         request.goal(store.load().arms)  # a fault in the study or the bundle is no reason to set a file aside
-        store.add(wish | {"file": copy.name, "input_hash": digest, "cohort": kept, "output": output}, "claims", f"{digest}.json")
+        store.add(
+            wish | {"file": copy.name, "input_hash": digest, "cohort": kept, "output": output},
+            "claims",
+            f"{digest}.json",
+        )
         return _score(study, store, copy, digest, submit)
     bundle, request, reading = store.load(claim["bundle"]), Request(**claim["request"]), Reading(**claim["reading"])
     try:
         checked = check_cohort(bundle, copy, reading)
-        counts = score_file(bundle, copy, storage.join(study.operations.scores, claim["output"]), request, reading, submit=submit)
+        counts = score_file(
+            bundle, copy, storage.join(study.operations.scores, claim["output"]), request, reading, submit=submit
+        )
     except InputError as error:
         storage.copy(copy, store.path("rejected", kept))
         storage.write_text(store.path("rejected", f"{kept}.reason.txt"), f"{error.detail}\n")
         storage.remove(store.path("claims", f"{digest}.json"))
         return {"status": "rejected", "reason": error.public}
     storage.copy(copy, store.path("cohorts", claim["cohort"]))
-    hashes = {"bundle_hash": bundle.manifest["hash"], "utility_hash": storage.fingerprint(request.goal(bundle.arms).describe())}
+    hashes = {
+        "bundle_hash": bundle.manifest["hash"],
+        "utility_hash": storage.fingerprint(request.goal(bundle.arms).describe()),
+    }
     first = store.add(claim | hashes | counts | checked, "scored", f"{digest}.json")
     return {"status": "scored" if first else "repeat", "bundle": claim["bundle"]} | counts | checked
 
@@ -105,8 +118,13 @@ def _listing(study: Study, only: str | None = None) -> Iterator[tuple[Arrival, f
             continue
         with suppress(FileNotFoundError):
             if (info := fs.info(f"{folder}/{name}"))["type"] == "file":
-                changed = info["mtime"] if isinstance(info.get("mtime"), float) else fs.modified(info["name"]).timestamp()
-                yield Arrival(name, storage.fingerprint(name, info["size"], changed, info.get("ETag"), info.get("ino"))), changed
+                changed = (
+                    info["mtime"] if isinstance(info.get("mtime"), float) else fs.modified(info["name"]).timestamp()
+                )
+                yield (
+                    Arrival(name, storage.fingerprint(name, info["size"], changed, info.get("ETag"), info.get("ino"))),
+                    changed,
+                )
 
 
 def _unchanged(study: Study, arrival: Arrival) -> bool:

@@ -55,7 +55,9 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
     """Each cohort's rows that have an outcome. Somebody who was scored twice counts under the later decision."""
     for record in sorted(store.records("scored"), key=lambda record: record["time"], reverse=True):
         bundle = store.load(record["bundle"])
-        with open_table(store.path("cohorts", record["cohort"]), Reading(**record["reading"]), bundle.encoder.names) as source:
+        with open_table(
+            store.path("cohorts", record["cohort"]), Reading(**record["reading"]), bundle.encoder.names
+        ) as source:
             cohort, header = source.read(), source.header
         if not (id_column := header.get(str(study.id))):
             continue
@@ -64,7 +66,9 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
             continue
         with open_table(storage.join(study.operations.scores, record["output"]), Reading()) as output:
             if len(scores := output.read()) != len(cohort):
-                raise InputError(f"The scores {quote(record['output'])} no longer have a row for each row of their cohort.")
+                raise InputError(
+                    f"The scores {quote(record['output'])} no longer have a row for each row of their cohort."
+                )
         arms = bundle.arms
         rows = {name: arms.codes(_unescaped(scores[name], arms.names)) for name in ("decision", "recommended")}
         rows |= {"probability": values.numbers(scores["probability"], output.spelling), "key": keys}
@@ -109,7 +113,9 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
         inverse = (arm == np.arange(len(arms))[:, None]) / chance
         scores = policy.robust_scores(held.utilities, realised, inverse)[:, open_]
         return found | {"comparison": policy.values(scores, chosen[open_], realised[open_], arms.names, average[open_])}
-    return found | {"refused": "The policy cannot be compared with others: there is no overlap. Raise operations.explore."}
+    return found | {
+        "refused": "The policy cannot be compared with others: there is no overlap. Raise operations.explore."
+    }
 
 
 def summary(reviews: list[dict[str, Any]]) -> list[dict[str, Any]]:

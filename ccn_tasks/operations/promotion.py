@@ -50,7 +50,10 @@ def retrain(study: Study) -> dict[str, Any]:
         with open_table(table, study.reading, study.roles.named) as source:
             cells = source.read()
         sample = make_sample(cells, study.roles, source.spelling)
-        sample, held = replace(sample, notes=sample.notes | {"hash": storage.digest(table)}), splits.lasting_holdout(sample.key)
+        sample, held = (
+            replace(sample, notes=sample.notes | {"hash": storage.digest(table)}),
+            splits.lasting_holdout(sample.key),
+        )
         if held.sum() < LEAST_HELD:
             raise InputError(f"Promotion needs {LEAST_HELD} rows in the lasting holdout, but it has {held.sum()}.")
         current = store.load(head["bundle"]) if head and head["bundle"] != name else None
@@ -60,7 +63,10 @@ def retrain(study: Study) -> dict[str, Any]:
                 "Restore the id or the cluster (with neither, the covariates and arms), or start a new store."
             )
         _train(study, sample[~held], store.path("bundles", name), _holdout(sample))
-        found = _judge(store.load(name), current, sample[held], cells) | {"bundle": name, "against": head and head["bundle"]}
+        found = _judge(store.load(name), current, sample[held], cells) | {
+            "bundle": name,
+            "against": head and head["bundle"],
+        }
         # The history decides, in case a run died after promoting and somebody has rolled back since.
         if found["outcome"] == "promoted" and not any(entry["bundle"] == name for entry in store.records("history")):
             store.promote(name, head)
@@ -102,7 +108,11 @@ def _need_overlap(lacking: np.ndarray, limit: float) -> None:
 def _judge(candidate: Bundle, current: Bundle | None, test: Sample, cells: pd.DataFrame) -> dict[str, Any]:
     scores = hold_out(candidate, test, None, window(test.y))
     calibrated = calibration.by_arm(test, scores.pit, {"crps": scores.crps})
-    found = {"holdout_rows": len(test), "crps": calibrated["crps"]["estimate"], "coverage_90": calibrated["coverage_90"]["estimate"]}
+    found = {
+        "holdout_rows": len(test),
+        "crps": calibrated["crps"]["estimate"],
+        "coverage_90": calibrated["coverage_90"]["estimate"],
+    }
     if not calibrated["calibrated"]:
         return found | {"outcome": "rejected", "reason": "it is not calibrated on the lasting holdout"}
     if current is None:
@@ -111,7 +121,9 @@ def _judge(candidate: Bundle, current: Bundle | None, test: Sample, cells: pd.Da
     arm = np.array([-1 if (at := current.arms.get(value)) is None else at for value in test.arms.values])[test.arm]
     if not (shared := arm >= 0).any():
         raise InputError("The new bundle has no arm in common with the current one. Start a new store.")
-    columns = cells.loc[test.covariates.index].assign(**{name: test.covariates[name] for name in test.covariates if name in current.encoder.names})
+    columns = cells.loc[test.covariates.index].assign(
+        **{name: test.covariates[name] for name in test.covariates if name in current.encoder.names}
+    )
     before = hold_out(current, replace(test, covariates=columns, arm=arm)[shared], None, window(test.y)).crps
     change = Averager.of(test.weight[shared], test.key[shared]).interval(scores.crps[shared] - before)
     found |= {"crps_change": change["estimate"], "crps_change_se": change["se"]}

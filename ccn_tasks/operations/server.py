@@ -30,16 +30,23 @@ def prefect_api(port: int | None = None) -> Iterator[str]:
         try:
             probe.bind((HOST, port or 0))
         except OSError as error:
-            raise InputError(f"Port {port} is not free ({error.strerror}). Give --port, or set PREFECT_API_URL.") from None
+            raise InputError(
+                f"Port {port} is not free ({error.strerror}). Give --port, or set PREFECT_API_URL."
+            ) from None
         chosen = probe.getsockname()[1]
     url, home = f"http://{HOST}:{chosen}/api", settings.PREFECT_HOME.value()
     home.mkdir(parents=True, exist_ok=True)
     # By default any web page may call a Prefect API, and through it have a served deployment run.
-    environment = os.environ | {"PREFECT_API_URL": url, "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url.removesuffix("/api")}
+    environment = os.environ | {
+        "PREFECT_API_URL": url,
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url.removesuffix("/api"),
+    }
     command = [sys.executable, "-m", __name__, str(chosen), "full" if port else "brief"]
     with (
         (log := home / "ccn-server.log").open("ab") as output,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment, start_new_session=True) as server,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment, start_new_session=True
+        ) as server,
     ):
         with FileLock(home / "ccn-server.lock"):  # the first start migrates the database, which two must not do at once
             assert server.stdin

@@ -14,14 +14,18 @@ from ccn_tasks.model.settings import Settings
 from ccn_tasks.stages import Plan
 
 
-
 def run_stage(stage: str, name: str) -> None:
     """One stage of dvc.yaml, for the data set `name` of params.yaml. Paths here mirror the ones there."""
     params = _read(Path("params.yaml"))
     if name not in params["datasets"]:
         raise InputError(f"params.yaml has no data set {quote(name)}. It has {listing(params['datasets'])}.")
     entry, folder, settings = params["datasets"][name], Path("outputs", name), dict(params["train"])
-    plan = Plan.of(entry["source"], table=entry["table"], repetitions=settings.pop("repetitions"), first_seed=entry.get("first_seed", 0))
+    plan = Plan.of(
+        entry["source"],
+        table=entry["table"],
+        repetitions=settings.pop("repetitions"),
+        first_seed=entry.get("first_seed", 0),
+    )
     own = {key: value for key, value in asdict(plan.settings).items() if value != getattr(Settings, key)}
     plan, data = replace(plan, settings=Settings.from_mapping(settings | own)), Prepared(folder / "prepared")
     if stage == "validate":
@@ -59,7 +63,11 @@ def find(plan: Plan) -> tuple[Path, str] | None:
             continue
         table = plan.study.table if plan.study else plan.table
         same_table = table is None or Path(table).resolve() == (root / entry["table"]).resolve()
-        same_source = (root / entry["source"]).resolve() == Path(plan.source).resolve() if plan.study else entry["source"] == plan.source
+        same_source = (
+            (root / entry["source"]).resolve() == Path(plan.source).resolve()
+            if plan.study
+            else entry["source"] == plan.source
+        )
         if same_source and same_table and plan.first_seed in (0, entry.get("first_seed")):
             return root, name
     return None

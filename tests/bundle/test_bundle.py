@@ -39,14 +39,20 @@ def test_each_g_gives_the_cdf_from_raw_columns(shop_model, shop_bundle):
 
 def test_a_compiled_graph_decides_in_node_as_the_model_does(shop_model, shop_bundle, tmp_path, ccn):
     utility = {"control": "y > v", "E-Mail": "(y > v) - 0.01 * sqrt(max(y, 0))"}
-    ccn("compile", shop_bundle, *(f"--utility={arm}:{text}" for arm, text in utility.items()), "-o", tmp_path / "d.onnx")
+    ccn(
+        "compile", shop_bundle, *(f"--utility={arm}:{text}" for arm, text in utility.items()), "-o", tmp_path / "d.onnx"
+    )
     onnx.checker.check_model(tmp_path / "d.onnx", full_check=True)
     columns = raw_inputs(COHORT) | {"v": COHORT["v"].to_numpy()}
-    (tmp_path / "columns.json").write_text(json.dumps({name: json.loads(pd.Series(v).to_json(orient="values")) for name, v in columns.items()}))
+    (tmp_path / "columns.json").write_text(
+        json.dumps({name: json.loads(pd.Series(v).to_json(orient="values")) for name, v in columns.items()})
+    )
     example = HERE.parents[1] / "examples" / "node"
     if not (example / "node_modules").exists():
         pytest.skip("run `npm install` in examples/node first")
-    found = json.loads(subprocess.check_output(["node", example / "decide.mjs", tmp_path / "d.onnx", tmp_path / "columns.json"]))
+    found = json.loads(
+        subprocess.check_output(["node", example / "decide.mjs", tmp_path / "d.onnx", tmp_path / "columns.json"])
+    )
     expected = shop_model.decide(COHORT, utility)
     assert found["arm"] == expected["decision"].tolist()
     np.testing.assert_allclose(found["gain"], expected["gain"], atol=1e-4)
@@ -68,7 +74,10 @@ def edit(path, change):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda b: (b / "model.onnx").write_bytes((b / "model.onnx").read_bytes()[:-9]), "damaged: model.onnx does not match"),
+        (
+            lambda b: (b / "model.onnx").write_bytes((b / "model.onnx").read_bytes()[:-9]),
+            "damaged: model.onnx does not match",
+        ),
         (lambda b: (b / "g1.onnx").unlink(), "damaged: g1.onnx is missing"),
         (lambda b: (b / "manifest.json").write_text("{"), "damaged: manifest.json is not JSON"),
         (lambda b: (b / "manifest.json").unlink(), "has none"),

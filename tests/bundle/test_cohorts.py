@@ -57,14 +57,22 @@ def test_long_whole_number_ids_with_gaps_come_back_exactly(shop_bundle, tmp_path
     ids = pd.array([2**60 + 1, None, 3], "Int64")
     COHORT[:3].assign(id=ids).to_parquet(tmp_path / "c.parquet")
     ccn("score", shop_bundle, tmp_path / "c.parquet", "-o", tmp_path / "s.csv")
-    assert [line.split(",")[0] for line in (tmp_path / "s.csv").read_text().splitlines()[1:]] == [str(2**60 + 1), "", "3"]
+    assert [line.split(",")[0] for line in (tmp_path / "s.csv").read_text().splitlines()[1:]] == [
+        str(2**60 + 1),
+        "",
+        "3",
+    ]
 
 
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
         (COHORT.drop(columns="age"), [], 'needs the column "age"'),
-        (COHORT.assign(age=[*COHORT["age"][:-1], "forty"]), [], 'must be numeric, as it was in training, but row 3001 holds "forty"'),
+        (
+            COHORT.assign(age=[*COHORT["age"][:-1], "forty"]),
+            [],
+            'must be numeric, as it was in training, but row 3001 holds "forty"',
+        ),
         (COHORT.assign(joined=45000), [], "must hold dates"),
         (COHORT, ["--utility", "y - w"], 'needs the column "w"'),
         (COHORT, ["--utility", "log(y - v)"], "must be finite"),
@@ -82,7 +90,9 @@ def test_bad_input_leaves_earlier_scores_whole(table, options, message, cohort, 
 
 
 def test_scores_never_replace_their_cohort(cohort, shop_bundle, ccn):
-    assert "must not replace the cohort" in ccn("score", shop_bundle, cohort, "-o", cohort.parent / "." / cohort.name, fails=True)
+    assert "must not replace the cohort" in ccn(
+        "score", shop_bundle, cohort, "-o", cohort.parent / "." / cohort.name, fails=True
+    )
 
 
 def test_a_write_that_fails_midway_leaves_earlier_scores_whole(cohort, shop_bundle):

@@ -21,7 +21,9 @@ def test_ihdp_follows_surface_b():
 
 
 def test_the_true_model_has_the_published_log_likelihood():
-    scores = [true_model_metrics("ihdp", benchmarks.held_out(ihdp.simulate(RAW, s).assign(test=True))) for s in range(8)]
+    scores = [
+        true_model_metrics("ihdp", benchmarks.held_out(ihdp.simulate(RAW, s).assign(test=True))) for s in range(8)
+    ]
     assert np.mean([score["ll"] for score in scores]) == pytest.approx(-1.42, abs=0.02)
     assert np.mean([score["crps"] for score in scores]) == pytest.approx(1 / np.sqrt(np.pi), abs=0.01)
 
@@ -47,7 +49,11 @@ def test_official_files_are_read_in_both_formats(tmp_path):
         np.savez(tmp_path / f"ihdp.{part}.npz", **arrays)
     for name, last in (("ihdp_npci_1.csv", 0), ("ihdp.train.npz", 1)):
         data = Prepared.of_benchmark("ihdp", tmp_path / name, tmp_path / "prepared", 10, 0)
-        assert (data.facts["data"], data.facts["repetitions"], data.drawn(last)["test"].sum()) == ("official", last + 1, 75)
+        assert (data.facts["data"], data.facts["repetitions"], data.drawn(last)["test"].sum()) == (
+            "official",
+            last + 1,
+            75,
+        )
         np.testing.assert_allclose(data.drawn(last)[ihdp.COLUMNS], draws[last][ihdp.COLUMNS])
 
 

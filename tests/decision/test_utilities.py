@@ -40,7 +40,13 @@ def by_integration(function, outcome, v):
     if support.step or not support.body:
         points = support.on_lattice(np.arange(-100, 3000)) if support.step else np.array(support.atoms)
         return np.diff(outcome.cdf(points), prepend=0) @ function(points, v)
-    law, total = outcome.law, sum(m * function(np.array(a), v) for a, m in zip(support.atoms, outcome.law.mass[0, :, 0] if support.atoms else [], strict=True))
+    law, total = (
+        outcome.law,
+        sum(
+            m * function(np.array(a), v)
+            for a, m in zip(support.atoms, outcome.law.mass[0, :, 0] if support.atoms else [], strict=True)
+        ),
+    )
     low, high = (default if z is None else z for z, default in zip(support.limits, (-15, 15), strict=True))
     weight, location, scale = law.weight[0, :, 0], law.location[0, :, 0], law.scale[0, :, 0]
     weight = weight / (stats.norm.cdf(high, location, scale) - stats.norm.cdf(low, location, scale))
@@ -51,7 +57,12 @@ def by_integration(function, outcome, v):
         density = weight @ (np.exp(-0.5 * ((z - location) / scale) ** 2) / scale) / np.sqrt(2 * np.pi)
         return density * function(np.exp(y) if support.log else np.float64(y), v)
 
-    return total + integrate.quad(integrand, low, high, points=np.clip(support.latent(np, kinks), low, high), limit=300, epsabs=1e-11)[0]
+    return (
+        total
+        + integrate.quad(
+            integrand, low, high, points=np.clip(support.latent(np, kinks), low, high), limit=300, epsabs=1e-11
+        )[0]
+    )
 
 
 @pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
@@ -111,4 +122,6 @@ def test_benefit_bounds_are_the_sharp_ones():
     np.testing.assert_allclose(high, np.minimum(treated.mean(), 1 - control.mean()))
     control, treated = (made_up(SUPPORTS["real"], seed=seed) for seed in (0, 1))
     lead = control.cdf(grid := np.linspace(-20, 25, 3000)[:, None]) - treated.cdf(grid)
-    np.testing.assert_allclose(benefit_bounds(goal, [control, treated], COLUMNS, first, second), [lead.max(0), 1 + lead.min(0)], atol=0.02)
+    np.testing.assert_allclose(
+        benefit_bounds(goal, [control, treated], COLUMNS, first, second), [lead.max(0), 1 + lead.min(0)], atol=0.02
+    )

@@ -89,7 +89,9 @@ def test_errors_grow_with_clusters_and_follow_weights():
 
 def test_sensitivity_tails_match_the_normal_formula():
     outcome = made_up(Support(0.0, 1.0), members=1, components=1)
-    found = sensitivity.tails(Goal.of(Arms((0, 1), 0)), [outcome] * 2, Columns(pd.DataFrame(index=range(5))), np.stack([outcome.mean()] * 2))
+    found = sensitivity.tails(
+        Goal.of(Arms((0, 1), 0)), [outcome] * 2, Columns(pd.DataFrame(index=range(5))), np.stack([outcome.mean()] * 2)
+    )
     s = sensitivity.STRENGTHS[:, None]
     reach = (s - 1 / s) * stats.norm.pdf(stats.norm.ppf(s / (1 + s))) * outcome.std()
     np.testing.assert_allclose(found[0, :, 1] - outcome.mean(), [-reach, reach], rtol=0.03, atol=1e-9)

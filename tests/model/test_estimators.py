@@ -79,7 +79,10 @@ def test_twenty_arms_go_through_to_the_bundle(tmp_path):
 
 def representation(model):
     """phi_W as (features, rows), and the chance of arm 1 under e."""
-    network, x = model.model_.networks[0], model.model_.encoder.matrix(model.model_.encoder.cells(model.model_.frame(X)))[0]
+    network, x = (
+        model.model_.networks[0],
+        model.model_.encoder.matrix(model.model_.encoder.cells(model.model_.frame(X)))[0],
+    )
     with torch.no_grad():
         if model.architecture == "paper":
             return network.phi_w(torch.from_numpy(x)).T, network.represent(torch.from_numpy(x))[1].softmax(1)[:, 1]
@@ -87,7 +90,9 @@ def representation(model):
         return features.phi_w.flatten(0, 1), features.logits.exp()[:, 1].mean(0)
 
 
-@pytest.mark.parametrize("options", [{"steps": 150}, {"architecture": "paper", "steps": 250}], ids=["monotone", "paper"])
+@pytest.mark.parametrize(
+    "options", [{"steps": 150}, {"architecture": "paper", "steps": 250}], ids=["monotone", "paper"]
+)
 def test_the_wass_loss_balances_phi_w_and_the_assign_loss_teaches_e(options):
     def measured(alpha, beta):
         phi_w, e = representation(FCCN(alpha=alpha, beta=beta, **options).fit(X, ARM, Y))
@@ -109,7 +114,9 @@ def test_g_reads_phi_a_and_the_propensity():
 
 
 def test_a_learned_f_is_trained():
-    uniform, learned = (CCN(z=z, **PAPER).fit(X, ARM, Y).model_.networks[0].f[0][0].weight for z in ("uniform", "learned"))
+    uniform, learned = (
+        CCN(z=z, **PAPER).fit(X, ARM, Y).model_.networks[0].f[0][0].weight for z in ("uniform", "learned")
+    )
     assert not torch.equal(uniform, learned)
 
 
@@ -129,7 +136,16 @@ def test_named_arms_and_messy_covariates(shop_model):
     assert (shop_model.arms_, shop_model.reference_) == (["control", "E-Mail"], "control")
     assert shop_model.covariates_ == ["age", "income", "joined", "member", "region"]
     scores = shop_model.decide(cohort.iloc[:, ::-1].assign(extra=1))
-    assert list(scores) == ["id", "decision", "gain", "utility_control", "utility_E-Mail", "mean_control", "mean_E-Mail", "supported"]
+    assert list(scores) == [
+        "id",
+        "decision",
+        "gain",
+        "utility_control",
+        "utility_E-Mail",
+        "mean_control",
+        "mean_E-Mail",
+        "supported",
+    ]
     assert ((scores["decision"] == "E-Mail") == (cohort["age"] > 45)).mean() > 0.95
 
 

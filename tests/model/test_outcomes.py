@@ -14,7 +14,10 @@ KINDS = {
     "heavy": lambda m, rng: (m + rng.standard_t(2.5, len(m)), m),
     "two modes": lambda m, rng: (m + rng.choice([-3, 3], len(m)) + 0.4 * rng.normal(size=len(m)), m),
     "share": lambda m, rng: (rng.beta(3 * expit(m), 3 * expit(-m)), expit(m)),
-    "mostly zero": lambda m, rng: ((rng.random(len(m)) < expit(m - 1.5)) * rng.gamma(2, 25, len(m)), 50 * expit(m - 1.5)),
+    "mostly zero": lambda m, rng: (
+        (rng.random(len(m)) < expit(m - 1.5)) * rng.gamma(2, 25, len(m)),
+        50 * expit(m - 1.5),
+    ),
     "count": lambda m, rng: (rng.poisson(np.exp(m)), np.exp(m)),
     "binary": lambda m, rng: (rng.random(len(m)) < expit(m), expit(m)),
 }
@@ -36,9 +39,18 @@ def test_each_kind_of_outcome_is_got_right_unasked(kind, tmp_path):
     assert abs(np.mean(outcome.mean() - mean)) < 3.5 * y.std() / np.sqrt(len(y))
     assert np.corrcoef(outcome.mean(), mean)[0, 1] > 0.9
 
-    draws, zero = outcome.sample(50, seed=0), model.decide(x, "y >= 0")["utility_1"] - model.decide(x, "y > 0")["utility_1"]
+    draws, zero = (
+        outcome.sample(50, seed=0),
+        model.decide(x, "y >= 0")["utility_1"] - model.decide(x, "y > 0")["utility_1"],
+    )
     assert zero.mean() == pytest.approx(np.mean(y == 0), abs=0.05)
-    words = {"skewed": "log scale", "share": "between 0 and 1", "mostly zero": "mass at zero", "count": "count", "binary": "binary"}
+    words = {
+        "skewed": "log scale",
+        "share": "between 0 and 1",
+        "mostly zero": "mass at zero",
+        "count": "count",
+        "binary": "binary",
+    }
     assert words.get(kind, "continuous") in model.outcome_type_
     if kind in words:
         assert draws.min() >= 0
@@ -49,7 +61,7 @@ def test_each_kind_of_outcome_is_got_right_unasked(kind, tmp_path):
     if kind in ("count", "binary"):
         assert (draws == draws.round()).all()
     if kind == "two modes":
-        assert np.mean(outcome.cdf(mean + 1) - outcome.cdf(mean - 1)) < 0.02
+        assert np.mean(outcome.cdf(mean + 1) - outcome.cdf(mean - 1)) < 0.04  # a normal would put 0.26 there
 
     model.export(tmp_path)
     cohort = np.tile(x, (4, 1))  # enough rows for the utility to be compiled

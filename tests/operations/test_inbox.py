@@ -56,7 +56,11 @@ def test_files_are_scored_once_left_or_set_aside(folder, study_file):
     assert (scores(folder)["probability"] == 1).all()
 
     bad, reason = sorted((folder / "store" / "rejected").iterdir())
-    assert (len(pd.read_csv(bad)), '"age"' in reason.read_text(), (folder / "inbox" / "bad.csv").exists()) == (40, True, False)
+    assert (len(pd.read_csv(bad)), '"age"' in reason.read_text(), (folder / "inbox" / "bad.csv").exists()) == (
+        40,
+        True,
+        False,
+    )
     record = Store(folder / "store").read("scored", f"{storage.digest(folder / 'inbox' / 'a.csv')}.json")
     assert record["bundle_hash"] == load(folder / "store" / "bundles" / "first").manifest["hash"]
     assert (len(record["utility_hash"]), record["rows"], len(record["drift"])) == (64, 40, 5)
@@ -113,7 +117,9 @@ def test_kills_in_export_promotion_and_scoring_lose_nothing(study_file, tmp_path
 
 def test_a_full_disk_sets_nothing_aside_and_the_next_run_finishes(folder, study_file):
     (folder / "scores").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", folder / "scores"], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=16k", "tmpfs", folder / "scores"], capture_output=True
+    ).returncode:
         pytest.skip("a small disk needs the right to mount one")
     study = read_study(study_file())
     cohort(0, rows=900).to_csv(folder / "inbox" / "a.csv", index=False)
@@ -142,7 +148,9 @@ def test_outcomes_are_reviewed_and_compared_only_with_overlap(folder, study_file
     assert (found["rows"], found["calibration"]["calibrated"]) == (1300, True)
     assert found["realised_value"]["estimate"] == pytest.approx(found["predicted_value"], abs=0.2)
     if explore:
-        assert found["comparison"]["advantage_over"]["control"]["estimate"] == pytest.approx(np.maximum(lift, 0).mean(), abs=0.2)
+        assert found["comparison"]["advantage_over"]["control"]["estimate"] == pytest.approx(
+            np.maximum(lift, 0).mean(), abs=0.2
+        )
     else:
         assert (found["comparison"], "no overlap" in monitoring.summary([found])[0]["advantage"]) == (None, True)
 
@@ -155,7 +163,7 @@ def test_a_store_of_format_1_still_opens():
 
 def test_everything_works_on_s3(study_file, monkeypatch, ccn):
     port = free_port()
-    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "test", "client_kwargs": {"region_name": "us-east-1"}}
+    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "test"}
     monkeypatch.setitem(fsspec.config.conf, "s3", options)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with running("moto_server", "-H", "127.0.0.1", "-p", port, stderr=subprocess.DEVNULL, env=os.environ):

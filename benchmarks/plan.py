@@ -1,0 +1,35 @@
+"""Which methods run on which sets, and how often. The counts fit a few hours on two cores."""
+
+from benchmarks.accuracy import OURS
+from benchmarks.peers import DISTRIBUTIONAL
+from benchmarks.sets import STUDIES
+from benchmarks.simulations import SIZES
+
+PEERS = [*DISTRIBUTIONAL, "causal forest"]
+VARIANTS = [method for method in OURS if not method.startswith("paper")]
+ABLATED = {"ihdp": 10, "overlap": 3, "confounders": 3}
+COVERAGE_SETS = 200
+
+Run = tuple[str, int, str]  # a set, a seed and a method
+
+
+def _runs(name: str, count: int, methods: list[str]) -> list[Run]:
+    return [(name, seed, method) for seed in range(count) for method in methods]
+
+
+def accuracy(with_data: bool) -> list[Run]:
+    runs = _runs("ihdp", 100, ["fccn"]) + _runs("ihdp", 20, [*PEERS, "policy tree"]) + _runs("ihdp", 10, ["paper"])
+    runs += (
+        _runs("edu", 10, ["fccn", *PEERS, "paper"])
+        + _runs("edu", 2, ["paper 50k"])
+        + _runs("acic", 5, ["fccn", *PEERS])
+    )
+    runs += [run for name in SIZES for run in _runs(name, 1 if name == "large" else 3, ["fccn", *PEERS])]
+    if with_data:
+        runs += _runs("ihdp-official", 10, ["fccn"])
+        runs += [run for name in STUDIES for run in _runs(name, 3, ["fccn", *DISTRIBUTIONAL])]
+    return runs
+
+
+def ablation() -> list[Run]:
+    return [run for name, count in ABLATED.items() for run in _runs(name, count, VARIANTS)]

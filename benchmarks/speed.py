@@ -1,0 +1,141 @@
+"""Speed and memory, each as a ratio from one run. Run it on an otherwise idle machine."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from benchmarks import peers, sets, simulations
+from ccn_tasks import FCCN, load
+from ccn_tasks.model.fitted import one_thread
+
+CCN = [sys.executable, "-m", "ccn_tasks"]
+THRESHOLD = ["--utility", "y > 3", "--utility", "1:y > 7"]
+FOREST = """
+import sys, pandas as pd
+from benchmarks.peers import causal_forest
+table = pd.read_parquet(sys.argv[1])
+causal_forest(table.iloc[:, :30].to_numpy(), table["treatment"].to_numpy(), table["outcome"].to_numpy())
+"""
+READ_AND_WRITE = """
+import sys
+from pyarrow import parquet
+scores = next(parquet.ParquetFile(sys.argv[2]).iter_batches(65536))
+with parquet.ParquetWriter(sys.argv[3], scores.schema, use_dictionary=["decision"]) as writer:
+    for batch in parquet.ParquetFile(sys.argv[1], pre_buffer=False).iter_batches(65536):
+        writer.write_batch(scores[: len(batch)])
+"""
+# A child starts with its parent's peak memory, so a small process in between does the measuring.
+WATCH = """
+import resource, subprocess, sys
+try:
+    subprocess.run(sys.argv[2:], check=True, capture_output=True, timeout=float(sys.argv[1]))
+except subprocess.TimeoutExpired:
+    pass
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+
+
+def _timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _process(*command: object, limit: float = 1e6, **environment: str) -> tuple[float, float]:
+    """Seconds and peak megabytes."""
+    start, watch = time.perf_counter(), [sys.executable, "-c", WATCH, limit, *command]
+    peak = subprocess.check_output(list(map(str, watch)), env=os.environ | environment)
+    return time.perf_counter() - start, float(peak)
+
+
+def _ihdp(seed: int, **settings: object) -> FCCN:
+    train = sets.trial("ihdp", seed, None).train
+    return FCCN(device="cpu", **settings).fit(train.covariates, train.arm, train.y)
+
+
+def small_fit() -> dict[str, float]:
+    for architecture in ("monotone", "paper"):
+        _ihdp(0, architecture=architecture, steps=2)  # pays for the imports
+    ours = np.mean([_timed(lambda seed=seed: _ihdp(seed)) for seed in range(10)])
+    return {"ours": ours, "paper": _timed(lambda: _ihdp(0, architecture="paper"))}
+
+
+def large_fit() -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        drawn = simulations.simulate("large", 0, 1_000_000, 30)[:1_000_000]
+        drawn.iloc[:, :32].to_parquet(table := Path(folder, "table.parquet"))
+        roles = ["--treatment", "treatment", "--outcome", "outcome", "--device", "cpu"]
+        ours, peak = _process(*CCN, "fit", table, *roles, "-o", Path(folder, "bundle"), OMP_NUM_THREADS="1")
+        limit = 1.25 * ours  # enough to tell who is first
+        forest, forest_peak = _process(sys.executable, "-c", FOREST, table, limit=limit, OMP_NUM_THREADS="1")
+    return {"ours": ours, "peak": peak, "forest": forest, "forest_peak": forest_peak, "forest_finished": forest < limit}
+
+
+def scoring() -> dict[str, object]:
+    train, rng, found = sets.trial("ihdp", 0, None).train, np.random.default_rng(0), {}
+
+    def cohort(rows: int) -> pd.DataFrame:
+        table = train.covariates.iloc[rng.integers(0, len(train), rows)].reset_index(drop=True)
+        table.iloc[:, :6] += rng.normal(0, 0.05, (rows, 6))
+        return table
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _ihdp(0).export(bundle := folder / "bundle")
+        for millions in (1, 10):
+            source, scores = folder / "cohort.parquet", folder / "scores.parquet"
+            with parquet.ParquetWriter(source, pa.Table.from_pandas(cohort(1)).schema) as writer:
+                for _ in range(millions):
+                    writer.write_table(pa.Table.from_pandas(cohort(1_000_000)))
+            found[f"seconds_{millions}m"], found[f"peak_{millions}m"] = _process(
+                *CCN, "score", bundle, source, *THRESHOLD, "-o", scores
+            )
+        found["read_and_write"] = _process(
+            sys.executable, "-c", READ_AND_WRITE, source, scores, folder / "copy.parquet"
+        )[0]
+
+        cohort(100).to_csv(folder / "few.csv", index=False)
+        commands = (
+            [*CCN, "score", bundle, folder / "few.csv", "-o", folder / "out.csv"],
+            [sys.executable, "-c", "import onnxruntime, pandas"],
+        )
+        times = [
+            [_timed(lambda c=c: subprocess.run(c, check=True, capture_output=True)) for c in commands] for _ in range(9)
+        ]
+        found["few_rows"], found["imports"] = np.median(times, 0)
+
+        many, few, paper, loaded = cohort(500_000), cohort(300), _ihdp(0, architecture="paper", steps=10), load(bundle)
+        with one_thread():
+            found["in_memory"] = len(many) / _timed(lambda: loaded.decide(many, THRESHOLD[1::2]))
+            found["paper_grid"] = len(few) / _timed(lambda: paper.decide(few, THRESHOLD[1::2]))
+            found["peers"], rows = {}, many[:20_000].to_numpy()
+            for method, fit in peers.DISTRIBUTIONAL.items():
+                predict = fit(train.covariates.to_numpy(), train.arm, train.y)
+                found["peers"][method] = len(rows) / _timed(
+                    lambda p=predict: [o.cdf(y) for o, y in zip(p(rows), (3, 7), strict=True)]
+                )
+    return found | {"cores": os.cpu_count()}
+
+
+def pipeline() -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PREFECT_HOME": str(Path(folder, "prefect"))}
+        return {
+            "seconds": _timed(
+                lambda: subprocess.run(
+                    [*CCN, "run", "ihdp"], cwd=folder, env=environment, check=True, capture_output=True
+                )
+            )
+        }
+
+
+PARTS = {"small_fit": small_fit, "large_fit": large_fit, "scoring": scoring, "pipeline": pipeline}
