@@ -1,4 +1,4 @@
-"""Simulations chosen to be unkind to a small, sparse, smooth network. A seed draws the structure as well as the rows."""
+"""Simulations chosen to be unkind to a small, sparse, smooth network. A seed draws structure and rows alike."""
 
 import zlib
 

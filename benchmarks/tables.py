@@ -101,7 +101,8 @@ def _speed(folder: Path) -> Iterator[Row]:
             )
         )
     if s := found.get("large_fit"):
-        forest = f"causal forest, {'' if s['forest_finished'] else 'stopped unfinished at '}{s['forest']:.0f} s and {s['forest_peak']:,.0f} MB"
+        state = "" if s["forest_finished"] else "stopped unfinished at "
+        forest = f"causal forest, {state}{s['forest']:.0f} s and {s['forest_peak']:,.0f} MB"
         rows.append(
             (
                 "`ccn fit`, 1M rows x 30",

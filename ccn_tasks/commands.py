@@ -42,9 +42,7 @@ def run(options: Namespace) -> None:
         print(f"Outcome: {metrics['study']['outcome_type']}")
         print(metrics["verdict"]["headline"], *metrics["verdict"]["details"], sep="\n")
     _print_table(headline(metrics))
-    print(
-        f"Wrote metrics.json, bundle/, scores.csv, figures/{'' if 'benchmark' in metrics else ', report.html'} to {output}"
-    )
+    print(f"Wrote {'' if 'benchmark' in metrics else 'report.html, '}metrics.json, bundle/ and scores.csv to {output}")
 
 
 def fit(options: Namespace) -> None:
@@ -192,7 +190,8 @@ def _describe(notes: dict[str, Any], covariates: list[str]) -> None:
         by_arm = ", ".join(f"{arm}: {count:,}" for arm, count in left["no_outcome"].items())
         weightless = f", {left['zero_weight']:,} with no weight" if left["zero_weight"] else ""
         print(
-            f"Left out: {left['no_treatment']:,} with no treatment, {sum(left['no_outcome'].values()):,} with no outcome ({by_arm}){weightless}"
+            f"Left out: {left['no_treatment']:,} with no treatment, "
+            f"{sum(left['no_outcome'].values()):,} with no outcome ({by_arm}){weightless}"
         )
     if notes["unused"]:
         print("Not used:", ", ".join(f"{name} ({why})" for name, why in notes["unused"].items()))

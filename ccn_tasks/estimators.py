@@ -137,7 +137,8 @@ class CCN(BaseEstimator):
                 continue
             if np.shape(values) not in ((len(table),), (len(table), 1)):
                 raise InputError(
-                    f"The {role} must have a value for each of X's {len(table):,} rows, but its shape is {np.shape(values)}."
+                    f"The {role} must have a value for each of X's {len(table):,} rows, "
+                    f"but its shape is {np.shape(values)}."
                 )
             column = values if isinstance(values, pd.Series) else pd.DataFrame(values).iloc[:, 0].infer_objects()
             name = column.name if isinstance(column.name, str) else role
@@ -173,5 +174,14 @@ class FCCN(CCN):
         seed: int = 0,
     ) -> None:
         self.alpha, self.beta = alpha, beta
-        shared = {"reference": reference, "outcome_type": outcome_type, "members": members, "steps": steps}
-        super().__init__(architecture=architecture, learner=learner, z=z, device=device, seed=seed, **shared)  # type: ignore[arg-type]
+        super().__init__(
+            architecture=architecture,
+            learner=learner,
+            z=z,
+            device=device,
+            seed=seed,
+            reference=reference,
+            outcome_type=outcome_type,
+            members=members,
+            steps=steps,
+        )

@@ -161,7 +161,10 @@ def export(
     }
     facts = {"metrics": kept, "prepared_hash": data.facts["table_hash"], "dvc": versions}
     exporting.export(
-        _model(models, FINAL if plan.study else 0), bundle, facts=facts, suite=plan.study and plan.study.suite()
+        _model(models, FINAL if plan.study else 0),
+        bundle,
+        facts=facts,
+        suite=plan.study.suite() if plan.study else None,
     )
 
 

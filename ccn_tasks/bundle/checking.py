@@ -23,7 +23,7 @@ def check_cohort(
     with open_table(cohort, reading, bundle.encoder.names) as table:
         for at, batch in enumerate(table.batches()):
             for finding in validate(batch, bundle.suite, table.spelling, report, docs=docs and not at):
-                flags[finding.column, finding.rule] += finding.count
+                flags[finding.column, finding.rule] += finding.failures
             cells = bundle.encoder.cells(batch, table.spelling)
             for column in bundle.encoder.columns:
                 counts[column.name] += np.bincount(column.bins(cells[column.name]), minlength=len(column.shares))

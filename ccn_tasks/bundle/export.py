@@ -89,7 +89,7 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
     x, flags = fitted.encoder.encode(g, cells)
     forward: Any = networks.paper if fitted.settings.architecture == "paper" else networks.monotone
 
-    outputs, laws = {}, []
+    outputs, laws = dict[str, Any](), []
     for arm, by_network in enumerate(zip(*(forward(g, network, x) for network in fitted.networks), strict=True)):
         parts = [None if pieces[0] is None else g.concatenate(pieces) for pieces in zip(*by_network, strict=True)]
         named = zip(("chance", "location", "scale"), parts, strict=True)

@@ -87,7 +87,8 @@ def paper(g: Graph, network: PaperNetwork, x: Tensor) -> list[Parts]:
         s = g.concatenate([run(network.phi_w, x), phi_a, e[1:]])
     found: list[Parts] = []
     for arm in range(layout.arms):
-        entry, *rest = network.g[arm * layout.per_arm]  # type: ignore[misc]
+        layers: Any = network.g[arm * layout.per_arm]
+        entry, rest = layers[0], layers[1:]
         weights, bias = entry.weight.detach().numpy(), entry.bias.detach().numpy()
         bias = bias if layout.per_arm else bias + weights[:, s.shape[0] + arm]
         hidden = (g.single(weights[:, : s.shape[0]]) @ s)[None] + (network.grid[:, None] * weights[:, -1] + bias)[

@@ -16,15 +16,15 @@ _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,14})([.,]0+)?")
 
 def label(value: Any) -> str:
     """A value as text, with 1.0 written as 1."""
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e18:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 1e18:
         return str(int(value))
     text = unicodedata.normalize("NFC", str(value)).strip()
     return re.split("[.,]", text)[0].lstrip("+") if _PLAIN_NUMBER.fullmatch(text) else text
 
 
 def key(value: Any) -> str:
-    """What stays the same whatever the letter case, spacing or Unicode form."""
-    return " ".join(label(unicodedata.normalize("NFKC", label(value))).casefold().split())
+    """What stays the same whatever the letter case, spacing, Unicode form or final full stop."""
+    return " ".join(label(unicodedata.normalize("NFKC", label(value))).casefold().split()).rstrip(".\0")
 
 
 def natural(name: str) -> tuple:

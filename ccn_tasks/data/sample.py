@@ -73,7 +73,7 @@ class Sample:
         check_sizes(self.arms, self.arm, self.covariates.index, self.roles.treatment, least)
         if np.ptp(self.y) == 0:
             raise InputError(
-                f"The outcome {quote(self.roles.outcome)} must vary, but it is constant: {cell(self.y[0])} in every row."
+                f"The outcome {quote(self.roles.outcome)} must vary, but it is the constant {cell(self.y[0])}."
             )
 
     def save(self, path: Path) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class Finding(NamedTuple):
     column: str
     rule: str
     blocks: bool
-    count: int
+    failures: int
     rows: list[Any]
     observed: Any
 
@@ -61,7 +61,8 @@ def validate(
         first, others = blocking[0], sorted({finding.column for finding in blocking} - {blocking[0].column, ""})
         message = f"{f'Column {quote(first.column)}' if first.column else 'The table'} fails the rule {first.rule}"
         if first.rows and first.column in table:
-            message += f" in {first.count:,} of its rows: row {first.rows[0]} holds {cell(table.at[first.rows[0], first.column])}"
+            row = first.rows[0]
+            message += f" in {first.failures:,} of its rows: row {row} holds {cell(table.at[row, first.column])}"
         elif first.column and first.column not in table:
             message += ": it is missing"
         else:
@@ -89,9 +90,9 @@ def _finding(result: Any) -> Finding:
 
 
 def _for_checking(table: pd.DataFrame, suite: Suite, spelling: values.Spelling) -> pd.DataFrame:
-    """Cells read as the product reads them. One that should be a number, and is not, stays text for the suite to find."""
+    """Cells read as the product reads them. One that fails to be a number stays text, for the suite to find."""
     checked: dict[str, Any] = {}
-    numeric, dates, levels = set(), set(), {}
+    numeric, dates, levels = set(), set(), dict[str, dict[str, str]]()
     for each in suite["expectations"]:
         name, allowed = each["kwargs"].get("column"), each["kwargs"].get("value_set") or ()
         if each["type"] == IN_SET and all(isinstance(value, str) for value in allowed):

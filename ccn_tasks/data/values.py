@@ -147,7 +147,7 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str], list[str]]:
     """Codes (-1 where missing), and for each code its key and its commonest spelling."""
     codes, distinct = pd.factorize(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
-    spelt, position = [], {}
+    spelt, position = list[str](), dict[str, int]()
     merged = np.full(len(distinct) + 1, -1)
     values = distinct.tolist()
     for at in np.argsort(-counts, kind="stable"):

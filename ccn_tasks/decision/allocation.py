@@ -1,4 +1,4 @@
-"""Spending a budget: each row climbs the upper hull of its arms' costs and utilities, and the steepest steps go first."""
+"""Spending a budget: each row climbs the upper hull of its arms' costs and utilities, steepest steps first."""
 
 import tempfile
 from collections.abc import Iterable

@@ -8,9 +8,9 @@ from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.model.distributions import Distribution
 from ccn_tasks.model.predictor import Members
 
-# Members that all pruned a real but weak effect agree, and are all wrong. This many parameters' worth of sampling
-# variance stands for that. It was set on development simulations; docs/benchmarks.md has the coverage.
-HIDDEN_PARAMETERS = 6.0
+# Both were set on development simulations, and docs/benchmarks.md has the coverage that they give.
+HIDDEN_PARAMETERS = 5.0  # worth of sampling variance, since members that all prune a weak effect agree, and are wrong
+FEW_FOLDS = 1.8  # on the jackknife's variance, which rests on few folds
 
 
 def gain_margin(
@@ -30,7 +30,9 @@ def gain_margin(
     for block in outcomes[0].blocks(32):
         for at, (utility, mass) in enumerate(spread_out(goal, outcomes, columns, block, 24)):
             noise[at, block] = (mass * (utility - (mass * utility).sum(0)) ** 2).sum(0) / members.arm_rows[at]
-    return 1.96 * np.sqrt(jackknife + between + HIDDEN_PARAMETERS * (noise[first, rows] + noise[second, rows]))
+    return 1.96 * np.sqrt(
+        FEW_FOLDS * jackknife + between + HIDDEN_PARAMETERS * (noise[first, rows] + noise[second, rows])
+    )
 
 
 def benefit_bounds(

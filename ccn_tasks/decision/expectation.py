@@ -36,13 +36,13 @@ def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
     """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
     xp, support = law.xp, law.support
     pieces = Pieces(xp, utility.tree, columns) if isinstance(utility, Expression) else None
-    total, lost = 0.0, 0.0
+    sums = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and the mass where it is not
 
     def add(value: Array, mass: Array, over_nodes: bool) -> None:
-        nonlocal total, lost
         finite = xp.isfinite(value := xp.double(value))
-        good, bad = xp.where(finite, value, 0.0) * mass, xp.where(finite, 0.0, mass)
-        total, lost = (total + xp.sum(good, 1), lost + xp.sum(bad, 1)) if over_nodes else (total + good, lost + bad)
+        kept = xp.where(finite, mass, 0.0)
+        for at, part in enumerate((xp.where(finite, value, 0.0) * mass, kept, mass - kept)):
+            sums[at] = sums[at] + (xp.sum(part, 1) if over_nodes else part)
 
     def of_body(y: Array) -> Array:
         if not support.step:
@@ -68,13 +68,14 @@ def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
                 add(of_body(values), masses, over_nodes=True)
         else:
             # A straight utility's mean over an interval is its value at the interval's mean.
-            sums = [(law.probability_below(e), 0.0) if degree == FLAT else law.below(e) for e in edges[1:]]
-            for (start, stop), (before, after) in zip(pairwise(edges), pairwise([(0.0, 0.0), *sums]), strict=True):
-                mass, y = xp.maximum(after[0] - before[0], 0.0), xp.constant(0.0)
+            below = [(law.probability_below(e), 0.0) if degree == FLAT else law.below(e) for e in edges[1:]]
+            for (start, stop), (before, after) in zip(pairwise(edges), pairwise([(0.0, 0.0), *below]), strict=True):
+                mass, y = xp.maximum(after[0] - before[0], 0.0), xp.constant(support.origin)
                 if degree != FLAT:
-                    y = (after[1] - before[1]) / xp.maximum(mass, 1e-30)
+                    y = support.origin + (after[1] - before[1]) / xp.maximum(mass, 1e-30)
                 add(of_body(_within(law, y, start, stop)), mass, over_nodes=False)
-    return xp.where(lost > NEGLIGIBLE, float("nan"), total)
+    # The masses sum to one only to single precision, which matters for a utility far from zero.
+    return xp.where(sums[2] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
 
 
 def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Array:

@@ -133,7 +133,7 @@ class Scoring:
     def _measured(
         self, tables: Iterable[pd.DataFrame], submit: Submit, ahead: int, request: Request
     ) -> Iterator[tuple]:
-        """Cells are read here, in order, since earlier rows settle how later ones are spelt. The rest may run anywhere."""
+        """Cells are read here, since earlier rows settle how later ones are spelt. The rest may run anywhere."""
         waiting: deque[tuple[_Batch, Any]] = deque()
         for table in tables:
             if self.spelling is None:
@@ -215,5 +215,6 @@ def _measure(
 
 
 def _now(job: Callable[[], Any]) -> Future:
-    (future := Future()).set_result(job())
+    future: Future = Future()
+    future.set_result(job())
     return future

@@ -156,12 +156,16 @@ def assemble(sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[
     )
 
 
+def _in_turn(jobs: list[Callable[[], Fold]]) -> list[Fold]:
+    return [job() for job in jobs]
+
+
 def evaluate(
     sample: Sample,
     goal: Goal,
     settings: Settings,
     subgroups: Sequence[str] = (),
-    run: Callable[[list[Callable[[], Fold]]], Iterable[Fold]] = lambda jobs: (job() for job in jobs),
+    run: Callable[[list[Callable[[], Fold]]], Iterable[Fold]] = _in_turn,
 ) -> Evaluation:
     """Train a model for each fold, and judge them. `run` may run the folds side by side."""
     check(sample, goal, subgroups)

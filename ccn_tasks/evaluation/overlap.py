@@ -27,7 +27,7 @@ def overlap(
     return {
         "propensity": "estimated" if sample.propensity is None else "known",
         "supported": average.mean(supported),
-        "no_overlap": average.mean((chances < floors(sample)[:, None]).any(0)),
+        "no_overlap": average.mean(np.any(chances < floors(sample)[:, None], axis=0)),
         "weights_capped": int(((chances < floors(sample)[:, None]) & (inverse > 0)).sum()),
         "arms": arms,
         "balance": _balance(sample, (inverse > 0) * sample.weight, weights),

@@ -75,14 +75,14 @@ def quantile_effects(
 ) -> dict[str, dict[str, Interval]]:
     """Differences between quantiles of the arms' whole distributions, from doubly robust estimates of their CDFs."""
     order = np.argsort(sample.y)
-    y, quantiles = sample.y[order], []
+    y, quantiles = sample.y[order], list[list[tuple]]()
     for weights, predicted in zip(inverse, cdfs, strict=True):
         weights = weights / average.mean(weights)
         correction = predicted @ (average.weight * (1 - weights))
         curve = np.maximum.accumulate((average.weight * weights)[order].cumsum() + np.interp(y, grid, correction))
         quantiles.append([])
         for level in QUANTILES:
-            value = y[min(np.searchsorted(curve, level), len(y) - 1)]
+            value = y[min(int(np.searchsorted(curve, level)), len(y) - 1)]
             near = predicted[np.abs(grid - value).argmin()]
             influence = near + weights * ((sample.y <= value) - near)
             # Woodruff's method: the CDF's interval, read back through the curve, gives the slope.
@@ -120,5 +120,5 @@ def show(value: Any) -> str:
     if isinstance(value, pd.Timestamp):
         return str(value.date())
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
     return str(value)

@@ -41,7 +41,7 @@ def verdict(found: dict[str, Any]) -> dict[str, Any]:
         else f"The model is not calibrated{' for ' + listing(off) if off else ''}: {held}. Distrust its distributions.",
         "It can speak for everyone in the table."
         if overlap["supported"] > 1 - 1e-9
-        else f"It cannot speak for {1 - overlap['supported']:.1%} of people, whose like it has not seen under every arm.",
+        else f"It cannot speak for {1 - overlap['supported']:.1%} of people, whose like it has not seen in every arm.",
     ]
     if overlap["no_overlap"] > POOR_OVERLAP:
         details.append(

@@ -63,7 +63,7 @@ class Distribution:
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The least y at which `cdf(y) >= q`."""
         if not np.all((np.asarray(q) > 0) & (np.asarray(q) < 1)):
-            raise InputError(f"A quantile's level must lie strictly between 0 and 1, but it is {q}.")
+            raise InputError(f"A quantile's level must lie strictly between 0 and 1, but it is {q!s}.")
         return self._broadcast(q, lambda part, levels: np.stack([part._invert(level) for level in levels]))
 
     def sample(self, size: int = 1, *, seed: int | None = None) -> np.ndarray:

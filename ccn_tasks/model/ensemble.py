@@ -6,13 +6,14 @@ import numpy as np
 import torch
 
 from ccn_tasks.model import starts, terms
+from ccn_tasks.model.batches import batches, factual
 from ccn_tasks.model.judging import combine
 from ccn_tasks.model.network import Layout, Network
 from ccn_tasks.model.priors import DENSE, SHARP, SPARSE, Recipe
 from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.support import Support
-from ccn_tasks.model.training import Progress, batches, default_steps, factual, train
+from ccn_tasks.model.training import Progress, default_steps, train
 
 ALPHA, BETA = 5e-4, 1.0
 JUDGED_ROWS = 25_000

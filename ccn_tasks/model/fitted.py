@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.arrays import NUMPY
 from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.model.batches import inputs
 from ccn_tasks.model.law import Law
 from ccn_tasks.model.network import Layout, Network
 from ccn_tasks.model.paper import PaperLayout, PaperNetwork
@@ -21,7 +22,6 @@ from ccn_tasks.model.predictor import Cells, Members, Predictor, make_law
 from ccn_tasks.model.propensity import Propensity
 from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.support import Support
-from ccn_tasks.model.training import inputs
 from ccn_tasks.storage import atomic_file
 
 

@@ -17,6 +17,7 @@ from ccn_tasks.model.propensity import fit_propensity
 from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.support import choose_support
+from ccn_tasks.model.targeting import target_means
 from ccn_tasks.model.training import Progress
 
 
@@ -42,7 +43,7 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
             trained.support = support
         members = Members([trained.layout.recipe for trained in networks], weights.tolist(), rows.folds, effective)
         fitted = Fitted(encoder, support, sample.arms, members, networks, propensity, settings, study)
-        _target_means(fitted, rows.head(4 * JUDGED_ROWS))
+        target_means(fitted, rows.head(4 * JUDGED_ROWS))
     return fitted
 
 
@@ -55,39 +56,6 @@ def _rows(sample: Sample, encoder: Encoder, settings: Settings) -> Rows:
     x = encoder.matrix(encoder.cells(sample.covariates))[0][order]
     weight = sample.weight[order]
     return Rows(x, arm, sample.y[order], weight / weight.mean(), fold, len(sample.arms), settings.members)
-
-
-@torch.no_grad()
-def _target_means(fitted: Fitted, rows: Rows) -> None:
-    """Move each arm's location until held-out residuals average zero where the arms overlap.
-
-    This is the doubly robust correction. It returns what the prior took from weak confounders, and what the g-loss,
-    which cares little for far tails, missed of the mean. A gap that may be noise is closed only in part.
-    """
-    inverse = 1 / np.maximum(fitted.propensity.predict(rows.x), 1e-4)
-    weight = rows.weight * inverse[np.arange(len(rows)), rows.arm] / inverse.sum(1)
-    weight /= np.bincount(rows.arm, weight)[rows.arm]
-    recipes = np.array(fitted.members.weights)
-
-    def held_out_means(part: Rows) -> np.ndarray:
-        means = np.stack([law.mean() for law in fitted.laws_of(part.x)])[part.arm, :, np.arange(len(part))]
-        return means.reshape(len(part), len(recipes), -1)[np.arange(len(part)), :, part.fold] @ recipes
-
-    def residuals() -> np.ndarray:
-        return rows.y - np.concatenate([held_out_means(rows[at : at + 8192]) for at in range(0, len(rows), 8192)])
-
-    def move(shift: np.ndarray) -> None:
-        for network in fitted.networks:
-            network.level[:, 0, 1:] += torch.tensor(shift, dtype=torch.float32)
-
-    before = residuals()
-    gap = np.bincount(rows.arm, weight * before)
-    variance = np.bincount(rows.arm, (weight * (before - gap[rows.arm])) ** 2)
-    move(np.full(rows.arms, 0.05))
-    slope = (gap - np.bincount(rows.arm, weight * residuals())) / 0.05
-    wanted = gap * gap**2 / (gap**2 + variance / 2 + 1e-300)
-    shift = np.divide(wanted, slope, out=np.zeros(rows.arms), where=slope > 1e-6 * rows.y.std())
-    move(np.round(np.clip(shift, -0.5, 0.5), 6) - 0.05)
 
 
 def _check_outcome_type(sample: Sample, kind: str) -> None:

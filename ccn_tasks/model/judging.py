@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ccn_tasks.model import losses
+from ccn_tasks.model.batches import batches, channels, factual, probe_noise
 from ccn_tasks.model.network import Mixture, Network
 from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.training import batches, factual, probe_noise
 
 VARIATION_PRICE = 1.0  # nats that effects which vary with x must gain over a constant effect
 
@@ -71,9 +71,12 @@ def combine(networks: list[Network], rows: Rows, generator: torch.Generator) -> 
     chosen, every, shares = [chosen[at] for at in kept], [every[at] for at in kept], shares[kept]
 
     if judge.support.body:
-        logs, own = np.linspace(-0.15, 0.45, 13), [judge.own(mixture) for mixture in every]
+        logs, own = (
+            np.r_[-0.3, -0.2, np.linspace(-0.1, 0.2, 7), 0.3, 0.4, 0.55, 0.75],
+            [judge.own(mixture) for mixture in every],
+        )
         curves = [judge.loss([judge.g(_stretched(mixture, float(f))) for mixture in own], shares) for f in np.exp(logs)]
-        by_arm = np.array(curves).T + 20 * logs**2
+        by_arm = np.array(curves).T + 5 * logs**2
         # Each arm borrows about 300 rows' worth of evidence from the others.
         factors = np.exp(logs[(by_arm + by_arm.sum(0) * min(1.0, 300 / len(rows))).argmin(1)])
         for network, mixture in zip(chosen, every, strict=True):
@@ -89,8 +92,7 @@ def _flattened(network: Network, level: float, rows: Rows) -> Network:
     def averages(version: Network) -> Tensor:
         total = torch.zeros_like(version.level[..., 1:])
         for batch in batches(version, rows):
-            channels = version.channels(version.represent(batch.x, version.embed(batch.x)), batch.design)
-            total += channels @ batch.design[1:].T
+            total += channels(version, batch) @ batch.design[1:].T
         return total / counts
 
     counts, flatter = torch.tensor(np.bincount(rows.arm), dtype=torch.float32), deepcopy(network)

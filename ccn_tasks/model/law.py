@@ -40,7 +40,7 @@ class Law:
 
     def mean(self) -> Array:
         body = self.below(None)[1] if self.support.body else 0.0
-        return body + self.over_atoms(self.atoms)
+        return self.support.origin + body + self.over_atoms(self.atoms - self.support.origin)
 
     def cdf(self, y: Array) -> Array:
         """Pr(Y <= y), where y is (1, rows) or (points, rows)."""
@@ -51,7 +51,9 @@ class Law:
             multiple = xp.clip(y / support.step, -1e15, 1e15)
             start = xp.floor(multiple + ON_LATTICE * xp.abs(multiple)) * support.step
             (p0, m0), (p1, m1) = self.below(start), self.below(start + support.step)
-            inside = xp.clip(((start + support.step) * (p1 - p0) - (m1 - m0)) / support.step, 0.0, p1 - p0)
+            inside = xp.clip(
+                ((start + support.step - support.origin) * (p1 - p0) - (m1 - m0)) / support.step, 0.0, p1 - p0
+            )
             total = total + p0 + inside
         elif support.body:
             total = total + self.probability_below(y)
@@ -73,7 +75,7 @@ class Law:
         return xp.double(xp.sum(self._density * (xp.ndtr(self.standard(y)) - self._floor), 1))
 
     def below(self, y: Array | None) -> tuple[Array, Array]:
-        """The body's mass at or below y, and its integral of Y there."""
+        """The body's mass at or below y, and its integral there of Y less the support's origin."""
         xp, support = self.xp, self.support
         low, high = self.ends
         top = high if y is None else self.standard(y)
@@ -87,8 +89,7 @@ class Law:
         moment = kept * self.location
         if low is not None or top is not None:
             moment = moment + self._density * self.scale * (self._bell(low) - self._bell(top))
-        probability = xp.double(xp.sum(kept, 1))
-        return probability, support.centre * probability + support.scale * xp.double(xp.sum(moment, 1))
+        return xp.double(xp.sum(kept, 1)), support.scale * xp.double(xp.sum(moment, 1))
 
     def standard(self, y: Array) -> Array:
         """How many standard deviations y lies above each component's centre."""

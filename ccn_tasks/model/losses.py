@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ccn_tasks.model.network import Mixture
-from ccn_tasks.model.support import Support
+from ccn_tasks.model.support import FAR_BELOW, Support
 
 # A probe in the body carries about a third of the likelihood's information on location. This factor puts the
 # g-loss in nats, the prior's units.
@@ -40,12 +40,12 @@ def g_values(
     atoms, chance = len(support.atoms), mixture.chance
     if z is None or counts is None:
         g = chance.cumsum(1)[:, :-1]
-        edges = y.new_tensor(latent_atoms(support)[:-1])[:, None]
+        edges = y.new_tensor(support.latent_atoms[:-1])[:, None]
         return _inside(g), (y <= edges).to(g).expand_as(g), g.new_tensor((atoms - 1) ** -0.5)
     if support.limits != (None, None):
         z = z.clamp(*support.limits)
     if atoms:
-        edges = y.new_tensor(latent_atoms(support))[:, None]
+        edges = y.new_tensor(support.latent_atoms)[:, None]
         # An atom at the top is told from the body just below it.
         top = math.inf if support.limits[1] is None else support.limits[1] - 1e-6
         at = edges - (edges >= top) * (0.5 / support.in_steps.scale if support.step else 1e-4)
@@ -64,13 +64,9 @@ def g_values(
     return _inside(g), (y <= z).to(g), counts
 
 
-def latent_atoms(support: Support) -> list[float]:
-    return latent(support, torch.tensor(support.atoms, dtype=torch.float64)).tolist()
-
-
 def latent(support: Support, y: Tensor) -> Tensor:
     """The outcome on the latent scale, with zero far below everything else under a log."""
-    return _latent(support, y).clamp(min=-1e4).float()
+    return _latent(support, y).clamp(min=FAR_BELOW).float()
 
 
 def wass_loss(phi_w: Tensor, critic: Tensor, bias: Tensor, contrast: Tensor) -> Tensor:

@@ -132,8 +132,9 @@ class Network(nn.Module):
         factors = torch.addcmul(shift[..., None], slope[..., None], x[column.long()])
         return (factors.clamp(low[..., None], high[..., None]).prod(0) - self.moments[0]) * self.moments[1]
 
-    def represent(self, x: Tensor, terms: Tensor | None) -> Features:
-        layout = self.layout
+    def represent(self, x: Tensor, terms: Tensor | None = None) -> Features:
+        """`terms` may hold what `embed` gave for this x."""
+        layout, terms = self.layout, self.embed(x) if terms is None else terms
         first = (self.first.flatten(0, 1) @ x).view(layout.members, -1, x.shape[1])
         if terms is not None:
             first = torch.baddbmm(first, self.from_terms, terms)
@@ -197,7 +198,7 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor) -> list[Mixture]:
         """Every arm's mixture."""
-        features = self.represent(x, self.embed(x))
+        features = self.represent(x)
         designs = self.designs[:-CHANNELS].T
         return [
             self.mixture(self.channels(features, design), design)

@@ -4,16 +4,16 @@ import numpy as np
 import torch
 
 from ccn_tasks.model import terms
+from ccn_tasks.model.batches import inputs
 from ccn_tasks.model.network import CHANNELS, Network
 from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.training import inputs
 
 
 @torch.no_grad()
 def start_index(network: Network, rows: Rows, target: np.ndarray) -> None:
     """Point each member's last unit along a ridge regression, and fit each arm to that index and its exponential."""
     layout, unit = network.layout, network.layout.width - 1
-    network.head *= 0.3
+    network.head.mul_(0.3)
     for member in range(layout.members):
         own = rows.fold != member
         x, y, design = rows.x[own].astype(np.float64), target[own], rows.design[:, own].astype(np.float64)
@@ -39,7 +39,7 @@ def start_terms(network: Network, expansions: list[terms.Expansion], factors: np
     mean, spread = raw.mean(2), raw.std(2).clamp(min=0.1)
     network.moments = torch.stack([mean, 1 / spread])[..., None]
     network.first[:, : layout.width] *= 0.5
-    network.head *= 0.3
+    network.head.mul_(0.3)
     for member, found in enumerate(expansions if not network.support.atoms else []):
         for term, coefficient in zip(found.terms, found.coefficients.tolist(), strict=True):
             if not term.factors:

@@ -9,6 +9,7 @@ from ccn_tasks.data.arrays import Array, Ops
 
 MAX_ATOMS = 12
 ON_LATTICE = 1e-13  # the relative rounding error that a multiple of a step may carry
+FAR_BELOW = -1e4  # where zero lies on a log scale
 OUTCOME_TYPES = ("auto", "real", "positive", "count")
 
 
@@ -31,7 +32,7 @@ class Support:
 
     @classmethod
     def from_json(cls, stored: dict) -> "Support":
-        return cls(**stored | {"atoms": tuple(stored["atoms"])})
+        return replace(cls(**stored), atoms=tuple(stored["atoms"]))
 
     def latent(self, xp: Ops, y: Array) -> Array:
         """Z for a value of the body."""
@@ -46,6 +47,15 @@ class Support:
         assert self.step
         per_unit = round(1 / self.step)
         return multiple / per_unit if abs(per_unit * self.step - 1) < 1e-12 else multiple * self.step
+
+    @cached_property
+    def latent_atoms(self) -> list[float]:
+        return [FAR_BELOW if self.log and atom <= 0 else float(self.latent(np, atom)) for atom in self.atoms]
+
+    @property
+    def origin(self) -> float:
+        """Moments are taken about this, so that an outcome far from zero loses no precision."""
+        return 0.0 if self.log else self.centre
 
     @cached_property
     def in_steps(self) -> "Support":
@@ -189,6 +199,8 @@ def _by_the_numbers(support: Support, y: np.ndarray) -> Support:
     low, high, step = support.low, support.high, support.step
     if least >= 0 and (low is None or (low not in support.atoms and not step and low < 0.01 * most)):
         low = 0.0
+    if most <= 0 and high is None:
+        high = 0.0
     q10, q90 = np.quantile(y, [0.1, 0.9])
     light_tail = most - q90 < 2 * (q90 - q10)
     for ceiling, reach in ((1.0, 0.3), (100.0, 0.8)):  # a share, a percentage

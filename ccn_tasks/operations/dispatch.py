@@ -20,7 +20,8 @@ from ccn_tasks.decision.scores import Submit
 from ccn_tasks.errors import InputError
 from ccn_tasks.stages import Job, Run
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def discreet(function: Callable[P, R]) -> Callable[P, R]:
@@ -47,7 +48,7 @@ def discreet(function: Callable[P, R]) -> Callable[P, R]:
 
 def local_task(function: Callable[P, R]) -> Task[P, R]:
     """A task whose inputs, results and errors stay off the server. The stages keep their own finished work."""
-    return task(discreet(function), cache_policy=NO_CACHE, persist_result=False, log_prints=False)
+    return task(cache_policy=NO_CACHE, persist_result=False, log_prints=False)(discreet(function))
 
 
 @local_task

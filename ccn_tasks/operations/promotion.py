@@ -38,7 +38,7 @@ def is_settled(study: Study) -> bool:
 
 
 def retrain(study: Study) -> dict[str, Any]:
-    """Train on all but the lasting holdout, judge on it, and promote or not. Each step can be taken up after a crash."""
+    """Train on all but the lasting holdout, judge on it, and promote or not. Any step can resume after a crash."""
     store = Store(study.operations.store)
     with store.lock("retrain") as mine, storage.snapshot(study.table) as table:
         if not mine:
@@ -93,7 +93,7 @@ def _train(study: Study, sample: Sample, location: str, holdout: list[str]) -> N
         model = fit(sample, study.settings)
         if sample.propensity is None:
             chances = model.propensity.predict(model.encoder.matrix(model.encoder.cells(sample.covariates))[0])
-            _need_overlap((chances < floors(sample)).any(1), NO_OVERLAP)
+            _need_overlap(np.any(chances < floors(sample), axis=1), NO_OVERLAP)
         export(model, location, facts={"holdout": holdout}, suite=study.suite())
 
 

@@ -30,7 +30,7 @@ SPELLINGS = {
     "month first": TABLE.to_csv(index=False, date_format="%m/%d/%Y"),
     "month names": TABLE.to_csv(index=False, date_format="%d %b %Y"),
     "thousands": TABLE.assign(income=TABLE["income"].map("{:,.2f}".format)).to_csv(index=False),
-    "letter case": CLEAN.replace("True", "TRUE").replace("control", " Control", 1).replace("North", "NORTH", 1),
+    "letter case": CLEAN.replace("True", "TRUE").replace("control", " Control.", 1).replace("North", "NORTH", 1),
     "reversed columns": TABLE.iloc[:, ::-1].to_csv(index=False),
     "a saved index": TABLE.to_csv(),
 }

@@ -91,8 +91,24 @@ def test_a_utility_that_is_not_finite_names_itself_and_the_row():
 
 @pytest.mark.parametrize(
     "text",
-    ["__import__('os')", "y.real", "y[0]", "lambda: 1", "'a'", "y if y else 1", "y ^ 2", "max(y)", "y +", "", "y # x"]
-    + ["(" * 300 + "y" + ")" * 300, "y+" * 400 + "y", "y" * 5000, "1" + "0" * 400, "-" * 400 + "y"],
+    [
+        "__import__('os')",
+        "y.real",
+        "y[0]",
+        "lambda: 1",
+        "'a'",
+        "y if y else 1",
+        "y ^ 2",
+        "max(y)",
+        "y +",
+        "",
+        "y # x",
+        "(" * 300 + "y" + ")" * 300,
+        "y+" * 400 + "y",
+        "y" * 5000,
+        "1" + "0" * 400,
+        "-" * 400 + "y",
+    ],
 )
 def test_anything_outside_the_language_is_refused(text):
     with pytest.raises(InputError, match="expression"):

@@ -11,8 +11,8 @@ from studies import linear, shop
 from ccn_tasks import CCN, FCCN, InputError, load
 from ccn_tasks.data import benchmarks, ihdp
 from ccn_tasks.evaluation import truth
+from ccn_tasks.model.batches import inputs
 from ccn_tasks.model.fitted import Fitted
-from ccn_tasks.model.training import inputs
 
 X, ARM, Y = linear()
 PAPER = {"architecture": "paper", "steps": 30}
@@ -86,7 +86,7 @@ def representation(model):
     with torch.no_grad():
         if model.architecture == "paper":
             return network.phi_w(torch.from_numpy(x)).T, network.represent(torch.from_numpy(x))[1].softmax(1)[:, 1]
-        features = network.represent(inputs(x), network.embed(inputs(x)))
+        features = network.represent(inputs(x))
         return features.phi_w.flatten(0, 1), features.logits.exp()[:, 1].mean(0)
 
 
