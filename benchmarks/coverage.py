@@ -12,9 +12,9 @@ from ccn_tasks.model.fitting import fit
 from ccn_tasks.model.settings import Settings
 
 SCENARIOS = ("confounded", "clustered", "no effect")
-ROWS, CLUSTERS, FRESH_ROWS = 800, 50, 4000
+ROWS, CLUSTERS, FRESH_ROWS = 600, 50, 4000
 # Short training makes hundreds of data sets affordable. The intervals are meant to hold for a poor model too.
-SETTINGS = Settings(steps=50, members=2, device="cpu")
+SETTINGS = Settings(steps=40, members=2, device="cpu")
 
 
 def _effect(x: np.ndarray, scenario: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Speed and memory, each as a ratio from one run. Run it on an otherwise idle machine."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
+import ccn_tasks
 from benchmarks import peers, sets, simulations
 from ccn_tasks import FCCN, load
 from ccn_tasks.model.fitted import one_thread
@@ -103,6 +105,7 @@ def scoring() -> dict[str, object]:
             sys.executable, "-c", READ_AND_WRITE, source, scores, folder / "copy.parquet"
         )[0]
 
+        compileall.compile_dir(Path(ccn_tasks.__file__).parent, quiet=1)  # as an install does
         cohort(100).to_csv(folder / "few.csv", index=False)
         commands = (
             [*CCN, "score", bundle, folder / "few.csv", "-o", folder / "out.csv"],

@@ -3,9 +3,10 @@
 import logging
 import os
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -227,12 +228,24 @@ def _prefect() -> Iterator[None]:
 
 @contextmanager
 def _progress(what: str, unit: str) -> Iterator[Any]:
-    from tqdm import tqdm
+    """A counter on stderr. Work that ends within a second shows none, and does not pay for importing one."""
+    start, done, bar = time.monotonic(), 0, None
 
-    with tqdm(
-        desc=what, unit=f" {unit}", unit_scale=True, delay=1, mininterval=0.2 if sys.stderr.isatty() else 5
-    ) as bar:
-        yield bar.update
+    def advance(count: int) -> None:
+        nonlocal done, bar
+        done += count
+        if bar is not None:
+            bar.update(count)
+        elif time.monotonic() > start + 1:
+            from tqdm import tqdm
+
+            pause = 0.2 if sys.stderr.isatty() else 5
+            bar = stack.enter_context(
+                tqdm(desc=what, unit=f" {unit}", unit_scale=True, initial=done, mininterval=pause)
+            )
+
+    with ExitStack() as stack:
+        yield advance
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:

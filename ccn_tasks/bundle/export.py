@@ -96,7 +96,7 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
         outputs |= {f"{name}_{arm}": part for name, part in named if part is not None}
         laws.append(make_law(g, fitted.support, *parts).pooled(fitted.members.share))
         outputs[f"mean_{arm}"] = laws[-1].mean()[0]
-    outputs["supported"] = (flags < 0.5) & fitted.propensity.overlaps(g, fitted.propensity.chances(g, x))
+    outputs["supported"] = (flags <= 0.0) & fitted.propensity.overlaps(g, fitted.propensity.chances(g, x))
     graphs = {MODEL: g.model(outputs, {"arms": json.dumps(fitted.arms.names)})}
     z = g.input("z", DOUBLE)[None]
     for arm, law in enumerate(laws):

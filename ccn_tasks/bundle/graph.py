@@ -157,7 +157,14 @@ class Graph:
         tensors = [self.cast(condition, BOOL), *self._alike([yes, no])]
         return self.node("Where", tensors, tensors[1].dtype, np.broadcast_shapes(*(t.shape for t in tensors)))
 
+    def ones(self, x: Tensor) -> Tensor:
+        """A row of ones as long as x's rows, which must be finite."""
+        return 0.0 * x[:1] + 1.0
+
     def sum(self, x: Tensor, axis: int) -> Tensor:
+        if x.dtype == SINGLE and axis == len(x.shape) - 2:  # several times faster than ReduceSum
+            total = self.single(np.ones((1, x.shape[axis]))) @ x
+            return total.reshape([*x.shape[:axis], -1])
         return self.node("ReduceSum", [x, self.indices([axis])], x.dtype, np.delete(x.shape, axis).tolist(), keepdims=0)
 
     def max(self, x: Tensor, axis: int) -> Tensor:

@@ -27,7 +27,7 @@ def sha256(content: bytes) -> str:
 
 def seal(manifest: dict[str, Any]) -> dict[str, Any]:
     """Add the bundle's `hash`, which covers the rest of the manifest and so, through `files`, every graph."""
-    plain = json.loads(storage.to_json({name: value for name, value in manifest.items() if name != "hash"}))
+    plain = json.loads(storage.to_json(manifest))
     return plain | {"hash": storage.fingerprint(plain)}
 
 
@@ -45,7 +45,7 @@ def read_manifest(bundle: Location) -> dict[str, Any]:
             f"The bundle {quote(bundle)} has the newer format version {manifest['format_version']}, but this release "
             f"reads up to {FORMAT}. Upgrade ccn-tasks."
         )
-    if seal(manifest) != manifest:
+    if manifest.get("hash") != storage.fingerprint({name: value for name, value in manifest.items() if name != "hash"}):
         raise damaged(bundle, f"{MANIFEST} does not match its own hash")
     return manifest
 

@@ -17,42 +17,55 @@ def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
     layout, support, k = network.layout, network.support, network.components
     w = {name: tensor.double().numpy() for name, tensor in network.state_dict().items()}
     members, arms, bent = layout.members, layout.arms, layout.width - layout.growth
-    designs = np.hstack([np.ones((arms, 1)), np.eye(arms)])
-    embedded = None
+    one = g.ones(x)
+    x1, ones, embedded = g.concatenate([x, one]), g.stack([one[0]] * members)[:, None], None
     if layout.terms:
         embedded = terms.evaluate(g, w["factors"].reshape(5, layout.order, -1), x).reshape((members, layout.terms, -1))
 
-    def first(take: Any, extra: Any = 0.0) -> Tensor:
+    def first(weights: np.ndarray, by_term: np.ndarray, extra: Any = 0.0) -> Tensor:
         """Some rows of the first layer. The terms' standardisation is folded into its weights."""
-        weights, by_term = take(w["first"]), take(w["from_terms"]) * w["moments"][1].mT
-        bias = weights[..., -1:] - by_term @ w["moments"][0] + extra
-        flat = g.single(weights[..., :-1].reshape(-1, layout.features)) @ x
-        total = flat.reshape((members, weights.shape[1], -1)) + bias
+        by_term = by_term * w["moments"][1].mT
+        weights = np.concatenate([weights[..., :-1], weights[..., -1:] - by_term @ w["moments"][0] + extra], 2)
+        total = (g.single(weights.reshape(-1, layout.features + 1)) @ x1).reshape((members, weights.shape[1], -1))
         return total if embedded is None else total + g.single(by_term) @ embedded
+
+    def units(rows: Any) -> Tensor:
+        return first(w["first"][:, rows], w["from_terms"][:, rows])
 
     def own(heads: np.ndarray, arm: int) -> np.ndarray:
         stacked = heads.reshape(members, layout.heads, CHANNELS, heads.shape[-1])
         return stacked[:, 0] + (stacked[:, 1 + arm] if layout.per_arm else 0)
 
-    parts = [g.elu(first(lambda v: v[:, :bent]))]
+    # The prior leaves many units unused by every member, and those are left out.
+    size = layout.representation
+    deep_used = np.flatnonzero(w["head"][..., size:].any((0, 1)))
+    used = np.concatenate([w["head"][..., :size], w["deep"][:, deep_used]], 1).any((0, 1))
+    used[bent : layout.width + layout.growth] = True
+    used[layout.width + layout.growth :] = used[layout.width + layout.growth :].any()
+    used[0] |= not used.any()
+    parts = [g.elu(units(np.flatnonzero(used[:bent])))] if used[:bent].any() else []
     if layout.growth:
-        index = first(lambda v: v[:, bent : layout.width])
+        index = units(slice(bent, layout.width))
         parts += [g.exp(g.minimum(index, w["ceiling"])) - 1.0, index]
-    if layout.adjusted:
-        phi_a = g.elu(first(lambda v: v[:, layout.width : layout.hidden]))
+    if layout.adjusted and used[-1]:
+        phi_a = g.elu(units(slice(layout.width, layout.hidden)))
         parts += [phi_a, _softmax(g, g.single(w["e"]) @ phi_a + w["e_bias"])]
     s = g.concatenate(parts, 1)
 
     found: list[Parts] = []
-    for arm, design in enumerate(designs[:, :, None]):
-        deep = g.elu(g.single(w["deep"]) @ s + (w["deep_bias"] if layout.per_arm else w["deep_bias"] @ design))
-        linear = first(lambda v, arm=arm: own(v[:, layout.hidden :], arm), w["level"] @ design)
-        channels = linear + g.single(own(w["head"], arm)) @ g.concatenate([s, deep], 1)
+    for arm, design in enumerate(np.hstack([np.ones((arms, 1)), np.eye(arms)])[:, :, None]):
+        read, head = s, own(w["head"], arm)[..., [*np.flatnonzero(used), *(size + deep_used)]]
+        if len(deep_used):
+            bias = w["deep_bias"] if layout.per_arm else w["deep_bias"] @ design
+            read = g.concatenate([s, g.elu(g.single(w["deep"][:, deep_used][..., used]) @ s + bias[:, deep_used])], 1)
+        linear = (own(w[name][:, layout.hidden :], arm) for name in ("first", "from_terms"))
+        channels = g.concatenate(
+            [first(next(linear), next(linear), w["level"] @ design) + g.single(head) @ read, ones], 1
+        )
+        table = network.centred_table().detach().double().numpy()
+        table = np.concatenate([table[..., 1 + arms :], table[..., : 1 + arms] @ design], 2)
         logits, offsets, widths = (
-            g.single(rows[..., 1 + arms :]) @ channels + rows[..., : 1 + arms] @ design
-            for rows in np.split(
-                network.centred_table().detach().double().numpy(), np.cumsum([len(support.atoms) + k, k]), 1
-            )
+            g.single(r) @ channels for r in np.split(table, np.cumsum([len(support.atoms) + k, k]), 1)
         )
         if not k:
             found.append((_softmax(g, logits), None, None))
@@ -80,7 +93,7 @@ def paper(g: Graph, network: PaperNetwork, x: Tensor) -> list[Parts]:
                 values = g.elu(values)
         return values
 
-    s, zero = x, 0.0 * x[:1]
+    s, zero = x, g.ones(x) - 1.0
     if layout.adjusted:
         phi_a = run(network.phi_a, x)
         e = _softmax(g, g.concatenate([zero, run(network.e, phi_a)])[None])[0]
@@ -101,5 +114,5 @@ def paper(g: Graph, network: PaperNetwork, x: Tensor) -> list[Parts]:
 
 def _softmax(g: Graph, logits: Tensor) -> Tensor:
     """Over axis 1. The Softmax operator would transpose to get there, at several times the cost."""
-    odds = g.exp(g.maximum(logits - g.max(logits, 1)[:, None], -60.0))
+    odds = g.exp(g.clip(logits, -80.0, 80.0))
     return odds / g.sum(odds, 1)[:, None]

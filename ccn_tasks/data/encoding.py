@@ -123,7 +123,7 @@ class Encoder:
         return cells | {column.name: column.spelt(cells[column.name]) for column in self.categories}
 
     def encode(self, xp: Ops, cells: dict[str, Array]) -> tuple[Array, Array]:
-        """The features as (features, rows), and each row's count of flags."""
+        """The features as (features, rows), and for each row a number that is positive if it is flagged."""
         blocks, flags = [], []
         if self.numbers:
 
@@ -131,16 +131,17 @@ class Encoder:
                 return np.array([[getattr(column, field)] for column in self.numbers], dtype=np.float64)
 
             centre, scale = each("centre"), each("scale")
-            raw = xp.single(xp.stack([cells[column.name] for column in self.numbers]) - centre) / scale
+            raw = xp.single(xp.stack([cells[column.name] for column in self.numbers]) - centre) * (1 / scale)
             absent = xp.isnan(raw)
             known = xp.where(absent, 0.0, raw)
             x = xp.clip(known, (each("low") - centre) / scale, (each("high") - centre) / scale)
-            flags.append(xp.sum(xp.single(x != known) + xp.single(absent) * (each("missing") == 0), 0))
+            absent = xp.single(absent)
+            flags.append(xp.sum(xp.abs(x - known), 0) + (xp.constant(each("missing").T == 0, x) @ absent)[0])
             if each("heavy").any():
                 x = xp.where(xp.constant(each("heavy"), x) > 0, xp.asinh(x), x)
-            blocks.append((x - each("mean")) / each("spread"))
+            blocks.append((x - each("mean")) * (1 / each("spread")))
             if gappy := [at for at, column in enumerate(self.numbers) if column.missing]:
-                blocks.append(_indicator(xp.single(xp.take(absent, gappy)), each("missing")[gappy]))
+                blocks.append(_indicator(xp.take(absent, gappy), each("missing")[gappy]))
         for column in self.categories:
             codes = xp.single(cells[column.name])
             flags.append(xp.single(codes < 0))

@@ -4,6 +4,8 @@ A column's index holds the row numbers that messages cite.
 """
 
 import re
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -11,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api import types
+from pyarrow import compute
 
 from ccn_tasks.data.names import key, label
 from ccn_tasks.errors import InputError, cell, quote
@@ -19,6 +22,10 @@ MISSING = ("", "na", "n/a", "nan", "null", "#n/a", ".", "<na>", "nat")
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d*)?"
 _SPELT = r"[+-]?(?:\d+%s?\d*|%s\d+)(?:e[+-]?\d+)?"
+_NUMBER = {
+    mark: re.compile(f"{_SPELT % (point, point)}|{_GROUPED % (group, point)}")
+    for mark, point, group in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
+}
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"(?:[ t]\d{1,2}:\d{2}.*)?"
 _YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})" + _TIME + "$"
@@ -39,7 +46,7 @@ class Spelling:
 
     def learn_decimal(self, head: pd.DataFrame) -> None:
         if self.decimal is None:
-            votes = [_decimal_shown(_clean(column)) for _, column in head.items() if is_text(column)]
+            votes = [_decimal_shown(column.unique()[:300].tolist()) for _, column in head.items() if is_text(column)]
             if votes.count(",") != votes.count("."):
                 self.decimal = max(",.", key=votes.count)
 
@@ -76,13 +83,12 @@ def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.n
     text = column.astype("str")
     if spelling.decimal == "." or (spelling.decimal is None and spelling.point_is_safe):
         try:
-            return np.asarray(pa.array(text.mask(text == "")).cast(pa.float64())), fine
+            return np.asarray(_blanks_missing(pa.array(text)).cast(pa.float64())), fine
         except pa.ArrowInvalid:
             pass
     codes, distinct = pd.factorize(text, use_na_sentinel=False)
     clean = _clean(pd.Series(distinct))
-    shown = _decimal_shown(clean)
-    mark = spelling.decimal or shown
+    mark = spelling.decimal or _decimal_shown(clean.tolist())
     if mark is None:
         unclear = clean.str.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("," if spelling.point_is_safe else "[.,]") + r"\d{3}")
         if unclear.any():
@@ -159,6 +165,10 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str], list[str]]:
     return merged[codes], list(position), spelt
 
 
+def _blanks_missing(text: pa.Array) -> pa.Array:
+    return compute.if_else(compute.equal(text, ""), None, text)
+
+
 def _clean(column: pd.Series) -> pd.Series:
     text = column.astype("str").fillna("")
     if not text.str.isascii().all():
@@ -166,17 +176,13 @@ def _clean(column: pd.Series) -> pd.Series:
     return text.str.strip().str.lower()
 
 
-def _decimal_shown(clean: pd.Series) -> str | None:
+def _decimal_shown(cells: Iterable[object]) -> str | None:
     """The decimal mark, if a column of numbers has one that could not be a thousands mark."""
-    digits = clean[clean.str.fullmatch(r"[+-]?[\d., ']*\d(?:e[+-]?\d+)?")]
-    if 2 * len(digits) < (~clean.isin(MISSING)).sum():
+    texts = {unicodedata.normalize("NFKC", str(value)).strip().lower() for value in cells} - set(MISSING)
+    counts = {mark: sum(1 for text in texts if pattern.fullmatch(text)) for mark, pattern in _NUMBER.items()}
+    if counts["."] == counts[","] or 2 * max(counts.values()) < len(texts):
         return None
-    counts = {}
-    for mark, other in (".,", ",."):
-        m, o = re.escape(mark), re.escape(other)
-        fits = digits.str.fullmatch(_SPELT % (m, m) + "|" + _GROUPED % (f"[{o} ']", m))
-        counts[mark] = fits.sum()
-    return None if counts["."] == counts[","] else max(counts, key=counts.__getitem__)
+    return max(counts, key=counts.__getitem__)
 
 
 def _day_first(column: pd.Series, parts: pd.DataFrame, codes: np.ndarray, spelling: Spelling) -> bool:

@@ -1,6 +1,7 @@
 """Writing tables in batches: whole or not at all, and safe to open in a spreadsheet."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
 from typing import Any
@@ -25,6 +26,7 @@ def table_writer(location: Location) -> Iterator[Callable[[pd.DataFrame], None]]
         raise InputError(f"The output must end in .csv, .tsv or .parquet, but it is {quote(location)}.")
     with atomic_file(location) as scratch, ExitStack() as stack:
         writer: Any = None
+        writing: list[Future] = []
 
         def write(frame: pd.DataFrame) -> None:
             nonlocal writer
@@ -35,9 +37,15 @@ def table_writer(location: Location) -> Iterator[Callable[[pd.DataFrame], None]]
                 arrays, names = [_as_text(array) for array in arrays], _as_text(names)
             table = pa.table(arrays, names.to_pylist())
             writer = writer or stack.enter_context(_open(str(scratch), suffix, table.schema))
-            writer.write_table(table)
+            if writing:
+                writing.pop().result()
+            writing.append(pool.submit(writer.write_table, table))
 
-        yield write
+        # One batch is written while the next is made.
+        with ThreadPoolExecutor(1) as pool:
+            yield write
+        for job in writing:
+            job.result()
 
 
 def write_table(frame: pd.DataFrame, location: Location) -> None:

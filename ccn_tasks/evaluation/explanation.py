@@ -65,6 +65,16 @@ class Tree:
                 elif np.isnan(x[rows]).any():
                     texts[1 - tree.missing_go_to_left[node]] += " or missing"
             children = zip((tree.children_left[node], tree.children_right[node]), (left, ~left), texts, strict=True)
-            return [rule for child, side, text in children for rule in walk(child, rows & side, [*conditions, text])]
+            return [
+                rule
+                for child, side, text in children
+                for rule in walk(child, rows & side, _tightened(conditions, text))
+            ]
 
         return walk(0, np.ones(len(self.x), bool), [])
+
+
+def _tightened(conditions: list[str], new: str) -> list[str]:
+    """A later bound on the same side of the same column replaces the earlier one."""
+    sides = tuple(new[: new.rindex(sign) + 3] for sign in (" ≤ ", " > ") if sign in new)
+    return [*(old for old in conditions if not old.startswith(sides)), new]

@@ -111,6 +111,7 @@ def drivers(figure: Figure, found: Metrics) -> None:
         (right, "changed", "share of choices changed"),
     ):
         axes.barh(range(len(rows)), [row[key] for row in rows], color=BLUE)
+        axes.locator_params(axis="x", nbins=5)
         axes.set(xlabel=label, yticks=[], ylim=(len(rows) - 0.5, -0.5), xlim=(0, None))
     left.set_yticks(range(len(rows)), [short(row["covariate"]) for row in rows])
 

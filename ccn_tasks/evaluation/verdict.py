@@ -1,5 +1,6 @@
 """The findings of an evaluation, in plain words."""
 
+import math
 from typing import Any
 
 from ccn_tasks.errors import listing, quote
@@ -10,12 +11,21 @@ POOR_OVERLAP, NO_OVERLAP = 0.05, 0.5  # shares of people for whom some arm is ou
 
 
 def spell(interval: Interval) -> str:
-    return f"{show(interval['estimate'])} ({show(interval['low'])} to {show(interval['high'])})"
+    """An estimate and its interval, to the digits that the interval's width can bear."""
+    ends = [interval[end] for end in ("estimate", "low", "high")]
+    width = math.nan if None in ends else ends[2] - ends[1]
+    if not 1e-6 < width < 1e12:
+        return "{} ({} to {})".format(*map(show, ends))
+    digits = max(0, 2 - math.floor(math.log10(width * 3)))
+    return "{} ({} to {})".format(*(f"{end:z,.{digits}f}" for end in ends))
 
 
 def verdict(found: dict[str, Any]) -> dict[str, Any]:
     advantage, overlap, calibration = found["advantage"], found["overlap"], found["calibration"]
-    best, capped = quote(advantage["over"]), found["study"]["budget"] is not None
+    best, capped = (
+        quote(advantage["over"]),
+        found["study"]["budget"] is not None and advantage["over"] != found["study"]["reference"],
+    )
     identified = overlap["no_overlap"] < NO_OVERLAP
     claimed = bool(identified and advantage["low"] > 0)
     if not identified:

@@ -16,6 +16,7 @@ from ccn_tasks.model.shapes import restart_shapes
 from ccn_tasks.model.sweep import Sweep
 
 JUDGED = 16  # batches
+PRUNED = 1e-4  # Adam leaves a pruned weight jittering below this. At exactly zero, export can drop its unit.
 # As shares of the steps:
 PRUNING_FULL = 0.05  # eased in any later, the network memorises its rows and never recovers
 SHAPE_WAITS = 0.3  # or else the shape would take on what is only a change of spread
@@ -84,6 +85,8 @@ def train(
             if sweep:  # what came before cannot be averaged with what comes after
                 sweep.average.copy_(optimiser.weights)
     _cap_growth(network, data)
+    for layer in (network.head, network.deep):
+        layer.data[layer.data.abs() < PRUNED] = 0
 
 
 def _noise_level(mixture: Mixture, atoms: int) -> float:
