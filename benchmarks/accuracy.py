@@ -21,7 +21,6 @@ from ccn_tasks.model.settings import Settings
 OURS = {
     "fccn": {},
     "paper": {"architecture": "paper"},
-    "paper 50k": {"architecture": "paper", "steps": 50_000, "beta": 1e-4},  # the original's settings for EDU
     "ccn": {"method": "CCN"},
     "wass only": {"beta": 0.0},
     "assign only": {"alpha": 0.0},

@@ -13,7 +13,7 @@ from ccn_tasks.evaluation.verdict import spell
 from ccn_tasks.storage import read_json
 
 Row = dict[str, object]
-METHODS = ["fccn", "paper", "paper 50k", *plan.PEERS, "policy tree"]
+METHODS = ["fccn", "paper", *plan.PEERS, "policy tree"]
 WITH_TRUTH = ["acic", *SIZES]
 
 

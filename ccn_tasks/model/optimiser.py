@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ccn_tasks.model.network import Network
+from ccn_tasks.model.network import CHANNELS, Network
 
 _SPEED = {"level": 3.0, "table": 2.0, "e_bias": 3.0, "critic": -1.0, "critic_bias": -1.0}  # the critic climbs
 
@@ -29,11 +29,15 @@ class Adam:
             self.index[name] = index.view(parameter.shape)
         # Adam moves every weight alike, so the sum over many inputs needs a smaller step.
         self.speed[self.index["first"]] = min(1.0, (30 / network.layout.features) ** 0.5)
+        # An exponential is unstable if it reads terms, which can be very large, or if it drives the spread.
+        growing = slice(network.layout.width - network.layout.growth, network.layout.width)
+        self.speed[self.index["from_terms"][:, growing]] = 0
+        self.speed[self.index["head"].unflatten(1, (-1, CHANNELS))[:, :, 1:, growing]] = 0
 
     def gradient(self, loss: Tensor) -> Tensor:
         self.grad.zero_()
         loss.backward()
-        return self.grad.nan_to_num_(0.0, 0.0, 0.0)
+        return self.grad.nan_to_num_(0.0).clamp_(-100, 100)
 
     def step(self, gradient: Tensor, rate: float) -> None:
         self.count += 1

@@ -16,6 +16,7 @@ from ccn_tasks.model.support import Support
 from ccn_tasks.model.training import Progress
 
 GRID, BATCH, PHI, CRITIC_STEPS, CLIP = 3000, 128, 25, 5, 0.01
+FEW_ROWS = 2000  # the original has one schedule for IHDP's 672 rows, and another for EDU's thousands
 STEPS, ALPHA, BETA = 20_000, 5e-4, 1e-5
 
 
@@ -53,7 +54,7 @@ class PaperNetwork(nn.Module):
         super().__init__()
         self.layout, self.support = layout, support
         generator = generator or torch.Generator()
-        self.phi_w, self.phi_a = (_mlp([layout.features, 100, PHI], generator).append(nn.ELU()) for _ in range(2))
+        self.phi_w, self.phi_a = (_mlp([layout.features, 100, PHI], generator) for _ in range(2))
         self.e, self.critic = _mlp([PHI, layout.arms - 1], generator), _mlp([PHI, 50, layout.arms - 1], generator)
         width = (2 * PHI + layout.arms - 1 if layout.adjusted else layout.features) + layout.arms * (not layout.per_arm)
         count = layout.arms if layout.per_arm else 1
@@ -118,6 +119,11 @@ def train_paper(
         torch.optim.RMSprop(network.critic.parameters(), 1e-3),
         torch.optim.Adam(network.f.parameters(), 1e-4),
     )
+    fading = [main[1], critic] if len(rows) < FEW_ROWS else [critic]
+    if len(rows) < FEW_ROWS:  # g starts near zero and the phis soon stop, which is all that holds off overfitting
+        for name, parameter in network.g.named_parameters():
+            if name.endswith("weight"):
+                parameter.data.copy_(1e-3 * torch.randn(parameter.shape, generator=generator))
     source = draws()
     for _ in range(settings.steps or STEPS):
         for _ in range(CRITIC_STEPS if alpha else 0):
@@ -147,6 +153,8 @@ def train_paper(
         if settings.z == "learned":
             _descend([inverse], f_loss / BATCH)
         _descend(main, loss)
+        for optimiser in fading:
+            optimiser.param_groups[0]["lr"] *= 0.998 if len(rows) < FEW_ROWS else 0.999
         progress(1)
     return network.cpu()
 

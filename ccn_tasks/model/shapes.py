@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ccn_tasks.model.batches import Batch, channels, factual
-from ccn_tasks.model.network import Network
+from ccn_tasks.model.network import Network, log_scale_range
 
 PRICE, LEAST_ROWS, ITERATIONS = 12.0, 100, 40  # nats that a new shape must gain
 
@@ -19,6 +19,7 @@ def restart_shapes(network: Network, data: list[Batch]) -> bool:
     if not k or support.step or support.limits != (None, None):
         return False
     centre, spread = torch.cat([channels(network, batch) for batch in data], 2)[:, :2].unbind(1)
+    spread = spread.clamp(*log_scale_range(support))
     y, design, seen = (torch.cat([getattr(batch, name) for batch in data], -1) for name in ("y", "design", "seen"))
     in_body = ~torch.isin(y, y.new_tensor(support.latent_atoms))
     residual = torch.where(in_body, (y - centre) / spread.exp(), 0.0).clamp(-1e3, 1e3)
