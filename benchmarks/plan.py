@@ -6,8 +6,8 @@ from benchmarks.sets import STUDIES
 from benchmarks.simulations import SIZES
 
 PEERS = [*DISTRIBUTIONAL, "causal forest"]
-VARIANTS = [method for method in OURS if not method.startswith("paper")]
-ABLATED = {"ihdp": 10, "overlap": 3, "confounders": 3}
+VARIANTS = [method for method in OURS if method != "paper"]
+ABLATED = {"ihdp": 10, "confounders": 3}
 COVERAGE_SETS = 200
 
 Run = tuple[str, int, str]  # a set, a seed and a method
@@ -18,16 +18,12 @@ def _runs(name: str, count: int, methods: list[str]) -> list[Run]:
 
 
 def accuracy(with_data: bool) -> list[Run]:
-    runs = _runs("ihdp", 100, ["fccn"]) + _runs("ihdp", 20, [*PEERS, "policy tree"]) + _runs("ihdp", 10, ["paper"])
-    runs += (
-        _runs("edu", 10, ["fccn", *PEERS, "paper"])
-        + _runs("edu", 2, ["paper 50k"])
-        + _runs("acic", 5, ["fccn", *PEERS])
-    )
+    runs = _runs("ihdp", 100, ["fccn"]) + _runs("ihdp", 10, [*PEERS, "policy tree", "paper"])
+    runs += _runs("edu", 10, ["fccn", "paper"]) + _runs("edu", 5, PEERS) + _runs("acic", 5, ["fccn", *PEERS])
     runs += [run for name in SIZES for run in _runs(name, 1 if name == "large" else 3, ["fccn", *PEERS])]
     if with_data:
         runs += _runs("ihdp-official", 10, ["fccn"])
-        runs += [run for name in STUDIES for run in _runs(name, 3, ["fccn", *DISTRIBUTIONAL])]
+        runs += [run for name in STUDIES for run in _runs(name, 2 + (name != "hillstrom"), ["fccn", *DISTRIBUTIONAL])]
     return runs
 
 

@@ -17,7 +17,7 @@ from pyarrow import parquet
 import ccn_tasks
 from benchmarks import peers, sets, simulations
 from ccn_tasks import FCCN, load
-from ccn_tasks.model.fitted import one_thread
+from ccn_tasks.model.threads import one_thread
 
 CCN = [sys.executable, "-m", "ccn_tasks"]
 THRESHOLD = ["--utility", "y > 3", "--utility", "1:y > 7"]

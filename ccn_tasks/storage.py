@@ -134,7 +134,7 @@ def atomic_folder(location: Location, marker: str) -> Iterator[Path]:
     target = Path(location).resolve()
     if target.is_file():
         raise InputError(f"The output must be a folder, but {quote(location)} is a file.")
-    with _beside(target) as scratch:
+    with _beside(target / marker if target.exists() else target) as scratch:
         scratch.mkdir()
         yield scratch
         files = sorted(scratch.iterdir(), key=lambda file: file.name == marker)

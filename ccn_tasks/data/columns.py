@@ -37,7 +37,7 @@ def is_id(column: pd.Series) -> bool:
         return named and distinct > 0.5 * len(numbers)
     # Distinct whole numbers may be amounts. A counter is in order or has few gaps, and a code has one length.
     low, high = numbers.min(), numbers.max()
-    counter = (np.diff(numbers) > 0).all() and np.ptp(np.diff(numbers)) == 0
+    counter = (np.diff(numbers) > 0).all()
     return bool(counter or high - low < 3 * len(numbers) or (low >= 1e5 and high < 1.2 * low and high < 1e9))
 
 
@@ -48,7 +48,7 @@ def _parse(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index | pd.
         if isinstance(column.dtype, pd.CategoricalDtype) or column.astype("str").str.fullmatch(r"0\d+").any():
             return _category(column)
         numbers, text = values.try_numbers(column, spelling)
-        count = int(np.isfinite(numbers).sum())
+        count = int((np.isfinite(numbers) & column.astype("str").str.contains(r"\d")).sum())  # less any "yes" or "no"
         # A stray word among numbers is a slip to report. A common one among a few numbers ("1", "2", "3+") is a level.
         stray = text.sum() <= max(2, 0.02 * count) or len(np.unique(numbers)) > 20
         if text.any() and (count <= text.sum() or not stray):

@@ -21,6 +21,10 @@ _COLUMN_KEYS = ("column", "column_A", "column_B")
 _LOCK = threading.Lock()  # Great Expectations keeps its context in a global
 
 
+class BadSuite(InputError):
+    """A fault in a suite, and so not in the table."""
+
+
 class Finding(NamedTuple):
     column: str
     rule: str
@@ -143,6 +147,7 @@ def _run(table: pd.DataFrame, suite: Suite, docs: Path | None) -> list[Any]:
     with _LOCK, warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
         import great_expectations as gx
         from great_expectations.data_context.types import base
+        from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
         logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
         backend = {
@@ -160,11 +165,11 @@ def _run(table: pd.DataFrame, suite: Suite, docs: Path | None) -> list[Any]:
             mode="ephemeral",
         )
         try:
-            rules = context.suites.add(
-                gx.ExpectationSuite(suite["name"], [dict(each) for each in suite["expectations"]])
-            )
+            # Given plain dictionaries, a suite passes over the ones that it cannot read.
+            parsed = [ExpectationConfiguration(**each).to_domain_obj() for each in suite["expectations"]]
+            rules = context.suites.add(gx.ExpectationSuite(suite["name"], parsed))
         except Exception as error:  # Great Expectations raises many kinds for a malformed expectation
-            raise InputError(f"The suite {quote(suite['name'])} is not valid: {error}") from None
+            raise BadSuite(f"The suite {quote(suite['name'])} is not valid: {error}") from None
         batch = (
             context.data_sources.add_pandas("table")
             .add_dataframe_asset("rows")

@@ -22,6 +22,7 @@ MISSING = ("", "na", "n/a", "nan", "null", "#n/a", ".", "<na>", "nat")
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d*)?"
 _SPELT = r"[+-]?(?:\d+%s?\d*|%s\d+)(?:e[+-]?\d+)?"
+_UNIT = r"^(-?)[$€£¥₹]? ?([\d.,' +-]*\d) ?[$€£¥₹%]?$"  # how a spreadsheet saves money and percentages
 _NUMBER = {
     mark: re.compile(f"{_SPELT % (point, point)}|{_GROUPED % (group, point)}")
     for mark, point, group in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
@@ -88,6 +89,7 @@ def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.n
             pass
     codes, distinct = pd.factorize(text, use_na_sentinel=False)
     clean = _clean(pd.Series(distinct))
+    percent, clean = clean.str.endswith("%").to_numpy(), clean.str.replace(_UNIT, r"\1\2", regex=True)
     mark = spelling.decimal or _decimal_shown(clean.tolist())
     if mark is None:
         unclear = clean.str.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("," if spelling.point_is_safe else "[.,]") + r"\d{3}")
@@ -98,7 +100,7 @@ def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.n
     clean = clean.mask(clean.str.fullmatch(_GROUPED % (group, point)), clean.str.replace(group, "", regex=True))
     valid = clean.str.fullmatch(_SPELT % (point, point) + r"|[+-]?inf(?:inity)?")
     values = np.asarray(pa.array(clean.where(valid).str.replace(",", ".").str.lstrip("+")).cast(pa.float64()))
-    values = np.where(valid, values, clean.map(BOOLEANS).to_numpy(np.float64))
+    values = np.where(valid, values / np.where(percent, 100, 1), clean.map(BOOLEANS).to_numpy(np.float64))
     return values[codes], (np.isnan(values) & ~clean.isin(MISSING).to_numpy())[codes]
 
 
@@ -179,6 +181,7 @@ def _clean(column: pd.Series) -> pd.Series:
 def _decimal_shown(cells: Iterable[object]) -> str | None:
     """The decimal mark, if a column of numbers has one that could not be a thousands mark."""
     texts = {unicodedata.normalize("NFKC", str(value)).strip().lower() for value in cells} - set(MISSING)
+    texts = {text.strip("-$€£¥₹% ") for text in texts}
     counts = {mark: sum(1 for text in texts if pattern.fullmatch(text)) for mark, pattern in _NUMBER.items()}
     if counts["."] == counts[","] or 2 * max(counts.values()) < len(texts):
         return None

@@ -24,7 +24,7 @@ def table_writer(location: Location) -> Iterator[Callable[[pd.DataFrame], None]]
     suffix = PurePath(location).suffix.lower()
     if suffix not in (*PARQUET, *_SEPARATORS):
         raise InputError(f"The output must end in .csv, .tsv or .parquet, but it is {quote(location)}.")
-    with atomic_file(location) as scratch, ExitStack() as stack:
+    with atomic_file(location) as scratch, pa.OSFile(str(scratch), "wb") as file, ExitStack() as stack:
         writer: Any = None
         writing: list[Future] = []
 
@@ -36,7 +36,7 @@ def table_writer(location: Location) -> Iterator[Callable[[pd.DataFrame], None]]
             if suffix in _SEPARATORS:
                 arrays, names = [_as_text(array) for array in arrays], _as_text(names)
             table = pa.table(arrays, names.to_pylist())
-            writer = writer or stack.enter_context(_open(str(scratch), suffix, table.schema))
+            writer = writer or stack.enter_context(_open(file, suffix, table.schema))
             if writing:
                 writing.pop().result()
             writing.append(pool.submit(writer.write_table, table))
@@ -53,12 +53,12 @@ def write_table(frame: pd.DataFrame, location: Location) -> None:
         write(frame)
 
 
-def _open(path: str, suffix: str, schema: pa.Schema) -> Any:
+def _open(file: pa.OSFile, suffix: str, schema: pa.Schema) -> Any:
     if suffix in _SEPARATORS:
-        return csv.CSVWriter(path, schema, write_options=csv.WriteOptions(delimiter=_SEPARATORS[suffix]))
+        return csv.CSVWriter(file, schema, write_options=csv.WriteOptions(delimiter=_SEPARATORS[suffix]))
     from pyarrow import parquet
 
-    return parquet.ParquetWriter(path, schema, use_dictionary=["decision", "recommended"])
+    return parquet.ParquetWriter(file, schema, use_dictionary=["decision", "recommended"])
 
 
 def _as_text(array: pa.Array) -> pa.Array:

@@ -22,9 +22,10 @@ from ccn_tasks.evaluation.held_out import HeldOut, hold_out, window
 from ccn_tasks.evaluation.overlap import overlap
 from ccn_tasks.evaluation.report import Evaluation
 from ccn_tasks.evaluation.verdict import verdict
-from ccn_tasks.model.fitted import Fitted, one_thread
+from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.model.settings import Settings
+from ccn_tasks.model.threads import one_thread
 from ccn_tasks.storage import to_json
 
 LEAST_ROWS, LEAST_UNITS = 20, 8

@@ -1,15 +1,12 @@
 """A trained model in torch, and its form on disk between the training and export stages."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.arrays import NUMPY
@@ -22,19 +19,8 @@ from ccn_tasks.model.predictor import Cells, Members, Predictor, make_law
 from ccn_tasks.model.propensity import Propensity
 from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.support import Support
+from ccn_tasks.model.threads import one_thread
 from ccn_tasks.storage import atomic_file
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The tensors are too small to gain from threads, and sums then come out the same on any machine size."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @dataclass

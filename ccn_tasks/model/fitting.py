@@ -10,7 +10,7 @@ from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.ensemble import JUDGED_ROWS, train_ensemble
-from ccn_tasks.model.fitted import Fitted, one_thread
+from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.paper import train_paper
 from ccn_tasks.model.predictor import Members
 from ccn_tasks.model.propensity import fit_propensity
@@ -18,6 +18,7 @@ from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.support import choose_support
 from ccn_tasks.model.targeting import target_means
+from ccn_tasks.model.threads import one_thread
 from ccn_tasks.model.training import Progress
 
 

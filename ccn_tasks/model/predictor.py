@@ -65,7 +65,12 @@ class Predictor(ABC):
     def effect(self, data: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
         """The CATE against the reference arm: an array for one arm, else a column for each other arm."""
         reference, table = self.arms.need_reference("An effect"), self.frame(data)
-        means = [outcome.mean() for outcome in self.predict(table).values()]
+        cells, size = self.encoder.cells(table), 1 + 2_000_000 // (100 * len(self.arms) + len(self.support.atoms))
+        parts = (
+            {name: column[at : at + size] for name, column in cells.items()}
+            for at in range(0, max(len(table), 1), size)
+        )
+        means = np.hstack([[self.members.share @ law.mean() for law in self.laws(part)[0]] for part in parts])
         others = [at for at in range(len(means)) if at != reference] if arm is None else [self.arms.index(arm)]
         effects = {self.arms.values[at]: means[at] - means[reference] for at in others}
         return effects.popitem()[1] if len(others) == 1 else pd.DataFrame(effects, index=table.index)

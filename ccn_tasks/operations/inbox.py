@@ -17,6 +17,7 @@ from ccn_tasks import storage
 from ccn_tasks.bundle.checking import check_cohort
 from ccn_tasks.bundle.cohorts import score_file
 from ccn_tasks.data.reading import Reading
+from ccn_tasks.data.validation import BadSuite
 from ccn_tasks.decision.scores import Request, Submit
 from ccn_tasks.errors import InputError
 from ccn_tasks.operations.store import Store
@@ -43,11 +44,8 @@ def arrivals(study: Study) -> list[Arrival]:
 
 def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) -> dict[str, Any]:
     """What became of the file: its `status` is "scored", "rejected", "repeat" or "left" (for a later run)."""
-    store, source, about = (
-        Store(study.operations.store),
-        storage.join(study.operations.inbox, arrival.name),
-        {"file": arrival.name},
-    )
+    store, about = Store(study.operations.store), {"file": arrival.name}
+    source = storage.join(study.operations.inbox, arrival.name)
     if not _unchanged(study, arrival):
         return about | {"status": "left"}
     with suppress(_Vanished), _snapshot(source) as copy, store.lock((digest := storage.digest(copy))[:3]) as mine:
@@ -83,6 +81,9 @@ def _score(study: Study, store: Store, copy: Path, digest: str, submit: Submit |
         counts = score_file(
             bundle, copy, storage.join(study.operations.scores, claim["output"]), request, reading, submit=submit
         )
+    except BadSuite:
+        storage.remove(store.path("claims", f"{digest}.json"))
+        raise
     except InputError as error:
         storage.copy(copy, store.path("rejected", kept))
         storage.write_text(store.path("rejected", f"{kept}.reason.txt"), f"{error.detail}\n")

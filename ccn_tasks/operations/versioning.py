@@ -53,7 +53,8 @@ def run_stage(stage: str, name: str) -> None:
 def find(plan: Plan) -> tuple[Path, str] | None:
     """The DVC project that the working folder is in, and its name for this plan's data, if it has one."""
     root = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / ".dvc").is_dir()), None)
-    if root is None or not (root / "dvc.yaml").exists() or not (root / "params.yaml").exists():
+    # DVC needs the git repository, which a downloaded archive of the project lacks.
+    if root is None or not all((root / name).exists() for name in (".git", "dvc.yaml", "params.yaml")):
         return None
     datasets = _read(root / "params.yaml").get("datasets")
     if not isinstance(datasets, dict) or "prepare" not in _read(root / "dvc.yaml").get("stages", {}):

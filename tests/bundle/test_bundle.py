@@ -60,9 +60,8 @@ def test_a_compiled_graph_decides_in_node_as_the_model_does(shop_model, shop_bun
 
 def test_a_bundle_of_format_1_still_opens_and_answers_alike():
     expected = pd.read_csv(HERE / "format-1" / "scores.csv", dtype={"id": str})
-    found = load(HERE / "format-1" / "bundle").decide(shop(20, seed=1), "y > 12", quantiles=[0.1], interval=True)
-    exact = [name for name in expected if not name.startswith(("gain_", "benefit_"))]
-    pd.testing.assert_frame_equal(found[exact], expected[exact], atol=1e-4)
+    found = load(HERE / "format-1" / "bundle").decide(shop(20, seed=1), "y > 12", quantiles=[0.1])
+    pd.testing.assert_frame_equal(found, expected, atol=1e-4)
 
 
 def edit(path, change):

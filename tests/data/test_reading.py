@@ -30,6 +30,7 @@ SPELLINGS = {
     "month first": TABLE.to_csv(index=False, date_format="%m/%d/%Y"),
     "month names": TABLE.to_csv(index=False, date_format="%d %b %Y"),
     "thousands": TABLE.assign(income=TABLE["income"].map("{:,.2f}".format)).to_csv(index=False),
+    "money": TABLE.assign(income=TABLE["income"].map("${:,.2f}".format, na_action="ignore")).to_csv(index=False),
     "letter case": CLEAN.replace("True", "TRUE").replace("control", " Control.", 1).replace("North", "NORTH", 1),
     "reversed columns": TABLE.iloc[:, ::-1].to_csv(index=False),
     "a saved index": TABLE.to_csv(),
@@ -95,6 +96,12 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     (path := tmp_path / "t.csv").write_text("a;b\n1,234;01/02/2024\n")
     assert read_table(path, decimal=",", dates="day-first").iloc[0].tolist() == [1.234, pd.Timestamp("2024-02-01")]
     assert read_table(path, decimal=".", dates="month-first").iloc[0].tolist() == [1234, pd.Timestamp("2024-01-02")]
+
+
+def test_percentages_are_numbers_and_a_rare_third_answer_makes_a_category(tmp_path):
+    (path := tmp_path / "t.csv").write_text("rate,answer\n" + "12.5%,yes\n-3%,no\n" * 60 + "0%,maybe\n")
+    table = read_table(path)
+    assert (table["rate"].unique().tolist(), table["answer"].nunique()) == ([0.125, -0.03, 0], 3)
 
 
 def test_row_numbers_and_spellings_carry_across_batches(tmp_path, monkeypatch):

@@ -80,6 +80,22 @@ def test_units_change_only_the_units(kind, unit):
     np.testing.assert_allclose(scaled.quantile(0.9) / unit, plain.quantile(0.9), atol=1e-3 * y.std())
 
 
+def test_a_rare_far_tail_is_in_the_mean_and_leaves_the_rest_calibrated():
+    rng = np.random.default_rng(0)
+    x, arm = rng.normal(size=(1900, 2)), rng.integers(0, 2, 1900)
+    y = x[:, 0] + rng.normal(size=1900) + 50 * (rng.random(1900) < 0.04)
+    outcome = FCCN().fit(x, arm, y).predict(x[arm == 1])[1]
+    assert outcome.mean().mean() == pytest.approx(y[arm == 1].mean(), abs=0.5)
+    assert np.mean(np.abs(outcome.cdf(y[arm == 1]) - 0.5) < 0.25) == pytest.approx(0.5, abs=0.06)
+
+
+def test_an_outcome_far_from_zero_keeps_its_precision_in_onnx(tmp_path):
+    x, arm, y, _ = (part[:300] for part in study("heavy"))
+    (model := FCCN(steps=40).fit(x, arm, y + 1e9)).export(tmp_path)
+    theirs = load(tmp_path).decide(np.tile(x, (7, 1)), "max(y, 1e9)")[:300]
+    np.testing.assert_allclose(theirs["utility_1"], model.decide(x, "max(y, 1e9)")["utility_1"], rtol=0, atol=1e-4)
+
+
 def test_spread_and_shape_follow_the_covariates():
     rng = np.random.default_rng(0)
     x, arm = rng.integers(0, 2, (3000, 2)).astype(float), rng.integers(0, 2, 3000)

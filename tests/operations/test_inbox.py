@@ -13,7 +13,7 @@ import pytest
 from processes import free_port, listening, running, wait_for
 from studies import shop
 
-from ccn_tasks import load, storage
+from ccn_tasks import InputError, load, storage
 from ccn_tasks.operations import inbox, monitoring
 from ccn_tasks.operations.promotion import retrain
 from ccn_tasks.operations.store import Store
@@ -64,6 +64,15 @@ def test_files_are_scored_once_left_or_set_aside(folder, study_file):
     record = Store(folder / "store").read("scored", f"{storage.digest(folder / 'inbox' / 'a.csv')}.json")
     assert record["bundle_hash"] == load(folder / "store" / "bundles" / "first").manifest["hash"]
     assert (len(record["utility_hash"]), record["rows"], len(record["drift"])) == (64, 40, 5)
+
+
+def test_a_broken_suite_is_no_reason_to_set_a_file_aside(folder, study_file):
+    suite = {"name": "cohort", "expectations": [{"type": "expect_wonders", "kwargs": {}}]}
+    (folder / "store" / "bundles" / "first" / "expectations.json").write_text(json.dumps(suite))
+    cohort(0).to_csv(folder / "inbox" / "a.csv", index=False)
+    with pytest.raises(InputError, match="is not valid"):
+        sweep(read_study(study_file()))
+    assert (folder / "inbox" / "a.csv").exists()
 
 
 def test_overlapping_runs_neither_lose_nor_repeat(folder, study_file):
@@ -179,4 +188,4 @@ def test_everything_works_on_s3(study_file, monkeypatch, ccn):
         assert not store.add({}, "history", "00000001.json")
         assert json.loads(s3.cat("shop/store/history/00000001.json"))["action"] == "promote"
         ccn("score", store.path("bundles", store.current()), "s3://shop/inbox/a.csv", "-o", "s3://shop/out.parquet")
-        assert pd.read_parquet("s3://shop/out.parquet")["id"].tolist() == cohort(0)["id"].tolist()
+        assert pd.read_parquet("shop/out.parquet", filesystem=s3)["id"].tolist() == cohort(0)["id"].tolist()
