@@ -64,13 +64,6 @@ def _ihdp(seed: int, **settings: object) -> FCCN:
     return FCCN(device="cpu", **settings).fit(train.covariates, train.arm, train.y)
 
 
-def small_fit() -> dict[str, float]:
-    for architecture in ("monotone", "paper"):
-        _ihdp(0, architecture=architecture, steps=2)  # pays for the imports
-    ours = np.mean([_timed(lambda seed=seed: _ihdp(seed)) for seed in range(10)])
-    return {"ours": ours, "paper": _timed(lambda: _ihdp(0, architecture="paper"))}
-
-
 def large_fit() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         drawn = simulations.simulate("large", 0, 1_000_000, 30)[:1_000_000]
@@ -141,4 +134,4 @@ def pipeline() -> dict[str, float]:
         }
 
 
-PARTS = {"small_fit": small_fit, "large_fit": large_fit, "scoring": scoring, "pipeline": pipeline}
+PARTS = {"large_fit": large_fit, "scoring": scoring, "pipeline": pipeline}
