@@ -39,7 +39,7 @@ def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
     # The prior leaves many units unused by every member, and those are left out.
     size = layout.representation
     deep_used = np.flatnonzero(w["head"][..., size:].any((0, 1)))
-    used = np.concatenate([w["head"][..., :size], w["deep"][:, deep_used]], 1).any((0, 1))
+    used = np.count_nonzero(np.concatenate([w["head"][..., :size], w["deep"][:, deep_used]], 1), axis=(0, 1)) > 0
     used[bent : layout.width + layout.growth] = True
     used[layout.width + layout.growth :] = used[layout.width + layout.growth :].any()
     used[0] |= not used.any()
