@@ -19,7 +19,7 @@ def _runs(name: str, count: int, methods: list[str]) -> list[Run]:
 
 def accuracy(with_data: bool) -> list[Run]:
     runs = _runs("ihdp", 100, ["fccn"]) + _runs("ihdp", 10, [*PEERS, "policy tree", "paper"])
-    runs += _runs("edu", 10, ["fccn", "paper"]) + _runs("edu", 5, PEERS) + _runs("acic", 5, ["fccn", *PEERS])
+    runs += _runs("edu", 10, ["fccn"]) + _runs("edu", 3, [*PEERS, "paper"]) + _runs("acic", 5, ["fccn", *PEERS])
     runs += [run for name in SIZES for run in _runs(name, 1 if name == "large" else 3, ["fccn", *PEERS])]
     if with_data:
         runs += _runs("ihdp-official", 10, ["fccn"])

@@ -165,7 +165,7 @@ def markdown(folder: Path) -> str:
             folder, "edu", shared | {"auc_personal": "AUC", "coverage_90": "in the 90% interval"}
         ),
         "EDU, stand-in: width over true width": (
-            row for row in _benchmark(folder, "edu", widths) if row["arm 0, m = 0"] and row["repetitions"] == 5
+            row for row in _benchmark(folder, "edu", widths) if row["arm 0, m = 0"] and row["repetitions"] == 3
         ),
         "CRPS": _ranked(folder, [*WITH_TRUTH, *STUDIES], "crps"),
         "PEHE": _ranked(folder, WITH_TRUTH, "pehe"),
