@@ -199,19 +199,25 @@ def _describe(notes: dict[str, Any], covariates: list[str]) -> None:
     print("Covariates:", ", ".join(covariates), flush=True)
 
 
+def _is_store(location: str) -> bool:
+    return storage.exists(storage.join(location, "history"))
+
+
 def _store(location: str) -> "Store":
     from ccn_tasks.operations.store import Store
     from ccn_tasks.study import read_study
 
-    return Store(
-        location if storage.exists(storage.join(location, "history")) else read_study(location).operations.store
-    )
+    return Store(location if _is_store(location) else read_study(location).operations.store)
 
 
 def _bundle(location: str) -> "Bundle":
     from ccn_tasks.bundle.scorer import load
 
-    return _store(location).load() if storage.exists(storage.join(location, "history")) else load(location)
+    if not _is_store(location):
+        return load(location)
+    from ccn_tasks.operations.store import Store
+
+    return Store(location).load()
 
 
 @contextmanager

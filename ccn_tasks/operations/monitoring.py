@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,9 @@ def _read_outcomes(study: Study, location: str) -> pd.DataFrame:
 
 def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
     """Each cohort's rows that have an outcome. Somebody who was scored twice counts under the later decision."""
+    load = cache(store.load)  # many cohorts share a bundle
     for record in sorted(store.records("scored"), key=lambda record: record["time"], reverse=True):
-        bundle = store.load(record["bundle"])
+        bundle = load(record["bundle"])
         with open_table(
             store.path("cohorts", record["cohort"]), Reading(**record["reading"]), bundle.encoder.names
         ) as source:
