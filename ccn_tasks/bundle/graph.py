@@ -135,9 +135,9 @@ class Graph:
     def for_values(self, values: Sequence[Any]) -> Ops:
         return self if any(isinstance(value, Tensor) for value in values) else NUMPY
 
-    abs, asinh, elu, exp, floor, log, maximum, minimum, power, sigmoid, sqrt = (
+    abs, asinh, elu, exp, floor, log, maximum, minimum, power, sigmoid, sqrt, tanh = (
         partialmethod(lambda self, op, *args: self.each(op, *args), op)
-        for op in ("Abs", "Asinh", "Elu", "Exp", "Floor", "Log", "Max", "Min", "Pow", "Sigmoid", "Sqrt")
+        for op in ("Abs", "Asinh", "Elu", "Exp", "Floor", "Log", "Max", "Min", "Pow", "Sigmoid", "Sqrt", "Tanh")
     )
     isnan, equal = partialmethod(each, "IsNaN", result=BOOL), partialmethod(each, "Equal", result=BOOL)
     single, double = partialmethod(cast, dtype=SINGLE), partialmethod(cast, dtype=DOUBLE)

@@ -43,7 +43,7 @@ def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
     used[bent : layout.width + layout.growth] = True
     used[layout.width + layout.growth :] = used[layout.width + layout.growth :].any()
     used[0] |= not used.any()
-    parts = [g.elu(units(np.flatnonzero(used[:bent])))] if used[:bent].any() else []
+    parts = [(g.tanh if layout.bounded else g.elu)(units(np.flatnonzero(used[:bent])))] if used[:bent].any() else []
     if layout.growth:
         index = units(slice(bent, layout.width))
         parts += [g.exp(g.minimum(index, w["ceiling"])) - 1.0, index]

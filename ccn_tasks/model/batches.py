@@ -57,3 +57,8 @@ def channels(network: Network, batch: Batch) -> Tensor:
 def factual(network: Network, batch: Batch) -> Mixture:
     """Each row's mixture under the arm that it had."""
     return network.mixture(channels(network, batch), batch.design)
+
+
+def every_row(network: Network, data: list[Batch]) -> Mixture:
+    """`factual` for all the batches, joined."""
+    return Mixture(*(torch.cat(parts, 2) for parts in zip(*(factual(network, batch) for batch in data), strict=True)))

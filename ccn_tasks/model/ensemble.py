@@ -1,15 +1,17 @@
 """Training the default ensemble: one batched network for each recipe that held-out rows call for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from ccn_tasks.model import starts, terms
+from ccn_tasks.model import evidence, starts, terms
 from ccn_tasks.model.batches import batches, factual
 from ccn_tasks.model.judging import combine
 from ccn_tasks.model.network import Layout, Network
-from ccn_tasks.model.priors import DENSE, SHARP, SPARSE, Recipe
+from ccn_tasks.model.pilots import Pilots, latent_target
+from ccn_tasks.model.priors import DENSE, SHARP, SMOOTH, SPARSE, Recipe
 from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.support import Support
@@ -17,7 +19,7 @@ from ccn_tasks.model.training import Progress, default_steps, train
 
 ALPHA, BETA = 5e-4, 1.0
 JUDGED_ROWS = 25_000
-FEW_ROWS = 2000
+FEW_ROWS, NEAR = 2000, 1.03
 
 
 def train_ensemble(
@@ -30,13 +32,15 @@ def train_ensemble(
 ) -> tuple[list[Network], np.ndarray]:
     """The networks and their weights, with the spread calibrated on held-out rows."""
     judged = rows.head(JUDGED_ROWS)
-    target = _target(judged, support)
+    target = latent_target(judged, support)
 
-    def trained(recipe: Recipe, expansions: list[terms.Expansion] | None = None) -> Network:
-        factors = terms.pack([found.products for found in expansions or []])
+    def trained(
+        recipe: Recipe, expansions: Sequence[terms.Expansion] = (), posteriors: Sequence[evidence.Posterior] = ()
+    ) -> Network:
+        factors = terms.pack([found.products for found in expansions])
         sizes = (recipe.name, rows.folds, rows.x.shape[1], rows.arms, recipe.width, recipe.growth, recipe.deep)
         kind = (settings.method == "FCCN", settings.learner == "T")
-        network = Network(Layout(*sizes, *kind, factors.shape[3], factors.shape[1]), support, generator)
+        network = Network(Layout(*sizes, *kind, factors.shape[3], factors.shape[1], recipe.smooth), support, generator)
         if expansions:
             starts.start_terms(network, expansions, factors, judged)
         elif recipe.growth and not support.atoms:
@@ -51,43 +55,28 @@ def train_ensemble(
             beta=BETA if settings.beta is None else settings.beta,
             generator=generator,
             progress=progress,
+            posteriors=posteriors,
         )
         if _diverged(network.cpu(), judged, target) and recipe.rate > 0.005:
-            return trained(replace(recipe, rate=recipe.rate / 3), expansions)
+            return trained(replace(recipe, rate=recipe.rate / 3), expansions, posteriors)
         return network
 
     networks = [trained(SPARSE)]
-    parts = [(judged[judged.fold != fold], target[judged.fold != fold]) for fold in range(rows.folds)]
-    expansions = [terms.search(p.x, p.design, y, p.weight, robust=not support.atoms) for p, y in parts]
-    # On a small table, a recipe is trained only if its least-squares cousin comes near the first network.
+    pilots = Pilots(judged, target, networks[0])
+    # On a small table, a recipe is trained only if its pilot comes near the first network.
     screened = len(rows) < FEW_ROWS and not support.atoms
-    bar = 1.03 * _error(judged, target, _held_out_location(networks[0], judged)) if screened else np.inf
-    by_terms = np.choose(judged.fold, [found.predict(judged.x, judged.design) for found in expansions])
-    if any(found.products for found in expansions) and _error(judged, target, by_terms) < bar:
-        networks.append(trained(SHARP, expansions))
-    if not screened or _ridge_error(judged, target) < bar:
+    bar = NEAR * pilots.first_error() if screened else np.inf
+    if any(found.products for found in pilots.expansions) and pilots.error_of(pilots.expansions) < bar:
+        networks.append(trained(SHARP, expansions=pilots.expansions))
+    suited = settings.learner == "T" and not support.atoms and len(rows) <= JUDGED_ROWS
+    posteriors = pilots.smooth_fits(settings.seed, screened=screened) if suited else []
+    if posteriors and (error := pilots.error_of(posteriors)) < bar:
+        networks.append(trained(SMOOTH, posteriors=posteriors))
+        if rows.x.shape[1] <= evidence.most_columns(rows.arms):  # the dense recipe could add only its ridge
+            bar = error
+    if bar == np.inf or pilots.ridge_error() < bar:
         networks.append(trained(DENSE))
     return combine(networks, judged, generator)
-
-
-def _target(rows: Rows, support: Support) -> np.ndarray:
-    """What the search for terms tries to explain."""
-    if not support.atoms:
-        return support.latent(np, np.maximum(rows.y, support.step / 2) if support.log and support.step else rows.y)
-    _, position, counts = np.unique(rows.y, return_inverse=True, return_counts=True)
-    ranks = (counts.cumsum() - counts / 2)[position]
-    return (ranks - ranks.mean()) / (ranks.std() + 1e-9)
-
-
-def _error(rows: Rows, target: np.ndarray, guess: np.ndarray) -> float:
-    return float(np.average(np.abs(target - guess), weights=rows.weight)) ** 2
-
-
-@torch.no_grad()
-def _held_out_location(network: Network, rows: Rows) -> np.ndarray:
-    mixtures = [factual(network, batch) for batch in batches(network, rows)]
-    means = torch.cat([(mixture.chance * mixture.location).sum(1) for mixture in mixtures], 1)
-    return np.choose(rows.fold, means.numpy())
 
 
 @torch.no_grad()
@@ -99,22 +88,3 @@ def _diverged(network: Network, rows: Rows, target: np.ndarray) -> bool:
     chance = mixture.chance[:, len(network.support.atoms) :]
     far = ~(mixture.location.abs() + mixture.scale < 10 + 2 * np.abs(target).max())
     return bool((chance * far).sum(1).mean(1).nan_to_num(1.0).max() > 0.05)
-
-
-def _ridge_error(rows: Rows, target: np.ndarray) -> float:
-    """The least held-out error of a ridge regression whose slopes differ somewhat by arm."""
-    x, design = rows.x.astype(np.float64), rows.design.astype(np.float64)
-    scales = np.array([1.0] + [0.5] * rows.arms)[:, None]
-    if len(design) * x.shape[1] < len(x):
-        features = ((design * scales)[:, None] * x.T).reshape(-1, len(x)).T
-    else:
-        values, vectors = np.linalg.eigh((x @ x.T) * ((design * scales).T @ (design * scales)))
-        features = vectors * np.sqrt(np.maximum(values, 0))
-    features = np.hstack([features, 30 * design.T])
-    gram, guesses = features.T @ features, np.empty((4, len(x)))
-    for fold in range(rows.folds):
-        held = rows.fold == fold
-        own, reach = gram - features[held].T @ features[held], features[~held].T @ target[~held]
-        for at, ridge in enumerate((3, 30, 200, 1500)):
-            guesses[at, held] = features[held] @ np.linalg.solve(own + ridge * np.eye(len(own)), reach)
-    return min(_error(rows, target, guess) for guess in guesses)

@@ -33,6 +33,7 @@ class Layout:
     per_arm: bool  # the T-learner
     terms: int = 0
     order: int = 1
+    bounded: bool = False  # phi_W has tanh units in place of ELU, and so levels off away from the training rows
 
     @property
     def hidden(self) -> int:
@@ -140,7 +141,8 @@ class Network(nn.Module):
             first = torch.baddbmm(first, self.from_terms, terms)
         sizes = [layout.width - layout.growth, layout.growth, layout.hidden - layout.width, layout.heads * CHANNELS]
         bent, grown, assign, linear = first.split(sizes, 1)
-        phi_w = torch.cat([F.elu(bent), torch.minimum(grown, self.ceiling).exp() - 1, grown], 1)
+        bent = bent.tanh() if layout.bounded else F.elu(bent)
+        phi_w = torch.cat([bent, torch.minimum(grown, self.ceiling).exp() - 1, grown], 1)
         if not layout.adjusted:
             return Features(phi_w, None, phi_w, linear)
         phi_a = F.elu(assign)
@@ -195,6 +197,13 @@ class Network(nn.Module):
         offsets = self.table[:, atoms + k : atoms + 2 * k]
         offsets[..., arms] += (factors - 1) * (offsets @ self.designs)
         self.table[:, atoms + 2 * k :, arms] += factors.log()
+
+    @torch.no_grad()
+    def widen(self, by_arm: Tensor, by_spread: Tensor) -> None:
+        """Add to each component's log width: a constant for each arm, and a multiple of the log spread."""
+        widths, design = self.table[:, -self.components :], 1 + self.layout.arms
+        widths[..., 1:design] += by_arm
+        widths[..., design + 1] += by_spread
 
     def forward(self, x: Tensor) -> list[Mixture]:
         """Every arm's mixture."""

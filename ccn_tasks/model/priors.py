@@ -8,12 +8,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ccn_tasks.model.evidence import UNITS
 from ccn_tasks.model.network import CHANNELS, Network
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """One kind of ensemble member. A dense one has weight decay in place of pruning."""
+    """One kind of ensemble member.
+
+    A dense one has weight decay in place of pruning. A smooth one has tanh units, and takes its location's start and
+    priors from `evidence.fit`.
+    """
 
     name: str
     width: int
@@ -22,10 +27,12 @@ class Recipe:
     rate: float = 0.035
     steps: float = 1.0
     dense: bool = False
+    smooth: bool = False
 
 
 SPARSE = Recipe("sparse", width=6, growth=1, deep=3)
 SHARP = Recipe("sharp", width=4, growth=1, deep=2)
+SMOOTH = Recipe("smooth", width=UNITS, growth=0, deep=0, rate=0.025, smooth=True)
 DENSE = Recipe("dense", width=24, growth=0, deep=12, rate=0.015, steps=1.5, dense=True)
 
 
@@ -49,12 +56,12 @@ class Prior:
         linear, head = (part.unflatten(1, (layout.heads, CHANNELS)) for part in (inputs[:, hidden:], index["head"]))
         slopes = linear[:, :, 0, :plain]
 
-        self.ridged = slopes if recipe.dense else None
+        self.slopes = slopes
         self.head_rows = torch.cat([arm_rows.sum(0, keepdim=True), arm_rows])[: layout.heads, None]
         if recipe.dense:
             self.swept[phi_w] = self.swept[deep] = self.swept[head[:, 0, 0]] = 1.0
             self.swept[head[:, 1:, 0]], self.decay[slopes] = 1.5, plain
-        else:
+        elif not recipe.smooth:
             outgoing, bent, grown = (
                 torch.cat([head[:, :, 0, :s], deep], 1).mT,
                 width - layout.growth,
@@ -110,11 +117,10 @@ class Prior:
 
     def learn_ridge(self, weights: Tensor, noise: float) -> None:
         """MacKay's update of the decay on the shared slopes, and on each arm's own."""
-        if self.ridged is not None:
-            information, decay = self.head_rows / noise**2, self.decay[self.ridged]
-            determined = (information / (information + decay)).sum(2, keepdim=True)
-            wanted = determined / (weights[self.ridged].square().sum(2, keepdim=True) + 1e-12)
-            self.decay[self.ridged] = (decay * torch.minimum(wanted, 30 * information)).sqrt()
+        information, decay = self.head_rows / noise**2, self.decay[self.slopes]
+        determined = (information / (information + decay)).sum(2, keepdim=True)
+        wanted = determined / (weights[self.slopes].square().sum(2, keepdim=True) + 1e-12)
+        self.decay[self.slopes] = (decay * torch.minimum(wanted, 30 * information)).sqrt()
 
     def add_gradient(self, gradient: Tensor, weights: Tensor, strength: float) -> None:
         chosen = weights.index_select(0, self.element)

@@ -6,7 +6,7 @@ The g-loss probes near the components, so it refines a second mode or a rare far
 import torch
 from torch import Tensor
 
-from ccn_tasks.model.batches import Batch, channels, factual
+from ccn_tasks.model.batches import Batch, channels, every_row
 from ccn_tasks.model.network import Network, log_scale_range
 
 PRICE, LEAST_ROWS, ITERATIONS = 12.0, 100, 40  # nats that a new shape must gain
@@ -31,9 +31,7 @@ def restart_shapes(network: Network, data: list[Batch]) -> bool:
             continue
         arms = slice(1, 1 + network.layout.arms) if column == 0 else slice(column, column + 1)
         table = network.table[:, atoms:]
-        chance, location, scale = (
-            torch.cat(parts, 2)[..., rows] for parts in zip(*(factual(network, b) for b in data), strict=True)
-        )
+        chance, location, scale = (part[..., rows] for part in every_row(network, data))
         body, unit = chance[:, atoms:] + 1e-12, spread[:, None, rows].exp()
         before = _log_joint(r, (body / body.sum(1, True)).log(), r[:, None] + (location - y[rows]) / unit, scale / unit)
         logits = (table[:, :k] @ network.designs)[..., arms.start - 1 : arms.stop - 1]

@@ -1,12 +1,19 @@
 """Starting weights from least squares. Pruning is a race, and a unit that starts useful survives it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from ccn_tasks.model import terms
 from ccn_tasks.model.batches import inputs
+from ccn_tasks.model.evidence import Posterior
 from ccn_tasks.model.network import CHANNELS, Network
+from ccn_tasks.model.optimiser import Adam
+from ccn_tasks.model.priors import Prior
 from ccn_tasks.model.rows import Rows
+
+STRIDE = 8.0  # a fitted weight's speed, over its standard error
 
 
 @torch.no_grad()
@@ -30,7 +37,7 @@ def start_index(network: Network, rows: Rows, target: np.ndarray) -> None:
 
 
 @torch.no_grad()
-def start_terms(network: Network, expansions: list[terms.Expansion], factors: np.ndarray, rows: Rows) -> None:
+def start_terms(network: Network, expansions: Sequence[terms.Expansion], factors: np.ndarray, rows: Rows) -> None:
     """Give each member its terms, and start its location at their least-squares fit."""
     layout = network.layout
     network.factors, network.moments[1] = torch.from_numpy(factors).contiguous(), 1.0
@@ -48,6 +55,24 @@ def start_terms(network: Network, expansions: list[terms.Expansion], factors: np
                 at = found.products.index(term.factors)
                 network.from_terms[member, layout.hidden + term.row * CHANNELS, at] += coefficient * spread[member, at]
                 network.level[member, 0, term.row] += coefficient * mean[member, at]
+
+
+@torch.no_grad()
+def start_smooth(network: Network, posteriors: Sequence[Posterior], prior: Prior, optimiser: Adam) -> None:
+    """Give each member's location its fitted weights and their priors, and steps in scale with their uncertainty."""
+    layout, index = network.layout, optimiser.index
+    inner, linear = index["first"][:, : layout.width], index["first"][:, layout.hidden :: CHANNELS]
+    head = index["head"][:, ::CHANNELS]
+    for part in (inner, linear, head):
+        optimiser.weights[part] = optimiser.speed[part] = 0
+    for member, found in enumerate(posteriors):
+        columns = [*found.columns, -1]
+        outer = torch.cat([head[member, :, : layout.width], linear[member][:, columns]], 1)
+        at = torch.cat([inner[member][:, columns].flatten(), outer.flatten()])
+        optimiser.weights[at], prior.decay[at], optimiser.speed[at] = (
+            optimiser.weights.new_tensor(values)
+            for values in (found.mode, found.precision, np.minimum(STRIDE * found.spread, 1))
+        )
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@ STRONGEST, WEAKEST = 0.04, 0.003  # weight decay, as a share of what keeps a uni
 class Sweep:
     """Eases the hidden units' weight decay from `start` to `stop`, and then returns to the best running average.
 
-    From there on the location is fixed, and only the spread and the shape settle.
+    From there on the hidden units are fixed, while the linear slopes, the spread and the shape settle.
     """
 
     def __init__(

@@ -45,6 +45,13 @@ class Expansion:
     def predict(self, x: np.ndarray, design: np.ndarray) -> np.ndarray:
         return self.coefficients @ np.stack([_column(term, x, design) for term in self.terms])
 
+    def relevance(self, x: np.ndarray, design: np.ndarray) -> np.ndarray:
+        """For each column, the spread of the terms that read it."""
+        squares = np.zeros(x.shape[1])
+        for term, coefficient in zip(self.terms, self.coefficients, strict=True):
+            squares[[factor.column for factor in term.factors]] += coefficient**2 * _column(term, x, design).var()
+        return np.sqrt(squares)
+
     @property
     def products(self) -> list[tuple[Factor, ...]]:
         return list(dict.fromkeys(term.factors for term in self.terms if term.factors))

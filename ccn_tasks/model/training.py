@@ -1,18 +1,20 @@
 """The training loop of the default architecture."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from ccn_tasks.model import losses
 from ccn_tasks.model.batches import BATCH, Batch, batches, probe_noise
+from ccn_tasks.model.evidence import Posterior
 from ccn_tasks.model.network import Mixture, Network
 from ccn_tasks.model.optimiser import Adam
 from ccn_tasks.model.priors import Prior, Recipe
 from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.shapes import restart_shapes
+from ccn_tasks.model.starts import start_smooth
 from ccn_tasks.model.sweep import Sweep
 
 JUDGED = 16  # batches
@@ -38,6 +40,7 @@ def train(
     beta: float,
     generator: torch.Generator,
     progress: Progress,
+    posteriors: Sequence[Posterior] = (),
 ) -> None:
     """Minimise g-loss + alpha * Wass-loss + beta * Assign-loss + prior, for all members at once."""
     support, device = network.support, network.first.device
@@ -47,6 +50,8 @@ def train(
     windows = torch.randint(7 * BATCH, (steps,), generator=generator).tolist()
     shares = torch.tensor(np.bincount(rows.arm, rows.weight) / len(rows), dtype=torch.float32, device=device)
     prior = Prior(network, recipe, optimiser.index, shares * len(rows) * (1 - 1 / rows.folds))
+    if posteriors:
+        start_smooth(network, posteriors, prior, optimiser)
     sweep = Sweep(network, prior, optimiser, data[:JUDGED], noise, steps) if recipe.dense else None
     reshaping = (round(SHAPE_WAITS * steps), sweep.stop + 1 if sweep else round(0.6 * steps))
 
@@ -101,11 +106,6 @@ def _noise_level(mixture: Mixture, atoms: int) -> float:
 @torch.no_grad()
 def _cap_growth(network: Network, data: list[Batch]) -> None:
     """Stop the exponential units a little beyond the training rows, so that nothing blows up far from them."""
-    layout, most = network.layout, []
-    units = slice(layout.width - layout.growth, layout.width)
-    for batch in data[:64]:
-        raw = network.first[:, units] @ batch.x
-        if (terms := network.embed(batch.x)) is not None:
-            raw = raw + network.from_terms[:, units] @ terms
-        most.append(raw.amax(2, True))
+    units = slice(network.layout.width - network.layout.growth, network.layout.width)
+    most = [(network.first[:, units] @ batch.x).amax(2, True) for batch in data[:64]]
     network.ceiling = torch.minimum(network.ceiling, torch.stack(most).amax(0) + 1.5)

@@ -1,0 +1,78 @@
+"""Setting each arm's width by held-out rows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ccn_tasks.model.batches import batches, channels
+from ccn_tasks.model.judge import Judge
+from ccn_tasks.model.network import Mixture, Network
+from ccn_tasks.model.rows import Rows
+
+LOG_FACTORS = np.array([-0.3, -0.2, -0.1, -0.05, 0, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.42, 0.55, 0.75, 1.0])
+BORROWED_ROWS = 300  # the worth of the evidence that each arm takes from the others
+
+
+def calibrate(judge: Judge, networks: list[Network], every: list[Mixture], shares: np.ndarray) -> None:
+    """Narrow an arm's body in proportion, or widen it by adding a variance.
+
+    What training rows hide is the model's own error, and that is no larger where the noise is larger.
+    """
+    rows, own = judge.rows, [judge.own(mixture) for mixture in every]
+    arm = torch.tensor(rows.arm).repeat(judge.repeats)
+    typical = [_by_arm((_centre(mixture)[1] * mixture.scale.log()).sum(1)[0], arm).mul(2).exp() for mixture in own]
+    curves = [
+        judge.loss([judge.g(_changed(m, factor, v[arm])) for m, v in zip(own, typical, strict=True)], shares)
+        for factor in np.exp(LOG_FACTORS).tolist()
+    ]
+    costs = np.array(curves).T + 5 * LOG_FACTORS**2
+    best = (costs + costs.sum(0) * min(1.0, BORROWED_ROWS / len(rows))).argmin(1)
+    factors, arm = torch.tensor(LOG_FACTORS[best], dtype=torch.float32).exp(), arm[: len(rows)]
+
+    for network, mixture, variance in zip(networks, every, typical, strict=True):
+        # Held-out rows judge one member. The ensemble errs less by the members' variance, and is wider by it too.
+        centre, within = moments(mixture)
+        within = within.mean(0)
+        relative = 2 * (centre.var(0, correction=0) / within).clamp(max=0.3)
+        spared = _by_arm(relative * within, arm) + 1e-12
+        added = (factors**2 - 1).clamp(min=0) * variance - spared
+        if (added > 0).any():
+            _blur(network, rows, mixture, added.clamp(min=0))
+        left = 1 + added.clamp(max=0) / spared * _by_arm(relative, arm)
+        network.stretch(factors.clamp(max=1) * left.clamp(min=0.7).sqrt())
+
+
+def moments(mixture: Mixture) -> tuple[Tensor, Tensor]:
+    """The centre and the variance of the body, before any truncation, as (members, rows)."""
+    centre, chance = _centre(mixture)
+    return centre[:, 0], (chance * (mixture.scale**2 + (mixture.location - centre) ** 2)).sum(1)
+
+
+def _by_arm(values: Tensor, arm: Tensor) -> Tensor:
+    return (arm.bincount(values) / arm.bincount()).float()
+
+
+def _centre(mixture: Mixture) -> tuple[Tensor, Tensor]:
+    """The body's centre, and each component's share of the body."""
+    chance = mixture.chance[:, -mixture.location.shape[1] :] + 1e-12
+    chance = chance / chance.sum(1, keepdim=True)
+    return (chance * mixture.location).sum(1, keepdim=True), chance
+
+
+def _changed(mixture: Mixture, factor: float, typical: Tensor) -> Mixture:
+    """As wide as it was times `factor`, for a component of the typical variance."""
+    if factor > 1:
+        return mixture._replace(scale=(mixture.scale**2 + (factor**2 - 1) * typical).sqrt())
+    centre, _ = _centre(mixture)
+    return Mixture(mixture.chance, centre + factor * (mixture.location - centre), factor * mixture.scale)
+
+
+def _blur(network: Network, rows: Rows, mixture: Mixture, variance: Tensor) -> None:
+    """Add each arm's variance to its components, as nearly as log widths that are linear in the spread allow."""
+    arms = torch.tensor(rows.design[1:])
+    means = arms.T / arms.sum(1)
+    wanted = 0.5 * torch.log1p(variance[rows.arm] / mixture.scale**2)
+    spread = torch.cat([channels(network, batch)[:, 1:2] for batch in batches(network, rows)], 2)
+    away = spread - spread @ means @ arms
+    slope = (wanted * away).mean(2, keepdim=True) / (away.square().mean(2, keepdim=True) + 1e-4)
+    network.widen((wanted - slope * spread) @ means, slope[..., 0])
