@@ -32,7 +32,10 @@ def per_arm(fit_one: Callable) -> Callable[[np.ndarray, np.ndarray, np.ndarray],
 
 
 def bart(x: np.ndarray, arm: np.ndarray, y: np.ndarray) -> Predict:
-    """stochtree's BART with a variance forest, given the arm and a propensity as Hahn, Murray and Carvalho advise."""
+    """stochtree's BART with a variance forest, given the arm and a propensity as Hahn, Murray and Carvalho advise.
+
+    The classic sampler, after a burn-in, beat the grow-from-root start on the development seeds.
+    """
     from sklearn.linear_model import LogisticRegression
     from stochtree import BARTModel
 
@@ -44,9 +47,8 @@ def bart(x: np.ndarray, arm: np.ndarray, y: np.ndarray) -> Predict:
 
     model = BARTModel()
     general = {"random_seed": 0, "sample_sigma2_global": False, "num_threads": 1}
-    model.sample(
-        design(x, arm), y, num_gfr=10, num_mcmc=200, general_params=general, variance_forest_params={"num_trees": 20}
-    )
+    sweeps = {"num_gfr": 0, "num_burnin": 500, "num_mcmc": 200}
+    model.sample(design(x, arm), y, **sweeps, general_params=general, variance_forest_params={"num_trees": 20})
 
     def predict(new: np.ndarray) -> list[Distribution]:
         draws = [model.predict(design(new, np.full(len(new), a))) for a in range(arms)]

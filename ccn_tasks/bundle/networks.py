@@ -52,33 +52,36 @@ def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
         parts += [phi_a, _softmax(g, g.single(w["e"]) @ phi_a + w["e_bias"])]
     s = g.concatenate(parts, 1)
 
+    table = network.centred_table().detach().double().numpy()
+    # Channels that nothing reads are left out too. The location and the spread come first, and always stay.
+    live = np.flatnonzero(table[..., 1 + arms :].any((0, 1)) | (np.arange(CHANNELS) < 2))
     found: list[Parts] = []
     for arm, design in enumerate(np.hstack([np.ones((arms, 1)), np.eye(arms)])[:, :, None]):
-        read, head = s, own(w["head"], arm)[..., [*np.flatnonzero(used), *(size + deep_used)]]
+        read, head = s, own(w["head"], arm)[:, live][..., [*np.flatnonzero(used), *(size + deep_used)]]
         if len(deep_used):
             bias = w["deep_bias"] if layout.per_arm else w["deep_bias"] @ design
             read = g.concatenate([s, g.elu(g.single(w["deep"][:, deep_used][..., used]) @ s + bias[:, deep_used])], 1)
-        linear = (own(w[name][:, layout.hidden :], arm) for name in ("first", "from_terms"))
-        channels = g.concatenate(
-            [first(next(linear), next(linear), w["level"] @ design) + g.single(head) @ read, ones], 1
-        )
-        table = network.centred_table().detach().double().numpy()
-        table = np.concatenate([table[..., 1 + arms :], table[..., : 1 + arms] @ design], 2)
+        slopes, by_term = (own(w[name][:, layout.hidden :], arm)[:, live] for name in ("first", "from_terms"))
+        channels = first(slopes, by_term, (w["level"] @ design)[:, live]) + g.single(head) @ read
+        by_channel, level = table[..., 1 + arms + live], table[..., : 1 + arms] @ design
         logits, offsets, widths = (
-            g.single(r) @ channels for r in np.split(table, np.cumsum([len(support.atoms) + k, k]), 1)
+            g.single(rows) @ g.concatenate([channels, ones], 1)
+            for rows in np.split(np.concatenate([by_channel, level], 2), np.cumsum([len(support.atoms) + k, k]), 1)
         )
         if not k:
             found.append((_softmax(g, logits), None, None))
             continue
         least, most = log_scale_range(support)
         scale = g.exp(g.clip(widths, least, most))
-        location = channels[:, :1] + g.exp(g.clip(channels[:, 1:2], least, most)) * offsets
+        location = channels[:, :1]
+        if k > 1:
+            location = location + g.exp(g.clip(channels[:, 1:2], least, most)) * offsets
         low, high = location_range(support)
         if low is not None:
             location = g.maximum(location, low - OVERHANG * scale)
         if high is not None:
             location = g.minimum(location, high + OVERHANG * scale)
-        found.append((_softmax(g, logits), location, scale))
+        found.append((_softmax(g, logits) if logits.shape[1] > 1 else ones, location, scale))
     return found
 
 

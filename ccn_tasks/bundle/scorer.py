@@ -60,7 +60,7 @@ class Bundle(Predictor):
         if goal.compilable and rows >= COMPILE_FROM:
             from ccn_tasks.bundle.compiling import compile_goal
 
-            block = max(4, self.block // max(map(nodes_needed, goal.utilities)))
+            block = max(4, 2 * self.block // max(map(nodes_needed, goal.utilities)))
             engine = CompiledEngine(self.encoder, *compile_goal(self, self.graph, goal, choose=False), block)
         return Scoring(self, request, goal, engine, spelling, self.edits)
 

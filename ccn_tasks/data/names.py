@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,13 @@ class Header:
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
         self._exact = set(self.names)
-        self._by_key: dict[str, list[str]] = {}
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
         for name in self.names:
-            self._by_key.setdefault(key(name), []).append(name)
+            found.setdefault(key(name), []).append(name)
+        return found
 
     def get(self, name: str) -> str | None:
         found = [name] if name in self._exact else self._by_key.get(key(name), [])

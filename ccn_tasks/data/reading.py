@@ -83,7 +83,7 @@ class Table:
                     if last is None:
                         self.spelling.learn_decimal(batch.iloc[:2000].loc[:, batch.columns != ""])
                     else:
-                        yield last[names]
+                        yield last if self.suffix in PARQUET else last[names]
                     last = batch
         if last is None:
             raise InputError(f"The file {quote(self.path.name)} must hold rows, but it is empty below its header.")
@@ -96,9 +96,11 @@ class Table:
 
     def _parquet_batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
         stored, start = {label(name): name for name in self._stored}, 1
+        labels = {name: label(name) for name in self._stored}
         for batch in self._parquet.iter_batches(size, columns=[stored[name] for name in names], use_threads=False):
+            batch = batch.rename_columns([labels[name] for name in batch.schema.names])
             frame = batch.to_pandas(ignore_metadata=True, split_blocks=True, types_mapper=_keep_integers(batch))
-            frame.columns, frame.index = [label(name) for name in frame], pd.RangeIndex(start, start + len(frame))
+            frame.index = pd.RangeIndex(start, start + len(frame))
             start += len(frame)
             yield frame
 

@@ -69,11 +69,10 @@ def train_ensemble(
     if any(found.products for found in pilots.expansions) and pilots.error_of(pilots.expansions) < bar:
         networks.append(trained(SHARP, expansions=pilots.expansions))
     suited = settings.learner == "T" and not support.atoms and len(rows) <= JUDGED_ROWS
-    posteriors = pilots.smooth_fits(settings.seed, screened=screened) if suited else []
-    if posteriors and (error := pilots.error_of(posteriors)) < bar:
+    if suited and (posteriors := pilots.smooth_fits(settings.seed, screened=screened)):
         networks.append(trained(SMOOTH, posteriors=posteriors))
         if rows.x.shape[1] <= evidence.most_columns(rows.arms):  # the dense recipe could add only its ridge
-            bar = error
+            bar = pilots.error_of(posteriors)
     if bar == np.inf or pilots.ridge_error() < bar:
         networks.append(trained(DENSE))
     return combine(networks, judged, generator)

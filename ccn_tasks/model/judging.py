@@ -11,7 +11,7 @@ from ccn_tasks.model.batches import batches, channels
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.network import Mixture, Network
 from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.widths import calibrate, moments
+from ccn_tasks.model.widths import calibrate, moments, simplest
 
 VARIATION_PRICE = 1.0  # nats that effects which vary with x must gain over a constant effect
 
@@ -33,12 +33,13 @@ def combine(networks: list[Network], rows: Rows, generator: torch.Generator) -> 
         if min(costs) > best + 20:
             break
         if not min(costs) >= best:
-            best, chosen, every, shares = min(costs), versions, mixtures, grid[int(np.argmin(costs))]
+            best, chosen, shares = min(costs), versions, grid[int(np.argmin(costs))]
     kept = np.flatnonzero(shares)
-    chosen, every, shares = [chosen[at] for at in kept], [every[at] for at in kept], shares[kept]
+    chosen, shares = [chosen[at] for at in kept], shares[kept]
 
     if judge.support.body:
-        calibrate(judge, chosen, every, shares)
+        chosen = simplest(judge, chosen, shares)
+        calibrate(judge, chosen, shares)
     return chosen, shares
 
 

@@ -5,7 +5,7 @@ and point mass. A table turns the channels into a mixture of normals with point 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -34,6 +34,7 @@ class Layout:
     terms: int = 0
     order: int = 1
     bounded: bool = False  # phi_W has tanh units in place of ELU, and so levels off away from the training rows
+    components: int = COMPONENTS
 
     @property
     def hidden(self) -> int:
@@ -75,7 +76,7 @@ class Network(nn.Module):
     def __init__(self, layout: Layout, support: Support, generator: torch.Generator | None = None) -> None:
         super().__init__()
         self.layout, self.support = layout, support
-        self.components = COMPONENTS * support.body
+        self.components = layout.components * support.body
         generator = generator or torch.Generator()
 
         def weights(outputs: int, inputs: int, gain: float) -> nn.Parameter:
@@ -204,6 +205,12 @@ class Network(nn.Module):
         widths, design = self.table[:, -self.components :], 1 + self.layout.arms
         widths[..., 1:design] += by_arm
         widths[..., design + 1] += by_spread
+
+    def with_one_normal(self) -> "Network":
+        """A copy whose noise is a single normal at the location, with a log width of zero for `widen` to set."""
+        single = Network(replace(self.layout, components=1), self.support)
+        single.load_state_dict(self.state_dict() | {"table": torch.zeros_like(single.table)})
+        return single
 
     def forward(self, x: Tensor) -> list[Mixture]:
         """Every arm's mixture."""

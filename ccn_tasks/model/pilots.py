@@ -11,7 +11,7 @@ from ccn_tasks.model.network import Network
 from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.support import Support
 
-HOPELESS = 1.3  # times the first network's error on one fold: the other folds are then not fitted
+CATCHING_UP = 0.2  # a pilot that trails by more than this share, with every fold still to come, is given up
 
 
 def latent_target(rows: Rows, support: Support) -> np.ndarray:
@@ -46,16 +46,17 @@ class Pilots:
         return self.error(self._held_out(self._first_fit[0]))
 
     def smooth_fits(self, seed: int, *, screened: bool) -> list[evidence.Posterior]:
-        """If `screened`, no fits at all when the first is far behind the first network."""
+        """If `screened`, none at all unless they beat the first network."""
         fits, (location, spread) = [], self._first_fit
+        guess, rival = np.zeros(len(self.rows)), self._held_out(location)
         for fold, (own, expansion) in enumerate(zip(self.seen, self.expansions, strict=True)):
             rows, target = self.rows[own], self.target[own]
             relevance = expansion.relevance(rows.x, rows.design) + 1e-3 * np.abs(target @ rows.x) / len(rows)
             fits.append(evidence.fit(rows, target, spread[fold, own], relevance, seed + fold))
-            if screened and not fold and not own.all():
-                guess = fits[0].predict(self.rows.x, self.rows.design)
-                if self.error(guess, ~own) > HOPELESS * self.error(location[0], ~own):
-                    return []
+            guess[~own], done = fits[-1].predict(self.rows.x[~own], self.rows.design[:, ~own]), self.rows.fold <= fold
+            allowed = 1 + CATCHING_UP * (1 - done.mean()) ** 2
+            if screened and done.any() and self.error(guess, done) > allowed * self.error(rival, done):
+                return []
         return fits
 
     def ridge_error(self) -> float:

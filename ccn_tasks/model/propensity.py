@@ -75,11 +75,19 @@ def fit_propensity(rows: Rows) -> Propensity:
                 total -= rows.weight[held] @ np.log(chance + 1e-6)
         return total
 
+    def eased(sizes: tuple[float, ...], term_sd: float, price: float) -> dict[tuple[float, float], float]:
+        """The losses of ever weaker ridges, until one does clearly worse."""
+        found: dict[tuple[float, float], float] = {}
+        for size in sizes:
+            found[size, term_sd] = held_out_loss((size, term_sd)) + price
+            if found[size, term_sd] > min(found.values()) + 0.5:
+                break
+        return found
+
     # The terms were chosen on all folds, so held-out rows flatter them. They count only if they beat their price.
-    plain = {(size, 1e-9): held_out_loss((size, 1e-9)) for size in (0.003, 0.05, 0.15, 0.5)}
+    plain = eased((0.003, 0.05, 0.15, 0.5), 1e-9, 0.0)
     price = 0.4 * terms.PRICE[1] * len(products) * (1 if len(rows) < 10_000 else 1 / rows.folds)
-    rich = {(size, 1.0): held_out_loss((size, 1.0)) + price for size in (0.003, 0.05, 0.2) if products}
-    losses = plain | rich
+    losses = plain | (eased((0.003, 0.05, 0.2), 1.0, price) if products else {})
     best = min(losses, key=losses.__getitem__)
     if best in plain:
         factors, extra, centre, spread = factors[..., :0], extra[:, :0], centre[:0], spread[:0]

@@ -27,7 +27,7 @@ def restart_shapes(network: Network, data: list[Batch]) -> bool:
 
     for column, rows in enumerate(design > 0):
         r, weight = residual[:, rows], seen[:, rows]
-        if (weight > 0).sum(1).min() < LEAST_ROWS or _looks_normal(r, weight):
+        if (weight > 0).sum(1).min() < LEAST_ROWS or looks_normal(r, weight):
             continue
         arms = slice(1, 1 + network.layout.arms) if column == 0 else slice(column, column + 1)
         table = network.table[:, atoms:]
@@ -54,7 +54,7 @@ def restart_shapes(network: Network, data: list[Batch]) -> bool:
     return changed
 
 
-def _looks_normal(r: Tensor, weight: Tensor) -> bool:
+def looks_normal(r: Tensor, weight: Tensor) -> bool:
     """Jarque and Bera's test, which spares the usual case the cost of EM."""
     share = weight / weight.sum(1, keepdim=True)
     away = r - (share * r).sum(1, keepdim=True)

@@ -1,4 +1,4 @@
-"""Setting each arm's width by held-out rows."""
+"""Settling the noise by held-out rows: whether it is just normal, and each arm's width."""
 
 import numpy as np
 import torch
@@ -6,19 +6,43 @@ from torch import Tensor
 
 from ccn_tasks.model.batches import batches, channels
 from ccn_tasks.model.judge import Judge
-from ccn_tasks.model.network import Mixture, Network
+from ccn_tasks.model.network import Mixture, Network, log_scale_range
 from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.shapes import looks_normal
 
 LOG_FACTORS = np.array([-0.3, -0.2, -0.1, -0.05, 0, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.42, 0.55, 0.75, 1.0])
+SHAPE_PRICE = 2.0  # nats that a mixture must gain over one normal
 BORROWED_ROWS = 300  # the worth of the evidence that each arm takes from the others
 
 
-def calibrate(judge: Judge, networks: list[Network], every: list[Mixture], shares: np.ndarray) -> None:
+def simplest(judge: Judge, networks: list[Network], shares: np.ndarray) -> list[Network]:
+    """The networks with one normal in place of each mixture, if held-out rows cannot tell the difference.
+
+    That drops a shape that was only noise, and most of the work of scoring.
+    """
+    every = [judge.every(network) for network in networks]
+    centre, variance = (part[0, : len(judge.rows)] for part in moments(judge.own(every[shares.argmax()])))
+    residual = (judge.y[: len(judge.rows)] - centre) / variance.sqrt()
+    groups = torch.tensor(judge.rows.design)
+    if judge.support.atoms or not all(looks_normal(residual[None], own[None]) for own in groups if own.sum() > 20):
+        return networks
+    singles = [network.with_one_normal() for network in networks]
+    for single, mixture in zip(singles, every, strict=True):
+        _widen(single, judge.rows, 0.5 * moments(mixture)[1][:, None].log())
+    mixed, plain = (
+        judge.loss([judge.g(judge.own(mixture)) for mixture in mixtures], shares).sum()
+        for mixtures in (every, map(judge.every, singles))
+    )
+    return singles if plain < mixed + SHAPE_PRICE else networks
+
+
+def calibrate(judge: Judge, networks: list[Network], shares: np.ndarray) -> None:
     """Narrow an arm's body in proportion, or widen it by adding a variance.
 
     What training rows hide is the model's own error, and that is no larger where the noise is larger.
     """
-    rows, own = judge.rows, [judge.own(mixture) for mixture in every]
+    rows, every = judge.rows, [judge.every(network) for network in networks]
+    own = [judge.own(mixture) for mixture in every]
     arm = torch.tensor(rows.arm).repeat(judge.repeats)
     typical = [_by_arm((_centre(mixture)[1] * mixture.scale.log()).sum(1)[0], arm).mul(2).exp() for mixture in own]
     curves = [
@@ -37,7 +61,7 @@ def calibrate(judge: Judge, networks: list[Network], every: list[Mixture], share
         spared = _by_arm(relative * within, arm) + 1e-12
         added = (factors**2 - 1).clamp(min=0) * variance - spared
         if (added > 0).any():
-            _blur(network, rows, mixture, added.clamp(min=0))
+            _widen(network, rows, 0.5 * torch.log1p(added.clamp(min=0)[arm] / mixture.scale**2))
         left = 1 + added.clamp(max=0) / spared * _by_arm(relative, arm)
         network.stretch(factors.clamp(max=1) * left.clamp(min=0.7).sqrt())
 
@@ -67,12 +91,12 @@ def _changed(mixture: Mixture, factor: float, typical: Tensor) -> Mixture:
     return Mixture(mixture.chance, centre + factor * (mixture.location - centre), factor * mixture.scale)
 
 
-def _blur(network: Network, rows: Rows, mixture: Mixture, variance: Tensor) -> None:
-    """Add each arm's variance to its components, as nearly as log widths that are linear in the spread allow."""
+def _widen(network: Network, rows: Rows, logs: Tensor) -> None:
+    """Add `logs` to each row's log widths, as nearly as a level for each arm and a slope in the spread can."""
     arms = torch.tensor(rows.design[1:])
     means = arms.T / arms.sum(1)
-    wanted = 0.5 * torch.log1p(variance[rows.arm] / mixture.scale**2)
     spread = torch.cat([channels(network, batch)[:, 1:2] for batch in batches(network, rows)], 2)
+    spread = spread.clamp(*log_scale_range(network.support))
     away = spread - spread @ means @ arms
-    slope = (wanted * away).mean(2, keepdim=True) / (away.square().mean(2, keepdim=True) + 1e-4)
-    network.widen((wanted - slope * spread) @ means, slope[..., 0])
+    slope = (logs * away).mean(2, keepdim=True) / (away.square().mean(2, keepdim=True) + 1e-4)
+    network.widen((logs - slope * spread) @ means, slope[..., 0])
