@@ -18,19 +18,20 @@ def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
     w = {name: tensor.double().numpy() for name, tensor in network.state_dict().items()}
     members, arms, bent = layout.members, layout.arms, layout.width - layout.growth
     one = g.ones(x)
-    x1, ones, embedded = g.concatenate([x, one]), g.stack([one[0]] * members)[:, None], None
+    inputs, ones = g.concatenate([x, one]), g.stack([one[0]] * members)[:, None]
+    # The terms' standardisation is folded into the first layer. A term that members share is computed once.
+    by_term = w["from_terms"] * w["moments"][1].mT
+    first = np.concatenate([w["first"][..., :-1], w["first"][..., -1:] - by_term @ w["moments"][0]], 2)
     if layout.terms:
-        embedded = terms.evaluate(g, w["factors"].reshape(5, layout.order, -1), x).reshape((members, layout.terms, -1))
+        factors, places = np.unique(w["factors"].reshape(5 * layout.order, -1), axis=1, return_inverse=True)
+        first = np.concatenate([first, by_term @ np.eye(factors.shape[1])[places.reshape(members, -1)]], 2)
+        inputs = g.concatenate([x, one, terms.evaluate(g, factors.reshape(5, layout.order, -1), x)])
 
-    def first(weights: np.ndarray, by_term: np.ndarray, extra: Any = 0.0) -> Tensor:
-        """Some rows of the first layer. The terms' standardisation is folded into its weights."""
-        by_term = by_term * w["moments"][1].mT
-        weights = np.concatenate([weights[..., :-1], weights[..., -1:] - by_term @ w["moments"][0] + extra], 2)
-        total = (g.single(weights.reshape(-1, layout.features + 1)) @ x1).reshape((members, weights.shape[1], -1))
-        return total if embedded is None else total + g.single(by_term) @ embedded
+    def layer(weights: np.ndarray) -> Tensor:
+        return (g.single(weights.reshape(-1, weights.shape[2])) @ inputs).reshape((members, weights.shape[1], -1))
 
     def units(rows: Any) -> Tensor:
-        return first(w["first"][:, rows], w["from_terms"][:, rows])
+        return layer(first[:, rows])
 
     def own(heads: np.ndarray, arm: int) -> np.ndarray:
         stacked = heads.reshape(members, layout.heads, CHANNELS, heads.shape[-1])
@@ -61,8 +62,9 @@ def monotone(g: Graph, network: Network, x: Tensor) -> list[Parts]:
         if len(deep_used):
             bias = w["deep_bias"] if layout.per_arm else w["deep_bias"] @ design
             read = g.concatenate([s, g.elu(g.single(w["deep"][:, deep_used][..., used]) @ s + bias[:, deep_used])], 1)
-        slopes, by_term = (own(w[name][:, layout.hidden :], arm)[:, live] for name in ("first", "from_terms"))
-        channels = first(slopes, by_term, (w["level"] @ design)[:, live]) + g.single(head) @ read
+        linear = own(first[:, layout.hidden :], arm)
+        linear[..., layout.features] += (w["level"] @ design)[..., 0]
+        channels = layer(linear[:, live]) + g.single(head) @ read
         by_channel, level = table[..., 1 + arms + live], table[..., : 1 + arms] @ design
         logits, offsets, widths = (
             g.single(rows) @ g.concatenate([channels, ones], 1)

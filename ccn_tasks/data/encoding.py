@@ -130,16 +130,19 @@ class Encoder:
             def each(field: str) -> np.ndarray:
                 return np.array([[getattr(column, field)] for column in self.numbers], dtype=np.float64)
 
-            centre, scale = each("centre"), each("scale")
+            centre, scale, mean, spread = each("centre"), each("scale"), each("mean"), each("spread")
+            gap = np.zeros_like(mean)
+            if not (heavy := each("heavy").any()):  # with no asinh between them, the two scalings are one
+                centre, scale, gap = centre + mean * scale, scale * spread, -mean / spread
             raw = xp.single(xp.stack([cells[column.name] for column in self.numbers]) - centre) * (1 / scale)
             absent = xp.isnan(raw)
-            known = xp.where(absent, 0.0, raw)
+            known = xp.where(absent, gap, raw)
             x = xp.clip(known, (each("low") - centre) / scale, (each("high") - centre) / scale)
             absent = xp.single(absent)
             flags.append(xp.sum(xp.abs(x - known), 0) + (xp.constant(each("missing").T == 0, x) @ absent)[0])
-            if each("heavy").any():
-                x = xp.where(xp.constant(each("heavy"), x) > 0, xp.asinh(x), x)
-            blocks.append((x - each("mean")) * (1 / each("spread")))
+            if heavy:
+                x = (xp.where(xp.constant(each("heavy"), x) > 0, xp.asinh(x), x) - mean) * (1 / spread)
+            blocks.append(x)
             if gappy := [at for at, column in enumerate(self.numbers) if column.missing]:
                 blocks.append(_indicator(xp.take(absent, gappy), each("missing")[gappy]))
         for column in self.categories:

@@ -69,7 +69,8 @@ def train_ensemble(
     if any(found.products for found in pilots.expansions) and pilots.error_of(pilots.expansions) < bar:
         networks.append(trained(SHARP, expansions=pilots.expansions))
     suited = settings.learner == "T" and not support.atoms and len(rows) <= JUDGED_ROWS
-    if suited and (posteriors := pilots.smooth_fits(settings.seed, screened=screened)):
+    steps = min(evidence.STEPS, 1 + settings.steps // 10) if settings.steps else evidence.STEPS
+    if suited and (posteriors := pilots.smooth_fits(seed=settings.seed, steps=steps, screened=screened)):
         networks.append(trained(SMOOTH, posteriors=posteriors))
         if rows.x.shape[1] <= evidence.most_columns(rows.arms):  # the dense recipe could add only its ridge
             bar = pilots.error_of(posteriors)

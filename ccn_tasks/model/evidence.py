@@ -45,7 +45,9 @@ def parts(flat: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
     return inner.reshape(UNITS, -1), outer.reshape(-1, UNITS + columns + 1)
 
 
-def fit(rows: Rows, target: np.ndarray, spread: np.ndarray, relevance: np.ndarray, seed: int) -> Posterior:
+def fit(
+    rows: Rows, target: np.ndarray, spread: np.ndarray, relevance: np.ndarray, *, seed: int, steps: int
+) -> Posterior:
     """`spread` guesses each row's noise, up to a factor. `relevance` guesses each column's part, and picks columns."""
     columns = np.sort(np.argsort(-relevance, kind="stable")[: most_columns(rows.arms)])
     weights, precision = _start(relevance[columns], rows.arms, np.random.default_rng(seed))
@@ -56,7 +58,7 @@ def fit(rows: Rows, target: np.ndarray, spread: np.ndarray, relevance: np.ndarra
     jacobian, damping, leverage = np.empty((size, len(rows)), np.float32), 10.0, 0.0
     by_inner, by_outer = np.split(jacobian, [UNITS * len(x)])
 
-    for step in range(STEPS):
+    for step in range(steps):
         guess, read, slope = _forward(weights, x, design)
         residual, root = (target - guess) / spread, np.empty(len(rows), np.float32)
         for own, noise in noises:

@@ -45,14 +45,14 @@ class Pilots:
     def first_error(self) -> float:
         return self.error(self._held_out(self._first_fit[0]))
 
-    def smooth_fits(self, seed: int, *, screened: bool) -> list[evidence.Posterior]:
+    def smooth_fits(self, *, seed: int, steps: int, screened: bool) -> list[evidence.Posterior]:
         """If `screened`, none at all unless they beat the first network."""
         fits, (location, spread) = [], self._first_fit
         guess, rival = np.zeros(len(self.rows)), self._held_out(location)
         for fold, (own, expansion) in enumerate(zip(self.seen, self.expansions, strict=True)):
             rows, target = self.rows[own], self.target[own]
             relevance = expansion.relevance(rows.x, rows.design) + 1e-3 * np.abs(target @ rows.x) / len(rows)
-            fits.append(evidence.fit(rows, target, spread[fold, own], relevance, seed + fold))
+            fits.append(evidence.fit(rows, target, spread[fold, own], relevance, seed=seed + fold, steps=steps))
             guess[~own], done = fits[-1].predict(self.rows.x[~own], self.rows.design[:, ~own]), self.rows.fold <= fold
             allowed = 1 + CATCHING_UP * (1 - done.mean()) ** 2
             if screened and done.any() and self.error(guess, done) > allowed * self.error(rival, done):

@@ -5,6 +5,8 @@ forward and backward least squares, and each must pay for the search that found 
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -70,11 +72,10 @@ def pack(products: list[list[tuple[Factor, ...]]]) -> np.ndarray:
 
 def evaluate(xp: Ops, factors: np.ndarray, x: Array) -> Array:
     """The terms as (terms, rows), from factors of shape (5, order, terms) and features of shape (features, rows)."""
-    product = None
-    for column, slope, shift, low, high in factors.transpose(1, 0, 2)[..., None]:
-        factor = xp.clip(xp.take(x, column[:, 0].astype(int)) * slope + shift, low, high)
-        product = factor if product is None else product * factor
-    return product
+    distinct, places = np.unique(factors.reshape(5, -1), axis=1, return_inverse=True)
+    column, slope, shift, low, high = distinct[..., None]
+    values = xp.clip(xp.take(x, column[:, 0].astype(int)) * slope + shift, low, high)
+    return reduce(mul, (xp.take(values, place) for place in places.reshape(factors.shape[1:])))
 
 
 def search(x: np.ndarray, design: np.ndarray, target: np.ndarray, weight: np.ndarray, *, robust: bool) -> Expansion:
