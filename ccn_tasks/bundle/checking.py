@@ -1,6 +1,6 @@
 """Checking a cohort against a bundle: its suite, and how far it has drifted from the training rows."""
 
-from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.reading import Reading, open_table
-from ccn_tasks.data.validation import validate
+from ccn_tasks.data.validation import Finding, validate
+from ccn_tasks.errors import InputError
 from ccn_tasks.storage import Location
 
 DRIFTED = 0.25  # the usual line for a population stability index
@@ -18,12 +19,17 @@ def check_cohort(
     bundle: Bundle, cohort: Location, reading: Reading, report: Path | None = None, *, docs: bool = False
 ) -> dict[str, Any]:
     """Counts of flags by column and rule, and each covariate's drift. Neither holds a value from any row."""
-    flags: Counter[tuple[str, str]] = Counter()
+    flags: list[Finding] = []
     counts = {column.name: np.zeros(len(column.shares)) for column in bundle.encoder.columns}
     with open_table(cohort, reading, bundle.encoder.names) as table:
         for at, batch in enumerate(table.batches()):
-            for finding in validate(batch, bundle.suite, table.spelling, report, docs=docs and not at):
-                flags[finding.column, finding.rule] += finding.failures
+            check = partial(validate, batch, bundle.suite, table.spelling, report, earlier=flags)
+            try:
+                flags = check(docs=docs and not at)
+            except InputError:
+                if docs and at:  # Data Docs are too slow to build for every batch, but must show the one that fails
+                    check(docs=True)
+                raise
             cells = bundle.encoder.cells(batch, table.spelling)
             for column in bundle.encoder.columns:
                 counts[column.name] += np.bincount(column.bins(cells[column.name]), minlength=len(column.shares))
@@ -32,7 +38,7 @@ def check_cohort(
         index = _stability_index(np.array(column.shares) * trained, counts[column.name])
         drift.append({"column": column.name, "psi": round(index, 4), "drifted": index > DRIFTED})
     return {
-        "flags": [{"column": column, "rule": rule, "count": count} for (column, rule), count in flags.items()],
+        "flags": [{"column": flag.column, "rule": flag.rule, "count": flag.failures} for flag in flags],
         "drift": sorted(drift, key=lambda row: -row["psi"]),
     }
 

@@ -4,6 +4,7 @@ import logging
 import tempfile
 import threading
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,14 +33,22 @@ class Finding(NamedTuple):
     failures: int
     rows: list[Any]
     observed: Any
+    cells: Sequence[str] = ()  # what those rows hold
 
 
 def validate(
-    table: pd.DataFrame, suite: Suite, spelling: values.Spelling, report: Path | None = None, *, docs: bool = True
+    table: pd.DataFrame,
+    suite: Suite,
+    spelling: values.Spelling,
+    report: Path | None = None,
+    *,
+    docs: bool = True,
+    earlier: Sequence[Finding] = (),
 ) -> list[Finding]:
     """The flags that the table raises. A blocking rule that fails is an error.
 
-    `report` is a local folder, which gets the offending rows and the Data Docs.
+    `report` is a local folder, which gets the offending rows and the Data Docs. For a table in batches, `earlier` is
+    what the last call returned, and the flags and the offending rows then cover every batch so far.
     """
     named = [each["kwargs"]["column"] for each in suite["expectations"] if "column" in each["kwargs"]]
     header = Header(table.columns)
@@ -50,15 +59,11 @@ def validate(
     originals = {_no_tags(name): name for name in named}
     failed = (_finding(result) for result in results if not result.success)
     findings = sorted((finding._replace(column=originals.get(finding.column, "")) for finding in failed), key=_urgency)
+    so_far = _merged([*earlier, *(_with_cells(finding, table) for finding in findings)])
     if report:
         path = report / f"{suite['name']}_offending_rows.csv"
         path.unlink(missing_ok=True)
-        listed = [
-            (row, f.column, f.rule, str(table.at[row, f.column]))
-            for f in findings
-            if f.column in table
-            for row in f.rows
-        ]
+        listed = [(row, f.column, f.rule, value) for f in so_far for row, value in zip(f.rows, f.cells, strict=True)]
         if listed:
             write_table(pd.DataFrame(listed, columns=["row", "column", "rule", "value"]), path)
     if blocking := [finding for finding in findings if finding.blocks]:
@@ -73,7 +78,22 @@ def validate(
             message += f": it has {private(str(first.observed)[:300])}"
         also = f" So do {listing(others)}." if others else ""
         raise InputError(f"{message}.{also}" + (f" See {quote(report)}." if report else ""))
-    return findings
+    return so_far
+
+
+def _with_cells(finding: Finding, table: pd.DataFrame) -> Finding:
+    rows = finding.rows if finding.column in table else []
+    return finding._replace(rows=rows, cells=[str(table.at[row, finding.column]) for row in rows])
+
+
+def _merged(findings: list[Finding]) -> list[Finding]:
+    found: dict[tuple[str, str, bool], Finding] = {}
+    for new in findings:
+        if old := found.get(name := (new.column, new.rule, new.blocks)):
+            rows, cells = [*old.rows, *new.rows][:MOST_REPORTED], [*old.cells, *new.cells][:MOST_REPORTED]
+            new = old._replace(failures=old.failures + new.failures, rows=rows, cells=cells)
+        found[name] = new
+    return list(found.values())
 
 
 def _urgency(finding: Finding) -> tuple[bool, bool, bool]:

@@ -4,7 +4,7 @@ from studies import shop
 
 from ccn_tasks import InputError, load
 from ccn_tasks.bundle.checking import check_cohort
-from ccn_tasks.data import ihdp, suites
+from ccn_tasks.data import ihdp, reading, suites
 from ccn_tasks.data.reading import Reading
 from ccn_tasks.data.validation import validate
 from ccn_tasks.data.values import Spelling
@@ -46,3 +46,20 @@ def test_the_suite_flags_the_rows_that_the_graph_does_and_drift_is_seen(shop_bun
     drifted = {row["column"] for row in found["drift"] if row["drifted"]}
     assert "member" in drifted
     assert not drifted & {"age", "region", "joined"}
+
+
+def test_offending_rows_come_from_every_batch(shop_bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "BATCH_CELLS", 1)
+    cohort = shop(2500, seed=1).assign(income=1e3, age=40.0)
+    cohort.loc[[4, 1499], "age"] = 500, 600
+    cohort.to_parquet(path := tmp_path / "cohort.parquet")
+    found = check_cohort(load(shop_bundle), path, Reading(), tmp_path)
+    assert [(flag["column"], flag["count"]) for flag in found["flags"]] == [("age", 2)]
+    (listed,) = tmp_path.glob("*_offending_rows.csv")
+    assert pd.read_csv(listed)[["row", "value"]].to_numpy().tolist() == [[5, 500], [1500, 600]]
+
+    cohort.astype({"age": "str"}).replace({"age": {"600.0": "forty"}}).to_parquet(path)
+    with pytest.raises(InputError, match="row 1500"):
+        check_cohort(load(shop_bundle), path, Reading(), tmp_path, docs=True)
+    assert {5, 1500} <= set(pd.read_csv(listed)["row"])
+    assert any("forty" in page.read_text("utf-8") for page in (tmp_path / "data_docs").rglob("*.html"))
