@@ -200,14 +200,22 @@ class Network(nn.Module):
         self.table[:, atoms + 2 * k :, arms] += factors.log()
 
     @torch.no_grad()
-    def widen(self, by_arm: Tensor, by_spread: Tensor) -> None:
-        """Add to each component's log width: a constant for each arm, and a multiple of the log spread."""
+    def shift(self, by_arm: Tensor, by_channel: Tensor) -> None:
+        """Add to the location: a constant for each arm, and a multiple of each channel."""
+        for weights in (self.first[:, self.layout.hidden :], self.from_terms[:, self.layout.hidden :], self.head):
+            heads = weights.unflatten(1, (self.layout.heads, CHANNELS))
+            heads[:, :, :1] += by_channel[:, None] @ heads
+        self.level[:, :1] += by_channel @ self.level + F.pad(by_arm, (1, 0))
+
+    @torch.no_grad()
+    def widen(self, by_arm: Tensor, by_channel: Tensor) -> None:
+        """Add to each component's log width: a constant for each arm, and a multiple of each channel."""
         widths, design = self.table[:, -self.components :], 1 + self.layout.arms
         widths[..., 1:design] += by_arm
-        widths[..., design + 1] += by_spread
+        widths[..., design:] += by_channel
 
     def with_one_normal(self) -> "Network":
-        """A copy whose noise is a single normal at the location, with a log width of zero for `widen` to set."""
+        """A copy whose noise is a single normal at the location, with a log width of zero."""
         single = Network(replace(self.layout, components=1), self.support)
         single.load_state_dict(self.state_dict() | {"table": torch.zeros_like(single.table)})
         return single

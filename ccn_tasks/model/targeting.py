@@ -40,11 +40,11 @@ def target_means(fitted: Fitted, rows: Rows) -> None:
     shift = np.clip(shift, np.minimum(by_rank - rank_error, 0), np.maximum(by_rank + rank_error, 0))
     if (slope[0] > 1e-6).all():
         errors = np.where(rank_error > 0, np.minimum(mean_error, rank_error), mean_error) * slope[0]
-        shift -= _chance_differences(means @ weight.sum(0) / rows.arms + shift * slope[0], errors) / slope[0]
+        shift -= chance_differences(means @ weight.sum(0) / rows.arms + shift * slope[0], errors) / slope[0]
     move(np.clip(shift, -MOST, MOST).round(6) - NUDGE)
 
 
-def _chance_differences(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def chance_differences(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Each arm's distance from the common mean, times the chance that it differs from the rest by luck alone.
 
     At even odds, an arm is like the rest, or differs by about what the study could detect. What is taken back is

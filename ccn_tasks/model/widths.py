@@ -6,12 +6,13 @@ from torch import Tensor
 
 from ccn_tasks.model.batches import batches, channels
 from ccn_tasks.model.judge import Judge
-from ccn_tasks.model.network import Mixture, Network, log_scale_range
+from ccn_tasks.model.network import CHANNELS, Mixture, Network
 from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.shapes import looks_normal
 
 LOG_FACTORS = np.array([-0.3, -0.2, -0.1, -0.05, 0, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.42, 0.55, 0.75, 1.0])
-SHAPE_PRICE = 2.0  # nats that a mixture must gain over one normal
+SHAPE_PRICE = 4.0  # nats that a mixture must gain over one normal
+STILL = 0.01  # a channel that varies less gets no slope, so that export can leave it out
 BORROWED_ROWS = 300  # the worth of the evidence that each arm takes from the others
 
 
@@ -28,7 +29,9 @@ def simplest(judge: Judge, networks: list[Network], shares: np.ndarray) -> list[
         return networks
     singles = [network.with_one_normal() for network in networks]
     for single, mixture in zip(singles, every, strict=True):
-        _widen(single, judge.rows, 0.5 * moments(mixture)[1][:, None].log())
+        centre, variance = (part[:, None] for part in moments(mixture))
+        single.shift(*_regress(single, judge.rows, centre - judge.every(single).location))
+        single.widen(*_regress(single, judge.rows, 0.5 * variance.log()))
     mixed, plain = (
         judge.loss([judge.g(judge.own(mixture)) for mixture in mixtures], shares).sum()
         for mixtures in (every, map(judge.every, singles))
@@ -61,7 +64,7 @@ def calibrate(judge: Judge, networks: list[Network], shares: np.ndarray) -> None
         spared = _by_arm(relative * within, arm) + 1e-12
         added = (factors**2 - 1).clamp(min=0) * variance - spared
         if (added > 0).any():
-            _widen(network, rows, 0.5 * torch.log1p(added.clamp(min=0)[arm] / mixture.scale**2))
+            network.widen(*_regress(network, rows, 0.5 * torch.log1p(added.clamp(min=0)[arm] / mixture.scale**2)))
         left = 1 + added.clamp(max=0) / spared * _by_arm(relative, arm)
         network.stretch(factors.clamp(max=1) * left.clamp(min=0.7).sqrt())
 
@@ -91,12 +94,15 @@ def _changed(mixture: Mixture, factor: float, typical: Tensor) -> Mixture:
     return Mixture(mixture.chance, centre + factor * (mixture.location - centre), factor * mixture.scale)
 
 
-def _widen(network: Network, rows: Rows, logs: Tensor) -> None:
-    """Add `logs` to each row's log widths, as nearly as a level for each arm and a slope in the spread can."""
-    arms = torch.tensor(rows.design[1:])
-    means = arms.T / arms.sum(1)
-    spread = torch.cat([channels(network, batch)[:, 1:2] for batch in batches(network, rows)], 2)
-    spread = spread.clamp(*log_scale_range(network.support))
-    away = spread - spread @ means @ arms
-    slope = (logs * away).mean(2, keepdim=True) / (away.square().mean(2, keepdim=True) + 1e-4)
-    network.widen((logs - slope * spread) @ means, slope[..., 0])
+def _regress(network: Network, rows: Rows, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Least squares for values of shape (members, outputs, rows): a level for each arm, and a slope in each channel."""
+    arms = torch.tensor(rows.design[1:], dtype=torch.float64)
+    means, values = arms.T / arms.sum(1), values.double()
+    read = torch.cat([channels(network, batch) for batch in batches(network, rows)], 2).double()
+    away = read - read @ means @ arms
+    moving = away.std((0, 2)) > STILL
+    slopes = torch.linalg.solve(
+        away @ away.mT / len(rows) + 1e-4 * torch.eye(CHANNELS), away @ values.mT / len(rows)
+    ).mT
+    slopes *= moving
+    return ((values - slopes @ read) @ means).float(), slopes.float()
