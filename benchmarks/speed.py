@@ -59,6 +59,11 @@ def _process(*command: object, limit: float = 1e6, **environment: str) -> tuple[
     return time.perf_counter() - start, float(peak)
 
 
+def _typical(*command: object) -> tuple[float, float]:
+    """The run with the middle time, of three."""
+    return sorted(_process(*command) for _ in range(3))[1]
+
+
 def _ihdp(seed: int, **settings: object) -> FCCN:
     train = sets.trial("ihdp", seed, None).train
     return FCCN(device="cpu", **settings).fit(train.covariates, train.arm, train.y)
@@ -83,6 +88,7 @@ def scoring() -> dict[str, object]:
         table.iloc[:, :6] += rng.normal(0, 0.05, (rows, 6))
         return table
 
+    compileall.compile_dir(Path(ccn_tasks.__file__).parent, quiet=1)  # as an install does
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         _ihdp(0).export(bundle := folder / "bundle")
@@ -91,14 +97,21 @@ def scoring() -> dict[str, object]:
             with parquet.ParquetWriter(source, pa.Table.from_pandas(cohort(1)).schema) as writer:
                 for _ in range(millions):
                     writer.write_table(pa.Table.from_pandas(cohort(1_000_000)))
-            found[f"seconds_{millions}m"], found[f"peak_{millions}m"] = _process(
+            found[f"seconds_{millions}m"], found[f"peak_{millions}m"] = _typical(
                 *CCN, "score", bundle, source, *THRESHOLD, "-o", scores
             )
-        found["read_and_write"] = _process(
+        found["read_and_write"] = _typical(
             sys.executable, "-c", READ_AND_WRITE, source, scores, folder / "copy.parquet"
         )[0]
+        found["other_bundles"] = {}
+        for kind in ("overlap", "heavy"):
+            drawn = simulations.simulate(kind, 0, columns=25).query("not test")
+            model = FCCN(device="cpu").fit(drawn[train.covariates.columns], drawn["treatment"], drawn["outcome"])
+            model.export(other := folder / kind)
+            members, normals = model.predict(cohort(1))[0].members.location.shape[:2]
+            seconds, _ = _typical(*CCN, "score", other, source, *THRESHOLD, "-o", scores)
+            found["other_bundles"][f"{members} members x {normals} (`{kind}`)"] = seconds
 
-        compileall.compile_dir(Path(ccn_tasks.__file__).parent, quiet=1)  # as an install does
         cohort(100).to_csv(folder / "few.csv", index=False)
         commands = (
             [*CCN, "score", bundle, folder / "few.csv", "-o", folder / "out.csv"],

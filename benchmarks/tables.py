@@ -14,6 +14,7 @@ from ccn_tasks.storage import read_json
 
 Row = dict[str, object]
 METHODS = ["fccn", "paper", *plan.PEERS, "policy tree"]
+RANKED = [method for method in METHODS if method != "paper"]  # it has too few repetitions
 WITH_TRUTH = ["acic", *SIZES]
 
 
@@ -41,7 +42,7 @@ def _benchmark(folder: Path, name: str, metrics: dict[str, str]) -> Iterator[Row
 
 def _ranked(folder: Path, names: list[str], metric: str) -> Iterator[Row]:
     for name in names:
-        every = {method: runs[metric] for method in METHODS if metric in (runs := _runs(folder, name, method))}
+        every = {method: runs[metric] for method in RANKED if metric in (runs := _runs(folder, name, method))}
         if "fccn" not in every or len(every) < 2:
             continue
         table = pd.DataFrame(every).dropna()
@@ -58,6 +59,18 @@ def _ranked(folder: Path, names: list[str], metric: str) -> Iterator[Row]:
             | {m: f"{v:.4g}" for m, v in table.mean().items()}
             | {"we are": verdict}
         )
+
+
+def _beside_paper(folder: Path, names: list[str]) -> Iterator[Row]:
+    for name in names:
+        ours, paper = (_runs(folder, name, method) for method in ("fccn", "paper"))
+        if len(seeds := ours.index.intersection(paper.index)):
+            yield {"set": name} | {
+                f"{metric.upper()}, {method}": f"{runs.loc[seeds, metric].mean():.4g}"
+                for metric in ("crps", "pehe")
+                for method, runs in (("fccn", ours), ("paper", paper))
+                if metric in runs
+            }
 
 
 def _ablation(folder: Path) -> Iterator[Row]:
@@ -134,8 +147,17 @@ def _speed(folder: Path) -> Iterator[Row]:
                 f"reading and writing alone, {s['read_and_write']:.1f} s",
                 f"{s['seconds_10m'] / s['read_and_write']:.2f} times as long",
             ),
+            *(
+                (
+                    f"the same, with a bundle of {kind}",
+                    f"{seconds:.1f} s",
+                    "",
+                    f"{seconds / s['read_and_write']:.2f} times as long",
+                )
+                for kind, seconds in s["other_bundles"].items()
+            ),
             (
-                "the same, peak memory",
+                "peak memory, 10M rows",
                 f"{s['peak_10m']:.0f} MB",
                 f"1M rows, {s['peak_1m']:.0f} MB",
                 f"{s['peak_10m'] / s['peak_1m']:.2f} times",
@@ -165,11 +187,12 @@ def markdown(folder: Path) -> str:
             folder, "edu", shared | {"auc_personal": "AUC", "coverage_90": "in the 90% interval"}
         ),
         "EDU, stand-in: width over true width": (
-            row for row in _benchmark(folder, "edu", widths) if row["arm 0, m = 0"] and row["repetitions"] == 3
+            row for row in _benchmark(folder, "edu", widths) if row["arm 0, m = 0"]
         ),
         "CRPS": _ranked(folder, [*WITH_TRUTH, *STUDIES], "crps"),
         "PEHE": _ranked(folder, WITH_TRUTH, "pehe"),
         "Error of the average effect": _ranked(folder, ["confounders"], "ate_error"),
+        "Beside the paper's architecture": _beside_paper(folder, [*WITH_TRUTH, *STUDIES]),
         "Ablation": _ablation(folder),
         "Real studies": _studies(folder),
         "Coverage of policy values": (
