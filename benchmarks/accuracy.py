@@ -45,7 +45,7 @@ def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, f
         return found
 
     encoder, order = Encoder.learn(case.train.covariates), np.random.default_rng(0).permutation(len(case.train))
-    x, new = (encoder.matrix(encoder.cells(rows))[0] for rows in (case.train.covariates, case.covariates))
+    x, new = (encoder.features(rows) for rows in (case.train.covariates, case.covariates))
     x, arm, y = x[order], case.train.arm[order], case.train.y[order]
     with one_thread(), warnings.catch_warnings(action="ignore"):
         if method == "policy tree":

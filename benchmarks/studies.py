@@ -46,7 +46,7 @@ def _doubleml(sample: Sample, arm: int) -> dict[str, float]:
     from sklearn.model_selection import KFold
 
     encoder = Encoder.learn(sample.covariates)
-    x = encoder.matrix(encoder.cells(sample.covariates))[0].astype(float)
+    x = encoder.features(sample.covariates).astype(float)
     forest = RandomForestRegressor(100, min_samples_leaf=max(5, len(x) // 200), max_features=0.5, random_state=0)
     with warnings.catch_warnings(action="ignore"):
         model = DoubleMLIRM(

@@ -99,8 +99,7 @@ class Encoder:
 
     def cells(self, table: pd.DataFrame, spelling: values.Spelling | None = None) -> dict[str, np.ndarray]:
         """Apply the blocking rules. Numbers and dates come back as floats, and categories as codes (-1 if unseen)."""
-        if spelling is None:
-            (spelling := values.Spelling()).learn_decimal(table.iloc[:2000])
+        spelling = spelling or values.Spelling.of(table)
         header, found = Header(table.columns), {}
         for column in self.columns:
             given = table[header.find(column.name, "a covariate in training")]
@@ -153,6 +152,10 @@ class Encoder:
                 # An unseen category stands for the average one.
                 blocks.append(_indicator(hot, np.array(column.shares[:-1])[:, None]) * xp.single(codes >= 0)[None])
         return xp.concatenate(blocks), sum(flags[1:], flags[0])
+
+    def features(self, table: pd.DataFrame) -> np.ndarray:
+        """A table's features, as (rows, features)."""
+        return self.matrix(self.cells(table))[0]
 
     def matrix(self, cells: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The features as (rows, features) in single precision, and whether each row is free of flags."""

@@ -81,7 +81,7 @@ class Table:
             for batch in source:
                 if len(batch):
                     if last is None:
-                        self.spelling.learn_decimal(batch.iloc[:2000].loc[:, batch.columns != ""])
+                        self.spelling.learn_decimal(batch)
                     else:
                         yield last if self.suffix in PARQUET else last[names]
                     last = batch

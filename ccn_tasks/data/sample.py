@@ -116,8 +116,7 @@ def make_sample(
 
     `personal` names the columns that expressions use. A utility that is a function may ask for `every_number`.
     """
-    if spelling is None:
-        (spelling := Spelling()).learn_decimal(table.iloc[:2000])
+    spelling = spelling or Spelling.of(table)
     header = Header(table.columns)
     roles = _as_spelt(roles, header)
     arms = find_arms(table[roles.treatment], roles.reference)

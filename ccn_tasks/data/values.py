@@ -45,8 +45,14 @@ class Spelling:
     point_is_safe: bool = True  # whether 1.234 alone may be read as a decimal
     day_first: dict[str, bool] = field(default_factory=dict)
 
-    def learn_decimal(self, head: pd.DataFrame) -> None:
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Spelling":
+        (spelling := cls()).learn_decimal(table)
+        return spelling
+
+    def learn_decimal(self, table: pd.DataFrame) -> None:
         if self.decimal is None:
+            head = table.iloc[:2000].loc[:, table.columns != ""]
             votes = [_decimal_shown(column.unique()[:300].tolist()) for _, column in head.items() if is_text(column)]
             if votes.count(",") != votes.count("."):
                 self.decimal = max(",.", key=votes.count)

@@ -37,6 +37,13 @@ def hull(utilities: np.ndarray, costs: np.ndarray, *, only_gains: bool = True) -
     return Steps(start, costs[start, rows], *(np.column_stack(parts) for parts in (arms, slopes, extras)))
 
 
+def left_over(budget: float, unavoidable: float) -> float:
+    """What the budget leaves once every row has its cheapest arm."""
+    if (left := budget * (1 + 1e-12) - unavoidable) < 0:
+        raise InputError(f"The budget must cover the cheapest arms, {unavoidable:g} in all, but it is {budget:g}.")
+    return left
+
+
 class Allocator:
     """Finds the shadow price in one pass over a cohort's batches. `assign` then takes the same batches, in order.
 
@@ -49,11 +56,7 @@ class Allocator:
             for steps in batches:
                 unavoidable += steps.least.sum()
                 spill.write(np.column_stack([steps.slope[steps.cost > 0], steps.cost[steps.cost > 0]]).tobytes())
-            self.left = budget * (1 + 1e-12) - unavoidable
-            if self.left < 0:
-                raise InputError(
-                    f"The budget must cover the cheapest arms, {unavoidable:g} in all, but it is {budget:g}."
-                )
+            self.left = left_over(budget, unavoidable)
             # Positive floats sort as their bits do, so four histograms of 16 bits each pin the price exactly.
             prefix = 0
             for shift in (48, 32, 16, 0):

@@ -136,9 +136,7 @@ class Scoring:
         """Cells are read here, since earlier rows settle how later ones are spelt. The rest may run anywhere."""
         waiting: deque[tuple[_Batch, Any]] = deque()
         for table in tables:
-            if self.spelling is None:
-                self.spelling = Spelling()
-                self.spelling.learn_decimal(table.iloc[:2000])
+            self.spelling = self.spelling or Spelling.of(table)
             cells, columns = self.model.encoder.cells(table, self.spelling), Columns(table, self.spelling)
             columns.load(self.goal.columns)
             batch = _Batch(table, columns, suites.enforce(self.rules, table, self.spelling), *self._draw(table, cells))

@@ -12,7 +12,7 @@ import pandas as pd
 from ccn_tasks.data import splits
 from ccn_tasks.data.names import Header
 from ccn_tasks.data.sample import Sample
-from ccn_tasks.decision.allocation import choose, top_two
+from ccn_tasks.decision.allocation import choose, left_over, top_two
 from ccn_tasks.decision.certainty import benefit_bounds, gain_margin
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.errors import InputError, quote
@@ -62,7 +62,7 @@ def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> F
     """`model` was trained on the rows that are not `held`."""
     test, eps = sample[held], window(sample.y)
     with one_thread():
-        chances = model.propensity.predict(model.encoder.matrix(model.encoder.cells(test.covariates))[0]).T
+        chances = model.propensity.predict(model.encoder.features(test.covariates)).T
         found = hold_out(model, test, goal, eps, _grid(sample))
         plain = np.stack(calibration.baseline(sample[~held], test, eps))
         people = _people(model, test, goal, found.utilities)
@@ -185,13 +185,10 @@ def _grid(sample: Sample) -> np.ndarray:
 
 
 def _spare(sample: Sample, goal: Goal) -> float | None:
-    """What the budget leaves once everyone has their cheapest arm."""
     if goal.costs is None:
         return None
     least = goal.prices(Columns(sample.personal)).min(0).sum()
-    if goal.budget is not None and least > goal.budget:
-        raise InputError(f"The budget must cover the cheapest arms, {least:g} in all, but it is {goal.budget:g}.")
-    return None if goal.budget is None else goal.budget - least
+    return None if goal.budget is None else left_over(goal.budget, least)
 
 
 def _with_known(fitted: np.ndarray, known: np.ndarray | None) -> np.ndarray:

@@ -37,7 +37,7 @@ def overlap(
 def _balance(sample: Sample, plain: np.ndarray, weighted: np.ndarray) -> list[dict[str, Any]]:
     """For the least balanced features, the widest gap between two arms' means, in standard deviations."""
     encoder = Encoder.learn(sample.covariates)
-    x = encoder.matrix(encoder.cells(sample.covariates))[0]
+    x = encoder.features(sample.covariates)
     spread = np.sqrt(np.mean([x[row > 0].var(0) for row in plain], 0)) + 1e-9
     before, after = (
         np.ptp((w / w.sum(1, keepdims=True)).astype(np.float32) @ x, axis=0) / spread for w in (plain, weighted)

@@ -54,7 +54,7 @@ def _rows(sample: Sample, encoder: Encoder, settings: Settings) -> Rows:
     arm, keys = sample.arm[order], sample.key[order]
     grouped = (sample.roles.cluster or sample.roles.id) and 2 * settings.members <= len(np.unique(keys)) < len(keys)
     fold = splits.folds(keys if grouped else order.astype(np.uint64), arm, settings.members, settings.seed)
-    x = encoder.matrix(encoder.cells(sample.covariates))[0][order]
+    x = encoder.features(sample.covariates)[order]
     weight = sample.weight[order]
     return Rows(x, arm, sample.y[order], weight / weight.mean(), fold, len(sample.arms), settings.members)
 

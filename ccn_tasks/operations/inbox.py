@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,19 +64,20 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
 
 
 def _score(study: Study, store: Store, copy: Path, digest: str, submit: Submit | None) -> dict[str, Any]:
-    claim, kept = store.read("claims", f"{digest}.json"), f"{digest[:12]}-{copy.name}"
-    if claim is None:
+    kept, load = f"{digest[:12]}-{copy.name}", cache(store.load)
+    while (claim := store.read("claims", f"{digest}.json")) is None:
         request = replace(study.request, explore=study.operations.explore, seed=study.settings.seed)
         output = f"{copy.stem}-{digest[:12]}.{study.operations.format}"
-        wish = {"bundle": store.current(), "request": asdict(request), "reading": asdict(study.reading)}
-        request.goal(store.load().arms)  # a fault in the study or the bundle is no reason to set a file aside
+        current = store.current()
+        wish = {"bundle": current, "request": asdict(request), "reading": asdict(study.reading)}
+        # A fault in the study or the bundle is no reason to set a file aside.
+        request.goal(load(current).arms)
         store.add(
             wish | {"file": copy.name, "input_hash": digest, "cohort": kept, "output": output},
             "claims",
             f"{digest}.json",
         )
-        return _score(study, store, copy, digest, submit)
-    bundle, request, reading = store.load(claim["bundle"]), Request(**claim["request"]), Reading(**claim["reading"])
+    bundle, request, reading = load(claim["bundle"]), Request(**claim["request"]), Reading(**claim["reading"])
     try:
         checked = check_cohort(bundle, copy, reading)
         counts = score_file(

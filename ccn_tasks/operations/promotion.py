@@ -29,8 +29,12 @@ def attempt_name(study: Study) -> str:
     with storage.fetched(study.table) as path:
         if not path.is_file():
             raise InputError(f"The table {quote(study.table)} must be a file, but there is no such file.")
-        parts = (asdict(study.roles), asdict(study.reading), asdict(study.settings), study.suite())
-        return storage.fingerprint(storage.digest(path), *parts)[:16]
+        return _name(study, storage.digest(path))
+
+
+def _name(study: Study, digest: str) -> str:
+    parts = (asdict(study.roles), asdict(study.reading), asdict(study.settings), study.suite())
+    return storage.fingerprint(digest, *parts)[:16]
 
 
 def is_settled(study: Study) -> bool:
@@ -43,15 +47,14 @@ def retrain(study: Study) -> dict[str, Any]:
     with store.lock("retrain") as mine, storage.snapshot(study.table) as table:
         if not mine:
             return {"outcome": "skipped", "reason": "another retraining is running"}
-        study = study.model_copy(update={"table": str(table)})
-        name, head = attempt_name(study), store.head()
+        name, head = _name(study, digest := storage.digest(table)), store.head()
         if store.read("attempts", f"{name}.json"):
             return {"outcome": "skipped", "reason": "the data and the settings are unchanged", "bundle": name}
         with open_table(table, study.reading, study.roles.named) as source:
             cells = source.read()
         sample = make_sample(cells, study.roles, source.spelling)
         sample, held = (
-            replace(sample, notes=sample.notes | {"hash": storage.digest(table)}),
+            replace(sample, notes=sample.notes | {"hash": digest}),
             splits.lasting_holdout(sample.key),
         )
         if held.sum() < LEAST_HELD:
@@ -92,7 +95,7 @@ def _train(study: Study, sample: Sample, location: str, holdout: list[str]) -> N
             _need_overlap(np.nanmax(sample.propensity, 1) > 1 - floors(sample).min(), MOSTLY_CERTAIN)
         model = fit(sample, study.settings)
         if sample.propensity is None:
-            chances = model.propensity.predict(model.encoder.matrix(model.encoder.cells(sample.covariates))[0])
+            chances = model.propensity.predict(model.encoder.features(sample.covariates))
             _need_overlap(np.any(chances < floors(sample), axis=1), NO_OVERLAP)
         export(model, location, facts={"holdout": holdout}, suite=study.suite())
 

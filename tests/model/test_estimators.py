@@ -81,7 +81,7 @@ def representation(model):
     """phi_W as (features, rows), and the chance of arm 1 under e."""
     network, x = (
         model.model_.networks[0],
-        model.model_.encoder.matrix(model.model_.encoder.cells(model.model_.frame(X)))[0],
+        model.model_.encoder.features(model.model_.frame(X)),
     )
     with torch.no_grad():
         if model.architecture == "paper":
