@@ -37,7 +37,8 @@ class Bundle(Predictor):
         self.study = manifest["study"]
         # The suite as derived only repeats what the graph checks.
         self.edits = suites.rules(self.suite) if sha256(suite) != manifest["derived_suite"] else []
-        self.block = 4 if manifest["settings"]["architecture"] == "paper" else 4096
+        width = len(self.encoder.sources) + len(self.arms) * len(self.members.share)
+        self.block = 4 if manifest["settings"]["architecture"] == "paper" else int(np.clip(2**19 // width, 1024, 8192))
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         found = runtime.run(self.graph, runtime.feeds(self.encoder, cells), self.block)
@@ -60,7 +61,7 @@ class Bundle(Predictor):
         if goal.compilable and rows >= COMPILE_FROM:
             from ccn_tasks.bundle.compiling import compile_goal
 
-            block = max(4, 2 * self.block // max(map(nodes_needed, goal.utilities)))
+            block = max(4, self.block // max(map(nodes_needed, goal.utilities)))
             engine = CompiledEngine(self.encoder, *compile_goal(self, self.graph, goal, choose=False), block)
         return Scoring(self, request, goal, engine, spelling, self.edits)
 
