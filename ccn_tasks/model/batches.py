@@ -54,6 +54,11 @@ def channels(network: Network, batch: Batch) -> Tensor:
     return network.channels(network.represent(batch.x, batch.terms), batch.design)
 
 
+def every_channel(network: Network, data: list[Batch]) -> Tensor:
+    """`channels` for all the batches, joined."""
+    return torch.cat([channels(network, batch) for batch in data], 2)
+
+
 def factual(network: Network, batch: Batch) -> Mixture:
     """Each row's mixture under the arm that it had."""
     return network.mixture(channels(network, batch), batch.design)

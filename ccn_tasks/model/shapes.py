@@ -6,7 +6,7 @@ The g-loss probes near the components, so it refines a second mode or a rare far
 import torch
 from torch import Tensor
 
-from ccn_tasks.model.batches import Batch, channels, every_row
+from ccn_tasks.model.batches import Batch, every_channel, every_row
 from ccn_tasks.model.network import Network, log_scale_range
 
 PRICE, LEAST_ROWS, ITERATIONS = 12.0, 100, 40  # nats that a new shape must gain
@@ -18,7 +18,7 @@ def restart_shapes(network: Network, data: list[Batch]) -> bool:
     support, k, atoms = network.support, network.components, len(network.support.atoms)
     if not k or support.step or support.limits != (None, None):
         return False
-    centre, spread = torch.cat([channels(network, batch) for batch in data], 2)[:, :2].unbind(1)
+    centre, spread = every_channel(network, data)[:, :2].unbind(1)
     spread = spread.clamp(*log_scale_range(support))
     y, design, seen = (torch.cat([getattr(batch, name) for batch in data], -1) for name in ("y", "design", "seen"))
     in_body = ~torch.isin(y, y.new_tensor(support.latent_atoms))

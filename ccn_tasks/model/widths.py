@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ccn_tasks.model.batches import batches, channels
+from ccn_tasks.model.batches import batches, every_channel
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.network import CHANNELS, Mixture, Network
 from ccn_tasks.model.rows import Rows
@@ -21,11 +21,13 @@ def simplest(judge: Judge, networks: list[Network], shares: np.ndarray) -> list[
 
     That drops a shape that was only noise, and most of the work of scoring.
     """
+    if judge.support.atoms:
+        return networks
     every = [judge.every(network) for network in networks]
     centre, variance = (part[0, : len(judge.rows)] for part in moments(judge.own(every[shares.argmax()])))
     residual = (judge.y[: len(judge.rows)] - centre) / variance.sqrt()
     groups = torch.tensor(judge.rows.design)
-    if judge.support.atoms or not all(looks_normal(residual[None], own[None]) for own in groups if own.sum() > 20):
+    if not all(looks_normal(residual[None], own[None]) for own in groups if own.sum() > 20):
         return networks
     singles = [network.with_one_normal() for network in networks]
     for single, mixture in zip(singles, every, strict=True):
@@ -98,7 +100,7 @@ def _regress(network: Network, rows: Rows, values: Tensor) -> tuple[Tensor, Tens
     """Least squares for values of shape (members, outputs, rows): a level for each arm, and a slope in each channel."""
     arms = torch.tensor(rows.design[1:], dtype=torch.float64)
     means, values = arms.T / arms.sum(1), values.double()
-    read = torch.cat([channels(network, batch) for batch in batches(network, rows)], 2).double()
+    read = every_channel(network, batches(network, rows)).double()
     away = read - read @ means @ arms
     moving = away.std((0, 2)) > STILL
     slopes = torch.linalg.solve(
