@@ -12,6 +12,7 @@ from ccn_tasks.model.law import Law
 from ccn_tasks.model.support import ON_LATTICE
 
 PARTS = ("weight", "location", "scale", "mass")
+FEW_COMPONENTS = 8  # with fewer, each gets more nodes, since there are no other components' nodes to fill the gaps
 
 
 class Distribution:
@@ -99,6 +100,7 @@ class Distribution:
             values.append(np.broadcast_to(law.atoms[0], law.mass[0].shape))
             masses.append(law.mass[0])
         if support.body:
+            count *= max(1, FEW_COMPONENTS // law.weight.shape[1])
             rule = (np.arange(count) + 0.5) / count, np.ones(count) / count
             body, mass = (v[0] for v in law.nodes(*rule, None, None, reach=5.0))
             mass = mass * law.probability_below(None) / np.maximum(mass.sum(0), 1e-300)
@@ -113,7 +115,7 @@ class Distribution:
 
     def blocks(self, work: int = 1) -> Iterator[slice]:
         """Slices of rows, small enough to hold `work` numbers for each of their components."""
-        components = self.law.weight.shape[1] if self.support.body else 0
+        components = max(self.law.weight.shape[1], FEW_COMPONENTS) if self.support.body else 0
         size = max(1, 1_000_000 // (work * components + len(self.support.atoms)))
         return (slice(start, start + size) for start in range(0, max(len(self), 1), size))
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import norm
 from studies import SUPPORTS, made_up
 
 from ccn_tasks import InputError
@@ -49,6 +50,13 @@ def test_arguments_that_do_not_fit_are_explained():
         outcome.cdf([1, 2])
     with pytest.raises(InputError, match="between 0 and 1"):
         outcome.quantile(90)
+
+
+def test_the_crps_of_one_normal_is_the_closed_form():
+    outcome, y = made_up(SUPPORTS["real"], rows=50, members=1, components=1), np.linspace(-3, 9, 50)
+    z = (y - outcome.mean()) / outcome.std()
+    exact = outcome.std() * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
+    np.testing.assert_allclose(calibration.crps(outcome, y), exact, atol=2e-4)
 
 
 def test_the_empirical_baseline_has_the_exact_crps():
