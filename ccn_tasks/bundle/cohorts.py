@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.reading import Reading, open_table
@@ -46,10 +46,10 @@ def score_file(
         first = next(source)
         scoring = bundle.scoring(request, len(first), table.spelling)
         passes = chain([chain([first], source)], iter(lambda: table.batches(names), None))
-        counts, rows, unsupported = pd.Series(0, bundle.arms.values), 0, 0
+        counts, rows, unsupported = np.zeros(len(bundle.arms), int), 0, 0
         for scores in scoring.stream(lambda: next(passes), submit or pool.submit, ahead=32 if submit else threads):
             write(scores)
-            counts += scores["decision"].value_counts().reindex(counts.index, fill_value=0)
+            counts += [np.count_nonzero(scores["decision"].array == arm) for arm in bundle.arms.values]
             rows, unsupported = rows + len(scores), unsupported + int((~scores["supported"]).sum())
             progress(len(scores))
     return {

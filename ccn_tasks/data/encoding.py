@@ -135,15 +135,15 @@ class Encoder:
                 centre, scale, gap = centre + mean * scale, scale * spread, -mean / spread
             raw = xp.single(xp.stack([cells[column.name] for column in self.numbers]) - centre) * (1 / scale)
             absent = xp.isnan(raw)
-            known = xp.where(absent, gap, raw)
-            x = xp.clip(known, (each("low") - centre) / scale, (each("high") - centre) / scale)
-            absent = xp.single(absent)
-            flags.append(xp.sum(xp.abs(x - known), 0) + (xp.constant(each("missing").T == 0, x) @ absent)[0])
+            x = xp.clip(xp.where(absent, gap, raw), (each("low") - centre) / scale, (each("high") - centre) / scale)
+            flags.append(len(self.numbers) - xp.sum(xp.single(xp.equal(x, raw)), 0))  # filled in, or pulled in
             if heavy:
                 x = (xp.where(xp.constant(each("heavy"), x) > 0, xp.asinh(x), x) - mean) * (1 / spread)
             blocks.append(x)
             if gappy := [at for at, column in enumerate(self.numbers) if column.missing]:
-                blocks.append(_indicator(xp.take(absent, gappy), each("missing")[gappy]))
+                absent = xp.single(xp.take(absent, gappy))
+                flags.append(-xp.sum(absent, 0))  # training had such gaps too
+                blocks.append(_indicator(absent, each("missing")[gappy]))
         for column in self.categories:
             codes = xp.single(cells[column.name])
             flags.append(xp.single(codes < 0))

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,9 +58,9 @@ class Table:
                 from pyarrow import parquet
 
                 self._parquet = parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
-                self._stored, self.rows = self._parquet.schema_arrow.names, self._parquet.metadata.num_rows
-                names = [label(name) for name in self._stored]
-                check_header(names)
+                stored, self.rows = self._parquet.schema_arrow.names, self._parquet.metadata.num_rows
+                check_header(names := [label(name) for name in stored])
+                self._stored = dict(zip(names, stored, strict=True))
             elif self.suffix in (*EXCEL, ".dta"):
                 self._whole = _stata(path) if self.suffix == ".dta" else _worksheet(path, reading.sheet, wanted)
                 names, self.rows = list(self._whole), len(self._whole)
@@ -95,14 +96,18 @@ class Table:
         return pd.concat(self.batches())
 
     def _parquet_batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
-        stored, start = {label(name): name for name in self._stored}, 1
-        labels = {name: label(name) for name in self._stored}
-        for batch in self._parquet.iter_batches(size, columns=[stored[name] for name in names], use_threads=False):
-            batch = batch.rename_columns([labels[name] for name in batch.schema.names])
-            frame = batch.to_pandas(ignore_metadata=True, split_blocks=True, types_mapper=_keep_integers(batch))
-            frame.index = pd.RangeIndex(start, start + len(frame))
-            start += len(frame)
-            yield frame
+        stored, start = [self._stored[name] for name in names], 1
+        header = pd.Index(names, dtype=object)  # much faster to look up in than pandas' own strings
+        source = self._parquet.iter_batches(size, columns=stored, use_threads=False)
+        with ThreadPoolExecutor(1) as pool:  # one batch is decoded while the last is used
+            coming = pool.submit(next, source, None)
+            while (batch := coming.result()) is not None:
+                coming = pool.submit(next, source, None)
+                batch = batch.select(stored)
+                frame = batch.to_pandas(ignore_metadata=True, split_blocks=True, types_mapper=_keep_integers(batch))
+                frame.columns, frame.index = header, pd.RangeIndex(start, start + len(frame))
+                start += len(frame)
+                yield frame
 
     @contextmanager
     def _damage(self) -> Iterator[None]:

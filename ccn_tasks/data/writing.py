@@ -30,7 +30,7 @@ def table_writer(location: Location) -> Iterator[Callable[[pd.DataFrame], None]]
 
         def write(frame: pd.DataFrame) -> None:
             nonlocal writer
-            arrays = [pa.array(column, from_pandas=True) for _, column in frame.items()]
+            arrays = [pa.array(column, from_pandas=column.hasnans) for _, column in frame.items()]
             arrays = [a.cast(a.type.value_type) if pa.types.is_dictionary(a.type) else a for a in arrays]
             names = pa.array(list(frame.columns), pa.string())
             if suffix in _SEPARATORS:

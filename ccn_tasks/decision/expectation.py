@@ -40,7 +40,7 @@ def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
 
     def add(value: Array, mass: Array, over_nodes: bool) -> None:
         finite = xp.isfinite(value := xp.double(value))
-        kept = xp.where(finite, mass, 0.0)
+        kept = xp.double(finite) * mass
         for at, part in enumerate((xp.where(finite, value, 0.0) * mass, kept, mass - kept)):
             sums[at] = sums[at] + (xp.sum(part, 1) if over_nodes else part)
 
