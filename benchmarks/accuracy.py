@@ -36,10 +36,11 @@ def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, f
         model = fit(case.train, Settings(device="cpu", **OURS[method]))
         seconds = time.process_time() - start
         outcomes = list(model.predict(case.covariates).values())
-        found = _score(case, outcomes) | {"seconds": seconds}
+        found = _score(case, outcomes) | {"seconds": seconds, "distilled": float(model.teacher is not None)}
         if method == "fccn" and case.truth is not None:
             arms = np.ones(len(case.truth), int), np.zeros(len(case.truth), int)
-            margin = gain_margin(Goal.of(truth.TWO_ARMS), outcomes, Columns(case.truth), model.members, *arms)
+            every, members = list(model.ensemble.predict(case.covariates).values()), model.ensemble.members
+            margin = gain_margin(Goal.of(truth.TWO_ARMS), every, Columns(case.truth), members, *arms)
             error = outcomes[1].mean() - outcomes[0].mean() - (case.truth["mu1"] - case.truth["mu0"])
             found |= {"gain_coverage": np.mean(np.abs(error) <= margin), "gain_margin": margin.mean()}
         return found

@@ -14,7 +14,10 @@ from ccn_tasks.model.predictor import Predictor, make_law
 
 
 def compile_goal(model: Predictor, base: bytes, goal: Goal, *, choose: bool) -> tuple[bytes, dict[str, str]]:
-    """The graph, and the inputs that it adds to the model's, each with its column. `choose` adds the decision."""
+    """The graph, and the inputs that it adds to the model's, each with its column.
+
+    With `choose`, the outputs are those of a decision graph. Without, they are the fields of `Expectations`.
+    """
     g, covariates = Graph(onnx.load_from_string(base)), Header(model.encoder.names)
     columns, added = {}, {}
     for column in goal.columns:
@@ -31,14 +34,15 @@ def compile_goal(model: Predictor, base: bytes, goal: Goal, *, choose: bool) -> 
         law = make_law(g, model.support, *parts).pooled(model.members.share)
         with np.errstate(all="ignore"):
             utilities.append(expected(law, utility, columns)[0])
-    outputs = {f"utility_{arm}": utility for arm, utility in enumerate(utilities)}
-    outputs |= {name: tensor for name, tensor in g.outputs.items() if name.startswith(("mean_", "supported"))}
+    table, means = g.stack(utilities), {name: tensor for name, tensor in g.outputs.items() if name.startswith("mean_")}
+    outputs = {"/utilities": table, "/means": g.stack(list(means.values()))}
     if choose:
-        table = g.stack(utilities)
         best = g.argmax(table, 0)
         others = g.where(g.equal(best[None], np.arange(len(utilities))[:, None]), -np.inf, table)
         broken = g.isnan(g.sum(table, 0))
         decision = g.where(broken, g.indices(-1), best)
         gain = g.where(broken, np.nan, g.max(table, 0) - g.max(others, 0))
-        outputs = {"decision": decision, "arm": g.names(decision, model.arms.names), "gain": gain} | outputs
+        outputs = {"decision": decision, "arm": g.names(decision, model.arms.names), "gain": gain}
+        outputs |= {f"utility_{arm}": utility for arm, utility in enumerate(utilities)} | means
+    outputs["supported"] = g.outputs["supported"]
     return g.model(outputs, {"arms": json.dumps(model.arms.names), "goal": json.dumps(goal.describe())}), added

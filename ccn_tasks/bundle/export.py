@@ -10,7 +10,7 @@ import numpy as np
 from ccn_tasks import __version__, storage
 from ccn_tasks.bundle import networks, runtime
 from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph
-from ccn_tasks.bundle.manifest import FORMAT, MANIFEST, MODEL, SUITE, input_name, seal, sha256
+from ccn_tasks.bundle.manifest import ENSEMBLE, FORMAT, MANIFEST, MODEL, SUITE, input_name, seal, sha256
 from ccn_tasks.data import suites
 from ccn_tasks.data.encoding import Category, Encoder
 from ccn_tasks.errors import InputError, quote
@@ -28,7 +28,8 @@ def export(
     """Write the bundle and return its manifest. `facts` adds to the manifest, and `suite` adds to its expectations."""
     earlier = earlier_manifest(location)
     graphs = _graphs(fitted)
-    _check(fitted, graphs)
+    if fitted.teacher:
+        graphs[ENSEMBLE] = _graphs(fitted.teacher)[MODEL]
     derived = suites.derive(fitted.encoder)
     manifest = seal(
         {
@@ -38,6 +39,7 @@ def export(
             "columns": [column | {"input": input_name(column["name"])} for column in fitted.encoder.to_json()],
             "outcome": asdict(fitted.support),
             "members": asdict(fitted.members),
+            "ensemble": fitted.teacher and asdict(fitted.teacher.members),
             "settings": asdict(fitted.settings),
             "study": fitted.study,
             "data_hash": fitted.study.get("hash"),
@@ -57,7 +59,7 @@ def export(
         for name, content in files.items():
             (folder / name).write_bytes(content)
     for name in set(earlier.get("files", ())) - set(files):
-        if re.fullmatch(r"g\d+\.onnx", name):
+        if re.fullmatch(r"(g\d+|ensemble)\.onnx", name):
             storage.remove(storage.join(location, name))
     return manifest
 
@@ -101,6 +103,7 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
     z = g.input("z", DOUBLE)[None]
     for arm, law in enumerate(laws):
         graphs[f"g{arm}.onnx"] = g.model({"cdf": law.cdf(z)[0]}, {"arm": fitted.arms.names[arm]})
+    _check(fitted, graphs)
     return graphs
 
 

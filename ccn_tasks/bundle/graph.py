@@ -135,9 +135,9 @@ class Graph:
     def for_values(self, values: Sequence[Any]) -> Ops:
         return self if any(isinstance(value, Tensor) for value in values) else NUMPY
 
-    abs, asinh, elu, exp, floor, log, maximum, minimum, power, sigmoid, sqrt, tanh = (
+    abs, asinh, exp, floor, log, maximum, minimum, power, sigmoid, sqrt, tanh = (
         partialmethod(lambda self, op, *args: self.each(op, *args), op)
-        for op in ("Abs", "Asinh", "Elu", "Exp", "Floor", "Log", "Max", "Min", "Pow", "Sigmoid", "Sqrt", "Tanh")
+        for op in ("Abs", "Asinh", "Exp", "Floor", "Log", "Max", "Min", "Pow", "Sigmoid", "Sqrt", "Tanh")
     )
     isnan, equal = partialmethod(each, "IsNaN", result=BOOL), partialmethod(each, "Equal", result=BOOL)
     single, double = partialmethod(cast, dtype=SINGLE), partialmethod(cast, dtype=DOUBLE)
@@ -147,6 +147,15 @@ class Graph:
 
     def ndtr(self, x: Tensor) -> Tensor:
         return self.each("Erf", self.single(x) * math.sqrt(0.5)) * 0.5 + 0.5
+
+    def elu(self, x: Tensor) -> Tensor:
+        """The Elu operator takes over twice as long."""
+        return self.maximum(x, self.exp(self.clip(x, -80.0, 0.0)) - 1.0)
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        """Over axis 1. The Softmax operator would transpose to get there, at several times the cost."""
+        odds = self.exp(self.clip(logits, -80.0, 80.0))
+        return odds / self.sum(odds, 1)[:, None]
 
     def clip(self, x: Tensor, low: Any, high: Any) -> Tensor:
         if isinstance(low, float) and isinstance(high, float):
@@ -162,9 +171,10 @@ class Graph:
         return 0.0 * x[:1] + 1.0
 
     def sum(self, x: Tensor, axis: int) -> Tensor:
-        if x.dtype == SINGLE and axis == len(x.shape) - 2:  # several times faster than ReduceSum
-            total = self.single(np.ones((1, x.shape[axis]))) @ x
-            return total.reshape([*x.shape[:axis], -1])
+        if x.shape[axis] == 1:
+            return x.reshape([*np.delete(x.shape, axis)[:-1], -1])
+        if axis == len(x.shape) - 2:  # several times faster than ReduceSum
+            return self.sum(self.constant(np.ones((1, x.shape[axis])), x) @ x, axis)
         return self.node("ReduceSum", [x, self.indices([axis])], x.dtype, np.delete(x.shape, axis).tolist(), keepdims=0)
 
     def max(self, x: Tensor, axis: int) -> Tensor:

@@ -9,8 +9,8 @@ from ccn_tasks import storage
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.storage import Location
 
-FORMAT = 1
-MANIFEST, MODEL, SUITE = "manifest.json", "model.onnx", "expectations.json"
+FORMAT = 2  # format 1 is the same, but never has an ensemble apart from the model
+MANIFEST, MODEL, ENSEMBLE, SUITE = "manifest.json", "model.onnx", "ensemble.onnx", "expectations.json"
 _RESERVED = re.compile(
     r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S
 )

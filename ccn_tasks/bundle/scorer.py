@@ -9,7 +9,7 @@ import pandas as pd
 
 from ccn_tasks import storage
 from ccn_tasks.bundle import runtime
-from ccn_tasks.bundle.manifest import MODEL, SUITE, damaged, read_checked, read_manifest, sha256
+from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, read_checked, read_manifest, sha256
 from ccn_tasks.data import suites
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.arrays import NUMPY
@@ -30,8 +30,10 @@ COMPILE_FROM = 2000  # rows; below this, compiling a utility costs more time tha
 class Bundle(Predictor):
     """Answers as the model that was exported does: `predict`, `effect` and `decide`."""
 
-    def __init__(self, manifest: dict[str, Any], graph: bytes, suite: bytes) -> None:
-        self.manifest, self.graph, self.suite = manifest, graph, json.loads(suite)
+    def __init__(self, manifest: dict[str, Any], graphs: dict[str, bytes], suite: bytes) -> None:
+        self.manifest, self.graph, self.suite = manifest, graphs[MODEL], json.loads(suite)
+        if members := manifest.get("ensemble"):
+            self.teacher = Bundle(manifest | {"members": members, "ensemble": None}, {MODEL: graphs[ENSEMBLE]}, suite)
         self.encoder, self.support = Encoder.from_json(manifest["columns"]), Support.from_json(manifest["outcome"])
         self.arms, self.members = Arms.from_json(manifest["arms"]), Members(**manifest["members"])
         self.study = manifest["study"]
@@ -87,11 +89,7 @@ class CompiledEngine:
 
     def __call__(self, cells: Cells, columns: Columns) -> Expectations:
         inputs = runtime.feeds(self.encoder, cells) | {name: columns[column] for name, column in self.added.items()}
-        found = runtime.run(self.graph, inputs, self.block)
-        utilities, means = (
-            np.stack([v for name, v in found.items() if name.startswith(p)]) for p in ("utility", "mean")
-        )
-        return Expectations(utilities, means, found["supported"])
+        return Expectations(*runtime.run(self.graph, inputs, self.block).values())
 
 
 def load(bundle: Location) -> Bundle:
@@ -99,7 +97,7 @@ def load(bundle: Location) -> Bundle:
     manifest = read_manifest(bundle)
     try:
         graphs = {name: read_checked(bundle, manifest, name) for name in manifest["files"]}
-        return Bundle(manifest, graphs[MODEL], storage.read_bytes(storage.join(bundle, SUITE)))
+        return Bundle(manifest, graphs, storage.read_bytes(storage.join(bundle, SUITE)))
     except FileNotFoundError:
         raise damaged(bundle, f"{SUITE} is missing") from None
     except (json.JSONDecodeError, UnicodeError) as error:

@@ -1,6 +1,6 @@
 """The table of scores, for a cohort in memory or one that arrives in batches."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -194,22 +194,18 @@ def _measure(
     """The expectations, and the columns that need whole distributions."""
     found = engine(cells, columns)
     goal.check(found.utilities, columns)
-    if not (len(request.quantiles) or request.interval):
-        return found, {}
-    parts = []
-    for outcomes, part, _ in blocks(model, cells, columns):
-        details = {
-            f"q{level:.12g}_{name}": outcome.quantile(level)
-            for level in request.quantiles
-            for name, outcome in zip(model.arms.names, outcomes, strict=True)
-        }
-        if request.interval:
-            best, second, gain = top_two(found.utilities[:, part.positions])
-            margin = gain_margin(goal, outcomes, part, model.members, best, second)
-            details["gain_low"], details["gain_high"] = gain - margin, gain + margin
-            details["benefit_low"], details["benefit_high"] = benefit_bounds(goal, outcomes, part, best, second)
-        parts.append(details)
-    return found, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    details = defaultdict(list)
+    for outcomes, _, _ in blocks(model, cells, columns) if len(request.quantiles) else ():
+        for label, level in {f"q{level:.12g}": level for level in request.quantiles}.items():
+            for name, outcome in zip(model.arms.names, outcomes, strict=True):
+                details[f"{label}_{name}"].append(outcome.quantile(level))
+    for outcomes, part, _ in blocks(model.ensemble, cells, columns) if request.interval else ():
+        best, second, gain = top_two(found.utilities[:, part.positions])
+        margin = gain_margin(goal, outcomes, part, model.ensemble.members, best, second)
+        bounds = gain - margin, gain + margin, *benefit_bounds(goal, outcomes, part, best, second)
+        for name, values in zip(("gain_low", "gain_high", "benefit_low", "benefit_high"), bounds, strict=True):
+            details[name].append(values)
+    return found, {name: np.concatenate(parts) for name, parts in details.items()}
 
 
 def _now(job: Callable[[], Any]) -> Future:

@@ -206,8 +206,8 @@ def _people(model: Fitted, test: Sample, goal: Goal, utilities: np.ndarray) -> l
     ranked = np.argsort(utilities[-1] - utilities[0], kind="stable")
     rows = ranked[np.unique((np.array([0.03, 0.35, 0.65, 0.97]) * len(test)).astype(int))]
     few, (best, second, gain) = test[rows], top_two(utilities[:, rows])
-    outcomes, columns = list(model.predict(few.covariates).values()), Columns(few.personal)
-    margin = gain_margin(goal, outcomes, columns, model.members, best, second)
+    outcomes, columns = list(model.ensemble.predict(few.covariates).values()), Columns(few.personal)
+    margin = gain_margin(goal, outcomes, columns, model.ensemble.members, best, second)
     low, high = benefit_bounds(goal, outcomes, columns, best, second)
     tail = np.clip(0.05 * np.mean(test.y != np.median(test.y)), 5e-4, 0.005)
     start, stop = np.min([o.quantile(0.005) for o in outcomes], 0), np.max([o.quantile(1 - tail) for o in outcomes], 0)

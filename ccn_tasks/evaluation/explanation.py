@@ -18,7 +18,7 @@ DEPTH, LEVELS, SHUFFLED_ROWS = 2, 12, 200
 def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
     """What shuffling each covariate does: how far it moves the gains between arms, and how many choices it changes."""
     rng = np.random.default_rng(0)
-    few = test[rng.permutation(len(test))[: SHUFFLED_ROWS if model.members.folds > 1 else 20]]
+    few = test[rng.permutation(len(test))[: SHUFFLED_ROWS if model.ensemble.members.folds > 1 else 20]]
     cells, columns, engine = model.encoder.cells(few.covariates), Columns(few.personal), PlainEngine(model, goal)
     before, found = engine(cells, columns).utilities, {}
     for name, column in cells.items():

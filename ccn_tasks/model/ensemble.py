@@ -40,7 +40,8 @@ def train_ensemble(
         factors = terms.pack([found.products for found in expansions])
         sizes = (recipe.name, rows.folds, rows.x.shape[1], rows.arms, recipe.width, recipe.growth, recipe.deep)
         kind = (settings.method == "FCCN", settings.learner == "T")
-        network = Network(Layout(*sizes, *kind, factors.shape[3], factors.shape[1], recipe.smooth), support, generator)
+        layout = Layout(*sizes, *kind, factors.shape[3], factors.shape[1], bounded=recipe.width * recipe.smooth)
+        network = Network(layout, support, generator)
         if expansions:
             starts.start_terms(network, expansions, factors, judged)
         elif recipe.growth and not support.atoms:

@@ -1,7 +1,7 @@
 """A trained model in torch, and its form on disk between the training and export stages."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,11 @@ class Fitted(Predictor):
     propensity: Propensity
     settings: Settings
     study: dict[str, Any]
+    teacher: "Fitted | None" = None
+
+    def distilled_to(self, student: Network) -> "Fitted":
+        members = Members([student.layout.recipe], [1.0], 1, self.members.arm_rows)
+        return replace(self, members=members, networks=[student], teacher=self)
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         x, clear = self.encoder.matrix(cells)
@@ -57,11 +62,12 @@ class Fitted(Predictor):
 
     def save(self, path: Path, stamp: str) -> None:
         """Arrays and JSON, with no pickle. `stamp` says what the model was trained from."""
-        facts = {name: asdict(getattr(self, name)) for name in ("support", "arms", "members", "settings")}
-        layouts = [asdict(network.layout) for network in self.networks]
+        facts = {name: asdict(getattr(self.ensemble, name)) for name in ("support", "arms", "members", "settings")}
+        networks = (self.teacher.networks if self.teacher else []) + self.networks
+        layouts = [asdict(network.layout) for network in networks]
         text = json.dumps(facts | {"encoder": self.encoder.to_json(), "study": self.study, "layouts": layouts})
         arrays = {f"propensity.{name}": array for name, array in asdict(self.propensity).items()}
-        for at, network in enumerate(self.networks):
+        for at, network in enumerate(networks):
             arrays |= {f"{at}.{name}": tensor.numpy() for name, tensor in network.state_dict().items()}
         with atomic_file(path) as scratch, scratch.open("wb") as file:
             np.savez(file, stamp=stamp, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
@@ -83,6 +89,6 @@ class Fitted(Predictor):
                 )
             propensity = Propensity(*(stored[f"propensity.{field.name}"] for field in fields(Propensity)))
         encoder, members = Encoder.from_json(facts["encoder"]), Members(**facts["members"])
-        return cls(
-            encoder, support, Arms.from_json(facts["arms"]), members, networks, propensity, settings, facts["study"]
-        )
+        arms, count = Arms.from_json(facts["arms"]), len(members.recipes)
+        ensemble = cls(encoder, support, arms, members, networks[:count], propensity, settings, facts["study"])
+        return ensemble.distilled_to(networks[count]) if networks[count:] else ensemble

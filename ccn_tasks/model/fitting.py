@@ -9,6 +9,7 @@ from ccn_tasks.data import splits
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.errors import InputError, quote
+from ccn_tasks.model.distilling import distil
 from ccn_tasks.model.ensemble import JUDGED_ROWS, train_ensemble
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.paper import train_paper
@@ -45,7 +46,7 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
         members = Members([trained.layout.recipe for trained in networks], weights.tolist(), rows.folds, effective)
         fitted = Fitted(encoder, support, sample.arms, members, networks, propensity, settings, study)
         target_means(fitted, rows.head(4 * JUDGED_ROWS))
-    return fitted
+        return distil(fitted, rows.x)
 
 
 def _rows(sample: Sample, encoder: Encoder, settings: Settings) -> Rows:

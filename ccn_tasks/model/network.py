@@ -6,6 +6,7 @@ and point mass. A table turns the channels into a mixture of normals with point 
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -33,7 +34,7 @@ class Layout:
     per_arm: bool  # the T-learner
     terms: int = 0
     order: int = 1
-    bounded: bool = False  # phi_W has tanh units in place of ELU, and so levels off away from the training rows
+    bounded: int = 0  # the first units of phi_W, which have tanh in place of ELU, and so level off far from the rows
     components: int = COMPONENTS
 
     @property
@@ -134,16 +135,20 @@ class Network(nn.Module):
         factors = torch.addcmul(shift[..., None], slope[..., None], x[column.long()])
         return (factors.clamp(low[..., None], high[..., None]).prod(0) - self.moments[0]) * self.moments[1]
 
+    def first_layer(self) -> tuple[Tensor, Tensor]:
+        """The first layer's weights on x, and on the terms as they are before standardising."""
+        by_term = self.from_terms * self.moments[1].mT
+        return self.first - F.pad(by_term @ self.moments[0], (self.layout.features, 0)), by_term
+
     def represent(self, x: Tensor, terms: Tensor | None = None) -> Features:
         """`terms` may hold what `embed` gave for this x."""
         layout, terms = self.layout, self.embed(x) if terms is None else terms
         first = (self.first.flatten(0, 1) @ x).view(layout.members, -1, x.shape[1])
         if terms is not None:
             first = torch.baddbmm(first, self.from_terms, terms)
-        sizes = [layout.width - layout.growth, layout.growth, layout.hidden - layout.width, layout.heads * CHANNELS]
-        bent, grown, assign, linear = first.split(sizes, 1)
-        bent = bent.tanh() if layout.bounded else F.elu(bent)
-        phi_w = torch.cat([bent, torch.minimum(grown, self.ceiling).exp() - 1, grown], 1)
+        edges = [layout.bounded, layout.width - layout.growth, layout.width, layout.hidden, first.shape[1]]
+        bounded, bent, grown, assign, linear = first.split([b - a for a, b in pairwise([0, *edges])], 1)
+        phi_w = torch.cat([bounded.tanh(), F.elu(bent), torch.minimum(grown, self.ceiling).exp() - 1, grown], 1)
         if not layout.adjusted:
             return Features(phi_w, None, phi_w, linear)
         phi_a = F.elu(assign)
@@ -223,11 +228,11 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> list[Mixture]:
         """Every arm's mixture."""
         features = self.represent(x)
-        designs = self.designs[:-CHANNELS].T
-        return [
-            self.mixture(self.channels(features, design), design)
-            for design in designs[:, :, None].expand(-1, -1, x.shape[1])
-        ]
+        return [self.mixture(self.channels(features, design), design) for design in self.arm_designs(x.shape[1])]
+
+    def arm_designs(self, rows: int) -> Tensor:
+        """For each arm, the design that puts this many rows in it."""
+        return self.designs[:-CHANNELS].T[:, :, None].expand(-1, -1, rows)
 
 
 def log_scale_range(support: Support) -> tuple[float, float]:

@@ -39,10 +39,16 @@ class Predictor(ABC):
     arms: Arms
     members: Members
     study: dict[str, Any]  # the roles of the columns, and what was left out
+    teacher: "Predictor | None" = None  # the ensemble that this model was distilled from
 
     @abstractmethod
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         """Each arm's law, and whether the training data can speak for each row."""
+
+    @property
+    def ensemble(self) -> "Predictor":
+        """The model whose members show how sure an answer is."""
+        return self.teacher or self
 
     def frame(self, data: Any) -> pd.DataFrame:
         """The data as a table. An array's columns are taken in the order of training."""

@@ -69,7 +69,7 @@ def train(
                 contrast = (arms / shares[:, None] - batch.seen[:, None]).mT
                 loss = loss + alpha * losses.wass_loss(features.phi_w, network.critic, network.critic_bias, contrast)
         if step % 10 == 0:
-            spread = _noise_level(mixture, len(support.atoms))
+            spread = noise_level(mixture, len(support.atoms))
             prior.rescale(spread, sweep.decay(step, spread) if sweep else 0.0)
             progress(min(10, steps - step))
 
@@ -94,7 +94,7 @@ def train(
         layer.data[layer.data.abs() < PRUNED] = 0
 
 
-def _noise_level(mixture: Mixture, atoms: int) -> float:
+def noise_level(mixture: Mixture, atoms: int) -> float:
     """The spread that, divided by the root of the row count, is the standard error of a location coefficient."""
     chance = mixture.chance.detach()
     if not mixture.scale.shape[1]:

@@ -13,6 +13,7 @@ from studies import shop
 
 from ccn_tasks import InputError, load
 from ccn_tasks.bundle import networks
+from ccn_tasks.bundle.export import export
 
 HERE = Path(__file__).parent
 COHORT = shop(50, seed=1).assign(v=12.5)
@@ -58,10 +59,22 @@ def test_a_compiled_graph_decides_in_node_as_the_model_does(shop_model, shop_bun
     np.testing.assert_allclose(found["gain"], expected["gain"], atol=1e-4)
 
 
-def test_a_bundle_of_format_1_still_opens_and_answers_alike():
-    expected = pd.read_csv(HERE / "format-1" / "scores.csv", dtype={"id": str})
-    found = load(HERE / "format-1" / "bundle").decide(shop(20, seed=1), "y > 12", quantiles=[0.1])
-    pd.testing.assert_frame_equal(found, expected, atol=1e-4)
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_a_stored_bundle_still_opens_and_answers_alike(folder):
+    expected = pd.read_csv(HERE / folder / "scores.csv", dtype={"id": str})
+    found = load(HERE / folder / "bundle").decide(shop(20, seed=1), "y > 12", quantiles=[0.1], interval=True)
+    pd.testing.assert_frame_equal(found[list(expected)], expected, atol=1e-4)
+    assert (found["gain_low"] < found["gain"]).all()
+
+
+def test_a_model_that_was_not_distilled_is_its_own_ensemble(copy, shop_model):
+    assert (copy / "ensemble.onnx").exists()
+    distilled = load(copy).decide(COHORT, interval=True)
+    export(shop_model.model_.ensemble, copy)
+    assert not (copy / "ensemble.onnx").exists()
+    whole = load(copy).decide(COHORT, interval=True)
+    assert whole["decision"].equals(distilled["decision"])
+    np.testing.assert_allclose(whole["gain_high"] - whole["gain"], distilled["gain_high"] - distilled["gain"])
 
 
 def edit(path, change):
@@ -78,11 +91,12 @@ def edit(path, change):
             "damaged: model.onnx does not match",
         ),
         (lambda b: (b / "g1.onnx").unlink(), "damaged: g1.onnx is missing"),
+        (lambda b: (b / "ensemble.onnx").unlink(), "damaged: ensemble.onnx is missing"),
         (lambda b: (b / "manifest.json").write_text("{"), "damaged: manifest.json is not JSON"),
         (lambda b: (b / "manifest.json").unlink(), "has none"),
         (lambda b: (b / "expectations.json").write_text("["), "expectations.json is not JSON"),
         (lambda b: edit(b / "manifest.json", lambda m: m["arms"]["values"].reverse()), "does not match its own hash"),
-        (lambda b: edit(b / "manifest.json", lambda m: m.update(format_version=2)), "newer format.*Upgrade"),
+        (lambda b: edit(b / "manifest.json", lambda m: m.update(format_version=3)), "newer format.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_bundle_is_refused(copy, harm, message):

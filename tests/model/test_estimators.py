@@ -80,7 +80,7 @@ def test_twenty_arms_go_through_to_the_bundle(tmp_path):
 def representation(model):
     """phi_W as (features, rows), and the chance of arm 1 under e."""
     network, x = (
-        model.model_.networks[0],
+        model.model_.ensemble.networks[0],
         model.model_.encoder.features(model.model_.frame(X)),
     )
     with torch.no_grad():
@@ -106,9 +106,9 @@ def test_the_wass_loss_balances_phi_w_and_the_assign_loss_teaches_e(options):
 
 def test_g_reads_phi_a_and_the_propensity():
     for options in ({"steps": 60}, PAPER):
-        model = FCCN(**options).fit(X, ARM, Y)
+        model = FCCN(**options).fit(X, ARM, Y).model_.ensemble
         before = model.effect(X[:3])
-        for network in model.model_.networks:
+        for network in model.networks:
             (network.e[0].bias if options is PAPER else network.e_bias[:, 0]).data += 3
         assert not np.array_equal(before, model.effect(X[:3]))
 
