@@ -11,7 +11,7 @@ from ccn_tasks.model.batches import batches, channels
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.network import Mixture, Network
 from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.widths import calibrate, moments, simplest
+from ccn_tasks.model.widths import at_best_width, calibrate, moments, simplest
 
 VARIATION_PRICE = 1.0  # nats that effects which vary with x must gain over a constant effect
 
@@ -21,12 +21,12 @@ def combine(networks: list[Network], rows: Rows, generator: torch.Generator) -> 
     """The networks that earn a place, and their weights."""
     judge = Judge(networks, rows, generator)
     levels = (1.0, 0.5, 0.0) if networks[0].layout.per_arm else (1.0,)
-    grid = [np.array(t) / 10 for t in product((0, *range(2, 9), 10), repeat=len(networks)) if sum(t) == 10]
+    grid = [np.array(t) / 10 for t in product(range(11), repeat=len(networks)) if sum(t) == 10]
     best = np.inf
     for level in levels:
         versions = [_flattened(network, level, rows) for network in networks]
         mixtures = [judge.every(network) for network in versions]
-        gs = [judge.g(judge.own(mixture)) for mixture in mixtures]
+        gs = [at_best_width(judge, judge.own(mixture)) for mixture in mixtures]
         # A slight pull towards even weights, since held-out rows are few and noisy.
         pull = 2 * np.eye(len(networks)) - _averaged_away(mixtures, rows)
         costs = [judge.loss(gs, w).sum() + w @ pull @ w + VARIATION_PRICE * (level > 0) for w in grid]

@@ -11,9 +11,20 @@ from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.shapes import looks_normal
 
 LOG_FACTORS = np.array([-0.3, -0.2, -0.1, -0.05, 0, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.42, 0.55, 0.75, 1.0])
+ROUGH_FACTORS = (1.0, 1.05, 1.1, 1.17, 1.25, 1.4)
 SHAPE_PRICE = 4.0  # nats that a mixture must gain over one normal
 STILL = 0.01  # a channel that varies less gets no slope, so that export can leave it out
 BORROWED_ROWS = 300  # the worth of the evidence that each arm takes from the others
+
+
+def at_best_width(judge: Judge, own: Mixture) -> tuple[Tensor, Tensor, Tensor]:
+    """`Judge.g`, once widened to suit the held-out rows. Or a worse recipe would earn weight just by being wider."""
+    if not judge.support.body:
+        return judge.g(own)
+    arm = torch.tensor(judge.rows.arm).repeat(judge.repeats)
+    typical = _typical_variance(own, arm)[arm]
+    gs = (judge.g(_changed(own, factor, typical)) for factor in ROUGH_FACTORS)
+    return min(gs, key=lambda g: judge.loss([g], np.ones(1)).sum())
 
 
 def simplest(judge: Judge, networks: list[Network], shares: np.ndarray) -> list[Network]:
@@ -49,7 +60,7 @@ def calibrate(judge: Judge, networks: list[Network], shares: np.ndarray) -> None
     rows, every = judge.rows, [judge.every(network) for network in networks]
     own = [judge.own(mixture) for mixture in every]
     arm = torch.tensor(rows.arm).repeat(judge.repeats)
-    typical = [_by_arm((_centre(mixture)[1] * mixture.scale.log()).sum(1)[0], arm).mul(2).exp() for mixture in own]
+    typical = [_typical_variance(mixture, arm) for mixture in own]
     curves = [
         judge.loss([judge.g(_changed(m, factor, v[arm])) for m, v in zip(own, typical, strict=True)], shares)
         for factor in np.exp(LOG_FACTORS).tolist()
@@ -79,6 +90,11 @@ def moments(mixture: Mixture) -> tuple[Tensor, Tensor]:
 
 def _by_arm(values: Tensor, arm: Tensor) -> Tensor:
     return (arm.bincount(values) / arm.bincount()).float()
+
+
+def _typical_variance(own: Mixture, arm: Tensor) -> Tensor:
+    """Of a component, for each arm."""
+    return _by_arm((_centre(own)[1] * own.scale.log()).sum(1)[0], arm).mul(2).exp()
 
 
 def _centre(mixture: Mixture) -> tuple[Tensor, Tensor]:
