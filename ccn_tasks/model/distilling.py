@@ -87,6 +87,6 @@ def _polish(network: Network, lesson: Lesson, head: Tensor, basis: Tensor, unit:
             errors = lesson.errors(network.mixture(channels[None], lesson.design))[0].mean(1)
             total = (errors / typical) @ errors.new_tensor(STRESS)
             slopes = torch.cat([part.flatten() for part in torch.autograd.grad(total, [weights, table])])
-        return total.item(), (slopes * (start != 0)).numpy()
+        return total.item(), (slopes.nan_to_num(0, 0, 0) * (start != 0)).numpy()
 
     return place(minimize(cost, start.numpy(), jac=True, method="L-BFGS-B", options={"maxfun": STEPS}).x)

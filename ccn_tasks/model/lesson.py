@@ -44,7 +44,7 @@ class Lesson:
         self._g = torch.tensordot(share, self._probed(members)[0], 1)
         self._least = F.binary_cross_entropy(self._g, self._g, reduction="none")
         self._mean = share.double() / share.double().sum() @ self._means(members)
-        self.disagreement = torch.tensordot(share.double(), self.errors(members), 1) + 1e-12
+        self.disagreement = torch.tensordot(share.double(), self.errors(members), 1).clamp(min=1e-12)
 
     def answers(self, network: Network) -> Mixture:
         return Mixture(*(torch.cat(parts, 2) for parts in zip(*network(self.x), strict=True)))

@@ -1,12 +1,14 @@
 """A single network that has every unit and term of an ensemble, and reads as few of them as it can."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ccn_tasks.model import terms
-from ccn_tasks.model.network import CHANNELS, Layout, Network
+from ccn_tasks.model.network import CHANNELS, Network
 
 RIDGE = 1e-6  # members' units are much alike, and must not cancel with huge weights
 
@@ -15,34 +17,26 @@ class Student:
     """The network's channels are linear in its inputs: the features, a constant, the terms and the units."""
 
     def __init__(self, networks: list[Network], shares: list[float]) -> None:
-        order, first = max(network.layout.order for network in networks), networks[0]
-        padded = [
-            torch.cat([n.factors, torch.tensor(terms.ONE).view(5, 1, 1, 1).expand(-1, order, *n.factors.shape[2:])], 1)
-            for n in networks
-        ]
-        every = torch.cat([part[:, :order].flatten(2) for part in padded], 2)
-        factors, places = map(torch.from_numpy, np.unique(every.numpy(), axis=2, return_inverse=True))
-        by_kind: list[list[Tensor]] = [[], [], []]
-        for network, own in zip(networks, places.split([n.factors[0, 0].numel() for n in networks]), strict=True):
+        factors, places = _all_terms(networks)
+        bounded, bent, grown = [], [], []
+        for network, own in zip(networks, places, strict=True):
             layout, (plain, by_term) = network.layout, network.first_layer()
             onto = torch.eye(factors.shape[2])[own].view(layout.members, layout.terms, factors.shape[2])
-            weights, grown = torch.cat([plain, by_term @ onto], 2), slice(layout.width - layout.growth, layout.width)
-            by_kind[0].append(weights[:, : layout.bounded])
-            by_kind[1] += [weights[:, layout.bounded : grown.start], weights[:, layout.width : layout.hidden]]
-            by_kind[2].append(weights[:, grown])
-        kinds = [torch.cat([part.flatten(0, 1) for part in kind]) for kind in by_kind]
-        units, features = torch.cat(kinds), first.layout.features
+            weights, edge = torch.cat([plain, by_term @ onto], 2), layout.width - layout.growth
+            bounded += [*weights[:, : layout.bounded]]
+            bent += [*weights[:, layout.bounded : edge], *weights[:, layout.width : layout.hidden]]
+            grown += [*weights[:, edge : layout.width]]
+        units = torch.cat(bounded + bent + grown)
 
-        sizes = ("distilled", 1, features, first.layout.arms, len(units), len(kinds[2]), 0, False, True)
-        layout = Layout(*sizes, factors.shape[2], order, len(kinds[0]), first.layout.components)
-        self.network = network = Network(layout, first.support)
-        network.first[0, : len(units)], network.from_terms[0, : len(units)] = units.split(
-            [features + 1, layout.terms], 1
-        )
+        sizes = {"width": len(units), "bounded": sum(map(len, bounded)), "growth": sum(map(len, grown)), "deep": 0}
+        sizes |= {"members": 1, "order": factors.shape[1], "terms": factors.shape[2]}
+        layout = replace(networks[0].layout, recipe="distilled", adjusted=False, per_arm=True, **sizes)
+        self.network = network = Network(layout, networks[0].support)
+        network.first[0, : len(units)] = units[:, : layout.features + 1]
+        network.from_terms[0, : len(units)] = units[:, layout.features + 1 :]
         network.factors, network.moments[1] = factors[:, :, None].contiguous(), 1.0
         network.ceiling = torch.cat([n.ceiling.flatten(0, 1) for n in networks])[None]
         network.table[0] = sum(share * n.table.mean(0) for share, n in zip(shares, networks, strict=True))
-        network.head.zero_()
 
     def inputs(self, x: Tensor) -> Tensor:
         """(inputs, rows), for x as `batches.inputs` gives it."""
@@ -79,3 +73,13 @@ def choose(inputs: Tensor, targets: Tensor, free: int, allowed: float) -> tuple[
         along = rest[at] / rest[at, at]
         reach, rest = torch.addr(reach, along, reach[at], alpha=-1), torch.addr(rest, along, rest[at], alpha=-1)
     return chosen, torch.linalg.inv(torch.linalg.cholesky(gram[chosen][:, chosen])) / size[chosen]
+
+
+def _all_terms(networks: list[Network]) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """The distinct terms' factors as (5, order, terms), and where each network's members have theirs among those."""
+    order, counts = max(n.layout.order for n in networks), [n.layout.members * n.layout.terms for n in networks]
+    every = torch.tensor(terms.ONE)[:, None, None].repeat(1, order, sum(counts))
+    for network, own in zip(networks, every.split(counts, 2), strict=True):
+        own[:, : network.layout.order] = network.factors.flatten(2)
+    factors, places = map(torch.from_numpy, np.unique(every.numpy(), axis=2, return_inverse=True))
+    return factors, places.split(counts)
