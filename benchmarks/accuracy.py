@@ -14,6 +14,7 @@ from ccn_tasks.decision.certainty import gain_margin
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.evaluation import calibration, truth
 from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.threads import one_thread
@@ -36,13 +37,9 @@ def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, f
         model = fit(case.train, Settings(device="cpu", **OURS[method]))
         seconds = time.process_time() - start
         outcomes = list(model.predict(case.covariates).values())
-        found = _score(case, outcomes) | {"seconds": seconds, "distilled": float(model.teacher is not None)}
-        if method == "fccn" and case.truth is not None:
-            arms = np.ones(len(case.truth), int), np.zeros(len(case.truth), int)
-            every, members = list(model.ensemble.predict(case.covariates).values()), model.ensemble.members
-            margin = gain_margin(Goal.of(truth.TWO_ARMS), every, Columns(case.truth), members, *arms)
-            error = outcomes[1].mean() - outcomes[0].mean() - (case.truth["mu1"] - case.truth["mu0"])
-            found |= {"gain_coverage": np.mean(np.abs(error) <= margin), "gain_margin": margin.mean()}
+        found = _score(case, outcomes) | {"seconds": seconds}
+        if method == "fccn":
+            found |= _of_ensemble(case, model, outcomes) | (_edu_coverage(case, outcomes) if name == "edu" else {})
         return found
 
     encoder, order = Encoder.learn(case.train.covariates), np.random.default_rng(0).permutation(len(case.train))
@@ -70,6 +67,30 @@ def _score(case: Trial, outcomes: list[Distribution]) -> dict[str, float]:
         rows = case.test.arm == arm
         scores[rows] = calibration.crps(outcome[rows], case.test.y[rows])
     return {"crps": float(scores.mean())}
+
+
+def _of_ensemble(case: Trial, model: Fitted, outcomes: list[Distribution]) -> dict[str, float]:
+    """The scores before distilling, and the coverage of the interval for the gain."""
+    every = list(model.ensemble.predict(case.covariates).values())
+    found = {f"ensemble_{name}": value for name, value in _score(case, every).items() if name in ("crps", "pehe")}
+    if case.truth is not None:
+        arms = np.ones(len(case.truth), int), np.zeros(len(case.truth), int)
+        margin = gain_margin(Goal.of(truth.TWO_ARMS), every, Columns(case.truth), model.ensemble.members, *arms)
+        error = outcomes[1].mean() - outcomes[0].mean() - (case.truth["mu1"] - case.truth["mu0"])
+        found |= {"gain_coverage": np.mean(np.abs(error) <= margin), "gain_margin": margin.mean()}
+    return found | {"distilled": model.teacher is not None}
+
+
+def _edu_coverage(case: Trial, outcomes: list[Distribution]) -> dict[str, float]:
+    """The true chance of falling in our 90% interval, and in one cut to at most 1.1 times the true width."""
+    found = {}
+    for arm, (outcome, true) in enumerate(zip(outcomes, truth.true_outcomes("edu", case.truth), strict=True)):
+        low, middle, high = outcome.quantile([[0.05], [0.5], [0.95]])
+        cut = np.minimum(1.1 * (true.ppf(0.95) - true.ppf(0.05)) / (high - low), 1)
+        for name, factor in (("covered", 1), ("cut", cut)):
+            chance = true.cdf(middle + factor * (high - middle)) - true.cdf(middle + factor * (low - middle))
+            found |= {f"{name}_arm{arm}_m{m}": chance[case.truth["m"] == m].mean() for m in (0, 1)}
+    return found
 
 
 def _policy_trees(case: Trial, decide: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -59,14 +59,23 @@ def _process(*command: object, limit: float = 1e6, **environment: str) -> tuple[
     return time.perf_counter() - start, float(peak)
 
 
-def _typical(*command: object) -> tuple[float, float]:
-    """The run with the middle time, of three."""
-    return sorted(_process(*command) for _ in range(3))[1]
-
-
 def _ihdp(seed: int, **settings: object) -> FCCN:
     train = sets.trial("ihdp", seed, None).train
     return FCCN(device="cpu", **settings).fit(train.covariates, train.arm, train.y)
+
+
+def _other_models(columns: pd.Index) -> Iterator[tuple[str, FCCN]]:
+    """Fits that call for several recipes, and for each kind of outcome."""
+    drawn, heavy = (simulations.simulate(kind, 0, columns=25).query("not test") for kind in ("overlap", "heavy"))
+    y, rng = drawn["outcome"], np.random.default_rng(0)
+    for title, table, outcome in (
+        ("`overlap`", drawn, y),
+        ("`heavy`", heavy, heavy["outcome"]),
+        ("a binary outcome", drawn, y > 0),
+        ("a skewed outcome with zeros", drawn, np.exp(y / 2) * (y + rng.standard_normal(len(y)) > 0)),
+        ("counts", drawn, rng.poisson(np.exp(1 + y / 3))),
+    ):
+        yield title, FCCN(device="cpu").fit(table[columns], table["treatment"], outcome)
 
 
 def large_fit() -> dict[str, float]:
@@ -93,24 +102,27 @@ def scoring() -> dict[str, object]:
         folder = Path(name)
         _ihdp(0).export(bundle := folder / "bundle")
         for millions in (1, 10):
-            source, scores = folder / "cohort.parquet", folder / "scores.parquet"
-            with parquet.ParquetWriter(source, pa.Table.from_pandas(cohort(1)).schema) as writer:
+            with parquet.ParquetWriter(
+                folder / f"{millions}.parquet", pa.Table.from_pandas(cohort(1)).schema
+            ) as writer:
                 for _ in range(millions):
                     writer.write_table(pa.Table.from_pandas(cohort(1_000_000)))
-            found[f"seconds_{millions}m"], found[f"peak_{millions}m"] = _typical(
-                *CCN, "score", bundle, source, *THRESHOLD, "-o", scores
-            )
-        found["read_and_write"] = _typical(
-            sys.executable, "-c", READ_AND_WRITE, source, scores, folder / "copy.parquet"
-        )[0]
-        found["other_bundles"] = {}
-        for kind in ("overlap", "heavy"):
-            drawn = simulations.simulate(kind, 0, columns=25).query("not test")
-            model = FCCN(device="cpu").fit(drawn[train.covariates.columns], drawn["treatment"], drawn["outcome"])
-            model.export(other := folder / kind)
-            members, normals = model.predict(cohort(1))[0].members.location.shape[:2]
-            seconds, _ = _typical(*CCN, "score", other, source, *THRESHOLD, "-o", scores)
-            found["other_bundles"][f"{members} members x {normals} (`{kind}`)"] = seconds
+        source, scores = folder / "10.parquet", folder / "scores.parquet"
+        runs = {
+            "1m": [*CCN, "score", bundle, folder / "1.parquet", *THRESHOLD, "-o", scores],
+            "10m": [*CCN, "score", bundle, source, *THRESHOLD, "-o", scores],
+            "bare": [sys.executable, "-c", READ_AND_WRITE, source, scores, folder / "copy.parquet"],
+        }
+        for at, (title, model) in enumerate(_other_models(train.covariates.columns)):
+            model.export(other := folder / f"bundle{at}")
+            runs[title] = [*CCN, "score", other, source, "--utility", "y > 0.5", "-o", scores]
+        # The commands take turns, so that a slow spell of the machine falls on all alike.
+        rounds = [[_process(*command) for command in runs.values()] for _ in range(5)]
+        typical = dict(zip(runs, np.median(rounds, 0).tolist(), strict=True))
+        for size in ("1m", "10m"):
+            found[f"seconds_{size}"], found[f"peak_{size}"] = typical.pop(size)
+        found["read_and_write"] = typical.pop("bare")[0]
+        found["other_bundles"] = [(title, seconds) for title, (seconds, _) in typical.items()]
 
         cohort(100).to_csv(folder / "few.csv", index=False)
         commands = (

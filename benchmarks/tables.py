@@ -86,6 +86,24 @@ def _ablation(folder: Path) -> Iterator[Row]:
             yield row
 
 
+def _edu_coverage(folder: Path) -> Iterator[Row]:
+    if len(runs := _runs(folder, "edu", "fccn")):
+        for name, title in (("covered", "ours"), ("cut", "cut to 1.1 times the true width")):
+            yield {"interval": title} | {
+                f"arm {arm}, m = {m}": _mean(runs, f"{name}_arm{arm}_m{m}") for arm in (0, 1) for m in (0, 1)
+            }
+
+
+def _distilling(folder: Path) -> Iterator[Row]:
+    for group, names in (("IHDP", ["ihdp"]), ("EDU", ["edu"]), ("ACIC, simulations", WITH_TRUTH), ("studies", STUDIES)):
+        if len(runs := pd.concat([_runs(folder, name, "fccn") for name in names])):
+            yield {"sets": group, "fits": len(runs), "distilled": int(runs["distilled"].sum())} | {
+                metric.upper(): f"{(runs[metric] / runs[f'ensemble_{metric}']).mean() - 1:+.2%}"
+                for metric in ("crps", "pehe")
+                if metric in runs
+            }
+
+
 def _studies(folder: Path) -> Iterator[Row]:
     for name in (name for name in STUDIES if (folder / "studies" / f"{name}.json").exists()):
         found = read_json(folder / "studies" / f"{name}.json")
@@ -149,12 +167,12 @@ def _speed(folder: Path) -> Iterator[Row]:
             ),
             *(
                 (
-                    f"the same, with a bundle of {kind}",
+                    f"the same, fitted to {kind}",
                     f"{seconds:.1f} s",
                     "",
                     f"{seconds / s['read_and_write']:.2f} times as long",
                 )
-                for kind, seconds in s["other_bundles"].items()
+                for kind, seconds in s["other_bundles"]
             ),
             (
                 "peak memory, 10M rows",
@@ -189,11 +207,13 @@ def markdown(folder: Path) -> str:
         "EDU, stand-in: width over true width": (
             row for row in _benchmark(folder, "edu", widths) if row["arm 0, m = 0"]
         ),
+        "EDU, stand-in: coverage": _edu_coverage(folder),
         "CRPS": _ranked(folder, [*WITH_TRUTH, *STUDIES], "crps"),
         "PEHE": _ranked(folder, WITH_TRUTH, "pehe"),
         "Error of the average effect": _ranked(folder, ["confounders"], "ate_error"),
         "Beside the paper's architecture": _beside_paper(folder, [*WITH_TRUTH, *STUDIES]),
         "Ablation": _ablation(folder),
+        "Distilling": _distilling(folder),
         "Real studies": _studies(folder),
         "Coverage of policy values": (
             {"scenario": name, "data sets": len(runs)} | {m: f"{v:.1%}" for m, v in runs.mean().items()}
