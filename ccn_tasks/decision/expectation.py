@@ -1,6 +1,6 @@
 """Expected utility: exact where the utility is piecewise linear, and by quadrature elsewhere."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ccn_tasks.data.arrays import NUMPY, Array, Ops
 from ccn_tasks.decision.language import Expression, evaluate
 from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, ordered
-from ccn_tasks.model.law import Law
+from ccn_tasks.model.law import FARTHEST_STEP, Law
 
 NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
 SMOOTH_NODES, ROUGH_NODES = 40, 1024
@@ -55,8 +55,11 @@ def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
 
     if support.atoms:
         add(utility_at(xp, utility, law.atoms, columns), xp.double(law.mass), over_nodes=True)
-    if support.body:
-        breaks, degree = (pieces.breaks, pieces.degree) if pieces else ([], CURVED)
+    breaks, degree = (pieces.breaks, pieces.degree) if pieces else ([], CURVED)
+    if support.body and support.step and degree == FLAT and isinstance(utility, Expression) and not utility.columns:
+        for value, mass in _levels(law, utility, breaks):
+            add(value, mass, over_nodes=False)
+    elif support.body:
         if support.step and breaks:
             nearest = [xp.for_values([b]).floor(b / support.step + 0.5) for b in breaks]
             breaks, degree = ordered(xp, [(k + d) * support.step for k in nearest for d in (-1, 0, 1)]), max(degree, 1)
@@ -76,6 +79,19 @@ def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
                 add(of_body(_within(law, y, start, stop)), mass, over_nodes=False)
     # The masses sum to one only to single precision, which matters for a utility far from zero.
     return xp.where(sums[2] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
+
+
+def _levels(law: Law, utility: Expression, breaks: list[Array]) -> Iterator[tuple[Array, Array]]:
+    """Each level of a staircase that is the same for everyone, and the rounded body's mass on it."""
+    xp, support = law.xp, law.support
+    nearest = np.clip(np.round([b / support.step for b in breaks or [np.float64(0)]]), -FARTHEST_STEP, FARTHEST_STEP)
+    multiples = np.unique(nearest[:, None] + (-1, 0, 1))
+    with np.errstate(all="ignore"):
+        values = np.broadcast_to(utility_at(NUMPY, utility, support.on_lattice(multiples), {}), multiples.shape)
+    jumps = np.flatnonzero(values[:-1] != values[1:])
+    below = [0.0, *(law.rounded_below(xp.constant([[multiples[at]]])) for at in jumps), law.probability_below(None)]
+    for value, (before, after) in zip(values[[*jumps, -1]], pairwise(below), strict=True):
+        yield value, xp.maximum(after - before, 0.0)
 
 
 def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Array:

@@ -10,6 +10,7 @@ from ccn_tasks.data.arrays import Array, Ops
 from ccn_tasks.model.support import ON_LATTICE, Support
 
 REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
+FARTHEST_STEP = 1e15  # double precision still tells this multiple of a step from the next
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,8 @@ class Law:
         xp, support = self.xp, self.support
         total = self.over_atoms(xp.double(self.atoms <= y[:, None]))
         if support.body and support.step:
-            # Rounding at random makes the CDF at a lattice point the body's average CDF over the next step.
-            multiple = xp.clip(y / support.step, -1e15, 1e15)
-            start = xp.floor(multiple + ON_LATTICE * xp.abs(multiple)) * support.step
-            (p0, m0), (p1, m1) = self.below(start), self.below(start + support.step)
-            inside = xp.clip(
-                ((start + support.step - support.origin) * (p1 - p0) - (m1 - m0)) / support.step, 0.0, p1 - p0
-            )
-            total = total + p0 + inside
+            multiple = xp.clip(y / support.step, -FARTHEST_STEP, FARTHEST_STEP)
+            total = total + self.rounded_below(xp.floor(multiple + ON_LATTICE * xp.abs(multiple)))
         elif support.body:
             total = total + self.probability_below(y)
         return xp.clip(total, 0.0, 1.0)
@@ -73,6 +68,13 @@ class Law:
         if y is None:
             return xp.double(xp.sum(self.weight, 1))
         return xp.double(xp.sum(self._density * (xp.ndtr(self.standard(y)) - self._floor), 1))
+
+    def rounded_below(self, multiple: Array) -> Array:
+        """The body's mass at or below a multiple of the step, after rounding: its average CDF over the next step."""
+        step, origin = self.support.step, self.support.origin
+        stop = (multiple + 1.0) * step
+        (p0, m0), (p1, m1) = self.below(multiple * step), self.below(stop)
+        return p0 + self.xp.clip(((stop - origin) * (p1 - p0) - (m1 - m0)) / step, 0.0, p1 - p0)
 
     def below(self, y: Array | None) -> tuple[Array, Array]:
         """The body's mass at or below y, and its integral there of Y less the support's origin."""

@@ -24,6 +24,8 @@ CASES = {
     "3 * max(y - v, 0) - min(y, 2) / 2": (lambda y, v: 3 * np.maximum(y - v, 0) - np.minimum(y, 2) / 2, 1e-9),
     "where(0.25 < y <= 2, y, -v)": (lambda y, v: np.where((y > 0.25) & (y <= 2), y, -v), 1e-9),
     "abs(y - v) < 0.75": (lambda y, v: np.abs(y - v) < 0.75, 1e-9),
+    "(y >= 2) - 3 * (y == 3) + (y < 0.25) / 2": (lambda y, v: (y >= 2) - 3 * (y == 3) + (y < 0.25) / 2, 1e-9),
+    "-1e200 < y < 1e200 and y != 0": (lambda y, v: y != 0, 1e-9),
     "exp(y) > 2": (lambda y, v: y > np.log(2), 1e-9),
     "-exp(-y / 10) * (y > v)": (lambda y, v: -np.exp(-y / 10) * (y > v), 1e-6),
     "y ** 2 > v + 0.5": (lambda y, v: y**2 > v + 0.5, 3e-3),
