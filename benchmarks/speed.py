@@ -64,6 +64,16 @@ def _ihdp(seed: int, **settings: object) -> FCCN:
     return FCCN(device="cpu", **settings).fit(train.covariates, train.arm, train.y)
 
 
+def _untidy(table: pd.DataFrame) -> pd.DataFrame:
+    """IHDP's covariates, with two made heavy-tailed, two given gaps, and four turned into text."""
+    table, names = table.copy(), table.columns
+    table[names[:2]] = np.exp(3 * table[names[:2]])
+    table[names[2:4]] = table[names[2:4]].mask(np.random.default_rng(0).random((len(table), 2)) < 0.1)
+    for first, second in zip(names[6:10], names[10:14], strict=True):
+        table[first] = np.array([f"level {k}" for k in range(6)])[(table[first] + 2 * table[second]).astype(int)]
+    return table
+
+
 def _other_models(columns: pd.Index) -> Iterator[tuple[str, FCCN]]:
     """Fits that call for several recipes, and for each kind of outcome."""
     drawn, heavy = (simulations.simulate(kind, 0, columns=25).query("not test") for kind in ("overlap", "heavy"))
@@ -101,17 +111,19 @@ def scoring() -> dict[str, object]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         _ihdp(0).export(bundle := folder / "bundle")
-        for millions in (1, 10):
-            with parquet.ParquetWriter(
-                folder / f"{millions}.parquet", pa.Table.from_pandas(cohort(1)).schema
-            ) as writer:
+        FCCN(device="cpu").fit(_untidy(train.covariates), train.arm, train.y).export(folder / "untidy")
+        for stem, millions, change in (("1", 1, pd.DataFrame), ("10", 10, pd.DataFrame), ("untidy", 10, _untidy)):
+            schema = pa.Table.from_pandas(change(cohort(1))).schema
+            with parquet.ParquetWriter(folder / f"{stem}.parquet", schema) as writer:
                 for _ in range(millions):
-                    writer.write_table(pa.Table.from_pandas(cohort(1_000_000)))
-        source, scores = folder / "10.parquet", folder / "scores.parquet"
+                    writer.write_table(pa.Table.from_pandas(change(cohort(1_000_000))))
+        source, untidy, scores = (folder / f"{stem}.parquet" for stem in ("10", "untidy", "scores"))
         runs = {
             "1m": [*CCN, "score", bundle, folder / "1.parquet", *THRESHOLD, "-o", scores],
             "10m": [*CCN, "score", bundle, source, *THRESHOLD, "-o", scores],
             "bare": [sys.executable, "-c", READ_AND_WRITE, source, scores, folder / "copy.parquet"],
+            "untidy": [*CCN, "score", folder / "untidy", untidy, *THRESHOLD, "-o", scores],
+            "untidy_bare": [sys.executable, "-c", READ_AND_WRITE, untidy, scores, folder / "copy.parquet"],
         }
         for at, (title, model) in enumerate(_other_models(train.covariates.columns)):
             model.export(other := folder / f"bundle{at}")
@@ -122,6 +134,7 @@ def scoring() -> dict[str, object]:
         for size in ("1m", "10m"):
             found[f"seconds_{size}"], found[f"peak_{size}"] = typical.pop(size)
         found["read_and_write"] = typical.pop("bare")[0]
+        found["untidy"], found["untidy_bare"] = typical.pop("untidy")[0], typical.pop("untidy_bare")[0]
         found["other_bundles"] = [(title, seconds) for title, (seconds, _) in typical.items()]
 
         cohort(100).to_csv(folder / "few.csv", index=False)

@@ -175,6 +175,12 @@ def _speed(folder: Path) -> Iterator[Row]:
                 for kind, seconds in s["other_bundles"]
             ),
             (
+                "the same, with text, gaps and heavy tails in 8 columns",
+                f"{s['untidy']:.1f} s",
+                f"reading and writing alone, {s['untidy_bare']:.1f} s",
+                f"{s['untidy'] / s['untidy_bare']:.2f} times as long",
+            ),
+            (
                 "peak memory, 10M rows",
                 f"{s['peak_10m']:.0f} MB",
                 f"1M rows, {s['peak_1m']:.0f} MB",

@@ -16,7 +16,8 @@ from ccn_tasks.model.predictor import Predictor, make_law
 def compile_goal(model: Predictor, base: bytes, goal: Goal, *, choose: bool) -> tuple[bytes, dict[str, str]]:
     """The graph, and the inputs that it adds to the model's, each with its column.
 
-    With `choose`, the outputs are those of a decision graph. Without, they are the fields of `Expectations`.
+    With `choose`, the outputs are those of a decision graph. Without, they are the fields of `Expectations`, and
+    categories go in as the codes of `Encoder.cells`.
     """
     g, covariates = Graph(onnx.load_from_string(base)), Header(model.encoder.names)
     columns, added = {}, {}
@@ -44,5 +45,7 @@ def compile_goal(model: Predictor, base: bytes, goal: Goal, *, choose: bool) -> 
         gain = g.where(broken, np.nan, g.max(table, 0) - g.max(others, 0))
         outputs = {"decision": decision, "arm": g.names(decision, model.arms.names), "gain": gain}
         outputs |= {f"utility_{arm}": utility for arm, utility in enumerate(utilities)} | means
+    else:
+        g.take_codes_as_given()  # handing onnxruntime strings is slow, and holds Python's lock
     outputs["supported"] = g.outputs["supported"]
     return g.model(outputs, {"arms": json.dumps(model.arms.names), "goal": json.dumps(goal.describe())}), added

@@ -145,6 +145,11 @@ class Graph:
     def isfinite(self, x: Tensor) -> Tensor:
         return self.abs(x) < math.inf
 
+    def nan_to_zero(self, x: Tensor) -> Tensor:
+        """ThresholdedRelu gives 0 wherever x > 0 fails, as it does for NaN. Where takes several times as long."""
+        above, below = (self.node("ThresholdedRelu", [side], x.dtype, x.shape, alpha=0.0) for side in (x, -x))
+        return above - below
+
     def ndtr(self, x: Tensor) -> Tensor:
         return self.each("Erf", self.single(x) * math.sqrt(0.5)) * 0.5 + 0.5
 
@@ -202,6 +207,13 @@ class Graph:
         """Each string's code, or -1."""
         attributes = {"keys_strings": list(table), "values_int64s": list(table.values()), "default_int64": -1}
         return self.node("LabelEncoder", [text], INDEX, text.shape, domain="ai.onnx.ml", **attributes)
+
+    def take_codes_as_given(self) -> None:
+        """Make each text input take the codes that it would have been turned into."""
+        for at, node in enumerate(self._nodes):
+            if node.op_type == "LabelEncoder" and (name := node.input[0]) in self.inputs:
+                self._nodes[at] = helper.make_node("Identity", node.input, node.output)
+                self.inputs[name] = Tensor(self, name, INDEX, [ROWS])
 
     def names(self, codes: Tensor, names: Sequence[str]) -> Tensor:
         attributes = {"keys_int64s": list(range(len(names))), "values_strings": list(names), "default_string": ""}

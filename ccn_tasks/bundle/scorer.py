@@ -9,7 +9,7 @@ import pandas as pd
 
 from ccn_tasks import storage
 from ccn_tasks.bundle import runtime
-from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, read_checked, read_manifest, sha256
+from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_name, read_checked, read_manifest, sha256
 from ccn_tasks.data import suites
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.arrays import NUMPY
@@ -64,7 +64,7 @@ class Bundle(Predictor):
             from ccn_tasks.bundle.compiling import compile_goal
 
             block = max(4, self.block // max(map(nodes_needed, goal.utilities)))
-            engine = CompiledEngine(self.encoder, *compile_goal(self, self.graph, goal, choose=False), block)
+            engine = CompiledEngine(*compile_goal(self, self.graph, goal, choose=False), block)
         return Scoring(self, request, goal, engine, spelling, self.edits)
 
     def compile(self, path: Location, utility: Any = None) -> None:
@@ -82,13 +82,13 @@ class Bundle(Predictor):
 
 @dataclass(frozen=True)
 class CompiledEngine:
-    encoder: Encoder
     graph: bytes
     added: dict[str, str]
     block: int
 
     def __call__(self, cells: Cells, columns: Columns) -> Expectations:
-        inputs = runtime.feeds(self.encoder, cells) | {name: columns[column] for name, column in self.added.items()}
+        inputs = {input_name(name): values for name, values in cells.items()}
+        inputs |= {name: columns[column] for name, column in self.added.items()}
         return Expectations(*runtime.run(self.graph, inputs, self.block).values())
 
 

@@ -48,6 +48,9 @@ class NumPy:
         """Allow single precision from here on. NumPy keeps double; a graph takes the speed."""
         return self.double(x)
 
+    def nan_to_zero(self, x: Array) -> Array:
+        return np.where(np.isnan(x), 0.0, x)
+
     def sum(self, x: Array, axis: int) -> Array:
         return x.sum(axis)
 

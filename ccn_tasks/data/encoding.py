@@ -130,18 +130,18 @@ class Encoder:
                 return np.array([[getattr(column, field)] for column in self.numbers], dtype=np.float64)
 
             centre, scale, mean, spread = each("centre"), each("scale"), each("mean"), each("spread")
-            gap = np.zeros_like(mean)
-            if not (heavy := each("heavy").any()):  # with no asinh between them, the two scalings are one
-                centre, scale, gap = centre + mean * scale, scale * spread, -mean / spread
+            plain = each("heavy") == 0  # with no asinh between them, the two scalings are one
+            scale, mean, spread = np.where(plain, [scale * spread, mean / spread, plain], [scale, mean, spread])
             raw = xp.single(xp.stack([cells[column.name] for column in self.numbers]) - centre) * (1 / scale)
-            absent = xp.isnan(raw)
-            x = xp.clip(xp.where(absent, gap, raw), (each("low") - centre) / scale, (each("high") - centre) / scale)
+            x = xp.clip(xp.nan_to_zero(raw), (each("low") - centre) / scale, (each("high") - centre) / scale)
             flags.append(len(self.numbers) - xp.sum(xp.single(xp.equal(x, raw)), 0))  # filled in, or pulled in
-            if heavy:
-                x = (xp.where(xp.constant(each("heavy"), x) > 0, xp.asinh(x), x) - mean) * (1 / spread)
-            blocks.append(x)
+            if heavy := [at for at, column in enumerate(self.numbers) if column.heavy]:  # asinh is slow: these alone
+                order = np.arange(len(self.numbers))
+                order[heavy] = len(order) + np.arange(len(heavy))
+                x = xp.take(xp.concatenate([x, xp.asinh(xp.take(x, heavy)) * (1 / spread[heavy])]), order)
+            blocks.append(x - mean / spread)
             if gappy := [at for at, column in enumerate(self.numbers) if column.missing]:
-                absent = xp.single(xp.take(absent, gappy))
+                absent = xp.single(xp.isnan(xp.take(raw, gappy)))
                 flags.append(-xp.sum(absent, 0))  # training had such gaps too
                 blocks.append(_indicator(absent, each("missing")[gappy]))
         for column in self.categories:

@@ -14,6 +14,7 @@ from studies import shop
 from ccn_tasks import InputError, load
 from ccn_tasks.bundle import networks
 from ccn_tasks.bundle.export import export
+from ccn_tasks.bundle.scorer import COMPILE_FROM
 
 HERE = Path(__file__).parent
 COHORT = shop(50, seed=1).assign(v=12.5)
@@ -57,6 +58,17 @@ def test_a_compiled_graph_decides_in_node_as_the_model_does(shop_model, shop_bun
     expected = shop_model.decide(COHORT, utility)
     assert found["arm"] == expected["decision"].tolist()
     np.testing.assert_allclose(found["gain"], expected["gain"], atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [60, COMPILE_FROM])
+def test_gaps_outliers_and_new_categories_are_scored_as_the_model_does(rows, shop_model, shop_bundle):
+    cohort = shop(rows, seed=2)
+    for at, (name, odd) in enumerate([("age", np.nan), ("age", -1e9), ("income", np.nan), ("income", 1e20)]):
+        cohort[name] = cohort[name].mask(cohort.index % 10 == at, odd)
+    cohort.loc[4::10, "region"], cohort.loc[5::10, "region"] = "Atlantis", None
+    expected = shop_model.decide(cohort, "y > 12")
+    assert 0 < expected["supported"].mean() < 0.7
+    pd.testing.assert_frame_equal(load(shop_bundle).decide(cohort, "y > 12"), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("folder", ["format-1", "format-2"])
