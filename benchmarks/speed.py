@@ -75,12 +75,14 @@ def _untidy(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _other_models(columns: pd.Index) -> Iterator[tuple[str, FCCN]]:
-    """Fits that call for several recipes, and for each kind of outcome."""
-    drawn, heavy = (simulations.simulate(kind, 0, columns=25).query("not test") for kind in ("overlap", "heavy"))
+    """Fits that call for several recipes, for many terms, and for each kind of outcome."""
+    kinds = ("overlap", "heavy", "large")
+    drawn, heavy, large = (simulations.simulate(kind, 0, columns=25).query("not test") for kind in kinds)
     y, rng = drawn["outcome"], np.random.default_rng(0)
     for title, table, outcome in (
         ("`overlap`", drawn, y),
         ("`heavy`", heavy, heavy["outcome"]),
+        ("`large`", large, large["outcome"]),
         ("a binary outcome", drawn, y > 0),
         ("a skewed outcome with zeros", drawn, np.exp(y / 2) * (y + rng.standard_normal(len(y)) > 0)),
         ("counts", drawn, rng.poisson(np.exp(1 + y / 3))),

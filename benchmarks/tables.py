@@ -95,7 +95,8 @@ def _edu_coverage(folder: Path) -> Iterator[Row]:
 
 
 def _distilling(folder: Path) -> Iterator[Row]:
-    for group, names in (("IHDP", ["ihdp"]), ("EDU", ["edu"]), ("ACIC, simulations", WITH_TRUTH), ("studies", STUDIES)):
+    groups = {"IHDP": ["ihdp"], "EDU": ["edu"], "ACIC": ["acic"], "simulations": list(SIZES), "studies": list(STUDIES)}
+    for group, names in groups.items():
         if len(runs := pd.concat([_runs(folder, name, "fccn") for name in names])):
             yield {"sets": group, "fits": len(runs), "distilled": int(runs["distilled"].sum())} | {
                 metric.upper(): f"{(runs[metric] / runs[f'ensemble_{metric}']).mean() - 1:+.2%}"

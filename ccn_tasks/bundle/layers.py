@@ -21,6 +21,7 @@ class Layers:
         factors, places = np.unique(w["factors"].reshape(5 * self.layout.order, -1), axis=1, return_inverse=True)
         self.factors = factors.reshape(5, self.layout.order, factors.shape[1])
         self.by_term = by_term @ np.eye(factors.shape[1])[places.reshape(self.layout.members, self.layout.terms)]
+        self._terms: list[tuple[np.ndarray, Tensor]] = []  # `channels` finds which are used
 
     def channels(self, live: np.ndarray) -> list[Tensor]:
         """Each arm's, as (members, live channels, rows)."""
@@ -37,7 +38,9 @@ class Layers:
         plain[..., -1] += (w["level"][:, live] @ designs).mT
         head, from_deep = np.split(head, [layout.representation], 3)
         deep = np.flatnonzero(from_deep.any((0, 1, 2)))
-        blocks = self._representation(head.any((0, 1, 2)) | w["deep"][:, deep].any((0, 1)))
+        units = self._used_units(head.any((0, 1, 2)) | w["deep"][:, deep].any((0, 1)))
+        self._terms = self._by_order(by_term.any((0, 1, 2)) | self.by_term[:, np.concatenate(units)].any((0, 1)))
+        blocks = self._representation(*units)
 
         def read(weights: np.ndarray) -> list[Tensor]:
             return [g.single(weights[..., at]) @ block for at, block in blocks]
@@ -48,28 +51,44 @@ class Layers:
         found = [every[:, arm * len(live) : (arm + 1) * len(live)] for arm in range(layout.arms)]
         for arm in range(layout.arms if len(deep) else 0):
             bias = w["deep_bias"] if layout.per_arm else w["deep_bias"] @ designs[:, [arm]]
-            units = g.elu(reduce(add, read(w["deep"][:, deep]), 0.0 * found[0][:, :1] + bias[:, deep]))
-            found[arm] = found[arm] + g.single(from_deep[:, arm][..., deep]) @ units
+            second = g.elu(reduce(add, read(w["deep"][:, deep]), 0.0 * found[0][:, :1] + bias[:, deep]))
+            found[arm] = found[arm] + g.single(from_deep[:, arm][..., deep]) @ second
         return found
 
-    def _representation(self, used: np.ndarray) -> list[tuple[np.ndarray, Tensor]]:
-        """The used parts of [phi_W, phi_A, e], each with its positions there."""
-        g, w, layout = self.g, self.w, self.layout
+    def _used_units(self, used: np.ndarray) -> list[np.ndarray]:
+        """The first layer's units of each kind that lie behind the used parts of [phi_W, phi_A, e]."""
+        layout = self.layout
         edges = [layout.bounded, layout.width - layout.growth, layout.width, layout.width + layout.growth]
         bounded, bent, grown, straight, assign = np.split(at := np.flatnonzero(used), at.searchsorted(edges))
-        blocks = []
+        phi_a = np.arange(layout.width, layout.hidden) if len(assign) else assign
+        return [bounded, bent, grown, straight - layout.growth, phi_a]
+
+    def _by_order(self, used: np.ndarray) -> list[tuple[np.ndarray, Tensor]]:
+        """The used terms with their positions, in groups that spare the short ones their padding."""
+        real = (self.factors != np.array(terms.ONE)[:, None, None]).any(0)
+        lengths = (real * np.arange(1, len(real) + 1)[:, None]).max(0, initial=1)
+        groups = {length: np.flatnonzero(used & (lengths == length)) for length in np.unique(lengths[used])}
+        return [(at, terms.evaluate(self.g, self.factors[:, :length, at], self.x)) for length, at in groups.items()]
+
+    def _representation(self, *units: np.ndarray) -> list[tuple[np.ndarray, Tensor]]:
+        """The used parts of [phi_W, phi_A, e], each with its positions there."""
+        g, w, layout, blocks = self.g, self.w, self.layout, []
+        bounded, bent, grown, straight, assign = units
         if len(bounded):
             blocks.append((bounded, g.tanh(self._units(bounded))))
         if len(bent):
             blocks.append((bent, g.elu(self._units(bent))))
         if len(grown):
-            blocks.append((grown, g.exp(g.minimum(self._units(grown), w["ceiling"][:, grown - edges[1]])) - 1.0))
+            ceiling = w["ceiling"][:, grown - layout.width]
+            blocks.append((grown, g.exp(g.minimum(self._units(grown), ceiling)) - 1.0))
         if len(straight):
-            blocks.append((straight, self._units(straight - layout.growth)))
+            blocks.append((straight + layout.growth, self._units(straight)))
         if len(assign):
-            phi_a = g.elu(self._units(np.arange(layout.width, layout.hidden)))
+            phi_a = g.elu(self._units(assign))
             e = g.softmax(g.single(w["e"]) @ phi_a + w["e_bias"])
-            blocks.append((np.arange(edges[3], len(used)), g.concatenate([phi_a, e], 1)))
+            blocks.append(
+                (np.arange(layout.width + layout.growth, layout.representation), g.concatenate([phi_a, e], 1))
+            )
         return blocks
 
     def _units(self, which: np.ndarray) -> Tensor:
@@ -79,6 +98,7 @@ class Layers:
         g, (members, outputs, _) = self.g, plain.shape
         plain, by_term = np.vstack(list(plain)), np.vstack(list(by_term))
         total = g.single(plain[:, :-1]) @ self.x + plain[:, -1:]
-        if (used := by_term.any(0)).any():
-            total = g.single(by_term[:, used]) @ terms.evaluate(g, self.factors[..., used], self.x) + total
+        for at, values in self._terms:
+            if by_term[:, at].any():
+                total = g.single(by_term[:, at]) @ values + total
         return total.reshape((members, outputs, -1))

@@ -75,6 +75,8 @@ def evaluate(xp: Ops, factors: np.ndarray, x: Array) -> Array:
     distinct, places = np.unique(factors.reshape(5, -1), axis=1, return_inverse=True)
     column, slope, shift, low, high = distinct[..., None]
     values = xp.clip(xp.take(x, column[:, 0].astype(int)) * slope + shift, low, high)
+    if np.array_equal(places, np.arange(factors.shape[2])):  # single factors, already in order
+        return values
     return reduce(mul, (xp.take(values, place) for place in places.reshape(factors.shape[1:])))
 
 

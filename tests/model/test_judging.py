@@ -16,7 +16,7 @@ def test_a_smooth_effect_is_followed_where_an_arm_is_rare(tmp_path):
 
     model.export(tmp_path)
     bundle = load(tmp_path)
-    assert "smooth" in bundle.members.recipes
+    assert "smooth" in bundle.ensemble.members.recipes
     np.testing.assert_allclose(bundle.effect(x), model.effect(x), atol=1e-4)
 
 
