@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,15 @@ def _other_models(columns: pd.Index) -> Iterator[tuple[str, FCCN]]:
         ("counts", drawn, rng.poisson(np.exp(1 + y / 3))),
     ):
         yield title, FCCN(device="cpu").fit(table[columns], table["treatment"], outcome)
+
+
+def ihdp_fit() -> dict[str, float]:
+    """Seconds for one fit. The paper's set-up takes as long on every seed, so it runs once, amid twenty of ours."""
+    _ihdp(0, steps=10)  # the imports
+    ours = [_timed(partial(_ihdp, seed)) for seed in range(10)]
+    paper = _timed(partial(_ihdp, 0, architecture="paper"))
+    ours += [_timed(partial(_ihdp, seed)) for seed in range(10, 20)]
+    return {"ours": float(np.mean(ours)), "paper": paper}
 
 
 def large_fit() -> dict[str, float]:
@@ -174,4 +184,4 @@ def pipeline() -> dict[str, float]:
         }
 
 
-PARTS = {"large_fit": large_fit, "scoring": scoring, "pipeline": pipeline}
+PARTS = {"ihdp_fit": ihdp_fit, "large_fit": large_fit, "scoring": scoring, "pipeline": pipeline}

@@ -123,11 +123,10 @@ def _studies(folder: Path) -> Iterator[Row]:
 def _speed(folder: Path) -> Iterator[Row]:
     found = {path.stem: read_json(path) for path in (folder / "speed").glob("*.json")}
     rows = []
-    if len(paper := _runs(folder, "ihdp", "paper")) and len(ours := _runs(folder, "ihdp", "fccn")):
-        s = {"paper": paper["seconds"].mean(), "ours": ours["seconds"].mean()}
+    if s := found.get("ihdp_fit"):
         rows.append(
             (
-                "one IHDP fit, mean processor time",
+                "one IHDP fit",
                 f"{s['ours']:.2f} s",
                 f"the paper's set-up, {s['paper']:.0f} s",
                 f"{s['paper'] / s['ours']:.0f} times faster",
