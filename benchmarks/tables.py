@@ -175,7 +175,7 @@ def _speed(folder: Path) -> Iterator[Row]:
                 for kind, seconds in s["other_bundles"]
             ),
             (
-                "the same, with text, gaps and heavy tails in 8 columns",
+                "the same, with the untidy cohort",
                 f"{s['untidy']:.1f} s",
                 f"reading and writing alone, {s['untidy_bare']:.1f} s",
                 f"{s['untidy'] / s['untidy_bare']:.2f} times as long",
