@@ -1,6 +1,5 @@
 """One method on one repetition of one data set."""
 
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -32,12 +31,10 @@ OURS = {
 
 def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, float]:
     case = trial(name, seed, data)
-    start = time.process_time()
     if method in OURS:
         model = fit(case.train, Settings(device="cpu", **OURS[method]))
-        seconds = time.process_time() - start
         outcomes = list(model.predict(case.covariates).values())
-        found = _score(case, outcomes) | {"seconds": seconds}
+        found = _score(case, outcomes)
         if method == "fccn":
             found |= _of_ensemble(case, model, outcomes) | (_edu_coverage(case, outcomes) if name == "edu" else {})
         return found
@@ -49,9 +46,8 @@ def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, f
         if method == "policy tree":
             return _policy_trees(case, lambda utility: peers.policy_tree(x, arm, utility[order])(new))
         predict = (peers.causal_forest if method == "causal forest" else peers.DISTRIBUTIONAL[method])(x, arm, y)
-        seconds, found = time.process_time() - start, predict(new)
-    metrics = truth.effect_metrics(found, case.truth) if method == "causal forest" else _score(case, found)
-    return metrics | {"seconds": seconds}
+        found = predict(new)
+    return truth.effect_metrics(found, case.truth) if method == "causal forest" else _score(case, found)
 
 
 def _score(case: Trial, outcomes: list[Distribution]) -> dict[str, float]:

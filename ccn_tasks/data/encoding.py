@@ -130,8 +130,7 @@ class Encoder:
                 return np.array([[getattr(column, field)] for column in self.numbers], dtype=np.float64)
 
             centre, scale, mean, spread = each("centre"), each("scale"), each("mean"), each("spread")
-            plain = each("heavy") == 0  # with no asinh between them, the two scalings are one
-            scale, mean, spread = np.where(plain, [scale * spread, mean / spread, plain], [scale, mean, spread])
+            scale = np.where(each("heavy"), scale, scale * spread)  # with no asinh between them, two scalings are one
             raw = xp.single(xp.stack([cells[column.name] for column in self.numbers]) - centre) * (1 / scale)
             x = xp.clip(xp.nan_to_zero(raw), (each("low") - centre) / scale, (each("high") - centre) / scale)
             flags.append(len(self.numbers) - xp.sum(xp.single(xp.equal(x, raw)), 0))  # filled in, or pulled in
