@@ -12,11 +12,11 @@ from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.decision.certainty import gain_margin
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.evaluation import calibration, truth
-from ccn_tasks.model.distributions import Distribution
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.fitting import fit
-from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.threads import one_thread
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.settings import Settings
 
 OURS = {
     "fccn": {},

@@ -9,7 +9,7 @@ from ccn_tasks.data.sample import Roles, make_sample
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation import cross_fitting
 from ccn_tasks.model.fitting import fit
-from ccn_tasks.model.settings import Settings
+from ccn_tasks.settings import Settings
 
 SCENARIOS = ("confounded", "clustered", "no effect")
 ROWS, CLUSTERS, FRESH_ROWS = 600, 50, 4000

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ccn_tasks.data.arrays import NUMPY
-from ccn_tasks.model.distributions import Distribution
-from ccn_tasks.model.law import Law
-from ccn_tasks.model.support import Support
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.support import Support
 
 Predict = Callable[[np.ndarray], list[Distribution]]
 SLOW_PEER_ROWS = 30_000  # BART and NGBoost see at most this many rows

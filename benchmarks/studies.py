@@ -16,7 +16,7 @@ from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.cross_fitting import evaluate
 from ccn_tasks.model.fitting import fit
-from ccn_tasks.model.settings import Settings
+from ccn_tasks.settings import Settings
 
 CONTRAST = {"star": "small", "hillstrom": "Mens E-Mail"}
 

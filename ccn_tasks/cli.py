@@ -16,9 +16,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        from ccn_tasks import commands
+        from ccn_tasks.commands import analysis, pipeline
 
-        getattr(commands, options.command)(options)
+        getattr(analysis if hasattr(analysis, options.command) else pipeline, options.command)(options)
     except KeyboardInterrupt:
         return 130
     except Exception as error:

@@ -15,9 +15,9 @@ from ccn_tasks.data.sample import Roles, Sample, make_sample
 from ccn_tasks.decision.goal import Goal, columns_used
 from ccn_tasks.decision.scores import PlainEngine, Request, Scoring
 from ccn_tasks.errors import InputError
-from ccn_tasks.model.distributions import Distribution
 from ccn_tasks.model.fitting import fit
-from ccn_tasks.model.settings import Settings
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 
 if TYPE_CHECKING:

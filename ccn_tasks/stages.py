@@ -20,10 +20,9 @@ from ccn_tasks.data.prepared import Prepared
 from ccn_tasks.data.reading import Reading, open_table
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.data.writing import write_table
-from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.scores import Request
 from ccn_tasks.errors import InputError
-from ccn_tasks.model.settings import Settings
+from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study, read_study
 
@@ -111,7 +110,7 @@ def train(plan: Plan, data: Prepared, models: Path, run: Run = in_processes) -> 
     from ccn_tasks.model.fitting import fit
 
     if study := plan.study:
-        check(data.sample, _goal(study, data), study.subgroups)
+        check(data.sample, study.goal(data.sample.arms), study.subgroups)
         study.request.goal(data.sample.arms)
         study.suite()
         samples: dict[Any, Any] = {FINAL: data.sample} | {
@@ -140,7 +139,7 @@ def evaluate(plan: Plan, data: Prepared, models: Path, folder: Path, run: Run | 
         judge = partial(repetitions.judge_draw, plan.source)
         jobs: list[Job] = [partial(judge, _model(models, at), data.drawn(at), at == 0) for at in draws]
         return repetitions.write_benchmark(folder, data.facts, in_order(jobs))
-    goal, masks = _goal(plan.study, data), _masks(plan, data)
+    goal, masks = plan.study.goal(data.sample.arms), _masks(plan, data)
     jobs = [
         partial(cross_fitting.judge_fold, _model(models, at), data.sample, held, goal) for at, held in masks.items()
     ]
@@ -201,10 +200,6 @@ def _raw(plan: Plan) -> Iterator[Path]:
         yield Path(folder, f"{plan.source}.csv")
 
 
-def _goal(study: Study, data: Prepared) -> Goal:
-    return Goal.of(data.sample.arms, study.utility, study.cost, study.budget)
-
-
 def _masks(plan: Plan, data: Prepared) -> dict[int, np.ndarray]:
     """A study's test rows by repetition. The first five are the policy evaluation's folds, so they always run."""
     every = range(max(plan.repetitions, splits.FOLDS))
@@ -232,7 +227,11 @@ def _stamp(path: Path) -> str | None:
 
 @cache
 def _code() -> str:
-    sources = sorted(path for part in ("data", "model") for path in Path(__file__).with_name(part).glob("*.py"))
+    sources = sorted(
+        path
+        for part in ("data", "model", "outcome", "regression")
+        for path in Path(__file__).with_name(part).glob("*.py")
+    )
     return storage.fingerprint(
         list(map(storage.digest, sources)), list(map(version, ("torch", "numpy", "scikit-learn")))
     )

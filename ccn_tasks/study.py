@@ -8,13 +8,14 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ccn_tasks import storage
+from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.reading import Reading
 from ccn_tasks.data.sample import Roles, Sample, read_sample
 from ccn_tasks.data.suites import Suite, rules
-from ccn_tasks.decision.goal import columns_used
+from ccn_tasks.decision.goal import Goal, columns_used
 from ccn_tasks.decision.scores import Request
 from ccn_tasks.errors import InputError, quote, suggestion
-from ccn_tasks.model.settings import Settings
+from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 
 _one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -77,6 +78,10 @@ class Study(BaseModel):
     def request(self) -> Request:
         """How this study's cohorts are scored. Costs without a budget serve only the evaluation."""
         return Request(self.utility, self.quantiles, None if self.budget is None else self.cost, self.budget)
+
+    def goal(self, arms: Arms) -> Goal:
+        """What an evaluation of this study judges."""
+        return Goal.of(arms, self.utility, self.cost, self.budget)
 
     def sample(self) -> Sample:
         return read_sample(self.table, self.roles, self.reading, columns_used(self.utility, self.cost))

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.arrays import NUMPY
-from ccn_tasks.model.distributions import Distribution
-from ccn_tasks.model.predictor import make_law
-from ccn_tasks.model.support import Support
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import make_law
+from ccn_tasks.outcome.support import Support
 
 
 def shop(rows=600, seed=0, start=0):

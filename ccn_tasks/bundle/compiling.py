@@ -10,7 +10,7 @@ from ccn_tasks.bundle.manifest import input_name
 from ccn_tasks.data.names import Header
 from ccn_tasks.decision.expectation import expected
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.model.predictor import Predictor, make_law
+from ccn_tasks.outcome.predictor import Predictor, make_law
 
 
 def compile_goal(model: Predictor, base: bytes, goal: Goal, *, choose: bool) -> tuple[bytes, dict[str, str]]:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ccn_tasks.data.arrays import NUMPY, Ops
+from ccn_tasks.arrays import NUMPY, Ops
 
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
 ROWS = 1_000_003  # stands for the number of rows while shapes are worked out
@@ -68,7 +68,7 @@ class Tensor:
 
 
 class Graph:
-    """Has the operations of `ccn_tasks.data.arrays.NumPy`. It starts empty, or from a model to extend."""
+    """Has the operations of `ccn_tasks.arrays.NumPy`. It starts empty, or from a model to extend."""
 
     def __init__(self, base: onnx.ModelProto | None = None) -> None:
         self._nodes = list(base.graph.node) if base else []

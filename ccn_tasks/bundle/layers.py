@@ -6,8 +6,8 @@ from operator import add
 import numpy as np
 
 from ccn_tasks.bundle.graph import Graph, Tensor
-from ccn_tasks.model import terms
 from ccn_tasks.model.network import CHANNELS, Network
+from ccn_tasks.regression import terms
 
 
 class Layers:

@@ -7,7 +7,7 @@ import onnxruntime
 
 from ccn_tasks.bundle.manifest import input_name
 from ccn_tasks.data.encoding import Category, Encoder
-from ccn_tasks.model.predictor import Cells
+from ccn_tasks.outcome.predictor import Cells
 
 
 @lru_cache(maxsize=8)

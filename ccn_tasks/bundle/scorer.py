@@ -8,20 +8,19 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks import storage
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_name, read_checked, read_manifest, sha256
-from ccn_tasks.data import suites
 from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.arrays import NUMPY
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.decision.expectation import nodes_needed
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.decision.scores import Engine, Expectations, PlainEngine, Request, Scoring
 from ccn_tasks.errors import InputError
-from ccn_tasks.model.law import Law
-from ccn_tasks.model.predictor import Cells, Members, Predictor, make_law
-from ccn_tasks.model.support import Support
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
+from ccn_tasks.outcome.support import Support
 from ccn_tasks.storage import Location
 
 COMPILE_FROM = 2000  # rows; below this, compiling a utility costs more time than it saves
@@ -38,7 +37,7 @@ class Bundle(Predictor):
         self.arms, self.members = Arms.from_json(manifest["arms"]), Members(**manifest["members"])
         self.study = manifest["study"]
         # The suite as derived only repeats what the graph checks.
-        self.edits = suites.rules(self.suite) if sha256(suite) != manifest["derived_suite"] else []
+        self.edits = self.suite if sha256(suite) != manifest["derived_suite"] else None
         width = len(self.encoder.sources) + len(self.arms) * len(self.members.share)
         self.block = 4 if manifest["settings"]["architecture"] == "paper" else int(np.clip(2**19 // width, 1024, 8192))
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.data import values
-from ccn_tasks.data.arrays import NUMPY, Array, Ops
 from ccn_tasks.data.columns import from_days
-from ccn_tasks.data.names import Header, key
+from ccn_tasks.data.names import Header
 from ccn_tasks.errors import InputError
 
 MAX_LEVELS, MIN_LEVEL_ROWS, MAX_FEATURES = 100, 3, 4000
@@ -104,12 +104,7 @@ class Encoder:
         for column in self.columns:
             given = table[header.find(column.name, "a covariate in training")]
             if isinstance(column, Category):
-                codes, keys, _ = values.labels(given)
-                known = {key(level): at for at, level in enumerate(column.levels)}
-                known |= {
-                    str(int(name)): at for name, at in known.items() if name.isdecimal() and len(name) < 19
-                } | known
-                found[column.name] = np.array([known.get(name, -1) for name in [*keys, ""]])[codes]
+                found[column.name] = values.positions(given, column.levels)
             else:
                 parse = values.days if column.kind == "date" else values.numbers
                 found[column.name] = parse(given, spelling, _AS_TRAINED)

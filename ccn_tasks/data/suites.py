@@ -82,6 +82,22 @@ def rules(suite: Any) -> list[Rule]:
     return found
 
 
+class Gate:
+    """The user's rules, applied to one cohort as its batches go by."""
+
+    def __init__(self, suite: Suite | None = None) -> None:
+        self.rules = rules(suite) if suite else []
+        self.columns = [rule.kwargs["column"] for rule in self.rules]
+
+    def check(self, table: pd.DataFrame, spelling: values.Spelling) -> np.ndarray:
+        """Which rows of the next batch are free of flags."""
+        return enforce(self.rules, table, spelling)
+
+    def finish(self) -> list[str]:
+        """After the last batch: raise if the whole cohort fails a rule, and return what the user should be told."""
+        return []
+
+
 def enforce(given: Sequence[Rule], table: pd.DataFrame, spelling: values.Spelling) -> np.ndarray:
     """Which rows are free of flags. A blocking rule that fails is an error."""
     header, clear = Header(table.columns), np.ones(len(table), bool)

@@ -5,7 +5,7 @@ A column's index holds the row numbers that messages cite.
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -171,6 +171,14 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str], list[str]]:
                 spelt.append(label(values[at]))
             merged[at] = position[name]
     return merged[codes], list(position), spelt
+
+
+def positions(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
+    """Each cell's position among `levels`, in which "" stands for missing, or -1 if it is none of them."""
+    codes, keys, _ = labels(column)
+    known = {key(level): at for at, level in enumerate(levels)}
+    known = {str(int(name)): at for name, at in known.items() if name.isdecimal() and len(name) < 19} | known
+    return np.array([known.get(name, -1) for name in [*keys, ""]])[codes]
 
 
 def _blanks_missing(text: pa.Array) -> pa.Array:

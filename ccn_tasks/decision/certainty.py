@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ccn_tasks.data.arrays import NUMPY
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.decision.expectation import utility_at
 from ccn_tasks.decision.goal import Columns, Goal
-from ccn_tasks.model.distributions import Distribution
-from ccn_tasks.model.predictor import Members
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Members
 
 # Both were set on development simulations, and docs/benchmarks.md has the coverage that they give.
 HIDDEN_PARAMETERS = 5.0  # worth of sampling variance, since members that all prune a weak effect agree, and are wrong

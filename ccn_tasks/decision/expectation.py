@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ccn_tasks.data.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.decision.language import Expression, evaluate
 from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, ordered
-from ccn_tasks.model.law import FARTHEST_STEP, Law
+from ccn_tasks.outcome.law import FARTHEST_STEP, Law
 
 NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
 SMOOTH_NODES, ROUGH_NODES = 40, 1024

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data import values
 from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.arrays import NUMPY
 from ccn_tasks.data.names import Header
 from ccn_tasks.decision.expectation import Utility, expected, nodes_needed, utility_at
 from ccn_tasks.decision.language import Expression
 from ccn_tasks.errors import InputError, quote
-from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.outcome.distributions import Distribution
 
 EVERY_ARM = "*"
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ccn_tasks.data.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.errors import InputError, quote, suggestion
 
 MAX_LENGTH, MAX_NODES = 4000, 500

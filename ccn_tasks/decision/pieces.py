@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccn_tasks.data.arrays import Array, Ops
+from ccn_tasks.arrays import Array, Ops
 from ccn_tasks.decision.language import COMPARISONS, Node, apply, evaluate
 
 FLAT, STRAIGHT, CURVED = 0, 1, 2

@@ -18,8 +18,8 @@ from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
 from ccn_tasks.decision.certainty import benefit_bounds, gain_margin
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.errors import InputError, quote
-from ccn_tasks.model.distributions import Distribution
-from ccn_tasks.model.predictor import Cells, Predictor
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Cells, Predictor
 
 BLOCK = 4096
 
@@ -105,13 +105,14 @@ class Scoring:
     goal: Goal
     engine: Engine
     spelling: Spelling | None = None
-    rules: Sequence[suites.Rule] = ()
+    suite: suites.Suite | None = None
+    notes: Sequence[str] = ()  # from the suite, once the cohort is scored
 
     def needs(self, header: Header) -> list[str]:
         """The columns to read."""
         names = [header.find(name, "a covariate in training") for name in self.model.encoder.names]
         names += [header.find(name, "used by a utility or a cost") for name in self.goal.columns]
-        names += [header.find(rule.kwargs["column"], "named in the bundle's suite") for rule in self.rules]
+        names += [header.find(name, "named in the bundle's suite") for name in suites.Gate(self.suite).columns]
         return names + [name for name in [self._id(header)] if name]
 
     def score_all(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -135,16 +136,18 @@ class Scoring:
     ) -> Iterator[tuple]:
         """Cells are read here, since earlier rows settle how later ones are spelt. The rest may run anywhere."""
         waiting: deque[tuple[_Batch, Any]] = deque()
+        gate = suites.Gate(self.suite)
         for table in tables:
             self.spelling = self.spelling or Spelling.of(table)
             cells, columns = self.model.encoder.cells(table, self.spelling), Columns(table, self.spelling)
             columns.load(self.goal.columns)
-            batch = _Batch(table, columns, suites.enforce(self.rules, table, self.spelling), *self._draw(table, cells))
+            batch = _Batch(table, columns, gate.check(table, self.spelling), *self._draw(table, cells))
             waiting.append(
                 (batch, submit(partial(_measure, self.model, self.goal, self.engine, request, cells, columns)))
             )
             if len(waiting) > ahead:
                 yield waiting[0][0], waiting.popleft()[1].result()
+        self.notes = gate.finish()
         for batch, job in waiting:
             yield batch, job.result()
 

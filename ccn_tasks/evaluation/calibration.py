@@ -6,7 +6,7 @@ import numpy as np
 
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.evaluation.estimates import Averager
-from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.outcome.distributions import Distribution
 
 SLACK = 0.02
 FLOOR = 1e-8  # on a probability inside a log, so that one outlier cannot decide a mean

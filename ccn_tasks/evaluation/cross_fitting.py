@@ -24,8 +24,8 @@ from ccn_tasks.evaluation.report import Evaluation
 from ccn_tasks.evaluation.verdict import verdict
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.fitting import fit
-from ccn_tasks.model.settings import Settings
 from ccn_tasks.model.threads import one_thread
+from ccn_tasks.settings import Settings
 from ccn_tasks.storage import to_json
 
 LEAST_ROWS, LEAST_UNITS = 20, 8

@@ -10,7 +10,7 @@ from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.decision.scores import PlainEngine
 from ccn_tasks.evaluation.policy import show
-from ccn_tasks.model.predictor import Predictor
+from ccn_tasks.outcome.predictor import Predictor
 
 DEPTH, LEVELS, SHUFFLED_ROWS = 2, 12, 200
 

@@ -8,7 +8,7 @@ from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.decision.scores import blocks
 from ccn_tasks.evaluation import calibration, sensitivity
-from ccn_tasks.model.predictor import Predictor
+from ccn_tasks.outcome.predictor import Predictor
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from ccn_tasks.evaluation.drawing import colour, panels
 from ccn_tasks.evaluation.truth import true_outcomes
-from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.outcome.distributions import Distribution
 
 PEOPLE = 4
 

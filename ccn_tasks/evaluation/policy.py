@@ -7,7 +7,7 @@ import pandas as pd
 
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.evaluation.estimates import Averager, Interval
-from ccn_tasks.model.propensity import THIN
+from ccn_tasks.regression.propensity import THIN
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 KNOWN_FLOOR = 0.005

@@ -11,7 +11,7 @@ import numpy as np
 from ccn_tasks.decision.certainty import spread_out
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.evaluation.estimates import Averager
-from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.outcome.distributions import Distribution
 
 STRENGTHS = np.array([1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0])
 _SIGNS = (-1, 1)  # the lower bound, then the upper

@@ -10,7 +10,7 @@ from scipy import stats
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.evaluation.calibration import FLOOR, crps, log_score
-from ccn_tasks.model.distributions import Distribution
+from ccn_tasks.outcome.distributions import Distribution
 
 EPS = {"ihdp": 0.5, "edu": 0.2}
 UTILITIES = {

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ccn_tasks.model import losses
 from ccn_tasks.model.network import COMPONENTS, Mixture, Network
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.regression.rows import Rows
 
 BATCH = 768
 

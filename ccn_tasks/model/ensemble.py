@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ccn_tasks.model import evidence, starts, terms
+from ccn_tasks.model import starts
 from ccn_tasks.model.batches import batches, factual
 from ccn_tasks.model.judging import combine
 from ccn_tasks.model.network import Layout, Network
 from ccn_tasks.model.pilots import Pilots, latent_target
 from ccn_tasks.model.priors import DENSE, SHARP, SMOOTH, SPARSE, Recipe
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.settings import Settings
-from ccn_tasks.model.support import Support
 from ccn_tasks.model.training import Progress, default_steps, train
+from ccn_tasks.outcome.support import Support
+from ccn_tasks.regression import evidence, terms
+from ccn_tasks.regression.rows import Rows
+from ccn_tasks.settings import Settings
 
 ALPHA, BETA = 5e-4, 1.0
 JUDGED_ROWS = 25_000

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.arrays import NUMPY
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.model.batches import inputs
-from ccn_tasks.model.law import Law
 from ccn_tasks.model.network import Layout, Network
 from ccn_tasks.model.paper import PaperLayout, PaperNetwork
-from ccn_tasks.model.predictor import Cells, Members, Predictor, make_law
-from ccn_tasks.model.propensity import Propensity
-from ccn_tasks.model.settings import Settings
-from ccn_tasks.model.support import Support
 from ccn_tasks.model.threads import one_thread
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
+from ccn_tasks.outcome.support import Support
+from ccn_tasks.regression.propensity import Propensity
+from ccn_tasks.settings import Settings
 from ccn_tasks.storage import atomic_file
 
 

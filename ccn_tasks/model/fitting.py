@@ -13,14 +13,14 @@ from ccn_tasks.model.distilling import distil
 from ccn_tasks.model.ensemble import JUDGED_ROWS, train_ensemble
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.paper import train_paper
-from ccn_tasks.model.predictor import Members
-from ccn_tasks.model.propensity import fit_propensity
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.settings import Settings
-from ccn_tasks.model.support import choose_support
 from ccn_tasks.model.targeting import target_means
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.model.training import Progress
+from ccn_tasks.outcome.predictor import Members
+from ccn_tasks.outcome.support import choose_support
+from ccn_tasks.regression.propensity import fit_propensity
+from ccn_tasks.regression.rows import Rows
+from ccn_tasks.settings import Settings
 
 
 def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: None) -> Fitted:

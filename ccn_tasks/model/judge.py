@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from ccn_tasks.model import losses
 from ccn_tasks.model.batches import batches, every_row, probe_noise
 from ccn_tasks.model.network import Mixture, Network
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.regression.rows import Rows
 
 
 class Judge:

@@ -10,8 +10,8 @@ from torch import Tensor
 from ccn_tasks.model.batches import batches, channels
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.network import Mixture, Network
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.widths import at_best_width, calibrate, moments, simplest
+from ccn_tasks.regression.rows import Rows
 
 VARIATION_PRICE = 1.0  # nats that effects which vary with x must gain over a constant effect
 

@@ -12,8 +12,8 @@ from ccn_tasks.model import losses
 from ccn_tasks.model.batches import inputs, probe_noise
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.network import CHANNELS, Mixture, Network
-from ccn_tasks.model.predictor import make_law
 from ccn_tasks.model.training import noise_level
+from ccn_tasks.outcome.predictor import make_law
 
 # The operations of `data.arrays` that a law's mean needs, with gradients.
 _TORCH = SimpleNamespace(

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ccn_tasks.model.network import Mixture
-from ccn_tasks.model.support import FAR_BELOW, Support
+from ccn_tasks.outcome.support import FAR_BELOW, Support
 
 # A probe in the body carries about a third of the likelihood's information on location. This factor puts the
 # g-loss in nats, the prior's units.

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ccn_tasks.model.support import Support
+from ccn_tasks.outcome.support import Support
 
 CHANNELS, COMPONENTS, ASSIGN, CRITIC = 4, 4, 4, 4
 OVERHANG = 2.0  # how many standard deviations a component's centre may lie beyond a bound

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.settings import Settings
-from ccn_tasks.model.support import Support
 from ccn_tasks.model.training import Progress
+from ccn_tasks.outcome.support import Support
+from ccn_tasks.regression.rows import Rows
+from ccn_tasks.settings import Settings
 
 GRID, BATCH, PHI, CRITIC_STEPS, CLIP = 3000, 128, 25, 5, 0.01
 FEW_ROWS = 2000  # the original has one schedule for IHDP's 672 rows, and another for EDU's thousands

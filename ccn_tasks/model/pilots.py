@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from ccn_tasks.model import evidence, terms
 from ccn_tasks.model.batches import batches, every_row
 from ccn_tasks.model.network import Network
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.support import Support
+from ccn_tasks.outcome.support import Support
+from ccn_tasks.regression import evidence, terms
+from ccn_tasks.regression.rows import Rows
 
 CATCHING_UP = 0.2  # a pilot that trails by more than this share, with every fold still to come, is given up
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ccn_tasks.model.evidence import UNITS
 from ccn_tasks.model.network import CHANNELS, Network
+from ccn_tasks.regression.evidence import UNITS
 
 
 @dataclass(frozen=True)

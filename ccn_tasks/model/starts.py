@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ccn_tasks.model import terms
 from ccn_tasks.model.batches import inputs
-from ccn_tasks.model.evidence import Posterior
 from ccn_tasks.model.network import CHANNELS, Network
 from ccn_tasks.model.optimiser import Adam
 from ccn_tasks.model.priors import Prior
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.regression import terms
+from ccn_tasks.regression.evidence import Posterior
+from ccn_tasks.regression.rows import Rows
 
 STRIDE = 8.0  # a fitted weight's speed, over its standard error
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ccn_tasks.model import terms
 from ccn_tasks.model.network import CHANNELS, Network
+from ccn_tasks.regression import terms
 
 RIDGE = 1e-6  # members' units are much alike, and must not cancel with huge weights
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from ccn_tasks.model.distributions import PARTS, Distribution
 from ccn_tasks.model.fitted import Fitted
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.outcome.distributions import PARTS, Distribution
+from ccn_tasks.regression.rows import Rows
 
 NUDGE, MOST, BLOCK = 0.02, 0.5, 8192  # the first two on the latent scale
 DETECTABLE = 3.0  # standard errors

@@ -8,14 +8,14 @@ import torch
 
 from ccn_tasks.model import losses
 from ccn_tasks.model.batches import BATCH, Batch, batches, probe_noise
-from ccn_tasks.model.evidence import Posterior
 from ccn_tasks.model.network import Mixture, Network
 from ccn_tasks.model.optimiser import Adam
 from ccn_tasks.model.priors import Prior, Recipe
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.shapes import restart_shapes
 from ccn_tasks.model.starts import start_smooth
 from ccn_tasks.model.sweep import Sweep
+from ccn_tasks.regression.evidence import Posterior
+from ccn_tasks.regression.rows import Rows
 
 JUDGED = 16  # batches
 PRUNED = 1e-4  # Adam leaves a pruned weight jittering below this. At exactly zero, export can drop its unit.

@@ -7,8 +7,8 @@ from torch import Tensor
 from ccn_tasks.model.batches import batches, every_channel
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.network import CHANNELS, Mixture, Network
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.shapes import looks_normal
+from ccn_tasks.regression.rows import Rows
 
 LOG_FACTORS = np.array([-0.3, -0.2, -0.1, -0.05, 0, 0.03, 0.06, 0.1, 0.15, 0.22, 0.3, 0.42, 0.55, 0.75, 1.0])
 ROUGH_FACTORS = (1.0, 1.05, 1.1, 1.17, 1.25, 1.4)

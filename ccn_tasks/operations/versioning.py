@@ -10,7 +10,7 @@ from typing import Any
 from ccn_tasks import stages, storage
 from ccn_tasks.data.prepared import Prepared, write_raw
 from ccn_tasks.errors import InputError, listing, private, quote
-from ccn_tasks.model.settings import Settings
+from ccn_tasks.settings import Settings
 from ccn_tasks.stages import Plan
 
 

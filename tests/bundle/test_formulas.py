@@ -6,7 +6,7 @@ from studies import SUPPORTS, made_up
 from ccn_tasks.bundle.graph import DOUBLE, Graph
 from ccn_tasks.decision.expectation import expected
 from ccn_tasks.decision.language import Expression
-from ccn_tasks.model.law import Law
+from ccn_tasks.outcome.law import Law
 
 V = np.array([0.0, 0.3, 1.0, 2.0, 2.5])
 

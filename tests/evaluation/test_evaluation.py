@@ -12,7 +12,7 @@ from ccn_tasks.data.arms import Arms
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.evaluation import cross_fitting, sensitivity, truth
 from ccn_tasks.evaluation.estimates import Averager
-from ccn_tasks.model.support import Support
+from ccn_tasks.outcome.support import Support
 
 QUICK = FCCN(steps=100, members=2)
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ccn_tasks.arrays import Array, Ops
 from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.arrays import Array, Ops
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.reading import as_frame
 from ccn_tasks.errors import InputError
-from ccn_tasks.model.distributions import Distribution
-from ccn_tasks.model.law import Law
-from ccn_tasks.model.support import Support
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.support import Support
 
 Cells = dict[str, np.ndarray]
 

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from ccn_tasks.errors import InputError, listing, quote, suggestion
-from ccn_tasks.model.support import OUTCOME_TYPES
+from ccn_tasks.outcome.support import OUTCOME_TYPES
 
 _CHOICES = {
     "method": ("FCCN", "CCN"),

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ccn_tasks.data.arrays import Array, Ops
-from ccn_tasks.model.support import ON_LATTICE, Support
+from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.outcome.support import ON_LATTICE, Support
 
 REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
 FARTHEST_STEP = 1e15  # double precision still tells this multiple of a step from the next

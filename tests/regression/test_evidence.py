@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ccn_tasks.model import evidence
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.regression import evidence
+from ccn_tasks.regression.rows import Rows
 
 
 def curve(x):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccn_tasks.data.arrays import NUMPY, Array, Ops
-from ccn_tasks.model import terms
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.regression import terms
+from ccn_tasks.regression.rows import Rows
 
 MOST_CELLS = 4_000_000
 THIN = 0.05  # an arm is out of reach for a row whose chance of it is below this part of the arm's overall share

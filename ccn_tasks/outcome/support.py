@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ccn_tasks.data.arrays import Array, Ops
+from ccn_tasks.arrays import Array, Ops
 
 MAX_ATOMS = 12
 ON_LATTICE = 1e-13  # the relative rounding error that a multiple of a step may carry

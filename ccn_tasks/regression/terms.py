@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccn_tasks.data.arrays import Array, Ops
+from ccn_tasks.arrays import Array, Ops
 
 ORDER, BINS, MAX_TERMS, MAX_CELLS = 3, 24, 80, 2_000_000
 STEEP, OPEN = 200.0, 1e4

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from ccn_tasks.model.noise import Noise
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.regression.noise import Noise
+from ccn_tasks.regression.rows import Rows
 
 UNITS, STEPS = 12, 24
 FREE_STEPS = 6  # the priors wait this long, or units would fade before they found a use

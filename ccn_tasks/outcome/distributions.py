@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ccn_tasks.data.arrays import NUMPY
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.errors import InputError
-from ccn_tasks.model.law import Law
-from ccn_tasks.model.support import ON_LATTICE
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.support import ON_LATTICE
 
 PARTS = ("weight", "location", "scale", "mass")
 FEW_COMPONENTS = 8  # with fewer, each gets more nodes, since there are no other components' nodes to fill the gaps

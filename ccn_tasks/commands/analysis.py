@@ -1,0 +1,89 @@
+"""The commands that work on one table, with no Prefect."""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from ccn_tasks.commands.console import describe, is_store, picked, progress_bar
+from ccn_tasks.data.reading import Reading
+
+if TYPE_CHECKING:
+    from ccn_tasks.bundle.scorer import Bundle
+    from ccn_tasks.data.sample import Sample
+
+
+def fit(options: Namespace) -> None:
+    from ccn_tasks.settings import Settings
+
+    settings, sample = Settings(**picked(options, Settings)), _sample(options)
+    from ccn_tasks.bundle.export import earlier_manifest, export
+    from ccn_tasks.model import fitting
+
+    earlier_manifest(options.output)
+    with progress_bar("Training", "steps") as advance:
+        model = fitting.fit(sample, settings, advance)
+    print(f"Outcome: {model.support.describe()}")
+    export(model, options.output)
+    print(f"Wrote the bundle {options.output}")
+
+
+def evaluate(options: Namespace) -> None:
+    from ccn_tasks.decision.goal import Goal, columns_used
+    from ccn_tasks.settings import Settings
+
+    settings, sample = (
+        Settings(**picked(options, Settings)),
+        _sample(options, columns_used(options.utility, options.cost)),
+    )
+    goal = Goal.of(sample.arms, options.utility, options.cost, options.budget)
+    from ccn_tasks import stages
+    from ccn_tasks.evaluation import cross_fitting
+
+    def run_folds(jobs: list) -> list:
+        return [fold for _, fold in sorted(stages.progress(stages.in_processes(jobs), "Cross-fitting", len(jobs)))]
+
+    evaluation = cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds)
+    evaluation.save(options.output)
+    print(f"Outcome: {evaluation.metrics['study']['outcome_type']}\n{evaluation}")
+    print(f"Wrote metrics.json and report.html to {options.output}")
+
+
+def score(options: Namespace) -> None:
+    from ccn_tasks.bundle.cohorts import score_file
+    from ccn_tasks.decision.scores import Request
+
+    request, reading = (
+        Request(quantiles=options.quantile, **picked(options, Request)),
+        Reading(**picked(options, Reading)),
+    )
+    with progress_bar("Scoring", "rows") as advance:
+        counts = score_file(_bundle(options.bundle), options.cohort, options.output, request, reading, progress=advance)
+    decisions = ", ".join(f"{arm}: {count:,}" for arm, count in counts["decisions"].items())
+    print(f"Scored {counts['rows']:,} rows ({decisions}), {counts['unsupported']:,} unsupported, to {options.output}")
+
+
+def compile(options: Namespace) -> None:
+    _bundle(options.bundle).compile(options.output, options.utility)
+    print(f"Wrote {options.output}")
+
+
+def _sample(options: Namespace, personal: list[str] | None = None) -> "Sample":
+    from ccn_tasks.data.sample import Roles, read_sample
+
+    sample = read_sample(
+        options.table, Roles(**picked(options, Roles)), Reading(**picked(options, Reading)), personal or ()
+    )
+    counts = ", ".join(f"{name}: {(sample.arm == at).sum():,}" for at, name in enumerate(sample.arms.names))
+    reference = "none" if sample.arms.reference is None else sample.arms.names[sample.arms.reference]
+    print(f"Rows: {len(sample):,} ({counts}). Reference arm: {reference}")
+    describe(sample.notes, list(sample.covariates))
+    return sample
+
+
+def _bundle(location: str) -> "Bundle":
+    from ccn_tasks.bundle.scorer import load
+
+    if not is_store(location):
+        return load(location)
+    from ccn_tasks.operations.store import Store
+
+    return Store(location).load()

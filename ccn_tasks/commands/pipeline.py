@@ -1,0 +1,126 @@
+"""The commands that run flows, DVC stages and stores."""
+
+import logging
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ccn_tasks.commands.console import describe, is_store, picked, print_table
+
+if TYPE_CHECKING:
+    from ccn_tasks.operations.store import Store
+
+
+def run(options: Namespace) -> None:
+    from ccn_tasks.settings import Settings
+    from ccn_tasks.stages import Plan
+
+    given = {"table": options.table, "repetitions": options.repetitions, "settings": picked(options, Settings)}
+    given |= {"first_seed": options.first_seed, "dask": options.dask}
+    if not options.source.startswith("block:"):
+        Plan.of(options.source, **given)  # a slip in the study file should not wait for a server
+    output = options.output or str(Path("runs", Path(options.source).stem.replace(":", "-")))
+    with _prefect():
+        from ccn_tasks.evaluation.repetitions import headline
+        from ccn_tasks.flows.training import train
+
+        metrics = train(options.source, output, **given)
+    if "benchmark" in metrics:
+        print(
+            f"{metrics['benchmark'].upper()}, {metrics['data']} data, {metrics['repetitions']} repetitions, test rows"
+        )
+    else:
+        describe(metrics["study"], metrics["study"]["covariates"])
+        print(f"Outcome: {metrics['study']['outcome_type']}")
+        print(metrics["verdict"]["headline"], *metrics["verdict"]["details"], sep="\n")
+    print_table(headline(metrics))
+    print(f"Wrote {'' if 'benchmark' in metrics else 'report.html, '}metrics.json, bundle/ and scores.csv to {output}")
+
+
+def data(options: Namespace) -> None:
+    from ccn_tasks.data.prepared import write_raw
+
+    ihdp, edu = write_raw(Path("data"))
+    print(f"Wrote {ihdp} (real covariates) and {edu} (stand-in data)")
+
+
+def stage(options: Namespace) -> None:
+    from ccn_tasks.operations.versioning import run_stage
+
+    run_stage(options.stage, options.dataset)
+
+
+def serve(options: Namespace) -> None:
+    from ccn_tasks.operations.deployments import serve_study
+    from ccn_tasks.operations.server import prefect_api
+    from ccn_tasks.study import read_study
+
+    study = read_study(options.study)
+    with prefect_api(options.port) as url:
+        from ccn_tasks.flows.unattended import retrain, score_inbox
+
+        print(f"Serving {options.study} through {url}. Press Ctrl+C to stop.", flush=True)
+        serve_study(options.study, study, retrain, score_inbox)
+
+
+def retrain(options: Namespace) -> None:
+    with _prefect():
+        from ccn_tasks.flows import unattended
+
+        found = unattended.retrain(options.study)
+    print(f"{found['outcome'].capitalize()} {found.get('bundle', 'retraining')}: {found['reason']}.")
+
+
+def inbox(options: Namespace) -> None:
+    with _prefect():
+        from ccn_tasks.flows.unattended import score_inbox
+
+        results = score_inbox(options.study)
+    print("\n".join(f"{result['file']}: {result['status']}" for result in results) or "No new files.")
+
+
+def review(options: Namespace) -> None:
+    with _prefect():
+        from ccn_tasks.flows import unattended
+        from ccn_tasks.operations.monitoring import summary
+
+        print_table(summary(unattended.review(options.study, options.outcomes)))
+
+
+def history(options: Namespace) -> None:
+    store = _store(options.study)
+    events = [
+        (entry["time"], entry["bundle"], f"made current ({entry['action']})") for entry in store.records("history")
+    ]
+    events += [
+        (entry["time"], entry["bundle"], f"{entry['outcome']}: {entry['reason']}")
+        for entry in store.records("attempts")
+    ]
+    print_table([{"time": time[:19], "bundle": bundle, "event": event} for time, bundle, event in sorted(events)])
+
+
+def rollback(options: Namespace) -> None:
+    print(f"The current bundle is now {_store(options.study).roll_back(options.to)}")
+
+
+def _store(location: str) -> "Store":
+    from ccn_tasks.operations.store import Store
+    from ccn_tasks.study import read_study
+
+    return Store(location if is_store(location) else read_study(location).operations.store)
+
+
+@contextmanager
+def _prefect() -> Iterator[None]:
+    """A server for one flow. The command reports a failure itself, so Prefect's tracebacks go only to the server."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from ccn_tasks.operations.server import prefect_api
+
+    print("Starting the flow", file=sys.stderr)
+    with prefect_api():
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        yield

@@ -1,0 +1,1 @@
+"""What an outcome can be, and its distribution. Nothing here imports torch."""

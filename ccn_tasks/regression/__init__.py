@@ -1,0 +1,1 @@
+"""Classical fits that start and check the networks. Nothing here imports torch."""
