@@ -1,11 +1,13 @@
 """A trained model in torch, and its form on disk between the training and export stages."""
 
+import io
 import json
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from ccn_tasks.arrays import NUMPY
@@ -60,8 +62,20 @@ class Fitted(Predictor):
             laws.append(make_law(NUMPY, self.support, chance / chance.sum(1, keepdims=True), location, scale))
         return laws
 
+    def chances(self, covariates: pd.DataFrame) -> np.ndarray:
+        """Each row's propensities, as (rows, arms)."""
+        return self.propensity.predict(self.encoder.features(covariates))
+
     def save(self, path: Path, stamp: str) -> None:
-        """Arrays and JSON, with no pickle. `stamp` says what the model was trained from."""
+        with atomic_file(path) as scratch:
+            scratch.write_bytes(self.to_bytes(stamp=stamp))
+
+    @classmethod
+    def load(cls, path: Path) -> "Fitted":
+        return cls.from_bytes(path.read_bytes())
+
+    def to_bytes(self, **extra: str) -> bytes:
+        """Arrays and JSON, with no pickle."""
         facts = {name: asdict(getattr(self.ensemble, name)) for name in ("support", "arms", "members", "settings")}
         networks = (self.teacher.networks if self.teacher else []) + self.networks
         layouts = [asdict(network.layout) for network in networks]
@@ -69,12 +83,12 @@ class Fitted(Predictor):
         arrays = {f"propensity.{name}": array for name, array in asdict(self.propensity).items()}
         for at, network in enumerate(networks):
             arrays |= {f"{at}.{name}": tensor.numpy() for name, tensor in network.state_dict().items()}
-        with atomic_file(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, stamp=stamp, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
+        np.savez(file := io.BytesIO(), facts=np.frombuffer(text.encode(), np.uint8), **arrays, **extra)
+        return file.getvalue()
 
     @classmethod
-    def load(cls, path: Path) -> "Fitted":
-        with np.load(path) as stored:
+    def from_bytes(cls, content: bytes) -> "Fitted":
+        with np.load(io.BytesIO(content)) as stored:
             facts = json.loads(stored["facts"].tobytes())
             support, settings = Support.from_json(facts["support"]), Settings(**facts["settings"])
             networks: list[Any] = [
