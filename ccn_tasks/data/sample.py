@@ -143,7 +143,7 @@ def make_sample(
             raise InputError(
                 f"A utility or a cost cannot use {quote(found)}, which is not known when the choice is made."
             )
-        own[found] = values.quantities(table[found], spelling)
+        own[found] = _personal(table[found], spelling, found in roles.categorical)
     if every_number:
         own = table.drop(columns=[roles.treatment, roles.outcome]).select_dtypes(["number", "bool"]).assign(**own)
     unit, by_content = roles.cluster or roles.id, partial(splits.content_keys, covariates, arm)
@@ -155,6 +155,14 @@ def make_sample(
     suspects, treatment = covariates.drop(columns=list(roles.allow), errors="ignore"), roles.treatment
     leaks.check(suspects, arm, y, treatment if known is None else None, roles.outcome)
     return sample
+
+
+def _personal(column: pd.Series, spelling: Spelling, categorical: bool) -> pd.Series | np.ndarray:
+    """A column that an expression uses: as numbers if it holds numbers or dates, and else as categories."""
+    kept = typed(column, spelling, categorical=categorical)
+    if isinstance(kept.dtype, pd.CategoricalDtype) and values.try_numbers(column, spelling)[1].any():
+        return kept
+    return values.quantities(column, spelling)
 
 
 def _as_spelt(roles: Roles, header: Header) -> Roles:
