@@ -25,9 +25,13 @@ class InputError(ValueError):
 
     def withheld(self) -> "InputError":
         """A copy that is safe to log."""
-        safe = InputError(self.public)
+        safe = type(self)(self.public)
         vars(safe)["_detail"] = self.detail
         return safe
+
+
+class SetupError(InputError):
+    """A fault in the study, the bundle or the place for results, and so not in the table that is being read."""
 
 
 def quote(name: object) -> str:

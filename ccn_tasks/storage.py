@@ -1,31 +1,51 @@
-"""Files that are either whole or absent, on local disks and at fsspec URLs."""
+"""Files that are either whole or absent, on local disks and at fsspec URLs.
 
+Whatever is written from a `source` is no more open to other accounts than that source is.
+"""
+
+import errno
 import hashlib
 import json
 import os
-import platform
+import re
 import shutil
-import tempfile
+import stat
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks import scratch
+from ccn_tasks.errors import SetupError, quote
 
 Location = str | os.PathLike[str]
+_CACHES = re.compile(r"^((simplecache|filecache|blockcache|cached)::)+")
+_EXCLUSIVE = {"s3", "gs", "abfs", "memory"}  # fsspec's others look and then write, so two writers can both win
 
 
 def is_url(location: Location) -> bool:
-    return "://" in str(location)
+    return "://" in str(location) or bool(_CACHES.match(str(location)))
 
 
 def filesystem(location: Location) -> tuple[Any, str]:
     import fsspec
 
-    # Another process may have written since the last listing.
-    options = {"use_listings_cache": False} if str(location).startswith(("s3", "gs", "gcs")) else {}
-    return fsspec.url_to_fs(str(location), **options)
+    if not is_url(location):  # fsspec would take "::" in a name for a chain of file systems
+        fs = fsspec.filesystem("file")
+        return fs, fs._strip_protocol(os.fspath(location))
+    # Another process may have written since a file or a listing was cached.
+    url = _CACHES.sub("", str(location))
+    return fsspec.url_to_fs(url, **({"use_listings_cache": False} if url.startswith(("s3", "gs", "gcs")) else {}))
+
+
+def local_path(location: Location) -> Path | None:
+    """Where `location` is on this machine's disks, if it is."""
+    if not is_url(location):
+        return Path(os.path.expanduser(location))  # noqa: PTH111  (pathlib's raises for a name like "~$book.xlsx")
+    fs, path = filesystem(location)
+    return Path(path) if "file" in _protocols(fs) else None
 
 
 def join(location: Location, *names: str) -> str:
@@ -33,8 +53,8 @@ def join(location: Location, *names: str) -> str:
 
 
 def exists(location: Location) -> bool:
-    if not is_url(location):
-        return Path(location).exists()
+    if local := local_path(location):
+        return local.exists()
     fs, path = filesystem(location)
     return bool(fs.exists(path))
 
@@ -47,15 +67,26 @@ def names_in(folder: Location) -> list[str]:
     return sorted(name for name in names if not name.startswith("."))
 
 
+def files_in(folder: Path) -> list[Path]:
+    """The files at any depth in a local folder, in order, less hidden ones."""
+    names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return [folder / name for name in sorted(names) if not _hidden(name)]
+
+
 def remove(location: Location) -> None:
-    fs, path = filesystem(location)
+    """Remove a file, or a folder and all that it holds."""
     with suppress(FileNotFoundError):
-        fs.rm_file(path)
+        if local := local_path(location):
+            shutil.rmtree(local) if local.is_dir() and not local.is_symlink() else local.unlink()
+            return
+        fs, path = filesystem(location)
+        for name in fs.find(path):  # `rm` would take brackets in a name for a pattern
+            fs.rm_file(name)
 
 
 def read_bytes(location: Location) -> bytes:
-    if not is_url(location):
-        return Path(location).read_bytes()
+    if local := local_path(location):
+        return local.read_bytes()
     fs, path = filesystem(location)
     return bytes(fs.cat_file(path))
 
@@ -65,6 +96,9 @@ def read_json(location: Location) -> Any:
 
 
 def digest(path: Path) -> str:
+    """The SHA-256 of a file. A folder's covers the names and the content of its files."""
+    if path.is_dir():
+        return fingerprint({file.relative_to(path).as_posix(): digest(file) for file in files_in(path)})
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -76,85 +110,111 @@ def fingerprint(*parts: object) -> str:
 @contextmanager
 def fetched(location: Location) -> Iterator[Path]:
     """A local path with the content of `location`."""
-    with snapshot(location) if is_url(location) else nullcontext(Path(location).expanduser()) as path:
+    with nullcontext(local) if (local := local_path(location)) else snapshot(location) as path:
         yield path
 
 
 @contextmanager
 def snapshot(location: Location) -> Iterator[Path]:
-    """A local copy, which stays the same whatever happens to the original."""
+    """A local copy of a file or a folder, which stays the same whatever happens to the original."""
     fs, path = filesystem(location)
-    with tempfile.TemporaryDirectory() as folder:
-        local = Path(folder, path.rpartition("/")[2])
-        fs.get_file(path, str(local))
+    path = path.rstrip("/")
+    with scratch.folder() as folder, ExitStack() as stack:
+        local = folder / path.rpartition("/")[2]
+        copies = {path: local}
+        if not fs.isfile(path) and fs.isdir(path):
+            local.mkdir()
+            names = {found: Path(found).relative_to(path) for found in fs.find(path)}
+            copies = {found: local / name for found, name in names.items() if not _hidden(name) and fs.isfile(found)}
+            scratch.allow_open_files(len(copies))
+        for original, duplicate in copies.items():
+            fs.get_file(original, str(stack.enter_context(scratch.file(duplicate))))
+            duplicate.chmod(0o666)  # the folder guards it, and its own mode only records the source's
+        restrict(local, location)
         yield local
 
 
 @contextmanager
-def atomic_file(location: Location, *, exclusive: bool = False) -> Iterator[Path]:
+def atomic_file(location: Location, *, exclusive: bool = False, source: Location | None = None) -> Iterator[Path]:
     """A scratch path that becomes `location` if the block succeeds.
 
     With `exclusive`, the first writer wins and the others get `FileExistsError`.
     """
-    if is_url(location):
+    if (local := local_path(location)) is None:
         fs, path = filesystem(location)
-        if "file" not in fs.protocol:
-            with tempfile.TemporaryDirectory() as folder:
-                yield (scratch := Path(folder, path.rpartition("/")[2]))
-                fs.put_file(str(scratch), path, mode="create" if exclusive else "overwrite")
-            return
-        location = path
-    target = Path(location).resolve()
+        with scratch.folder() as folder, scratch.file(folder / "unfinished") as unfinished:
+            yield unfinished
+            if exclusive:
+                check_exclusive(str(location).rpartition("/")[0])
+                fs.pipe_file(path, unfinished.read_bytes(), mode="create")
+            else:
+                fs.put_file(str(unfinished), path)
+        return
+    target = local.resolve()
     if target.exists() and not target.is_file():
-        raise InputError(f"The output must be a file, but {quote(location)} is a folder or a device.")
-    with _beside(target) as scratch:
-        yield scratch
-        _flush(scratch)
-        if exclusive:
-            os.link(scratch, target)
-        else:
-            if target.exists():
-                shutil.copymode(target, scratch)
-            scratch.replace(target)
+        raise SetupError(f"The output must be a file, but {quote(location)} is a folder or a device.")
+    with scratch.folder(target.parent) as folder:
+        yield (unfinished := folder / "unfinished")
+        _flush(unfinished)
+        if target.exists():
+            shutil.copymode(target, unfinished)
+        restrict(unfinished, source)
+        _link(unfinished, target) if exclusive else unfinished.replace(target)
 
 
 @contextmanager
-def atomic_folder(location: Location, marker: str) -> Iterator[Path]:
+def atomic_folder(location: Location, marker: str, *, source: Location | None = None) -> Iterator[Path]:
     """A scratch folder whose files go to `location` if the block succeeds. `marker` names the file that goes last.
 
     Files of the user's own in the folder are kept. A reader must check the others against the marker, since a
     crash can fall between the renames.
     """
-    if is_url(location):
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder)
-            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == marker):
+    if (local := local_path(location)) is None:
+        with scratch.folder() as folder:
+            yield folder
+            for file in sorted(folder.iterdir(), key=lambda file: file.name == marker):
                 copy(file, join(location, file.name))
         return
-    target = Path(location).resolve()
+    target = local.resolve()
     if target.is_file():
-        raise InputError(f"The output must be a folder, but {quote(location)} is a file.")
-    with _beside(target / marker if target.exists() else target) as scratch:
-        scratch.mkdir()
-        yield scratch
-        files = sorted(scratch.iterdir(), key=lambda file: file.name == marker)
+        raise SetupError(f"The output must be a folder, but {quote(location)} is a file.")
+    with scratch.folder(target if target.exists() else target.parent) as folder:
+        (unfinished := folder / "unfinished").mkdir()
+        yield unfinished
+        files = sorted(unfinished.iterdir(), key=lambda file: file.name == marker)
         for file in files:
             _flush(file)
+            restrict(file, source)
         if not target.exists():
-            scratch.replace(target)
+            unfinished.replace(target)
             return
         for file in files:
             file.replace(target / file.name)
 
 
 def copy(source: Path, location: Location) -> None:
-    with atomic_file(location) as scratch:
-        shutil.copyfile(source, scratch)
+    """Copy a file, or each file of a folder."""
+    if source.is_dir():
+        for file in files_in(source):
+            copy(file, join(location, file.relative_to(source).as_posix()))
+        return
+    with atomic_file(location, source=source) as unfinished:
+        shutil.copyfile(source, unfinished)
 
 
-def write_text(location: Location, text: str, *, exclusive: bool = False) -> None:
-    with atomic_file(location, exclusive=exclusive) as scratch:
-        scratch.write_bytes(text.encode())
+def move(origin: Location, location: Location) -> None:
+    """Move a file within one file system. `location` is whole throughout."""
+    if (local := local_path(origin)) and (target := local_path(location)):
+        local.replace(target)
+        return
+    with fetched(origin) as path:
+        copy(path, location)
+    remove(origin)
+
+
+def write_text(location: Location, text: str, *, exclusive: bool = False, source: Location | None = None) -> None:
+    with atomic_file(location, exclusive=exclusive, source=source) as unfinished:
+        unfinished.write_bytes(text.encode(errors="backslashreplace"))  # a file's name need not be valid Unicode
 
 
 def to_json(content: Any) -> str:
@@ -163,22 +223,99 @@ def to_json(content: Any) -> str:
     return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2, ensure_ascii=False) + "\n"
 
 
-def write_json(location: Location, content: Any, *, exclusive: bool = False) -> None:
-    write_text(location, to_json(content), exclusive=exclusive)
+def write_json(location: Location, content: Any, *, exclusive: bool = False, source: Location | None = None) -> None:
+    write_text(location, to_json(content), exclusive=exclusive, source=source)
 
 
-@contextmanager
-def _beside(target: Path) -> Iterator[Path]:
-    """A hidden path on the target's file system, so that a rename is atomic."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".partial-{fingerprint(platform.node())[:8]}-"
-    for left in target.parent.glob(f"{prefix}[0-9]*"):  # by a process of this machine that may have been killed
-        import psutil
+def restrict(path: Path, source: Location | None) -> None:
+    """Take from a file, or from a folder and its files, whatever access other accounts lack to a local `source`."""
+    origin = None if source is None else local_path(source)
+    if origin is None or not origin.exists():
+        return
+    allowed, group = 0o777, origin.stat().st_gid
+    if origin.is_dir():
+        allowed = origin.stat().st_mode
+    for file in files_in(origin) if origin.is_dir() else [origin]:
+        allowed &= file.stat().st_mode | 0o111
+    for readable, enterable in ((stat.S_IRGRP, stat.S_IXGRP), (stat.S_IROTH, stat.S_IXOTH)):
+        if not allowed & readable:
+            allowed &= ~enterable
+    as_others = allowed & (~stat.S_IRWXG | (allowed & stat.S_IRWXO) << 3)
+    for each in [path, *files_in(path)] if path.is_dir() else [path]:
+        if allowed != as_others:  # the source's group has rights of its own, which no other group may inherit
+            with suppress(OSError):
+                os.chown(each, -1, group)
+        now = each.stat()
+        mode = stat.S_IMODE(now.st_mode) & ((allowed if now.st_gid == group else as_others) | stat.S_IRWXU)
+        if mode != stat.S_IMODE(now.st_mode):
+            each.chmod(mode)
 
-        if not psutil.pid_exists(int(left.name.split("-")[2])):
-            shutil.rmtree(left, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=f"{prefix}{os.getpid()}-", dir=target.parent) as folder:
-        yield Path(folder, "unfinished")
+
+def check_output(location: Location, suffix: str) -> None:
+    """Refuse an output that would replace a file of another kind than `suffix`, or one that a manifest lists."""
+    if not exists(location):
+        return
+    local = local_path(location)
+    folder, _, name = (local.resolve().as_posix() if local else str(location)).rpartition("/")
+    if not name.lower().endswith(suffix) and not (local and not local.stat().st_size):
+        raise SetupError(
+            f"The output {quote(location)} would replace what is not a {suffix} file. Choose another name."
+        )
+    try:
+        listed = name in read_json(join(folder, "manifest.json"))["files"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    if listed:
+        raise SetupError(f"The output {quote(location)} would replace part of a bundle. Choose another name.")
+
+
+def check_exclusive(folder: Location) -> None:
+    """Refuse a folder in which two writers could both create the same file."""
+    if local := local_path(folder):
+        with scratch.folder(local) as trial:
+            (trial / "first").touch()
+            _link(trial / "first", trial / "second")
+    elif not _creates_exclusively(str(folder)):
+        raise _not_exclusive(folder)
+
+
+@cache
+def _creates_exclusively(folder: str) -> bool:
+    fs, path = filesystem(join(folder, f".trial-{uuid.uuid4().hex}"))
+    if not _EXCLUSIVE & _protocols(fs):
+        return False
+    fs.pipe_file(path, b"first", mode="create")
+    try:
+        fs.pipe_file(path, b"second", mode="create")  # some servers that speak S3 ignore the condition
+    except FileExistsError:
+        return True
+    finally:
+        fs.rm_file(path)
+    return False
+
+
+def _link(file: Path, target: Path) -> None:
+    try:
+        os.link(file, target)
+    except OSError as error:
+        if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise _not_exclusive(target.parent) from None
+        raise
+
+
+def _not_exclusive(folder: Location) -> SetupError:
+    return SetupError(
+        f"A store needs a file system on which only one writer can create a file, but that of {quote(folder)} cannot "
+        "promise this. Use a disk with hard links, or S3."
+    )
+
+
+def _protocols(fs: Any) -> set[str]:
+    return {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
+
+
+def _hidden(name: Path) -> bool:
+    return any(part.startswith(".") for part in name.parts)
 
 
 def _flush(path: Path) -> None:

@@ -23,7 +23,7 @@ def check_cohort(
     counts = {column.name: np.zeros(len(column.shares)) for column in bundle.encoder.columns}
     with open_table(cohort, reading, bundle.encoder.names) as table:
         for at, batch in enumerate(table.batches()):
-            check = partial(validate, batch, bundle.suite, table.spelling, report, earlier=flags)
+            check = partial(validate, batch, bundle.suite, table.spelling, report, earlier=flags, source=cohort)
             try:
                 flags = check(docs=docs and not at)
             except InputError:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from ccn_tasks import storage
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
 FORMAT = 2  # format 1 is the same, but never has an ensemble apart from the model
@@ -35,13 +35,13 @@ def read_manifest(bundle: Location) -> dict[str, Any]:
     try:
         manifest = storage.read_json(storage.join(bundle, MANIFEST))
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"A bundle is a folder with a {MANIFEST}, but {quote(bundle)} has none.") from None
+        raise SetupError(f"A bundle is a folder with a {MANIFEST}, but {quote(bundle)} has none.") from None
     except ValueError:
         raise damaged(bundle, f"{MANIFEST} is not JSON") from None
     if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
         raise damaged(bundle, f"{MANIFEST} has no format_version")
     if manifest["format_version"] > FORMAT:
-        raise InputError(
+        raise SetupError(
             f"The bundle {quote(bundle)} has the newer format version {manifest['format_version']}, but this release "
             f"reads up to {FORMAT}. Upgrade ccn-tasks."
         )
@@ -62,5 +62,5 @@ def read_checked(bundle: Location, manifest: dict[str, Any], name: str) -> bytes
     return content
 
 
-def damaged(bundle: Location, why: str) -> InputError:
-    return InputError(f"The bundle {quote(bundle)} is damaged: {why}. Copy or export it again.")
+def damaged(bundle: Location, why: str) -> SetupError:
+    return SetupError(f"The bundle {quote(bundle)} is damaged: {why}. Copy or export it again.")

@@ -14,12 +14,16 @@ import pandas as pd
 from ccn_tasks.data import values
 from ccn_tasks.data.encoding import Category, Encoder
 from ccn_tasks.data.names import Header, key
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks.errors import SetupError, quote
 
 Suite = dict[str, Any]
 EXISTS, OF_TYPE = "expect_column_to_exist", "expect_column_values_to_be_of_type"
 BETWEEN, IN_SET = "expect_column_values_to_be_between", "expect_column_values_to_be_in_set"
 NOT_NULL = "expect_column_values_to_not_be_null"
+
+
+class BadSuite(SetupError):
+    """A fault in a suite."""
 
 
 def shipped(name: str, **roles: str | None) -> Suite:
@@ -76,7 +80,7 @@ def rules(suite: Any) -> list[Rule]:
             if not isinstance(rule.kwargs["column"], str) or any(isinstance(bound, str | list) for bound in bounds):
                 raise TypeError("a column is text, and a bound is a number (for a date, days since 1970)")
     except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
+        raise BadSuite(
             f"A suite lists expectations, each with a type and kwargs, but this one fails at: {error}."
         ) from None
     return found

@@ -13,17 +13,14 @@ import pandas as pd
 
 from ccn_tasks.data import values
 from ccn_tasks.data.names import Header, key
-from ccn_tasks.data.suites import BETWEEN, IN_SET, OF_TYPE, Suite
+from ccn_tasks.data.suites import BETWEEN, IN_SET, OF_TYPE, BadSuite, Suite
 from ccn_tasks.data.writing import write_table
 from ccn_tasks.errors import InputError, cell, listing, private, quote
+from ccn_tasks.storage import Location, restrict
 
 MOST_REPORTED = 1000  # rows for each rule
 _COLUMN_KEYS = ("column", "column_A", "column_B")
 _LOCK = threading.Lock()  # Great Expectations keeps its context in a global
-
-
-class BadSuite(InputError):
-    """A fault in a suite, and so not in the table."""
 
 
 class Finding(NamedTuple):
@@ -43,6 +40,7 @@ def validate(
     report: Path | None = None,
     *,
     docs: bool = True,
+    source: Location | None = None,
     earlier: Sequence[Finding] = (),
 ) -> list[Finding]:
     """The flags that the table raises. A blocking rule that fails is an error.
@@ -56,6 +54,8 @@ def validate(
     results = _run(
         *_inert(_for_checking(table, suite, spelling), suite), report / "data_docs" if report and docs else None
     )
+    if report and docs:
+        restrict(report / "data_docs", source)
     originals = {_no_tags(name): name for name in named}
     failed = (_finding(result) for result in results if not result.success)
     findings = sorted((finding._replace(column=originals.get(finding.column, "")) for finding in failed), key=_urgency)
@@ -65,7 +65,7 @@ def validate(
         path.unlink(missing_ok=True)
         listed = [(row, f.column, f.rule, value) for f in so_far for row, value in zip(f.rows, f.cells, strict=True)]
         if listed:
-            write_table(pd.DataFrame(listed, columns=["row", "column", "rule", "value"]), path)
+            write_table(pd.DataFrame(listed, columns=["row", "column", "rule", "value"]), path, source)
     if blocking := [finding for finding in findings if finding.blocks]:
         first, others = blocking[0], sorted({finding.column for finding in blocking} - {blocking[0].column, ""})
         message = f"{f'Column {quote(first.column)}' if first.column else 'The table'} fails the rule {first.rule}"

@@ -1,6 +1,6 @@
 """Writing tables in batches: whole or not at all, and safe to open in a spreadsheet."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
@@ -10,21 +10,32 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, csv
 
-from ccn_tasks.data.reading import PARQUET
-from ccn_tasks.errors import InputError, quote
-from ccn_tasks.storage import Location, atomic_file
+from ccn_tasks import storage
+from ccn_tasks.data.reading import PARQUET, Reading, open_table
+from ccn_tasks.errors import InputError, SetupError, listing, quote
+from ccn_tasks.storage import Location
 
 _FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
 _NUMBER = r"^\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_SCORES = ("decision", "supported")
 
 
 @contextmanager
-def table_writer(location: Location) -> Iterator[Callable[[pd.DataFrame], None]]:
+def table_writer(
+    location: Location, source: Location | None = None, marks: Collection[str] = _SCORES
+) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """Write a table that is no more open than `source`. It replaces only a table that has the columns in `marks`."""
     suffix = PurePath(location).suffix.lower()
     if suffix not in (*PARQUET, *_SEPARATORS):
-        raise InputError(f"The output must end in .csv, .tsv or .parquet, but it is {quote(location)}.")
-    with atomic_file(location) as scratch, pa.OSFile(str(scratch), "wb") as file, ExitStack() as stack:
+        raise SetupError(f"The output must end in .csv, .tsv or .parquet, but it is {quote(location)}.")
+    if marks:
+        _check_replaceable(location, marks)
+    with (
+        storage.atomic_file(location, source=source) as scratch,
+        pa.OSFile(str(scratch), "wb") as file,
+        ExitStack() as stack,
+    ):
         writer: Any = None
         writing: list[Future] = []
 
@@ -48,9 +59,26 @@ def table_writer(location: Location) -> Iterator[Callable[[pd.DataFrame], None]]
             job.result()
 
 
-def write_table(frame: pd.DataFrame, location: Location) -> None:
-    with table_writer(location) as write:
+def write_table(frame: pd.DataFrame, location: Location, source: Location | None = None) -> None:
+    with table_writer(location, source, marks=()) as write:
         write(frame)
+
+
+def _check_replaceable(location: Location, marks: Collection[str]) -> None:
+    if not storage.exists(location):
+        return
+    storage.check_output(location, PurePath(location).suffix.lower())
+    try:
+        # Latin-1 takes any bytes, and the marks are ASCII.
+        with open_table(location, Reading("latin-1"), marks) as table:
+            names = table.header.names
+    except InputError:  # no table at all
+        return
+    if len(names) > 1 and not set(marks) <= {name.removeprefix("\xef\xbb\xbf") for name in names}:
+        raise SetupError(
+            f"The output {quote(location)} would replace a table of another kind, which lacks the columns "
+            f"{listing(marks)}. Choose another name, or delete it first."
+        )
 
 
 def _open(file: pa.OSFile, suffix: str, schema: pa.Schema) -> Any:

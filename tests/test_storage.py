@@ -1,0 +1,128 @@
+import errno
+import os
+import signal
+import stat
+import subprocess
+import sys
+
+import fsspec
+import pandas as pd
+import pytest
+
+from ccn_tasks import storage
+from ccn_tasks.data.writing import table_writer, write_table
+from ccn_tasks.errors import SetupError
+
+SCORES = pd.DataFrame({"id": ["a"], "decision": [1], "supported": [True]})
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@pytest.fixture(autouse=True)
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    return f"memory://{tmp_path.name}"
+
+
+@pytest.mark.parametrize(("given", "made"), [(0o600, 0o600), (0o400, 0o600), (0o640, 0o640), (0o777, 0o644)])
+def test_what_is_made_from_a_file_is_no_more_open(given, made, tmp_path):
+    (source := tmp_path / "cohort.csv").write_text("a,b\n1,2\n")
+    source.chmod(given)
+    write_table(SCORES, tmp_path / "replaced.csv")
+    with storage.snapshot(source) as copy:
+        storage.copy(copy, tmp_path / "copy.csv")
+        write_table(SCORES, tmp_path / "scores.csv", copy)
+    write_table(SCORES, tmp_path / "replaced.csv", source)
+    storage.write_text(tmp_path / "reason.txt", "why", source=source)
+    assert {mode(path) for path in tmp_path.iterdir() if path != source} == {made}
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_folder_is_copied_and_hashed_like_a_file(remote, tmp_path, bucket):
+    for name in ("t=0/a.parquet", "t=1/a.parquet", ".hidden"):
+        storage.write_text(tmp_path / "parts" / name, name)
+    before = storage.digest(tmp_path / "parts")
+    storage.copy(tmp_path / "parts", place := f"{bucket if remote else tmp_path}/[copy]")
+    with storage.snapshot(place) as copy:
+        storage.remove(place)
+        assert (copy.name, storage.digest(copy)) == ("[copy]", before)
+        assert not storage.exists(f"{place}/t=0/a.parquet")
+    (tmp_path / "parts" / "t=1").rename(tmp_path / "parts" / "t=2")
+    assert storage.digest(tmp_path / "parts") != before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, the next run clears what a kill leaves")
+def test_a_kill_leaves_no_rows_in_the_temporary_folder(tmp_path, monkeypatch):
+    (source := tmp_path / "cohort.csv").write_text("secret")
+    (temporary := tmp_path / "tmp").mkdir()
+    script = f"""
+import os
+from ccn_tasks import storage
+with storage.snapshot({str(source)!r}) as copy, storage.atomic_file("memory://b/scores.csv") as scores:
+    scores.write_text(copy.read_text())
+    os.kill(os.getpid(), 9)
+"""
+    done = subprocess.run([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(temporary)})
+    assert done.returncode == -signal.SIGKILL
+    assert [path for path in temporary.rglob("*") if path.is_file()] == []
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    with storage.snapshot(source):
+        pass
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize("cache", ["filecache", "simplecache", "blockcache"])
+def test_an_output_behind_a_cache_reaches_its_target(cache, bucket, tmp_path):
+    for text in ("old", "new"):
+        storage.write_text(f"{cache}::{bucket}/a.txt", text)
+        assert storage.read_bytes(f"{cache}::{bucket}/a.txt") == storage.read_bytes(f"{bucket}/a.txt") == text.encode()
+    storage.write_text(f"{cache}::{tmp_path}/a.txt", "local")
+    assert (tmp_path / "a.txt").read_text() == "local"
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_first_exclusive_writer_wins(remote, bucket, tmp_path):
+    storage.write_text(path := f"{bucket if remote else tmp_path}/a.json", "first", exclusive=True)
+    with pytest.raises(FileExistsError):
+        storage.write_text(path, "second", exclusive=True)
+    assert storage.read_bytes(path) == b"first"
+
+
+def test_a_file_system_that_cannot_create_exclusively_is_refused(bucket, tmp_path, monkeypatch):
+    def no_links(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    memory = type(fsspec.filesystem("memory"))
+    pipe = memory.pipe_file
+    monkeypatch.setattr(memory, "pipe_file", lambda self, path, value, mode: pipe(self, path, value))
+    monkeypatch.setattr(os, "link", no_links)
+    for folder in (tmp_path, bucket, f"dir://store::{bucket}"):
+        with pytest.raises(SetupError, match="only one writer"):
+            storage.write_text(f"{folder}/a.json", "first", exclusive=True)
+        assert not storage.exists(f"{folder}/a.json")
+
+
+def test_an_output_replaces_only_its_own_kind(tmp_path):
+    for name in ("people.csv", "model.onnx", "decision.onnx"):
+        (tmp_path / name).write_bytes("town,age\nOrléans,1\n".encode("cp1252"))
+    storage.write_json(tmp_path / "manifest.json", {"files": {"model.onnx": "hash"}})
+    (tmp_path / "link.onnx").symlink_to(tmp_path / "people.csv")
+    for name in ("people.csv", "model.onnx", "manifest.json", "link.onnx"):
+        with pytest.raises(SetupError, match="would replace"):
+            storage.check_output(tmp_path / name, ".onnx")
+    for name in ("decision.onnx", "new.bin"):
+        storage.check_output(tmp_path / name, ".onnx")
+    with pytest.raises(SetupError, match="another kind"), table_writer(tmp_path / "people.csv"):
+        pass
+    for rows in (1, 2):
+        with table_writer(tmp_path / "scores.csv") as write:
+            write(pd.concat([SCORES] * rows))
+    assert len(pd.read_csv(tmp_path / "scores.csv")) == 2
