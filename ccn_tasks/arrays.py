@@ -5,7 +5,7 @@ with `ccn_tasks.bundle.graph.Graph` the same code writes ONNX nodes.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class NumPy:
     where = staticmethod(np.where)
     clip = staticmethod(np.clip)
     equal = np.equal
+    resolution = 1e-14  # the least difference between probabilities that can be trusted
 
     def for_values(self, values: Sequence[Array]) -> Ops:
         """The operations to use on these values. A graph hands constants back to NumPy."""
@@ -62,6 +63,17 @@ class NumPy:
 
     def take(self, x: Array, indices: Sequence[int]) -> Array:
         return x[list(indices)]
+
+    def cumsum(self, x: Array, axis: int) -> Array:
+        return x.cumsum(axis)
+
+    def iterate(self, step: Callable[..., tuple[Array, list[Array]]], state: list[Array], most: int) -> list[Array]:
+        """Repeat a step, which gives whether each row is unsettled and the next state, until every row has settled."""
+        for _ in range(most):
+            unsettled, state = step(*state)
+            if not unsettled.any():
+                break
+        return state
 
     def ndtr(self, x: Array) -> Array:
         """The standard normal CDF."""

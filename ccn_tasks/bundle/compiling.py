@@ -8,7 +8,6 @@ import onnx
 from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph
 from ccn_tasks.bundle.manifest import input_name
 from ccn_tasks.data.names import Header
-from ccn_tasks.decision.expectation import expected
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.outcome.predictor import Predictor, make_law
 
@@ -34,7 +33,7 @@ def compile_goal(model: Predictor, base: bytes, goal: Goal, *, choose: bool) -> 
         parts = (g.outputs.get(f"{part}_{arm}") for part in ("chance", "location", "scale"))
         law = make_law(g, model.support, *parts).pooled(model.members.share)
         with np.errstate(all="ignore"):
-            utilities.append(expected(law, utility, columns)[0])
+            utilities.append(utility.value(law, columns)[0])
     table, means = g.stack(utilities), {name: tensor for name, tensor in g.outputs.items() if name.startswith("mean_")}
     outputs = {"/utilities": table, "/means": g.stack(list(means.values()))}
     if choose:

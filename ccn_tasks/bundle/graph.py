@@ -70,6 +70,8 @@ class Tensor:
 class Graph:
     """Has the operations of `ccn_tasks.arrays.NumPy`. It starts empty, or from a model to extend."""
 
+    resolution = 2e-7
+
     def __init__(self, base: onnx.ModelProto | None = None) -> None:
         self._nodes = list(base.graph.node) if base else []
         self._constants = list(base.graph.initializer) if base else []
@@ -87,7 +89,7 @@ class Graph:
         needed, kept = set(outputs), []
         for node in reversed(self._nodes + renames):
             if needed.intersection(node.output):
-                needed.update(node.input)
+                needed.update(_reads(node))
                 kept.append(node)
         constants = [constant for constant in self._constants if constant.name in needed]
         ends = ([_value_info(name, tensor) for name, tensor in side.items()] for side in (self.inputs, outputs))
@@ -203,6 +205,33 @@ class Graph:
     def stack(self, parts: Sequence[Tensor]) -> Tensor:
         return self.concatenate(parts).reshape((len(parts), -1))
 
+    def cumsum(self, x: Tensor, axis: int) -> Tensor:
+        return self.node("CumSum", [x, self.indices(axis)], x.dtype, x.shape)
+
+    def iterate(self, step: Callable[..., tuple[Tensor, list[Tensor]]], state: list[Tensor], most: int) -> list[Tensor]:
+        """A Loop. Whatever the step works out without reading the state stays outside it, and is done once."""
+        first = len(self._nodes)
+        count, going = self._fresh(INDEX, ()), self._fresh(BOOL, ())
+        before = [self._fresh(each.dtype, each.shape) for each in state]
+        unsettled, after = step(*before)
+        results = [self.max(self.single(unsettled).reshape([-1]), 0) > 0.0, *after]
+        inside, body, written = {each.name for each in before}, [], self._nodes[first:]
+        del self._nodes[first:]
+        for node in written:
+            if inside.intersection(_reads(node)):
+                inside.update(node.output)
+                body.append(node)
+            else:
+                self._nodes.append(node)
+        ends = [self._fresh(each.dtype, each.shape) for each in results]
+        body += [helper.make_node("Identity", [a.name], [b.name]) for a, b in zip(results, ends, strict=True)]
+        inputs, outputs = ([_value_info(each.name, each) for each in side] for side in ([count, going, *before], ends))
+        final = [self._fresh(each.dtype, each.shape) for each in state]
+        given = [self.indices(most), self.cast(True, BOOL), *state]
+        loop = helper.make_graph(body, "step", inputs, outputs)
+        self._nodes.append(helper.make_node("Loop", [t.name for t in given], [t.name for t in final], body=loop))
+        return final
+
     def codes(self, text: Tensor, table: dict[str, int]) -> Tensor:
         """Each string's code, or -1."""
         attributes = {"keys_strings": list(table), "values_int64s": list(table.values()), "default_int64": -1}
@@ -219,6 +248,10 @@ class Graph:
         attributes = {"keys_int64s": list(range(len(names))), "values_strings": list(names), "default_string": ""}
         return self.node("LabelEncoder", [codes], TEXT, codes.shape, domain="ai.onnx.ml", **attributes)
 
+    def _fresh(self, dtype: np.dtype, shape: Sequence[int]) -> Tensor:
+        name = f"{self._prefix}{len(self._made)}"
+        return self._made.setdefault((name,), Tensor(self, name, dtype, shape))
+
     def _alike(self, args: Sequence[Any]) -> list[Tensor]:
         types = [arg.dtype for arg in args if isinstance(arg, Tensor)]
         return [self.cast(arg, np.result_type(*types) if types else DOUBLE) for arg in args]
@@ -227,6 +260,11 @@ class Graph:
         kind = value.type.tensor_type
         shape = [ROWS if size.dim_param else size.dim_value for size in kind.shape.dim]
         return Tensor(self, value.name, helper.tensor_dtype_to_np_dtype(kind.elem_type), shape)
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and those of its body."""
+    return [*node.input, *(name for part in node.attribute for inner in part.g.node for name in _reads(inner))]
 
 
 def _value_info(name: str, tensor: Tensor) -> onnx.ValueInfoProto:

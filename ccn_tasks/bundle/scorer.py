@@ -14,7 +14,6 @@ from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_nam
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.values import Spelling
-from ccn_tasks.decision.expectation import nodes_needed
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.decision.scores import Engine, Expectations, PlainEngine, Request, Scoring
 from ccn_tasks.errors import InputError
@@ -62,7 +61,7 @@ class Bundle(Predictor):
         if goal.compilable and rows >= COMPILE_FROM:
             from ccn_tasks.bundle.compiling import compile_goal
 
-            block = max(4, self.block // max(map(nodes_needed, goal.utilities)))
+            block = max(4, self.block // max(utility.work for utility in goal.utilities))
             engine = CompiledEngine(*compile_goal(self, self.graph, goal, choose=False), block)
         return Scoring(self, request, goal, engine, spelling, self.edits)
 

@@ -19,14 +19,17 @@ class Steps(NamedTuple):
     cost: np.ndarray
 
 
-def hull(utilities: np.ndarray, costs: np.ndarray, *, only_gains: bool = True) -> Steps:
-    """From (arms, rows) arrays. Without `only_gains` the climb goes on to the dearest arm, downhill too."""
+def hull(utilities: np.ndarray, costs: np.ndarray, open: np.ndarray | None = None, *, only_gains: bool = True) -> Steps:
+    """From (arms, rows) arrays. Without `only_gains` the climb goes on to the dearest open arm, downhill too."""
     rows = np.arange(utilities.shape[1])
+    if open is not None:
+        costs = np.where(open, costs, np.inf)
     start = here = np.where(costs == costs.min(0), utilities, -np.inf).argmax(0)
     arms, slopes, extras, ceiling = [], [], [], np.full(len(rows), np.inf)
     for _ in range(len(utilities) - 1):
         extra = costs - costs[here, rows]
-        slope = np.where(extra > 0, (utilities - utilities[here, rows]) / np.where(extra > 0, extra, 1), -np.inf)
+        dearer = (extra > 0) & (extra < np.inf)
+        slope = np.where(dearer, (utilities - utilities[here, rows]) / np.where(dearer, extra, 1), -np.inf)
         best = slope.argmax(0)
         ceiling = np.minimum(ceiling, slope[best, rows])
         climbs = ceiling > (0 if only_gains else -np.inf)
@@ -82,16 +85,25 @@ class Allocator:
         return np.column_stack([steps.start, steps.arm])[np.arange(len(taken)), taken]
 
 
-def choose(utilities: np.ndarray, costs: np.ndarray | None, budget: float | None) -> np.ndarray:
-    """The best arm for each row of a cohort that is all in memory."""
+def choose(
+    utilities: np.ndarray, costs: np.ndarray | None, budget: float | None, open: np.ndarray | None = None
+) -> np.ndarray:
+    """The best open arm for each row of a cohort that is all in memory."""
     if costs is None or budget is None:
-        return utilities.argmax(0)
-    steps = hull(utilities, costs)
+        return top_two(utilities, open)[0]
+    steps = hull(utilities, costs, open)
     return Allocator([steps], budget).assign(steps)
 
 
-def top_two(utilities: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The best arm, the runner-up, and the gap between them. Of equals, the earlier arm wins."""
+def top_two(utilities: np.ndarray, open: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The best open arm, the runner-up, and the gap between them.
+
+    Of equals, the earlier arm wins. An arm that is the only one open is its own runner-up.
+    """
+    if open is not None and not open.all():
+        best, second, gain = top_two(np.where(open, utilities, -np.inf))
+        alone = np.isinf(gain)
+        return best, np.where(alone, best, second), np.where(alone, 0.0, gain)
     if len(utilities) == 2:
         best = (utilities[1] > utilities[0]).astype(int)
         return best, 1 - best, np.abs(utilities[1] - utilities[0])

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY
-from ccn_tasks.decision.expectation import utility_at
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Members
@@ -41,7 +39,7 @@ def benefit_bounds(
     """Makarov's sharp bounds on Pr(U(first) > U(second)). The data cannot say where between them the truth lies."""
     low, high = np.empty((2, len(first)))
     for block in outcomes[0].blocks(128 * len(outcomes)):
-        utility, mass = map(np.stack, zip(*spread_out(goal, outcomes, columns, block, 128), strict=True))
+        utility, mass = map(np.stack, zip(*spread_out(goal, outcomes, columns, block, 128, sure=True), strict=True))
         a, b, rows = first[block], second[block], np.arange(utility.shape[2])
         # At a tie the first arm's mass comes first, which is what the strict inequality asks for.
         order = np.argsort(np.hstack([utility[a, :, rows], utility[b, :, rows]]), 1, kind="stable")
@@ -51,13 +49,17 @@ def benefit_bounds(
 
 
 def spread_out(
-    goal: Goal, outcomes: list[Distribution], columns: Columns, block: slice, count: int
+    goal: Goal, outcomes: list[Distribution], columns: Columns, block: slice, count: int, *, sure: bool = False
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each arm, the utility at each of its distribution's nodes, and the nodes' masses."""
-    found = []
+    """For each arm, the utility at each of its distribution's nodes, and the nodes' masses.
+
+    A utility is `Criterion.observed`, whose mean is the criterion, or with `sure`, that of getting the node for sure.
+    """
+    found, part = [], columns.part(block)
     for outcome, utility in zip(outcomes, goal.utilities, strict=True):
         y, mass = outcome[block].nodes(count)
         with np.errstate(all="ignore"):
-            value = utility_at(NUMPY, utility, y, columns.part(block)) + np.zeros_like(y)
-        found.append((np.where(np.isfinite(value), value, 0), np.where(np.isfinite(value), mass, 0)))
+            value = utility.sure(y, part) if sure else utility.observed(outcome[block].law, y, part)
+        finite = np.isfinite(value + np.zeros_like(y))
+        found.append((np.where(finite, value, 0), np.where(finite, mass, 0)))
     return found

@@ -1,41 +1,41 @@
 """Expected utility: exact where the utility is piecewise linear, and by quadrature elsewhere."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, Array, Ops
-from ccn_tasks.decision.language import Expression, evaluate
+from ccn_tasks.decision.language import Node, evaluate
 from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, ordered
 from ccn_tasks.outcome.law import FARTHEST_STEP, Law
 
 NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
 SMOOTH_NODES, ROUGH_NODES = 40, 1024
 
-Utility = Expression | Callable
+Payoff = Node | Callable  # a function of the outcome: a tree that has no statistic, or Python's
 
 
-def utility_at(xp: Ops, utility: Utility, y: Array, columns: Mapping[str, Array]) -> Array:
-    """The utility of outcomes whose last axis is the rows."""
-    if isinstance(utility, Expression):
-        return evaluate(xp, utility.tree, y, columns)
-    return np.asarray(utility(y, columns), dtype=np.float64)
+def payoff_at(xp: Ops, payoff: Payoff, y: Array, columns: Mapping[Any, Array]) -> Array:
+    """The payoff of outcomes whose last axis is the rows."""
+    return evaluate(xp, payoff, y, columns) if isinstance(payoff, Node) else payoff(y, columns)
 
 
-def nodes_needed(utility: Utility) -> int:
+def nodes_needed(payoff: Payoff) -> int:
     """About how many values `expected` holds at once for each component and row."""
-    if not isinstance(utility, Expression):
+    if not isinstance(payoff, Node):
         return ROUGH_NODES
     with np.errstate(all="ignore"):
-        pieces = Pieces(NUMPY, utility.tree, dict.fromkeys(utility.columns, np.ones(1)))
+        pieces = Pieces(NUMPY, payoff, dict.fromkeys(payoff.inputs, np.ones(1)))
     return 1 if pieces.degree < CURVED else ROUGH_NODES if pieces.rough else SMOOTH_NODES
 
 
-def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
+def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
     """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
     xp, support = law.xp, law.support
-    pieces = Pieces(xp, utility.tree, columns) if isinstance(utility, Expression) else None
+    pieces = Pieces(xp, utility, columns) if isinstance(utility, Node) else None
     sums = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and the mass where it is not
 
     def add(value: Array, mass: Array, over_nodes: bool) -> None:
@@ -46,17 +46,17 @@ def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
 
     def of_body(y: Array) -> Array:
         if not support.step:
-            return utility_at(xp, utility, y, columns)
+            return payoff_at(xp, utility, y, columns)
         # Rounding at random averages the utility at the two nearest lattice points.
         floor = xp.floor(y / support.step)
         up = y / support.step - floor
-        below, above = (utility_at(xp, utility, support.on_lattice(floor + k), columns) for k in (0, 1))
+        below, above = (payoff_at(xp, utility, support.on_lattice(floor + k), columns) for k in (0, 1))
         return below * (1 - up) + above * up
 
     if support.atoms:
-        add(utility_at(xp, utility, law.atoms, columns), xp.double(law.mass), over_nodes=True)
+        add(payoff_at(xp, utility, law.atoms, columns), xp.double(law.mass), over_nodes=True)
     breaks, degree = (pieces.breaks, pieces.degree) if pieces else ([], CURVED)
-    if support.body and support.step and degree == FLAT and isinstance(utility, Expression) and not utility.columns:
+    if support.body and support.step and degree == FLAT and isinstance(utility, Node) and not utility.is_personal:
         for value, mass in _levels(law, utility, breaks):
             add(value, mass, over_nodes=False)
     elif support.body:
@@ -81,13 +81,13 @@ def expected(law: Law, utility: Utility, columns: Mapping[str, Array]) -> Array:
     return xp.where(sums[2] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
 
 
-def _levels(law: Law, utility: Expression, breaks: list[Array]) -> Iterator[tuple[Array, Array]]:
+def _levels(law: Law, utility: Node, breaks: list[Array]) -> Iterator[tuple[Array, Array]]:
     """Each level of a staircase that is the same for everyone, and the rounded body's mass on it."""
     xp, support = law.xp, law.support
     nearest = np.clip(np.round([b / support.step for b in breaks or [np.float64(0)]]), -FARTHEST_STEP, FARTHEST_STEP)
     multiples = np.unique(nearest[:, None] + (-1, 0, 1))
     with np.errstate(all="ignore"):
-        values = np.broadcast_to(utility_at(NUMPY, utility, support.on_lattice(multiples), {}), multiples.shape)
+        values = np.broadcast_to(payoff_at(NUMPY, utility, support.on_lattice(multiples), {}), multiples.shape)
     jumps = np.flatnonzero(values[:-1] != values[1:])
     below = [0.0, *(law.rounded_below(xp.constant([[multiples[at]]])) for at in jumps), law.probability_below(None)]
     for value, (before, after) in zip(values[[*jumps, -1]], pairwise(below), strict=True):
@@ -105,6 +105,7 @@ def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Arra
     return y
 
 
+@cache
 def _rule(rough: bool) -> tuple[np.ndarray, np.ndarray]:
     if rough:  # even spacing bounds the error at a jump
         return (np.arange(ROUGH_NODES) + 0.5) / ROUGH_NODES, np.full(ROUGH_NODES, 1 / ROUGH_NODES)

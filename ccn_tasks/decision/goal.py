@@ -1,86 +1,219 @@
-"""What the user wants: a utility for each arm, and perhaps costs and a budget."""
+"""What the user wants: a utility for each arm, and perhaps costs, a budget, eligibility tests and rules."""
 
-import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import copy
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data import values
 from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.names import Header
-from ccn_tasks.decision.expectation import Utility, expected, nodes_needed, utility_at
-from ccn_tasks.decision.language import Expression
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.language import QUOTED, Expression, Label, Node, column_names
+from ccn_tasks.decision.rules import Rule
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 
 EVERY_ARM = "*"
+_NAMED = re.compile(rf"""(?:([^`]+?):)??((?:[^:`"']|{QUOTED})*)""", re.DOTALL)
 
 
-class Columns(Mapping[str, np.ndarray]):
-    """A table's columns as numbers, read when first asked for. Dates are days since 1970."""
+class Prospects(NamedTuple):
+    """What the model expects of each arm, each as (arms, rows).
 
-    def __init__(self, table: pd.DataFrame, spelling: values.Spelling | None = None) -> None:
-        self.table, self.spelling, self.positions = table, spelling or values.Spelling(), range(len(table))
-        self._header, self._read = Header(table.columns), dict[str, np.ndarray]()
+    Pass `open` on to `allocation.choose`, `hull` and `top_two`. Only where an arm is closed may its utility or its
+    cost be NaN.
+    """
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        self.load([name])
-        return self._read[name][self.positions.start : self.positions.stop]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.table.columns)
-
-    def __len__(self) -> int:
-        return self.table.shape[1]
-
-    def load(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self._read:
-                column = self.table[self._header.find(name, "used by a utility or a cost")]
-                self._read[name] = values.quantities(column, self.spelling)
-
-    def part(self, rows: slice) -> "Columns":
-        part = copy(self)
-        part.positions = self.positions[rows]
-        return part
-
-    def row(self, at: int) -> str:
-        return values.row_name(self.table.index, self.positions[at])
+    utilities: np.ndarray
+    costs: np.ndarray
+    open: np.ndarray
 
 
-class _Function:
-    """A vectorised function of y, or of y and the columns."""
+class Observed(NamedTuple):
+    """One value for each row, under the arm that it had."""
 
-    def __init__(self, function: Callable) -> None:
-        self.function = function
-        if isinstance(function, np.ufunc):
-            self.takes_columns = False
+    utility: np.ndarray
+    cost: np.ndarray
+
+
+@dataclass(frozen=True)
+class Goal:
+    """`costs` is None if there is neither a cost nor a budget. `eligible` has the tests of each arm that has any."""
+
+    arms: Arms
+    utilities: list[Criterion]
+    costs: list[Criterion] | None = None
+    budget: float | None = None
+    eligible: dict[int, list[Criterion]] = field(default_factory=dict)
+    rules: dict[str, Rule] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        arms: Arms,
+        utility: Any = None,
+        cost: Any = None,
+        budget: float | None = None,
+        *,
+        eligible: Any = None,
+        rule: Any = None,
+    ) -> "Goal":
+        """Each of `utility`, `cost`, `eligible` and `rule` is an expression, a mapping, or a list of `[NAME:]EXPR`.
+
+        An arm with no utility has `y`. One with no cost has 1, or 0 if it is the reference.
+        """
+        if budget is not None and not 0 <= budget < math.inf:
+            raise InputError(f"A budget must be a finite number, zero or more, but it is {budget}.")
+        own, shared = _resolve(arms, utility)
+        utilities = [own.get(at, shared or Criterion("y")) for at in range(len(arms))]
+        costs = _costs(arms, cost) if budget is not None or by_arm(cost) else None
+        rules = {name: Rule(text, arms) for name, text in _rule_texts(rule).items()}
+        return cls(arms, utilities, costs, budget, _tests(arms, eligible), rules)
+
+    @property
+    def criteria(self) -> list[Criterion]:
+        return [*self.utilities, *(self.costs or []), *(test for tests in self.eligible.values() for test in tests)]
+
+    @property
+    def compilable(self) -> bool:
+        return all(isinstance(each.payoff, Node) for each in self.criteria)
+
+    @cached_property
+    def inputs(self) -> list[str | Label]:
+        """What to ask of `Columns`."""
+        readers: list[Criterion | Rule] = [*self.criteria, *self.rules.values()]
+        return sorted({name for each in readers for name in each.inputs}, key=str)
+
+    @property
+    def columns(self) -> list[str]:
+        return column_names(self.inputs)
+
+    @property
+    def fallback(self) -> int:
+        """An arm that is always open: the reference, if there is one."""
+        always = (at for at in range(len(self.arms)) if at not in self.eligible)
+        return next(always) if self.arms.reference is None else self.arms.reference
+
+    def describe(self) -> dict[str, Any]:
+        names = self.arms.names
+        costs = self.costs and dict(zip(names, map(str, self.costs), strict=True))
+        found = {
+            "utility": dict(zip(names, map(str, self.utilities), strict=True)),
+            "cost": costs,
+            "budget": self.budget,
+        }
+        if self.eligible:
+            found["eligible"] = {names[at]: list(map(str, tests)) for at, tests in self.eligible.items()}
+        if self.rules:
+            found["rule"] = {name: str(rule) for name, rule in self.rules.items()}
+        return found
+
+    def prospects(self, outcomes: list[Distribution], columns: Columns) -> Prospects:
+        """Each arm's utility and expected cost, and whether it is open, from each arm's distributions.
+
+        With no costs, the reference arm costs 0 and the others 1. A test that an empty cell leaves unknown fails.
+        """
+        open = np.ones((len(outcomes), len(columns.positions)), bool)
+        for at, tests in self.eligible.items():
+            for test in tests:
+                open[at] &= np.abs(_value(test, outcomes[at], columns)) > 0
+        utilities = np.stack([_value(*pair, columns) for pair in zip(self.utilities, outcomes, strict=True)])
+        if self.costs:
+            costs = np.stack([_value(*pair, columns) for pair in zip(self.costs, outcomes, strict=True)])
         else:
-            parameters = inspect.signature(function).parameters.values()
-            self.takes_columns = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) > 1
+            costs = self.unit_costs(len(columns.positions))
+        self.check(found := Prospects(utilities, costs, open), columns)
+        return found
 
-    def __call__(self, y: np.ndarray, columns: Mapping[str, np.ndarray]) -> Any:
-        return self.function(y, columns) if self.takes_columns else self.function(y)
+    def observed(self, outcomes: list[Distribution], arm: np.ndarray, y: np.ndarray, columns: Columns) -> Observed:
+        """Each row's realised utility and cost, under the arm that it had.
 
-    def __str__(self) -> str:
-        return getattr(self.function, "__name__", "function")
+        For a criterion that is not a mean, this is the predicted criterion plus its influence function at the
+        outcome. So `predicted + inverse_weight * (observed - predicted)` is a valid score of any criterion, though
+        for those the model's error counts to second order even where the propensity is right.
+        """
+
+        def under_own_arm(criteria: list[Criterion], kind: str) -> np.ndarray:
+            every = np.zeros((len(outcomes), len(y)))
+            for at, (criterion, outcome) in enumerate(zip(criteria, outcomes, strict=True)):
+                for rows in outcome.blocks(criterion.work if criterion.statistics else 1):
+                    with np.errstate(all="ignore"):
+                        found = criterion.observed(outcome[rows].law, y[rows], columns.part(rows))
+                    every[at, rows] = np.where(arm[rows] == at, found, 0)
+            self._need_finite(criteria, kind, ~np.isfinite(every), columns)
+            return every.sum(0)
+
+        cost = under_own_arm(self.costs, "cost") if self.costs else (arm != self.arms.reference).astype(np.float64)
+        return Observed(under_own_arm(self.utilities, "utility"), cost)
+
+    def allowed(self, chosen: np.ndarray, open: np.ndarray) -> np.ndarray:
+        """These arms, with the `fallback` in place of any that is closed."""
+        return np.where(open[chosen, np.arange(len(chosen))], chosen, self.fallback)
+
+    def expectations(self, outcomes: list[Distribution], columns: Columns, *, members: bool = False) -> np.ndarray:
+        """The utilities alone, as (arms, rows), or with `members` as (arms, members, rows)."""
+        if not members:
+            return self.prospects(outcomes, columns).utilities
+        return np.array(
+            [
+                [_value(utility, outcome.member(at), columns) for at in range(len(outcome.share))]
+                for utility, outcome in zip(self.utilities, outcomes, strict=True)
+            ]
+        )
+
+    def realised(self, arm: np.ndarray, y: np.ndarray, columns: Columns) -> np.ndarray:
+        """The utility of getting each row's outcome for sure. It needs no model, but only `observed` sees risk."""
+        with np.errstate(all="ignore"):
+            every = np.stack([np.where(arm == at, u.sure(y, columns), 0) for at, u in enumerate(self.utilities)])
+        self._need_finite(self.utilities, "utility", ~np.isfinite(every), columns)
+        return every.sum(0)
+
+    def prices(self, columns: Columns) -> np.ndarray:
+        """What is known of the costs without a model, as (arms, rows): 0 for one that depends on the outcome."""
+        found = self.unit_costs(len(columns.positions)).copy()
+        for at, cost in enumerate(self.costs or []):
+            with np.errstate(all="ignore"):
+                found[at] = 0.0 if cost.has_y else cost.sure(None, columns)
+        open = np.array([[at not in self.eligible] for at in range(len(found))])
+        self.check(Prospects(np.zeros_like(found), found, open), columns)
+        return np.nan_to_num(found)
+
+    def unit_costs(self, rows: int) -> np.ndarray:
+        paid = [[float(at != self.arms.reference)] for at in range(len(self.arms))]
+        return np.broadcast_to(paid, (len(self.arms), rows))
+
+    def check(self, found: Prospects, columns: Columns) -> None:
+        self._need_finite(self.utilities, "utility", ~np.isfinite(found.utilities) & found.open, columns)
+        if self.costs:
+            self._need_finite(self.costs, "cost", ~np.isfinite(found.costs) & found.open, columns)
+            for cost, bad in zip(self.costs, (found.costs < 0) & found.open, strict=True):
+                if bad.any():
+                    row = columns.row(int(bad.argmax()))
+                    raise InputError(f"The cost {quote(cost)} must be finite and not negative, but is not so in {row}.")
+
+    def _need_finite(self, criteria: list[Criterion], kind: str, faults: np.ndarray, columns: Columns) -> None:
+        for name, criterion, bad in zip(self.arms.names, criteria, faults, strict=True):
+            if bad.any():
+                at = int(bad.argmax())
+                why = "it is undefined at outcomes that may occur" if criterion.has_y else "it is undefined there"
+                if gap := columns.gap(criterion.inputs, at):
+                    why = f"column {quote(gap)} is empty there"
+                elif any(level.is_personal for each in criterion.statistics for level in each.args[1:]):
+                    why += ", or a level is not between 0 and 1"
+                raise InputError(
+                    f"The {kind} {quote(criterion)} must be finite, but for arm {quote(name)} in "
+                    f"{columns.row(at)} it is not: {why}."
+                )
 
 
 def by_arm(given: Any) -> dict[Any, Any]:
     """From one expression, a mapping from arms to expressions, or a list of `[ARM:]EXPR`."""
-    if given is None or isinstance(given, Mapping):
-        return dict(given or {})
     found: dict[Any, Any] = {}
-    for entry in given if isinstance(given, list | tuple) else [given]:
-        named = re.fullmatch(r"([^`]+):((?:[^:`]|`[^`]*`)*)", entry, re.DOTALL) if isinstance(entry, str) else None
-        arm, expression = (named[1].strip(), named[2]) if named else (EVERY_ARM, entry)
+    for arm, expression in _entries(given):
         if arm in found:
             raise InputError(
                 f"There are two expressions for {'all arms' if arm == EVERY_ARM else quote(arm)}. Give one."
@@ -89,102 +222,80 @@ def by_arm(given: Any) -> dict[Any, Any]:
     return found
 
 
-def columns_used(*given: Any) -> list[str]:
-    """The columns that utilities or costs refer to. This also checks that they can be parsed."""
-    texts = [entry for one in given for entry in by_arm(one).values() if isinstance(entry, str)]
-    return sorted({name for text in texts for name in Expression(text).columns})
+def columns_used(*given: Any, rule: Any = None) -> list[str]:
+    """The columns that utilities, costs, eligibility tests or rules refer to. This also checks that they parse."""
+    texts = [entry for one in (*given, rule) for _, entry in _entries(one) if isinstance(entry, str)]
+    return sorted({name for text in texts for name in Expression(text, gives_arm=True).columns})
 
 
-@dataclass(frozen=True)
-class Goal:
-    arms: Arms
-    utilities: list[Utility]
-    costs: list[Utility] | None = None
-    budget: float | None = None
-
-    @classmethod
-    def of(cls, arms: Arms, utility: Any = None, cost: Any = None, budget: float | None = None) -> "Goal":
-        """An arm with no utility has `y`. Under a budget, one with no cost has 1, or 0 if it is the reference."""
-        if budget is not None and not 0 <= budget < math.inf:
-            raise InputError(f"A budget must be a finite number, zero or more, but it is {budget}.")
-        own, shared = _resolve(arms, utility)
-        utilities = [own.get(at, shared or Expression("y")) for at in range(len(arms))]
-        if budget is None and not by_arm(cost):
-            return cls(arms, utilities)
-        own, shared = _resolve(arms, cost)
-        if len(own) < len(arms):
-            own.setdefault(arms.need_reference("A budget"), Expression("0"))
-        costs = [own.get(at, shared or Expression("1")) for at in range(len(arms))]
-        for each in costs:
-            if not isinstance(each, Expression) or each.tree.has_y:
-                raise InputError(f"A cost must be an expression known before the outcome, but {quote(each)} is not.")
-        return cls(arms, utilities, costs, budget)
-
-    @property
-    def compilable(self) -> bool:
-        return all(isinstance(utility, Expression) for utility in self.utilities)
-
-    @property
-    def columns(self) -> list[str]:
-        expressions = [each for each in self.utilities + (self.costs or []) if isinstance(each, Expression)]
-        return sorted({name for each in expressions for name in each.columns})
-
-    def describe(self) -> dict[str, Any]:
-        costs = self.costs and dict(zip(self.arms.names, map(str, self.costs), strict=True))
-        utilities = dict(zip(self.arms.names, map(str, self.utilities), strict=True))
-        return {"utility": utilities, "cost": costs, "budget": self.budget}
-
-    def expectations(self, outcomes: list[Distribution], columns: Columns, *, members: bool = False) -> np.ndarray:
-        """Expected utilities as (arms, rows), or with `members` as (arms, members, rows)."""
-        found = []
-        for outcome, utility in zip(outcomes, self.utilities, strict=True):
-            parts = []
-            for rows in outcome.blocks(nodes_needed(utility)):
-                law = outcome[rows].members if members else outcome[rows].law
-                with np.errstate(all="ignore"):
-                    parts.append(expected(law, utility, columns.part(rows)))
-            found.append(np.concatenate(parts, 1))
-        self.check(np.stack(found).sum(1), columns)
-        return np.stack(found) if members else np.concatenate(found)
-
-    def realised(self, arm: np.ndarray, y: np.ndarray, columns: Columns) -> np.ndarray:
-        """The utility of the outcome that each row had, under the arm that it had."""
-        with np.errstate(all="ignore"):
-            every = [np.where(arm == at, utility_at(NUMPY, u, y, columns), 0) for at, u in enumerate(self.utilities)]
-        self.check(np.stack(every), columns)
-        return np.sum(every, 0)
-
-    def prices(self, columns: Columns) -> np.ndarray:
-        """Costs as (arms, rows)."""
-        assert self.costs is not None
-        with np.errstate(all="ignore"):
-            found = np.stack(
-                [utility_at(NUMPY, cost, None, columns) + np.zeros(len(columns.positions)) for cost in self.costs]
-            )
-        for cost, bad in zip(self.costs, ~(np.isfinite(found) & (found >= 0)), strict=True):
-            if bad.any():
-                row = columns.row(int(bad.argmax()))
-                raise InputError(f"The cost {quote(cost)} must be finite and not negative, but is not so in {row}.")
-        return found
-
-    def check(self, utilities: np.ndarray, columns: Columns) -> None:
-        for name, utility, bad in zip(self.arms.names, self.utilities, ~np.isfinite(utilities), strict=True):
-            if bad.any():
-                at = int(bad.argmax())
-                gaps = [column for column in getattr(utility, "columns", []) if np.isnan(columns[column][at])]
-                why = (
-                    f"column {quote(gaps[0])} is empty there" if gaps else "it is undefined at outcomes that may occur"
-                )
-                raise InputError(
-                    f"The utility {quote(utility)} must be finite, but for arm {quote(name)} in "
-                    f"{columns.row(at)} it is not: {why}."
-                )
+def _value(criterion: Criterion, outcome: Distribution, columns: Columns) -> np.ndarray:
+    blocks = list(outcome.blocks(criterion.work))
+    with np.errstate(all="ignore"):
+        if len(blocks) == 1:
+            return criterion.value(outcome.law, columns)[0]
+        return np.concatenate([criterion.value(outcome[rows].law, columns.part(rows))[0] for rows in blocks])
 
 
-def _resolve(arms: Arms, given: Any) -> tuple[dict[int, Utility], Utility | None]:
-    parsed = {arm: _Function(e) if callable(e) else Expression(str(e)) for arm, e in by_arm(given).items()}
+def _entries(given: Any) -> Iterator[tuple[Any, Any]]:
+    if given is None or isinstance(given, Mapping):
+        for name, entries in (given or {}).items():
+            yield from ((name, entry) for entry in (entries if isinstance(entries, list) else [entries]))
+        return
+    for entry in given if isinstance(given, list | tuple) else [given]:
+        named = _NAMED.fullmatch(entry) if isinstance(entry, str) else None
+        yield (named[1].strip(), named[2]) if named and named[1] else (EVERY_ARM, entry)
+
+
+def _resolve(arms: Arms, given: Any) -> tuple[dict[int, Criterion], Criterion | None]:
+    parsed = {arm: Criterion(entry) for arm, entry in by_arm(given).items()}
     shared = parsed.pop(EVERY_ARM, None)
-    own: dict[int, Utility] = {arms.index(arm): utility for arm, utility in parsed.items()}
+    own = {arms.index(arm): utility for arm, utility in parsed.items()}
     if len(own) < len(parsed):
         raise InputError("There are two expressions for one arm, under different spellings of its name. Give one.")
     return own, shared
+
+
+def _costs(arms: Arms, given: Any) -> list[Criterion]:
+    own, shared = _resolve(arms, given)
+    if len(own) < len(arms):
+        own.setdefault(arms.need_reference("A budget"), Criterion("0"))
+    return [own.get(at, shared or Criterion("1")) for at in range(len(arms))]
+
+
+def _tests(arms: Arms, given: Any) -> dict[int, list[Criterion]]:
+    """A test with no arm is for all but the reference. An arm must pass all of its tests."""
+    found: dict[int, list[Criterion]] = {}
+    for arm, entry in _entries(given):
+        test = Criterion(entry)
+        if test.has_y and not test.statistics:
+            raise InputError(
+                f"An eligibility test must be an expression that is known before the outcome, but {quote(test)} is "
+                'not. Put y inside a statistic, such as "prob(y < 60) < 0.05".'
+            )
+        if isinstance(test.payoff, Node) and test.payoff in test.statistics:
+            raise InputError(
+                f'The eligibility test {quote(test)} is a number. Compare it, as in "prob(y < 60) < 0.05".'
+            )
+        if arm == EVERY_ARM:
+            tested = set(range(len(arms))) - {arms.need_reference("An eligibility test for all arms")}
+        else:
+            tested = {arms.index(arm)}
+        if arms.reference in tested:
+            raise InputError(f"The reference arm {quote(arm)} is always open, so it can have no eligibility test.")
+        for at in sorted(tested):
+            found.setdefault(at, []).append(test)
+    if len(found) == len(arms):
+        raise InputError("One arm must always be open, but every arm has an eligibility test.")
+    return found
+
+
+def _rule_texts(given: Any) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, entry in _entries(given):
+        if callable(entry):
+            raise InputError("A rule must be an expression or a column's name, but this one is a Python function.")
+        name = "rule" if name == EVERY_ARM else str(name)
+        if name in found:
+            raise InputError(f'There are two rules called {quote(name)}. Name each, as in "today: EXPR".')
+        found[name] = str(entry)
+    return found

@@ -4,9 +4,12 @@ import ast
 import operator
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date
 from functools import reduce
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.errors import InputError, quote, suggestion
@@ -20,7 +23,15 @@ FUNCTIONS = {
     "log": (1, 1),
     "sqrt": (1, 1),
     "where": (3, 3),
+    "missing": (1, 1),
+    "mean": (1, 1),
+    "std": (1, 1),
+    "quantile": (2, 2),
+    "cvar": (2, 2),
+    "prob": (1, 1),
 }
+STATISTICS = ("mean", "std", "quantile", "cvar")  # prob(test) is parsed as a mean
+QUOTED = r"""`[^`]+`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""  # a column's name, or text
 ARITHMETIC: dict[str, Callable] = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 COMPARISONS: dict[str, Callable] = {
     "<": operator.lt,
@@ -47,8 +58,18 @@ _SYMBOLS = {
 }
 
 
+class Label(NamedTuple):
+    """What `column == "text"` reads from a table: 1, 0, or NaN for an empty cell. No text asks whether it is empty."""
+
+    column: str
+    text: str
+
+
 class Node(NamedTuple):
-    """An operation on `args`, or a leaf: "y", "number" or "column", the last two with a `value`."""
+    """An operation on `args`, or a leaf: "y", or with a `value`, "number", "text", "column" or "given".
+
+    A column's value is its name or a `Label`. A given value is an array that has been worked out for each row.
+    """
 
     op: str
     args: tuple["Node", ...] = ()
@@ -64,48 +85,132 @@ class Node(NamedTuple):
     def has_y(self) -> bool:
         return any(node.op == "y" for node in self.walk())
 
+    @property
+    def is_personal(self) -> bool:
+        return any(node.op in ("column", "given") for node in self.walk())
+
+    @property
+    def statistics(self) -> list["Node"]:
+        return [node for node in self.walk() if node.op in STATISTICS]
+
+    @property
+    def inputs(self) -> list[str | Label]:
+        """What the tree reads from a table."""
+        return sorted({node.value for node in self.walk() if node.op == "column"}, key=str)
+
+    def with_statistics(self, value: Callable[["Node"], "Node"]) -> "Node":
+        """The tree, with each statistic replaced."""
+        if self.op in STATISTICS:
+            return value(self)
+        return self._replace(args=tuple(arg.with_statistics(value) for arg in self.args))
+
+
+Y = Node("y")
+
+
+def call(op: str, *args: Any) -> Node:
+    """An operation on trees, numbers, and arrays with a value for each row."""
+    leaves = (
+        arg if isinstance(arg, Node) else Node("number" if isinstance(arg, int | float) else "given", value=arg)
+        for arg in args
+    )
+    return Node(op, tuple(leaves))
+
+
+def column_names(inputs: Iterable[str | Label]) -> list[str]:
+    return sorted({each.column if isinstance(each, Label) else each for each in inputs})
+
 
 class Expression:
-    def __init__(self, text: str) -> None:
+    """Parsed text. Only a rule, which `gives_arm`, may have text as its value."""
+
+    def __init__(self, text: str, *, gives_arm: bool = False) -> None:
         self.text = text = text.strip()
         if len(text) > MAX_LENGTH:
             raise InputError(f"An expression may have {MAX_LENGTH:,} characters, but this one has {len(text):,}.")
         self._quoted: dict[str, str] = {}
-        source = re.sub("`([^`]+)`", self._stand_in, text)
+        source = re.sub(QUOTED, self._stand_in, text)
         try:
-            if "#" in source:
+            if "#" in re.sub(QUOTED, "", source):
                 raise SyntaxError("# has no meaning")
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 tree = ast.parse(" ".join(source.split()), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             why = getattr(error, "msg", "it is nested too deeply")
-            raise self._refusal(f"cannot be read: {why}. Put backticks round a column name with spaces") from None
+            raise self.refusal(f"cannot be read: {why}. Put backticks round a column name with spaces") from None
         if sum(isinstance(node, ast.expr) for node in ast.walk(tree)) > MAX_NODES:
-            raise self._refusal(f"is too long: the limit is {MAX_NODES} numbers, names and operations")
+            raise self.refusal(f"is too long: the limit is {MAX_NODES} numbers, names and operations")
         try:
             self.tree = self._convert(tree, 0)
         except OverflowError:
-            raise self._refusal("holds a number that is too large") from None
-        self.columns = sorted({node.value for node in self.tree.walk() if node.op == "column"})
+            raise self.refusal("holds a number that is too large") from None
+        self._check_text(self.tree, gives_arm)
+        self._check_statistics()
+        self.columns = column_names(self.tree.inputs)
 
     def __str__(self) -> str:
         return self.text
 
+    def refusal(self, why: str) -> InputError:
+        return InputError(f"The expression {quote(self.text)} {why}.")
+
     def _stand_in(self, match: re.Match) -> str:
+        if not match[0].startswith("`"):
+            return match[0]
         name = f"__column{len(self._quoted)}"
-        self._quoted[name] = match[1]
+        self._quoted[name] = match[0][1:-1]
         return f" {name} "
 
-    def _refusal(self, why: str) -> InputError:
-        return InputError(f"The expression {quote(self.text)} {why}.")
+    def _check_text(self, node: Node, allowed: bool) -> None:
+        if node.op == "text" and not allowed:
+            raise self.refusal(
+                f'uses the text {quote(node.value)} as a number. Text is for tests such as region == "EU", and a '
+                "column's name goes in backticks"
+            )
+        for at, arg in enumerate(node.args):
+            self._check_text(arg, allowed and node.op == "where" and at > 0)
+
+    def _check_statistics(self) -> None:
+        statistics = self.tree.statistics
+        if statistics and self.tree.with_statistics(lambda _: Node("number")).has_y:
+            raise self.refusal("uses y both inside and outside a statistic. Write the part outside as mean(...)")
+        for statistic in statistics:
+            if len(statistic.statistics) > 1:
+                raise self.refusal("has one statistic inside another")
+            for level in statistic.args[1:]:
+                if level.has_y:
+                    raise self.refusal(f"uses y in the level of {statistic.op}")
+                if not level.is_personal:
+                    with np.errstate(all="ignore"):
+                        share = evaluate(NUMPY, level, None, {})
+                    if not (0 < share < 1 or (share == 1 and statistic.op == "cvar")):
+                        raise self.refusal(f"gives {statistic.op} the level {share:g}, which is not between 0 and 1")
+
+    def _compare(self, op: str, left: Node, right: Node) -> Node:
+        """A date in quotes is a number of days. Other text is a category."""
+        left, right = (self._as_days(side) for side in (left, right))
+        column, text = (right, left) if left.op == "text" else (left, right)
+        if text.op != "text" or op not in ("==", "!=") or column.op != "column" or not isinstance(column.value, str):
+            return Node(op, (left, right))
+        test = Node("column", value=Label(column.value, text.value))
+        return test if op == "==" else call("-", 1.0, test)
+
+    def _as_days(self, node: Node) -> Node:
+        if node.op != "text" or not re.fullmatch(r"\d{4}-\d\d-\d\d", node.value):
+            return node
+        try:
+            return Node("number", value=float((date.fromisoformat(node.value) - date(1970, 1, 1)).days))
+        except ValueError:
+            raise self.refusal(f"holds {quote(node.value)}, which is no date") from None
 
     def _convert(self, node: ast.expr, depth: int) -> Node:
         if depth > 150:
-            raise self._refusal("is nested too deeply: the limit is 150 levels")
+            raise self.refusal("is nested too deeply: the limit is 150 levels")
 
         def build(op: str, *parts: ast.expr) -> Node:
-            return Node(op, tuple(self._convert(part, depth + 1) for part in parts))
+            args = tuple(self._convert(part, depth + 1) for part in parts)
+            return self._compare(op, *args) if op in COMPARISONS else Node(op, args)
 
         def chain(op: str, parts: list[Node]) -> Node:
             return reduce(lambda left, right: Node(op, (left, right)), parts)
@@ -113,8 +218,10 @@ class Expression:
         match node:
             case ast.Constant(value=int() | float() as number):
                 return Node("number", value=float(number))
+            case ast.Constant(value=str() as text):
+                return Node("text", value=text)
             case ast.Name(id=name):
-                return Node("y") if name == "y" else Node("column", value=self._quoted.get(name, name))
+                return Y if name == "y" else Node("column", value=self._quoted.get(name, name))
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
                 return build("-" if isinstance(sign, ast.USub) else "+", ast.Constant(0), operand)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
@@ -123,9 +230,16 @@ class Expression:
                 return build(_SYMBOLS[type(op)], left, right)
             case ast.BoolOp(op=logic, values=parts):
                 return chain(_SYMBOLS[type(logic)], [build("!=", part, ast.Constant(0)) for part in parts])
+            case ast.Compare(
+                left=ast.Name() as left,
+                ops=[ast.In() | ast.NotIn() as op],
+                comparators=[ast.Tuple(elts=choices) | ast.List(elts=choices)],
+            ) if 0 < len(choices) < 100:
+                among = chain("max", [build("==", left, choice) for choice in choices])
+                return among if isinstance(op, ast.In) else call("-", 1.0, among)
             case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _SYMBOLS for op in ops):
                 if len(ops) > 1 and any(isinstance(n, ast.Compare) for side in rest[:-1] for n in ast.walk(side)):
-                    raise self._refusal("nests one chain of comparisons in another. Join them with and")
+                    raise self.refusal("nests one chain of comparisons in another. Join them with and")
                 sides = [left, *rest]
                 return chain("and", [build(_SYMBOLS[type(op)], *sides[at : at + 2]) for at, op in enumerate(ops)])
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
@@ -135,18 +249,30 @@ class Expression:
                 least, most = FUNCTIONS[name]
                 if not least <= len(args) <= most:
                     takes = f"{least} to {most}" if most > least else least
-                    raise self._refusal(f"gives {name} {len(args)} arguments, but it takes {takes}")
-                call = build(name, *args)
-                return chain(name, list(call.args)) if most > least else call
+                    raise self.refusal(f"gives {name} {len(args)} arguments, but it takes {takes}")
+                called = build(name, *args)
+                first = called.args[0]
+                if name == "prob":
+                    return call("mean", first if first.op in (*COMPARISONS, "and", "or") else call("!=", first, 0.0))
+                if name == "missing":
+                    if not (first.op == "column" and isinstance(first.value, str)):
+                        raise self.refusal("gives missing something that is not a column")
+                    return Node("column", value=Label(first.value, ""))
+                return chain(name, list(called.args)) if most > least else called
         hint = " Write a power as **." if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor) else ""
-        raise self._refusal(
-            f"uses something outside the utility language.{hint} The language has y, numbers, numeric columns, "
-            f"+ - * / **, comparisons, and, or, not, {', '.join(FUNCTIONS)}"
+        raise self.refusal(
+            f"uses something outside the utility language.{hint} The language has y, numbers, columns, "
+            f"+ - * / **, comparisons, in, and, or, not, {', '.join(FUNCTIONS)}"
         )
 
 
-def evaluate(xp: Ops, node: Node, y: Array, columns: Mapping[str, Array]) -> Array:
-    """The value of a tree. True is 1 and false is 0. A missing value stays missing, through comparisons too."""
+def evaluate(xp: Ops, node: Node, y: Array, columns: Mapping[Any, Array]) -> Array:
+    """The value of a tree that has no statistic. True is 1 and false is 0.
+
+    A missing value stays missing, unless the other side of an `and` or an `or` settles the matter.
+    """
+    if node.op == "given":
+        return node.value
     if node.op == "number":
         return NUMPY.constant(node.value)
     if not node.args:
@@ -159,7 +285,8 @@ def apply(xp: Ops, op: str, args: list[Array]) -> Array:
     if op in ARITHMETIC:
         return ARITHMETIC[op](*args)
     if op in ("and", "or"):
-        return args[0] * args[1] if op == "and" else args[0] + args[1] - args[0] * args[1]
+        settles = float(op == "or")
+        return xp.where(xp.equal(args[0], settles) | xp.equal(args[1], settles), settles, args[0] * args[1])
     if op in COMPARISONS:
         return xp.where(xp.isnan(args[0]) | xp.isnan(args[1]), float("nan"), xp.double(COMPARISONS[op](*args)))
     if op == "where":

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ccn_tasks.arrays import Array, Ops
-from ccn_tasks.decision.language import COMPARISONS, Node, apply, evaluate
+from ccn_tasks.decision.language import COMPARISONS, Node, apply, call, evaluate
 
 FLAT, STRAIGHT, CURVED = 0, 1, 2
 MAX_LINES, MAX_BREAKS = 16, 40
 _ZERO, _ONE = np.float64(0), np.float64(1)
-_UNDO = {"exp": "log", "log": "exp"}
+_UNDO = {"exp": "log", "log": "exp", "+": "-", "-": "+", "*": "/", "/": "*"}
 
 
 class Shape(NamedTuple):
@@ -25,7 +25,7 @@ class Shape(NamedTuple):
 class Pieces:
     """`breaks` are the sorted values of y at which the utility may change form. With `rough`, some were not found."""
 
-    def __init__(self, xp: Ops, tree: Node, columns: Mapping[str, Array]) -> None:
+    def __init__(self, xp: Ops, tree: Node, columns: Mapping[Any, Array]) -> None:
         self.xp, self.columns, self.rough = xp, columns, False
         self._roots: list[Array] = []
         degree = self._shape(tree).degree
@@ -63,15 +63,22 @@ class Pieces:
         return Shape(FLAT if degree == FLAT else CURVED, None)
 
     def _unwrapped(self, node: Node) -> Node:
-        """A comparison of exp, log or sqrt with a constant, as one of what is inside, which breaks at the same y."""
+        """A comparison of a curve with a constant, as one of what is inside the curve, which breaks at the same y."""
         inner, other = node.args if node.args[0].has_y else node.args[::-1]
-        while inner.op in (*_UNDO, "sqrt") and not other.has_y:
-            if inner.op != "exp":
-                self._break_at_zero(self._shape(inner.args[0]), needed=False)
-            other = (
-                Node(_UNDO[inner.op], (other,)) if inner.op in _UNDO else Node("**", (other, Node("number", (), 2.0)))
-            )
-            inner = inner.args[0]
+        while not other.has_y and any(part.op in ("exp", "log", "sqrt", "**") for part in inner.walk()):
+            op, (first, *rest) = inner.op, inner.args
+            if op in ("exp", "log", "sqrt"):
+                if op != "exp":
+                    self._break_at_zero(self._shape(first), needed=False)
+                inner, other = first, call("**", other, 2.0) if op == "sqrt" else call(_UNDO[op], other)
+            elif op == "**" and rest[0].op == "number" and rest[0].value == 2:
+                inner, other = call("abs", first), call("sqrt", other)
+            elif op in _UNDO and not rest[0].has_y:
+                inner, other = first, call(_UNDO[op], other, rest[0])
+            elif op in ("+", "-", "*") and not first.has_y:
+                inner, other = rest[0], call("-", first, other) if op == "-" else call(_UNDO[op], other, first)
+            else:
+                break
         return Node(node.op, (inner, other))
 
     def _sum(self, op: str, left: Shape, right: Shape) -> Shape:
@@ -93,6 +100,30 @@ class Pieces:
                 root = -intercept / slope
                 xp = self.xp.for_values([root])
                 self._roots.append(xp.where(xp.isfinite(root), xp.clip(root, -1e120, 1e120), 0.0))
+
+
+def direction(node: Node) -> Node | None:
+    """A tree without y, whose sign says whether this one rises or falls with y. None if it may do both."""
+    if not node.has_y or node.op == "y":
+        return Node("number", value=float(node.has_y))
+    varied = [at for at, arg in enumerate(node.args) if arg.has_y]
+    slopes = [direction(arg) for arg in node.args]
+    if any(slope is None for slope in slopes):
+        return None
+    if node.op in ("+", "-") and (len(varied) == 1 or _is_straight(node)):
+        return call(node.op, *slopes)
+    if len(varied) > 1:
+        return None
+    if node.op == "*" or (node.op == "/" and varied == [0]):
+        return call(node.op, slopes[varied[0]], node.args[1 - varied[0]])
+    if node.op in (">", ">=", "<", "<="):
+        return call("-", *(slopes if ">" in node.op else slopes[::-1]))
+    return slopes[varied[0]] if node.op in ("min", "max", "exp", "log", "sqrt") else None
+
+
+def _is_straight(node: Node) -> bool:
+    """For a tree that has a direction: whether that is its very slope."""
+    return all(part.op in ("y", "+", "-", "*", "/") for part in node.walk() if part.has_y)
 
 
 def ordered(xp: Ops, values: list[Array]) -> list[Array]:

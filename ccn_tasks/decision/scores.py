@@ -16,7 +16,7 @@ from ccn_tasks.data.names import Header
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
 from ccn_tasks.decision.certainty import benefit_bounds, gain_margin
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.goal import Columns, Goal, Prospects
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Cells, Predictor
@@ -196,7 +196,7 @@ def _measure(
 ) -> tuple[Expectations, dict[str, np.ndarray]]:
     """The expectations, and the columns that need whole distributions."""
     found = engine(cells, columns)
-    goal.check(found.utilities, columns)
+    goal.check(Prospects(found.utilities, goal.unit_costs(1), np.ones(1, bool)), columns)
     details = defaultdict(list)
     for outcomes, _, _ in blocks(model, cells, columns) if len(request.quantiles) else ():
         for label, level in {f"q{level:.12g}": level for level in request.quantiles}.items():

@@ -23,15 +23,21 @@ class Distribution:
     """
 
     def __init__(self, members: Law, share: np.ndarray) -> None:
-        self.members, self.share = members, share
+        self.members = members
+        self.share = share
         self.support = members.support
         self.law = members.pooled(share)
+
+    def member(self, at: int) -> "Distribution":
+        """What one member of the ensemble says."""
+        return Distribution(_select(self.members, np.s_[at : at + 1]), np.ones(1))
 
     def __len__(self) -> int:
         return (self.members.weight if self.support.body else self.members.mass).shape[-1]
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> "Distribution":
-        return Distribution(_select(self.members, [rows] if isinstance(rows, int | np.integer) else rows), self.share)
+        chosen = [rows] if isinstance(rows, int | np.integer) else rows
+        return Distribution(_select(self.members, (..., chosen)), self.share)
 
     def __repr__(self) -> str:
         return f"<Distribution of {len(self):,} rows: {self.support.describe()}>"
@@ -65,7 +71,7 @@ class Distribution:
         """The least y at which `cdf(y) >= q`."""
         if not np.all((np.asarray(q) > 0) & (np.asarray(q) < 1)):
             raise InputError(f"A quantile's level must lie strictly between 0 and 1, but it is {q!s}.")
-        return self._broadcast(q, lambda part, levels: np.stack([part._invert(level) for level in levels]))
+        return self._broadcast(q, lambda part, levels: np.vstack([part.law.quantile(q[None]) for q in levels]))
 
     def sample(self, size: int = 1, *, seed: int | None = None) -> np.ndarray:
         """Draws of shape (size, rows)."""
@@ -136,37 +142,6 @@ class Distribution:
                     flat[start : start + 256, rows] = apply(part, points[start : start + 256, rows])
         return result
 
-    def _invert(self, q: np.ndarray) -> np.ndarray:
-        law, support = self.law, self.support
-        atoms = np.array(support.atoms)
-        if not support.body:
-            return atoms[np.minimum((law.mass[0].cumsum(0) < q - 1e-12).sum(0), len(atoms) - 1)]
-        rest, hit = q, np.full(len(q), np.nan)
-        for index, atom in enumerate(atoms):
-            upto, mass = law.cdf(np.full((1, len(q)), atom))[0], law.mass[0, index]
-            hit = np.where((upto - mass < q) & (q <= upto), atom, hit)
-            rest = rest - mass * (upto < q)
-        y = self._invert_body(rest)
-        if support.step:
-            floor = np.floor(y / support.step)
-            y = support.on_lattice(floor + (law.cdf(support.on_lattice(floor)[None])[0] < q))
-        return np.where(np.isnan(hit), np.clip(y, support.low, support.high), hit)
 
-    def _invert_body(self, mass: np.ndarray) -> np.ndarray:
-        from scipy.optimize.elementwise import find_root
-
-        law, support = self.law, self.support
-        mass = np.clip(mass / np.maximum(law.probability_below(None)[0], 1e-300), 1e-13, 1 - 1e-13)
-
-        def excess(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            part = _select(law, rows)
-            below = part.probability_below(support.outcome(NUMPY, z)[None])
-            return (below / np.maximum(part.probability_below(None), 1e-300))[0] - mass[rows]
-
-        bracket = (law.location - 9 * law.scale)[0].min(0), (law.location + 9 * law.scale)[0].max(0)
-        found = find_root(excess, bracket, args=(np.arange(len(mass)),), tolerances={"xatol": 1e-9, "fatol": 1e-13})
-        return support.outcome(NUMPY, np.where(np.isnan(found.x), bracket[0], found.x))
-
-
-def _select(law: Law, rows: slice | np.ndarray | list) -> Law:
-    return replace(law, **{name: part[..., rows] for name in PARTS if (part := getattr(law, name)) is not None})
+def _select(law: Law, index: slice | tuple) -> Law:
+    return replace(law, **{name: part[index] for name in PARTS if (part := getattr(law, name)) is not None})

@@ -11,6 +11,7 @@ from ccn_tasks.outcome.support import ON_LATTICE, Support
 
 REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
 FARTHEST_STEP = 1e15  # double precision still tells this multiple of a step from the next
+MOST_STEPS = 100  # of the search for a quantile, which usually takes three to six
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,76 @@ class Law:
             total = total + self.probability_below(y)
         return xp.clip(total, 0.0, 1.0)
 
+    def quantile(self, level: Array) -> Array:
+        """The least y at which `cdf(y) >= level`, for a single member. `level` is a number or (1, rows)."""
+        xp, support = self.xp, self.support
+        if not support.body:
+            mass = xp.double(self.mass)
+            earlier = xp.cumsum(mass, 1) - mass
+            return xp.max(xp.where(earlier < level - 1e-12, self.atoms, support.atoms[0]), 1)
+        rest, on_atoms = level, []
+        for at, atom in enumerate(support.atoms):
+            upto, mass = self.cdf(xp.constant([[atom]])), xp.double(self.mass[:, at])
+            on_atoms.append((upto - mass < level) & (upto >= level))
+            rest = rest - mass * xp.double(upto < level)
+        y = support.outcome(xp, self._latent_quantile(rest / xp.maximum(self.probability_below(None), 1e-30)))
+        if support.step:
+            floor = xp.floor(y / support.step)
+            y = support.on_lattice(floor + xp.double(self.cdf(support.on_lattice(floor)) < level))
+        y = y if support.low is None else xp.maximum(y, support.low)
+        y = y if support.high is None else xp.minimum(y, support.high)
+        for atom, on_atom in zip(support.atoms, on_atoms, strict=True):
+            y = xp.where(on_atom, atom, y)
+        return y
+
+    def _latent_quantile(self, share: Array) -> Array:
+        """The Z below which this share of the body lies.
+
+        Newton's method on the log-odds, which are nearly straight. No step crosses more than half of the bracket
+        round the answer, so it cannot cycle or be thrown off by a gap between modes.
+        """
+        xp, tiny = self.xp, self.xp.resolution
+        total = xp.maximum(xp.sum(self.weight, 1), 1e-30)
+        density = self._density / total[:, None]
+        height, floor = density / self.scale, xp.sum(density * self._floor, 1)
+        share = xp.single(xp.clip(share, 2 * tiny, 1 - 2 * tiny))
+        odds = share / (1.0 - share)
+
+        def step(z: Array, low: Array, high: Array, error: Array) -> tuple[Array, list[Array]]:
+            u = (z[:, None] - self.location) / self.scale
+            below = xp.clip(xp.sum(density * xp.ndtr(u), 1) - floor, tiny, 1 - tiny)
+            above, short = 1.0 - below, xp.single(below < share)
+            low, high = xp.maximum(low, z - 1e9 * (1.0 - short)), xp.minimum(high, z + 1e9 * short)
+            slope = xp.sum(height * self._bell(u), 1) + 1e-30
+            newton, half = xp.log(odds * above / below) * below * above / slope, 0.5 * (high - low)
+            # A row that has settled stays put, so that its answer does not depend on the rows beside it.
+            moving = xp.single(error > tolerance)
+            # Next to a bound the log-odds are steep, and a small step does not mean that the answer is near.
+            error = xp.minimum(xp.maximum(xp.abs(newton), xp.abs(share - below) / slope), half) * moving
+            return error > tolerance, [z + xp.clip(newton, -half, half) * moving, low, high, error]
+
+        tolerance = 500 * tiny
+        low = -xp.max(9.0 * self.scale - self.location, 1)
+        high = xp.max(self.location + 9.0 * self.scale, 1)
+        least, most = self.support.limits
+        low = low if least is None else xp.maximum(low, least)
+        high = high if most is None else xp.minimum(high, most)
+        centre = xp.sum(self.weight * self.location, 1) / total
+        away = self.location - centre[:, None]
+        spread = xp.sqrt(xp.sum(self.weight * (away * away + self.scale * self.scale), 1) / total)
+        normal = 4.91 * (xp.exp(0.14 * xp.log(share)) - xp.exp(0.14 * xp.log(1.0 - share)))  # Tukey's approximation
+        margin = 0.5 * xp.minimum(spread, high - low)
+        start = xp.clip(centre + spread * normal, low + share * margin, high - (1.0 - share) * margin)
+        return xp.iterate(step, [start, low, high, 0.0 * start + 1.0], MOST_STEPS)[0]
+
     @cached_property
     def atoms(self) -> Array:
         return self.xp.constant(np.array(self.support.atoms)[None, :, None])
+
+    @cached_property
+    def zeros(self) -> Array:
+        """In the shape of a result."""
+        return 0.0 * self.xp.double((self.weight if self.support.body else self.mass)[:, 0])
 
     def over_atoms(self, values: Array) -> Array:
         """The sum of `values`, given per atom, weighted by the point masses."""

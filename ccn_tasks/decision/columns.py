@@ -1,0 +1,76 @@
+"""What expressions read from a table."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data import values
+from ccn_tasks.data.names import Header, key
+from ccn_tasks.decision.language import Label, column_names
+
+USED = "used by a utility, a cost, an eligibility test or a rule"
+
+
+class Columns(Mapping[str | Label, np.ndarray]):
+    """A table's columns as numbers, read when first asked for. Dates are days since 1970."""
+
+    def __init__(self, table: pd.DataFrame, spelling: values.Spelling | None = None) -> None:
+        self.table = table
+        self.spelling = spelling or values.Spelling()
+        self.positions = range(len(table))
+        self._header = Header(table.columns)
+        self._read: dict[str | Label, np.ndarray] = {}
+
+    def __getitem__(self, name: str | Label) -> np.ndarray:
+        self.load([name])
+        return self._read[name][self.positions.start : self.positions.stop]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.table.columns)
+
+    def __len__(self) -> int:
+        return self.table.shape[1]
+
+    def load(self, names: Iterable[str | Label]) -> None:
+        for name in names:
+            if name in self._read:
+                continue
+            if isinstance(name, Label):
+                self._read[name] = _matches(self._column(name.column), name.text)
+            else:
+                self._read[name] = values.quantities(self._column(name), self.spelling)
+
+    def typed(self, inputs: list[str | Label]) -> pd.DataFrame:
+        """The columns behind these inputs, in a form that no longer depends on how their file spelt numbers."""
+        found = {name: self[name] if name in inputs else self._column(name).array for name in column_names(inputs)}
+        return pd.DataFrame(found, index=self.table.index)
+
+    def part(self, rows: slice) -> "Columns":
+        part = copy(self)
+        part.positions = self.positions[rows]
+        return part
+
+    def row(self, at: int) -> str:
+        return values.row_name(self.table.index, self.positions[at])
+
+    def gap(self, inputs: list[str | Label], at: int) -> str | None:
+        """The first of these inputs' columns that is empty in a row."""
+        return next(iter(column_names(name for name in inputs if np.isnan(self[name][at]))), None)
+
+    def _column(self, name: str) -> pd.Series:
+        return self.table[self._header.find(name, USED)]
+
+
+def spellings(text: str) -> list[str]:
+    """A category's names. Yes, true and 1 are one, since a column of the first two is read as numbers."""
+    truth = values.BOOLEANS | {"1": 1.0, "0": 0.0}
+    return [word for word, number in truth.items() if number == truth.get(key(text))] or [text]
+
+
+def _matches(column: pd.Series, text: str) -> np.ndarray:
+    if key(text) in values.MISSING:
+        return values.is_missing(column).astype(np.float64)
+    found = values.positions(column, ["", *spellings(text)])
+    return np.where(found == 0, np.nan, found > 0)

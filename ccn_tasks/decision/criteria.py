@@ -1,0 +1,185 @@
+"""A criterion turns one person's distribution into a number: a mean, a measure of risk, or a mix of those."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY, Array
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.expectation import Payoff, expected, nodes_needed, payoff_at
+from ccn_tasks.decision.language import Expression, Label, Node, Y, call, evaluate
+from ccn_tasks.decision.pieces import direction
+from ccn_tasks.errors import InputError, private, quote
+from ccn_tasks.outcome.law import Law
+
+Inputs = Mapping[Any, Array]
+WINDOW = 0.25  # of the nearer tail: how far either side of a quantile its density is measured
+WIDEST, HALVINGS = 64.0, 54  # the search for any payoff's quantile is over asinh of it, down to 1e-14
+
+
+class Criterion:
+    """An expression or a Python function. With no statistic in it, it stands for its own mean."""
+
+    def __init__(self, given: str | float | Callable) -> None:
+        self.source = _Function(given) if callable(given) else Expression(str(given))
+        self.payoff: Payoff = self.source.tree if isinstance(self.source, Expression) else self.source
+        self.statistics = self.payoff.statistics if isinstance(self.payoff, Node) else []
+        self.inputs: list[str | Label] = self.payoff.inputs if isinstance(self.payoff, Node) else []
+        self.has_y = not isinstance(self.payoff, Node) or self.payoff.has_y
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+    @cached_property
+    def work(self) -> int:
+        """About how many values it holds at once for each component and row."""
+        payoffs = [call("**", s.args[0], 2.0) if s.op == "std" else s.args[0] for s in self.statistics]
+        return max(map(nodes_needed, payoffs or [self.payoff]))
+
+    def value(self, law: Law, columns: Inputs) -> Array:
+        """As (1, rows), for a law of one member. With no statistic, any number of members will do."""
+        if not self.has_y and not self.statistics:
+            return payoff_at(law.xp, self.payoff, None, columns) + law.zeros
+        if not self.statistics:
+            return expected(law, self.payoff, columns)
+        return self._mixed(law, {each: _statistic(law, each, columns) for each in self.statistics}, columns) + law.zeros
+
+    def sure(self, y: np.ndarray | None, columns: Inputs) -> np.ndarray:
+        """The criterion of getting y for certain, which has no spread."""
+        payoff = self.payoff
+        if isinstance(payoff, Node):
+            payoff = payoff.with_statistics(
+                lambda each: Node("number", value=0.0) if each.op == "std" else each.args[0]
+            )
+        return payoff_at(NUMPY, payoff, y, columns)
+
+    def observed(self, law: Law, y: np.ndarray, columns: Inputs) -> np.ndarray:
+        """The predicted criterion plus its influence function at y. For a mean, that is the payoff of y.
+
+        Its mean under the true distribution is the true criterion, but for a term of second order in the model's error.
+        """
+        if not self.statistics:
+            return self.sure(y, columns)
+        predicted = {each: _statistic(law, each, columns) for each in self.statistics}
+        total = centre = self._mixed(law, predicted, columns)
+        for each, value in predicted.items():
+            nudge = 1e-6 * (np.abs(value) + 1e-3 * np.abs(centre)) + 1e-12
+            up, down = (
+                (self._mixed(law, predicted | {each: value + side}, columns) - centre) / side
+                for side in (nudge, -nudge)
+            )
+            # Of the two one-sided slopes, the smaller does not straddle a jump.
+            slope = np.where(np.abs(down) < np.abs(up), down, up)
+            total = total + slope * _influence(law, each, value, y, columns)
+        return total
+
+    def _mixed(self, law: Law, found: dict[Node, Array], columns: Inputs) -> Array:
+        assert isinstance(self.payoff, Node)
+        tree = self.payoff.with_statistics(lambda each: Node("given", value=found[each]))
+        return evaluate(law.xp, tree, None, columns)
+
+
+def _statistic(law: Law, statistic: Node, columns: Inputs) -> Array:
+    """One value for each row."""
+    xp, payoff = law.xp, statistic.args[0]
+    if statistic.op == "mean":
+        return expected(law, payoff, columns)[0]
+    if statistic.op == "std":
+        away = call("-", payoff, expected(law, payoff, columns)[0])
+        return xp.sqrt(expected(law, call("*", away, away), columns)[0])
+    level = evaluate(xp, statistic.args[1], None, columns)
+    cut, in_tail = _quantile(law, payoff, level, columns)
+    if statistic.op == "cvar":
+        # Rockafellar and Uryasev's form, which splits a point mass that straddles the level.
+        cut = cut - expected(law, call("*", call("-", cut, payoff), in_tail), columns)[0] / level
+    if not statistic.args[1].is_personal:
+        return cut
+    return xp.where((level > 0.0) & (level <= 1.0 if statistic.op == "cvar" else level < 1.0), cut, np.nan)
+
+
+def _quantile(law: Law, payoff: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
+    """A payoff's quantile, and a test that holds wherever the payoff is lower, and nowhere that it is higher."""
+    xp, slope = law.xp, direction(payoff)
+    if slope is None:
+        cut = _by_bisection(law, payoff, level, columns)
+        return cut, call("<", payoff, cut)
+    falls = evaluate(xp, call("<", slope, 0.0), None, columns)
+    y = law.quantile(level + falls * (1 + 2e-12 - 2 * level) + law.zeros)[0]
+    return evaluate(xp, payoff, y, columns) + law.zeros[0], call("<", call("*", call("-", Y, y), 1 - 2 * falls), 0.0)
+
+
+def _by_bisection(law: Law, payoff: Node, level: Array, columns: Inputs) -> Array:
+    xp = law.xp
+
+    def sinh(u: Array) -> Array:
+        return 0.5 * (xp.exp(u) - xp.exp(-u))
+
+    def halve(high: Array, width: Array) -> tuple[Array, list[Array]]:
+        reached = expected(law, call("<=", payoff, sinh(high - width)), columns)[0] - level
+        # Where the payoff is undefined, so is the answer.
+        return width > 0.0, [high - width * xp.double(reached >= -1e-12) + 0.0 * reached, 0.5 * width]
+
+    start = law.zeros[0] + WIDEST
+    return sinh(xp.iterate(halve, [start, start], HALVINGS)[0])
+
+
+def _influence(law: Law, statistic: Node, value: np.ndarray, y: np.ndarray, columns: Inputs) -> np.ndarray:
+    """How a little more mass at y would move a statistic."""
+    payoff = statistic.args[0]
+    seen = evaluate(NUMPY, payoff, y, columns)
+    if statistic.op == "mean":
+        return seen - value
+    if statistic.op == "std":
+        excess = (seen - expected(law, payoff, columns)[0]) ** 2 - value**2
+        return np.where(value > 1e-12 * np.abs(seen), excess / (2 * value), 0.0)
+    level = evaluate(NUMPY, statistic.args[1], None, columns)
+    if statistic.op == "cvar":
+        cut, _ = _quantile(law, payoff, level, columns)
+        return cut - np.maximum(cut - seen, 0) / level - value
+    reach = WINDOW * np.minimum(level, 1 - level)
+    low, high = (_quantile(law, payoff, level + side, columns)[0] for side in (-reach, reach))
+    return (expected(law, call("<=", payoff, value), columns)[0] - (seen <= value)) * (high - low) / (2 * reach)
+
+
+class _Function:
+    """A vectorised function of y, or of y and the columns."""
+
+    def __init__(self, function: Callable) -> None:
+        self.function = function
+        if isinstance(function, np.ufunc):
+            self.takes_columns = False
+        else:
+            parameters = inspect.signature(function).parameters.values()
+            self.takes_columns = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) > 1
+
+    def __call__(self, y: np.ndarray, columns: Columns) -> np.ndarray:
+        """Some values are worked out again on their own, since a function that looks at others gives wrong numbers."""
+        y = np.broadcast_to(y, (*y.shape[:-1], len(columns.positions)))
+        found = self._apply(y, columns)
+        for flat in {y.argmin(), y.argmax(), y.size // 3, y.size - 1} if y.size else ():
+            place = np.unravel_index(flat, y.shape)
+            one = tuple(slice(at, at + 1) for at in place)
+            if not np.allclose(self._apply(y[one], columns.part(one[-1])), found[place], 1e-5, 1e-12, equal_nan=True):
+                raise self._refusal("its value at one outcome depends on the others")
+        return found
+
+    def __str__(self) -> str:
+        return getattr(self.function, "__name__", "function")
+
+    def _apply(self, y: np.ndarray, columns: Columns) -> np.ndarray:
+        try:
+            found = self.function(y.copy(), columns) if self.takes_columns else self.function(y.copy())
+            return np.broadcast_to(np.asarray(found, dtype=np.float64), y.shape)
+        except InputError:
+            raise
+        except (TypeError, ValueError, IndexError) as error:
+            raise self._refusal(f"it fails on an array ({private(error)})") from error
+
+    def _refusal(self, why: str) -> InputError:
+        return InputError(
+            f"The function {quote(self)} must be elementwise, but {why}. Take each person's values from its second "
+            'argument, and write a statistic as an expression, such as "mean(y) - std(y)".'
+        )

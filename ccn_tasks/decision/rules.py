@@ -1,0 +1,60 @@
+"""A user's own rule: an expression or a column that gives each row an arm."""
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.data.arms import Arms
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.language import Expression, Label, Node, call, evaluate
+from ccn_tasks.errors import InputError, listing, quote
+
+
+class Rule:
+    """`tree` gives the position of each row's arm, or NaN where the rule gives none.
+
+    >>> Rule('where(age > 50, "call", "control")', arms).arms(Columns(table))
+    """
+
+    def __init__(self, text: str, arms: Arms) -> None:
+        self.expression = Expression(text, gives_arm=True)
+        self._arms = arms
+        if self.expression.tree.has_y or self.expression.tree.statistics:
+            raise self.expression.refusal("uses the outcome, which a rule cannot know")
+        self.tree = self._positions(self.expression.tree)
+        self.inputs = self.tree.inputs
+
+    def __str__(self) -> str:
+        return str(self.expression)
+
+    def arms(self, columns: Columns) -> np.ndarray:
+        """The position of each row's arm, whether or not it is open. `Goal.allowed` holds it to the open ones."""
+        with np.errstate(all="ignore"):
+            found = evaluate(NUMPY, self.tree, None, columns) + np.zeros(len(columns.positions))
+        if np.isnan(found).any():
+            at = int(np.isnan(found).argmax())
+            gap = columns.gap(self.inputs, at)
+            why = (
+                f"column {quote(gap)} is empty there. Test for that with missing()" if gap else "it gives another value"
+            )
+            raise InputError(
+                f"The rule {quote(self)} must give one of the arms {listing(self._arms.names)}, but in "
+                f"{columns.row(at)} {why}."
+            )
+        return found.astype(int)
+
+    def _positions(self, node: Node) -> Node:
+        if node.op == "where":
+            return call("where", node.args[0], *map(self._positions, node.args[1:]))
+        if node.op in ("text", "number"):
+            named = int(node.value) if node.op == "number" and node.value.is_integer() else node.value
+            return Node("number", value=float(self._arms.index(named)))
+        found = Node("number", value=np.nan)
+        for at, arm in enumerate(self._arms.values):
+            if node.op == "column" and isinstance(node.value, str):
+                found = call("where", Node("column", value=Label(node.value, str(arm))), at, found)
+            elif not isinstance(arm, str):
+                found = call("where", call("==", node, float(arm)), at, found)
+        if found.op == "number":
+            example = f"where(TEST, {quote(self._arms.names[-1])}, {quote(self._arms.names[0])})"
+            raise self.expression.refusal(f"gives a number, but the arms have names. Write {example}")
+        return found
