@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data import values
-from ccn_tasks.data.names import key, natural
+from ccn_tasks.data.names import Labels, key, natural
 from ccn_tasks.errors import InputError, cell, listing, private, quote, suggestion
 
 MAX_ARMS, MIN_ROWS = 20, 10
 _REFERENCES = ("0", "false", "control", "ctrl", "placebo", "untreated", "no treatment", "none", "no", "holdout")
+_RENAME = "If they are different arms, rename one."
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class Arms:
         return [str(value) for value in self.values]
 
     def get(self, arm: Any) -> int | None:
-        keys, wanted = [key(value) for value in self.values], key(arm)
-        if wanted not in keys and set(keys) in ({"0", "1"}, {"false", "true"}):
-            wanted = {"0": "false", "1": "true", "false": "0", "true": "1"}.get(wanted, wanted)
-        return keys.index(wanted) if wanted in keys else None
+        known = Labels(self.values)
+        if (found := known.get(arm)) is None and set(map(key, self.values)) in ({"0", "1"}, {"false", "true"}):
+            return known.get({"0": "false", "1": "true", "false": "0", "true": "1"}.get(key(arm), arm))
+        return found
 
     def index(self, arm: Any) -> int:
         if (found := self.get(arm)) is None:
@@ -54,8 +55,8 @@ class Arms:
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Each row's arm, or -1 where it has none."""
-        codes, keys, _ = values.labels(column)
-        found = np.array([-2 if (at := self.get(name)) is None else at for name in keys] + [-1])[codes]
+        codes, _, spelt = values.labels(column)
+        found = np.array([-2 if (at := self.get(name)) is None else at for name in spelt] + [-1])[codes]
         if (found == -2).any():
             values.refuse(column, found == -2, f"hold one of the arms {listing(self.names, MAX_ARMS)}")
         return found
@@ -63,7 +64,7 @@ class Arms:
 
 def find_arms(column: pd.Series, reference: Any = None) -> Arms:
     distinct = column.nunique()
-    _, keys, spelt = values.labels(column) if distinct <= 1000 else (None, [], [])
+    _, keys, spelt = values.labels(column, _RENAME) if distinct <= 1000 else (None, [], [])
     if len(keys) > MAX_ARMS or distinct > 1000:
         raise InputError(
             f"The treatment {quote(column.name)} may have up to {MAX_ARMS} arms, but it has {len(keys) or distinct:,} "

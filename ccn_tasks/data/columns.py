@@ -8,12 +8,21 @@ import pandas as pd
 from ccn_tasks.data import values
 from ccn_tasks.data.values import Spelling
 
-_ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid|key|index|seqn|rownames?|row|unnamed)($|[^a-z]))|[a-z]I[Dd]$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[^a-z])(id|uid|uuid|guid|key|seqn|rownames?|row|unnamed)($|[^a-z])|^\W*index\W*$)|[a-z]I[Dd]$"
+)
+_DECLARE = "If they differ, name the column as categorical."
 
 
-def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False) -> pd.Series:
-    """The column as floats (numbers and booleans), as dates, or as a categorical of labels."""
-    parsed = _category(column) if categorical else _parse(column, spelling)
+def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False, strict: bool = True) -> pd.Series:
+    """The column as floats (numbers and booleans), as dates, or as a categorical of labels.
+
+    Labels that may or may not be spellings of one another are an error if `strict`, and otherwise stay apart.
+    """
+    parsed = None if categorical else _quantities(column, spelling)
+    if parsed is None:
+        codes, _, spelt = values.labels(column, _DECLARE if strict and not categorical else None)
+        parsed = pd.Categorical.from_codes(codes, pd.Index(spelt, dtype="str"))
     return pd.Series(parsed, index=column.index, name=column.name, copy=False)
 
 
@@ -35,27 +44,23 @@ def is_id(column: pd.Series) -> bool:
     distinct = len(np.unique(numbers))
     if named or distinct < len(numbers):
         return named and distinct > 0.5 * len(numbers)
-    # Distinct whole numbers may be amounts. A counter is in order or has few gaps, and a code has one length.
+    # Distinct whole numbers may be amounts. A counter has one step or few gaps, and a code has one length.
     low, high = numbers.min(), numbers.max()
-    counter = (np.diff(numbers) > 0).all()
+    counter = np.ptp(np.diff(numbers)) == 0
     return bool(counter or high - low < 3 * len(numbers) or (low >= 1e5 and high < 1.2 * low and high < 1e9))
 
 
-def _parse(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index | pd.Categorical:
+def _quantities(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index | None:
+    """The column's dates or numbers, unless it holds categories."""
     if values.date_share(column) > 0.5:
         return from_days(values.days(column, spelling))
     if values.is_text(column):
-        if isinstance(column.dtype, pd.CategoricalDtype) or column.astype("str").str.fullmatch(r"0\d+").any():
-            return _category(column)
+        if isinstance(column.dtype, pd.CategoricalDtype) or values.as_text(column).str.fullmatch(r"0\d+").any():
+            return None
         numbers, text = values.try_numbers(column, spelling)
-        count = int((np.isfinite(numbers) & column.astype("str").str.contains(r"\d")).sum())  # less any "yes" or "no"
+        count = int((np.isfinite(numbers) & values.as_text(column).str.contains(r"\d")).sum())  # less any "yes" or "no"
         # A stray word among numbers is a slip to report. A common one among a few numbers ("1", "2", "3+") is a level.
         stray = text.sum() <= max(2, 0.02 * count) or len(np.unique(numbers)) > 20
         if text.any() and (count <= text.sum() or not stray):
-            return _category(column)
+            return None
     return values.numbers(column, spelling, advice=" If its values are categories, name it as categorical.")
-
-
-def _category(column: pd.Series) -> pd.Categorical:
-    codes, _, spelt = values.labels(column)
-    return pd.Categorical.from_codes(codes, pd.Index(spelt, dtype="str"))

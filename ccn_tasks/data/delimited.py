@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from ccn_tasks.data.layout import HEAD, drop_blank_rows, find_header
@@ -18,6 +19,7 @@ from ccn_tasks.errors import InputError, private, quote
 
 SEPARATORS = ",;\t|"
 BLOCK = 4 << 20  # bytes; also the longest row
+_BREAK = re.compile("[\r\n]+")
 
 
 class Delimited:
@@ -40,17 +42,20 @@ class Delimited:
         self.separator = max(SEPARATORS, key=lambda mark: fits[mark][0])
         self.header_row = fits[self.separator][1] + 1
         self.names = [label(name) for name in parsed[self.separator][self.header_row - 1]]
-        check_header(self.names)
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         list(islice(reader, self.header_row))
         self.skip, self.has_rows = reader.line_num, any(line.strip() for line in lines[reader.line_num :])
         padded = "".join(lines[self.skip - 1 :])
         self.padded = all(name.startswith(" ") for name in lines[self.skip - 1].split(self.separator)[1:])
         self.padded &= len(self.names) > 1
+        if any(self._holds_rows(name, at, lines=2) for at, name in enumerate(self.names)):
+            raise self._stray_quote(self.header_row)
+        check_header(self.names)
         self.quotes_follow_spaces = self.padded and re.search(re.escape(self.separator) + ' +"', padded) is not None
 
-    def batches(self) -> Iterator[pd.DataFrame]:
-        """Frames whose index is the row number that a spreadsheet would show."""
+    def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
+        """Every column, a block at a time. The index is the row number that a spreadsheet would show."""
+        yield pd.DataFrame(columns=self.names, dtype="str")
         if not self.has_rows:
             return
         if self.quotes_follow_spaces:
@@ -90,21 +95,60 @@ class Delimited:
             ) as reader:
                 for batch in reader:
                     rows = np.setdiff1d(np.arange(start, start + len(batch) + len(skipped)), skipped)[: len(batch)]
+                    self._check_quotes(batch, rows)
                     table = batch.to_pandas().set_axis(self.names, axis=1).set_axis(rows)
                     start = rows[-1] + 1 if len(rows) else start
                     if self.padded:
                         table = table.apply(lambda column: column.str.removeprefix(" "))
                     yield drop_blank_rows(table)
         except (pa.ArrowInvalid, UnicodeError) as error:
+            if "straddl" in str(error):
+                raise InputError(
+                    f"A row of {quote(self.path.name)} may be {BLOCK >> 20} MB long, but row {start} runs on past "
+                    'that. Look there for a quote (") that is never closed.'
+                ) from None
             if not ragged:
                 raise self._unreadable(error) from None
+            if _BREAK.search(ragged[0].text.strip()):
+                raise self._stray_quote(ragged[0].number) from None
             raise InputError(
                 f"Every row of {quote(self.path.name)} must have {len(self.names)} fields, as its header does, but "
                 f"row {ragged[0].number} has {ragged[0].actual_columns}: {private(quote(ragged[0].text))}."
             ) from None
 
+    def _check_quotes(self, batch: pa.RecordBatch, rows: np.ndarray) -> None:
+        """Refuse a cell that has swallowed the rows below it. Text that really has several lines is let through."""
+        for at, column in enumerate(batch.columns):
+            content = column.buffers()[2].to_pybytes()
+            if b"\n" not in content and b"\r" not in content:
+                continue
+            broken = np.flatnonzero(compute.match_substring_regex(column, _BREAK.pattern))
+            texts = column.take(broken).to_pylist()
+            # Among many notes, some will have one row's worth of separators by chance.
+            for row, text in zip(rows[broken], texts, strict=True):
+                if self._holds_rows(text, at, lines=1 if len(texts) < 10 else 3):
+                    raise self._stray_quote(row)
+
+    def _holds_rows(self, text: str, column: int, lines: int) -> bool:
+        """Whether a cell's text is the end of one row and at least `lines` more, as an unclosed quote makes it."""
+        if not self.padded:  # a comma with a space after it belongs to prose
+            text = text.replace(f"{self.separator} ", " ")
+        opening, *rest = _BREAK.split(text)
+        full = len(self.names) - 1
+        counts = [line.count(self.separator) for line in rest if line.strip() or column == 0]
+        if len(counts) < lines or opening.count(self.separator) < full - column:
+            return False
+        return 2 * (counts[:-1].count(full) + (counts[-1] in (column, full))) > len(counts)
+
+    def _stray_quote(self, row: int) -> InputError:
+        return InputError(
+            f'In {quote(self.path.name)} a quote (") must be closed within its cell, but the one in row {row} takes in '
+            "the rows below. Remove it, or write it twice inside a quoted cell."
+        )
+
     def _unreadable(self, error: Exception) -> InputError:
         return InputError(
             f"The file {quote(self.path.name)} must be a text table in the encoding {self.encoding}, but it is not "
-            f"({private(error)}). Save it as CSV UTF-8, or name its encoding with the encoding option, such as cp1252."
+            f"({private(error)}). Save it as CSV UTF-8, or name its encoding with the encoding option, such as cp1252. "
+            "Other formats are known by their ending, such as .parquet or .xlsx."
         )

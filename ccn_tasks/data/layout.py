@@ -36,7 +36,7 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
 def drop_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
     blank = np.ones(len(table), bool)
     for _, column in table.items():
-        blank &= (column.isna() | (column.astype("str").str.strip() == "")).to_numpy()
+        blank &= (column.isna() | (column.astype("str").str.strip() == "")).to_numpy(bool)
         if not blank.any():
             return table
     return table[~blank]

@@ -7,7 +7,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from decimal import Decimal
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ import pyarrow as pa
 from pandas.api import types
 from pyarrow import compute
 
-from ccn_tasks.data.names import key, label
+from ccn_tasks.data.names import Labels, cased_key, label
+from ccn_tasks.data.spellings import Verdict, judge_cases
 from ccn_tasks.errors import InputError, cell, quote
 
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a", ".", "<na>", "nat")
@@ -34,6 +36,8 @@ _DATE = (
     rf"(?:\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}|\d{{1,2}}[/.-]\d{{1,2}}[/.-](?:\d{{4}}|\d{{2}})"
     rf"|\d{{1,2}}[ -]{_MONTH},?[ -]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}}){_TIME}"
 )
+_SHORT_YEAR = rf"^((?:\d{{1,2}}[/.-]\d{{1,2}}[/.-]|\d{{1,2}}[ -]{_MONTH},?[ -]))(\d{{2}})({_TIME})$"
+FIRST_YEAR = 1930  # as in Excel
 
 
 @dataclass
@@ -42,8 +46,10 @@ class Spelling:
 
     decimal: str | None = None
     dates: str | None = None
+    first_year: int | None = None
     point_is_safe: bool = True  # whether 1.234 alone may be read as a decimal
     day_first: dict[str, bool] = field(default_factory=dict)
+    short_years: dict[str, set[int]] = field(default_factory=dict)  # the two-digit years seen in each column
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Spelling":
@@ -53,13 +59,27 @@ class Spelling:
     def learn_decimal(self, table: pd.DataFrame) -> None:
         if self.decimal is None:
             head = table.iloc[:2000].loc[:, table.columns != ""]
-            votes = [_decimal_shown(column.unique()[:300].tolist()) for _, column in head.items() if is_text(column)]
+            votes = [_decimal_shown(_distinct_text(column)) for _, column in head.items() if is_text(column)]
             if votes.count(",") != votes.count("."):
                 self.decimal = max(",.", key=votes.count)
 
 
 def is_text(column: pd.Series) -> bool:
     return not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """The cells as strings. Bytes that are not text come as hexadecimal digits."""
+    if column.dtype.kind in "OS" and _content(column) in ("bytes", "mixed"):
+        column = pd.Series([bytes_as_text(value) for value in column.tolist()], column.index, object, column.name)
+    return column.astype("str")
+
+
+def bytes_as_text(value: Any) -> Any:
+    if not isinstance(value, bytes):
+        return value
+    text = value.decode(errors="replace")
+    return text if text.isprintable() and "\ufffd" not in text else value.hex()
 
 
 def is_missing(column: pd.Series) -> np.ndarray:
@@ -83,11 +103,19 @@ def row_name(index: pd.Index, position: int) -> str:
 def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
     """The values, NaN where missing, and which cells are neither a number, a boolean nor missing."""
     fine = np.zeros(len(column), bool)
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type is Decimal:
+        # Arrow's direct cast may miss the nearest float.
+        return np.asarray(pa.array(column).cast(pa.string()).cast(pa.float64())), fine
     if types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan), fine
     if types.is_datetime64_any_dtype(column):
         return np.full(len(column), np.nan), column.notna().to_numpy()
-    text = column.astype("str")
+    if _content(column) != "string" and (is_number := np.array([_is_number(v) for v in column.tolist()], bool)).any():
+        found = np.empty(len(column))
+        found[is_number] = [float(value) for value in column[is_number].tolist()]
+        found[~is_number], fine[~is_number] = try_numbers(as_text(column[~is_number]), spelling)
+        return found, fine
+    text = as_text(column)
     if spelling.decimal == "." or (spelling.decimal is None and spelling.point_is_safe):
         try:
             return np.asarray(_blanks_missing(pa.array(text)).cast(pa.float64())), fine
@@ -133,8 +161,8 @@ def days(column: pd.Series, spelling: Spelling, why: str = "") -> np.ndarray:
     if types.is_datetime64_any_dtype(column):
         stamps = pd.to_datetime(column, utc=True)
     else:
-        codes, distinct = pd.factorize(column.astype("str"), use_na_sentinel=False)
-        clean = _clean(pd.Series(distinct))
+        codes, distinct = pd.factorize(as_text(column), use_na_sentinel=False)
+        clean = _with_centuries(column, _clean(pd.Series(distinct)), codes, spelling)
         text, year_last = clean.where(clean.str.fullmatch(_DATE)).str.upper(), clean.str.extract(_YEAR_LAST)
         parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
         for rows, ordered in ((year_last[0].notna(), True), (year_last[0].isna(), False)):
@@ -157,28 +185,73 @@ def quantities(column: pd.Series, spelling: Spelling) -> np.ndarray:
     return numbers(column, spelling, ", since an expression uses it")
 
 
-def labels(column: pd.Series) -> tuple[np.ndarray, list[str], list[str]]:
-    """Codes (-1 where missing), and for each code its key and its commonest spelling."""
-    codes, distinct = pd.factorize(column)
+def labels(column: pd.Series, advice: str | None = None) -> tuple[np.ndarray, list[str], list[str]]:
+    """Codes (-1 where missing), and for each code its key and its commonest spelling.
+
+    Where letter case may or may not carry meaning, the labels stay apart. With `advice`, that is an error instead.
+    """
+    codes, distinct = _factorize(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
+    order = np.argsort(-counts, kind="stable")
+    cased = [cased_key(value) for value in distinct]
+    groups: dict[str, dict[str, int]] = {}
+    for at in order:
+        if (name := cased[at].casefold()) not in MISSING:
+            group = groups.setdefault(name, {})
+            group[cased[at]] = group.get(cased[at], 0) + counts[at]
+    verdicts = judge_cases(groups)
+    unclear = [list(groups[name]) for name, verdict in verdicts.items() if verdict is Verdict.UNCLEAR]
+    if advice and unclear:
+        usual, other = unclear[0][:2]
+        rows = np.array([name == other for name in cased] + [False])[codes]
+        hint = f" Other rows hold {cell(usual)}. If they mean the same, spell them alike. {advice}"
+        refuse(column, rows, "show whether letter case matters", hint)
     spelt, position = list[str](), dict[str, int]()
     merged = np.full(len(distinct) + 1, -1)
-    values = distinct.tolist()
-    for at in np.argsort(-counts, kind="stable"):
-        if (name := key(values[at])) not in MISSING:
+    for at in order:
+        if (name := cased[at].casefold()) in groups:
+            name = name if verdicts.get(name, Verdict.SAME) is Verdict.SAME else cased[at]
             if name not in position:
                 position[name] = len(spelt)
-                spelt.append(label(values[at]))
+                spelt.append(label(distinct[at]))
             merged[at] = position[name]
     return merged[codes], list(position), spelt
 
 
 def positions(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
     """Each cell's position among `levels`, in which "" stands for missing, or -1 if it is none of them."""
-    codes, keys, _ = labels(column)
-    known = {key(level): at for at, level in enumerate(levels)}
-    known = {str(int(name)): at for name, at in known.items() if name.isdecimal() and len(name) < 19} | known
-    return np.array([known.get(name, -1) for name in [*keys, ""]])[codes]
+    codes, distinct = _factorize(column)
+    known = Labels(levels)
+    found = [known.get("" if cased_key(value).casefold() in MISSING else value) for value in [*distinct, ""]]
+    return np.array([-1 if at is None else at for at in found])[codes]
+
+
+def _factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError:
+        raise InputError(
+            f"Column {quote(column.name)} must hold one value in each row, but it holds lists or records. Flatten it, "
+            "or ignore it."
+        ) from None
+    return codes, [bytes_as_text(value) for value in distinct.tolist()]
+
+
+def _content(column: pd.Series) -> str:
+    """What pandas infers that a column of text or objects holds, such as "string" or "bytes"."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return types.infer_dtype(column.cat.categories)
+    return types.infer_dtype(column)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal | np.number)
+
+
+def _distinct_text(column: pd.Series) -> list[str]:
+    """Only text can show how numbers are spelt."""
+    cells = column.unique()[:300] if _content(column) == "string" else column
+    return [value for value in cells.tolist() if isinstance(value, str)]
 
 
 def _blanks_missing(text: pa.Array) -> pa.Array:
@@ -186,7 +259,7 @@ def _blanks_missing(text: pa.Array) -> pa.Array:
 
 
 def _clean(column: pd.Series) -> pd.Series:
-    text = column.astype("str").fillna("")
+    text = as_text(column).fillna("")
     if not text.str.isascii().all():
         text = text.str.normalize("NFKC").str.replace("\u2212", "-").str.replace("\u2019", "'")
     return text.str.strip().str.lower()
@@ -200,6 +273,24 @@ def _decimal_shown(cells: Iterable[object]) -> str | None:
     if counts["."] == counts[","] or 2 * max(counts.values()) < len(texts):
         return None
     return max(counts, key=counts.__getitem__)
+
+
+def _with_centuries(column: pd.Series, dates: pd.Series, codes: np.ndarray, spelling: Spelling) -> pd.Series:
+    """Two-digit years written out. pandas would choose their century by today's date."""
+    parts = dates.str.extract(_SHORT_YEAR)
+    if not (short := parts[1].notna()).any():
+        return dates
+    first = spelling.first_year or FIRST_YEAR
+    years = first + (parts[1][short].astype(int) - first) % 100
+    seen = spelling.short_years.setdefault(str(column.name), set())
+    seen.update(years)
+    ordered = sorted(seen)
+    # The years are plain if any other choice of centuries would spread them wider.
+    if spelling.first_year is None and np.diff(ordered).max(initial=0) > 100 - (ordered[-1] - ordered[0]):
+        advice = " Write the years in full, or give the earliest that they can mean with the first_year option."
+        latest = (years == years.max()).reindex(dates.index, fill_value=False).to_numpy()
+        refuse(column, latest[codes], "show the century of its dates", advice)
+    return dates.mask(short, parts[0] + years.astype("str") + parts[2].fillna(""))
 
 
 def _day_first(column: pd.Series, parts: pd.DataFrame, codes: np.ndarray, spelling: Spelling) -> bool:

@@ -11,7 +11,9 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from ccn_tasks import storage
-from ccn_tasks.data.reading import PARQUET, Reading, open_table
+from ccn_tasks.data.columnar import PARQUET, is_binary
+from ccn_tasks.data.reading import Reading, open_table
+from ccn_tasks.data.values import as_text, bytes_as_text
 from ccn_tasks.errors import InputError, SetupError, listing, quote
 from ccn_tasks.storage import Location
 
@@ -41,11 +43,10 @@ def table_writer(
 
         def write(frame: pd.DataFrame) -> None:
             nonlocal writer
-            arrays = [pa.array(column, from_pandas=column.hasnans) for _, column in frame.items()]
-            arrays = [a.cast(a.type.value_type) if pa.types.is_dictionary(a.type) else a for a in arrays]
+            arrays = [_array(column) for _, column in frame.items()]
             names = pa.array(list(frame.columns), pa.string())
             if suffix in _SEPARATORS:
-                arrays, names = [_as_text(array) for array in arrays], _as_text(names)
+                arrays, names = [_inert(array) for array in arrays], _inert(names)
             table = pa.table(arrays, names.to_pylist())
             writer = writer or stack.enter_context(_open(file, suffix, table.schema))
             if writing:
@@ -89,8 +90,20 @@ def _open(file: pa.OSFile, suffix: str, schema: pa.Schema) -> Any:
     return parquet.ParquetWriter(file, schema, use_dictionary=["decision", "recommended"])
 
 
-def _as_text(array: pa.Array) -> pa.Array:
+def _array(column: pd.Series) -> pa.Array:
+    try:
+        array = pa.array(column, from_pandas=column.hasnans)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # a worksheet's column may mix numbers and text
+        array = pa.array(as_text(column))
+    return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
+
+
+def _inert(array: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if is_binary(array.type) or array.type == pa.uuid():
+        array = pa.array(
+            [None if value is None else str(bytes_as_text(value)) for value in array.to_pylist()], pa.string()
+        )
     if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
         return array
     risky = compute.and_not(

@@ -1,9 +1,10 @@
 import csv
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from studies import shop
 
@@ -131,3 +132,59 @@ def test_written_text_is_never_a_formula(tmp_path):
     write_table(pd.DataFrame({"=id": cells}), tmp_path / "out.csv")
     written = [row[0] for row in csv.reader((tmp_path / "out.csv").read_text().splitlines())]
     assert written == ["'=id", *(f"'{cell}" for cell in cells[:6]), *cells[6:]]
+
+
+@example({(1, 2, True)}, True)
+@example({(1, 2, True), (5, 2, True)}, True)
+@example({(1, 0, True), (2, 0, False)}, False)
+@example({(6, 2, True)}, False)
+@given(st.sets(st.tuples(st.integers(0, 7), st.integers(0, 2), st.booleans()), min_size=1, max_size=3), st.booleans())
+def test_stray_quotes_lose_no_rows(tmp_path_factory, strays, final_newline):
+    rows = [[f"c{at}", "x", "ok"] for at in range(8)]
+    for row, column, opens in strays:
+        rows[row][column] = f'"{rows[row][column]}' if opens else f'{rows[row][column]}"'
+    path = tmp_path_factory.getbasetemp() / "quotes.csv"
+    path.write_text("\n".join(["a,b,c", *map(",".join, rows)]) + "\n" * final_newline)
+    try:
+        assert len(read_table(path)) == len(rows)
+    except InputError as error:
+        assert re.search(r"row \d", str(error))
+        assert len(strays) > 1 or f"row {row + 2} " in str(error)
+
+
+def test_a_quote_that_outruns_a_block_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 256)
+    (path := tmp_path / "t.csv").write_text("a,b\n" + "1,2\n" * 100 + '1,"2\n' + "1,2\n" * 300)
+    with pytest.raises(InputError, match=r"row 102 .*quote"):
+        read_table(path)
+
+
+def test_notes_of_several_lines_are_kept(tmp_path):
+    notes = ["Dear Ann,\n\nthanks, and bye", "1 High St\nLeeds", 'said "no"\r\n', "ok"]
+    pd.DataFrame({"a": 1, "note": notes, "b": 2}).to_csv(path := tmp_path / "t.csv", index=False)
+    assert read_table(path)["note"].tolist() == [note.strip() for note in notes]
+
+
+@pytest.mark.parametrize(
+    ("dates", "options", "years"),
+    [
+        (["25/12/55", "13/01/77 10:30", "14-Feb-05"], {}, [1955, 1977, 2005]),
+        (["12/25/24", "12/26/1924"], {}, [2024, 1924]),
+        (["25/12/10", "25/12/28", "25/12/32", "25/12/67"], {"first_year": 1900}, [1910, 1928, 1932, 1967]),
+    ],
+)
+def test_a_two_digit_year_does_not_depend_on_the_clock(dates, options, years, tmp_path):
+    (path := tmp_path / "t.csv").write_text("\n".join(["born", *dates]))
+    assert read_table(path, **options)["born"].dt.year.tolist() == years
+    if options:
+        with pytest.raises(InputError, match=r"century of its dates, but row 3 .*first_year"):
+            read_table(path)
+
+
+@pytest.mark.parametrize("text", ["ann@x.org,ann@x.org,7\nbob,b,8\n", "ann@x.org,5,7\nbob,6,8\n", "ann@x.org,5\nbob\n"])
+def test_a_headerless_files_values_are_private(text, tmp_path):
+    (path := tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError) as caught:
+        read_sample(path, ROLES, Reading())
+    assert "ann@" not in caught.value.public
+    assert "bob" not in caught.value.public

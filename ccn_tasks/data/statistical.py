@@ -1,0 +1,38 @@
+"""The files of Stata, SPSS and SAS."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from ccn_tasks.data.names import label
+
+STATA, SPSS, SAS = (".dta",), (".sav", ".zsav"), (".sas7bdat", ".xpt")
+STATISTICAL = (*STATA, *SPSS, *SAS)
+
+
+def read_statistical(path: Path, encoding: str) -> pd.DataFrame:
+    suffix = path.suffix.lower()
+    if suffix in STATA:
+        table = _labelled(partial(pd.read_stata, path, order_categoricals=False))
+    elif suffix in SPSS:
+        table = _labelled(partial(pd.read_spss, path))
+    else:
+        import pyreadstat
+
+        # Unlike pandas' reader, this one gives a transport file's zeros and dates as they are.
+        read = pyreadstat.read_xport if suffix == ".xpt" else pyreadstat.read_sas7bdat
+        table, _ = read(path, dates_as_pandas_datetime=True, encoding=None if encoding == "utf-8" else encoding)
+    table.attrs = {}  # pandas would copy the file's metadata at every step
+    return table.set_axis(range(1, len(table) + 1))
+
+
+def _labelled(read: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+    """Codes get their labels where most have one. A number that labels a few values, like "89 or older", stays one."""
+    table = read(convert_categoricals=False)
+    for name, column in read(convert_categoricals=True).select_dtypes("category").items():
+        used = column.dropna().unique()
+        if 2 * sum(isinstance(value, str) for value in used) > len(used):
+            table[name] = column.astype(object).map(label, na_action="ignore").astype("category")
+    return table
