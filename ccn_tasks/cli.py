@@ -39,7 +39,7 @@ def _joined(arguments: Sequence[str]) -> list[str]:
     """Tie an expression to its option, since argparse would take `-exp(-y)` for another option."""
     joined: list[str] = []
     for argument in arguments:
-        if joined and joined[-1] in ("--utility", "--cost"):
+        if joined and joined[-1] in ("--utility", "--cost", "--eligible", "--rule"):
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)
@@ -87,15 +87,30 @@ def _parser() -> Parser:
     )
     score.add_argument("--explore", type=float, metavar="SHARE", help="randomise this share of the decisions")
     score.add_argument("--seed", type=int, default=0, metavar="N", help="for --explore")
-    score.add_argument("--id", metavar="COL", help="default: the id in training")
-    score.add_argument("--reference", metavar="ARM", help="the arm that costs nothing")
+    score.add_argument("--id", metavar="COL", help='default: the id in training; "" for none')
+    score.add_argument("--reasons", type=int, default=0, metavar="N", help="add each person's N main drivers")
     compile_ = command("compile", "Write one ONNX graph from raw columns to the decision.", "bundle", output="FILE")
     for each in (evaluate, score, compile_):
-        each.add_argument("--utility", action="append", default=[], metavar="[ARM:]EXPR", help="default: y")
-    for each in (evaluate, score):
+        each.add_argument(
+            "--utility", action="append", default=[], metavar="[ARM:]EXPR", help="higher is better; default: y"
+        )
         each.add_argument(
             "--cost", action="append", default=[], metavar="[ARM:]EXPR", help="default: 1, and 0 for the reference"
         )
+        each.add_argument(
+            "--eligible",
+            action="append",
+            default=[],
+            metavar="[ARM:]TEST",
+            help="the arm is open only where this holds",
+        )
+        about = (
+            "a rule of yours to value beside ours" if each is evaluate else "follow this rule, in place of the model"
+        )
+        each.add_argument("--rule", action="append", default=[], metavar="[NAME:]EXPR", help=about)
+    for each in (score, compile_):
+        each.add_argument("--reference", metavar="ARM", help="the arm that costs nothing, and is always open")
+    for each in (evaluate, score):
         each.add_argument("--budget", type=float, metavar="N", help="a cap on the whole table's cost")
     for each in (fit, evaluate, score):
         _reading(each)

@@ -1,7 +1,8 @@
 """The estimators, in scikit-learn's style."""
 
+import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,21 +11,26 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ccn_tasks import storage
+from ccn_tasks.answers import Answers, as_rows, per_row
+from ccn_tasks.data.dropped import what_was_dropped
 from ccn_tasks.data.reading import as_frame
 from ccn_tasks.data.sample import Roles, Sample, make_sample
 from ccn_tasks.decision.goal import Goal, columns_used
-from ccn_tasks.decision.scores import PlainEngine, Request, Scoring
+from ccn_tasks.decision.request import check_names
 from ccn_tasks.errors import InputError
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 
 if TYPE_CHECKING:
     from ccn_tasks.evaluation.report import Evaluation
 
+_EVALUATE_OPTIONS = ("utility", "cost", "budget", "eligible", "rule", "subgroups")
 
-class CCN(BaseEstimator):
+
+class CCN(Answers, BaseEstimator):
     """Collaborating Causal Networks: the distribution of the outcome under each arm, trained with the g-loss.
 
     docs/models.md explains the parameters.
@@ -59,6 +65,7 @@ class CCN(BaseEstimator):
 
         `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster` and `propensity` are each one value per
         row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and `allow` name columns.
+        A warning lists any rows or columns that are dropped, and `left_out_` and `unused_` keep them.
         """
         sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
         self.model_ = fit(sample, self._settings())
@@ -67,6 +74,7 @@ class CCN(BaseEstimator):
             self.reference_ = self.arms_[self.reference_]
         self.covariates_, self.outcome_type_ = self.model_.encoder.names, self.model_.support.describe()
         self.left_out_, self.n_features_in_ = sample.notes["left_out"], len(sample.notes["input_order"])
+        self.unused_ = sample.notes["unused"]
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(sample.notes["input_order"], dtype=object)
         return self
@@ -74,21 +82,12 @@ class CCN(BaseEstimator):
     def predict(self, X: Any) -> dict[Any, Distribution]:
         """For each arm, the distribution of the outcome for each row."""
         check_is_fitted(self)
-        return self.model_.predict(X)
+        return self.model_.predict(as_rows(X))
 
     def effect(self, X: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
         """The CATE against the reference arm: an array for one arm, else a column for each other arm."""
         check_is_fitted(self)
-        return self.model_.effect(X, arm)
-
-    def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
-        """The scores. `utility` is an expression or a function, or a mapping from arms to those.
-
-        The options are `quantiles`, `cost`, `budget`, `reference`, `interval`, `explore`, `seed` and `id`.
-        """
-        check_is_fitted(self)
-        goal = (request := Request(utility, **options)).goal(self.model_.arms)
-        return Scoring(self.model_, request, goal, PlainEngine(self.model_, goal)).score_all(self.model_.frame(X))
+        return self.model_.effect(as_rows(X), arm)
 
     def export(self, bundle: Location) -> None:
         """Write the ONNX bundle, once its graphs are shown to agree with this model."""
@@ -107,6 +106,8 @@ class CCN(BaseEstimator):
         utility: Any = None,
         cost: Any = None,
         budget: float | None = None,
+        eligible: Any = None,
+        rule: Any = None,
         subgroups: Sequence[str] = (),
         **roles: Any,
     ) -> "Evaluation":
@@ -116,8 +117,15 @@ class CCN(BaseEstimator):
         """
         from ccn_tasks.evaluation.cross_fitting import evaluate
 
-        sample = self._sample(X, treatment, outcome, sample_weight, columns_used(utility, cost), **roles)
-        return evaluate(sample, Goal.of(sample.arms, utility, cost, budget), self._settings(), subgroups)
+        personal = columns_used(utility, cost, eligible, rule=rule)
+        sample = self._sample(X, treatment, outcome, sample_weight, personal, **roles)
+        goal = Goal.of(sample.arms, utility, cost, budget, eligible=eligible, rule=rule)
+        return evaluate(sample, goal, self._settings(), [subgroups] if isinstance(subgroups, str) else subgroups)
+
+    @property
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        return self.model_
 
     def _settings(self) -> Settings:
         parameters = self.get_params()
@@ -125,9 +133,19 @@ class CCN(BaseEstimator):
         return Settings(method="FCCN" if isinstance(self, FCCN) else "CCN", **parameters)
 
     def _sample(
-        self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: list[str] | None, **roles: Any
+        self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: list[str] | None, /, **roles: Any
     ) -> Sample:
-        table = as_frame(X)
+        if weight is None:
+            weight = roles.pop("weight", None)
+        for name in sorted(roles.keys() & self.get_params()):
+            raise InputError(f"{name} is a parameter of the estimator, as in {type(self).__name__}({name}=...).")
+        known = [
+            field.name for field in fields(Roles) if field.name not in ("treatment", "outcome", "weight", "reference")
+        ]
+        check_names(
+            roles, [*known, "sample_weight", *(() if personal is None else _EVALUATE_OPTIONS)], "role or option"
+        )
+        table = as_frame(as_rows(X))
         inputs = list(table.columns)
         given = {"treatment": treatment, "outcome": outcome, "weight": weight}
         given |= {role: roles.pop(role, None) for role in ("id", "cluster", "propensity")}
@@ -135,12 +153,7 @@ class CCN(BaseEstimator):
             if values is None or isinstance(values, str):
                 roles[role] = values
                 continue
-            if np.shape(values) not in ((len(table),), (len(table), 1)):
-                raise InputError(
-                    f"The {role} must have a value for each of X's {len(table):,} rows, "
-                    f"but its shape is {np.shape(values)}."
-                )
-            column = values if isinstance(values, pd.Series) else pd.DataFrame(values).iloc[:, 0].infer_objects()
+            column = per_row(values, role, len(table))
             name = column.name if isinstance(column.name, str) else role
             # X may still hold the same column, which must not then pass for a covariate.
             while name in table and not table[name].reset_index(drop=True).equals(column.reset_index(drop=True)):
@@ -151,6 +164,8 @@ class CCN(BaseEstimator):
         sample = make_sample(
             table, Roles(reference=self.reference, **roles), personal=personal or (), every_number=personal is not None
         )
+        if dropped := what_was_dropped(sample.notes):
+            warnings.warn(". ".join(dropped) + ".", stacklevel=3)
         digest = storage.fingerprint(int(pd.util.hash_array(sample.y).dot(sample.key)))
         return replace(sample, notes=sample.notes | {"input_order": inputs, "hash": digest})
 

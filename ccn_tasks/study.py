@@ -13,8 +13,8 @@ from ccn_tasks.data.reading import Reading
 from ccn_tasks.data.sample import Roles, Sample, read_sample
 from ccn_tasks.data.suites import Suite, rules
 from ccn_tasks.decision.goal import Goal, columns_used
-from ccn_tasks.decision.scores import Request
-from ccn_tasks.errors import InputError, quote, suggestion
+from ccn_tasks.decision.request import MOST_REASONS, Request
+from ccn_tasks.errors import SetupError, private, quote, suggestion
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 
@@ -57,6 +57,9 @@ class Study(BaseModel):
     utility: ByArm = None
     cost: ByArm = None
     budget: float | None = None
+    eligible: ByArm | dict[str, Names] = None
+    rule: ByArm = None
+    reasons: Annotated[int, Field(ge=0, le=MOST_REASONS)] = 0
     quantiles: Annotated[list[float], _one_or_many] = []
     subgroups: Names = []
     repetitions: Annotated[int, Field(ge=1, le=1000)] = 5
@@ -76,15 +79,21 @@ class Study(BaseModel):
 
     @property
     def request(self) -> Request:
-        """How this study's cohorts are scored. Costs without a budget serve only the evaluation."""
-        return Request(self.utility, self.quantiles, None if self.budget is None else self.cost, self.budget)
+        """How this study's cohorts are scored. Rules, and costs without a budget, serve only the evaluation."""
+        cost = None if self.budget is None else self.cost
+        return Request(self.utility, self.quantiles, cost, self.budget, eligible=self.eligible, reasons=self.reasons)
+
+    @property
+    def personal(self) -> list[str]:
+        """The columns that the study's expressions use."""
+        return columns_used(self.utility, self.cost, self.eligible, rule=self.rule)
 
     def goal(self, arms: Arms) -> Goal:
         """What an evaluation of this study judges."""
-        return Goal.of(arms, self.utility, self.cost, self.budget)
+        return Goal.of(arms, self.utility, self.cost, self.budget, eligible=self.eligible, rule=self.rule)
 
     def sample(self) -> Sample:
-        return read_sample(self.table, self.roles, self.reading, columns_used(self.utility, self.cost))
+        return read_sample(self.table, self.roles, self.reading, self.personal)
 
     def suite(self) -> Suite | None:
         """The user's own expectations for cohorts."""
@@ -93,7 +102,7 @@ class Study(BaseModel):
         try:
             suite = storage.read_json(self.expectations)
         except ValueError as error:
-            raise InputError(f"The suite {quote(self.expectations)} must be JSON, but it is not: {error}") from None
+            raise SetupError(f"The suite {quote(self.expectations)} must be JSON, but it is not: {error}") from None
         rules(suite)
         return suite
 
@@ -105,7 +114,9 @@ class _TextLoader(yaml.BaseLoader):
         names = [name.value for name, _ in node.value]
         for at, (name, _) in enumerate(node.value):
             if name.value in names[:at]:
-                raise yaml.YAMLError(f"the key {quote(name.value)} is repeated on line {name.start_mark.line + 1}")
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {quote(name.value)} is repeated", problem_mark=name.start_mark
+                )
         node.value = [(k, v) for k, v in node.value if getattr(v, "style", "") or v.value not in ("", "~", "null")]
         return super().construct_mapping(node, deep)
 
@@ -116,15 +127,19 @@ def read_study(location: Location) -> Study:
         content = yaml.load(storage.read_bytes(location), _TextLoader)
         study = Study.model_validate(content)
     except (FileNotFoundError, IsADirectoryError):
-        raise InputError(
+        raise SetupError(
             f'The source must be "ihdp", "edu" or a study file, but {quote(location)} is no file.'
         ) from None
     except yaml.YAMLError as error:
-        raise InputError(f"The study file {quote(location)} is not valid YAML: {error}") from None
+        # The file may be a table, given by mistake, and the parser's words quote it.
+        mark = getattr(error, "problem_mark", None)
+        why = private(getattr(error, "problem", None) or getattr(error, "reason", error))
+        where = f" on line {mark.line + 1}" if mark else ""
+        raise SetupError(f"The study file {quote(location)} is not valid YAML: {why}{where}.") from None
     except ValidationError as error:
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
-        raise InputError(f"In the study file {quote(location)}, {_explain(problems[0])}") from None
-    columns_used(study.utility, study.cost)
+        raise SetupError(f"In the study file {quote(location)}, {_explain(problems[0])}") from None
+    columns_used(study.utility, study.cost, study.eligible, rule=study.rule)  # a slip in one is reported at once
 
     def placed(path: str | None) -> str | None:
         if path is None or storage.is_url(path):
@@ -148,9 +163,9 @@ def _explain(problem: Any) -> str:
         if homes := [home for home, keys in sections.items() if word in keys]:
             return f"the key {quote(name)} belongs under {quote(homes[0])}."
         known = sections[problem["loc"][0]] if section else list(Study.model_fields)
-        return (
-            f"the key {quote(name)} is not known.{suggestion(word, known) or ' The keys are ' + ', '.join(known) + '.'}"
-        )
+        if hint := suggestion(word, known):
+            return f"the key {quote(name)} is not known.{hint}"
+        return f"the key {private(quote(name))} is not known. The keys are {', '.join(known)}."
     if problem["type"] == "missing":
         return f"the key {quote(name)} is missing."
     return f"{quote(name)} is wrong: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."

@@ -29,6 +29,12 @@ def shop(rows=600, seed=0, start=0):
     )
 
 
+def raw_inputs(table):
+    inputs = {name: table[name].to_numpy(float) for name in ("age", "income", "member")}
+    days = (table["joined"] - pd.Timestamp(0)).dt.days.to_numpy(float)
+    return inputs | {"joined": days, "region": table["region"].to_numpy(object)}
+
+
 def linear(rows=800, seed=0, arms=2):
     """Confounded by x0. Arm a adds a * (1 + x1)."""
     rng = np.random.default_rng(seed)

@@ -1,6 +1,7 @@
 import pytest
 
 from ccn_tasks import InputError
+from ccn_tasks.data.arms import Arms
 from ccn_tasks.study import read_study
 
 BASE = "table: data/t.csv\ntreatment: arm\noutcome: spend\n"
@@ -39,3 +40,22 @@ def test_values_stay_as_typed_and_paths_start_at_the_file(tmp_path):
 def test_slips_are_explained(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         study(tmp_path, text)
+
+
+def test_a_campaigns_keys_reach_the_scores_and_rules_only_the_evaluation(tmp_path):
+    text = """reasons: 2
+eligible: {call: [age > 18, region == "EU"]}
+rule:
+  today: where(vip, "call", "none")
+"""
+    found, arms = study(tmp_path, BASE + text), Arms(("none", "call"), 0)
+    assert (found.personal, found.request.reasons) == (["age", "region", "vip"], 2)
+    assert found.request.goal(arms).describe()["eligible"] == {"call": ["age > 18", 'region == "EU"']}
+    assert (list(found.goal(arms).rules), found.request.goal(arms).rules) == (["today"], {})
+
+
+@pytest.mark.parametrize("text", ["a: [Ada Byron\nb: c", "a: *Ada", "Ada Byron: 1815", "Ada: 1\nAda: 2", "a: Ada: b"])
+def test_the_lines_of_a_bad_file_stay_out_of_logs(tmp_path, text):
+    with pytest.raises(InputError) as caught:
+        study(tmp_path, text)
+    assert "Ada" not in caught.value.public

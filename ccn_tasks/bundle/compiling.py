@@ -1,50 +1,151 @@
-"""Compiling a utility into a graph that goes from raw columns to the decision."""
+"""Compiling a goal into graphs that start from raw columns."""
 
 import json
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import onnx
 
-from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph
+from ccn_tasks.bundle.graph import DOUBLE, INDEX, TEXT, Graph, Tensor
 from ccn_tasks.bundle.manifest import input_name
-from ccn_tasks.data.names import Header
+from ccn_tasks.data import values
+from ccn_tasks.data.names import Header, key
+from ccn_tasks.decision.columns import spellings
+from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.language import Label, evaluate
+from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law
 
 
-def compile_goal(model: Predictor, base: bytes, goal: Goal, *, choose: bool) -> tuple[bytes, dict[str, str]]:
-    """The graph, and the inputs that it adds to the model's, each with its column.
+class _Compiler:
+    """A model's graph, and what a goal makes of its outputs. Tables are (arms, rows)."""
 
-    With `choose`, the outputs are those of a decision graph. Without, they are the fields of `Expectations`, and
-    categories go in as the codes of `Encoder.cells`.
-    """
-    g, covariates = Graph(onnx.load_from_string(base)), Header(model.encoder.names)
-    columns, added = {}, {}
-    for column in goal.columns:
-        name = input_name(covariates.get(column) or column)
-        if name in g.inputs and g.inputs[name].dtype == TEXT:
-            name = f"column:number:{column}"
-        if name not in g.inputs:
-            added[name] = column
-        columns[column] = g.input(name, DOUBLE)
+    def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
+        self.g = g = Graph(onnx.load_from_string(base))
+        self.goal = goal
+        self.columns: dict[str | Label, Tensor] = {}
+        self.members = [
+            make_law(g, model.support, *(g.outputs.get(f"{part}_{arm}") for part in ("chance", "location", "scale")))
+            for arm in range(len(goal.arms))
+        ]
+        self.laws = [law.pooled(model.members.share) for law in self.members]
 
-    utilities = []
-    for arm, utility in enumerate(goal.utilities):
-        parts = (g.outputs.get(f"{part}_{arm}") for part in ("chance", "location", "scale"))
-        law = make_law(g, model.support, *parts).pooled(model.members.share)
+    def values(self, criteria: list[Criterion]) -> list[Tensor]:
         with np.errstate(all="ignore"):
-            utilities.append(utility.value(law, columns)[0])
-    table, means = g.stack(utilities), {name: tensor for name, tensor in g.outputs.items() if name.startswith("mean_")}
-    outputs = {"/utilities": table, "/means": g.stack(list(means.values()))}
-    if choose:
-        best = g.argmax(table, 0)
-        others = g.where(g.equal(best[None], np.arange(len(utilities))[:, None]), -np.inf, table)
-        broken = g.isnan(g.sum(table, 0))
-        decision = g.where(broken, g.indices(-1), best)
-        gain = g.where(broken, np.nan, g.max(table, 0) - g.max(others, 0))
-        outputs = {"decision": decision, "arm": g.names(decision, model.arms.names), "gain": gain}
-        outputs |= {f"utility_{arm}": utility for arm, utility in enumerate(utilities)} | means
-    else:
-        g.take_codes_as_given()  # handing onnxruntime strings is slow, and holds Python's lock
-    outputs["supported"] = g.outputs["supported"]
-    return g.model(outputs, {"arms": json.dumps(model.arms.names), "goal": json.dumps(goal.describe())}), added
+            return [each.value(law, self.columns)[0] for each, law in zip(criteria, self.laws, strict=True)]
+
+    @cached_property
+    def open(self) -> Tensor:
+        g, found = self.g, []
+        for arm, law in enumerate(self.laws):
+            passed = law.zeros + 1.0
+            for test in self.goal.eligible.get(arm, []):
+                with np.errstate(all="ignore"):
+                    passed = passed * g.double(g.abs(test.value(law, self.columns)) > 0.0)
+            found.append(passed)
+        return g.concatenate(found) > 0.0
+
+
+class EngineGraphs(_Compiler):
+    """Graphs for our own scoring. They take the codes of `Encoder.cells`, and each of the goal's inputs by position."""
+
+    def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
+        super().__init__(model, base, goal)
+        self.columns = {each: self.g.input(f"/input/{at}", DOUBLE) for at, each in enumerate(goal.inputs)}
+        self.g.take_codes_as_given()  # handing onnxruntime strings is slow, and holds Python's lock
+
+    def utilities(self) -> bytes:
+        return self.g.model({"/utilities": self.g.stack(self.values(self.goal.utilities))})
+
+    def expectations(self, levels: Sequence[float]) -> bytes:
+        g, goal = self.g, self.goal
+        outputs = {
+            "/utilities": g.stack(self.values(goal.utilities)),
+            "/means": g.stack([g.outputs[f"mean_{arm}"] for arm in range(len(self.laws))]),
+            "supported": g.outputs["supported"],
+        }
+        if goal.costs:
+            outputs["/costs"] = g.stack(self.values(goal.costs))
+        if goal.eligible:
+            outputs["/open"] = self.open
+        if levels:
+            outputs["/quantiles"] = g.concatenate([law.quantile(q + law.zeros) for q in levels for law in self.laws])
+        return g.model(outputs)
+
+
+class DecisionGraph(_Compiler):
+    """The graph that docs/bundle.md describes."""
+
+    def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
+        super().__init__(model, base, goal)
+        self.covariates = Header(model.encoder.names)
+        for each in goal.inputs:
+            self.columns[each] = self._test(each) if isinstance(each, Label) else self._number(each)
+
+    def model(self) -> bytes:
+        g, goal = self.g, self.goal
+        positions = np.arange(len(goal.arms))[:, None]
+
+        def of_arm(table: Tensor, arm: Tensor) -> Tensor:
+            return g.sum(g.where(g.equal(arm[None], positions), table, 0.0), 0)
+
+        utilities = self.values(goal.utilities)
+        table = g.stack(utilities)
+        offered = g.where(self.open, table, -np.inf) if goal.eligible else table
+        broken = g.isnan(0.0 * g.sum(g.where(self.open, table, 0.0), 0))
+        decision = g.argmax(offered, 0)
+        gain = g.max(offered, 0) - g.max(g.where(g.equal(decision[None], positions), -np.inf, offered), 0)
+        gain = g.where(broken, np.nan, g.where(g.isfinite(gain), gain, 0.0))
+        for rule in goal.rules.values():
+            ruled = evaluate(g, rule.tree, None, self.columns) + self.laws[0].zeros[0]
+            broken = broken | g.isnan(ruled)
+            decision = g.cast(g.where(of_arm(g.double(self.open), ruled) > 0.0, ruled, goal.fallback), INDEX)
+        decision = g.where(broken, g.indices(-1), decision)
+
+        outputs = {"decision": decision, "arm": g.names(decision, goal.arms.names), "gain": gain}
+        outputs |= {f"utility_{arm}": utility for arm, utility in enumerate(utilities)}
+        outputs |= {name: tensor for name, tensor in g.outputs.items() if name.startswith("mean_")}
+        outputs["supported"] = g.outputs["supported"]
+        more = {f"eligible_{arm}": self.open[arm] for arm in sorted(goal.eligible)}
+        if goal.arms.reference is not None:
+            more["uplift"] = g.where(broken, np.nan, of_arm(table, decision) - utilities[goal.arms.reference])
+        if goal.costs:
+            more["cost"] = g.where(broken, np.nan, of_arm(g.stack(self.values(goal.costs)), decision))
+        outputs |= {f"/{name}" if name in g.inputs else name: tensor for name, tensor in more.items()}
+        return g.model(outputs, {"arms": json.dumps(goal.arms.names), "goal": json.dumps(goal.describe())})
+
+    def _name(self, column: str) -> str:
+        return input_name(self.covariates.get(column) or column)
+
+    def _number(self, column: str) -> Tensor:
+        name = self._name(column)
+        is_text = name in self.g.inputs and self.g.inputs[name].dtype == TEXT
+        return self.g.input(f"column:number:{column}" if is_text else name, DOUBLE)
+
+    def _test(self, label: Label) -> Tensor:
+        """A column comes in as text, unless it is a numeric covariate, or is also used as a number."""
+        g, name = self.g, self._name(label.column)
+        given = g.input(name, DOUBLE if label.column in self.goal.inputs else TEXT)
+        wanted = spellings(label.text)
+        if given.dtype == TEXT:
+            cases = (str.lower, str.upper, str.title, str)
+            codes = {
+                case(word): code
+                for code, words in enumerate([values.MISSING, wanted])
+                for word in words
+                for case in cases
+            }
+            code = g.double(g.codes(given, codes))
+            empty, equal = g.equal(code, 0.0), g.equal(code, 1.0)
+        else:
+            empty, equal = g.isnan(given), g.equal(given, _as_number(label))
+        return g.double(empty) if label.asks_if_empty else g.where(empty, np.nan, g.double(equal))
+
+
+def _as_number(label: Label) -> float:
+    try:
+        return np.nan if label.asks_if_empty else float(values.BOOLEANS.get(key(label.text), label.text))
+    except ValueError:
+        raise InputError(f"Column {quote(label.column)} holds numbers, so it is never {quote(label.text)}.") from None

@@ -1,21 +1,23 @@
 """A bundle, loaded for scoring. Nothing here imports torch, and nothing in a bundle is run but ONNX operators."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ccn_tasks import storage
+from ccn_tasks.answers import Answers, as_rows
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_name, read_checked, read_manifest, sha256
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.values import Spelling
+from ccn_tasks.decision.engines import Expectations, PlainEngine
 from ccn_tasks.decision.goal import Columns, Goal
-from ccn_tasks.decision.scores import Engine, Expectations, PlainEngine, Request, Scoring
+from ccn_tasks.decision.scores import Request, Scoring
 from ccn_tasks.errors import InputError
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
@@ -23,10 +25,11 @@ from ccn_tasks.outcome.support import Support
 from ccn_tasks.storage import Location
 
 COMPILE_FROM = 2000  # rows; below this, compiling a utility costs more time than it saves
+FINEST_LEVEL = 1e-4  # a quantile further out than this needs double precision
 
 
-class Bundle(Predictor):
-    """Answers as the model that was exported does: `predict`, `effect` and `decide`."""
+class Bundle(Answers, Predictor):
+    """Answers as the model that was exported does."""
 
     def __init__(self, manifest: dict[str, Any], graphs: dict[str, bytes], suite: bytes) -> None:
         self.manifest, self.graph, self.suite = manifest, graphs[MODEL], json.loads(suite)
@@ -49,30 +52,39 @@ class Bundle(Predictor):
             laws.append(make_law(NUMPY, self.support, chance / chance.sum(1, keepdims=True), location, scale))
         return laws, found["supported"]
 
-    def decide(self, data: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
-        """The scores, one row for each row of `data`. The options are the other fields of `Request`."""
-        table = self.frame(data)
-        return self.scoring(Request(utility, **options), len(table)).score_all(table)
+    @property
+    def _predictor(self) -> Predictor:
+        return self
+
+    def frame(self, data: Any) -> pd.DataFrame:
+        return super().frame(as_rows(data))
 
     def scoring(self, request: Request, rows: int, spelling: Spelling | None = None) -> Scoring:
-        """Ready to score a cohort of at least this many rows."""
-        goal = request.goal(self.arms)
-        engine: Engine = PlainEngine(self, goal)
-        if goal.compilable and rows >= COMPILE_FROM:
-            from ccn_tasks.bundle.compiling import compile_goal
+        plain = replace(super().scoring(request, rows, spelling), suite=self.edits)
+        coarse = all(FINEST_LEVEL <= level <= 1 - FINEST_LEVEL for level in request.quantiles)
+        if plain.goal.compilable and coarse and rows >= COMPILE_FROM:
+            return replace(plain, engine=CompiledEngine.of(self, plain.goal, request))
+        return plain
 
-            block = max(4, self.block // max(utility.work for utility in goal.utilities))
-            engine = CompiledEngine(*compile_goal(self, self.graph, goal, choose=False), block)
-        return Scoring(self, request, goal, engine, spelling, self.edits)
+    def compile(
+        self,
+        path: Location,
+        utility: Any = None,
+        *,
+        eligible: Any = None,
+        rule: Any = None,
+        cost: Any = None,
+        reference: Any = None,
+    ) -> None:
+        """Write one ONNX graph that goes from raw columns to the decision. A cost is only reported."""
+        from ccn_tasks.bundle.compiling import DecisionGraph
 
-    def compile(self, path: Location, utility: Any = None) -> None:
-        """Write one ONNX graph that goes from raw columns to the decision under this utility."""
-        from ccn_tasks.bundle.compiling import compile_goal
-
-        goal = Goal.of(self.arms, utility)
+        storage.check_output(path, ".onnx")
+        goal = Request(utility, eligible=eligible, rule=rule, reference=reference).goal(self.arms)
+        goal = replace(goal, costs=Goal.of(goal.arms, cost=cost).costs)
         if not goal.compilable:
             raise InputError("Only an expression can be compiled into a graph, but this utility is a Python function.")
-        graph, _ = compile_goal(self, self.graph, goal, choose=True)
+        graph = DecisionGraph(self, self.graph, goal).model()
         runtime.session(graph)
         with storage.atomic_file(path) as scratch:
             scratch.write_bytes(graph)
@@ -80,14 +92,45 @@ class Bundle(Predictor):
 
 @dataclass(frozen=True)
 class CompiledEngine:
-    graph: bytes
-    added: dict[str, str]
-    block: int
+    """Takes expectations in onnxruntime."""
+
+    bundle: Bundle
+    goal: Goal
+    graphs: dict[str, bytes]
+
+    @classmethod
+    def of(cls, bundle: Bundle, goal: Goal, request: Request) -> "CompiledEngine":
+        from ccn_tasks.bundle.compiling import EngineGraphs
+
+        compiler = EngineGraphs(bundle, bundle.graph, goal)
+        graphs = {"expectations": compiler.expectations(list(request.levels.values()))}
+        if request.reasons:
+            graphs["utilities"] = compiler.utilities()
+        return cls(bundle, goal, graphs)
 
     def __call__(self, cells: Cells, columns: Columns) -> Expectations:
+        found = self._run("expectations", cells, columns)
+        shape = found["/utilities"].shape
+        return Expectations(
+            found["/utilities"],
+            found.get("/costs", self.goal.unit_costs(shape[1])),
+            found.get("/open", np.ones(shape, bool)),
+            found["/means"],
+            found["/quantiles"].reshape(-1, *shape) if "/quantiles" in found else np.empty((0, *shape)),
+            found["supported"],
+        )
+
+    def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
+        return self._run("utilities", cells, columns)["/utilities"]
+
+    def certainty(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return PlainEngine(self.bundle, self.goal).certainty(cells, columns, first, second)
+
+    def _run(self, graph: str, cells: Cells, columns: Columns) -> dict[str, np.ndarray]:
         inputs = {input_name(name): values for name, values in cells.items()}
-        inputs |= {name: columns[column] for name, column in self.added.items()}
-        return Expectations(*runtime.run(self.graph, inputs, self.block).values())
+        inputs |= {f"/input/{at}": columns[each] for at, each in enumerate(self.goal.inputs)}
+        block = max(4, self.bundle.block // max(each.work for each in self.goal.criteria))
+        return runtime.run(self.graphs[graph], inputs, block)
 
 
 def load(bundle: Location) -> Bundle:

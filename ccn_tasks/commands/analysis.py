@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from ccn_tasks.commands.console import describe, is_store, picked, progress_bar
+from ccn_tasks.commands.console import describe, is_store, picked, print_totals, progress_bar
 from ccn_tasks.data.reading import Reading
 
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ def evaluate(options: Namespace) -> None:
     from ccn_tasks.decision.goal import Goal, columns_used
     from ccn_tasks.settings import Settings
 
-    settings, sample = (
-        Settings(**picked(options, Settings)),
-        _sample(options, columns_used(options.utility, options.cost)),
+    settings = Settings(**picked(options, Settings))
+    sample = _sample(options, columns_used(options.utility, options.cost, options.eligible, rule=options.rule))
+    goal = Goal.of(
+        sample.arms, options.utility, options.cost, options.budget, eligible=options.eligible, rule=options.rule
     )
-    goal = Goal.of(sample.arms, options.utility, options.cost, options.budget)
     from ccn_tasks import stages
     from ccn_tasks.evaluation import cross_fitting
 
@@ -51,18 +51,25 @@ def score(options: Namespace) -> None:
     from ccn_tasks.bundle.cohorts import score_file
     from ccn_tasks.decision.scores import Request
 
-    request, reading = (
-        Request(quantiles=options.quantile, **picked(options, Request)),
-        Reading(**picked(options, Reading)),
-    )
+    request = Request(quantiles=options.quantile, **picked(options, Request))
+    reading, bundle = Reading(**picked(options, Reading)), _bundle(options.bundle)
     with progress_bar("Scoring", "rows") as advance:
-        counts = score_file(_bundle(options.bundle), options.cohort, options.output, request, reading, progress=advance)
+        counts = score_file(bundle, options.cohort, options.output, request, reading, progress=advance)
+    outcome = bundle.study["roles"]["outcome"]
     decisions = ", ".join(f"{arm}: {count:,}" for arm, count in counts["decisions"].items())
     print(f"Scored {counts['rows']:,} rows ({decisions}), {counts['unsupported']:,} unsupported, to {options.output}")
+    if options.utility:
+        print("A higher utility is taken to be better.")
+    else:
+        print(f'A higher outcome ({outcome}) is taken to be better. If lower is better, give --utility "-y".')
+    for note in counts["notes"]:
+        print(f"Note: {note}")
+    print_totals(counts["totals"], outcome)
 
 
 def compile(options: Namespace) -> None:
-    _bundle(options.bundle).compile(options.output, options.utility)
+    more = {name: getattr(options, name) for name in ("eligible", "rule", "cost", "reference")}
+    _bundle(options.bundle).compile(options.output, options.utility, **more)
     print(f"Wrote {options.output}")
 
 

@@ -6,12 +6,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from math import isclose
+from typing import Any
 
 from ccn_tasks import storage
-
-if TYPE_CHECKING:
-    pass
+from ccn_tasks.data.dropped import what_was_dropped
 
 
 def picked(options: Namespace, kind: type) -> dict[str, Any]:
@@ -20,17 +19,34 @@ def picked(options: Namespace, kind: type) -> dict[str, Any]:
 
 
 def describe(notes: dict[str, Any], covariates: list[str]) -> None:
-    left = notes["left_out"]
-    if left["no_treatment"] or left["zero_weight"] or any(left["no_outcome"].values()):
-        by_arm = ", ".join(f"{arm}: {count:,}" for arm, count in left["no_outcome"].items())
-        weightless = f", {left['zero_weight']:,} with no weight" if left["zero_weight"] else ""
-        print(
-            f"Left out: {left['no_treatment']:,} with no treatment, "
-            f"{sum(left['no_outcome'].values()):,} with no outcome ({by_arm}){weightless}"
-        )
-    if notes["unused"]:
-        print("Not used:", ", ".join(f"{name} ({why})" for name, why in notes["unused"].items()))
+    for line in what_was_dropped(notes):
+        print(line)
     print("Covariates:", ", ".join(covariates), flush=True)
+
+
+def print_totals(totals: dict[str, Any], outcome: str) -> None:
+    """How a scoring run ends."""
+    headings = [heading for heading in ("people", "ineligible", "spend") if heading in totals]
+    rows = [{"arm": arm} | {each: _amount(totals[each][arm]) for each in headings} for arm in totals["people"]]
+    print_table([*rows, {"arm": "(total)"} | {each: _total(totals, each) for each in headings}])
+    if "cutoff" in totals:
+        ran_out = f"ran out at a priority of {_amount(totals['cutoff'])}"
+        print(f"The budget of {_amount(totals['budget'])} {ran_out if totals['cutoff'] else 'covers every gain'}.")
+    names = {"outcome": outcome, "utility": "utility", "uplift": "uplift over the reference arm"}
+    for kind, name in names.items():
+        if kind in totals and (
+            kind != "utility" or not isclose(*(totals[k]["estimate"] for k in (kind, "outcome")), rel_tol=1e-6)
+        ):
+            estimate, low, high = (_amount(totals[kind][end]) for end in ("estimate", "low", "high"))
+            print(f"Expected total {name}: {estimate} (95% range {low} to {high})")
+
+
+def _total(totals: dict[str, Any], heading: str) -> str:
+    return "" if heading == "ineligible" else _amount(sum(totals[heading].values()))
+
+
+def _amount(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
 
 
 @contextmanager

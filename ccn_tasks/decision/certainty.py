@@ -9,6 +9,7 @@ from ccn_tasks.outcome.predictor import Members
 # Both were set on development simulations, and docs/benchmarks.md has the coverage that they give.
 HIDDEN_PARAMETERS = 5.0  # worth of sampling variance, since members that all prune a weak effect agree, and are wrong
 FEW_FOLDS = 1.8  # on the jackknife's variance, which rests on few folds
+Z95 = 1.96
 
 
 def gain_margin(
@@ -17,20 +18,33 @@ def gain_margin(
     """Half the width of a 95% interval for each row's E[U(first)] - E[U(second)]."""
     if members.folds < 2:
         return np.full(len(first), np.nan)
-    rows, weights = np.arange(len(first)), np.array(members.weights)
     every = goal.expectations(outcomes, columns, members=True)
+    return margin_from(every, utility_variances(goal, outcomes, columns), members, first, second)
+
+
+def margin_from(
+    every: np.ndarray, variances: np.ndarray, members: Members, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """From the utilities as (arms, members, rows), and their variances as (arms, rows)."""
+    rows, weights = np.arange(len(first)), np.array(members.weights)
     gains = (every[first, :, rows] - every[second, :, rows]).reshape(len(rows), len(weights), members.folds)
     # Each member lacks one fold, which makes their spread a grouped jackknife.
     jackknife = (members.folds - 1) * (weights @ gains).var(1)
     by_recipe = gains.mean(2)
     between = (by_recipe - (by_recipe @ weights)[:, None]) ** 2 @ weights
-    noise = np.empty((len(outcomes), len(rows)))
-    for block in outcomes[0].blocks(32):
-        for at, (utility, mass) in enumerate(spread_out(goal, outcomes, columns, block, 24)):
-            noise[at, block] = (mass * (utility - (mass * utility).sum(0)) ** 2).sum(0) / members.arm_rows[at]
-    return 1.96 * np.sqrt(
+    noise = variances / np.array(members.arm_rows)[:, None]
+    return Z95 * np.sqrt(
         FEW_FOLDS * jackknife + between + HIDDEN_PARAMETERS * (noise[first, rows] + noise[second, rows])
     )
+
+
+def utility_variances(goal: Goal, outcomes: list[Distribution], columns: Columns) -> np.ndarray:
+    """The variance of the utility that would be observed, as (arms, rows)."""
+    found = np.empty((len(outcomes), len(columns.positions)))
+    for block in outcomes[0].blocks(32):
+        for at, (utility, mass) in enumerate(spread_out(goal, outcomes, columns, block, 24)):
+            found[at, block] = (mass * (utility - (mass * utility).sum(0)) ** 2).sum(0)
+    return found
 
 
 def benefit_bounds(

@@ -38,7 +38,7 @@ class Columns(Mapping[str | Label, np.ndarray]):
             if name in self._read:
                 continue
             if isinstance(name, Label):
-                self._read[name] = _matches(self._column(name.column), name.text)
+                self._read[name] = _matches(self._column(name.column), name)
             else:
                 self._read[name] = values.quantities(self._column(name), self.spelling)
 
@@ -51,6 +51,12 @@ class Columns(Mapping[str | Label, np.ndarray]):
         part = copy(self)
         part.positions = self.positions[rows]
         return part
+
+    def take(self, rows: np.ndarray) -> "Columns":
+        """These rows of the whole table."""
+        taken = Columns(self.table.iloc[rows], self.spelling)
+        taken._read = {name: column[rows] for name, column in self._read.items()}
+        return taken
 
     def row(self, at: int) -> str:
         return values.row_name(self.table.index, self.positions[at])
@@ -69,8 +75,8 @@ def spellings(text: str) -> list[str]:
     return [word for word, number in truth.items() if number == truth.get(key(text))] or [text]
 
 
-def _matches(column: pd.Series, text: str) -> np.ndarray:
-    if key(text) in values.MISSING:
+def _matches(column: pd.Series, label: Label) -> np.ndarray:
+    if label.asks_if_empty:
         return values.is_missing(column).astype(np.float64)
-    found = values.positions(column, ["", *spellings(text)])
+    found = values.positions(column, ["", *spellings(label.text)])
     return np.where(found == 0, np.nan, found > 0)

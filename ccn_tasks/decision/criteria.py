@@ -11,7 +11,7 @@ from ccn_tasks.arrays import NUMPY, Array
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.expectation import Payoff, expected, nodes_needed, payoff_at
 from ccn_tasks.decision.language import Expression, Label, Node, Y, call, evaluate
-from ccn_tasks.decision.pieces import direction
+from ccn_tasks.decision.pieces import Pieces, direction
 from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.outcome.law import Law
 
@@ -76,6 +76,17 @@ class Criterion:
             total = total + slope * _influence(law, each, value, y, columns)
         return total
 
+    def landmarks(self, law: Law, columns: Inputs) -> list[float]:
+        """For one row, the outcomes at which the criterion jumps, bends, or cuts off a tail."""
+        found = []
+        with np.errstate(all="ignore"):
+            for payoff in [each.args[0] for each in self.statistics] or [self.payoff]:
+                found += Pieces(NUMPY, payoff, columns).breaks if isinstance(payoff, Node) else []
+            for payoff, level in (each.args for each in self.statistics if len(each.args) == 2):
+                if (slope := direction(payoff)) is not None:
+                    found.append(_tail(law, slope, evaluate(NUMPY, level, None, columns), columns)[0])
+        return [float(np.squeeze(each)) for each in found]
+
     def _mixed(self, law: Law, found: dict[Node, Array], columns: Inputs) -> Array:
         assert isinstance(self.payoff, Node)
         tree = self.payoff.with_statistics(lambda each: Node("given", value=found[each]))
@@ -106,9 +117,15 @@ def _quantile(law: Law, payoff: Node, level: Array, columns: Inputs) -> tuple[Ar
     if slope is None:
         cut = _by_bisection(law, payoff, level, columns)
         return cut, call("<", payoff, cut)
-    falls = evaluate(xp, call("<", slope, 0.0), None, columns)
+    y, in_tail = _tail(law, slope, level, columns)
+    return evaluate(xp, payoff, y, columns) + law.zeros[0], in_tail
+
+
+def _tail(law: Law, slope: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
+    """The outcome at which the worst share ends, for a payoff that only rises or only falls, and a test for it."""
+    falls = evaluate(law.xp, call("<", slope, 0.0), None, columns)
     y = law.quantile(level + falls * (1 + 2e-12 - 2 * level) + law.zeros)[0]
-    return evaluate(xp, payoff, y, columns) + law.zeros[0], call("<", call("*", call("-", Y, y), 1 - 2 * falls), 0.0)
+    return y, call("<", call("*", call("-", Y, y), 1 - 2 * falls), 0.0)
 
 
 def _by_bisection(law: Law, payoff: Node, level: Array, columns: Inputs) -> Array:

@@ -93,6 +93,13 @@ class Goal:
         return column_names(self.inputs)
 
     @property
+    def labels(self) -> list[Label]:
+        """The categories that the user has spelt out."""
+        trees = [each.payoff for each in self.criteria] + [rule.expression.tree for rule in self.rules.values()]
+        inputs = (each for tree in trees if isinstance(tree, Node) for each in tree.inputs)
+        return [each for each in inputs if isinstance(each, Label) and not each.asks_if_empty]
+
+    @property
     def fallback(self) -> int:
         """An arm that is always open: the reference, if there is one."""
         always = (at for at in range(len(self.arms)) if at not in self.eligible)
@@ -121,13 +128,17 @@ class Goal:
         for at, tests in self.eligible.items():
             for test in tests:
                 open[at] &= np.abs(_value(test, outcomes[at], columns)) > 0
-        utilities = np.stack([_value(*pair, columns) for pair in zip(self.utilities, outcomes, strict=True)])
+        utilities = self.unchecked(outcomes, columns)
         if self.costs:
             costs = np.stack([_value(*pair, columns) for pair in zip(self.costs, outcomes, strict=True)])
         else:
             costs = self.unit_costs(len(columns.positions))
         self.check(found := Prospects(utilities, costs, open), columns)
         return found
+
+    def unchecked(self, outcomes: list[Distribution], columns: Columns) -> np.ndarray:
+        """The utilities as (arms, rows), whether or not they are finite."""
+        return np.stack([_value(*pair, columns) for pair in zip(self.utilities, outcomes, strict=True)])
 
     def observed(self, outcomes: list[Distribution], arm: np.ndarray, y: np.ndarray, columns: Columns) -> Observed:
         """Each row's realised utility and cost, under the arm that it had.

@@ -1,9 +1,9 @@
 """The table of scores, for a cohort in memory or one that arrives in batches."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,91 +11,31 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data import splits, suites
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.names import Header
+from ccn_tasks.data.encoding import Category
+from ccn_tasks.data.names import Header, key
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
-from ccn_tasks.decision.certainty import benefit_bounds, gain_margin
-from ccn_tasks.decision.goal import Columns, Goal, Prospects
-from ccn_tasks.errors import InputError, quote
-from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.decision.columns import USED, Columns, spellings
+from ccn_tasks.decision.engines import Engine, Expectations, PlainEngine, blocks
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.language import Label
+from ccn_tasks.decision.reasons import reasons
+from ccn_tasks.decision.request import Request
+from ccn_tasks.decision.totals import Totals
+from ccn_tasks.errors import InputError, SetupError, private, quote, suggestion
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
-BLOCK = 4096
+__all__ = ["PlainEngine", "Request", "Scoring", "Submit", "blocks"]
 
-
-@dataclass(frozen=True)
-class Request:
-    """What to score. docs/scoring.md explains each field."""
-
-    utility: Any = None
-    quantiles: Sequence[float] = ()
-    cost: Any = None
-    budget: float | None = None
-    reference: Any = None
-    interval: bool = False
-    explore: float | None = None
-    seed: int = 0
-    id: str | None = None
-
-    def goal(self, arms: Arms) -> Goal:
-        for level in self.quantiles:
-            if not 0 < level < 1:
-                raise InputError(f"A quantile's level must lie strictly between 0 and 1, but it is {level}.")
-        if self.explore is not None and not 0 <= self.explore <= 1:
-            raise InputError(f"The share to explore must be from 0 to 1, but it is {self.explore}.")
-        if not 0 <= self.seed < 2**32:
-            raise InputError(f"The seed must be from 0 to {2**32 - 1:,}, but it is {self.seed}.")
-        if self.reference is not None:
-            arms = replace(arms, reference=arms.index(self.reference))
-        goal = Goal.of(arms, self.utility, self.cost, self.budget)
-        if goal.costs and goal.budget is None:
-            raise InputError('Costs need a budget. To charge a cost without one, put it in the utility: "1: y - 4".')
-        return goal
-
-
-class Expectations(NamedTuple):
-    utilities: np.ndarray  # (arms, rows)
-    means: np.ndarray
-    supported: np.ndarray
-
-
-Engine = Callable[[Cells, Columns], Expectations]
 Submit = Callable[[Callable[[], Any]], Any]  # starts a job, and returns something with a `result` method
-
-
-def blocks(
-    model: Predictor, cells: Cells, columns: Columns
-) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
-    """A batch in parts small enough to hold every member's distribution."""
-    size = max(16, min(BLOCK * 2 // len(model.arms), 500_000 // (1 + len(model.support.atoms))))
-    for start in range(0, max(len(columns.positions), 1), size):
-        rows = slice(start, start + size)
-        laws, supported = model.laws({name: column[rows] for name, column in cells.items()})
-        yield [Distribution(law, model.members.share) for law in laws], columns.part(rows), supported
-
-
-@dataclass(frozen=True)
-class PlainEngine:
-    """Takes expectations in NumPy, which works for any model and any utility."""
-
-    model: Predictor
-    goal: Goal
-
-    def __call__(self, cells: Cells, columns: Columns) -> Expectations:
-        parts = [
-            (self.goal.expectations(outcomes, part), np.stack([outcome.mean() for outcome in outcomes]), supported)
-            for outcomes, part, supported in blocks(self.model, cells, columns)
-        ]
-        return Expectations(*(np.concatenate(pieces, -1) for pieces in zip(*parts, strict=True)))
 
 
 class _Batch(NamedTuple):
     table: pd.DataFrame
+    cells: Cells
     columns: Columns
     clear: np.ndarray  # of the flags in an edited suite
-    explored: np.ndarray
-    drawn: np.ndarray
+    luck: np.ndarray | None  # below 1 for a row that is randomised, and evenly spread there
 
 
 @dataclass
@@ -106,30 +46,53 @@ class Scoring:
     engine: Engine
     spelling: Spelling | None = None
     suite: suites.Suite | None = None
-    notes: Sequence[str] = ()  # from the suite, once the cohort is scored
+    notes: list[str] = field(default_factory=list)  # what the user should be told, once the cohort is scored
+    totals: dict[str, Any] = field(default_factory=dict)  # likewise
 
     def needs(self, header: Header) -> list[str]:
         """The columns to read."""
         names = [header.find(name, "a covariate in training") for name in self.model.encoder.names]
-        names += [header.find(name, "used by a utility or a cost") for name in self.goal.columns]
+        names += [header.find(name, USED) for name in self.goal.columns]
         names += [header.find(name, "named in the bundle's suite") for name in suites.Gate(self.suite).columns]
-        return names + [name for name in [self._id(header)] if name]
+        return names + [name for name in [self.id_column(header)] if name]
+
+    def id_column(self, header: Header) -> str | None:
+        if self.request.id is not None:
+            return header.find(self.request.id, "the id") if self.request.id else None
+        return self.model.id and header.get(self.model.id)
 
     def score_all(self, table: pd.DataFrame) -> pd.DataFrame:
-        return next(self.stream(lambda: [table], _now))
+        """One person with no budget gets no totals, which would take longer than the decision."""
+        (scores,) = self.stream(lambda: [table], _now, add_up=len(table) != 1 or self.goal.budget is not None)
+        return scores
 
     def stream(
-        self, batches: Callable[[], Iterable[pd.DataFrame]], submit: Submit, ahead: int = 1
+        self, batches: Callable[[], Iterable[pd.DataFrame]], submit: Submit, ahead: int = 1, *, add_up: bool = True
     ) -> Iterator[pd.DataFrame]:
         """Each batch's scores, in order. A budget calls for the batches twice."""
-        allocator = None
-        if self.goal.budget is not None:
+        goal, allocator, totals = self.goal, None, Totals(self.model, self.goal)
+        if goal.budget is not None and not goal.rules:
             measured = self._measured(batches(), submit, ahead, Request())
-            allocator = Allocator((self._steps(batch, found) for batch, (found, _) in measured), self.goal.budget)
+            allocator = Allocator((_steps(batch, found)[0] for batch, (found, _) in measured), goal.budget)
+        unmatched = set(goal.labels)
         for batch, (found, details) in self._measured(batches(), submit, ahead, self.request):
-            best, _, gain = top_two(found.utilities)
-            chosen = allocator.assign(self._steps(batch, found)) if allocator else best
-            yield self._table(batch, found, details, chosen, gain)
+            chosen, _, gain = top_two(found.utilities, found.open)
+            for rule in goal.rules.values():
+                chosen = goal.allowed(rule.arms(batch.columns), found.open)
+            if allocator:
+                steps, slopes = _steps(batch, found)
+                chosen = allocator.assign(steps)
+                details["priority"] = slopes[np.arange(len(chosen)), (steps.arm == chosen[:, None]).argmax(1)]
+            decision = chosen if batch.luck is None else np.where(batch.luck < 1, _drawn(batch.luck, found), chosen)
+            if add_up:
+                totals.add(batch.cells, batch.columns, found, decision)
+            unmatched = {label for label in unmatched if not (batch.columns[label] == 1).any()}
+            yield self._table(batch, found, details, chosen, decision, gain)
+        if goal.rules and goal.budget is not None and (spend := totals.spend.sum()) > goal.budget * (1 + 1e-12):
+            raise InputError(f"The budget must cover the rule, {spend:g} in all, but it is {goal.budget:g}.")
+        self._check_labels(unmatched, totals.people.sum())
+        if add_up:
+            self.totals = totals.describe() | ({"budget": goal.budget, "cutoff": allocator.price} if allocator else {})
 
     def _measured(
         self, tables: Iterable[pd.DataFrame], submit: Submit, ahead: int, request: Request
@@ -140,75 +103,108 @@ class Scoring:
         for table in tables:
             self.spelling = self.spelling or Spelling.of(table)
             cells, columns = self.model.encoder.cells(table, self.spelling), Columns(table, self.spelling)
-            columns.load(self.goal.columns)
-            batch = _Batch(table, columns, gate.check(table, self.spelling), *self._draw(table, cells))
+            columns.load(self.goal.inputs)
+            batch = _Batch(table, cells, columns, gate.check(table, self.spelling), self._luck(table, cells))
             waiting.append(
                 (batch, submit(partial(_measure, self.model, self.goal, self.engine, request, cells, columns)))
             )
             if len(waiting) > ahead:
                 yield waiting[0][0], waiting.popleft()[1].result()
-        self.notes = gate.finish()
+        self.notes = list(gate.finish())
         for batch, job in waiting:
             yield batch, job.result()
 
-    def _steps(self, batch: _Batch, found: Expectations) -> Steps:
-        """Rows that are randomised pay for the arm that they drew, whatever the model prefers."""
-        steps = hull(found.utilities, costs := self.goal.prices(batch.columns))
-        least = np.where(batch.explored, costs[batch.drawn, np.arange(len(batch.table))], steps.least)
-        return steps._replace(least=least, cost=steps.cost * ~batch.explored[:, None])
-
     def _table(
-        self, batch: _Batch, found: Expectations, details: dict, chosen: np.ndarray, gain: np.ndarray
+        self,
+        batch: _Batch,
+        found: Expectations,
+        details: dict[str, Any],
+        chosen: np.ndarray,
+        decision: np.ndarray,
+        gain: np.ndarray,
     ) -> pd.DataFrame:
-        arms, explore = self.model.arms, self.request.explore
-        names, decision = pd.Series(arms.values).array, np.where(batch.explored, batch.drawn, chosen)
+        arms, explore = self.goal.arms, self.request.explore
+        names, rows = pd.Series(arms.values).array, np.arange(len(decision))
         scores: dict[str, Any] = {"decision": names.take(decision), "gain": gain}
-        scores |= {f"utility_{name}": row for name, row in zip(arms.names, found.utilities, strict=True)}
-        scores |= {f"mean_{name}": row for name, row in zip(arms.names, found.means, strict=True)}
-        scores |= details | {"supported": found.supported & batch.clear}
+        by_arm = {"utility": found.utilities, "mean": found.means}
+        for kind, values in (by_arm | dict(zip(self.request.levels, found.quantiles, strict=True))).items():
+            scores |= {f"{kind}_{name}": row for name, row in zip(arms.names, values, strict=True)}
+        scores |= {name: details.pop(name) for name in _CERTAINTY if name in details}
+        scores["supported"] = found.supported & batch.clear
         if explore is not None:
             scores["recommended"] = names.take(chosen)
-            scores["probability"] = explore / len(arms) + (1 - explore) * (decision == chosen)
-        if id_column := self._id(Header(batch.table.columns)):
+            scores["probability"] = explore / found.open.sum(0) + (1 - explore) * (decision == chosen)
+        if arms.reference is not None:
+            scores["uplift"] = found.utilities[decision, rows] - found.utilities[arms.reference]
+            scores["cost"] = (decision != arms.reference).astype(int)
+        if self.goal.costs:
+            scores["cost"] = found.costs[decision, rows]
+        scores |= {f"eligible_{arms.names[at]}": found.open[at] for at in sorted(self.goal.eligible)} | details
+        if id_column := self.id_column(Header(batch.table.columns)):
             if (name := self.request.id or self.model.id or id_column) in scores:
                 raise InputError(f"The id column must not be named like a score, but it is {quote(name)}.")
             scores = {name: batch.table[id_column].array} | scores
         return pd.DataFrame(scores, index=batch.table.index, copy=False)
 
-    def _id(self, header: Header) -> str | None:
-        if self.request.id:
-            return header.find(self.request.id, "the id")
-        return self.model.id and header.get(self.model.id)
-
-    def _draw(self, table: pd.DataFrame, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows are randomised, and the arm that each drew. A draw depends on the seed and the row alone."""
+    def _luck(self, table: pd.DataFrame, cells: Cells) -> np.ndarray | None:
+        """A draw depends on the seed and the row alone."""
         if not self.request.explore:
-            return np.zeros(len(table), bool), np.zeros(len(table), int)
-        id_column, by_position = self._id(Header(table.columns)), partial(splits.position_keys, table.index, cells)
+            return None
+        id_column = self.id_column(Header(table.columns))
+        by_position = partial(splits.position_keys, table.index, cells)
         keys = splits.label_keys(table[id_column], by_position) if id_column else by_position()
         # Salted apart from the splits, so that exploring says nothing about which rows are held out.
-        u = splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
-        return u < 1, (np.minimum(u, 1 - 1e-12) * len(self.model.arms)).astype(int)
+        return splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
+
+    def _check_labels(self, unmatched: set[Label], rows: int) -> None:
+        """A category that neither the cohort nor the training rows hold may be a slip of the keyboard."""
+        known = {key(c.name): c.levels for c in self.model.encoder.columns if isinstance(c, Category)}
+        for column, text in sorted(unmatched):
+            levels = known.get(key(column), [])
+            if set(map(key, spellings(text))).isdisjoint(map(key, levels)):
+                message = f"No row has {quote(text)} in column {quote(column)}."
+                if hint := suggestion(text, levels):
+                    raise SetupError(f"{message} Nor had any in training.{private(hint)}")
+                if rows > 1:
+                    self.notes.append(message)
+
+
+_CERTAINTY = ("gain_low", "gain_high", "benefit_low", "benefit_high")
+
+
+def _drawn(luck: np.ndarray, found: Expectations) -> np.ndarray:
+    """An arm drawn evenly from each row's open ones."""
+    place = (np.minimum(luck, 1 - 1e-12) * found.open.sum(0)).astype(int)
+    return (found.open.cumsum(0) <= place).sum(0)
+
+
+def _steps(batch: _Batch, found: Expectations) -> tuple[Steps, np.ndarray]:
+    """The steps that are worth paying for, and the slope of every step, downhill too.
+
+    Rows that are randomised pay for the arm that they drew, whatever the model prefers.
+    """
+    steps = hull(found.utilities, found.costs, found.open, only_gains=False)
+    least, payable = steps.least, steps.slope > 0
+    if batch.luck is not None:
+        least = np.where(batch.luck < 1, found.costs[_drawn(batch.luck, found), np.arange(len(least))], least)
+        payable &= batch.luck[:, None] >= 1
+    return steps._replace(least=least, cost=steps.cost * payable), np.where(steps.cost > 0, steps.slope, np.nan)
 
 
 def _measure(
     model: Predictor, goal: Goal, engine: Engine, request: Request, cells: Cells, columns: Columns
-) -> tuple[Expectations, dict[str, np.ndarray]]:
-    """The expectations, and the columns that need whole distributions."""
+) -> tuple[Expectations, dict[str, Any]]:
+    """The expectations, and the columns that take further runs of a model."""
     found = engine(cells, columns)
-    goal.check(Prospects(found.utilities, goal.unit_costs(1), np.ones(1, bool)), columns)
-    details = defaultdict(list)
-    for outcomes, _, _ in blocks(model, cells, columns) if len(request.quantiles) else ():
-        for label, level in {f"q{level:.12g}": level for level in request.quantiles}.items():
-            for name, outcome in zip(model.arms.names, outcomes, strict=True):
-                details[f"{label}_{name}"].append(outcome.quantile(level))
-    for outcomes, part, _ in blocks(model.ensemble, cells, columns) if request.interval else ():
-        best, second, gain = top_two(found.utilities[:, part.positions])
-        margin = gain_margin(goal, outcomes, part, model.ensemble.members, best, second)
-        bounds = gain - margin, gain + margin, *benefit_bounds(goal, outcomes, part, best, second)
-        for name, values in zip(("gain_low", "gain_high", "benefit_low", "benefit_high"), bounds, strict=True):
-            details[name].append(values)
-    return found, {name: np.concatenate(parts) for name, parts in details.items()}
+    goal.check(found.prospects, columns)
+    details: dict[str, Any] = {}
+    if request.interval:
+        best, second, gain = top_two(found.utilities, found.open)
+        margin, low, high = np.where(best == second, 0.0, engine.certainty(cells, columns, best, second))
+        details |= zip(_CERTAINTY, (gain - margin, gain + margin, low, high), strict=True)
+    if request.reasons:
+        details |= reasons(int(request.reasons), model.encoder, goal, engine, found, cells, columns)
+    return found, details
 
 
 def _now(job: Callable[[], Any]) -> Future:

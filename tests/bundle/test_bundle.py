@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from studies import shop
+from studies import raw_inputs, shop
 
 from ccn_tasks import InputError, load
 from ccn_tasks.bundle import networks
@@ -18,12 +18,6 @@ from ccn_tasks.bundle.scorer import COMPILE_FROM
 
 HERE = Path(__file__).parent
 COHORT = shop(50, seed=1).assign(v=12.5)
-
-
-def raw_inputs(table):
-    inputs = {name: table[name].to_numpy(float) for name in ("age", "income", "member")}
-    days = (table["joined"] - pd.Timestamp(0)).dt.days.to_numpy(float)
-    return inputs | {"joined": days, "region": table["region"].to_numpy(object)}
 
 
 @pytest.fixture

@@ -1,0 +1,136 @@
+"""What a fitted estimator and a loaded bundle both answer."""
+
+import warnings
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data import values
+from ccn_tasks.data.names import Header
+from ccn_tasks.decision import identity
+from ccn_tasks.decision.certainty import Z95, gain_margin
+from ccn_tasks.decision.engines import PlainEngine, blocks
+from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.request import Request
+from ccn_tasks.decision.scores import Scoring
+from ccn_tasks.errors import InputError
+from ccn_tasks.outcome.predictor import Predictor
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def as_rows(data: Any) -> Any:
+    """A Series, or a dict of single values, is one person. A dict of columns is a table."""
+    if isinstance(data, pd.Series):
+        return pd.DataFrame([data.to_dict()], index=[0 if data.name is None else data.name])
+    if isinstance(data, Mapping):
+        return pd.DataFrame(dict(data) if any(map(pd.api.types.is_list_like, data.values())) else [dict(data)])
+    return data
+
+
+class Answers:
+    """Each method takes a table, an array in the order of training, or one person as a dict or a Series."""
+
+    @property
+    def _predictor(self) -> Predictor:
+        raise NotImplementedError
+
+    def scoring(self, request: Request, rows: int, spelling: values.Spelling | None = None) -> Scoring:
+        """Ready to score a cohort of at least this many rows."""
+        model = self._predictor
+        goal = request.goal(model.arms)
+        return Scoring(model, request, goal, PlainEngine(model, goal, list(request.levels.values())), spelling)
+
+    def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
+        """The scores, with their totals in `attrs["totals"]`.
+
+        `utility` is an expression or a function, or a mapping from arms to those. The options are `quantiles`, `cost`,
+        `budget`, `eligible`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed` and `id`.
+
+        >>> model.decide(X, "cvar(y, 0.1)", eligible="drug: prob(y < 60) < 0.05", reasons=3)
+        """
+        table = self._predictor.frame(as_rows(X))
+        scoring = self.scoring(Request.of(utility, options), len(table))
+        scores = scoring.score_all(table)
+        unused = identity.strangers(scoring, Header(table.columns))
+        if unused and (slip := identity.renamed_id(str(scoring.model.id), table[unused])):
+            scoring.notes.append(str(InputError(slip)))
+        for note in scoring.notes:
+            warnings.warn(note, stacklevel=2)
+        if scoring.totals:
+            scores.attrs["totals"] = scoring.totals
+        return scores
+
+    def effect_interval(self, X: Any, arm: Any = None, *, alpha: float = 0.05) -> tuple[Any, Any]:
+        """The two ends of a 1 - alpha interval for each row's `effect`, each in the shape of that."""
+        if not 0 < alpha < 1:
+            raise InputError(f"alpha must lie strictly between 0 and 1, but it is {alpha}.")
+        model = self._predictor
+        table, goal = model.frame(as_rows(X)), Goal.of(model.arms)
+        effect, reference = model.effect(table, arm), model.arms.need_reference("An effect")
+        others = [at for at in range(len(model.arms)) if at != reference] if arm is None else [model.arms.index(arm)]
+        margin = np.empty((len(table), len(others)))
+        for outcomes, part, _ in blocks(model.ensemble, model.encoder.cells(table), Columns(table)):
+            for place, other in enumerate(others):
+                pair = (np.full(len(part.positions), at) for at in (other, reference))
+                margin[part.positions, place] = gain_margin(goal, outcomes, part, model.ensemble.members, *pair)
+        margin = margin.reshape(effect.shape) * NormalDist().inv_cdf(1 - alpha / 2) / Z95
+        return effect - margin, effect + margin
+
+    def score(self, X: Any, treatment: Any = None, outcome: Any = None, sample_weight: Any = None) -> float:
+        """The negative of the mean CRPS under the arms that the rows had, so that higher is better.
+
+        Each of the others is one value for each row, or a column's name. The treatment and the outcome default to the
+        columns of training. Rows that lack either are left out.
+        """
+        from ccn_tasks.evaluation.calibration import crps
+
+        model = self._predictor
+        table = model.frame(as_rows(X))
+
+        def column(given: Any, role: str) -> pd.Series:
+            given = model.study["roles"][role] if given is None else given
+            if isinstance(given, str):
+                return table[Header(table.columns).find(given, f"the {role}")]
+            return per_row(given, role, len(table)).rename(role)
+
+        spelling = values.Spelling.of(table)
+        arm, y = model.arms.codes(column(treatment, "treatment")), values.numbers(column(outcome, "outcome"), spelling)
+        weight = np.ones(len(y)) if sample_weight is None else values.numbers(column(sample_weight, "weight"), spelling)
+        kept = (arm >= 0) & ~np.isnan(y)
+        if not ((weight[kept] >= 0).all() and weight[kept].sum() > 0):
+            raise InputError("A score needs a row with an arm and an outcome, and weights of zero or more.")
+        total = 0.0
+        for outcomes, part, _ in blocks(model, model.encoder.cells(table, spelling), Columns(table)):
+            for at, predicted in enumerate(outcomes):
+                if (rows := (kept & (arm == at))[part.positions]).any():
+                    total += crps(predicted[rows], y[part.positions][rows]) @ weight[part.positions][rows]
+        return -float(total / weight[kept].sum())
+
+    def plot(self, person: Any, utility: Any = None, *, threshold: Any = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw one person's distribution under each arm, and return matplotlib's axes.
+
+        `threshold` is a number, or an expression of the person's columns. A `utility` marks its own thresholds and
+        quantiles, and adds its value to the legend.
+
+        >>> model.plot(people.iloc[0], threshold="baseline + 5")
+        """
+        from ccn_tasks.decision.portrait import draw
+
+        model = self._predictor
+        table = model.frame(as_rows(person))
+        if len(table) != 1:
+            raise InputError(f"A plot is of one person, but there are {len(table):,} rows.")
+        return draw(model, table, utility, threshold, ax)
+
+
+def per_row(given: Any, role: str, rows: int) -> pd.Series:
+    if np.shape(given) not in ((rows,), (rows, 1)):
+        raise InputError(
+            f"The {role} must have a value for each of X's {rows:,} rows, but its shape is {np.shape(given)}."
+        )
+    return given if isinstance(given, pd.Series) else pd.DataFrame(given).iloc[:, 0].infer_objects()

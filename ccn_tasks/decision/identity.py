@@ -1,0 +1,34 @@
+"""Noticing that a cohort has the training id under another name."""
+
+import re
+
+import pandas as pd
+
+from ccn_tasks.data.names import Header, key
+from ccn_tasks.decision.scores import Scoring
+from ccn_tasks.errors import private, quote
+
+_NAMED_AS_ID = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid)($|[^a-z]))|[a-z]I[Dd]$")
+
+
+def strangers(scoring: Scoring, header: Header) -> list[str] | None:
+    """If the scores would lack the training id unasked, the cohort's columns that have no known use."""
+    model = scoring.model
+    if not model.id or scoring.request.id is not None or scoring.id_column(header):
+        return None
+    roles = [name for role in model.study["roles"].values() for name in (role if isinstance(role, list) else [role])]
+    known = {*model.encoder.names, *scoring.goal.columns, *model.study.get("unused", ()), *map(str, roles)}
+    return [name for name in header.names if key(name) not in set(map(key, known))]
+
+
+def renamed_id(id: str, unused: pd.DataFrame) -> str | None:
+    """What to tell the user if one of these columns could be the id: by its name, or since no value repeats."""
+    for name, column in unused.iloc[:1000].items():
+        text = column.dropna().astype("str")
+        distinct = len(text) > 1 and text.is_unique and not text.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any()
+        if distinct or _NAMED_AS_ID.search(str(name)) or key(id) in key(name):
+            return (
+                f"The cohort lacks the id column {quote(id)}, but {private(quote(name))} looks like one. Name the id "
+                'with --id, or id= in Python. For scores with no id, give "".'
+            )
+    return None

@@ -1,0 +1,88 @@
+"""A picture of one person's distributions."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Predictor
+
+POINTS, MOST_BARS, TAIL = 300, 40, 0.005
+
+
+def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None) -> Axes:
+    outcomes, columns = list(model.predict(person).values()), Columns(person)
+    goal = Goal.of(model.arms, utility)
+    utilities = goal.expectations(outcomes, columns)[:, 0]
+    marks = [each.landmarks(outcome.law, columns) for each, outcome in zip(goal.utilities, outcomes, strict=True)]
+    shared = set.intersection(*map(set, marks))
+    if threshold is not None:
+        shared.add(threshold := _threshold(threshold, columns))
+    ends = [*(outcome.quantile(level)[0] for outcome in outcomes for level in (TAIL, 1 - TAIL)), *shared]
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(7, 3.5), layout="constrained")[1]
+    for at, (name, outcome) in enumerate(zip(model.arms.names, outcomes, strict=True)):
+        label = f"{name}: mean {_short(outcome.mean()[0])}"
+        if threshold is not None:
+            label += f", {1 - outcome.cdf(threshold)[0]:.0%} above {_short(threshold)}"
+        if utility is not None:
+            label += f", utility {_short(utilities[at])}"
+        _distribution(ax, outcome, min(ends), max(ends), at, len(outcomes), label)
+        for mark in set(marks[at]) - shared:
+            ax.axvline(mark, color=f"C{at}", linestyle="--", linewidth=1)
+    for mark in shared:
+        ax.axvline(mark, color="black", linestyle="--", linewidth=1)
+    ax.set_xlabel(model.study["roles"]["outcome"], parse_math=False)
+    ax.set_ylim(bottom=0)
+    for text in ax.legend(frameon=False).get_texts():
+        text.set_parse_math(False)  # a user's "$" is a dollar sign
+    return ax
+
+
+def _threshold(given: Any, columns: Columns) -> float:
+    criterion = Criterion(given)
+    value = np.nan if criterion.has_y else float(np.squeeze(criterion.sure(None, columns)))
+    if not np.isfinite(value):
+        raise InputError(f"A threshold must be a number that is known for this person, but {quote(given)} is not.")
+    return value
+
+
+def _distribution(ax: Axes, outcome: Distribution, low: float, high: float, arm: int, arms: int, label: str) -> None:
+    """Bars for a few values, and else a density, with each point mass as a labelled stem."""
+    support, colour = outcome.support, f"C{arm}"
+    points = None
+    if not support.body and len(support.atoms) <= MOST_BARS:
+        points = np.array(support.atoms)
+    elif support.step and high - low <= MOST_BARS * support.step:
+        points = support.on_lattice(np.arange(np.floor(low / support.step), np.ceil(high / support.step) + 1))
+    if points is not None:
+        chances = (outcome.cdf(points[:, None]) - outcome.cdf_below(points[:, None]))[:, 0]
+        width = 0.8 * np.diff(points).min(initial=np.ptp(points) or 1.0) / arms
+        ax.bar(points + width * (arm - (arms - 1) / 2), chances, width, color=colour, label=label)
+        ax.set_ylabel("probability")
+        return
+    edges = np.linspace(low, high, POINTS if support.body else MOST_BARS)
+    below = outcome.law.probability_below(edges[:, None]) if support.body else outcome.cdf(edges[:, None])
+    middles, density = (edges[1:] + edges[:-1]) / 2, np.diff(below[:, 0]) / np.maximum(np.diff(edges), 1e-300)
+    ax.plot(middles, density, color=colour, label=label)
+    ax.fill_between(middles, density, color=colour, alpha=0.15)
+    ax.set_ylabel("density")
+    for at, atom in enumerate(support.atoms if support.body else ()):
+        if (mass := outcome.law.mass[0, at, 0]) >= TAIL:
+            # A mass has no density, so its height is a share of the axes.
+            ax.plot(
+                [atom, atom], [0, mass], color=colour, marker="o", markevery=[1], transform=ax.get_xaxis_transform()
+            )
+            place = {"xycoords": ax.get_xaxis_transform(), "xytext": (6 + 28 * arm, 0), "textcoords": "offset points"}
+            ax.annotate(f"{mass:.0%}", (atom, mass), color=colour, va="center", **place)
+
+
+def _short(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.3g}"

@@ -1,0 +1,54 @@
+"""Each person's main drivers: how far the case for an arm would move if one covariate were ordinary."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.encoding import Category, Encoder, Number
+from ccn_tasks.decision.allocation import top_two
+from ccn_tasks.decision.engines import Engine, Expectations
+from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.outcome.predictor import Cells
+
+
+def reasons(
+    count: int, encoder: Encoder, goal: Goal, engine: Engine, found: Expectations, cells: Cells, columns: Columns
+) -> dict[str, Any]:
+    """The columns `reason_N` and `contribution_N`. They are empty where no further covariate makes a difference."""
+    first, second = _contest(goal, found)
+    rows = np.arange(len(first))
+    first, second = first * len(rows) + rows, second * len(rows) + rows
+    lead = found.utilities.take(first) - found.utilities.take(second)
+    moves = np.empty((len(rows), len(encoder.columns)), np.float32)
+    for at, column in enumerate(encoder.columns):
+        ordinary = _ordinary(column)
+        without = engine.utilities(cells | {column.name: np.full_like(cells[column.name], ordinary)}, columns)
+        move = lead - (without.take(first) - without.take(second))
+        moves[:, at] = np.where(np.isfinite(move) & (cells[column.name] != ordinary), move, 0)
+
+    names, sizes, table = pd.array(encoder.names, "str"), np.abs(moves), {}
+    for place in range(1, count + 1):
+        top = sizes.argmax(1)
+        matters = sizes[rows, top] > 0
+        table[f"reason_{place}"] = names.take(np.where(matters, top, -1), allow_fill=True)
+        table[f"contribution_{place}"] = np.where(matters, moves[rows, top].astype(np.float64), np.nan)
+        sizes[rows, top] = 0
+    return table
+
+
+def _contest(goal: Goal, found: Expectations) -> tuple[np.ndarray, np.ndarray]:
+    """The best open arm other than the reference, and the reference. With no reference, the two best."""
+    best, second, _ = top_two(found.utilities, found.open)
+    if (reference := goal.arms.reference) is None:
+        return best, second
+    return np.where(best == reference, second, best), np.full(len(best), reference)
+
+
+def _ordinary(column: Number | Category) -> float:
+    """The average category, the mean of a column of two values, or the median."""
+    if isinstance(column, Category):
+        return -1
+    if len(column.deciles) == 2:
+        return float(np.average(column.deciles, weights=column.shares[:2]))
+    return column.centre
