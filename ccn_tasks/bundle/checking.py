@@ -1,50 +1,93 @@
 """Checking a cohort against a bundle: its suite, and how far it has drifted from the training rows."""
 
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ccn_tasks.bundle.scorer import Bundle
+from ccn_tasks.data import checkpoint, validation
+from ccn_tasks.data.findings import Finding, refuse_blocking, write_offending_rows
 from ccn_tasks.data.reading import Reading, open_table
-from ccn_tasks.data.validation import Finding, validate
-from ccn_tasks.errors import InputError
+from ccn_tasks.data.rules import Cells, Rule, rules
+from ccn_tasks.data.tallies import Tally
 from ccn_tasks.storage import Location
 
 DRIFTED = 0.25  # the usual line for a population stability index
+MOST_SHOWN = 12  # covariates in the Data Docs, which take longer for each than scoring does
+_NAME = "cohort"
 
 
 def check_cohort(
     bundle: Bundle, cohort: Location, reading: Reading, report: Path | None = None, *, docs: bool = False
 ) -> dict[str, Any]:
-    """Counts of flags by column and rule, and each covariate's drift. Neither holds a value from any row."""
-    flags: list[Finding] = []
+    """Counts of flags by column and rule, and each covariate's drift. Neither holds a value from any row.
+
+    The derived rules are tallied as the batches go by. The user's go to Great Expectations, with their columns whole.
+    """
+    given = rules(bundle.suite)
+    tallies = [Tally(rule) for rule in given if rule.covariate]
+    own = [rule for rule in given if not rule.covariate]
     counts = {column.name: np.zeros(len(column.shares)) for column in bundle.encoder.columns}
     with open_table(cohort, reading, bundle.encoder.names) as table:
-        for at, batch in enumerate(table.batches()):
-            check = partial(validate, batch, bundle.suite, table.spelling, report, earlier=flags, source=cohort)
-            try:
-                flags = check(docs=docs and not at)
-            except InputError:
-                if docs and at:  # Data Docs are too slow to build for every batch, but must show the one that fails
-                    check(docs=True)
-                raise
-            cells = bundle.encoder.cells(batch, table.spelling)
+        named = [found for rule in own for name in rule.columns if (found := table.header.get(name))]
+        named = list(dict.fromkeys(named))
+        kept, shown, blocked = [], None, False
+        for batch in table.batches():
+            cells = Cells(batch, table.spelling)
+            flagged_before = any(tally.failures for tally in tallies)
+            for tally in tallies:
+                tally.add(cells)
+            blocked = any(tally.rule.blocks and tally.finding(final=False) for tally in tallies)
+            if shown is None or blocked or (not flagged_before and any(tally.failures for tally in tallies)):
+                shown = cells
+            if blocked:
+                break
+            kept.append(batch[named])
+            encoded = bundle.encoder.cells(batch, table.spelling)
             for column in bundle.encoder.columns:
-                counts[column.name] += np.bincount(column.bins(cells[column.name]), minlength=len(column.shares))
+                counts[column.name] += np.bincount(column.bins(encoded[column.name]), minlength=len(column.shares))
+    findings = [found for tally in tallies if (found := tally.finding(final=not blocked))]
+    checks = []
+    if docs and report and shown:
+        checks.append(validation.as_the_product_reads(_NAME, _worth_showing(tallies, findings), shown))
+    if blocked or not own:
+        checkpoint.run(checks, report, cohort)
+    else:
+        whole = Cells(pd.concat(kept), table.spelling)
+        added, lacking = validation.as_written(_NAME, own, whole, table.header.names)
+        results = checkpoint.run(checks + added, report if docs else None, cohort)[len(checks) :]
+        findings += lacking + [found for each in results for found in validation.failures(each, whole)]
+    if report:
+        write_offending_rows(findings, report, _NAME, cohort)
+    refuse_blocking(findings, report)
+    return {
+        "flags": [{"column": flag.column, "rule": flag.rule, "count": flag.failures} for flag in findings],
+        "drift": _drift(bundle, counts),
+    }
+
+
+def _worth_showing(tallies: Sequence[Tally], findings: Sequence[Finding]) -> list[Rule]:
+    """The derived rules of the first few covariates, with those that failed first."""
+    failed = [finding.column for finding in sorted(findings, key=lambda finding: not finding.blocks)]
+    columns = list(dict.fromkeys([*failed, *(tally.rule.subjects[0] for tally in tallies)]))[:MOST_SHOWN]
+    return [tally.rule for tally in tallies if tally.rule.subjects[0] in columns and not tally.rule.condition]
+
+
+def _drift(bundle: Bundle, counts: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     trained, drift = sum(bundle.study["rows"].values()), []
     for column in bundle.encoder.columns:
         index = _stability_index(np.array(column.shares) * trained, counts[column.name])
         drift.append({"column": column.name, "psi": round(index, 4), "drifted": index > DRIFTED})
-    return {
-        "flags": [{"column": flag.column, "rule": flag.rule, "count": flag.failures} for flag in flags],
-        "drift": sorted(drift, key=lambda row: -row["psi"]),
-    }
+    return sorted(drift, key=lambda row: -row["psi"])
 
 
 def _stability_index(before: np.ndarray, now: np.ndarray) -> float:
     """The population stability index, less what sampling alone would give."""
+    if not now.any():
+        return 0.0
     used = before + now > 0.5
     p, q = ((counts[used] + 0.5) / (counts[used] + 0.5).sum() for counts in (before, now))
     return max(float((q - p) @ np.log(q / p) - (used.sum() - 1) * (1 / before.sum() + 1 / now.sum())), 0.0)

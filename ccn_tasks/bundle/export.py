@@ -1,16 +1,37 @@
 """Writing a trained model as a bundle."""
 
+import json
 import re
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from ccn_tasks import __version__, storage
 from ccn_tasks.bundle.building import build_graphs
-from ccn_tasks.bundle.manifest import FORMAT, MANIFEST, MODEL, SUITE, input_name, seal, sha256
+from ccn_tasks.bundle.manifest import (
+    FORMAT,
+    MANIFEST,
+    MODEL,
+    STAGED,
+    SUITE,
+    input_name,
+    read_file,
+    seal,
+    sha256,
+    switching,
+)
 from ccn_tasks.data import suites
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.data.rules import BadSuite, Suite, rules
+from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.storage import Location
+
+
+class Edits(NamedTuple):
+    """What someone changed in a bundle's suite. A changed rule is both removed and written."""
+
+    written: list[dict[str, Any]]
+    removed: set[tuple[str, str]]  # derived rules, each as its type and its column
 
 
 def export(
@@ -20,6 +41,7 @@ def export(
     earlier = earlier_manifest(location)
     graphs = build_graphs(fitted)
     derived = suites.derive(fitted.encoder)
+    added = suite["expectations"] if suite else []
     manifest = seal(
         {
             "format_version": FORMAT,
@@ -35,22 +57,72 @@ def export(
             "metrics": None,
             "files": {name: sha256(graph) for name, graph in graphs.items()},
             "derived_suite": sha256(storage.to_json(derived).encode()),
+            "study_rules": [storage.fingerprint(rule) for rule in added],
         }
         | (facts or {})
     )
-    derived["expectations"] += suite["expectations"] if suite else []
-    files = graphs | {SUITE: storage.to_json(derived).encode(), MANIFEST: storage.to_json(manifest).encode()}
+    files = dict(graphs)
+    edits: Edits | None = Edits([], set())
     if earlier and storage.exists(path := storage.join(location, SUITE)):
-        old = storage.read_bytes(path)
-        if sha256(old) != earlier.get("derived_suite") and old != files[SUITE]:
+        edits = _edits(old := storage.read_bytes(path), earlier)
+        if edits is None or edits.written or edits.removed:
             files[f"expectations.edited-{sha256(old)[:8]}.json"] = old
-    with storage.atomic_folder(location, MANIFEST) as folder:
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
+    written, removed = edits or ([], set())
+    kept = [rule for rule in derived["expectations"] if _slot(rule) not in removed] + added
+    merged = derived | {"expectations": kept + [rule for rule in written if rule not in kept]}
+    files |= {SUITE: storage.to_json(merged).encode(), MANIFEST: storage.to_json(manifest).encode()}
+    _write(files, location, replacing=storage.exists(storage.join(location, MANIFEST)))
     for name in set(earlier.get("files", ())) - set(files):
         if re.fullmatch(r"(g\d+|ensemble)\.onnx", name):
             storage.remove(storage.join(location, name))
     return manifest
+
+
+def _edits(content: bytes, manifest: dict[str, Any]) -> Edits | None:
+    """How a suite differs from what its export wrote, unless it is too damaged to tell."""
+    if sha256(content) == manifest.get("derived_suite"):
+        return Edits([], set())
+    try:
+        found = {storage.fingerprint(rule.stored): rule.stored for rule in rules(json.loads(content))}
+        derived: Suite = json.loads(storage.to_json(suites.derive(Encoder.from_json(manifest["columns"]))))
+    except (BadSuite, ValueError, KeyError, TypeError):
+        return None
+    exported = {storage.fingerprint(rule): rule for rule in derived["expectations"]}
+    ours = {*exported, *manifest.get("study_rules", ())}
+    return Edits(
+        [rule for mark, rule in found.items() if mark not in ours],
+        {_slot(rule) for mark, rule in exported.items() if mark not in found},
+    )
+
+
+def _slot(rule: dict[str, Any]) -> tuple[str, str]:
+    return rule["type"], rule["kwargs"]["column"]
+
+
+def _write(files: dict[str, bytes], location: Location, *, replacing: bool) -> None:
+    """A kill at any moment leaves the earlier bundle or this one, whole."""
+    if replacing:
+        _move_in(location) if switching(location) else _discard_staged(location)
+    with storage.atomic_folder(storage.join(location, STAGED) if replacing else location, MANIFEST) as folder:
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+            if replacing and storage.exists(replaced := storage.join(location, name)):
+                storage.restrict(folder / name, replaced)
+    if replacing:
+        _move_in(location)
+
+
+def _move_in(location: Location) -> None:
+    names = storage.names_in(storage.join(location, STAGED))
+    for name in sorted(names, key=lambda name: (name != SUITE, name == MANIFEST)):
+        storage.move(storage.join(location, STAGED, name), storage.join(location, name))
+    _discard_staged(location)
+
+
+def _discard_staged(location: Location) -> None:
+    # The manifest goes first, since a staged one that has no suite beside it has taken over.
+    storage.remove(storage.join(location, STAGED, MANIFEST))
+    storage.remove(storage.join(location, STAGED))
 
 
 def earlier_manifest(location: Location) -> dict[str, Any]:
@@ -58,11 +130,11 @@ def earlier_manifest(location: Location) -> dict[str, Any]:
     if not any(storage.exists(storage.join(location, name)) for name in (MANIFEST, MODEL, SUITE)):
         return {}
     try:
-        manifest = storage.read_json(storage.join(location, MANIFEST))
+        manifest = json.loads(read_file(location, MANIFEST))
     except (OSError, ValueError):
         manifest = None
     if isinstance(manifest, dict) and "format_version" in manifest:
         return manifest
     if storage.exists(storage.join(location, "g0.onnx")):  # a damaged bundle
         return {}
-    raise InputError(f"The folder {quote(location)} holds files named like a bundle's, but is not one. Choose another.")
+    raise SetupError(f"The folder {quote(location)} holds files named like a bundle's, but is not one. Choose another.")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from ccn_tasks import storage
@@ -11,6 +12,7 @@ from ccn_tasks.storage import Location
 
 FORMAT = 2  # format 1 is the same, but never has an ensemble apart from the model
 MANIFEST, MODEL, ENSEMBLE, SUITE = "manifest.json", "model.onnx", "ensemble.onnx", "expectations.json"
+STAGED = ".next"  # the folder in which a new export waits, whole, until its files are moved into place
 _RESERVED = re.compile(
     r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S
 )
@@ -31,9 +33,31 @@ def seal(manifest: dict[str, Any]) -> dict[str, Any]:
     return plain | {"hash": storage.fingerprint(plain)}
 
 
+def switching(bundle: Location) -> bool:
+    """Whether a staged export has taken over, but has files left to move.
+
+    It takes over when its suite is in place. So the one file that people edit is always read from where they see it.
+    """
+    if not storage.exists(storage.join(bundle, STAGED, MANIFEST)):
+        return False
+    try:
+        staged = storage.read_bytes(storage.join(bundle, STAGED, SUITE))
+    except FileNotFoundError:
+        return True
+    in_place = storage.join(bundle, SUITE)  # at a URL, a move is a copy and then a removal
+    return storage.exists(in_place) and storage.read_bytes(in_place) == staged
+
+
+def read_file(bundle: Location, name: str) -> bytes:
+    if switching(bundle):
+        with suppress(FileNotFoundError):
+            return storage.read_bytes(storage.join(bundle, STAGED, name))
+    return storage.read_bytes(storage.join(bundle, name))
+
+
 def read_manifest(bundle: Location) -> dict[str, Any]:
     try:
-        manifest = storage.read_json(storage.join(bundle, MANIFEST))
+        manifest = json.loads(read_file(bundle, MANIFEST))
     except (FileNotFoundError, NotADirectoryError):
         raise SetupError(f"A bundle is a folder with a {MANIFEST}, but {quote(bundle)} has none.") from None
     except ValueError:
@@ -54,7 +78,7 @@ def read_checked(bundle: Location, manifest: dict[str, Any], name: str) -> bytes
     if not re.fullmatch(r"\w+\.onnx", name):
         raise damaged(bundle, f"it lists the foreign file {quote(name)}")
     try:
-        content = storage.read_bytes(storage.join(bundle, name))
+        content = read_file(bundle, name)
     except FileNotFoundError:
         raise damaged(bundle, f"{name} is missing") from None
     if sha256(content) != manifest["files"][name]:

@@ -15,7 +15,9 @@ RAW = pd.read_csv(ihdp.TABLE, dtype=str)
 def test_a_failure_names_column_and_rule_and_keeps_values_local(tmp_path):
     table = RAW.copy()
     table.loc[7, "x6"] = "<script>forty"
-    with pytest.raises(InputError, match=r'"x6" fails the rule expect_column_values_to_be_of_type.*row 7') as caught:
+    with pytest.raises(
+        InputError, match=r'"x6" must meet the rule expect_column_values_to_be_of_type.*row 7'
+    ) as caught:
         validate(table, suites.shipped("ihdp_raw"), Spelling(), tmp_path)
     assert "forty" in str(caught.value)
     assert "forty" not in caught.value.public
