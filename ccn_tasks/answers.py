@@ -11,7 +11,7 @@ import pandas as pd
 from ccn_tasks.data import values
 from ccn_tasks.data.names import Header
 from ccn_tasks.decision import identity
-from ccn_tasks.decision.certainty import Z95, gain_margin
+from ccn_tasks.decision.certainty import Z95
 from ccn_tasks.decision.engines import PlainEngine, blocks
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.decision.request import Request
@@ -56,7 +56,7 @@ class Answers:
         table = self._predictor.frame(as_rows(X))
         scoring = self.scoring(Request.of(utility, options), len(table))
         scores = scoring.score_all(table)
-        unused = identity.strangers(scoring, Header(table.columns))
+        unused = identity.strangers(scoring, Header(table.columns.tolist()))
         if unused and (slip := identity.renamed_id(str(scoring.model.id), table[unused])):
             scoring.notes.append(str(InputError(slip)))
         for note in scoring.notes:
@@ -73,11 +73,10 @@ class Answers:
         table, goal = model.frame(as_rows(X)), Goal.of(model.arms)
         effect, reference = model.effect(table, arm), model.arms.need_reference("An effect")
         others = [at for at in range(len(model.arms)) if at != reference] if arm is None else [model.arms.index(arm)]
-        margin = np.empty((len(table), len(others)))
-        for outcomes, part, _ in blocks(model.ensemble, model.encoder.cells(table), Columns(table)):
-            for place, other in enumerate(others):
-                pair = (np.full(len(part.positions), at) for at in (other, reference))
-                margin[part.positions, place] = gain_margin(goal, outcomes, part, model.ensemble.members, *pair)
+        engine, contest = PlainEngine(model, goal), (model.encoder.cells(table), Columns(table))
+        margin = np.column_stack(
+            [engine.margin(*contest, np.full(len(table), other), np.full(len(table), reference)) for other in others]
+        )
         margin = margin.reshape(effect.shape) * NormalDist().inv_cdf(1 - alpha / 2) / Z95
         return effect - margin, effect + margin
 

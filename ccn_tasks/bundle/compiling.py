@@ -9,14 +9,19 @@ import onnx
 
 from ccn_tasks.bundle.graph import DOUBLE, INDEX, TEXT, Graph, Tensor
 from ccn_tasks.bundle.manifest import input_name
+from ccn_tasks.bundle.runtime import Program
 from ccn_tasks.data import values
 from ccn_tasks.data.names import Header, key
+from ccn_tasks.decision.benefit import leads
 from ccn_tasks.decision.columns import spellings
 from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.expectation import expected
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.language import Label, evaluate
+from ccn_tasks.decision.language import Label, call, evaluate
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law
+
+CACHED = 2**17  # values in a tensor that stay in the processor's cache
 
 
 class _Compiler:
@@ -25,12 +30,13 @@ class _Compiler:
     def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
         self.g = g = Graph(onnx.load_from_string(base))
         self.goal = goal
+        self.share = model.members.share
         self.columns: dict[str | Label, Tensor] = {}
         self.members = [
             make_law(g, model.support, *(g.outputs.get(f"{part}_{arm}") for part in ("chance", "location", "scale")))
             for arm in range(len(goal.arms))
         ]
-        self.laws = [law.pooled(model.members.share) for law in self.members]
+        self.laws = [law.pooled(self.share) for law in self.members]
 
     def values(self, criteria: list[Criterion]) -> list[Tensor]:
         with np.errstate(all="ignore"):
@@ -51,15 +57,31 @@ class _Compiler:
 class EngineGraphs(_Compiler):
     """Graphs for our own scoring. They take the codes of `Encoder.cells`, and each of the goal's inputs by position."""
 
-    def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
+    def __init__(self, model: Predictor, base: bytes, goal: Goal, block: int) -> None:
         super().__init__(model, base, goal)
+        self.block = block
         self.columns = {each: self.g.input(f"/input/{at}", DOUBLE) for at, each in enumerate(goal.inputs)}
         self.g.take_codes_as_given()  # handing onnxruntime strings is slow, and holds Python's lock
 
-    def utilities(self) -> bytes:
-        return self.g.model({"/utilities": self.g.stack(self.values(self.goal.utilities))})
+    def utilities(self) -> Program:
+        return self._program({"/utilities": self.g.stack(self.values(self.goal.utilities))})
 
-    def expectations(self, levels: Sequence[float]) -> bytes:
+    def disagreement(self) -> Program:
+        """For utilities that are means: each member's, and the variance of each."""
+        every, variances = [], []
+        for utility, members, law in zip(self.goal.utilities, self.members, self.laws, strict=True):
+            with np.errstate(all="ignore"):
+                every.append(utility.value(members, self.columns))
+                away = call("-", utility.payoff, (self.g.constant(self.share[None]) @ every[-1])[0])
+                variances.append(expected(law, call("*", away, away), self.columns))
+        return self._program({"/members": self.g.concatenate(every), "/variances": self.g.concatenate(variances)})
+
+    def benefit(self) -> Program | None:
+        with np.errstate(all="ignore"):
+            found = leads(self.laws, [utility.sure_tree for utility in self.goal.utilities], self.columns)
+        return None if found is None else self._program({"/bounds": found})
+
+    def expectations(self, levels: Sequence[float]) -> Program:
         g, goal = self.g, self.goal
         outputs = {
             "/utilities": g.stack(self.values(goal.utilities)),
@@ -72,7 +94,10 @@ class EngineGraphs(_Compiler):
             outputs["/open"] = self.open
         if levels:
             outputs["/quantiles"] = g.concatenate([law.quantile(q + law.zeros) for q in levels for law in self.laws])
-        return g.model(outputs)
+        return self._program(outputs)
+
+    def _program(self, outputs: dict[str, Tensor]) -> Program:
+        return Program(self.g.model(outputs), int(np.clip(CACHED // self.g.widest, 4, self.block)))
 
 
 class DecisionGraph(_Compiler):

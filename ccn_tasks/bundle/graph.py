@@ -80,6 +80,11 @@ class Graph:
         self.inputs = {value.name: self._described(value) for value in base.graph.input} if base else {}
         self.outputs = {value.name: self._described(value) for value in base.graph.output} if base else {}
 
+    @property
+    def widest(self) -> int:
+        """The most values for each row in any tensor that has been written."""
+        return max(math.prod(tensor.shape) // ROWS for tensor in self._made.values())
+
     def input(self, name: str, dtype: np.dtype) -> Tensor:
         return self.inputs.setdefault(name, Tensor(self, name, dtype, [ROWS]))
 

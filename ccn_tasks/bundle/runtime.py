@@ -1,6 +1,7 @@
 """Running a bundle's graphs in onnxruntime."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -8,6 +9,11 @@ import onnxruntime
 from ccn_tasks.bundle.manifest import input_name
 from ccn_tasks.data.encoding import Category, Encoder
 from ccn_tasks.outcome.predictor import Cells
+
+
+class Program(NamedTuple):
+    graph: bytes
+    block: int  # the rows to run at a time
 
 
 @lru_cache(maxsize=8)

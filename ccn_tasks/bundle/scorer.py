@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_nam
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.values import Spelling
+from ccn_tasks.decision.certainty import margin_from
 from ccn_tasks.decision.engines import Expectations, PlainEngine
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.decision.scores import Request, Scoring
@@ -96,17 +97,23 @@ class CompiledEngine:
 
     bundle: Bundle
     goal: Goal
-    graphs: dict[str, bytes]
+    programs: dict[str, runtime.Program]
 
     @classmethod
     def of(cls, bundle: Bundle, goal: Goal, request: Request) -> "CompiledEngine":
         from ccn_tasks.bundle.compiling import EngineGraphs
 
-        compiler = EngineGraphs(bundle, bundle.graph, goal)
-        graphs = {"expectations": compiler.expectations(list(request.levels.values()))}
+        def graphs(model: Bundle) -> EngineGraphs:
+            return EngineGraphs(model, model.graph, goal, model.block)
+
+        programs = {"expectations": graphs(bundle).expectations(list(request.levels.values()))}
         if request.reasons:
-            graphs["utilities"] = compiler.utilities()
-        return cls(bundle, goal, graphs)
+            programs["utilities"] = graphs(bundle).utilities()
+        if request.interval and bundle.ensemble.members.folds > 1 and not any(u.statistics for u in goal.utilities):
+            programs["disagreement"] = graphs(cast(Bundle, bundle.ensemble)).disagreement()
+        if request.interval and (benefit := graphs(bundle).benefit()):
+            programs["benefit"] = benefit
+        return cls(bundle, goal, programs)
 
     def __call__(self, cells: Cells, columns: Columns) -> Expectations:
         found = self._run("expectations", cells, columns)
@@ -123,14 +130,26 @@ class CompiledEngine:
     def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
         return self._run("utilities", cells, columns)["/utilities"]
 
-    def certainty(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return PlainEngine(self.bundle, self.goal).certainty(cells, columns, first, second)
+    def margin(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        if "disagreement" not in self.programs:
+            return PlainEngine(self.bundle, self.goal).margin(cells, columns, first, second)
+        found, members = self._run("disagreement", cells, columns), self.bundle.ensemble.members
+        every = found["/members"].reshape(len(self.goal.arms), len(members.share), -1)
+        return margin_from(every, np.maximum(found["/variances"], 0), members, first, second)
 
-    def _run(self, graph: str, cells: Cells, columns: Columns) -> dict[str, np.ndarray]:
+    def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        if "benefit" not in self.programs:
+            return PlainEngine(self.bundle, self.goal).benefit(cells, columns, first, second)
+        arms = len(self.goal.arms)
+        bounds = self._run("benefit", cells, columns)["/bounds"].reshape(arms, arms, 2, -1)
+        low, high = bounds[first, second, :, np.arange(len(first))].T
+        return np.stack([np.minimum(low, high), high])
+
+    def _run(self, program: str, cells: Cells, columns: Columns) -> dict[str, np.ndarray]:
         inputs = {input_name(name): values for name, values in cells.items()}
         inputs |= {f"/input/{at}": columns[each] for at, each in enumerate(self.goal.inputs)}
-        block = max(4, self.bundle.block // max(each.work for each in self.goal.criteria))
-        return runtime.run(self.graphs[graph], inputs, block)
+        graph, block = self.programs[program]
+        return runtime.run(graph, inputs, block)
 
 
 def load(bundle: Location) -> Bundle:

@@ -20,7 +20,7 @@ class Columns(Mapping[str | Label, np.ndarray]):
         self.table = table
         self.spelling = spelling or values.Spelling()
         self.positions = range(len(table))
-        self._header = Header(table.columns)
+        self.header = Header(table.columns.tolist())
         self._read: dict[str | Label, np.ndarray] = {}
 
     def __getitem__(self, name: str | Label) -> np.ndarray:
@@ -66,7 +66,7 @@ class Columns(Mapping[str | Label, np.ndarray]):
         return next(iter(column_names(name for name in inputs if np.isnan(self[name][at]))), None)
 
     def _column(self, name: str) -> pd.Series:
-        return self.table[self._header.find(name, USED)]
+        return self.table[self.header.find(name, USED)]
 
 
 def spellings(text: str) -> list[str]:

@@ -49,12 +49,12 @@ class Criterion:
 
     def sure(self, y: np.ndarray | None, columns: Inputs) -> np.ndarray:
         """The criterion of getting y for certain, which has no spread."""
-        payoff = self.payoff
-        if isinstance(payoff, Node):
-            payoff = payoff.with_statistics(
-                lambda each: Node("number", value=0.0) if each.op == "std" else each.args[0]
-            )
-        return payoff_at(NUMPY, payoff, y, columns)
+        return payoff_at(NUMPY, self.sure_tree if self.statistics else self.payoff, y, columns)
+
+    @property
+    def sure_tree(self) -> Node:
+        assert isinstance(self.payoff, Node)
+        return self.payoff.with_statistics(lambda each: Node("number", value=0.0) if each.op == "std" else each.args[0])
 
     def observed(self, law: Law, y: np.ndarray, columns: Inputs) -> np.ndarray:
         """The predicted criterion plus its influence function at y. For a mean, that is the payoff of y.
@@ -100,7 +100,7 @@ def _statistic(law: Law, statistic: Node, columns: Inputs) -> Array:
         return expected(law, payoff, columns)[0]
     if statistic.op == "std":
         away = call("-", payoff, expected(law, payoff, columns)[0])
-        return xp.sqrt(expected(law, call("*", away, away), columns)[0])
+        return xp.sqrt(xp.maximum(expected(law, call("*", away, away), columns)[0], 0.0))
     level = evaluate(xp, statistic.args[1], None, columns)
     cut, in_tail = _quantile(law, payoff, level, columns)
     if statistic.op == "cvar":

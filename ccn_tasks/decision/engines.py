@@ -35,8 +35,11 @@ class Engine(Protocol):
     def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
         """The utilities alone, which are not checked."""
 
-    def certainty(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """As (3, rows): the margin of one arm's gain over another, and the bounds on its chance of benefit."""
+    def margin(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Half the width of a 95% interval for each row's gain from one arm over another."""
+
+    def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """As (2, rows), the bounds on the chance that one arm turns out better than another."""
 
 
 def blocks(
@@ -71,10 +74,19 @@ class PlainEngine:
         parts = blocks(self.model, cells, columns)
         return np.hstack([self.goal.unchecked(outcomes, part) for outcomes, part, _ in parts])
 
-    def certainty(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        found, ensemble = np.empty((3, len(first))), self.model.ensemble
-        for outcomes, part, _ in blocks(ensemble, cells, columns):
-            arms = first[part.positions], second[part.positions]
-            found[0, part.positions] = gain_margin(self.goal, outcomes, part, ensemble.members, *arms)
-            found[1:, part.positions] = benefit_bounds(self.goal, outcomes, part, *arms)
-        return found
+    def margin(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        ensemble = self.model.ensemble
+        return np.hstack(
+            [
+                gain_margin(self.goal, outcomes, part, ensemble.members, first[part.positions], second[part.positions])
+                for outcomes, part, _ in blocks(ensemble, cells, columns)
+            ]
+        )
+
+    def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.hstack(
+            [
+                benefit_bounds(self.goal, outcomes, part, first[part.positions], second[part.positions])
+                for outcomes, part, _ in blocks(self.model.ensemble, cells, columns)
+            ]
+        )

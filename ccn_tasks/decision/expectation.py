@@ -9,8 +9,10 @@ import numpy as np
 
 from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.decision.language import Node, evaluate
-from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, ordered
+from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, is_number, ordered
+from ccn_tasks.decision.series import body_mean
 from ccn_tasks.outcome.law import FARTHEST_STEP, Law
+from ccn_tasks.outcome.support import Support
 
 NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
 SMOOTH_NODES, ROUGH_NODES = 40, 1024
@@ -34,15 +36,21 @@ def nodes_needed(payoff: Payoff) -> int:
 
 def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
     """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
-    xp, support = law.xp, law.support
-    pieces = Pieces(xp, utility, columns) if isinstance(utility, Node) else None
+    xp = law.xp
     sums = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and the mass where it is not
-
-    def add(value: Array, mass: Array, over_nodes: bool) -> None:
+    for value, mass, over_nodes in portions(law, utility, columns):
         finite = xp.isfinite(value := xp.double(value))
         kept = xp.double(finite) * mass
         for at, part in enumerate((xp.where(finite, value, 0.0) * mass, kept, mass - kept)):
             sums[at] = sums[at] + (xp.sum(part, 1) if over_nodes else part)
+    # The masses sum to one only to single precision, which matters for a utility far from zero.
+    return xp.where(sums[2] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
+
+
+def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterator[tuple[Array, Array, bool]]:
+    """For each part of the distribution: the utility's mean there, its mass, and whether they have an axis of nodes."""
+    xp, support = law.xp, law.support
+    pieces = Pieces(xp, utility, columns) if isinstance(utility, Node) else None
 
     def of_body(y: Array) -> Array:
         if not support.step:
@@ -54,12 +62,17 @@ def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
         return below * (1 - up) + above * up
 
     if support.atoms:
-        add(payoff_at(xp, utility, law.atoms, columns), xp.double(law.mass), over_nodes=True)
+        yield payoff_at(xp, utility, law.atoms, columns), xp.double(law.mass), True
     breaks, degree = (pieces.breaks, pieces.degree) if pieces else ([], CURVED)
     if support.body and support.step and degree == FLAT and isinstance(utility, Node) and not utility.is_personal:
         for value, mass in _levels(law, utility, breaks):
-            add(value, mass, over_nodes=False)
+            yield value, mass, False
     elif support.body:
+        if degree == CURVED and isinstance(utility, Node) and (mean := body_mean(law, utility, columns)) is not None:
+            yield mean, law.probability_below(None), False
+            return
+        if not support.step:
+            breaks = [b for b in breaks if not is_number(b) or _inside(support, b)]
         if support.step and breaks:
             nearest = [xp.for_values([b]).floor(b / support.step + 0.5) for b in breaks]
             breaks, degree = ordered(xp, [(k + d) * support.step for k in nearest for d in (-1, 0, 1)]), max(degree, 1)
@@ -68,7 +81,7 @@ def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
             rule = _rule(rough=pieces is None or pieces.rough)
             for start, stop in pairwise(edges):
                 values, masses = law.nodes(*rule, start, stop)
-                add(of_body(values), masses, over_nodes=True)
+                yield of_body(values), masses, True
         else:
             # A straight utility's mean over an interval is its value at the interval's mean.
             below = [(law.probability_below(e), 0.0) if degree == FLAT else law.below(e) for e in edges[1:]]
@@ -76,9 +89,11 @@ def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
                 mass, y = xp.maximum(after[0] - before[0], 0.0), xp.constant(support.origin)
                 if degree != FLAT:
                     y = support.origin + (after[1] - before[1]) / xp.maximum(mass, 1e-30)
-                add(of_body(_within(law, y, start, stop)), mass, over_nodes=False)
-    # The masses sum to one only to single precision, which matters for a utility far from zero.
-    return xp.where(sums[2] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
+                yield of_body(_within(law, y, start, stop)), mass, False
+
+
+def _inside(support: Support, y: float) -> bool:
+    return (support.low is None or y > support.low) and (support.high is None or y < support.high)
 
 
 def _levels(law: Law, utility: Node, breaks: list[Array]) -> Iterator[tuple[Array, Array]]:
@@ -98,6 +113,10 @@ def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Arra
     """Keep y strictly inside the interval, so that a comparison at its edge falls the right way."""
     xp, support = law.xp, law.support
     unit = 1e-9 * (np.exp(support.centre - 5 * support.scale) if support.log else support.scale)
+    if support.low is not None and start is None and not support.step:
+        start = xp.constant(support.low)
+    if support.high is not None and stop is None and not support.step:
+        stop = xp.constant(support.high)
     if start is not None:
         y = xp.maximum(y, start + 1e-12 * xp.abs(start) + unit)
     if stop is not None:

@@ -18,7 +18,8 @@ def strangers(scoring: Scoring, header: Header) -> list[str] | None:
         return None
     roles = [name for role in model.study["roles"].values() for name in (role if isinstance(role, list) else [role])]
     known = {*model.encoder.names, *scoring.goal.columns, *model.study.get("unused", ()), *map(str, roles)}
-    return [name for name in header.names if key(name) not in set(map(key, known))]
+    keys = set(map(key, known))
+    return [name for name in header.names if key(name) not in keys]
 
 
 def renamed_id(id: str, unused: pd.DataFrame) -> str | None:

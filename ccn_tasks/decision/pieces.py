@@ -96,7 +96,7 @@ class Pieces:
             self.rough |= needed
             return
         for slope, intercept in shape.lines:
-            if not (_is_number(slope) and slope == 0):
+            if not (is_number(slope) and slope == 0):
                 root = -intercept / slope
                 xp = self.xp.for_values([root])
                 self._roots.append(xp.where(xp.isfinite(root), xp.clip(root, -1e120, 1e120), 0.0))
@@ -110,7 +110,7 @@ def direction(node: Node) -> Node | None:
     slopes = [direction(arg) for arg in node.args]
     if any(slope is None for slope in slopes):
         return None
-    if node.op in ("+", "-") and (len(varied) == 1 or _is_straight(node)):
+    if node.op in ("+", "-") and (len(varied) == 1 or is_straight(node)):
         return call(node.op, *slopes)
     if len(varied) > 1:
         return None
@@ -121,22 +121,22 @@ def direction(node: Node) -> Node | None:
     return slopes[varied[0]] if node.op in ("min", "max", "exp", "log", "sqrt") else None
 
 
-def _is_straight(node: Node) -> bool:
+def is_straight(node: Node) -> bool:
     """For a tree that has a direction: whether that is its very slope."""
     return all(part.op in ("y", "+", "-", "*", "/") for part in node.walk() if part.has_y)
 
 
 def ordered(xp: Ops, values: list[Array]) -> list[Array]:
     """Sort numbers, or arrays row by row."""
-    done = [np.float64(value) for value in sorted({float(value) for value in values if _is_number(value)})]
-    for value in (value for value in values if not _is_number(value)):
+    done = [np.float64(value) for value in sorted({float(value) for value in values if is_number(value)})]
+    for value in (value for value in values if not is_number(value)):
         for at, other in enumerate(done):
             done[at], value = xp.minimum(other, value), xp.maximum(other, value)
         done.append(value)
     return done
 
 
-def _is_number(value: Array) -> bool:
+def is_number(value: Array) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.ndim == 0
 
 

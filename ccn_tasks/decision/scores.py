@@ -101,7 +101,7 @@ class Scoring:
         waiting: deque[tuple[_Batch, Any]] = deque()
         gate = suites.Gate(self.suite)
         for table in tables:
-            self.spelling = self.spelling or Spelling.of(table)
+            self.spelling = self.spelling or self._spelling(table)
             cells, columns = self.model.encoder.cells(table, self.spelling), Columns(table, self.spelling)
             columns.load(self.goal.inputs)
             batch = _Batch(table, cells, columns, gate.check(table, self.spelling), self._luck(table, cells))
@@ -140,11 +140,19 @@ class Scoring:
         if self.goal.costs:
             scores["cost"] = found.costs[decision, rows]
         scores |= {f"eligible_{arms.names[at]}": found.open[at] for at in sorted(self.goal.eligible)} | details
-        if id_column := self.id_column(Header(batch.table.columns)):
+        if id_column := self.id_column(batch.columns.header):
             if (name := self.request.id or self.model.id or id_column) in scores:
                 raise InputError(f"The id column must not be named like a score, but it is {quote(name)}.")
             scores = {name: batch.table[id_column].array} | scores
         return pd.DataFrame(scores, index=batch.table.index, copy=False)
+
+    def _spelling(self, table: pd.DataFrame) -> Spelling:
+        """Looking for a decimal mark is a third of the work for one row, and needless if the numbers are typed."""
+        read = [column.name for column in self.model.encoder.columns if not isinstance(column, Category)]
+        read += [name for name in self.goal.inputs if isinstance(name, str)]
+        kinds = dict(zip(table.columns.tolist(), (dtype.kind for dtype in table.dtypes), strict=True))
+        typed = self.goal.compilable and not self.suite and all(kinds.get(name, "O") in "biufM" for name in read)
+        return Spelling() if typed else Spelling.of(table)
 
     def _luck(self, table: pd.DataFrame, cells: Cells) -> np.ndarray | None:
         """A draw depends on the seed and the row alone."""
@@ -200,7 +208,8 @@ def _measure(
     details: dict[str, Any] = {}
     if request.interval:
         best, second, gain = top_two(found.utilities, found.open)
-        margin, low, high = np.where(best == second, 0.0, engine.certainty(cells, columns, best, second))
+        contest = cells, columns, best, second
+        margin, low, high = np.where(best == second, 0.0, [engine.margin(*contest), *engine.benefit(*contest)])
         details |= zip(_CERTAINTY, (gain - margin, gain + margin, low, high), strict=True)
     if request.reasons:
         details |= reasons(int(request.reasons), model.encoder, goal, engine, found, cells, columns)

@@ -11,6 +11,19 @@ from ccn_tasks.outcome.support import ON_LATTICE, Support
 
 REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
 FARTHEST_STEP = 1e15  # double precision still tells this multiple of a step from the next
+# Of log(erfc(x) / t) + x ** 2 in t = 1 / (1 + x / 2), to 1e-7, highest power first (Press et al., Numerical Recipes).
+_ERFC = (
+    0.17087277,
+    -0.82215223,
+    1.48851587,
+    -1.13520398,
+    0.27886807,
+    -0.18628806,
+    0.09678418,
+    0.37409196,
+    1.00002368,
+    -1.26551223,
+)
 MOST_STEPS = 100  # of the search for a quantile, which usually takes three to six
 
 
@@ -54,6 +67,32 @@ class Law:
         elif support.body:
             total = total + self.probability_below(y)
         return xp.clip(total, 0.0, 1.0)
+
+    def moment(self, power: int, rate: float) -> Array:
+        """The mean over the body of Z or Z ** 2, or with a rate, of exp(rate * Z), before any rounding."""
+        xp = self.xp
+        weight, location, scale = xp.double(self.weight), xp.double(self.location), xp.double(self.scale)
+        low, high = (None if end is None else xp.double(end) for end in self.ends)
+        truncated = low is not None or high is not None
+        if rate:
+            # Tilting moves a normal by rate * scale, perhaps far past a bound, where only logs keep their precision.
+            shift = rate * scale
+            size = rate * location + 0.5 * shift * shift
+            near, far = (high, low) if rate > 0 else (low, high)
+            sign = math.copysign(1.0, rate)
+            each = xp.exp(size if near is None else size + _log_ndtr(xp, sign * (near - shift)))
+            if far is not None:
+                each = each - xp.exp(size + _log_ndtr(xp, sign * (far - shift)))
+            each = each / xp.double(self._kept) if truncated else each
+        else:
+            offset = variance = 0.0
+            for sign, end in ((1.0, self.ends[0]), (-1.0, self.ends[1])):
+                if end is not None:
+                    pull = sign * self._bell(end) / self._kept
+                    offset, variance = offset + xp.double(pull), variance + xp.double(pull * end)
+            mean = location + scale * offset if truncated else location
+            each = mean if power == 1 else mean * mean + scale * scale * (1.0 + variance - offset * offset)
+        return xp.sum(weight * each, 1) / xp.maximum(xp.sum(weight, 1), 1e-300)
 
     def quantile(self, level: Array) -> Array:
         """The least y at which `cdf(y) >= level`, for a single member. `level` is a number or (1, rows)."""
@@ -201,9 +240,26 @@ class Law:
         """The weights, raised to make up for the mass that truncation removes."""
         if self.support.limits == (None, None):
             return self.weight
-        return self.weight / ((1.0 if self.ends[1] is None else self.xp.ndtr(self.ends[1])) - self._floor)
+        return self.weight / self._kept
+
+    @cached_property
+    def _kept(self) -> Array:
+        """The share of each normal that lies between the bounds."""
+        return (1.0 if self.ends[1] is None else self.xp.ndtr(self.ends[1])) - self._floor
 
     def _bell(self, u: Array | None) -> Array:
         if u is None:
             return 0.0
         return self.xp.exp(-0.5 * self.xp.minimum(u * u, 150.0)) * (1 / math.sqrt(2 * math.pi))
+
+
+def _log_ndtr(xp: Ops, u: Array) -> Array:
+    """The log of the standard normal CDF, precise far into the lower tail. ONNX has no such operator."""
+    t = 1.0 / (1.0 + xp.abs(u) * math.sqrt(0.125))
+    series = _ERFC[0]
+    for coefficient in _ERFC[1:]:
+        series = series * t + coefficient
+    lower, exponent = xp.double(u < 0.0), series - 0.5 * u * u
+    # Below zero the answer is log(t / 2) + exponent, and above it log(1 - t / 2 * exp(exponent)).
+    beyond = 1.0 - 0.5 * t * xp.exp(exponent)
+    return xp.double(xp.log(xp.single(beyond + lower * (0.5 * t - beyond)))) + lower * exponent

@@ -7,6 +7,8 @@ from studies import raw_inputs, shop
 
 from ccn_tasks import InputError, load
 from ccn_tasks.bundle.scorer import COMPILE_FROM
+from ccn_tasks.decision.certainty import benefit_bounds
+from ccn_tasks.decision.goal import Columns, Goal
 
 COHORT = shop(COMPILE_FROM, seed=1).drop(columns=["arm", "spend"])
 COHORT = COHORT.assign(tier=np.resize(["Gold", "gold", "Basic", None], len(COHORT)), cost=COHORT["age"] / 100)
@@ -63,6 +65,15 @@ def test_the_range_of_the_total_allows_for_chance_and_for_the_model(bundle):
     total = bundle.decide(COHORT, rule='"control"').attrs["totals"]["outcome"]
     variance = bundle.predict(COHORT)["control"].var().sum() * (1 + len(COHORT) / bundle.members.arm_rows[0])
     assert total["high"] - total["estimate"] == pytest.approx(1.96 * np.sqrt(variance), rel=0.05)
+
+
+@pytest.mark.parametrize("utility", ["E-Mail: y - 30 * cost / age - 1", "y > 12 + cost", "cvar(y, 0.3)"])
+def test_a_large_cohort_gets_the_intervals_of_a_small_one(utility, bundle):
+    large, small = (bundle.decide(rows, utility, interval=True)[:100] for rows in (COHORT, COHORT[:100]))
+    np.testing.assert_allclose(large["gain_high"], small["gain_high"], atol=0.01)
+    goal, best = Goal.of(bundle.arms, utility), (large["decision"] == "E-Mail").to_numpy(int)
+    bounds = benefit_bounds(goal, list(bundle.predict(COHORT[:100]).values()), Columns(COHORT[:100]), best, 1 - best)
+    np.testing.assert_allclose(large.filter(like="benefit").T, bounds, atol=0.02)
 
 
 def test_reasons_name_what_drives_the_effect(bundle):

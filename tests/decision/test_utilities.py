@@ -8,6 +8,7 @@ from studies import SUPPORTS, made_up
 
 from ccn_tasks import InputError
 from ccn_tasks.data.arms import Arms
+from ccn_tasks.decision.benefit import leads
 from ccn_tasks.decision.certainty import benefit_bounds
 from ccn_tasks.decision.goal import Columns, Goal, by_arm
 from ccn_tasks.decision.language import Expression
@@ -28,7 +29,10 @@ CASES = {
     "-1e200 < y < 1e200 and y != 0": (lambda y, v: y != 0, 1e-9),
     "exp(y) > 2": (lambda y, v: y > np.log(2), 1e-9),
     "-exp(-y / 10) * (y > v)": (lambda y, v: -np.exp(-y / 10) * (y > v), 1e-6),
-    "y ** 2 > v + 0.5": (lambda y, v: y**2 > v + 0.5, 3e-3),
+    "v - exp(-2 * abs(v) - y / 2) / 3": (lambda y, v: v - np.exp(-2 * v - y / 2) / 3, 1e-6),
+    "(y - v) ** 2 / 100": (lambda y, v: (y - v) ** 2 / 100, 1e-6),
+    "1 - 2 * y ** 2 < -2 * v": (lambda y, v: y**2 > v + 0.5, 1e-9),
+    "y * y > v + 0.5": (lambda y, v: y**2 > v + 0.5, 3e-3),
 }
 
 
@@ -74,6 +78,32 @@ def test_expected_utilities_are_within_their_stated_error(text, support):
     error = max(error, 3e-4) if support.step and error > 1e-9 else error
     expected = [by_integration(function, outcome[row], v) for row, v in enumerate(V)]
     np.testing.assert_allclose(expect(text, outcome), expected, atol=10 * error if error == 1e-9 else error, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("support", "text", "function"),
+    [
+        ("bounded", "exp(-40 * y)", lambda y, v: np.exp(-40 * y)),
+        ("bounded", "exp(40 * y - 40)", lambda y, v: np.exp(40 * y - 40)),
+        ("real", "exp(-1.5 * y)", lambda y, v: np.exp(-1.5 * y)),
+        ("skewed", "log(3 * y) ** 2 + v * sqrt(y) - 1 / y", lambda y, v: np.log(3 * y) ** 2 + v * np.sqrt(y) - 1 / y),
+        ("mostly zero", "y ** 0.3 / 0.3", lambda y, v: y**0.3 / 0.3),
+    ],
+)
+def test_exponential_and_power_utilities_hold_however_averse_to_risk(support, text, function):
+    outcome = made_up(SUPPORTS[support])
+    expected = [by_integration(function, outcome[row], v) for row, v in enumerate(V)]
+    np.testing.assert_allclose(expect(text, outcome), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
+@pytest.mark.parametrize("texts", [("y", "y"), ("-y", "v - 1.13 * y"), ("y > 1", "(y > 2) + 0.5"), ("y > 1", "y / 3")])
+def test_bounds_from_a_grid_are_those_from_nodes(texts, support):
+    goal, outcomes = Goal.of(ARMS, dict(enumerate(texts))), [made_up(support, seed=seed) for seed in (0, 1)]
+    found = leads([outcome.law for outcome in outcomes], [each.payoff for each in goal.utilities], COLUMNS)
+    for first, second in ((0, 1), (1, 0)):
+        expected = benefit_bounds(goal, outcomes, COLUMNS, np.full(5, first), np.full(5, second))
+        np.testing.assert_allclose(found.reshape(2, 2, 2, 5)[first, second], expected, atol=0.025)  # each has its error
 
 
 def test_functions_work_with_or_without_columns():
