@@ -1,51 +1,212 @@
-"""Do the intervals for policy value cover, and is an advantage claimed when there is none?"""
+"""Do an evaluation's intervals cover the truth, and do its tests keep their size?
+
+The intervals are meant to hold for a poor model too, so most scenarios use a linear stand-in that misses the curve of
+the outcome. One uses briefly trained networks.
+"""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy import special, stats
 
+from benchmarks.stand_in import StandIn
 from ccn_tasks.data import splits
 from ccn_tasks.data.sample import Roles, make_sample
-from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation import cross_fitting
+from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.evaluation import cross_fitting, simple_rules, subgroups
+from ccn_tasks.evaluation.estimates import SIGNIFICANT, Interval
+from ccn_tasks.evaluation.policy import along
+from ccn_tasks.evaluation.pooled import Pooled
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.settings import Settings
 
-SCENARIOS = ("confounded", "clustered", "no effect")
-ROWS, CLUSTERS, FRESH_ROWS = 600, 50, 4000
-# Short training makes hundreds of data sets affordable. The intervals are meant to hold for a poor model too.
+ROWS_PER_ARM, COVARIATES, CLUSTERS, FRESH_ROWS = 300, 6, 50, 30_000
+CLUSTER_SD, STRENGTH, TAIL = 0.7, 2.0, 0.25
 SETTINGS = Settings(steps=40, members=2, device="cpu")
 
 
-def _effect(x: np.ndarray, scenario: str) -> np.ndarray:
-    return (0.2 + 0.8 * x[:, 1] + 0.4 * np.tanh(x[:, 0])) * (scenario != "no effect")
+@dataclass(frozen=True)
+class Scenario:
+    arms: int = 2
+    level: float = 0.2  # of the effect
+    varies: bool = True
+    clustered: bool = False
+    weighted: bool = False
+    whole_numbers: bool = False
+    risk: bool = False
+    networks: bool = False
 
 
-def measure(scenario: str, seed: int) -> dict[str, float]:
-    rng = np.random.default_rng([seed, SCENARIOS.index(scenario)])
-    x, cluster = rng.standard_normal((ROWS, 4)), rng.integers(0, CLUSTERS, ROWS)
-    treated = rng.random(ROWS) < expit(0.8 * x[:, 0] - 0.4 * x[:, 2])
-    # The baseline averages zero, so a policy's true value is the mean effect among those that it treats.
-    y = x[:, 0] + np.sin(x[:, 2]) + 0.3 * x[:, 0] * x[:, 3] + treated * _effect(x, scenario) + rng.standard_normal(ROWS)
-    if scenario == "clustered":
-        level, lift = rng.normal(0, 0.7, (2, CLUSTERS))
-        y += level[cluster] + treated * lift[cluster]
-    table = pd.DataFrame(x).add_prefix("x").assign(t=treated, y=y, group=cluster)
-    sample = make_sample(
-        table, Roles("t", "y", **({"cluster": "group"} if scenario == "clustered" else {"ignore": ["group"]}))
-    )
+SCENARIOS = {
+    "confounded": Scenario(),
+    "clustered": Scenario(clustered=True),
+    "no effect": Scenario(level=0.0, varies=False),
+    "one effect, 3 arms, weights, clusters": Scenario(arms=3, varies=False, clustered=True, weighted=True),
+    "whole numbers, weights": Scenario(whole_numbers=True, weighted=True),
+    "CVaR": Scenario(risk=True),
+    "networks": Scenario(networks=True),
+}
 
-    goal, fresh, folds, true = Goal.of(sample.arms), rng.standard_normal((FRESH_ROWS, 4)), [], 0.0
-    for held in (splits.held_out(sample.key, at, seed) for at in range(splits.FOLDS)):
-        if held.any():
-            model = fit(sample[~held], SETTINGS)
-            folds.append(cross_fitting.judge_fold(model, sample, held, goal))
-            true += held.mean() * np.mean((model.effect(fresh) > 0) * _effect(fresh, scenario))
-    found = cross_fitting.assemble(sample, goal, folds).metrics
-    value, effect = found["policy_value"], found["average_effect"]["True"]
-    return {
-        "policy value covered": value["low"] <= true <= value["high"],
-        "average effect covered": effect["low"] <= 0.2 * (scenario != "no effect") <= effect["high"],
-        "advantage claimed": found["verdict"]["beats_treat_all"],
-        "ranking beats chance": found["budget"]["beats_chance"],
+
+class People:
+    """Rows with every arm's outcome. Arrays are (rows,) or (arms, rows). The effect never depends on x3."""
+
+    def __init__(self, scenario: Scenario, rows: int, clusters: int, rng: np.random.Generator) -> None:
+        x = rng.standard_normal((COVARIATES, rows))
+        dose = np.linspace(0, 1, scenario.arms)[:, None]
+        self.covariates = pd.DataFrame(x.T).add_prefix("x")
+        self.cluster = rng.integers(0, clusters, rows)
+        self.weight = 0.5 + 1.5 * special.expit(2 * x[1]) if scenario.weighted else np.ones(rows)
+        self.chances = special.softmax(dose * (0.8 * x[0] - 0.4 * x[2]), axis=0)
+        self.arm = (rng.random(rows) > self.chances.cumsum(0)).sum(0)
+        effect = scenario.level + scenario.varies * (0.8 * x[1] + 0.4 * np.tanh(x[0]))
+        self.means = x[0] + np.sin(x[2]) + 0.3 * x[0] * x[3] + dose * effect
+        noise = 1 + 0.5 * scenario.risk * dose
+        shared = CLUSTER_SD * scenario.clustered
+        level, lift = rng.normal(0, shared, (2, clusters))[:, self.cluster]
+        self.y = self.means + noise * rng.standard_normal(rows) + level + dose * lift
+        self.y = self.y.round() if scenario.whole_numbers else self.y
+        self.spread = np.sqrt(noise**2 + shared**2 * (1 + dose**2))
+        self.utilities = self.means - scenario.risk * self.spread * stats.norm.pdf(stats.norm.ppf(TAIL)) / TAIL
+
+    def mean(self, values: np.ndarray, rows: Any = True) -> float:
+        return float(np.average(values, weights=self.weight * rows))
+
+    def quantile(self, y: np.ndarray, level: float) -> float:
+        return float(np.quantile(y, level, weights=self.weight, method="inverted_cdf"))
+
+
+def measure(name: str, seed: int) -> dict[str, float]:
+    """For each kind of interval, the share that covered. For each test, whether it rejected."""
+    scenario = SCENARIOS[name]
+    rng = np.random.default_rng([seed, list(SCENARIOS).index(name)])
+    seen = People(scenario, ROWS_PER_ARM * scenario.arms, CLUSTERS, rng)
+    rows = seen.covariates.assign(t=seen.arm, y=along(seen.y, seen.arm), w=seen.weight, group=seen.cluster)
+    roles = Roles("t", "y", weight="w", cluster="group" if scenario.clustered else None, covariates=[*seen.covariates])
+    sample = make_sample(rows, roles, personal=["x1"])
+    goal = Goal.of(sample.arms)
+
+    masks = [held for held in (splits.held_out(sample.key, at, seed) for at in range(splits.FOLDS)) if held.any()]
+    models = [fit(sample[~held], SETTINGS) if scenario.networks else StandIn(sample[~held]) for held in masks]
+    folds = [cross_fitting.judge_fold(model, sample, held, goal) for model, held in zip(models, masks, strict=True)]
+    found = cross_fitting.assemble(sample, goal, folds, ["x3"]).metrics
+    pooled = Pooled(sample, goal, folds)
+
+    # Fresh people are dealt to the folds in the same shares, and each fold's model decides for its own.
+    fresh = People(scenario, FRESH_ROWS, FRESH_ROWS, rng)
+    fold = rng.choice(pooled.fold, FRESH_ROWS, p=pooled.average.weight)
+    chosen, by_tree, priority = np.empty(FRESH_ROWS, int), np.empty(FRESH_ROWS, int), np.empty(FRESH_ROWS)
+    for at, (model, tree) in enumerate(zip(models, simple_rules.learn_trees(pooled)[1], strict=True)):
+        own = fresh.covariates[fold == at]
+        outcomes = list(model.predict(own).values())
+        chosen[fold == at] = goal.expectations(outcomes, Columns(own)).argmax(0)
+        by_tree[fold == at] = tree.arms(own)
+        priority[fold == at] = outcomes[-1].mean() - outcomes[0].mean()
+
+    covered = _values(found, fresh, chosen, by_tree) | _effects(found, fresh) | _distributions(found, fresh, chosen)
+    covered["RATE"] = _covers(_last(found["heterogeneity"]["rate"]), _rate(fresh, priority, fold))
+    if not scenario.whole_numbers:
+        covered["bounds under hidden confounding"] = _bounds_cover(found, fresh)
+    picked = subgroups.subgroups(pooled, ())["subgroup_tests"]
+    # Each test is listed as a false alarm where its null is true, and as a finding where it is not.
+    kind = "found" if scenario.varies else "false alarm"
+    rejected = {
+        f"{kind}: advantage": found["verdict"]["beats_treat_all"],
+        f"{kind}: ranking beats chance": found["budget"]["beats_chance"],
+        f"{kind}: heterogeneity": found["heterogeneity"]["p"] < SIGNIFICANT,
+        f"{kind}: picked subgroups differ": any(test["p"] < SIGNIFICANT for test in picked),
+        "false alarm: named subgroups differ": found["subgroup_tests"][0]["p"] < SIGNIFICANT,
     }
+    return {
+        key: float(value) for key, value in ({f"covers: {k}": v for k, v in covered.items()} | rejected).items()
+    } | {"scenario": name}
+
+
+def table(results: list[dict[str, Any]]) -> str:
+    """From what `measure` returned, in any order. A column for each scenario."""
+    groups = pd.DataFrame(results).groupby("scenario")
+    names = [name for name in SCENARIOS if name in groups.groups]
+    rates = (
+        groups.mean()
+        .loc[names]
+        .T.sort_index(key=lambda keys: keys.str.partition(":").get_level_values(0), kind="stable")
+    )
+    lines = [["", *names], ["---"] * (len(names) + 1), ["data sets", *map(str, groups.size()[names])]]
+    lines += [[key, *("" if np.isnan(rate) else f"{rate:.1%}" for rate in row)] for key, row in rates.iterrows()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _covers(interval: Interval, truth: float) -> bool:
+    return interval["low"] - 1e-9 <= truth <= interval["high"] + 1e-9
+
+
+def _last(by_arm: dict[str, Any]) -> Any:
+    return [*by_arm.values()][-1]
+
+
+def _values(found: dict[str, Any], fresh: People, chosen: np.ndarray, by_tree: np.ndarray) -> dict[str, float]:
+    ours, tree = (fresh.mean(along(fresh.utilities, arms)) for arms in (chosen, by_tree))
+    return {
+        "policy value": _covers(found["policy_value"], ours),
+        "a tree's value": _covers(found["tree"]["value"], tree),
+        "advantage over a tree": _covers(found["tree"]["value_given_up"], ours - tree),
+    }
+
+
+def _effects(found: dict[str, Any], fresh: People) -> dict[str, float]:
+    effect = fresh.means[-1] - fresh.means[0]
+    root = np.sqrt(fresh.weight)
+    terms = fresh.covariates.assign(**{"(intercept)": 1.0})
+    slopes = dict(zip(terms, np.linalg.lstsq(terms.to_numpy() * root[:, None], effect * root)[0], strict=True))
+    gain = fresh.mean(fresh.utilities[-1] - fresh.utilities[0])
+    treated = fresh.arm == len(fresh.means) - 1
+    return {
+        "average effect": _covers(_last(found["average_effect"]), fresh.mean(effect)),
+        "effect on the treated": _covers(_last(found["effect_on_treated"]), fresh.mean(effect, treated)),
+        "projection": np.mean([_covers(each, slopes[term]) for term, each in _last(found["projection"]).items()]),
+        "subgroup effects": np.mean([_covers(_last(g["utility_effects"]), gain) for g in found["subgroup_effects"]]),
+    }
+
+
+def _distributions(found: dict[str, Any], fresh: People, chosen: np.ndarray) -> dict[str, float]:
+    ours, y = found["distributions"]["policy"], along(fresh.y, chosen)
+
+    def cvar(level: float) -> float:
+        cut = fresh.quantile(y, level)
+        return cut - fresh.mean(np.maximum(cut - y, 0)) / level
+
+    def shift(level: float) -> float:
+        return fresh.quantile(fresh.y[-1], level) - fresh.quantile(fresh.y[0], level)
+
+    def lift(cut: float) -> float:
+        return fresh.mean(fresh.y[-1] > cut) - fresh.mean(fresh.y[0] > cut)
+
+    hits = {
+        "the policy's quantiles": [_covers(each, fresh.quantile(y, float(q))) for q, each in ours["quantiles"].items()],
+        "the policy's CVaR": [_covers(each, cvar(float(q))) for q, each in ours["cvar"].items()],
+        "quantile effects": [_covers(each, shift(float(q))) for q, each in _last(found["quantile_effects"]).items()],
+        "effects on chances": [_covers(each, lift(each["above"])) for each in _last(found["chance_effects"])],
+    }
+    return {name: np.mean(each) for name, each in hits.items() if each}
+
+
+def _rate(fresh: People, priority: np.ndarray, fold: np.ndarray) -> float:
+    """By its definition: the effect in the top share, less the average effect, averaged over shares."""
+    total = 0.0
+    for at in np.unique(fold):
+        order = np.flatnonzero(fold == at)[np.argsort(-priority[fold == at])]
+        weight = fresh.weight[order]
+        top = (weight * (fresh.means[-1] - fresh.means[0])[order]).cumsum() / weight.cumsum()
+        total += weight @ (top - top[-1])
+    return total / fresh.weight.sum()
+
+
+def _bounds_cover(found: dict[str, Any], fresh: People) -> bool:
+    """Whether the interval holds both sharp bounds, which have a formula for normal errors."""
+    tilt = (STRENGTH - 1 / STRENGTH) * stats.norm.pdf(stats.norm.ppf(STRENGTH / (1 + STRENGTH)))
+    reach = tilt * fresh.mean((fresh.spread * (1 - fresh.chances))[[0, -1]].sum(0))
+    effect = fresh.mean(fresh.means[-1] - fresh.means[0])
+    (point,) = (p for p in _last(found["sensitivity"]["average_effect"])["curve"] if p["strength"] == STRENGTH)
+    return _covers(point, effect - reach) and _covers(point, effect + reach)

@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from ccn_tasks.decision.allocation import hull
-from ccn_tasks.evaluation.estimates import Averager
+from ccn_tasks.evaluation.estimates import SIGNIFICANT, Averager
 
 POINTS = 20
 
@@ -48,7 +47,5 @@ def gain_curve(
     ]
     # The area between the curve and the straight line of spending at random (a Qini coefficient).
     excess = ((gains - steps.cost * average.mean(gains.sum(1)) / spend) * (0.5 - rank)).sum(1)
-    # Each fold trains the others' rankings, which with no real signal can double the variance.
-    area = average.around(average.mean(excess), np.sqrt(2) * average.error(excess))
-    p_value = float(stats.t.sf(area["estimate"] / area["se"], average.unit.max())) if area["se"] > 0 else 1.0
-    return {"curve": curve, "area_over_chance": area, "p_value": p_value, "beats_chance": p_value < 0.05}
+    area, p_value = average.ranked(excess)
+    return {"curve": curve, "area_over_chance": area, "p_value": p_value, "beats_chance": p_value < SIGNIFICANT}

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 _STYLE: Any = {
     "text.parse_math": False,  # a user's "$" is a dollar sign
@@ -42,5 +43,8 @@ def render(draw: Callable[[Figure], object], kind: str) -> bytes:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         draw(figure := Figure(layout="constrained"))
+        # Left to savefig, the layout would cost a second drawing of the whole figure.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(buffer := io.BytesIO(), format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
     return buffer.getvalue()

@@ -1,11 +1,13 @@
 """Weighted means with 95% intervals that respect clusters."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 Interval = dict[str, float]
+SIGNIFICANT = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,22 +24,59 @@ class Averager:
     def __getitem__(self, rows: np.ndarray) -> "Averager":
         return Averager.of(self.weight[rows], self.unit[rows])
 
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each unit's share of the weight."""
+        return np.bincount(self.unit, self.weight)
+
+    @property
+    def units(self) -> int:
+        return len(self.shares)
+
+    @property
+    def freedom(self) -> int:
+        return max(self.units - 1, 1)
+
+    @property
+    def critical(self) -> float:
+        """How many standard errors a 95% interval reaches to each side."""
+        return float(special.stdtrit(self.freedom, 1 - SIGNIFICANT / 2))
+
     def mean(self, values: np.ndarray) -> float:
         return float(self.weight @ values)
 
+    def share(self, flags: np.ndarray) -> float:
+        """Exactly 1 where all rows are flagged, which a sum of weights need not be."""
+        return 1.0 if flags.all() else self.mean(flags)
+
+    def moves(self, values: np.ndarray) -> np.ndarray:
+        """How far leaving out each unit moves the mean, scaled so that the squares sum to the jackknife's variance."""
+        totals = np.bincount(self.unit, self.weight * (values - self.mean(values)))
+        return totals / np.maximum(1 - self.shares, 1e-9) * np.sqrt(1 - 1 / self.units)
+
     def error(self, values: np.ndarray) -> float:
         """The standard error of the mean, by the jackknife over units."""
-        totals, shares = (
-            np.bincount(self.unit, self.weight * (values - self.mean(values))),
-            np.bincount(self.unit, self.weight),
-        )
-        if len(totals) < 2:
-            return np.nan
-        return float(np.sqrt(((totals / np.maximum(1 - shares, 1e-9)) ** 2).sum() * (1 - 1 / len(totals))))
+        return float(np.linalg.norm(self.moves(values))) if self.units > 1 else np.nan
 
     def interval(self, values: np.ndarray) -> Interval:
         return self.around(self.mean(values), self.error(values))
 
     def around(self, estimate: float, error: float) -> Interval:
-        margin = float(stats.t.ppf(0.975, max(self.unit.max(), 1))) * error
+        margin = self.critical * error
         return {"estimate": estimate, "low": estimate - margin, "high": estimate + margin, "se": error}
+
+    def p_above_zero(self, estimate: float, error: float) -> float:
+        """The one-sided p-value. An estimate that cannot vary is no evidence."""
+        return float(special.stdtr(self.freedom, -estimate / error)) if error > 0 else 1.0
+
+    def p_either_way(self, estimate: float, error: float) -> float:
+        return min(1.0, 2 * self.p_above_zero(abs(estimate), error))
+
+    def ranked(self, values: np.ndarray) -> tuple[Interval, float]:
+        """The interval and one-sided p-value of a mean that rests on the folds' rankings of their rows.
+
+        Each fold trains the others' rankings, which with no real signal can double the variance.
+        """
+        estimate = self.mean(values)
+        error = np.sqrt(2) * self.error(values)
+        return self.around(estimate, error), self.p_above_zero(estimate, error)

@@ -27,19 +27,34 @@ def _forest(figure: Figure, rows: list[tuple[str, Interval]], label: str) -> Non
 
 def advantages(figure: Figure, found: Metrics) -> None:
     rows = [(f"over everyone on {name}", lead) for name, lead in found["advantage_over"].items()]
+    rows += [(f"over the rule {name}", rule["advantage"]) for name, rule in found["rules"].items()]
     rows.append(("over current practice", found["advantage_over_current_practice"]))
     _forest(figure, rows, "the policy's advantage, in utility per person")
 
 
 def effects(figure: Figure, found: Metrics) -> None:
-    rows = []
-    for arm, overall in list(found["average_effect"].items())[:4]:
-        prefix = f"{short(arm, 18)}: " if len(found["average_effect"]) > 1 else ""
-        rows.append((f"{prefix}everyone", overall))
-        rows += [
-            (f"{prefix}{short(g['column'], 18)} {g['group']}", g["effects"][arm]) for g in found["subgroup_effects"]
-        ]
-    _forest(figure, rows, f"effect on {short(found['study']['outcome'])}")
+    study = found["study"]
+    label = f"average effect on {short(study['outcome'])}, against {short(study['reference'])}"
+    _forest(figure, list(found["average_effect"].items()), label)
+
+
+def distributions(figure: Figure, found: Metrics) -> None:
+    every = found["distributions"]
+    lines: list[tuple[str, Metrics, Metrics]] = [
+        (f"everyone on {name}", each, {"color": colour(at)})
+        for at, (name, each) in enumerate(every["treat_all"].items())
+    ]
+    lines += [
+        (f"rule {name}", each, {"color": colour(at % 20), "linestyle": "--"})
+        for at, (name, each) in enumerate(every["rules"].items(), len(lines))
+    ]
+    lines.append(("current practice", every["current_practice"], {"color": GREY, "linestyle": ":"}))
+    lines.append(("our policy", every["policy"], {"color": "black", "linewidth": 2}))
+    (axes,) = panels(figure, 1, height=max(3.2, 0.22 * len(lines)))
+    for label, each, style in lines:
+        axes.step(every["outcomes"], each["cdf"], where="post", label=short(label), **({"linewidth": 1.2} | style))
+    axes.set(xlabel=short(found["study"]["outcome"]), ylabel="share of people with at most this outcome")
+    figure.legend(loc="outside right upper")
 
 
 def pit(figure: Figure, found: Metrics) -> None:

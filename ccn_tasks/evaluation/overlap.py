@@ -26,7 +26,7 @@ def overlap(
         }
     return {
         "propensity": "estimated" if sample.propensity is None else "known",
-        "supported": average.mean(supported),
+        "supported": average.share(supported),
         "no_overlap": average.mean(np.any(chances < floors(sample)[:, None], axis=0)),
         "weights_capped": int(((chances < floors(sample)[:, None]) & (inverse > 0)).sum()),
         "arms": arms,

@@ -1,4 +1,4 @@
-"""Doubly robust (AIPW) estimates of policy values and effects."""
+"""Doubly robust (AIPW) estimates of policy values."""
 
 from typing import Any
 
@@ -6,12 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.sample import Sample
-from ccn_tasks.evaluation.estimates import Averager, Interval
+from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.regression.propensity import THIN
 
-QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 KNOWN_FLOOR = 0.005
-MOST_GROUPS, LEAST_ROWS = 6, 20
 
 
 def floors(sample: Sample) -> np.ndarray:
@@ -36,9 +34,17 @@ def along(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 
 
 def values(
-    scores: np.ndarray, chosen: np.ndarray, realised: np.ndarray, names: list[str], average: Averager
+    scores: np.ndarray,
+    chosen: np.ndarray,
+    realised: np.ndarray,
+    names: list[str],
+    average: Averager,
+    treat_all: np.ndarray | None = None,
 ) -> dict[str, Any]:
+    """`treat_all` has each arm's treat-all policy, for when an arm is not open to everyone."""
     ours = along(scores, chosen)
+    if treat_all is not None:
+        scores = np.take_along_axis(scores, treat_all, 0)
     leads = {name: average.interval(ours - row) for name, row in zip(names, scores, strict=True)}
     best = min(leads, key=lambda name: leads[name]["estimate"])
     # The best treat-all policy is itself uncertain, so the advantage's limits are the least over all of them.
@@ -50,68 +56,8 @@ def values(
         "advantage_over": leads,
         "current_practice": average.interval(realised),
         "advantage_over_current_practice": average.interval(ours - realised),
-        "assigned": {name: average.mean(chosen == at) for at, name in enumerate(names)},
+        "assigned": {name: average.share(chosen == at) for at, name in enumerate(names)},
     }
-
-
-def effects(scores: np.ndarray, sample: Sample, reference: int, average: Averager) -> dict[str, Interval]:
-    others = (at for at in range(len(scores)) if at != reference)
-    return {sample.arms.names[at]: average.interval(scores[at] - scores[reference]) for at in others}
-
-
-def subgroup_effects(
-    scores: np.ndarray, sample: Sample, reference: int, column: pd.Series, average: Averager
-) -> list[dict[str, Any]]:
-    found = []
-    for name, rows in _groups(column).items():
-        if rows.sum() >= LEAST_ROWS and len(np.unique(sample.arm[rows])) == len(sample.arms):
-            within = effects(scores[:, rows], sample, reference, average[rows])
-            found.append({"column": column.name, "group": name, "rows": int(rows.sum()), "effects": within})
-    return found
-
-
-def quantile_effects(
-    sample: Sample, reference: int, inverse: np.ndarray, cdfs: np.ndarray, grid: np.ndarray, average: Averager
-) -> dict[str, dict[str, Interval]]:
-    """Differences between quantiles of the arms' whole distributions, from doubly robust estimates of their CDFs."""
-    order = np.argsort(sample.y)
-    y, quantiles = sample.y[order], list[list[tuple]]()
-    for weights, predicted in zip(inverse, cdfs, strict=True):
-        weights = weights / average.mean(weights)
-        correction = predicted @ (average.weight * (1 - weights))
-        curve = np.maximum.accumulate((average.weight * weights)[order].cumsum() + np.interp(y, grid, correction))
-        quantiles.append([])
-        for level in QUANTILES:
-            value = y[min(int(np.searchsorted(curve, level)), len(y) - 1)]
-            near = predicted[np.abs(grid - value).argmin()]
-            influence = near + weights * ((sample.y <= value) - near)
-            # Woodruff's method: the CDF's interval, read back through the curve, gives the slope.
-            reach = 2 * np.fmax(average.error(influence), 1e-9)
-            low, high = y[np.minimum(np.searchsorted(curve, [level - reach, level + reach]), len(y) - 1)]
-            quantiles[-1].append((value, influence * (high - low) / (2 * reach)))
-    return {
-        name: {
-            str(level): average.around(float(own[0] - base[0]), average.error(own[1] - base[1]))
-            for level, own, base in zip(QUANTILES, quantiles[at], quantiles[reference], strict=True)
-        }
-        for at, name in enumerate(sample.arms.names)
-        if at != reference
-    }
-
-
-def _groups(column: pd.Series) -> dict[str, np.ndarray]:
-    """The commonest values of a column, or its thirds."""
-    if isinstance(column.dtype, pd.CategoricalDtype) or column.nunique() <= MOST_GROUPS:
-        common = column.value_counts().index[:MOST_GROUPS].sort_values()
-        groups = {show(value): (column == value).to_numpy() for value in common}
-    else:
-        low, high = column.quantile([1 / 3, 2 / 3], interpolation="lower")
-        groups = {
-            f"up to {show(low)}": (column <= low).to_numpy(),
-            f"over {show(low)}, up to {show(high)}": ((column > low) & (column <= high)).to_numpy(),
-            f"over {show(high)}": (column > high).to_numpy(),
-        }
-    return groups | {"missing": column.isna().to_numpy()}
 
 
 def show(value: Any) -> str:

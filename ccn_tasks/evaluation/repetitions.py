@@ -1,5 +1,6 @@
 """Judging a training run's repetitions, and writing its metrics and figures."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ from ccn_tasks.data.benchmarks import held_out
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.data.writing import write_table
 from ccn_tasks.evaluation import figures, paper_figures, truth
-from ccn_tasks.evaluation.cross_fitting import Fold
 from ccn_tasks.evaluation.drawing import render
 from ccn_tasks.evaluation.estimates import Averager
+from ccn_tasks.evaluation.folds import Fold
 from ccn_tasks.evaluation.report import Evaluation
 from ccn_tasks.model.fitted import Fitted
 
@@ -61,7 +62,7 @@ def write_study(folder: Path, sample: Sample, evaluation: Evaluation, folds: lis
         )
     metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
     _write(folder, {name: partial(getattr(figures, name), found=metrics) for name in ("advantages", "pit")}, rows)
-    Evaluation(metrics, evaluation.people).save(folder)
+    replace(evaluation, metrics=metrics).save(folder)
     return metrics
 
 

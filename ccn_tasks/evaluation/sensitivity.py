@@ -1,4 +1,4 @@
-"""How strong a hidden confounder would have to be to overturn the policy's advantage.
+"""How strong a hidden confounder would have to be to overturn the policy's advantage, or an average effect.
 
 In Tan's marginal sensitivity model, a confounder of strength s may multiply or divide anyone's odds of an arm by up
 to s. The bounds are the sharp, doubly robust ones of Dorn, Guo and Kallus.
@@ -8,59 +8,76 @@ from typing import Any
 
 import numpy as np
 
-from ccn_tasks.decision.certainty import spread_out
-from ccn_tasks.decision.goal import Columns, Goal
-from ccn_tasks.evaluation.estimates import Averager
-from ccn_tasks.outcome.distributions import Distribution
-
-STRENGTHS = np.array([1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0])
-_SIGNS = (-1, 1)  # the lower bound, then the upper
+from ccn_tasks.evaluation.policy import along, floors
+from ccn_tasks.evaluation.pooled import Pooled
+from ccn_tasks.evaluation.tails import SIGNS, STRENGTHS, tilt
 
 
-def _tilt(values: np.ndarray, cut: np.ndarray, strength: float | np.ndarray, sign: int) -> np.ndarray:
-    """Values on the adversary's side of the cut count `strength` times as much, and the rest that much less."""
-    return cut + (values - cut) * np.where(sign * (values - cut) > 0, strength, 1 / strength)
+def of_advantage(pooled: Pooled) -> dict[str, Any]:
+    """The worst-case advantage at each strength, and the strengths at which it, and its interval, reach zero."""
+    held, chosen = pooled.held, pooled.chosen
+    curve = []
+    for step, strength in enumerate(STRENGTHS):
+        lower, upper = _bounds(pooled, held.utilities, held.realised, held.tails, step)
+        worst = along(lower, chosen)
+        leads = [pooled.average.interval((chosen != arms) * (worst - along(upper, arms))) for arms in pooled.treat_all]
+        curve.append({"strength": strength} | {end: min(lead[end] for lead in leads) for end in ("estimate", "low")})
+    return _crossings(*([point[end] for point in curve] for end in ("estimate", "low"))) | {"curve": curve}
 
 
-def tails(goal: Goal, outcomes: list[Distribution], columns: Columns, utilities: np.ndarray) -> np.ndarray:
-    """The cut and the tilted mean of each utility, as (arms, signs, 2, strengths, rows)."""
-    found = np.empty((len(outcomes), 2, 2, len(STRENGTHS), utilities.shape[1]))
-    for block in outcomes[0].blocks(24 * len(outcomes)):
-        for arm, (value, mass) in enumerate(spread_out(goal, outcomes, columns, block, 24)):
-            order, rows = np.argsort(value.T, 1).T, np.arange(value.shape[1])
-            value, mass = np.take_along_axis(value, order, 0), np.take_along_axis(mass, order, 0)
-            below, moment = mass.cumsum(0), (mass * value).cumsum(0)
-            for side, sign in enumerate(_SIGNS):
-                for step, strength in enumerate(STRENGTHS):
-                    at = np.minimum((below < 1 / (1 + strength**-sign)).sum(0), len(value) - 1)
-                    cut = value[at, rows]
-                    under = moment[at, rows] - cut * below[at, rows]
-                    over = moment[-1] - cut * below[-1] - under
-                    shift = under * (strength**-sign - 1) + over * (strength**sign - 1)
-                    found[arm, side, :, step, block] = cut, utilities[arm, block] + shift
+def of_effects(pooled: Pooled) -> dict[str, Any]:
+    """For each arm, bounds on its average effect at each strength, and the strengths at which they reach zero."""
+    held, average, base = pooled.held, pooled.average, pooled.base
+    tails = held.outcome_tails if held.outcome_tails.size else held.tails
+    curves: dict[str, list[dict[str, float]]] = {name: [] for name in pooled.contrasts}
+    for step, strength in enumerate(STRENGTHS):
+        lower, upper = _bounds(pooled, held.means, pooled.sample.y, tails, step)
+        for name, at in pooled.contrasts.items():
+            least = average.interval(lower[at] - upper[base])
+            most = average.interval(upper[at] - lower[base])
+            ends = {"least": least["estimate"], "most": most["estimate"], "low": least["low"], "high": most["high"]}
+            curves[name].append({"strength": strength} | ends)
+    found = {}
+    for name, curve in curves.items():
+        effect = curve[0]["least"]
+        nearest_zero = ("least", "low") if effect > 0 else ("most", "high")
+        found[name] = _crossings(*([np.sign(effect) * point[end] for point in curve] for end in nearest_zero))
+        found[name] |= {"robustness_value": _robustness(pooled, pooled.contrasts[name], effect), "curve": curve}
     return found
 
 
-def overturning(
-    found: np.ndarray, chosen: np.ndarray, realised: np.ndarray, inverse: np.ndarray, average: Averager
-) -> dict[str, Any]:
-    """The worst-case advantage at each strength, and the strengths at which it, and its interval, reach zero."""
-    given, rows, curve = inverse > 0, np.arange(len(chosen)), []
-    for step, strength in enumerate(STRENGTHS):
-        bounds = []
-        for side, sign in enumerate(_SIGNS):
-            cut, tilted = found[:, side, 0, step], found[:, side, 1, step]
-            surprise = _tilt(realised, cut, strength, sign) - tilted
-            bounds.append(np.where(given, realised + (inverse - 1) * surprise, tilted))
-        leads = [
-            average.interval((chosen != arm) * (bounds[0][chosen, rows] - upper)) for arm, upper in enumerate(bounds[1])
-        ]
-        curve.append({"strength": strength} | {end: min(lead[end] for lead in leads) for end in ("estimate", "low")})
+def _bounds(pooled: Pooled, predicted: np.ndarray, realised: np.ndarray, tails: np.ndarray, step: int) -> list:
+    """Scores, as (arms, rows), of the lower and the upper bound on each arm's value at one strength."""
+    given = pooled.sample.arm == np.arange(len(predicted))[:, None]
+    residual = realised - predicted
+    own = given * pooled.counted
+    bounds = []
+    for side, sign in enumerate(SIGNS):
+        cut, shift = tails[:, side, 0, step], tails[:, side, 1, step]
+        surprise = tilt(residual, cut, STRENGTHS[step], sign) - shift
+        bounds.append(predicted + own * residual + ~given * shift + (pooled.inverse - own) * surprise)
+    return bounds
 
-    def crossing(end: str) -> float | None:
-        heights = np.minimum.accumulate([point[end] for point in curve])
+
+def _crossings(estimates: list[float], limits: list[float]) -> dict[str, float | None]:
+    def crossing(values: list[float]) -> float | None:
+        heights = np.minimum.accumulate(values)
         if heights[0] <= 0:
             return 1.0
         return None if heights[-1] > 0 else float(np.exp(np.interp(0, -heights, np.log(STRENGTHS))))
 
-    return {"to_overturn": crossing("estimate"), "to_lose_significance": crossing("low"), "curve": curve}
+    return {"to_overturn": crossing(estimates), "to_lose_significance": crossing(limits)}
+
+
+def _robustness(pooled: Pooled, arm: int, effect: float) -> float:
+    """The share of what is unexplained, in both the outcome and the arm, that a confounder must explain to erase it.
+
+    Chernozhukov and others bound the bias by share * sqrt(noise * leverage / (1 - share)).
+    """
+    sample, pair = pooled.sample, [arm, pooled.base]
+    rows = np.isin(sample.arm, pair)
+    residual = sample.y - along(pooled.held.means, sample.arm)
+    noise = pooled.average[rows].mean((pooled.counted * residual**2)[rows])
+    leverage = pooled.average.mean((1 / np.maximum(pooled.chances[pair], floors(sample)[pair, None])).sum(0))
+    ratio = effect**2 / max(noise * leverage, 1e-300)
+    return float(2 * np.sqrt(ratio) / (np.sqrt(ratio + 4) + np.sqrt(ratio)))

@@ -1,13 +1,19 @@
 """The findings of an evaluation, in plain words."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+from scipy.special import ndtri
+
 from ccn_tasks.errors import listing, quote
-from ccn_tasks.evaluation.estimates import Interval
+from ccn_tasks.evaluation.estimates import SIGNIFICANT, Interval
 from ccn_tasks.evaluation.policy import show
+from ccn_tasks.evaluation.tails import STRENGTHS
 
 POOR_OVERLAP, NO_OVERLAP = 0.05, 0.5  # shares of people for whom some arm is out of reach
+
+Metrics = dict[str, Any]
 
 
 def spell(interval: Interval) -> str:
@@ -20,56 +26,182 @@ def spell(interval: Interval) -> str:
     return "{} ({} to {})".format(*(f"{end:z,.{digits}f}" for end in ends))
 
 
-def verdict(found: dict[str, Any]) -> dict[str, Any]:
-    advantage, overlap, calibration = found["advantage"], found["overlap"], found["calibration"]
-    best, capped = (
-        quote(advantage["over"]),
-        found["study"]["budget"] is not None and advantage["over"] != found["study"]["reference"],
-    )
-    identified = overlap["no_overlap"] < NO_OVERLAP
-    claimed = bool(identified and advantage["low"] > 0)
-    if not identified:
-        headline = "These data cannot compare the arms: most people had next to no chance of one of them."
-    elif claimed:
-        headline = "Choosing person by person beats giving everyone the same arm."
-    elif found["assigned"][advantage["over"]] == 1:
-        headline = f"The policy gives everyone {best}. It finds nobody who would do better on another arm."
-    elif advantage["high"] < 0:
-        headline = f"Giving everyone {best} beats this policy" + (
-            ", if the budget can stretch to it." if capped else "."
-        )
-    else:
-        headline = f"There is no clear evidence that choosing person by person beats giving everyone {best}."
+def spell_p(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
-    off = [name for name, arm in calibration["arms"].items() if not arm["calibrated"]]
+
+def verdict(found: Metrics) -> dict[str, Any]:
+    """First which arm works, then whether choosing person by person adds to it, then how far to trust both."""
+    identified = found["overlap"]["no_overlap"] < NO_OVERLAP
+    claimed = bool(identified and found["advantage"]["low"] > 0)
+    finding = "These data cannot compare the arms: most people had next to no chance of one of them."
+    choice = ""
+    if identified:
+        finding = _finding(found)
+        choice = _choice(found)
+    details = [_direction(found["study"]), *_effects(found), *_policies(found), *_trust(found), *_reach(found)]
+    if identified:
+        details += _confounding(found, claimed)
+    return {
+        "headline": f"{finding} {choice}".strip(),
+        "finding": finding,
+        "choice": choice,
+        "beats_treat_all": claimed,
+        "calibrated": found["calibration"]["calibrated"],
+        "details": details,
+    }
+
+
+def _finding(found: Metrics) -> str:
+    outcome, effects = found["study"]["outcome"], found["average_effect"]
+    if not effects:
+        means = found["average_outcome"]
+        best, second = sorted(means, key=lambda name: -means[name]["estimate"])[:2]
+        return (
+            f"Average {outcome} is estimated to be highest under {_arm(found, best)}, at {spell(means[best])}, "
+            f"and next under {quote(second)}, at {spell(means[second])}."
+        )
+    name = _leading(effects)
+    effect, against = effects[name], quote(found["study"]["reference"])
+    if _is_clear(effect, len(effects)):
+        size = effect if effect["estimate"] > 0 else _negated(effect)
+        verb = "raises" if effect["estimate"] > 0 else "lowers"
+        return f"Against {against}, {_arm(found, name)} {verb} average {outcome} by {spell(size)}."
+    if len(effects) == 1:
+        return f"Against {against}, {_arm(found, name)} has no clear effect on average {outcome}: {spell(effect)}."
+    return (
+        f"Against {against}, no arm has a clear effect on average {outcome}, allowing for their number. "
+        f"The highest estimate is {spell(effect)}, for {quote(name)}."
+    )
+
+
+def _arm(found: Metrics, name: str) -> str:
+    """An arm such as "1" or "True" says nothing without its column."""
+    is_bare = name in ("True", "False") or not any(letter.isalpha() for letter in name)
+    return f"{found['study']['treatment']} {quote(name)}" if is_bare else quote(name)
+
+
+def _leading(effects: dict[str, Interval]) -> str:
+    """The highest of the clear effects, or of all if none is clear."""
+    return max(effects, key=lambda name: (_is_clear(effects[name], len(effects)), effects[name]["estimate"]))
+
+
+def _is_clear(effect: Interval, arms: int) -> bool:
+    """Whether the interval leaves out zero once it is widened for the number of arms, by Bonferroni's rule."""
+    widening = ndtri(SIGNIFICANT / 2 / arms) / ndtri(SIGNIFICANT / 2)
+    return bool(abs(effect["estimate"]) > widening * (effect["high"] - effect["estimate"]))
+
+
+def _negated(interval: Interval) -> Interval:
+    return {"estimate": -interval["estimate"], "low": -interval["high"], "high": -interval["low"]}
+
+
+def _everyone(found: Metrics, arm: str) -> str:
+    return f"everyone {'eligible ' if found['study']['open_to'][arm] < 1 else ''}{quote(arm)}"
+
+
+def _choice(found: Metrics) -> str:
+    advantage, study = found["advantage"], found["study"]
+    best = advantage["over"]
+    if advantage["low"] > 0:
+        return "Choosing person by person beats giving everyone the same arm."
+    if advantage["estimate"] == advantage["se"] == 0:
+        return f"The policy gives {_everyone(found, best)}. It finds nobody who would do better on another arm."
+    if advantage["high"] < 0:
+        capped = study["budget"] is not None and best != study["reference"]
+        return f"Giving {_everyone(found, best)} beats this policy{', if the budget can stretch to it' * capped}."
+    return f"There is no clear evidence that choosing person by person beats giving {_everyone(found, best)}."
+
+
+def _direction(study: Metrics) -> str:
+    if set(study["utility"].values()) == {"y"}:
+        return f'A higher {study["outcome"]} is taken to be better. If lower is better, give the utility "-y".'
+    return f"A higher utility is taken to be better. Effects are on {study['outcome']}, and values are in utility."
+
+
+def _effects(found: Metrics) -> Iterator[str]:
+    effects = found["average_effect"]
+    if not effects:
+        yield "Effects need a reference arm. Name one with --reference to see them."
+    elif len(effects) > 1:
+        yield f"Average effects: {'; '.join(f'{quote(name)} {spell(each)}' for name, each in effects.items())}."
+    p = found["heterogeneity"]["p"]
+    evidence = "There is evidence" if p < SIGNIFICANT else "There is no clear evidence"
+    yield f"{evidence} that the effect differs between people in a way that the model can rank ({spell_p(p)})."
+
+
+def _policies(found: Metrics) -> Iterator[str]:
+    advantage, tree = found["advantage"], found["tree"]
+    yield (
+        f"Per person, the policy's advantage over giving {_everyone(found, advantage['over'])} is {spell(advantage)}, "
+        f"and over current practice {spell(found['advantage_over_current_practice'])}. Ranges are 95% intervals."
+    )
+    for name, rule in found["rules"].items():
+        yield (
+            f"The rule {quote(name)} is worth {spell(rule['value'])} per person. "
+            f"The policy's advantage over it is {spell(rule['advantage'])}."
+        )
+    if len(tree["rules"]) > 1:
+        yield (
+            f"The policy's advantage over a shallow tree is {spell(tree['value_given_up'])}. "
+            f"As a rule, the tree is: {tree['expression']}"
+        )
+
+
+def _trust(found: Metrics) -> Iterator[str]:
+    calibration, overlap = found["calibration"], found["overlap"]
     held = f"{calibration['coverage_90']['estimate']:.1%} of outcomes fell in its 90% intervals"
-    details = [
-        f"Per person, the policy's advantage over giving everyone {best} is {spell(advantage)}, and over current "
-        f"practice {spell(found['advantage_over_current_practice'])}. Ranges are 95% intervals.",
-        f"The model is calibrated on rows that it did not see: {held}."
-        if calibration["calibrated"]
-        else f"The model is not calibrated{' for ' + listing(off) if off else ''}: {held}. Distrust its distributions.",
-        "It can speak for everyone in the table."
-        if overlap["supported"] > 1 - 1e-9
-        else f"It cannot speak for {1 - overlap['supported']:.1%} of people, whose like it has not seen in every arm.",
-    ]
+    if calibration["calibrated"]:
+        yield f"The model is calibrated on rows that it did not see: {held}."
+    else:
+        off = [name for name, arm in calibration["arms"].items() if not arm["calibrated"]]
+        yield f"The model is not calibrated{' for ' + listing(off) if off else ''}: {held}. Distrust its distributions."
     if overlap["no_overlap"] > POOR_OVERLAP:
-        details.append(
+        yield (
             f"Overlap is poor: {overlap['no_overlap']:.0%} of people had almost no chance of some arm, and "
             f"{overlap['weights_capped']:,} weights were capped. For them the estimates rest on the model alone, so "
             "the intervals may be too narrow."
         )
-    if claimed:
-        strength = found["sensitivity"]["to_overturn"]
-        details.append(
-            "To erase the advantage, a hidden confounder would have to change the odds of an arm by a factor of "
-            + (f"{strength:.2f}." if strength else f"more than {found['sensitivity']['curve'][-1]['strength']:g}.")
+
+
+def _reach(found: Metrics) -> Iterator[str]:
+    """For whom the findings hold, counting the rows that never reached the evaluation."""
+    study, unsupported = found["study"], 1 - found["overlap"]["supported"]
+    left_out = study["left_out"]
+    lost = sum(left_out["no_outcome"].values())
+    if unsupported:
+        share = f"{unsupported:.1%}" if unsupported >= 0.001 else "under 0.1%"
+        yield f"It cannot speak for {share} of people, whose like it has not seen in every arm."
+    elif not (lost or left_out["no_treatment"] or left_out["zero_weight"]):
+        yield "It can speak for everyone in the table."
+    if lost:
+        shares = ", ".join(
+            f"{quote(name)} {count / (count + found['overlap']['arms'][name]['rows']):.0%}"
+            for name, count in left_out["no_outcome"].items()
         )
-    if found["study"]["reference"] is None:
-        details.append("Effects need a reference arm. Name one with --reference to see them.")
-    return {
-        "headline": headline,
-        "beats_treat_all": claimed,
-        "calibrated": calibration["calibrated"],
-        "details": details,
-    }
+        yield (
+            f"The outcome is missing for {lost:,} of {lost + study['rows']:,} people (by arm: {shares}). The rest are "
+            "weighted to stand for them, by arm and covariates. That assumes that, given those, dropping out has "
+            "nothing to do with the outcome, which the data cannot check."
+        )
+    for key, why in (("no_treatment", "no arm"), ("zero_weight", "a weight of zero")):
+        if left_out[key]:
+            yield f"It does not speak for the rows with {why}, of which there are {left_out[key]:,}."
+
+
+def _confounding(found: Metrics, claimed: bool) -> list[str]:
+    sensitivity, effects = found["sensitivity"], found["average_effect"]
+    strengths = {}
+    if effects and _is_clear(effects[name := _leading(effects)], len(effects)):
+        strengths[f"the effect of {quote(name)}"] = sensitivity["average_effect"][name]["to_overturn"]
+    if claimed:
+        strengths["the advantage"] = sensitivity["to_overturn"]
+    return [
+        f"To erase {what}, a hidden confounder would have to change the odds of an arm by a factor of "
+        f"{spell_strength(strength)}."
+        for what, strength in strengths.items()
+    ]
+
+
+def spell_strength(strength: float | None) -> str:
+    return f"{strength:.2f}" if strength else f"more than {STRENGTHS[-1]:g}"

@@ -1,0 +1,41 @@
+"""A model that fits in milliseconds, so that an evaluation can be repeated on hundreds of data sets."""
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.data.sample import Sample
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
+from ccn_tasks.outcome.support import Support
+
+
+class StandIn(Predictor):
+    """A ridge regression with normal errors for each arm, and a logit for the arm."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.encoder = Encoder.learn(sample.covariates)
+        self.support = Support(0.0, 1.0)
+        self.arms = sample.arms
+        self.members = Members(["ridge"], [1.0], 1, np.bincount(sample.arm).tolist())
+        self.study = {}
+        x = self.encoder.features(sample.covariates).astype(float)
+        self.logit = LogisticRegression().fit(x, sample.arm, sample.weight)
+        self.lines = []
+        for rows in (sample.arm == arm for arm in range(len(sample.arms))):
+            line = Ridge().fit(x[rows], sample.y[rows], sample.weight[rows])
+            self.lines.append((line.coef_, line.intercept_, np.std(sample.y[rows] - line.predict(x[rows]))))
+
+    def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
+        x, supported = self.encoder.matrix(cells)
+        ones = np.ones((1, 1, len(x)))
+        laws = [
+            make_law(NUMPY, self.support, ones, ones * (x @ slopes + intercept), ones * noise)
+            for slopes, intercept, noise in self.lines
+        ]
+        return laws, supported
+
+    def chances(self, covariates: pd.DataFrame) -> np.ndarray:
+        return self.logit.predict_proba(self.encoder.features(covariates))
