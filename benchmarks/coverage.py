@@ -14,7 +14,8 @@ from scipy import special, stats
 from benchmarks.stand_in import StandIn
 from ccn_tasks.data import splits
 from ccn_tasks.data.sample import Roles, make_sample
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation import cross_fitting, simple_rules, subgroups
 from ccn_tasks.evaluation.estimates import SIGNIFICANT, Interval
 from ccn_tasks.evaluation.policy import along
@@ -86,7 +87,8 @@ def measure(name: str, seed: int) -> dict[str, float]:
     rows = seen.covariates.assign(t=seen.arm, y=along(seen.y, seen.arm), w=seen.weight, group=seen.cluster)
     roles = Roles("t", "y", weight="w", cluster="group" if scenario.clustered else None, covariates=[*seen.covariates])
     sample = make_sample(rows, roles, personal=["x1"])
-    goal = Goal.of(sample.arms)
+    utility = f"cvar(y, {TAIL})" if scenario.risk else "y"
+    goal = Goal.of(sample.arms, utility, rule="where(x1 > 0.5, 1, 0)")
 
     masks = [held for held in (splits.held_out(sample.key, at, seed) for at in range(splits.FOLDS)) if held.any()]
     models = [fit(sample[~held], SETTINGS) if scenario.networks else StandIn(sample[~held]) for held in masks]
@@ -147,9 +149,12 @@ def _last(by_arm: dict[str, Any]) -> Any:
 
 
 def _values(found: dict[str, Any], fresh: People, chosen: np.ndarray, by_tree: np.ndarray) -> dict[str, float]:
-    ours, tree = (fresh.mean(along(fresh.utilities, arms)) for arms in (chosen, by_tree))
+    by_rule = (fresh.covariates["x1"] > 0.5).to_numpy(int)
+    ours, rule, tree = (fresh.mean(along(fresh.utilities, arms)) for arms in (chosen, by_rule, by_tree))
     return {
         "policy value": _covers(found["policy_value"], ours),
+        "a rule's value": _covers(found["rules"]["rule"]["value"], rule),
+        "advantage over a rule": _covers(found["rules"]["rule"]["advantage"], ours - rule),
         "a tree's value": _covers(found["tree"]["value"], tree),
         "advantage over a tree": _covers(found["tree"]["value_given_up"], ours - tree),
     }

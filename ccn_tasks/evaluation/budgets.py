@@ -5,26 +5,21 @@ from typing import Any
 import numpy as np
 
 from ccn_tasks.decision.allocation import hull
-from ccn_tasks.evaluation.estimates import SIGNIFICANT, Averager
+from ccn_tasks.evaluation.estimates import SIGNIFICANT
+from ccn_tasks.evaluation.pooled import Pooled
 
 POINTS = 20
 
 
-def gain_curve(
-    utilities: np.ndarray,
-    costs: np.ndarray,
-    scores: np.ndarray,
-    outcome_scores: np.ndarray,
-    fold: np.ndarray,
-    average: Averager,
-) -> dict[str, Any] | None:
+def gain_curve(pooled: Pooled) -> dict[str, Any] | None:
     """Spend and gains are per person, over giving everyone their cheapest arm. None if all arms cost the same."""
-    steps = hull(utilities, costs, only_gains=False)
+    held, fold, average = pooled.held, pooled.fold, pooled.average
+    steps = hull(held.utilities, held.costs, held.open, only_gains=False)
     spend = average.mean(steps.cost.sum(1))
     if spend <= 0:
         return None
     path, rows = np.column_stack([steps.start, steps.arm]), np.arange(len(fold))[:, None]
-    gains, outcome_gains = np.diff(scores[path, rows]), np.diff(outcome_scores[path, rows])
+    gains, outcome_gains = (np.diff(scores[path, rows]) for scores in (pooled.scores, pooled.outcome_scores))
 
     # Each fold has its own model, so steps are ranked within folds: by the share of the fold's spend before them.
     rank = np.zeros(steps.cost.shape)

@@ -12,7 +12,8 @@ from ccn_tasks.data import splits
 from ccn_tasks.data.names import Header
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.allocation import left_over
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.evaluation.folds import Fold, judge_fold
 from ccn_tasks.evaluation.metrics import measure
@@ -33,7 +34,11 @@ def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
         column = quote(sample.roles.cluster or sample.roles.id)
         raise InputError(f"An evaluation needs at least {LEAST_UNITS} clusters, but {column} has {units}.")
     columns = Columns(sample.personal)
-    goal.realised(sample.arm, sample.y, columns)
+    columns.load(goal.inputs)
+    if not any(utility.statistics for utility in goal.utilities):
+        goal.realised(sample.arm, sample.y, columns)
+    for rule in goal.rules.values():
+        rule.arms(columns)
     if goal.costs:
         least = goal.prices(columns).min(0).sum()
         if goal.budget is not None:

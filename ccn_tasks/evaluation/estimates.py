@@ -8,6 +8,7 @@ from scipy import special
 
 Interval = dict[str, float]
 SIGNIFICANT = 0.05
+MOST_SKEW = 0.4  # of a mean. Past this, Hall's transformation nears its flat point and the interval leaps
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,17 @@ class Averager:
     def interval(self, values: np.ndarray) -> Interval:
         return self.around(self.mean(values), self.error(values))
 
+    def skewed_interval(self, values: np.ndarray) -> Interval:
+        """For a mean that rests on a few far values. Hall's transformation takes the skew out of the t statistic."""
+        found = self.interval(values)
+        if not found["se"] > 0:
+            return found
+        skew = np.clip(((self.moves(values) / found["se"]) ** 3).sum(), -MOST_SKEW, MOST_SKEW)
+        shifted = np.array([self.critical, -self.critical]) - skew / 6
+        root = np.cbrt(1 + skew * shifted)
+        low, high = found["estimate"] - found["se"] * 3 * shifted / (root**2 + root + 1)
+        return found | {"low": float(low), "high": float(high)}
+
     def around(self, estimate: float, error: float) -> Interval:
         margin = self.critical * error
         return {"estimate": estimate, "low": estimate - margin, "high": estimate + margin, "se": error}
@@ -73,7 +85,7 @@ class Averager:
         return min(1.0, 2 * self.p_above_zero(abs(estimate), error))
 
     def ranked(self, values: np.ndarray) -> tuple[Interval, float]:
-        """The interval and one-sided p-value of a mean that rests on the folds' rankings of their rows.
+        """The interval and one-sided p-value of a mean that rests on how the folds rank or sort their rows.
 
         Each fold trains the others' rankings, which with no real signal can double the variance.
         """

@@ -9,7 +9,8 @@ import pandas as pd
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.allocation import top_two
 from ccn_tasks.decision.certainty import benefit_bounds, gain_margin
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation import calibration, explanation
 from ccn_tasks.evaluation.held_out import HeldOut, cdf_grid, hold_out, window
 from ccn_tasks.model.fitted import Fitted
@@ -41,16 +42,20 @@ def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> F
             chances=model.chances(test.covariates).T,
             plain=np.stack(calibration.baseline(sample[~held], test, eps)),
             drivers=explanation.drivers(model, test, goal),
-            people=_people(model, test, goal, found.utilities),
+            people=_people(model, test, goal, found),
             outcome=model.support.describe(),
         )
 
 
-def _people(model: Fitted, test: Sample, goal: Goal, utilities: np.ndarray) -> list[dict[str, Any]]:
-    """Four rows, spread from one end of the gain between the first and last arms to the other."""
-    ranked = np.argsort(utilities[-1] - utilities[0], kind="stable")
-    rows = ranked[np.unique((DRAWN_AT * len(test)).astype(int))]
-    few, (best, second, gain) = test[rows], top_two(utilities[:, rows])
+def _people(model: Fitted, test: Sample, goal: Goal, held: HeldOut) -> list[dict[str, Any]]:
+    """Four rows that have a choice, spread from one end of the gain between the first and last arms to the other."""
+    ranked = np.argsort(held.utilities[-1] - held.utilities[0], kind="stable")
+    ranked = ranked[held.open[:, ranked].sum(0) > 1]
+    if not len(ranked):
+        return []
+    rows = ranked[np.unique((DRAWN_AT * len(ranked)).astype(int))]
+    few = test[rows]
+    best, second, gain = top_two(held.utilities[:, rows], held.open[:, rows])
     outcomes, columns = list(model.ensemble.predict(few.covariates).values()), Columns(few.personal)
     margin = gain_margin(goal, outcomes, columns, model.ensemble.members, best, second)
     low, high = benefit_bounds(goal, outcomes, columns, best, second)

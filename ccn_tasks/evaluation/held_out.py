@@ -6,7 +6,8 @@ import numpy as np
 
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.certainty import spread_out
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.scores import blocks
 from ccn_tasks.evaluation import calibration, tails
 from ccn_tasks.outcome.distributions import Distribution
@@ -28,9 +29,10 @@ class HeldOut:
     crps: np.ndarray
     log_score: np.ndarray
     utilities: np.ndarray
-    realised: np.ndarray  # the utility of the outcome that each row had
     costs: np.ndarray
     open: np.ndarray
+    realised: np.ndarray  # the utility and the cost that each row had, as `Goal.observed` gives them
+    realised_cost: np.ndarray
     cdfs: np.ndarray  # (arms, grid, rows)
     tails: np.ndarray  # of each arm's utility, as `tails.tails` gives them
     outcome_tails: np.ndarray  # empty where the utility is the outcome
@@ -51,7 +53,7 @@ def cdf_grid(y: np.ndarray) -> np.ndarray:
 
 
 def hold_out(model: Predictor, test: Sample, goal: Goal | None, eps: float, grid: np.ndarray | None = None) -> HeldOut:
-    """With no goal, only the distributions are scored. With no grid, the goal adds only the expected utilities."""
+    """With no goal, only the distributions are scored. With no grid, the goal adds only its prospects."""
     parts = []
     rng = np.random.default_rng(test.key[:1].tolist())
     for outcomes, columns, supported in blocks(model, model.encoder.cells(test.covariates), Columns(test.personal)):
@@ -60,13 +62,12 @@ def hold_out(model: Predictor, test: Sample, goal: Goal | None, eps: float, grid
         found |= {"means": np.stack([outcome.mean() for outcome in outcomes]), "supported": supported}
         found |= _scored(outcomes, arm, y, eps, rng)
         if goal is not None:
-            found["utilities"] = goal.expectations(outcomes, columns)
+            prospects = goal.prospects(outcomes, columns)
+            # A closed arm may have no utility or cost. No policy gives it, so any number will do.
+            found |= {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in prospects._asdict().items()}
         if goal is not None and grid is not None:
             found["cdfs"] = np.stack([outcome.cdf(grid[:, None]) for outcome in outcomes]).astype(np.float32)
-            found["realised"] = goal.realised(arm, y, columns)
-            found["open"] = np.ones(found["means"].shape, bool)
-            if goal.costs:
-                found["costs"] = goal.prices(columns)
+            found["realised"], found["realised_cost"] = goal.observed(outcomes, arm, y, columns)
             found |= _tails(goal, outcomes, columns)
         parts.append(HeldOut(**found))
     return HeldOut.joined(parts)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ccn_tasks.evaluation import budgets, calibration, effects, policy, population, sensitivity, simple_rules
+from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.evaluation.overlap import overlap
 from ccn_tasks.evaluation.pooled import Pooled
 from ccn_tasks.evaluation.projection import project
@@ -31,7 +32,7 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
     sample, average = pooled.sample, pooled.average
     names = sample.arms.names
     outcomes = population.Outcomes(sample.y)
-    found = policy.values(pooled.scores, pooled.chosen, pooled.practice, names, average, pooled.treat_all)
+    found = policy.values(pooled.offer_scores, pooled.chosen, pooled.practice, names, average)
     found |= {
         "interval_covers": COVERS,
         "rules": {name: simple_rules.beside_ours(pooled, arms) for name, arms in pooled.rules.items()},
@@ -74,16 +75,17 @@ def _calibration(pooled: Pooled) -> dict[str, Any]:
 
 def _budget(pooled: Pooled) -> dict[str, Any] | None:
     """With no costs, every arm but the reference is taken to cost 1."""
-    sample, held = pooled.sample, pooled.held
-    if pooled.goal.costs:
-        costs = held.costs
-    elif sample.arms.reference is not None:
-        costs = np.ones_like(held.means) * (np.arange(len(sample.arms)) != sample.arms.reference)[:, None]
-    else:
+    sample, goal = pooled.sample, pooled.goal
+    if not goal.costs and sample.arms.reference is None:
         return None
-    utilities = np.where(held.open, held.utilities, -np.inf)
-    curve = budgets.gain_curve(utilities, costs, pooled.scores, pooled.outcome_scores, pooled.fold, pooled.average)
-    return curve and curve | {"cap": pooled.goal.budget, "spent": policy.along(costs, pooled.chosen).sum()}
+    if (curve := budgets.gain_curve(pooled)) is None:
+        return None
+    found = curve | {"cap": goal.budget, "spent": policy.along(pooled.held.costs, pooled.chosen).sum(), "spend": None}
+    if any(cost.has_y for cost in goal.costs or ()):
+        # A budget counts each row once, whatever its weight.
+        unweighted = Averager.of(np.ones(len(sample)), sample.key)
+        found["spend"] = unweighted.interval(len(sample) * policy.along(pooled.cost_scores, pooled.chosen))
+    return found
 
 
 def _study(pooled: Pooled) -> dict[str, Any]:
@@ -97,6 +99,7 @@ def _study(pooled: Pooled) -> dict[str, Any]:
         "outcome": sample.roles.outcome,
         "outcome_type": pooled.folds[0].outcome,
         "better": "higher",
+        "weighs_risk": any(utility.statistics for utility in pooled.goal.utilities),
         "reference": None if reference is None else names[reference],
         "open_to": dict(zip(names, map(pooled.average.share, pooled.held.open), strict=True)),
         "covariates": list(sample.covariates),

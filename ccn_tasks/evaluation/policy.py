@@ -34,17 +34,9 @@ def along(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 
 
 def values(
-    scores: np.ndarray,
-    chosen: np.ndarray,
-    realised: np.ndarray,
-    names: list[str],
-    average: Averager,
-    treat_all: np.ndarray | None = None,
+    scores: np.ndarray, chosen: np.ndarray, realised: np.ndarray, names: list[str], average: Averager
 ) -> dict[str, Any]:
-    """`treat_all` has each arm's treat-all policy, for when an arm is not open to everyone."""
     ours = along(scores, chosen)
-    if treat_all is not None:
-        scores = np.take_along_axis(scores, treat_all, 0)
     leads = {name: average.interval(ours - row) for name, row in zip(names, scores, strict=True)}
     best = min(leads, key=lambda name: leads[name]["estimate"])
     # The best treat-all policy is itself uncertain, so the advantage's limits are the least over all of them.

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.allocation import choose, left_over
+from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation import policy
 from ccn_tasks.evaluation.estimates import Averager
@@ -66,6 +67,11 @@ class Pooled:
         return policy.robust_scores(self.held.means, self.sample.y, self.inverse)
 
     @cached_property
+    def cost_scores(self) -> np.ndarray:
+        """A cost that is known before the outcome is its own score."""
+        return policy.robust_scores(self.held.costs, self.held.realised_cost, self.inverse)
+
+    @cached_property
     def practice(self) -> np.ndarray:
         """The score of the utility under the arm that each row had."""
         return policy.robust_scores(
@@ -75,14 +81,16 @@ class Pooled:
     @cached_property
     def chosen(self) -> np.ndarray:
         """Our policy. Each fold gets its rows' share of what the budget leaves after everyone's cheapest arm."""
-        utilities = np.where(self.held.open, self.held.utilities, -np.inf)
-        if self.goal.budget is None:
-            return utilities.argmax(0)
-        costs = self.held.costs
-        least = np.where(self.held.open, costs, np.inf).min(0)
-        allowance = least + left_over(self.goal.budget, least.sum()) / len(least)
-        rows = [fold.rows for fold in self.folds]
-        return self.joined([choose(utilities[:, own], costs[:, own], allowance[own].sum()) for own in rows])
+        held, budget = self.held, self.goal.budget
+        if budget is None:
+            return choose(held.utilities, None, None, held.open)
+        least = np.where(held.open, held.costs, np.inf).min(0)
+        allowance = least + left_over(budget, least.sum()) / len(least)
+        parts = [
+            choose(held.utilities[:, rows], held.costs[:, rows], allowance[rows].sum(), held.open[:, rows])
+            for rows in (fold.rows for fold in self.folds)
+        ]
+        return self.joined(parts)
 
     @cached_property
     def treat_all(self) -> np.ndarray:
@@ -90,9 +98,15 @@ class Pooled:
         return np.stack([self.allowed(np.full(len(self.sample), arm)) for arm in range(len(self.sample.arms))])
 
     @cached_property
+    def offer_scores(self) -> np.ndarray:
+        """Each arm's scores of the utility where it is open, and the reference's elsewhere."""
+        return np.take_along_axis(self.scores, self.treat_all, 0)
+
+    @cached_property
     def rules(self) -> dict[str, np.ndarray]:
         """The user's own policies."""
-        return {}
+        columns = Columns(self.sample.personal)
+        return {name: self.allowed(rule.arms(columns)) for name, rule in self.goal.rules.items()}
 
     @cached_property
     def drivers(self) -> pd.DataFrame:
@@ -106,12 +120,12 @@ class Pooled:
 
     @property
     def base(self) -> int:
-        """The reference arm, or failing that the first."""
-        return self.sample.arms.reference or 0
+        """The reference arm, or failing that the first that is always open."""
+        return self.goal.fallback
 
     def allowed(self, arms: np.ndarray) -> np.ndarray:
         """A policy, with the reference arm wherever its own is closed."""
-        return np.where(policy.along(self.held.open, arms), arms, self.base)
+        return self.goal.allowed(arms, self.held.open)
 
     def joined(self, parts: list[np.ndarray]) -> np.ndarray:
         """From one array for each fold."""
@@ -123,7 +137,8 @@ class Pooled:
         labels = pd.Series(arms.values).array
         found = {"fold": self.fold, "weight": self.sample.weight, "arm": labels.take(self.sample.arm)}
         found |= {"decision": labels.take(self.chosen), "policy": policy.along(self.scores, self.chosen)}
-        for prefix, rows in (("utility", self.scores), ("outcome", self.outcome_scores), ("propensity", self.chances)):
+        utilities = np.where(self.held.open, self.scores, np.nan)
+        for prefix, rows in (("utility", utilities), ("outcome", self.outcome_scores), ("propensity", self.chances)):
             found |= {f"{prefix}_{name}": row for name, row in zip(arms.names, rows, strict=True)}
         if arms.reference is not None:
             effects = self.outcome_scores - self.outcome_scores[arms.reference]

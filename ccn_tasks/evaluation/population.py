@@ -71,7 +71,7 @@ class Curve:
         at = self._find(level)
         predicted = self.predicted @ (np.diff(values[: at + 1]) @ self.outcomes.filling[:at])
         shortfall = np.maximum(values[at] - values[self.outcomes.position], 0)
-        found = self.average.interval(values[at] - self._scores(predicted, shortfall) / level)
+        found = self.average.skewed_interval(values[at] - self._scores(predicted, shortfall) / level)
         return found | {end: float(np.clip(found[end], values[0], values[-1])) for end in ("estimate", "low", "high")}
 
     def describe(self, drawn: np.ndarray) -> dict[str, Any]:

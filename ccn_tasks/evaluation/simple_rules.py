@@ -21,7 +21,7 @@ def beside_ours(pooled: Pooled, arms: np.ndarray) -> dict[str, Any]:
         "advantage": average.interval(along(pooled.scores, pooled.chosen) - scores),
         "agreement": average.share(arms == pooled.chosen),
         "assigned": {name: average.share(arms == at) for at, name in enumerate(pooled.sample.arms.names)},
-        "spent": along(pooled.held.costs, arms).sum() if pooled.goal.costs else None,
+        "spent": along(pooled.cost_scores, arms).sum() if pooled.goal.costs else None,
     }
 
 
@@ -42,6 +42,10 @@ def policy_tree(pooled: Pooled) -> dict[str, Any]:
     printed = pooled.allowed(tree.arms(table))
     judged = pooled.allowed(along(np.stack([each.arms(table) for each in by_fold]), pooled.fold))
     found = beside_ours(pooled, judged)
+    if tree.splits:
+        found["advantage"], _ = pooled.average.ranked(
+            along(pooled.scores, pooled.chosen) - along(pooled.scores, judged)
+        )
     return {
         "expression": tree.expression(table, sample.arms.names),
         "rules": trees.rules(tree, table, sample.arms.names),
@@ -73,7 +77,7 @@ def _learn(pooled: Pooled, rows: np.ndarray, drivers: pd.DataFrame) -> trees.Tre
     ranked = drivers.sort_values("shift", ascending=False, kind="stable").index
     names = [name for name in dict.fromkeys([*pooled.goal.columns, *ranked]) if name in table and "`" not in name]
     average = pooled.average[rows]
-    scores = np.take_along_axis(pooled.scores, pooled.treat_all, 0)[:, rows]
+    scores = pooled.offer_scores[:, rows]
     # Noise alone earns the best split about one standard error.
     price = float(np.median([average.error(scores[at] - scores[pooled.base]) for at in pooled.contrasts.values()]))
     costs, budget = None, math.inf

@@ -40,7 +40,7 @@ def _describe(pooled: Pooled, rows: np.ndarray) -> dict[str, Any]:
         "rows": int(rows.sum()),
         "rows_by_arm": dict(zip(names, np.bincount(pooled.sample.arm[rows]), strict=True)),
         "effects": effects.on_average(pooled, pooled.outcome_scores[:, rows], average),
-        "utility_effects": effects.on_average(pooled, pooled.scores[:, rows], average),
+        "utility_effects": effects.on_average(pooled, pooled.offer_scores[:, rows], average),
         "assigned": {name: average.share(pooled.chosen[rows] == at) for at, name in enumerate(names)},
     }
 
@@ -53,7 +53,7 @@ def _p_differ(pooled: Pooled, groups: list[np.ndarray]) -> float | None:
         return None
     least = 1.0
     for at in pooled.contrasts.values():
-        gains = pooled.scores[at] - pooled.scores[pooled.base]
+        gains = pooled.offer_scores[at] - pooled.offer_scores[pooled.base]
         means, moves = map(np.array, zip(*(_mean_within(pooled, gains, rows) for rows in groups), strict=True))
         gaps = means[1:] - means[0]
         gap_moves = moves[1:] - moves[0]

@@ -19,7 +19,7 @@ def tails(values: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """
     order = np.argsort(values.T, 1).T
     rows = np.arange(values.shape[1])
-    masses = np.take_along_axis(masses, order, 0) / masses.sum(0)
+    masses = np.take_along_axis(masses, order, 0) / np.maximum(masses.sum(0), 1e-300)
     values = np.take_along_axis(values, order, 0)
     values = values - (masses * values).sum(0)
     below = masses.cumsum(0)

@@ -38,9 +38,7 @@ class Split:
             return f"{self.column} is missing", f"{self.column} is known"
         if self.op == "==":
             return f"{self.column} is {self.value}", f"{self.column} is not {self.value}"
-        value = _number(self.value)
-        if pd.api.types.is_datetime64_any_dtype(column):
-            value = str(from_days(np.array([self.value]))[0]).removesuffix(" 00:00:00")
+        value = _date(self.value) if pd.api.types.is_datetime64_any_dtype(column) else _number(self.value)
         gaps = " or missing" if column.isna().any() else ""
         return f"{self.column} {_IN_WORDS[self.op]} {value}", f"{self.column} {_OPPOSITE[self.op]} {value}{gaps}"
 
@@ -49,8 +47,12 @@ class Split:
         name = self.column if is_plain and self.column != "y" else f"`{self.column}`"
         if self.op == "missing":
             return f"missing({name})"
-        test = f"{name} {self.op} {_text(self.value) if self.op == '==' else _number(self.value)}"
-        return f"where(missing({name}), 0, {test})" if table[self.column].isna().any() else test
+        column = table[self.column]
+        value = _text(self.value) if self.op == "==" else _number(self.value)
+        if pd.api.types.is_datetime64_any_dtype(column) and self.value.is_integer():
+            value = _text(_date(self.value))
+        test = f"{name} {self.op} {value}"
+        return f"not missing({name}) and {test}" if column.isna().any() else test
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,9 @@ def _number(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
+def _date(days: float) -> str:
+    return str(from_days(np.array([days]))[0]).removesuffix(" 00:00:00")
+
+
 def _text(value: str) -> str:
-    # A backtick would open a column's name.
-    return json.dumps(value, ensure_ascii=False).replace("`", r"\x60")
+    return json.dumps(value, ensure_ascii=False)

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy import stats
 
 from ccn_tasks.data.arms import Arms
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.calibration import FLOOR, crps, log_score
 from ccn_tasks.outcome.distributions import Distribution
 

@@ -150,6 +150,11 @@ def _policies(found: Metrics) -> Iterator[str]:
 
 def _trust(found: Metrics) -> Iterator[str]:
     calibration, overlap = found["calibration"], found["overlap"]
+    if found["study"]["weighs_risk"]:
+        yield (
+            "The utility weighs each person's own risk, which no one outcome shows. So its values lean on the model's "
+            "distributions, even in a randomised study."
+        )
     held = f"{calibration['coverage_90']['estimate']:.1%} of outcomes fell in its 90% intervals"
     if calibration["calibrated"]:
         yield f"The model is calibrated on rows that it did not see: {held}."
