@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ COLUMNS = 10  # the search takes time in the square of the number of splits
 COARSE, FINE = 20, 80  # cuts of a column: to choose the columns, and then to place their cuts
 LEAST_SHARE, LEAST_ROWS = 0.03, 10  # of a leaf
 BLOCK = 8192
-BISECTIONS = 12
+STEPS = 400  # into which a budget is cut
 
 
 @dataclass(frozen=True)
@@ -37,32 +38,52 @@ def _search(table: pd.DataFrame, cuts: int, problem: Problem) -> Tree:
     splits = [split for column in columns.values() for split in _splits(column, cuts)]
     holds = np.array([np.ones(len(table), bool), *(split.holds(columns[split.column]) for split in splits)])
     counts = _cells(holds, np.ones((1, len(table))))[0]
-    allowed = (counts >= max(LEAST_ROWS, LEAST_SHARE * len(table))).all(1)
+    # What each second split is charged, as (first's side, first, second). Split 0 stands for none, and is free.
+    charges = np.where((counts >= max(LEAST_ROWS, LEAST_SHARE * len(table))).all(1), problem.price, np.inf)
+    charges[:, :, 0] = 0
     rewards = _cells(holds, problem.rewards - problem.rewards.mean(0))
-    tree = _best(rewards, allowed, splits, problem.price)
     if problem.costs is None:
-        return tree
-    prices = problem.costs
+        steps = np.zeros_like(rewards)
+        first = int(((rewards.max(0).sum(1) - charges).max(2).sum(0) - charges[0, 0]).argmax())
+        allowances = (0, 0)
+    else:
+        least = problem.costs.min(0)
+        extra = problem.costs - least
+        step = max(problem.budget - least.sum(), 1e-12 * extra.sum(), 1e-300) / STEPS
+        steps = _cells(holds, extra) / step
+        first, allowances = _first_within_budget(rewards, steps, charges)
 
-    def is_affordable(tree: Tree) -> bool:
-        return prices[tree.arms(table), np.arange(len(table))].sum() <= problem.budget
+    def child(side: int) -> Tree:
+        worth = _pairs(rewards[:, side, :, first]) - charges[side, first]
+        worth[_whole(_pairs(steps[:, side, :, first])) > allowances[side]] = -np.inf
+        yes, no, second = map(int, np.unravel_index(worth.argmax(), worth.shape))
+        return Branch(splits[second - 1], Leaf(yes), Leaf(no)) if second and yes != no else Leaf(yes)
 
-    if is_affordable(tree):
-        return tree
-    # Charge for costs, at the lowest rate that keeps the best tree within the budget.
-    costs = _cells(holds, prices)
-    typical = np.ptp(problem.rewards, axis=0).sum() / max(np.ptp(prices, axis=0).sum(), 1e-300)
-    tree = Leaf(int(prices.sum(1).argmin()))
-    low, high = 0.0, 1.0
-    for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        tried = _best(rewards - typical * middle / (1 - middle) * costs, allowed, splits, problem.price)
-        if is_affordable(tried):
-            tree = tried
-            high = middle
-        else:
-            low = middle
-    return tree
+    return Branch(splits[first - 1], child(0), child(1)) if first and child(0) != child(1) else child(0)
+
+
+def _first_within_budget(rewards: np.ndarray, steps: np.ndarray, charges: np.ndarray) -> tuple[int, tuple[int, int]]:
+    """The best first split, and the steps of the budget that each of its sides gets: a knapsack of two items."""
+    count = charges.shape[1]
+    best = np.full((2, count, STEPS + 2), -np.inf)  # by side, first split and steps spent
+    starts = np.arange(2 * count).reshape(2, count, 1) * (STEPS + 2)
+    for yes, no in product(range(len(rewards)), repeat=2):
+        places = starts + _whole(steps[yes, :, 0] + steps[no, :, 1])
+        np.maximum.at(best.reshape(-1), places.ravel(), (rewards[yes, :, 0] + rewards[no, :, 1] - charges).ravel())
+    within = np.maximum.accumulate(best[:, :, : STEPS + 1], axis=2)
+    totals = within[0] + within[1, :, ::-1] - charges[0, 0, :, None]
+    first, spent = map(int, np.unravel_index(totals.argmax(), totals.shape))
+    return first, (spent, STEPS - spent)
+
+
+def _pairs(cells: np.ndarray) -> np.ndarray:
+    """From (arms, second's side, second), the sum for each choice of an arm on each side: (arms, arms, second)."""
+    return cells[:, None, 0] + cells[None, :, 1]
+
+
+def _whole(steps: np.ndarray) -> np.ndarray:
+    """Rounded up, so that no tree overspends. All that are over the budget count as one step over."""
+    return np.ceil(np.clip(steps - 1e-3, 0, STEPS + 1)).astype(int)
 
 
 def _cells(holds: np.ndarray, amounts: np.ndarray) -> np.ndarray:
@@ -79,26 +100,6 @@ def _cells(holds: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     first, second, total = both[:, :, :1], both[:, :1], both[:, :1, :1]
     sides = [[both, first - both], [second - both, total - first - second + both]]
     return np.stack([np.stack(side, 1) for side in sides], 1)
-
-
-def _best(cells: np.ndarray, allowed: np.ndarray, splits: list[Split], price: float) -> Tree:
-    """Split 0 holds everywhere, and stands for no split: as the second, it leaves a leaf."""
-    best = cells.max(0)
-    worth = np.where(allowed, best.sum(1) - price, -np.inf)  # (first's side, first, second)
-    worth[:, :, 0] = best[:, 0, :, 0]
-    seconds = worth.argmax(2)
-    totals = np.where(allowed[0, 0], worth.max(2).sum(0) - price, -np.inf)
-    totals[0] = best[0, 0, 0, 0]
-    first = int(totals.argmax())
-
-    def child(side: int) -> Tree:
-        second = seconds[side, first]
-        yes, no = (Leaf(int(arm)) for arm in cells[:, side, :, first, second].argmax(0))
-        return Branch(splits[second - 1], yes, no) if second and yes != no else yes
-
-    if not first:
-        return Leaf(int(cells[:, 0, 0, 0, 0].argmax()))
-    return child(0) if child(0) == child(1) else Branch(splits[first - 1], child(0), child(1))
 
 
 def _splits(column: pd.Series, cuts: int) -> Iterator[Split]:

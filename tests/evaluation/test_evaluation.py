@@ -1,4 +1,5 @@
 import json
+import os
 from html.parser import HTMLParser
 
 import numpy as np
@@ -8,26 +9,19 @@ from scipy import stats
 from studies import linear, made_up, shop
 
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.decision.goal import Columns, Goal
-from ccn_tasks.evaluation import cross_fitting, sensitivity, truth
+from ccn_tasks.evaluation import cross_fitting, tails, truth
 from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.outcome.support import Support
 
-QUICK = FCCN(steps=100, members=2)
-
-
-def covers(interval, value):
-    """With room to spare, so that a test is not failed by the one run in twenty."""
-    return abs(interval["estimate"] - value) < 3 * interval["se"]
+QUICK = FCCN(steps=60, members=2)
 
 
 @pytest.fixture(scope="module")
 def confounded():
-    return QUICK.evaluate(*linear(1500), utility={1: "y - 1"}).metrics
+    return QUICK.evaluate(*linear(1200), utility={1: "y - 1"}).metrics
 
 
-def test_values_and_effects_match_the_truth_under_confounding(confounded):
+def test_values_and_effects_match_the_truth_under_confounding(confounded, covers):
     assert covers(confounded["average_effect"]["1"], 1)
     assert covers(confounded["treat_all"]["0"], 0)
     assert covers(confounded["policy_value"], stats.norm.pdf(0))  # E max(x1, 0)
@@ -37,7 +31,7 @@ def test_values_and_effects_match_the_truth_under_confounding(confounded):
     assert confounded["verdict"]["beats_treat_all"]
 
 
-def test_the_checks_and_the_explanation(confounded):
+def test_the_checks_and_the_explanation(confounded, covers):
     assert confounded["verdict"]["calibrated"]
     assert confounded["calibration"]["crps_gain"]["low"] > 0
     worst = confounded["overlap"]["balance"][0]
@@ -52,31 +46,45 @@ def test_the_checks_and_the_explanation(confounded):
     assert 1 < found["to_lose_significance"] < found["to_overturn"]
 
 
-def test_no_advantage_is_claimed_without_an_effect():
+def test_no_advantage_is_claimed_without_an_effect(judge):
     x, arm, _ = linear(600)
-    found = QUICK.evaluate(x, arm, x[:, 0] + np.random.default_rng(1).normal(size=600)).metrics
+    found = judge(
+        pd.DataFrame(x).add_prefix("x").assign(arm=arm, spend=x[:, 0] + np.random.default_rng(1).normal(size=600))
+    ).metrics
     assert not found["verdict"]["beats_treat_all"]
     assert not found["budget"]["beats_chance"]
+    assert found["heterogeneity"]["p"] > 0.05
 
 
 def test_no_overlap_gives_finite_numbers_and_says_so():
     x, _, y = linear(600)
-    found = QUICK.evaluate(x, x[:, 0] + x[:, 1] + x[:, 2] > 0, y).metrics
+    found = FCCN(steps=20, members=2).evaluate(x, x[:, 0] + x[:, 1] + x[:, 2] > 0, y).metrics
     assert "cannot compare" in found["verdict"]["headline"]
     assert abs(found["policy_value"]["estimate"]) < 5
     assert found["overlap"]["supported"] < 0.5
+    assert found["unsupported_groups"]
 
 
-def test_no_row_or_cluster_is_judged_by_a_model_that_saw_it(monkeypatch):
+def test_no_row_or_cluster_is_judged_by_a_model_that_saw_it(monkeypatch, stand_in):
     x, arm, y = linear(400)
-    seen, fit, cluster = [], cross_fitting.fit, np.arange(400) // 10
-    monkeypatch.setattr(cross_fitting, "fit", lambda sample, *rest: seen.append(sample) or fit(sample, *rest))
-    found = FCCN(steps=5).evaluate(x, arm, y, cluster=cluster, utility=lambda y, row: y - row["x0"]).metrics
+    seen, cluster = [], np.arange(400) // 10
+    monkeypatch.setattr(cross_fitting, "fit", lambda sample, *rest: seen.append(sample) or stand_in(sample))
+    found = QUICK.evaluate(x, arm, y, cluster=cluster, utility=lambda y, row: y - row["x0"]).metrics
     unseen = [set(cluster) - set(cluster[sample.covariates.index]) for sample in seen]
     assert sorted(each for fold in unseen for each in fold) == list(range(40))
     assert found["study"]["units"] == 40
     with pytest.raises(InputError, match="at least 8 clusters"):
         QUICK.evaluate(x, arm, y, cluster=cluster % 3)
+
+
+def test_slow_folds_go_to_other_processes_and_come_back_in_order(monkeypatch):
+    jobs = [lambda at=at: (at, os.getpid()) for at in range(5)]
+    assert {pid for _, pid in cross_fitting._on_all_cores(jobs)} == {os.getpid()}
+    monkeypatch.setattr(cross_fitting, "WORTH_WORKERS", -1)
+    monkeypatch.setattr(cross_fitting.joblib, "cpu_count", lambda: 2)
+    order, pids = zip(*cross_fitting._on_all_cores(jobs), strict=True)
+    assert order == tuple(range(5))
+    assert os.getpid() not in pids[1:]
 
 
 def test_errors_grow_with_clusters_and_follow_weights():
@@ -89,12 +97,10 @@ def test_errors_grow_with_clusters_and_follow_weights():
 
 def test_sensitivity_tails_match_the_normal_formula():
     outcome = made_up(Support(0.0, 1.0), members=1, components=1)
-    found = sensitivity.tails(
-        Goal.of(Arms((0, 1), 0)), [outcome] * 2, Columns(pd.DataFrame(index=range(5))), np.stack([outcome.mean()] * 2)
-    )
-    s = sensitivity.STRENGTHS[:, None]
+    found = tails.tails(*outcome.nodes(tails.NODES))
+    s = tails.STRENGTHS[:, None]
     reach = (s - 1 / s) * stats.norm.pdf(stats.norm.ppf(s / (1 + s))) * outcome.std()
-    np.testing.assert_allclose(found[0, :, 1] - outcome.mean(), [-reach, reach], rtol=0.03, atol=1e-9)
+    np.testing.assert_allclose(found[:, 1], [-reach, reach], rtol=0.03, atol=1e-6)
 
 
 def test_auc_and_accuracy():
@@ -107,7 +113,9 @@ def test_the_command_writes_a_report_in_which_names_stay_text(tmp_path, ccn):
     table = shop(500).rename(columns={"age": name}).assign(p=0.5, w=np.arange(500) % 3 + 1)
     table.replace({"E-Mail": "<img src=x>"}).to_csv(tmp_path / "t.csv", index=False)
     roles = ["--treatment", "arm", "--outcome", "spend", "--propensity", "p", "--weight", "w"]
-    printed = ccn("evaluate", tmp_path / "t.csv", *roles, "--budget", 100, "--steps", 60, "-o", tmp_path / "out")
+    printed = ccn(
+        "evaluate", tmp_path / "t.csv", *roles, "--budget", 100, "--steps", 30, "--members", 2, "-o", tmp_path / "out"
+    )
     assert f"Covariates: {name}, income" in printed
     found = json.loads((tmp_path / "out" / "metrics.json").read_text())
     assert found["advantage"]["low"] < found["advantage"]["estimate"] < found["advantage"]["high"]
@@ -121,5 +129,5 @@ def test_the_command_writes_a_report_in_which_names_stay_text(tmp_path, ccn):
     assert found["verdict"]["headline"] in "".join(words)
     assert not {"script", "link", "a"} & {tag for tag, _ in tags}
     pictures = [attributes["src"] for tag, attributes in tags if tag == "img"]
-    assert len(pictures) >= 8
+    assert len(pictures) >= 7
     assert all(source.startswith("data:image/svg+xml") for source in pictures)

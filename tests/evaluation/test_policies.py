@@ -1,0 +1,117 @@
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from studies import shop
+
+from ccn_tasks import InputError
+from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.sample import Roles, make_sample
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.rules import Rule
+from ccn_tasks.evaluation import trees
+from ccn_tasks.evaluation.tree_search import Problem, best_tree
+
+OLD = 25 / 51  # the share over 45, whom the e-mail helps by 2
+NO_MAIL = 10 + 0.05 * 45 + 1 / 3
+
+
+def test_rules_are_valued_beside_the_policy(judge, covers):
+    table = shop(2000).assign(today=lambda t: np.where(t.region == "North", "E-Mail", "control"))
+    rules = ['old: where(age > 45, "E-Mail", "control")', "today: today", 'all: "E-Mail"']
+    evaluation = judge(table, rule=rules, id="id", ignore=["today"])
+    found = evaluation.metrics
+    assert covers(found["rules"]["old"]["value"], NO_MAIL + 2 * OLD)
+    assert covers(found["rules"]["today"]["advantage"], 2 * OLD)
+    assert found["rules"]["all"]["value"] == found["treat_all"]["E-Mail"]
+    assert found["rules"]["all"]["advantage"] == found["advantage_over"]["E-Mail"]
+    assert found["tree"]["expression"] == 'where(age > 45, "E-Mail", "control")'
+    assert covers(found["tree"]["value"], NO_MAIL + 2 * OLD)
+    assert 'The rule "today" is worth' in repr(evaluation)
+    with pytest.raises(InputError, match='"income" is empty'):
+        judge(table, rule='where(income > 9, "E-Mail", "control")')
+
+
+def test_every_policy_keeps_to_the_open_arms(judge, covers):
+    table = shop(2000).assign(fee=lambda t: np.where((t.region == "North") | (t.arm != "control"), 0.0, np.nan))
+    evaluation = judge(table, "E-Mail: y - fee", eligible='E-Mail: region == "North"', rule='"E-Mail"', ignore=["fee"])
+    found, north = evaluation.metrics, table.region == "North"
+    assert set(evaluation.scores.decision[~north]) == {"control"}
+    assert found["rules"]["rule"]["assigned"]["E-Mail"] == pytest.approx(north.mean())
+    assert found["rules"]["rule"]["value"] == found["treat_all"]["E-Mail"]
+    assert covers(found["advantage_over"]["control"], 2 * OLD / 3)
+    assert found["budget"]["curve"][-1]["spend"] == pytest.approx(north.mean())
+    assert found["sensitivity"]["curve"][0]["estimate"] == pytest.approx(found["advantage"]["estimate"])
+    assert found["distributions"]["treat_all"]["E-Mail"] == found["distributions"]["rules"]["rule"]
+
+
+def test_a_discount_is_held_to_the_budget_and_so_is_the_tree(judge, covers):
+    table = shop(2000)
+    found = judge(table, cost="E-Mail: 0.1 * y", budget=600).metrics
+    assert 590 < found["budget"]["spent"] <= 600
+    assert covers(found["budget"]["spend"], 600)
+    mailed = Rule(found["tree"]["expression"], Arms(("control", "E-Mail"), 0)).arms(Columns(table))
+    assert 450 < (mailed * 0.1 * (12 + 0.05 * table.age + (table.region == "North"))).sum() < 630
+
+
+def test_a_risk_criterion_is_valued_for_each_person_and_not_as_a_mean(judge, covers):
+    rng = np.random.default_rng(0)
+    x, arm = rng.normal(size=3000), rng.integers(0, 2, 3000)
+    table = pd.DataFrame({"x": x, "arm": arm, "spend": 3 * x + 0.5 * arm + (1 + arm) * rng.normal(size=3000)})
+    found = judge(table, "cvar(y, 0.2)").metrics
+    tail = stats.norm.pdf(stats.norm.ppf(0.2)) / 0.2
+    assert covers(found["treat_all"]["1"], 0.5 - 2 * tail)
+    assert covers(found["current_practice"], 0.25 - 1.5 * tail)
+    assert found["assigned"]["0"] == 1
+    assert found["average_effect"]["1"]["low"] > 0
+    assert judge(table[:300], "mean(y) / std(y)").metrics["study"]["weighs_risk"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tree_with_no_split_has_the_value_of_its_arm(judge, seed):
+    table = shop(400, seed).assign(spend=lambda t: np.random.default_rng(seed + 9).normal(0.4 * (t.arm != "control")))
+    found = judge(table).metrics
+    (rule,) = found["tree"]["rules"]
+    assert found["tree"]["value_given_up"] == found["advantage_over"][rule["then"]]
+
+
+@pytest.mark.parametrize("budget", [None, 25, 50, 100])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_search_finds_the_best_of_all_trees(seed, budget):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(list(product(range(3), range(2), range(2))) * 10, columns=list("abc"), dtype=float)
+    rewards = rng.normal(size=(3, len(table)))
+    tests = [np.ones(len(table), bool), *(table[name] > cut for name, cut in (("a", 0), ("a", 1), ("b", 0), ("c", 0)))]
+
+    costs = np.repeat([[0], [1], [2]], len(table), 1)
+
+    def every(rows, depth):
+        """The reward and the cost of each tree."""
+        if not depth:
+            return np.column_stack([rewards[:, rows].sum(1), costs[:, rows].sum(1)])
+        sides = [(every(rows & test, depth - 1), every(rows & ~test, depth - 1)) for test in tests]
+        return np.vstack([(yes[:, None] + no).reshape(-1, 2) for yes, no in sides])
+
+    worth, spend = every(tests[0], 2).T
+    problem = Problem(rewards, 1e-6) if budget is None else Problem(rewards, 1e-6, costs, budget)
+    arms = best_tree(table, problem).arms(table)
+    assert arms.sum() <= problem.budget
+    assert rewards[arms, np.arange(len(table))].sum() == pytest.approx(worth[spend <= problem.budget].max(), abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_trees_expression_gives_the_trees_arms_on_the_raw_table(seed):
+    rng = np.random.default_rng(seed)
+    table = shop(300, seed).drop(columns="id").rename(columns={"age": "y", "income": "net: in $", "member": "if"})
+    table["region"] = table.region.replace({"North": 'N "1" `a`', "South": "a: \\b"}).mask(rng.random(300) < 0.2)
+    covariates = make_sample(table, Roles("arm", "spend")).covariates
+    columns = covariates[[covariates.columns[seed % 5], covariates.columns[(seed + 1 + seed // 5) % 5]]]
+    tree = best_tree(columns, Problem(rng.normal(size=(3, 300)), price=0.1))
+    arms = Arms(("no", 'a "b"', "7"), 0)
+    assert tree.splits
+    np.testing.assert_array_equal(
+        Rule(tree.expression(columns, arms.names), arms).arms(Columns(table)), tree.arms(columns)
+    )
+    assert sum(rule["share"] for rule in trees.rules(tree, columns, arms.names)) == pytest.approx(1)

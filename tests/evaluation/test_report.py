@@ -1,0 +1,62 @@
+import html
+import re
+
+import numpy as np
+import pytest
+from studies import shop
+
+from ccn_tasks.evaluation import drawing
+
+
+@pytest.fixture(autouse=True)
+def no_pictures(monkeypatch):
+    """These tests read the words. Drawing is slow, and the command's test does it."""
+    monkeypatch.setattr(drawing, "render", lambda draw, kind: b"")
+
+
+def headings(evaluation):
+    return re.findall("<h[23]>(.*?)</h", evaluation.html())
+
+
+def test_the_report_leads_with_the_arm_that_works_and_says_which_way_is_better(judge):
+    table = shop().assign(spend=lambda t: t.spend + (t.arm != "control"))
+    evaluation = judge(table, covariates=["age", "region"])
+    verdict = evaluation.metrics["verdict"]
+    assert re.match(r'Against "control", "E-Mail" raises average spend by .*\. Choosing person', verdict["headline"])
+    assert headings(evaluation)[:2] == ["What does each arm do?", "Does choosing person by person add to it?"]
+    assert "A higher spend is taken to be better" in repr(evaluation)
+    assert "It can speak for everyone" in repr(evaluation)
+    assert "A higher utility is taken to be better" in judge(table, "-y").html()
+    framed = re.fullmatch('<iframe [^<>]*sandbox=""[^<>]* srcdoc="([^"<>]*)"></iframe>', evaluation._repr_html_())
+    assert html.unescape(framed[1]) == evaluation.html()
+
+
+def test_sections_with_nothing_to_say_are_left_out(judge):
+    table = shop().assign(spend=np.random.default_rng(5).normal(size=600))
+    optional = {"What does more spending buy?", "Subgroups", "Could a hidden confounder overturn it?"}
+    assert not optional & set(headings(judge(table)))
+    assert optional < set(headings(judge(shop(), budget=200, subgroups=["region"])))
+
+
+def test_arms_with_no_reference_are_still_compared(judge):
+    evaluation = judge(shop().replace({"control": "Letter"}).assign(spend=lambda t: t.spend + (t.arm == "Letter")))
+    assert 'highest under "Letter"' in evaluation.metrics["verdict"]["finding"]
+    assert evaluation.metrics["effect_on_treated"] is None
+    assert evaluation.metrics["heterogeneity"]["p"] < 0.001
+    assert "Average effect" not in evaluation.html()
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "words"),
+    [
+        ("spend", np.nan, "missing for 150 of 600 people"),
+        ("arm", None, "rows with no arm, of which there are 150"),
+        ("w", 0, "weight of zero, of which there are 150"),
+    ],
+)
+def test_it_does_not_claim_to_speak_for_rows_that_it_left_out(judge, column, value, words):
+    table = shop().assign(w=1)
+    table.loc[::4, column] = value
+    said = repr(judge(table, weight="w"))
+    assert words in said
+    assert "speak for everyone" not in said
