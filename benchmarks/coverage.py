@@ -121,22 +121,22 @@ def measure(name: str, seed: int) -> dict[str, float]:
         f"{kind}: picked subgroups differ": any(test["p"] < SIGNIFICANT for test in picked),
         "false alarm: named subgroups differ": found["subgroup_tests"][0]["p"] < SIGNIFICANT,
     }
-    return {
-        key: float(value) for key, value in ({f"covers: {k}": v for k, v in covered.items()} | rejected).items()
-    } | {"scenario": name}
+    rates = {f"covers: {what}": hit for what, hit in covered.items()} | rejected
+    return {"scenario": name} | {key: float(rate) for key, rate in rates.items()}
 
 
 def table(results: list[dict[str, Any]]) -> str:
-    """From what `measure` returned, in any order. A column for each scenario."""
+    """From what `measure` returned, in any order. A rate that only some data sets have says how many."""
     groups = pd.DataFrame(results).groupby("scenario")
     names = [name for name in SCENARIOS if name in groups.groups]
-    rates = (
-        groups.mean()
-        .loc[names]
-        .T.sort_index(key=lambda keys: keys.str.partition(":").get_level_values(0), kind="stable")
-    )
-    lines = [["", *names], ["---"] * (len(names) + 1), ["data sets", *map(str, groups.size()[names])]]
-    lines += [[key, *("" if np.isnan(rate) else f"{rate:.1%}" for rate in row)] for key, row in rates.iterrows()]
+    rates, counts, sizes = groups.mean().loc[names], groups.count().loc[names], groups.size()[names]
+
+    def cell(key: str, name: str) -> str:
+        count = counts[key][name]
+        return f"{rates[key][name]:.1%}" + (f" of {count}" if count < sizes[name] else "") if count else ""
+
+    lines = [["", *names], ["---"] * (len(names) + 1), ["data sets", *map(str, sizes)]]
+    lines += [[key, *(cell(key, name) for name in names)] for key in sorted(rates)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -149,6 +149,7 @@ def _last(by_arm: dict[str, Any]) -> Any:
 
 
 def _values(found: dict[str, Any], fresh: People, chosen: np.ndarray, by_tree: np.ndarray) -> dict[str, float]:
+    shape = "splits" if len(found["tree"]["rules"]) > 1 else "no split"
     by_rule = (fresh.covariates["x1"] > 0.5).to_numpy(int)
     ours, rule, tree = (fresh.mean(along(fresh.utilities, arms)) for arms in (chosen, by_rule, by_tree))
     return {
@@ -156,7 +157,7 @@ def _values(found: dict[str, Any], fresh: People, chosen: np.ndarray, by_tree: n
         "a rule's value": _covers(found["rules"]["rule"]["value"], rule),
         "advantage over a rule": _covers(found["rules"]["rule"]["advantage"], ours - rule),
         "a tree's value": _covers(found["tree"]["value"], tree),
-        "advantage over a tree": _covers(found["tree"]["value_given_up"], ours - tree),
+        f"advantage over a tree with {shape}": _covers(found["tree"]["value_given_up"], ours - tree),
     }
 
 

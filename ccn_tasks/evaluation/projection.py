@@ -56,7 +56,7 @@ def _terms(pooled: Pooled, names: list[str]) -> dict[str, np.ndarray]:
     terms = {INTERCEPT: np.ones(len(sample))}
     basis = np.empty((0, len(sample)))
     for name in names:
-        for term, column in _columns(sample.covariates[name]):
+        for term, column in terms_of(sample.covariates[name]):
             apart = np.bincount(sample.arm, column != np.median(column))
             rest = column - column.mean()
             rest -= (basis @ rest) @ basis
@@ -68,7 +68,7 @@ def _terms(pooled: Pooled, names: list[str]) -> dict[str, np.ndarray]:
     return terms
 
 
-def _columns(column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
+def terms_of(column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
     """A number as it is, a date in days, and each common category against the commonest."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         for level in column.value_counts().index[1:MOST_TERMS]:

@@ -4,7 +4,7 @@ import numpy as np
 
 STRENGTHS = np.array([1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 5.0, 10.0])
 SIGNS = (-1, 1)  # the lower bound, then the upper
-NODES = 24
+NODES = 12  # for each component
 
 
 def tilt(values: np.ndarray, cut: np.ndarray, strength: float, sign: int) -> np.ndarray:

@@ -20,6 +20,8 @@ def spell(interval: Interval) -> str:
     """An estimate and its interval, to the digits that the interval's width can bear."""
     ends = [interval[end] for end in ("estimate", "low", "high")]
     width = math.nan if None in ends else ends[2] - ends[1]
+    if width == 0:
+        return show(ends[0])
     if not 1e-6 < width < 1e12:
         return "{} ({} to {})".format(*map(show, ends))
     digits = max(0, 2 - math.floor(math.log10(width * 3)))
@@ -100,6 +102,11 @@ def _everyone(found: Metrics, arm: str) -> str:
     return f"everyone {'eligible ' if found['study']['open_to'][arm] < 1 else ''}{quote(arm)}"
 
 
+def _loses(advantage: Interval) -> bool:
+    """With the variance doubled: the arm that is best by luck is the one that each fold's policy misses by luck."""
+    return advantage["estimate"] + math.sqrt(2) * (advantage["high"] - advantage["estimate"]) < 0
+
+
 def _choice(found: Metrics) -> str:
     advantage, study = found["advantage"], found["study"]
     best = advantage["over"]
@@ -107,7 +114,7 @@ def _choice(found: Metrics) -> str:
         return "Choosing person by person beats giving everyone the same arm."
     if advantage["estimate"] == advantage["se"] == 0:
         return f"The policy gives {_everyone(found, best)}. It finds nobody who would do better on another arm."
-    if advantage["high"] < 0:
+    if _loses(advantage):
         capped = study["budget"] is not None and best != study["reference"]
         return f"Giving {_everyone(found, best)} beats this policy{', if the budget can stretch to it' * capped}."
     return f"There is no clear evidence that choosing person by person beats giving {_everyone(found, best)}."
@@ -175,7 +182,7 @@ def _reach(found: Metrics) -> Iterator[str]:
     left_out = study["left_out"]
     lost = sum(left_out["no_outcome"].values())
     if unsupported:
-        share = f"{unsupported:.1%}" if unsupported >= 0.001 else "under 0.1%"
+        share = f"{unsupported:.1%}" if unsupported >= 0.001 else "a tiny share"
         yield f"It cannot speak for {share} of people, whose like it has not seen in every arm."
     elif not (lost or left_out["no_treatment"] or left_out["zero_weight"]):
         yield "It can speak for everyone in the table."
