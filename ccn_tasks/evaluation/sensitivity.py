@@ -37,7 +37,7 @@ def of_effects(pooled: Pooled) -> dict[str, Any]:
             most = average.interval(upper[at] - lower[base])
             ends = {"least": least["estimate"], "most": most["estimate"], "low": least["low"], "high": most["high"]}
             curves[name].append({"strength": strength} | ends)
-    found = {}
+    found: dict[str, Any] = {}
     for name, curve in curves.items():
         effect = curve[0]["least"]
         nearest_zero = ("least", "low") if effect > 0 else ("most", "high")

@@ -11,6 +11,8 @@ from ccn_tasks.evaluation.policy import along
 from ccn_tasks.evaluation.pooled import Pooled
 from ccn_tasks.evaluation.tree_search import COLUMNS, Problem, best_tree
 
+ROUNDING = 1e-5  # of the stakes: the search sums in single precision
+
 
 def beside_ours(pooled: Pooled, arms: np.ndarray) -> dict[str, Any]:
     """A policy's value, and ours less its."""
@@ -79,7 +81,9 @@ def _learn(pooled: Pooled, rows: np.ndarray, drivers: pd.DataFrame) -> trees.Tre
     average = pooled.average[rows]
     scores = pooled.offer_scores[:, rows]
     # Noise alone earns the best split about one standard error.
-    price = float(np.median([average.error(scores[at] - scores[pooled.base]) for at in pooled.contrasts.values()]))
+    noise = scores - np.take_along_axis(pooled.held.utilities, pooled.treat_all, 0)[:, rows]
+    errors = [average.error(noise[at] - noise[pooled.base]) for at in pooled.contrasts.values()]
+    price = max(float(np.median(errors)), ROUNDING * np.ptp(scores, axis=0).mean())
     costs, budget = None, math.inf
     if pooled.goal.budget is not None:
         costs = np.take_along_axis(pooled.held.costs, pooled.treat_all, 0)[:, rows]

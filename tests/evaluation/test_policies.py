@@ -34,6 +34,12 @@ def test_rules_are_valued_beside_the_policy(judge, covers):
         judge(table, rule='where(income > 9, "E-Mail", "control")')
 
 
+def test_a_large_known_cost_does_not_pass_for_noise_and_stunt_the_tree(judge):
+    tree = judge(shop(), 'E-Mail: y - 9 * (joined > "2024-06-01")').metrics["tree"]
+    (mailed,) = (rule["if"] for rule in tree["rules"] if rule["then"] == "E-Mail")
+    assert sorted(condition.split()[0] for condition in mailed) == ["age", "joined"]
+
+
 def test_every_policy_keeps_to_the_open_arms(judge, covers):
     table = shop(2000).assign(fee=lambda t: np.where((t.region == "North") | (t.arm != "control"), 0.0, np.nan))
     evaluation = judge(table, "E-Mail: y - fee", eligible='E-Mail: region == "North"', rule='"E-Mail"', ignore=["fee"])
