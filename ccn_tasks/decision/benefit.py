@@ -34,6 +34,7 @@ def leads(laws: list[Law], payoffs: list[Node], columns: Mapping[Any, Array]) ->
             return None
         spreads.append(spread)
     points = xp.concatenate([spread.points for spread in spreads])
+    points = xp.where(xp.isnan(points), 0.0, points)  # a closed arm's utility may be unknown
     cdfs, zeros, found = [spread.cdfs(points) for spread in spreads], laws[0].zeros[0], []
     for first, (first_upto, first_under) in enumerate(cdfs):
         for second, (upto, under) in enumerate(cdfs):

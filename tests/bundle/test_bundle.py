@@ -34,7 +34,7 @@ def test_each_g_gives_the_cdf_from_raw_columns(shop_model, shop_bundle):
 
 
 def test_a_compiled_graph_decides_in_node_as_the_model_does(shop_model, shop_bundle, tmp_path, ccn):
-    utility = {"control": "y > v", "E-Mail": "(y > v) - 0.01 * sqrt(max(y, 0))"}
+    utility = {"control": "prob(y > v) + cvar(y, 0.1) / 100", "E-Mail": "(y > v) - 0.01 * sqrt(max(y, 0))"}
     ccn(
         "compile", shop_bundle, *(f"--utility={arm}:{text}" for arm, text in utility.items()), "-o", tmp_path / "d.onnx"
     )
@@ -71,6 +71,17 @@ def test_a_stored_bundle_still_opens_and_answers_alike(folder):
     found = load(HERE / folder / "bundle").decide(shop(20, seed=1), "y > 12", quantiles=[0.1], interval=True)
     pd.testing.assert_frame_equal(found[list(expected)], expected, atol=1e-4)
     assert (found["gain_low"] < found["gain"]).all()
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_a_stored_bundle_takes_risk_and_eligibility_into_its_graphs(folder, tmp_path):
+    bundle, cohort = load(HERE / folder / "bundle"), shop(COMPILE_FROM, seed=1)
+    goal = {"utility": "cvar(y, 0.1)", "eligible": 'region != "East"'}
+    small, large = (bundle.decide(rows, **goal, quantiles=[0.05], reasons=1)[:30] for rows in (cohort[:30], cohort))
+    pd.testing.assert_frame_equal(large, small, atol=1e-4)
+    bundle.compile(tmp_path / "d.onnx", **goal)
+    (uplift,) = onnxruntime.InferenceSession(tmp_path / "d.onnx").run(["uplift"], raw_inputs(cohort[:30]))
+    np.testing.assert_allclose(uplift, small["uplift"], atol=1e-4)
 
 
 def test_a_model_that_was_not_distilled_is_its_own_ensemble(copy, shop_model):

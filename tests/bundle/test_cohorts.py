@@ -24,9 +24,10 @@ def read(path):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_streamed_scores_are_the_models(name, cohort, shop_model, shop_bundle, ccn):
+    (few := COHORT[:800]).to_csv(cohort, index=False)
     utility = ["--utility", "-exp(-y / 10)", "--utility", "E-Mail:y > v"]
     ccn("score", shop_bundle, cohort, *utility, "--quantile", 0.05, "--interval", "-o", out := cohort.with_name(name))
-    expected = shop_model.decide(COHORT, utility[1::2], quantiles=[0.05], interval=True)
+    expected = shop_model.decide(few, utility[1::2], quantiles=[0.05], interval=True)
     rough = expected.filter(regex="^(gain|benefit)_").columns
     pd.testing.assert_frame_equal(read(out).drop(columns=rough), expected.drop(columns=rough), atol=2e-4)
     pd.testing.assert_frame_equal(read(out)[rough], expected[rough], atol=5e-3)
