@@ -81,7 +81,7 @@ def _straight(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread |
     y = support.outcome(xp, z.reshape((law.weight.shape[1] * count, -1)))
     if support.step:
         y = support.on_lattice(xp.floor(y / support.step + 0.5))
-    edges = {*support.atoms, support.low, support.high} - {None}
+    edges = {edge for edge in (*support.atoms, support.low, support.high) if edge is not None}
     y = xp.concatenate([y, *(law.zeros + edge for edge in sorted(edges))])
 
     def cdfs(t: Array) -> tuple[Array, Array]:

@@ -36,7 +36,7 @@ class Criterion:
     @cached_property
     def work(self) -> int:
         """About how many values it holds at once for each component and row."""
-        payoffs = [call("**", s.args[0], 2.0) if s.op == "std" else s.args[0] for s in self.statistics]
+        payoffs: list[Payoff] = [call("**", s.args[0], 2.0) if s.op == "std" else s.args[0] for s in self.statistics]
         return max(map(nodes_needed, payoffs or [self.payoff]))
 
     def value(self, law: Law, columns: Inputs) -> Array:
@@ -79,8 +79,9 @@ class Criterion:
     def landmarks(self, law: Law, columns: Inputs) -> list[float]:
         """For one row, the outcomes at which the criterion jumps, bends, or cuts off a tail."""
         found = []
+        payoffs: list[Payoff] = [each.args[0] for each in self.statistics]
         with np.errstate(all="ignore"):
-            for payoff in [each.args[0] for each in self.statistics] or [self.payoff]:
+            for payoff in payoffs or [self.payoff]:
                 found += Pieces(NUMPY, payoff, columns).breaks if isinstance(payoff, Node) else []
             for payoff, level in (each.args for each in self.statistics if len(each.args) == 2):
                 if (slope := direction(payoff)) is not None:
@@ -176,7 +177,7 @@ class _Function:
         """Some values are worked out again on their own, since a function that looks at others gives wrong numbers."""
         y = np.broadcast_to(y, (*y.shape[:-1], len(columns.positions)))
         found = self._apply(y, columns)
-        for flat in {y.argmin(), y.argmax(), y.size // 3, y.size - 1} if y.size else ():
+        for flat in {int(y.argmin()), int(y.argmax()), y.size // 3, y.size - 1} if y.size else ():
             place = np.unravel_index(flat, y.shape)
             one = tuple(slice(at, at + 1) for at in place)
             if not np.allclose(self._apply(y[one], columns.part(one[-1])), found[place], 1e-5, 1e-12, equal_nan=True):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.decision.language import Node, evaluate
-from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, is_number, ordered
+from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, is_number, is_straight, ordered
 from ccn_tasks.decision.series import body_mean
 from ccn_tasks.outcome.law import FARTHEST_STEP, Law
 from ccn_tasks.outcome.support import Support
@@ -37,6 +37,9 @@ def nodes_needed(payoff: Payoff) -> int:
 def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
     """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
     xp = law.xp
+    if isinstance(utility, Node) and is_straight(utility):
+        at_mean = evaluate(xp, utility, law.mean(), columns)
+        return at_mean + 0.0 * at_mean if utility.has_y else at_mean + law.zeros  # infinity becomes NaN
     sums = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and the mass where it is not
     for value, mass, over_nodes in portions(law, utility, columns):
         finite = xp.isfinite(value := xp.double(value))

@@ -108,7 +108,7 @@ class Goal:
     def describe(self) -> dict[str, Any]:
         names = self.arms.names
         costs = self.costs and dict(zip(names, map(str, self.costs), strict=True))
-        found = {
+        found: dict[str, Any] = {
             "utility": dict(zip(names, map(str, self.utilities), strict=True)),
             "cost": costs,
             "budget": self.budget,

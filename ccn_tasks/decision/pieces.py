@@ -122,8 +122,10 @@ def direction(node: Node) -> Node | None:
 
 
 def is_straight(node: Node) -> bool:
-    """For a tree that has a direction: whether that is its very slope."""
-    return all(part.op in ("y", "+", "-", "*", "/") for part in node.walk() if part.has_y)
+    """Whether a tree is a + b * y, in which case its `direction` is b itself."""
+    varied = [at for at, arg in enumerate(node.args) if arg.has_y]
+    linear = node.op in ("+", "-") or (node.op == "*" and len(varied) == 1) or (node.op == "/" and varied == [0])
+    return not varied or (linear and all(is_straight(node.args[at]) for at in varied))
 
 
 def ordered(xp: Ops, values: list[Array]) -> list[Array]:

@@ -80,7 +80,11 @@ def _distribution(ax: Axes, outcome: Distribution, low: float, high: float, arm:
             ax.plot(
                 [atom, atom], [0, mass], color=colour, marker="o", markevery=[1], transform=ax.get_xaxis_transform()
             )
-            place = {"xycoords": ax.get_xaxis_transform(), "xytext": (6 + 28 * arm, 0), "textcoords": "offset points"}
+            place: Any = {
+                "xycoords": ax.get_xaxis_transform(),
+                "xytext": (6 + 28 * arm, 0),
+                "textcoords": "offset points",
+            }
             ax.annotate(f"{mass:.0%}", (atom, mass), color=colour, va="center", **place)
 
 
