@@ -1,4 +1,4 @@
-"""Parquet, Feather and JSON Lines: the formats that Arrow reads with their types."""
+"""Parquet and Feather: the formats that Arrow reads with their types."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,8 @@ import pyarrow as pa
 from ccn_tasks.data.names import check_header, label
 from ccn_tasks.errors import InputError, listing, quote
 
-PARQUET, FEATHER, JSON_LINES = (".parquet", ".pq"), (".feather", ".arrow"), (".jsonl", ".ndjson")
+PARQUET = (".parquet", ".pq")
+FEATHER = (".feather", ".arrow")
 
 
 class Columnar:
@@ -82,19 +83,6 @@ class Feather(Columnar):
     def records(self, stored: list[str], size: int) -> Iterator[pa.RecordBatch]:
         for at in range(self.file.num_record_batches):
             yield from pa.table(self.file.get_batch(at).select(stored)).to_batches(size)
-
-
-class JsonLines(Columnar):
-    """Read whole, since any line may bring a new key or widen a type."""
-
-    def __init__(self, path: Path) -> None:
-        from pyarrow import json
-
-        self.table = json.read_json(path)
-        super().__init__(self.table.schema)
-
-    def records(self, stored: list[str], size: int) -> list[pa.RecordBatch]:
-        return self.table.select(stored).to_batches(size)
 
 
 def _parts(folder: Path) -> dict[str, dict[str, str]]:

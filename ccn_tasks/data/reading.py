@@ -15,6 +15,7 @@ from ccn_tasks.data import columnar
 from ccn_tasks.data.columns import typed
 from ccn_tasks.data.compressed import COMPRESSED, unpacked
 from ccn_tasks.data.delimited import Delimited
+from ccn_tasks.data.json_lines import JSON_LINES, read_json_lines
 from ccn_tasks.data.layout import check_last_row
 from ccn_tasks.data.names import Header, check_header, label
 from ccn_tasks.data.statistical import STATISTICAL, read_statistical
@@ -120,8 +121,8 @@ def _source(path: Path, reading: Reading, wanted: Collection[str]) -> Source:
         return columnar.Parquet(path)
     if suffix in columnar.FEATHER:
         return columnar.Feather(path)
-    if suffix in columnar.JSON_LINES:
-        return columnar.JsonLines(path)
+    if suffix in JSON_LINES:
+        return Whole(read_json_lines(path, reading.encoding))
     if suffix in EXCEL:
         return Whole(read_worksheet(path, reading.sheet, wanted))
     if suffix in STATISTICAL:

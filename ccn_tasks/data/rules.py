@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,17 +50,17 @@ class Rule:
     condition: Condition | None
     covariate: str | None
 
-    @property
+    @cached_property
     def subjects(self) -> list[str]:
         """The columns that the rule tests."""
         single = [self.kwargs[name] for name in ("column", "column_A", "column_B") if name in self.kwargs]
         return [] if "table_column" in self.kind else [*single, *self.kwargs.get("column_list", ())]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return [*self.subjects, *(self.condition.columns if self.condition else ())]
 
-    @property
+    @cached_property
     def form(self) -> Form:
         if self.kind == EXISTS or "table_column" in self.kind:
             return Form.HEADER

@@ -8,7 +8,9 @@ import pandas as pd
 
 from ccn_tasks.data.names import label
 
-STATA, SPSS, SAS = (".dta",), (".sav", ".zsav"), (".sas7bdat", ".xpt")
+STATA = (".dta",)
+SPSS = (".sav", ".zsav")
+SAS = (".sas7bdat", ".xpt")
 STATISTICAL = (*STATA, *SPSS, *SAS)
 
 

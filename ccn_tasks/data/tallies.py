@@ -85,6 +85,8 @@ class Tally:
         if not judged.all():
             columns = [column[judged] for column in columns]
         bad[judged] = ~np.asarray(self._passing(*columns), bool)
+        if not bad.any():
+            return bad
         self.failures += int(bad.sum())
         if len(listed := np.flatnonzero(bad)[: MOST_REPORTED - len(self._rows)]):
             self._rows += cells.table.index[listed].tolist()
@@ -113,14 +115,14 @@ class Tally:
         return Finding(rule.subjects[0], rule.kind, rule.blocks, failures, self._rows, self._cells, reason)
 
     def _ignored(self, columns: list[pd.Series]) -> np.ndarray:
-        gaps = np.array([column.isna().to_numpy() for column in columns])
+        gaps = np.array([column.array.isna() for column in columns])
         choice = self.rule.kwargs.get("ignore_row_if")
         return gaps.any(0) if choice == "either_value_is_missing" else gaps.all(0) & (choice != "neither")
 
     def _passing(self, column: pd.Series, other: Any = None) -> Any:
         rule = self.rule
         if rule.kind in (NOT_NULL, _NULL):
-            return column.isna().to_numpy() == (rule.kind == _NULL)
+            return column.array.isna() == (rule.kind == _NULL)
         if rule.kind == _UNIQUE:
             self._hashes.append(pd.util.hash_array(values.as_text(column).to_numpy(object), categorize=False))
             return np.ones(len(column), bool)

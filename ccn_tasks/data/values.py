@@ -72,7 +72,7 @@ def as_text(column: pd.Series) -> pd.Series:
     """The cells as strings. Bytes that are not text come as hexadecimal digits."""
     if column.dtype.kind in "OS" and _content(column) in ("bytes", "mixed"):
         column = pd.Series([bytes_as_text(value) for value in column.tolist()], column.index, object, column.name)
-    return column.astype("str")
+    return column if column.dtype == "str" else column.astype("str")
 
 
 def bytes_as_text(value: Any) -> Any:

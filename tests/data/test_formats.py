@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import uuid
 import zipfile
 from decimal import Decimal
@@ -150,6 +151,17 @@ def test_a_worksheets_mixed_ids_can_be_written_back(tmp_path):
     with open_table(tmp_path / "a.xlsx", Reading()) as table:
         write_table(table.read(), tmp_path / "b.parquet")
     assert pd.read_parquet(tmp_path / "b.parquet")["id"].tolist() == ["7", "A8"]
+
+
+def test_json_lines_keep_long_ids_and_may_mix_types(tmp_path):
+    lines = [{"id": 2**60 + 1, "x": 1.125}, {"x": np.nan}, {"id": None, "x": "n/a"}, {"id": 3, "x": "2,5"}]
+    (path := tmp_path / "a.jsonl").write_text("\n\n".join(map(json.dumps, lines)))
+    with open_table(path, Reading()) as table:
+        assert table.read()["id"].dropna().tolist() == [2**60 + 1, 3]
+    np.testing.assert_array_equal(read_table(path)["x"], [1.125, np.nan, np.nan, 2.5])
+    path.write_text('{"a": 1}\n\n{"a": 2,}\n')
+    with pytest.raises(InputError, match="line 3 is not"):
+        read_table(path)
 
 
 def test_nested_values_are_refused_by_name(tmp_path):
