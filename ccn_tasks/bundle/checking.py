@@ -32,9 +32,10 @@ def check_cohort(
     own = [rule for rule in given if not rule.covariate]
     counts = {column.name: np.zeros(len(column.shares)) for column in bundle.encoder.columns}
     with open_table(cohort, reading, bundle.encoder.names) as table:
-        named = [found for rule in own for name in rule.columns if (found := table.header.get(name))]
-        named = list(dict.fromkeys(named))
-        kept, shown, blocked = [], None, False
+        named = sorted({spelt for rule in own for name in rule.columns if (spelt := table.header.get(name))})
+        kept = []
+        shown = None  # the batch for the Data Docs
+        blocked = False
         for batch in table.batches():
             cells = Cells(batch, table.spelling)
             flagged_before = any(tally.failures for tally in tallies)

@@ -26,4 +26,9 @@ def read_json_lines(path: Path, encoding: str) -> pd.DataFrame:
                 raise InputError(f"Each line of {quote(path.name)} must be one JSON object, but line {number} is not.")
     table = pd.DataFrame(list(records.values()), list(records), dtype=object)
     check_header(names := [label(name) for name in table])
-    return table.set_axis(names, axis=1).convert_dtypes(convert_string=False)
+    return pd.DataFrame({name: _typed(table[stored]) for name, stored in zip(names, table, strict=True)})
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    """Gaps are left out while the type is chosen, or long whole numbers would pass through floats."""
+    return column.dropna().convert_dtypes().reindex(column.index)

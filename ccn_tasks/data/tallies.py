@@ -117,7 +117,7 @@ class Tally:
     def _ignored(self, columns: list[pd.Series]) -> np.ndarray:
         gaps = np.array([column.array.isna() for column in columns])
         choice = self.rule.kwargs.get("ignore_row_if")
-        return gaps.any(0) if choice == "either_value_is_missing" else gaps.all(0) & (choice != "neither")
+        return np.asarray(gaps.any(0) if choice == "either_value_is_missing" else gaps.all(0) & (choice != "neither"))
 
     def _passing(self, column: pd.Series, other: Any = None) -> Any:
         rule = self.rule

@@ -38,6 +38,7 @@ def test_a_kill_at_any_step_leaves_one_whole_bundle(remote, export, tmp_path, mo
 
         return run
 
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     seen = []
     for steps in count():
         export(place := f"{'memory:/' * remote}{tmp_path}/{steps}", b"old", [cap(1)])

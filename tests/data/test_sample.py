@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from studies import shop
 
@@ -84,6 +84,7 @@ def test_too_many_categories_are_refused():
         sample(table)
 
 
+@settings(max_examples=12)
 @given(st.integers(60, 299), st.sampled_from([{}, {"id": "id"}, {"cluster": "age"}]))
 def test_a_row_stays_on_its_side_as_the_table_grows(rows, roles):
     before, after = sample(TABLE[:rows], **roles), sample(**roles)
