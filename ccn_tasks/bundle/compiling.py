@@ -120,7 +120,8 @@ class DecisionGraph(_Compiler):
         table = g.stack(utilities)
         offered = g.where(self.open, table, -np.inf) if goal.eligible else table
         broken = g.isnan(0.0 * g.sum(g.where(self.open, table, 0.0), 0))
-        decision = g.argmax(offered, 0)
+        costs = g.stack(self.values(goal.costs)) if goal.costs else g.constant(goal.unit_costs(1))
+        decision = g.argmax(g.where(g.equal(offered, g.max(offered, 0)[None]), -costs, -np.inf), 0)
         gain = g.max(offered, 0) - g.max(g.where(g.equal(decision[None], positions), -np.inf, offered), 0)
         gain = g.where(broken, np.nan, g.where(g.isfinite(gain), gain, 0.0))
         for rule in goal.rules.values():
@@ -137,7 +138,7 @@ class DecisionGraph(_Compiler):
         if goal.arms.reference is not None:
             more["uplift"] = g.where(broken, np.nan, of_arm(table, decision) - utilities[goal.arms.reference])
         if goal.costs:
-            more["cost"] = g.where(broken, np.nan, of_arm(g.stack(self.values(goal.costs)), decision))
+            more["cost"] = g.where(broken, np.nan, of_arm(costs, decision))
         outputs |= {f"/{name}" if name in g.inputs else name: tensor for name, tensor in more.items()}
         return g.model(outputs, {"arms": json.dumps(goal.arms.names), "goal": json.dumps(goal.describe())})
 

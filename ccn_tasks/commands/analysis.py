@@ -3,6 +3,7 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from ccn_tasks import storage
 from ccn_tasks.commands.console import describe, is_store, picked, print_totals, progress_bar
 from ccn_tasks.data.reading import Reading
 
@@ -43,6 +44,9 @@ def evaluate(options: Namespace) -> None:
 
     evaluation = cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds)
     evaluation.save(options.output)
+    for name in ("metrics.json", "report.html"):  # they show a few people's rows
+        if written := storage.local_path(storage.join(options.output, name)):
+            storage.restrict(written, options.table)
     print(f"Outcome: {evaluation.metrics['study']['outcome_type']}\n{evaluation}")
     print(f"Wrote metrics.json and report.html to {options.output}")
 

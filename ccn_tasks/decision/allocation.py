@@ -90,16 +90,25 @@ def choose(
 ) -> np.ndarray:
     """The best open arm for each row of a cohort that is all in memory."""
     if costs is None or budget is None:
-        return top_two(utilities, open)[0]
+        return top_two(utilities, open, costs)[0]
     steps = hull(utilities, costs, open)
     return Allocator([steps], budget).assign(steps)
 
 
-def top_two(utilities: np.ndarray, open: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def top_two(
+    utilities: np.ndarray, open: np.ndarray | None = None, costs: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The best open arm, the runner-up, and the gap between them.
 
-    Of equals, the earlier arm wins. An arm that is the only one open is its own runner-up.
+    Of equals, the cheaper arm wins, and then the earlier. An arm that is the only one open is its own runner-up.
     """
+    if costs is not None:
+        best, second, gain = top_two(utilities, open)
+        if gain.all():
+            return best, second, gain
+        equal = (utilities == utilities[best, np.arange(len(best))]) & (True if open is None else open)
+        cheapest = np.where(equal, costs, np.inf).argmin(0)
+        return cheapest, np.where(cheapest == best, second, best), gain
     if open is not None and not open.all():
         best, second, gain = top_two(np.where(open, utilities, -np.inf))
         alone = np.isinf(gain)

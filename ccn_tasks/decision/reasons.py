@@ -39,7 +39,7 @@ def reasons(
 
 def _contest(goal: Goal, found: Expectations) -> tuple[np.ndarray, np.ndarray]:
     """The best open arm other than the reference, and the reference. With no reference, the two best."""
-    best, second, _ = top_two(found.utilities, found.open)
+    best, second, _ = top_two(found.utilities, found.open, found.costs)
     if (reference := goal.arms.reference) is None:
         return best, second
     return np.where(best == reference, second, best), np.full(len(best), reference)

@@ -76,7 +76,7 @@ class Scoring:
             allocator = Allocator((_steps(batch, found)[0] for batch, (found, _) in measured), goal.budget)
         unmatched = set(goal.labels)
         for batch, (found, details) in self._measured(batches(), submit, ahead, self.request):
-            chosen, _, gain = top_two(found.utilities, found.open)
+            chosen, _, gain = top_two(found.utilities, found.open, found.costs)
             for rule in goal.rules.values():
                 chosen = goal.allowed(rule.arms(batch.columns), found.open)
             if allocator:
@@ -207,7 +207,7 @@ def _measure(
     goal.check(found.prospects, columns)
     details: dict[str, Any] = {}
     if request.interval:
-        best, second, gain = top_two(found.utilities, found.open)
+        best, second, gain = top_two(found.utilities, found.open, found.costs)
         contest = cells, columns, best, second
         margin, low, high = np.where(best == second, 0.0, [engine.margin(*contest), *engine.benefit(*contest)])
         details |= zip(_CERTAINTY, (gain - margin, gain + margin, low, high), strict=True)

@@ -102,6 +102,14 @@ def test_a_compiled_graph_decides_as_the_bundle_does(rule, bundle, shop_bundle, 
         np.testing.assert_allclose(found[output], expected[name], atol=2e-4)
 
 
+@pytest.mark.parametrize("reference", ["control", "E-Mail"])
+def test_nobody_is_treated_for_no_gain(reference, bundle, tmp_path):
+    utility = "quantile(y > 100, 0.1)"
+    assert set(bundle.decide(COHORT[:9], utility, reference=reference)["decision"]) == {reference}
+    bundle.compile(tmp_path / "d.onnx", utility, reference=reference)
+    assert set(onnxruntime.InferenceSession(tmp_path / "d.onnx").run(["arm"], raw_inputs(COHORT[:9]))[0]) == {reference}
+
+
 def test_a_rule_is_followed_where_its_arm_is_open(bundle):
     options = {"rule": 'where(age < 40, "E-Mail", "control")', "eligible": "member"}
     mailed = (COHORT["age"] < 40) & COHORT["member"]
