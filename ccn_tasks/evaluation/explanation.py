@@ -21,8 +21,8 @@ def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
 
     def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         parts = [goal.prospects(outcomes, part) for outcomes, part, _ in blocks(model, cells, columns)]
-        utilities, _, is_open = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
-        return np.nan_to_num(utilities, posinf=0, neginf=0), top_two(utilities, is_open)[0]
+        utilities, costs, is_open = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
+        return np.nan_to_num(utilities, posinf=0, neginf=0), top_two(utilities, is_open, costs)[0]
 
     before, chosen = decide(cells)
     found = {}

@@ -25,8 +25,12 @@ def _forest(figure: Figure, rows: list[tuple[str, Interval]], label: str) -> Non
     )
 
 
+def _everyone(found: Metrics, arm: str) -> str:
+    return f"everyone {'eligible ' if found['study']['open_to'][arm] < 1 else ''}on {arm}"
+
+
 def advantages(figure: Figure, found: Metrics) -> None:
-    rows = [(f"over everyone on {name}", lead) for name, lead in found["advantage_over"].items()]
+    rows = [(f"over {_everyone(found, name)}", lead) for name, lead in found["advantage_over"].items()]
     rows += [(f"over the rule {name}", rule["advantage"]) for name, rule in found["rules"].items()]
     rows.append(("over current practice", found["advantage_over_current_practice"]))
     _forest(figure, rows, "the policy's advantage, in utility per person")
@@ -41,7 +45,7 @@ def effects(figure: Figure, found: Metrics) -> None:
 def distributions(figure: Figure, found: Metrics) -> None:
     every = found["distributions"]
     lines: list[tuple[str, Metrics, Metrics]] = [
-        (f"everyone on {name}", each, {"color": colour(at)})
+        (_everyone(found, name), each, {"color": colour(at)})
         for at, (name, each) in enumerate(every["treat_all"].items())
     ]
     lines += [

@@ -83,7 +83,7 @@ class Pooled:
         """Our policy. Each fold gets its rows' share of what the budget leaves after everyone's cheapest arm."""
         held, budget = self.held, self.goal.budget
         if budget is None:
-            return choose(held.utilities, None, None, held.open)
+            return choose(held.utilities, held.costs, None, held.open)
         least = np.where(held.open, held.costs, np.inf).min(0)
         allowance = least + left_over(budget, least.sum()) / len(least)
         parts = [

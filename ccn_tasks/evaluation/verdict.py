@@ -108,16 +108,23 @@ def _loses(advantage: Interval) -> bool:
 
 
 def _choice(found: Metrics) -> str:
-    advantage, study = found["advantage"], found["study"]
-    best = advantage["over"]
-    if advantage["low"] > 0:
+    best, study = found["advantage"]["over"], found["study"]
+    advantage = found["advantage_over"][best]
+    if found["advantage"]["low"] > 0:
         return "Choosing person by person beats giving everyone the same arm."
     if advantage["estimate"] == advantage["se"] == 0:
         return f"The policy gives {_everyone(found, best)}. It finds nobody who would do better on another arm."
     if _loses(advantage):
         capped = study["budget"] is not None and best != study["reference"]
         return f"Giving {_everyone(found, best)} beats this policy{', if the budget can stretch to it' * capped}."
-    return f"There is no clear evidence that choosing person by person beats giving {_everyone(found, best)}."
+    return f"There is no clear evidence that choosing person by person beats giving {_everyone(found, _rival(found))}."
+
+
+def _rival(found: Metrics) -> str:
+    """The best single arm, unless the policy is shown to beat that and not another, whose value is less certain."""
+    leads, best = found["advantage_over"], found["advantage"]["over"]
+    closest = min(leads, key=lambda name: leads[name]["low"])
+    return closest if leads[best]["low"] > 0 >= leads[closest]["low"] else best
 
 
 def _direction(study: Metrics) -> str:
@@ -138,10 +145,11 @@ def _effects(found: Metrics) -> Iterator[str]:
 
 
 def _policies(found: Metrics) -> Iterator[str]:
-    advantage, tree = found["advantage"], found["tree"]
+    rival, tree = _rival(found), found["tree"]
     yield (
-        f"Per person, the policy's advantage over giving {_everyone(found, advantage['over'])} is {spell(advantage)}, "
-        f"and over current practice {spell(found['advantage_over_current_practice'])}. Ranges are 95% intervals."
+        f"Per person, the policy's advantage over giving {_everyone(found, rival)} is "
+        f"{spell(found['advantage_over'][rival])}, and over current practice "
+        f"{spell(found['advantage_over_current_practice'])}. Ranges are 95% intervals."
     )
     for name, rule in found["rules"].items():
         yield (

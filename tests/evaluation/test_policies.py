@@ -40,6 +40,11 @@ def test_a_large_known_cost_does_not_pass_for_noise_and_stunt_the_tree(judge):
     assert sorted(condition.split()[0] for condition in mailed) == ["age", "joined"]
 
 
+def test_a_tie_goes_to_the_cheaper_arm_as_in_scoring(judge):
+    table = shop().replace({"E-Mail": "a call"})
+    assert judge(table, "y > -100").metrics["assigned"] == {"a call": 0, "control": 1}
+
+
 def test_every_policy_keeps_to_the_open_arms(judge, covers):
     table = shop(2000).assign(fee=lambda t: np.where((t.region == "North") | (t.arm != "control"), 0.0, np.nan))
     evaluation = judge(table, "E-Mail: y - fee", eligible='E-Mail: region == "North"', rule='"E-Mail"', ignore=["fee"])

@@ -6,6 +6,7 @@ import pytest
 from studies import shop
 
 from ccn_tasks.evaluation import drawing
+from ccn_tasks.evaluation.verdict import verdict
 
 
 @pytest.fixture(autouse=True)
@@ -21,14 +22,26 @@ def headings(evaluation):
 def test_the_report_leads_with_the_arm_that_works_and_says_which_way_is_better(judge):
     table = shop().assign(spend=lambda t: t.spend + (t.arm != "control"))
     evaluation = judge(table, covariates=["age", "region"])
-    verdict = evaluation.metrics["verdict"]
-    assert re.match(r'Against "control", "E-Mail" raises average spend by .*\. Choosing person', verdict["headline"])
+    headline = evaluation.metrics["verdict"]["headline"]
+    assert re.match(r'Against "control", "E-Mail" raises average spend by .*\. Choosing person', headline)
     assert headings(evaluation)[:2] == ["What does each arm do?", "Does choosing person by person add to it?"]
     assert "A higher spend is taken to be better" in repr(evaluation)
     assert "It can speak for everyone" in repr(evaluation)
     assert "A higher utility is taken to be better" in judge(table, "-y").html()
     framed = re.fullmatch('<iframe [^<>]*sandbox=""[^<>]* srcdoc="([^"<>]*)"></iframe>', evaluation._repr_html_())
     assert html.unescape(framed[1]) == evaluation.html()
+
+
+def test_the_verdict_gives_an_arms_own_interval_and_names_the_arm_that_is_not_beaten(judge):
+    found = judge(shop()).metrics
+    found["advantage_over"] = {
+        "control": {"estimate": 1.0, "low": 0.5, "high": 1.5, "se": 0.25},
+        "E-Mail": {"estimate": 2.0, "low": -1.0, "high": 5.0, "se": 1.5},
+    }
+    found["advantage"] = found["advantage_over"]["control"] | {"low": -1.0, "over": "control"}
+    said = verdict(found)
+    assert said["choice"].endswith('no clear evidence that choosing person by person beats giving everyone "E-Mail".')
+    assert 'over giving everyone "E-Mail" is 2.0 (-1.0 to 5.0)' in " ".join(said["details"])
 
 
 def test_sections_with_nothing_to_say_are_left_out(judge):
