@@ -9,6 +9,9 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
+# As in the commands, which cannot set this once a test has imported Prefect.
+os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+
 
 def free_port():
     with socket.socket() as probe:
@@ -40,11 +43,32 @@ def running(*command, **options):
         process.wait()
 
 
-def listed(api, kind, **filters):
+def listed(api, kind, secret=None, **filters):
     """What a Prefect server holds of one kind, such as "artifacts" or "logs"."""
+    login = tuple((secret or os.environ["PREFECT_API_AUTH_STRING"]).split(":"))
     found = []
-    while page := httpx.post(
-        f"{api}/{kind}/filter", json=filters | {"offset": len(found)}, timeout=60, trust_env=False
-    ).json():
-        found += page
+    with httpx.Client(auth=login, timeout=60, trust_env=False) as client:
+        while (
+            page := client.post(f"{api}/{kind}/filter", json=filters | {"offset": len(found)}).raise_for_status().json()
+        ):
+            found += page
+    return found
+
+
+def train_in_threads(monkeypatch):
+    """Gives the training flow a task runner with no processes to start."""
+    from ccn_tasks.flows.training import train
+    from prefect.task_runners import ThreadPoolTaskRunner
+
+    monkeypatch.setattr(train, "task_runner", ThreadPoolTaskRunner(1))
+
+
+def open_to_others(folder):
+    """The files in a folder that another account could reach and read."""
+    found = []
+    for path in folder.iterdir() if folder.stat().st_mode & 0o011 else ():
+        if path.is_dir():
+            found += open_to_others(path)
+        elif path.stat().st_mode & 0o044 and path.stat().st_size:
+            found.append(path)
     return found

@@ -56,7 +56,7 @@ def stage(options: Namespace) -> None:
 
 def serve(options: Namespace) -> None:
     from ccn_tasks.operations.deployments import serve_study
-    from ccn_tasks.operations.server import prefect_api
+    from ccn_tasks.operations.server import prefect_api, secret_file
     from ccn_tasks.study import read_study
 
     study = read_study(options.study)
@@ -64,6 +64,8 @@ def serve(options: Namespace) -> None:
         from ccn_tasks.flows.unattended import retrain, score_inbox
 
         print(f"Serving {options.study} through {url}. Press Ctrl+C to stop.", flush=True)
+        if (kept := secret_file(url)) and kept.exists():
+            print(f"The server's password is in {kept}", flush=True)
         serve_study(options.study, study, retrain, score_inbox)
 
 

@@ -1,20 +1,26 @@
-"""A Prefect server on loopback, for users who have none. It ends with the process that started it."""
+"""A Prefect server on loopback, for users who have none. It lets in only its owner, and ends with its starter."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies_environment
 
 from filelock import FileLock
 
+from ccn_tasks import storage
 from ccn_tasks.errors import InputError, quote
 
 HOST, START_SECONDS = "127.0.0.1", 300
+_LOOPBACK = (HOST, "localhost")
 
 
 @contextmanager
@@ -22,31 +28,59 @@ def prefect_api(port: int | None = None) -> Iterator[str]:
     """The configured API's address, or else a local server's. With a `port`, that has a scheduler and the UI."""
     from prefect import settings
 
-    if url := settings.PREFECT_API_URL.value():
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_without_proxy()))
+        if url := settings.PREFECT_API_URL.value():
+            secret = settings.PREFECT_API_AUTH_STRING.value() or _served_secret(url)
+        else:
+            secret = f"ccn:{secrets.token_urlsafe(32)}"
+            url = stack.enter_context(_server(port, secret))
+        if secret:
+            stack.enter_context(_environment({"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": secret}))
         yield url
-        return
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((HOST, port or 0))
-        except OSError as error:
-            raise InputError(
-                f"Port {port} is not free ({error.strerror}). Give --port, or set PREFECT_API_URL."
-            ) from None
-        chosen = probe.getsockname()[1]
+
+
+def secret_file(url: str) -> Path | None:
+    """Where the secret is kept while `ccn serve` has a server at this address."""
+    from prefect import settings
+
+    address = urlsplit(url)
+    if address.hostname not in _LOOPBACK:
+        return None
+    return settings.PREFECT_HOME.value() / f"ccn-server-{address.port}.secret"
+
+
+def _served_secret(url: str) -> str | None:
+    kept = secret_file(url)
+    return kept.read_text() if kept and kept.exists() else None
+
+
+@contextmanager
+def _server(port: int | None, secret: str) -> Iterator[str]:
+    from prefect import settings
+
+    chosen = _free_port(port)
     url, home = f"http://{HOST}:{chosen}/api", settings.PREFECT_HOME.value()
-    home.mkdir(parents=True, exist_ok=True)
-    # By default any web page may call a Prefect API, and through it have a served deployment run.
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
     environment = os.environ | {
         "PREFECT_API_URL": url,
+        "PREFECT_API_AUTH_STRING": secret,
+        "PREFECT_SERVER_API_AUTH_STRING": secret,
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url.removesuffix("/api"),
     }
     command = [sys.executable, "-m", __name__, str(chosen), "full" if port else "brief"]
     with (
         (log := home / "ccn-server.log").open("ab") as output,
         subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment, start_new_session=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,
+            umask=0o077,  # for its database
         ) as server,
+        ExitStack() as stack,
     ):
         with FileLock(home / "ccn-server.lock"):  # the first start migrates the database, which two must not do at once
             assert server.stdin
@@ -57,13 +91,51 @@ def prefect_api(port: int | None = None) -> Iterator[str]:
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise InputError(f"The local Prefect server did not start. See {quote(log)}.")
                 time.sleep(0.2)
-        os.environ["PREFECT_API_URL"] = url
+        if port and (kept := secret_file(url)):
+            kept.unlink(missing_ok=True)  # or the new file would take its mode
+            with storage.atomic_file(kept) as unfinished:
+                unfinished.touch(0o600)
+                unfinished.write_text(secret)
+            stack.callback(kept.unlink, missing_ok=True)
+        stack.callback(_drain)
+        yield url
+
+
+def _free_port(port: int | None) -> int:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            with settings.temporary_settings({settings.PREFECT_API_URL: url}):
-                yield url
-        finally:
-            _drain()
-            del os.environ["PREFECT_API_URL"]
+            probe.bind((HOST, port or 0))
+        except OSError as error:
+            raise InputError(
+                f"Port {port} is not free ({error.strerror}). Give --port, or set PREFECT_API_URL."
+            ) from None
+        return probe.getsockname()[1]
+
+
+def _without_proxy() -> dict[str, str]:
+    """Variables that keep calls to this machine, and the secret in them, away from any proxy."""
+    direct = getproxies_environment().get("no", "")
+    if direct == "*":
+        return {}
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [direct, *_LOOPBACK])))
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Prefect reads these as its global settings. Its own threads see no others, and would start an open server."""
+    from prefect.context import refresh_global_settings_context
+
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    refresh_global_settings_context()
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+        refresh_global_settings_context()
 
 
 def _answers(port: int) -> bool:
