@@ -1,14 +1,23 @@
 stages:
+  # Writes down the code, libraries, options and files that each stage below rests on. A stage reruns when its own
+  # file changes. See "When a result is stale" in docs/pipeline.md.
+  basis:
+    foreach: ${datasets}
+    do:
+      cmd: python -P -m ccn_tasks.operations.versioning "${key}"
+      always_changed: true
+      deps:
+        - ${item.table}
+      outs:
+        - outputs/${key}/basis
+
   validate:
     foreach: ${datasets}
     do:
       cmd: ccn stage validate "${key}"
       deps:
+        - outputs/${key}/basis/validate.json
         - ${item.table}
-        - ${item.recipe}
-        - expectations
-      params:
-        - datasets.${key}.source
       outs:
         - outputs/${key}/validated.json
 
@@ -17,10 +26,9 @@ stages:
     do:
       cmd: ccn stage prepare "${key}"
       deps:
+        - outputs/${key}/basis/prepare.json
         - ${item.table}
         - outputs/${key}/validated.json
-        - ${item.recipe}
-        - ccn_tasks/data
       params:
         - datasets.${key}
       outs:
@@ -31,9 +39,8 @@ stages:
     do:
       cmd: ccn stage train "${key}"
       deps:
+        - outputs/${key}/basis/train.json
         - outputs/${key}/prepared
-        - ${item.recipe}
-        - ccn_tasks/model
       params:
         - train
       outs:
@@ -44,11 +51,11 @@ stages:
     do:
       cmd: ccn stage evaluate "${key}"
       deps:
+        - outputs/${key}/basis/evaluate.json
         - outputs/${key}/prepared
         - outputs/${key}/models
-        - ${item.recipe}
-        - ccn_tasks/decision
-        - ccn_tasks/evaluation
+      params:
+        - train.repetitions
       metrics:
         - outputs/${key}/metrics.json
       plots:
@@ -62,20 +69,21 @@ stages:
     do:
       cmd: ccn stage export "${key}"
       deps:
+        - outputs/${key}/basis/export.json
+        - outputs/${key}/prepared
         - outputs/${key}/models
         - outputs/${key}/metrics.json
-        - ${item.recipe}
-        - ccn_tasks/bundle
       outs:
-        - outputs/${key}/bundle
+        - outputs/${key}/bundle:
+            persist: true # so that edits to its suite are there for the export to keep
 
   score:
     foreach: ${datasets}
     do:
       cmd: ccn stage score "${key}"
       deps:
+        - outputs/${key}/basis/score.json
         - outputs/${key}/prepared
         - outputs/${key}/bundle
-        - ${item.recipe}
       outs:
         - outputs/${key}/scores.csv

@@ -1,16 +1,14 @@
 # Each data set goes through every stage of dvc.yaml. To add your own:
-#   mine: {source: study.yaml, table: mine.csv, recipe: study.yaml}
+#   mine: {source: study.yaml, table: mine.csv}
 datasets:
   ihdp:
     source: ihdp
     table: data/ihdp.csv
-    recipe: ccn_tasks/data/ihdp.py
     repetitions: 100 # drawn and versioned; `train.repetitions` says how many are trained
     first_seed: 0
   edu:
     source: edu
     table: data/edu.csv
-    recipe: ccn_tasks/data/edu.py
     repetitions: 10
     first_seed: 0
 

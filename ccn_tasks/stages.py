@@ -1,37 +1,40 @@
-"""The stages of a training run, as plain functions from files to files. DVC and Prefect both call these."""
+"""The stages of a training run, as plain functions from files to files. DVC and Prefect both call these.
 
+`operations.staleness` follows the names that each stage uses, so a stage takes only the arguments that it needs.
+"""
+
+import multiprocessing
+import os
 import sys
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import cache, partial
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from zipfile import BadZipFile
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from tqdm import tqdm
 
-from ccn_tasks import storage
+from ccn_tasks import scratch, storage
 from ccn_tasks.data import benchmarks, prepared, splits, suites, validation
 from ccn_tasks.data.prepared import Prepared
 from ccn_tasks.data.reading import Reading, open_table
+from ccn_tasks.data.sample import Sample
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.data.writing import write_table
-from ccn_tasks.decision.scores import Request
+from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study, read_study
 
-if TYPE_CHECKING:
-    from ccn_tasks.model.fitted import Fitted
-
 Job = Callable[[], Any]
-Run = Callable[[list[Job]], Iterable[tuple[int, Any]]]  # yields each job's position and result, as it finishes
-FINAL = "final"
+Repetition = int | str  # a number, or FINAL
+FINAL = "final"  # the model that becomes a study's bundle
 
 
 @dataclass(frozen=True)
@@ -67,104 +70,150 @@ class Plan:
         chosen = Settings.from_mapping(asdict(study.settings) | (settings or {}))
         return cls(source, study, None, repetitions or study.repetitions, chosen, first_seed, dask or study.dask)
 
-    def count(self, data: Prepared) -> int:
-        """Unless told, a benchmark has ten repetitions, or as many as its files hold."""
-        return self.repetitions or min(10, data.facts["repetitions"])
-
-
-def in_processes(jobs: list[Job]) -> Iterator[tuple[int, Any]]:
-    from joblib import Parallel, cpu_count, delayed
-
-    pool = Parallel(max(1, min(len(jobs), cpu_count())), return_as="generator_unordered", max_nbytes=None)
-    return pool(delayed(_numbered)(at, job) for at, job in enumerate(jobs))
+    @property
+    def origin(self) -> str | None:
+        """The user's table. Nothing that is made from it may be more open to other accounts than it is."""
+        return self.study.table if self.study else self.table
 
 
 def validate(plan: Plan, report: Path) -> None:
     """Gate the raw table. `report` gets the Data Docs and any offending rows."""
+    guard(report, plan.origin)
     if study := plan.study:
         roles = {role: getattr(study, role) for role in ("treatment", "outcome", "id", "cluster", "weight")}
         with open_table(study.table, study.reading, study.roles.named) as table:
-            validation.validate(table.read(), suites.shipped("study_raw", **roles), table.spelling, report / "raw")
+            suite = suites.shipped("study_raw", **roles)
+            validation.validate(table.read(), suite, table.spelling, report / "raw", source=plan.origin)
         return
     with _raw(plan) as raw:
         if not prepared.is_official(plan.source, raw):  # official files are already prepared, and are gated as such
             cells, spelling = prepared.read_raw(plan.source, raw)
-            validation.validate(cells, suites.shipped(f"{plan.source}_raw"), spelling, report / "raw")
+            suite = suites.shipped(f"{plan.source}_raw")
+            validation.validate(cells, suite, spelling, report / "raw", source=plan.origin)
 
 
 def prepare(plan: Plan, folder: Path, report: Path) -> Prepared:
     """Type a study's rows, or draw a benchmark's repetitions. Then gate the result."""
+    guard(folder, plan.origin)
     if plan.study:
         data = Prepared.of_study(plan.study.sample(), folder)
     else:
         with _raw(plan) as raw:
             data = Prepared.of_benchmark(plan.source, raw, folder, plan.repetitions or 10, plan.first_seed)
+    storage.restrict(folder, plan.origin)
     suite = suites.shipped("study_prepared" if plan.study else "benchmark_prepared")
-    validation.validate(data.table, suite, Spelling(), report / "prepared")
+    validation.validate(data.table, suite, Spelling(), report / "prepared", source=plan.origin)
     return data
 
 
-def train(plan: Plan, data: Prepared, models: Path, run: Run = in_processes) -> list[Path]:
-    """Train each repetition that `models` does not already hold for this data, these settings and this code."""
-    from ccn_tasks.evaluation.cross_fitting import check
-    from ccn_tasks.model.fitting import fit
+def check(plan: Plan, data: Prepared) -> None:
+    """Refuse before any training a study that could not be evaluated or scored after it."""
+    from ccn_tasks.evaluation import cross_fitting
 
     if study := plan.study:
-        check(data.sample, study.goal(data.sample.arms), study.subgroups)
+        cross_fitting.check(data.sample, study.goal(data.sample.arms), study.subgroups)
         study.request.goal(data.sample.arms)
         study.suite()
-        samples: dict[Any, Any] = {FINAL: data.sample} | {
-            at: data.sample[~held] for at, held in _masks(plan, data).items()
-        }
-    else:
-        samples = {at: data.training_sample(at) for at in range(plan.count(data))}
-    stamps = {name: storage.fingerprint(name, data.facts, asdict(plan.settings), _code()) for name in samples}
-    wanted = [name for name in samples if _stamp(_model_path(models, name)) != stamps[name]]
-    results = run([partial(fit, samples[name], plan.settings) for name in wanted])
-    for at, model in progress(results, "Training", len(samples), len(samples) - len(wanted)):
-        model.save(_model_path(models, wanted[at]), stamps[wanted[at]])
-    return [_model_path(models, name) for name in samples]
 
 
-def evaluate(plan: Plan, data: Prepared, models: Path, folder: Path, run: Run | None = None) -> dict[str, Any]:
+def training_samples(data: Prepared, repetitions: int, seed: int) -> dict[Repetition, Sample]:
+    if data.benchmark:
+        return {at: data.training_sample(at) for at in _draws(data, repetitions)}
+    masks = _masks(data.sample, repetitions, seed)
+    return {FINAL: data.sample, **{at: data.sample[~held] for at, held in masks.items()}}
+
+
+def fit(sample: Sample, settings: Settings) -> bytes:
+    from ccn_tasks.model import fitting
+
+    return fitting.fit(sample, settings).to_bytes()
+
+
+def keep_model(model: bytes, models: Path, repetition: Repetition, data: Prepared) -> None:
+    path = model_path(models, repetition)
+    if not path.exists() or path.read_bytes() != model:
+        with storage.atomic_file(path) as unfinished:
+            unfinished.write_bytes(model)
+            storage.restrict(unfinished, data.folder)
+
+
+def model_path(models: Path, repetition: Repetition) -> Path:
+    return models / f"{repetition:0>3}.npz"
+
+
+def train(data: Prepared, repetitions: int, settings: Settings, models: Path) -> None:
+    """Train every repetition in local processes. A flow maps a task over them instead."""
+    samples = training_samples(data, repetitions, settings.seed)
+    names = list(samples)
+    fits = in_processes([partial(fit, sample, settings) for sample in samples.values()])
+    for at, model in progress(fits, "Training", len(samples)):
+        keep_model(model, models, names[at], data)
+
+
+def judged_rows(plan: Plan, data: Prepared) -> Mapping[int, Sample | pd.DataFrame]:
+    """What `judge` needs of the data, for each repetition."""
+    if plan.study:
+        return dict.fromkeys(_masks(data.sample, plan.repetitions, plan.settings.seed), data.sample)
+    return {at: data.drawn(at) for at in _draws(data, plan.repetitions)}
+
+
+def judge(plan: Plan, repetition: int, model: bytes, rows: Any) -> Any:
+    """Judge one repetition's model on the rows that it was not trained on."""
+    from ccn_tasks.evaluation import cross_fitting, repetitions
+    from ccn_tasks.model.fitted import Fitted
+
+    if not plan.study:
+        return repetitions.judge_draw(plan.source, Fitted.from_bytes(model), rows, repetition == 0)
+    held = splits.held_out(rows.key, repetition, plan.settings.seed)
+    return cross_fitting.judge_fold(Fitted.from_bytes(model), rows, held, plan.study.goal(rows.arms))
+
+
+def summarise(plan: Plan, data: Prepared, judged: Mapping[int, Any], folder: Path) -> dict[str, Any]:
     """Write `metrics.json`, `repetitions.csv` and figures, and for a study `report.html`."""
     from ccn_tasks.evaluation import cross_fitting, repetitions
 
-    def in_order(jobs: list[Job]) -> list[Any]:
-        results = run(jobs) if run else enumerate(job() for job in jobs)
-        return [result for _, result in sorted(progress(results, "Evaluating", len(jobs)), key=lambda pair: pair[0])]
+    in_order = [judged[at] for at in sorted(judged)]
+    with scratch.folder(folder) as private:
+        (unfinished := private / "unfinished").mkdir()
+        if study := plan.study:
+            outer = [judged[at] for at in sorted(judged) if at < splits.FOLDS]
+            evaluation = cross_fitting.assemble(data.sample, study.goal(data.sample.arms), outer, study.subgroups)
+            metrics = repetitions.write_study(unfinished, data.sample, evaluation, in_order[: plan.repetitions])
+        else:
+            metrics = repetitions.write_benchmark(unfinished, data.facts, in_order)
+        storage.restrict(unfinished, plan.origin)
+        storage.copy(unfinished, folder)
+    return metrics
 
-    if not plan.study:
-        draws = range(plan.count(data))
-        judge = partial(repetitions.judge_draw, plan.source)
-        jobs: list[Job] = [partial(judge, _model(models, at), data.drawn(at), at == 0) for at in draws]
-        return repetitions.write_benchmark(folder, data.facts, in_order(jobs))
-    goal, masks = plan.study.goal(data.sample.arms), _masks(plan, data)
-    jobs = [
-        partial(cross_fitting.judge_fold, _model(models, at), data.sample, held, goal) for at, held in masks.items()
-    ]
-    folds = dict(zip(masks, in_order(jobs), strict=True))
-    outer = [fold for at, fold in folds.items() if at < splits.FOLDS]
-    evaluation = cross_fitting.assemble(data.sample, goal, outer, plan.study.subgroups)
-    return repetitions.write_study(folder, data.sample, evaluation, list(folds.values())[: plan.repetitions])
+
+def evaluate(plan: Plan, data: Prepared, models: Path, folder: Path) -> dict[str, Any]:
+    """Judge every repetition in turn. A flow maps a task over them instead."""
+    rows = judged_rows(plan, data)
+    judged = {
+        at: judge(plan, at, model_path(models, at).read_bytes(), rows[at])
+        for at in progress(rows, "Evaluating", len(rows))
+    }
+    return summarise(plan, data, judged, folder)
 
 
 def export(
-    plan: Plan, data: Prepared, models: Path, metrics: dict[str, Any], bundle: Location, versions: Any = None
+    plan: Plan, data: Prepared, models: Path, metrics: dict[str, Any], bundle: Location, facts: dict[str, Any]
 ) -> None:
-    """A benchmark's bundle is repetition 0's. A study's is the model fitted on all rows. No test score has a say."""
+    """A benchmark's bundle is repetition 0's. A study's is the final model. No test score has a say."""
     from ccn_tasks.bundle import export as exporting
+    from ccn_tasks.model.fitted import Fitted
 
     kept = {
         name: metrics[name] for name in ("data", "model", "true_model", "policy_value", "advantage") if name in metrics
     }
-    facts = {"metrics": kept, "prepared_hash": data.facts["table_hash"], "dvc": versions}
     exporting.export(
-        _model(models, FINAL if plan.study else 0),
+        Fitted.from_bytes(model_path(models, FINAL if plan.study else 0).read_bytes()),
         bundle,
-        facts=facts,
+        facts={"metrics": kept or None, "prepared_hash": data.facts["table_hash"]} | facts,
         suite=plan.study.suite() if plan.study else None,
     )
+    if folder := storage.local_path(bundle):
+        storage.restrict(folder, plan.origin)
 
 
 def cohort(plan: Plan, data: Prepared, folder: Path) -> tuple[Location, Request, Reading]:
@@ -174,14 +223,49 @@ def cohort(plan: Plan, data: Prepared, folder: Path) -> tuple[Location, Request,
     from ccn_tasks.evaluation.truth import UTILITIES
 
     rows = benchmarks.held_out(data.drawn(0)).rename_axis("id").reset_index()
-    write_table(
-        rows[["id", *benchmarks.covariates(rows), *rows.columns.intersection(["m", "v"])]], folder / "cohort.csv"
-    )
-    return (
-        folder / "cohort.csv",
-        Request(dict(enumerate(next(iter(UTILITIES[plan.source].values())))), id="id"),
-        Reading(),
-    )
+    columns = ["id", *benchmarks.covariates(rows), *rows.columns.intersection(["m", "v"])]
+    write_table(rows[columns], folder / "cohort.csv", plan.origin)
+    utility = dict(enumerate(next(iter(UTILITIES[plan.source].values()))))
+    return folder / "cohort.csv", Request(utility, id="id"), Reading()
+
+
+def score(plan: Plan, data: Prepared, folder: Path) -> None:
+    """Gate the run's cohort with the run's bundle, and score it."""
+    from ccn_tasks.bundle.checking import check_cohort
+    from ccn_tasks.bundle.cohorts import score_file
+    from ccn_tasks.bundle.scorer import load
+
+    bundle = load(folder / "bundle")
+    location, request, reading = cohort(plan, data, folder)
+    check_cohort(bundle, location, reading, folder / "validation" / "cohort")
+    score_file(bundle, location, folder / "scores.csv", request, reading)
+
+
+def guard(folder: Path, source: Location | None) -> None:
+    """Make a folder of our own, and close it to the accounts that cannot read `source`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    storage.restrict(folder, source)
+
+
+def in_processes(jobs: list[Job]) -> Iterator[tuple[int, Any]]:
+    """Each job's position and result, as it finishes."""
+    from joblib import Parallel, cpu_count, delayed
+
+    workers = max(1, min(len(jobs), cpu_count()))
+    pool = Parallel(workers, return_as="generator_unordered", max_nbytes=None, initializer=end_with_parent)
+    return pool(delayed(_numbered)(at, job) for at, job in enumerate(jobs))
+
+
+def end_with_parent() -> None:
+    """Have this worker end when the process that started it does, even if that one is killed."""
+    parent = multiprocessing.parent_process()
+
+    def watch() -> None:
+        while parent and os.getppid() == parent.pid:  # joblib's workers have no handle on their parent to wait for
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def progress(results: Iterable[Any], what: str, total: int, done: int = 0) -> Iterable[Any]:
@@ -195,46 +279,20 @@ def _raw(plan: Plan) -> Iterator[Path]:
         with storage.fetched(plan.table) as path:
             yield path
         return
-    with tempfile.TemporaryDirectory() as folder:
-        prepared.write_raw(Path(folder))
-        yield Path(folder, f"{plan.source}.csv")
+    with scratch.folder() as folder:
+        prepared.write_raw(folder)
+        yield folder / f"{plan.source}.csv"
 
 
-def _masks(plan: Plan, data: Prepared) -> dict[int, np.ndarray]:
+def _draws(data: Prepared, repetitions: int) -> range:
+    """Unless told, a benchmark has ten repetitions, or as many as its files hold."""
+    return range(repetitions or min(10, data.facts["repetitions"]))
+
+
+def _masks(sample: Sample, repetitions: int, seed: int) -> dict[int, np.ndarray]:
     """A study's test rows by repetition. The first five are the policy evaluation's folds, so they always run."""
-    every = range(max(plan.repetitions, splits.FOLDS))
-    return {at: held for at in every if (held := splits.held_out(data.sample.key, at, plan.settings.seed)).any()}
-
-
-def _model_path(models: Path, name: int | str) -> Path:
-    return models / f"{name:0>3}.npz"
-
-
-def _model(models: Path, name: int | str) -> "Fitted":
-    from ccn_tasks.model.fitted import Fitted
-
-    return Fitted.load(_model_path(models, name))
-
-
-def _stamp(path: Path) -> str | None:
-    """What a stored model was trained from, if it is there and whole."""
-    try:
-        with path.open("rb") as file, np.load(file) as stored:
-            return None if stored.zip.testzip() else str(stored["stamp"])
-    except (OSError, ValueError, KeyError, EOFError, BadZipFile):
-        return None
-
-
-@cache
-def _code() -> str:
-    sources = sorted(
-        path
-        for part in ("data", "model", "outcome", "regression")
-        for path in Path(__file__).with_name(part).glob("*.py")
-    )
-    return storage.fingerprint(
-        list(map(storage.digest, sources)), list(map(version, ("torch", "numpy", "scikit-learn")))
-    )
+    every = range(max(repetitions, splits.FOLDS))
+    return {at: held for at in every if (held := splits.held_out(sample.key, at, seed)).any()}
 
 
 def _numbered(at: int, job: Job) -> tuple[int, Any]:

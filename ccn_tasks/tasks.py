@@ -1,9 +1,10 @@
 """The Prefect tasks that our flows are made of, and that yours can import. docs/prefect.md has an example."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prefect.artifacts import create_table_artifact
+from prefect.utilities.annotations import opaque
 
 from ccn_tasks import stages, storage
 from ccn_tasks.blocks import StudyFile
@@ -12,13 +13,16 @@ from ccn_tasks.bundle.cohorts import score_file
 from ccn_tasks.bundle.scorer import load
 from ccn_tasks.data.prepared import Prepared
 from ccn_tasks.data.reading import Reading
-from ccn_tasks.decision.scores import Request
+from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, quote
-from ccn_tasks.operations import inbox, versioning
-from ccn_tasks.operations.dispatch import as_tasks, local_task, partitions
+from ccn_tasks.operations import inbox, repetitions, versioning
+from ccn_tasks.operations.dispatch import local_task, partitions
 from ccn_tasks.stages import Plan
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study
+
+if TYPE_CHECKING:
+    from ccn_tasks.operations.promotion import Attempt
 
 BLOCK = "block:"
 
@@ -34,7 +38,7 @@ def plan_run(source: str, **options: Any) -> Plan:
 
 @local_task
 def validate_table(plan: Plan, folder: Location) -> None:
-    stages.validate(plan, _local(folder) / "validation")
+    stages.validate(plan, _run_folder(plan, folder) / "validation")
 
 
 @local_task
@@ -42,34 +46,53 @@ def prepare_table(plan: Plan, folder: Location) -> Path:
     """In a DVC project that has this data, DVC does the preparing."""
     if found := versioning.find(plan):
         return versioning.reproduce(*found).folder
-    return stages.prepare(plan, _local(folder) / "prepared", _local(folder) / "validation").folder
+    folder = _run_folder(plan, folder)
+    return stages.prepare(plan, folder / "prepared", folder / "validation").folder
 
 
-@local_task
-def train_repetitions(plan: Plan, prepared: Path, folder: Location) -> Path:
-    stages.train(plan, Prepared(prepared), models := _local(folder) / "models", as_tasks("train_repetition", plan.dask))
-    return models
-
-
-@local_task
-def evaluate_repetitions(plan: Plan, prepared: Path, models: Path, folder: Location) -> dict[str, Any]:
+def map_training(plan: Plan, prepared: Path, folder: Location) -> Path:
+    """Map the cached task `train_repetition` over the repetitions, and return the folder of models."""
     data = Prepared(prepared)
-    heavy = plan.dask or plan.settings.architecture == "paper" or (plan.study and len(data.table) > 10_000)
-    return stages.evaluate(
-        plan, data, models, _local(folder), as_tasks("evaluate_repetition", plan.dask) if heavy else None
-    )
+    stages.check(plan, data)
+    samples = stages.training_samples(data, plan.repetitions, plan.settings.seed)
+    return repetitions.train(plan, data, samples, _run_folder(plan, folder))
+
+
+def map_evaluation(plan: Plan, prepared: Path, models: Path, folder: Location) -> dict[str, Any]:
+    """Map the task `evaluate_repetition` over the repetitions, and return the metrics."""
+    judged = repetitions.evaluate(plan, Prepared(prepared), models)
+    return summarise_repetitions(plan, prepared, opaque(judged), folder)
 
 
 @local_task
-def export_bundle(plan: Plan, prepared: Path, models: Path, metrics: dict[str, Any], bundle: Location) -> str:
+def summarise_repetitions(plan: Plan, prepared: Path, judged: Any, folder: Location) -> dict[str, Any]:
+    return stages.summarise(plan, Prepared(prepared), judged, _run_folder(plan, folder))
+
+
+# The same fan-outs as single steps, which a flow can submit or wait for.
+train_repetitions = local_task(map_training).with_options(name="train_repetitions")
+evaluate_repetitions = local_task(map_evaluation).with_options(name="evaluate_repetitions")
+
+
+@local_task
+def export_bundle(
+    plan: Plan,
+    prepared: Path,
+    models: Path,
+    metrics: dict[str, Any],
+    bundle: Location,
+    facts: dict[str, Any] | None = None,
+) -> str:
+    """`facts` adds to the manifest."""
     found = versioning.find(plan)
-    stages.export(plan, Prepared(prepared), models, metrics, bundle, found and versioning.hashes(*found))
+    versions = {"dvc": found and versioning.hashes(*found)}
+    stages.export(plan, Prepared(prepared), models, metrics, bundle, versions | (facts or {}))
     return str(bundle)
 
 
 @local_task
 def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> tuple[Location, Request, Reading]:
-    return stages.cohort(plan, Prepared(prepared), _local(folder))
+    return stages.cohort(plan, Prepared(prepared), _run_folder(plan, folder))
 
 
 @local_task
@@ -118,18 +141,25 @@ def load_study(source: str) -> Study:
 
 
 @local_task
-def retrain_and_promote(study: Study) -> dict[str, Any]:
-    """Validate the table, train, and promote the bundle if it passes. Nothing is done if nothing has changed."""
-    from ccn_tasks.operations import promotion
+def store_bundle(attempt: "Attempt", draft: Path) -> None:
+    attempt.keep(draft)
 
-    if not promotion.is_settled(study):
-        store = study.operations.store
-        stages.validate(
-            Plan("", study, None, 0), Path("ccn-validation") if storage.is_url(store) else Path(store, "validation")
-        )
-    found = promotion.retrain(study)
+
+@local_task
+def judge_bundle(attempt: "Attempt", prepared: Path) -> dict[str, Any]:
+    """Judge a retraining's bundle on the lasting holdout, and make it current if it passes."""
+    return attempt.conclude(Prepared(prepared).sample)
+
+
+@local_task
+def report_promotion(found: dict[str, Any]) -> None:
+    """Publish what became of a retraining, and fail if it leaves in use a bundle that the study does not allow."""
     _publish("ccn-promotion", [found], "What became of the retraining.")
-    return found
+    if found.get("objection") and found["outcome"] != "promoted":
+        raise InputError(
+            f"The current bundle {found['against']} is still in use, though {found['objection']}. The new bundle "
+            f"{found['bundle']} was {found['outcome']}: {found['reason']}."
+        )
 
 
 @local_task
@@ -145,15 +175,17 @@ def score_arrival(study: Study, arrival: inbox.Arrival) -> dict[str, Any]:
 
 @local_task
 def report_inbox(results: list[dict[str, Any]]) -> None:
-    """Publish what became of each file, and fail if any was set aside."""
+    """Publish what became of each file, and fail if any was set aside or could not be dealt with."""
     columns = ("file", "status", "rows", "unsupported", "bundle", "reason")
     _publish("ccn-inbox", [{name: result.get(name) for name in columns} for result in results], "The inbox's files.")
     publish_checks.fn({result["file"]: result for result in results if "drift" in result})
-    if rejected := [result for result in results if result["status"] == "rejected"]:
-        reasons = " ".join(f"{quote(result['file'])}: {result['reason']}" for result in rejected[:10])
-        raise InputError(
-            f"Set aside in the store's rejected folder: {len(rejected)} of {len(results)} files. {reasons}"
-        )
+    faults = []
+    for status, fate in (("rejected", "Set aside in the store's rejected folder"), ("failed", "Left in the inbox")):
+        if files := [result for result in results if result["status"] == status]:
+            reasons = " ".join(f"{quote(result['file'])}: {result['reason']}" for result in files[:10])
+            faults.append(f"{fate}: {len(files)} of {len(results)} files. {reasons}")
+    if faults:
+        raise InputError("\n".join(faults))
 
 
 @local_task
@@ -173,6 +205,13 @@ def _policy_rows(metrics: dict[str, Any]) -> list[dict[str, Any]]:
 def _publish(key: str, rows: list[dict[str, Any]], description: str) -> None:
     if rows:
         create_table_artifact(rows, key, description)
+
+
+def _run_folder(plan: Plan, folder: Location) -> Path:
+    """A folder that was there before may hold the user's own files, so only a new one is closed to others."""
+    if not (path := _local(folder)).exists():
+        stages.guard(path, plan.origin)
+    return path
 
 
 def _local(folder: Location) -> Path:

@@ -4,7 +4,7 @@ import sys
 
 from prefect import flow, task
 
-from ccn_tasks.decision.scores import Request
+from ccn_tasks.decision.request import Request
 from ccn_tasks.tasks import score_cohort, validate_cohort
 
 

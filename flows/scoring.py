@@ -6,7 +6,7 @@ from prefect import flow
 
 from ccn_tasks import tasks
 from ccn_tasks.data.reading import Reading
-from ccn_tasks.decision.scores import Request
+from ccn_tasks.decision.request import Request
 
 
 @flow(name="ccn-score", persist_result=False)

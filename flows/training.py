@@ -5,9 +5,11 @@ from typing import Any
 from prefect import flow
 
 from ccn_tasks import tasks
+from ccn_tasks.operations.dispatch import discreet, local_workers
 
 
-@flow(name="ccn-train", persist_result=False)
+@flow(name="ccn-train", persist_result=False, task_runner=local_workers())
+@discreet
 def train(
     source: str,
     output: str,
@@ -23,8 +25,8 @@ def train(
     )
     tasks.validate_table(plan, output)
     prepared = tasks.prepare_table(plan, output)
-    models = tasks.train_repetitions(plan, prepared, output)
-    metrics = tasks.evaluate_repetitions(plan, prepared, models, output)
+    models = tasks.map_training(plan, prepared, output)
+    metrics = tasks.map_evaluation(plan, prepared, models, output)
     tasks.publish_metrics(metrics)
     bundle = tasks.export_bundle(plan, prepared, models, metrics, f"{output}/bundle")
     cohort, request, reading = tasks.choose_cohort(plan, prepared, output)

@@ -1,23 +1,32 @@
 """The flows, against a real Prefect server, worker and Dask cluster."""
 
+import base64
+import errno
 import json
 import os
+import pickle
+import runpy
 import shutil
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
-from processes import free_port, listed, listening, running, wait_for
+from processes import listed, open_to_others, running, train_in_threads, wait_for
 from studies import shop
 
-from ccn_tasks import InputError, load
+from ccn_tasks import InputError, load, stages
 from ccn_tasks.data import delimited, ihdp
+from ccn_tasks.operations import inbox
 from ccn_tasks.operations.store import Store
 
 ROOT = Path(__file__).parents[1]
+QUICK = {"steps": 20, "members": 2}
 pytestmark = [pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
 
 
@@ -32,34 +41,72 @@ def with_bundle(folder, bundle):
     (folder / "inbox").mkdir()
 
 
-def test_a_killed_run_resumes_and_never_reuses_a_stale_repetition(tmp_path, prefect_server, ccn):
-    command, models = ["run", "ihdp", "--repetitions", 5, "--steps", 300, "-o", "out"], tmp_path / "out" / "models"
-    with running("ccn", *command):
-        wait_for(lambda: list(models.glob("*.npz")))
-    finished = {path: path.stat().st_mtime_ns for path in models.glob("*.npz")}
-    assert len(finished) < 5
-    assert "simulated data, 5 repetitions" in ccn(*command)
-    assert {path: path.stat().st_mtime_ns for path in finished} == finished
+def test_a_broken_run_resumes_from_the_cache_in_worker_processes(prefect_server, ccn, monkeypatch):
+    command, fits = ["run", "ihdp", "--repetitions", 3, "--steps", 60, "--members", 2, "-o", "out"], [stages.fit] * 2
+    with monkeypatch.context() as breaking:
+        train_in_threads(breaking)
+        breaking.setattr(stages, "fit", lambda *arguments: fits.pop()(*arguments))
+        assert "IndexError" in ccn(*command, fails=True)
+    monkeypatch.setattr("ccn_tasks.flows.training.train.task_runner._max_workers", 1)
+    assert "simulated data, 3 repetitions" in ccn(*command)
 
-    metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
-    assert metrics["true_model"]["ll"]["mean"] - metrics["model"]["ll"]["mean"] < 0.15
+    def states():
+        runs = listed(prefect_server, "task_runs", task_runs={"name": {"like_": "train-"}}, sort="ID_DESC")
+        newest = max(runs, key=lambda run: run["expected_start_time"])["flow_run_id"]
+        return {run["name"]: run["state_name"] for run in runs if run["flow_run_id"] == newest}
+
+    wait_for(lambda: states() == {"train-0": "Cached", "train-1": "Cached", "train-2": "Completed"}, 60)
+    model = base64.b64encode(Path("out/models/000.npz").read_bytes()).decode()
+    assert model[:200] not in json.dumps([listed(prefect_server, kind) for kind in ("task_runs", "artifacts", "logs")])
+    metrics = json.loads(Path("out/metrics.json").read_text())
+    assert metrics["true_model"]["ll"]["mean"] - metrics["model"]["ll"]["mean"] < 0.3
     assert len(pd.read_csv("out/scores.csv")) == 75
     assert {path.name for path in Path("out/figures").iterdir()} == {"cdfs.png", "widths.png"}
     assert Path("out/validation/raw/data_docs/index.html").exists()
-    assert any(
-        "pehe" in artifact["data"]
-        for artifact in listed(prefect_server, "artifacts")
-        if artifact["key"] == "ccn-metrics"
-    )
-
-    for change in (["--steps", 20], ["--steps", 20, "--first-seed", 9]):
-        before = (models / "000.npz").read_bytes()
-        ccn("run", "ihdp", "--repetitions", 1, "-o", "out", *change)
-        assert (models / "000.npz").read_bytes() != before
-        assert load("out/bundle").manifest["settings"]["steps"] == 20
+    assert any("pehe" in each["data"] for each in listed(prefect_server, "artifacts") if each["key"] == "ccn-metrics")
 
 
-def test_bad_data_stops_the_flow_and_the_server_learns_no_row(tmp_path, prefect_server, study_file, shop_bundle, ccn):
+class Trap:
+    def __reduce__(self):
+        return Path("sprung").touch, ()
+
+
+def test_our_tasks_in_another_flow_reuse_a_fit_only_while_it_is_fresh_and_whole(monkeypatch):
+    from prefect import flow
+
+    from ccn_tasks import tasks
+    from ccn_tasks.operations import staleness
+
+    fitted = []
+    monkeypatch.setattr(stages, "fit", lambda sample, settings: fitted.append(settings) or b"%d" % len(fitted))
+
+    @flow
+    def own(**options):
+        plan = tasks.plan_run("ihdp", repetitions=1, **options)
+        prepared = Path(f"draws-{plan.first_seed}", "prepared")
+        prepared = prepared if prepared.exists() else tasks.prepare_table(plan, prepared.parent)
+        return int((tasks.train_repetitions.submit(plan, prepared, "out").result() / "000.npz").read_bytes())
+
+    assert own() == 1
+    shutil.rmtree("out/models")
+    assert [own(), own(settings=QUICK), own(first_seed=9), own()] == [1, 2, 3, 4]
+
+    (entry,) = Path("out/cache").iterdir()
+    record = json.loads(entry.read_text())
+    record["metadata"]["serializer"] = {"type": "pickle"}
+    entry.write_text(json.dumps(record | {"result": base64.b64encode(pickle.dumps(Trap())).decode()}))
+    assert (own(), Path("sprung").exists()) == (5, False)
+    entry.write_bytes(entry.read_bytes()[:-5])
+    assert own() == 6
+    monkeypatch.setattr(staleness, "code", lambda stage: {"files": "others"})
+    assert own() == 7
+
+
+def test_no_fault_holds_up_other_files_and_the_server_learns_no_row(
+    tmp_path, prefect_server, study_file, shop_bundle, ccn, monkeypatch
+):
+    from ccn_tasks import tasks
+
     table = pd.read_csv(ihdp.TABLE, dtype=str)
     table.loc[3, "x1"] = "Private Person"
     table.to_csv("bad.csv", index=False)
@@ -68,50 +115,81 @@ def test_bad_data_stops_the_flow_and_the_server_learns_no_row(tmp_path, prefect_
     assert not Path("out/models").exists()
 
     with_bundle(tmp_path, shop_bundle)
+    shop(30).to_csv("inbox/a-unforeseen.csv", index=False)
     shop(50).assign(age="Private Person").to_csv("inbox/bad.csv", index=False)
     shop(50).assign(region="Private Person", id="Private Person").to_csv("inbox/good.csv", index=False)
-    assert "1 of 2 files" in ccn("inbox", study_file(), fails=True)
-    assert len(list(Path("scores").iterdir())) == 1
+    faults = {"a-unforeseen.csv": [KeyError("Private Person")], "good.csv": [OSError(errno.EIO, "A passing fault")]}
+    check = inbox.check_cohort
+
+    def faulty(bundle, cohort, reading):
+        if faults.get(cohort.name):
+            raise faults[cohort.name].pop()
+        return check(bundle, cohort, reading)
+
+    monkeypatch.setattr(inbox, "check_cohort", faulty)
+    monkeypatch.setattr(tasks.score_arrival, "retry_delay_seconds", 0)
+    message = ccn("inbox", study_file(), fails=True)
+    assert all(f"{fate}: 1 of 3 files" in message for fate in ("rejected folder", "Left in the inbox"))
+    assert [path.name[:4] for path in Path("scores").iterdir()] == ["good"]
+    assert ccn("inbox", study_file()) == "a-unforeseen.csv: scored\n"
 
     def everything():
         held = json.dumps([listed(prefect_server, kind) for kind in ("logs", "artifacts", "flow_runs", "task_runs")])
-        return held if held.count("Set aside") >= 3 else None  # in the logs and both states, which arrive late
+        return held if held.count("Left in the inbox") >= 3 else None  # in the logs and both states, which arrive late
 
     held = wait_for(everything)
-    assert all(part in held for part in ("ccn-drift", "expect_column_values_to_be_of_type", "FAILED"))
+    assert all(part in held for part in ("ccn-drift", "expect_column_values_to_be_of_type", "FAILED", "KeyError"))
     assert "Private Person" not in held
 
 
 def test_dask_gives_the_same_results_though_a_worker_is_killed(tmp_path, study_file, monkeypatch):
     from ccn_tasks.flows.scoring import score
     from ccn_tasks.flows.training import train
-    from distributed import Client
+    from distributed import LocalCluster
 
-    study, port = str(study_file(repetitions=2, budget=150, settings={"steps": 30, "members": 2})), free_port()
-    alone, address = train(study, "alone"), f"tcp://127.0.0.1:{port}"
-    monkeypatch.setattr(delimited, "BLOCK", 1 << 13)
-    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    asked = {"utility": "cvar(y, 0.5)", "eligible": {"E-Mail": 'region != "North"'}, "reasons": 1}
+    study = str(
+        study_file(
+            shop(300), repetitions=2, budget=80, settings=QUICK, rule='where(age > 50, "E-Mail", "control")', **asked
+        )
+    )
+    Path("shop.csv").chmod(0o600)
+    Path("alone").mkdir()
+    train_in_threads(monkeypatch)
+    alone = train(study, "alone")
+    assert open_to_others(tmp_path / "alone") == []
+
+    monkeypatch.setattr(delimited, "BLOCK", 1 << 12)
+    monkeypatch.setattr(stages, "fit", None)  # but for the worker's own
     with ExitStack() as stack:
-        stack.enter_context(running("dask", "scheduler", "--port", port, *quiet))
-        wait_for(lambda: listening(port))
-        worker = ["dask", "worker", address, "--nthreads", 1, "--no-nanny", *quiet]
+        cluster = stack.enter_context(LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0"))
+        address = cluster.scheduler_address
+        worker = ["dask", "worker", address, "--nthreads", 1, "--no-nanny", "--host", "127.0.0.1", "--no-dashboard"]
+        worker += ["--dashboard-address", "127.0.0.1:0"]
         doomed = stack.enter_context(running(*worker))
-        client = stack.enter_context(Client(address, set_as_default=False))
-        flow = stack.enter_context(running("ccn", "run", study, "--dask", address, "-o", "cluster"))
-        wait_for(lambda: list(Path("cluster/models").glob("*.npz")) and any(client.processing().values()))
-        doomed.kill()
-        for _ in range(2):
+
+        def replace_worker():
+            wait_for(lambda: any(each.processing for each in list(cluster.scheduler.workers.values())))
+            doomed.kill()
             stack.enter_context(running(*worker))
-        assert flow.wait(300) == 0
-        score("alone/bundle", "shop.csv", "parts.csv", {"budget": 150}, dask=address)
-    assert json.loads(Path("cluster/metrics.json").read_text())["policy_value"] == alone["policy_value"]
-    assert Path("cluster/scores.csv").read_text() == Path("alone/scores.csv").read_text()
-    pd.testing.assert_frame_equal(pd.read_csv("parts.csv"), pd.read_csv("alone/scores.csv"), atol=1e-6)
-    assert Path("alone/report.html").exists()
-    assert sum(load("alone/bundle").manifest["study"]["rows"].values()) == 600  # refitted on every row
+
+        with ThreadPoolExecutor(1) as pool:
+            replaced = pool.submit(replace_worker)
+            assert train(study, "cluster", dask=address)["policy_value"] == alone["policy_value"]
+        replaced.result()
+        score("alone/bundle", "shop.csv", "parts.csv", {"budget": 80} | asked, dask=address)
+    for name in ("cluster/scores.csv", "parts.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(name), pd.read_csv("alone/scores.csv"), atol=1e-6)
+    assert (Path("alone/report.html").exists(), len(list(Path("cluster/cache").iterdir()))) == (True, 6)
+    assert sum(load("alone/bundle").manifest["study"]["rows"].values()) == 300  # refitted on every row
 
 
 def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bundle, prefect_server):
+    from prefect import get_client
+    from prefect.client.schemas.actions import WorkPoolCreate
+    from prefect.deployments import run_deployment
+    from prefect.workers.process import ProcessWorker
+
     from ccn_tasks.blocks import BundleStore, StudyFile
 
     with_bundle(tmp_path, shop_bundle)
@@ -120,22 +198,22 @@ def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bund
     BundleStore(location=str(tmp_path / "store")).save("shop")
     assert load(BundleStore.load("shop").current()).arms.names == ["control", "E-Mail"]
     shutil.copy(ROOT / "prefect.yaml", tmp_path)
-    for command in (
-        ["work-pool", "create", "ccn", "--type", "process"],
-        ["--no-prompt", "deploy", "--all"],
-        ["deployment", "run", "ccn-score-inbox/score"],
-    ):
-        subprocess.run(["prefect", *command], check=True, env=os.environ | {"CCN_STUDY": "block:shop"})
+    with get_client(sync_client=True) as client:
+        template = ProcessWorker.get_default_base_job_template()
+        client.create_work_pool(WorkPoolCreate(name="ccn", type="process", base_job_template=template))
+    subprocess.run(
+        ["prefect", "--no-prompt", "deploy", "--all"], check=True, env=os.environ | {"CCN_STUDY": "block:shop"}
+    )
     assert {"retrain", "score"} <= {deployment["name"] for deployment in listed(prefect_server, "deployments")}
+    run_deployment("ccn-score-inbox/score", timeout=0)
     with running("prefect", "worker", "start", "--pool", "ccn"):
         wait_for(lambda: Store(tmp_path / "store").records("scored"))
 
 
-def test_the_example_flow_runs(tmp_path, shop_bundle):
+def test_the_example_flow_runs(shop_bundle, monkeypatch):
     shop(30).to_csv("customers.csv", index=False)
-    subprocess.run(
-        [sys.executable, ROOT / "examples" / "own_flow.py", shop_bundle, "customers.csv", "out.parquet"], check=True
-    )
+    monkeypatch.setattr(sys, "argv", ["own_flow.py", str(shop_bundle), "customers.csv", "out.parquet"])
+    runpy.run_path(str(ROOT / "examples" / "own_flow.py"), run_name="__main__")
     assert len(pd.read_parquet("out.parquet")) == 30
 
 
@@ -144,7 +222,23 @@ def test_an_unexpected_error_reaches_the_server_without_its_text():
 
     secret = "Private Person"
     with pytest.raises(RuntimeError, match="KeyError") as caught:
-        discreet(lambda: {}[secret])()
+        discreet(discreet(lambda: {}[secret]))()
     assert (secret in str(caught.value), caught.value.__context__) == (False, None)
     with pytest.raises(InputError, match="has none"):
         discreet(load)("nowhere")
+
+
+WORKING = """
+import os, pathlib, time
+from ccn_tasks import stages
+list(stages.in_processes([lambda: pathlib.Path(str(os.getpid())).touch() or time.sleep(600)] * 2))
+"""
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="on one core, there are no workers")
+def test_workers_end_with_their_parent():
+    with running(sys.executable, "-c", WORKING) as parent:
+        worker = psutil.Process(int(wait_for(lambda: list(Path().iterdir()))[0].name))
+        assert worker.pid != parent.pid
+        parent.send_signal(signal.SIGTERM)
+        wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 60)

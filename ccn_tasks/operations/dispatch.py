@@ -1,9 +1,7 @@
-"""Running work as Prefect tasks: in local processes or on Dask, and without telling the server about anyone's rows."""
+"""Running work as Prefect tasks, here or on a cluster, without telling the server about anyone's rows."""
 
-import multiprocessing
-import os
+import errno
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,17 +9,24 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from joblib import cpu_count
-from prefect import Task, runtime, task
+from prefect import State, Task, runtime, task
 from prefect.cache_policies import NO_CACHE
-from prefect.futures import as_completed
-from prefect.task_runners import ProcessPoolTaskRunner
+from prefect.context import FlowRunContext
+from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
 
 from ccn_tasks.decision.scores import Submit
-from ccn_tasks.errors import InputError
-from ccn_tasks.stages import Job, Run
+from ccn_tasks.errors import InputError, SetupError
+from ccn_tasks.stages import end_with_parent
 
 P = ParamSpec("P")
 R = TypeVar("R")
+RETRY_SECONDS = [1.0, 4.0, 15.0]
+_LASTING_KINDS = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
+_LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EINVAL)
+
+
+class Unforeseen(RuntimeError):
+    """Stands for an error whose text may show a row."""
 
 
 def discreet(function: Callable[P, R]) -> Callable[P, R]:
@@ -31,80 +36,77 @@ def discreet(function: Callable[P, R]) -> Callable[P, R]:
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return function(*args, **kwargs)
+        except Unforeseen:
+            raise
         except InputError as error:
             failure: Exception = error.withheld()
-            local = error.detail
+            whole = error.detail
         except OSError as error:
-            failure, local = OSError(error.errno, error.strerror or type(error).__name__, error.filename), str(error)
+            builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+            failure = builtin(error.errno, error.strerror or type(error).__name__, error.filename)
+            whole = str(error)
         except Exception as error:
             where = "".join(traceback.format_tb(error.__traceback__))
-            failure, local = RuntimeError(f"{type(error).__name__}, with its text withheld, at:\n{where}"), repr(error)
-        if runtime.deployment.id or isinstance(failure, RuntimeError):
-            print(local, file=sys.stderr)
+            failure = Unforeseen(f"{type(error).__name__}, with its text withheld, at:\n{where}")
+            whole = repr(error)
+        if runtime.deployment.id or isinstance(failure, Unforeseen):
+            print(whole, file=sys.stderr)
         raise failure
 
     return guarded
 
 
 def local_task(function: Callable[P, R]) -> Task[P, R]:
-    """A task whose inputs, results and errors stay off the server. The stages keep their own finished work."""
-    return task(cache_policy=NO_CACHE, persist_result=False, log_prints=False)(discreet(function))
+    """A task whose inputs, results and errors stay off the server. It is retried after a passing fault of I/O."""
+    return task(
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        log_prints=False,
+        retries=len(RETRY_SECONDS),
+        retry_delay_seconds=RETRY_SECONDS,
+        retry_condition_fn=_may_pass,
+    )(discreet(function))
 
 
-@local_task
-def run_job(job: Job) -> Any:
-    return job()
+def _may_pass(_task: Any, _run: Any, state: State) -> bool:
+    error = state.data
+    return isinstance(error, OSError) and not isinstance(error, _LASTING_KINDS) and error.errno not in _LASTING_CODES
+
+
+def local_workers() -> ProcessPoolTaskRunner:
+    """A process for each core, started when there is work for it. None outlives the flow."""
+    return ProcessPoolTaskRunner(cpu_count(), initializer=end_with_parent)
 
 
 @contextmanager
-def _runner(dask: str | None, jobs: int) -> Iterator[Any]:
-    if not dask:
-        with ProcessPoolTaskRunner(min(jobs, cpu_count()), initializer=_die_with_parent) as pool:
-            yield pool
+def task_runner(dask: str | None) -> Iterator[TaskRunner]:
+    """The Dask cluster at this address, if there is one, and else the flow's own runner."""
+    if not dask and (flow := FlowRunContext.get()):
+        yield flow.task_runner
         return
-    try:
-        from prefect_dask import DaskTaskRunner
-    except ImportError:
-        raise InputError('A Dask cluster needs the "dask" extra of ccn-tasks, which is not installed.') from None
-    with DaskTaskRunner(address=dask) as cluster:
-        try:
-            cluster.client  # noqa: B018  (connects)
-        except OSError:
-            raise InputError(f"There is no answer from the Dask scheduler at {dask}.") from None
-        yield cluster
-
-
-def as_tasks(name: str, dask: str | None) -> Run:
-    """Runs jobs side by side, each as a task of this name."""
-    named = run_job.with_options(name=name)
-
-    def run(jobs: list[Job]) -> Iterator[tuple[int, Any]]:
-        if len(jobs) < 2 and not dask:
-            yield from enumerate(map(named, jobs))
-            return
-        with _runner(dask, len(jobs)) as runner:
-            positions = {runner.submit(named, {"job": job}): at for at, job in enumerate(jobs)}
-            for future in as_completed(list(positions)):
-                yield positions[future], future.result()
-
-    return run
+    with _cluster(dask) if dask else local_workers() as runner:
+        yield runner
 
 
 @contextmanager
 def partitions(dask: str | None) -> Iterator[Submit | None]:
-    """A way to send a cohort's batches to the cluster, if there is one."""
+    """A way to send a cohort's batches to the cluster, if there is one. They are too small to be tasks of their own."""
     if not dask:
         yield None
         return
-    with _runner(dask, 0) as runner:
-        named = run_job.with_options(name="score_partition")
-        yield lambda job: runner.submit(named, {"job": job})
+    with _cluster(dask) as cluster:
+        yield lambda job: cluster.client.submit(discreet(job), pure=False)
 
 
-def _die_with_parent() -> None:
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+@contextmanager
+def _cluster(address: str) -> Iterator[Any]:
+    try:
+        from prefect_dask import DaskTaskRunner
+    except ImportError:
+        raise SetupError('A Dask cluster needs the "dask" extra of ccn-tasks, which is not installed.') from None
+    with DaskTaskRunner(address=address) as cluster:
+        try:
+            cluster.client  # noqa: B018  (connects)
+        except OSError:
+            raise SetupError(f"There is no answer from the Dask scheduler at {address}.") from None
+        yield cluster

@@ -4,100 +4,176 @@ A file is known by the hash of its bytes. Its *claim* fixes the bundle, the requ
 work, so whichever run finishes it writes the same scores to the same place. Its *record* comes last.
 """
 
+import errno
+import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, replace
-from functools import cache
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
-
-from ccn_tasks import storage
+from ccn_tasks import scratch, storage
 from ccn_tasks.bundle.checking import check_cohort
 from ccn_tasks.bundle.cohorts import score_file
-from ccn_tasks.data.reading import Reading
-from ccn_tasks.data.validation import BadSuite
-from ccn_tasks.decision.scores import Request, Submit
-from ccn_tasks.errors import InputError
+from ccn_tasks.bundle.scorer import Bundle
+from ccn_tasks.data.reading import Reading, open_table
+from ccn_tasks.decision.request import Request
+from ccn_tasks.decision.scores import Submit
+from ccn_tasks.errors import InputError, SetupError
 from ccn_tasks.operations.store import Store
+from ccn_tasks.storage import Location
 from ccn_tasks.study import Study
 
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload", ".download", "~")
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f\\:*?\ud800-\udfff]")
+LONGEST_NAME = 200  # bytes, which leaves room for a hash and an ending within a file system's 255
 
 
 class Arrival(NamedTuple):
     name: str
     state: str  # changes whenever the file does
 
+    @property
+    def plain_name(self) -> str:
+        """The name in a form that any file system, URL or message can hold."""
+        name = _UNSAFE.sub("_", self.name).encode()
+        half = LONGEST_NAME // 2
+        return (name if len(name) <= LONGEST_NAME else name[:half] + name[-half:]).decode(errors="ignore")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a claim asks of its file."""
+
+    bundle: Bundle
+    request: Request
+    reading: Reading
+
+    @classmethod
+    def of(cls, store: Store, claim: dict[str, Any]) -> "Terms":
+        return cls(store.load(claim["bundle"]), Request(**claim["request"]), Reading(**claim["reading"]))
+
+    @property
+    def hash(self) -> str:
+        bundle = self.bundle
+        return storage.fingerprint(bundle.manifest["hash"], bundle.suite, asdict(self.request), asdict(self.reading))
+
+    def score(self, cohort: Location, output: Location, submit: Submit | None = None) -> dict[str, Any]:
+        checked = check_cohort(self.bundle, cohort, self.reading)
+        return score_file(self.bundle, cohort, output, self.request, self.reading, submit=submit) | checked
+
+    def are_met_by(self, table: Location) -> bool:
+        with suppress(InputError), scratch.folder() as folder:
+            return bool(self.score(table, folder / "scores.parquet"))
+        return False
+
+    def find_covariates_in(self, table: Location) -> bool:
+        with suppress(InputError), open_table(table, self.reading, self.bundle.encoder.names) as source:
+            for batch in source.batches():
+                self.bundle.encoder.cells(batch, source.spelling)
+            return True
+        return False
+
 
 def arrivals(study: Study) -> list[Arrival]:
-    """The files that are finished and not yet dealt with."""
-    seen = set(storage.names_in(Store(study.operations.store).path("seen")))
+    """The files that are finished and not yet dealt with. One that a run died on goes last, as it may be the cause."""
+    store = Store(study.operations.store)
+    seen = set(storage.names_in(store.path("seen")))
     settled = time.time() - study.operations.settle_seconds
     found = [arrival for arrival, changed in _listing(study) if changed <= settled and arrival.state not in seen]
-    if storage.is_url(study.operations.inbox) or not found:
+    if len(found) < 2:
         return found
-    folder, writing = Path(study.operations.inbox).resolve(), _open_for_writing()
-    return [arrival for arrival in found if str(folder / arrival.name) not in writing]
+    unfinished = set(storage.names_in(store.path("claims"))) - set(storage.names_in(store.path("scored")))
+    begun = {claim["file"] for name in unfinished if (claim := store.read("claims", name))}
+    return sorted(found, key=lambda arrival: arrival.plain_name in begun)
 
 
 def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) -> dict[str, Any]:
-    """What became of the file: its `status` is "scored", "rejected", "repeat" or "left" (for a later run)."""
-    store, about = Store(study.operations.store), {"file": arrival.name}
-    source = storage.join(study.operations.inbox, arrival.name)
+    """What became of the file: its `status` is "scored", "rejected", "repeat" or "left" (for a later run).
+
+    A fault that is not the file's own is raised, and the file stays where it is.
+    """
+    store, about = Store(study.operations.store), {"file": arrival.plain_name}
     if not _unchanged(study, arrival):
         return about | {"status": "left"}
-    with suppress(_Vanished), _snapshot(source) as copy, store.lock((digest := storage.digest(copy))[:3]) as mine:
+    with (
+        suppress(_Vanished),
+        _snapshot(study, arrival) as copy,
+        store.lock((digest := storage.digest(copy))[:3]) as mine,
+    ):
         if not mine or not _unchanged(study, arrival):
             return about | {"status": "left"}
         result = {"status": "repeat"}
         if not store.read("scored", f"{digest}.json"):
-            result = _score(study, store, copy, digest, submit)
+            result = _score(study, store, copy, _claim(study, store, copy, digest), submit)
         if result["status"] != "rejected":
-            store.add(about | {"input_hash": digest}, "seen", arrival.state)
+            store.add(about | {"input_hash": digest}, "seen", arrival.state, source=copy)
         elif _unchanged(study, arrival):
-            storage.remove(source)
+            storage.remove(storage.join(study.operations.inbox, arrival.name))
         return about | result
     return about | {"status": "left"}
 
 
-def _score(study: Study, store: Store, copy: Path, digest: str, submit: Submit | None) -> dict[str, Any]:
-    kept, load = f"{digest[:12]}-{copy.name}", cache(store.load)
+def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any]:
     while (claim := store.read("claims", f"{digest}.json")) is None:
         request = replace(study.request, explore=study.operations.explore, seed=study.settings.seed)
-        output = f"{copy.stem}-{digest[:12]}.{study.operations.format}"
-        current = store.current()
-        wish = {"bundle": current, "request": asdict(request), "reading": asdict(study.reading)}
-        # A fault in the study or the bundle is no reason to set a file aside.
-        request.goal(load(current).arms)
-        store.add(
-            wish | {"file": copy.name, "input_hash": digest, "cohort": kept, "output": output},
-            "claims",
-            f"{digest}.json",
-        )
-    bundle, request, reading = load(claim["bundle"]), Request(**claim["request"]), Reading(**claim["reading"])
+        wish = {
+            "bundle": store.current(),
+            "request": asdict(request),
+            "reading": asdict(study.reading),
+            "file": copy.name,
+            "input_hash": digest,
+            "cohort": f"{digest[:12]}-{copy.name}",
+            "output": f"{copy.stem}-{digest[:12]}.{study.operations.format}",
+        }
+        store.add(wish, "claims", f"{digest}.json", source=copy)
+    return claim
+
+
+def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], submit: Submit | None) -> dict[str, Any]:
+    record, decisions = f"{claim['input_hash']}.json", store.path("decisions", claim["output"])
+    terms = None
     try:
-        checked = check_cohort(bundle, copy, reading)
-        counts = score_file(
-            bundle, copy, storage.join(study.operations.scores, claim["output"]), request, reading, submit=submit
-        )
-    except BadSuite:
-        storage.remove(store.path("claims", f"{digest}.json"))
+        terms = Terms.of(store, claim)
+        counts = terms.score(copy, decisions, submit)
+    except OSError:
         raise
-    except InputError as error:
-        storage.copy(copy, store.path("rejected", kept))
-        storage.write_text(store.path("rejected", f"{kept}.reason.txt"), f"{error.detail}\n")
-        storage.remove(store.path("claims", f"{digest}.json"))
+    except Exception as error:
+        # No run can finish this claim. Without it, the next one takes the study and the bundle as they are by then.
+        if not storage.exists(decisions):
+            storage.remove(store.path("claims", record))
+        if not (terms and isinstance(error, InputError) and _is_at_fault(copy, error, terms, study)):
+            raise
+        storage.copy(copy, store.path("rejected", claim["cohort"]))
+        storage.write_text(store.path("rejected", f"{claim['cohort']}.reason.txt"), f"{error.detail}\n", source=copy)
         return {"status": "rejected", "reason": error.public}
+    delivery = storage.join(study.operations.scores, claim["output"])
+    with storage.fetched(decisions) as scores, storage.atomic_file(delivery, source=copy) as unfinished:
+        shutil.copyfile(scores, unfinished)
     storage.copy(copy, store.path("cohorts", claim["cohort"]))
     hashes = {
-        "bundle_hash": bundle.manifest["hash"],
-        "utility_hash": storage.fingerprint(request.goal(bundle.arms).describe()),
+        "bundle_hash": terms.bundle.manifest["hash"],
+        "utility_hash": storage.fingerprint(terms.request.goal(terms.bundle.arms).describe()),
+        "terms_hash": terms.hash,
     }
-    first = store.add(claim | hashes | counts | checked, "scored", f"{digest}.json")
-    return {"status": "scored" if first else "repeat", "bundle": claim["bundle"]} | counts | checked
+    first = store.add(claim | hashes | counts, "scored", record, source=copy)
+    return {"status": "scored" if first else "repeat", "bundle": claim["bundle"]} | counts
+
+
+def _is_at_fault(cohort: Path, error: InputError, terms: Terms, study: Study) -> bool:
+    """Whether an error is the file's own.
+
+    A slip in a utility or a rule fails in the same words as a file that lacks a column. So a file is blamed only if
+    another table can do what it could not.
+    """
+    if isinstance(error, SetupError):
+        return False
+    if not terms.find_covariates_in(cohort):
+        return not storage.exists(study.table) or terms.find_covariates_in(study.table)
+    scored = Store(study.operations.store).records("scored")
+    return terms.hash in {record.get("terms_hash") for record in scored} or terms.are_met_by(study.table)
 
 
 class _Vanished(Exception):
@@ -105,13 +181,13 @@ class _Vanished(Exception):
 
 
 @contextmanager
-def _snapshot(source: str) -> Iterator[Path]:
+def _snapshot(study: Study, arrival: Arrival) -> Iterator[Path]:
     with ExitStack() as stack:
         try:
-            copy = stack.enter_context(storage.snapshot(source))
+            copy = stack.enter_context(storage.snapshot(storage.join(study.operations.inbox, arrival.name)))
         except FileNotFoundError:
             raise _Vanished from None
-        yield copy
+        yield copy.rename(copy.with_name(arrival.plain_name))
 
 
 def _listing(study: Study, only: str | None = None) -> Iterator[tuple[Arrival, float]]:
@@ -119,24 +195,17 @@ def _listing(study: Study, only: str | None = None) -> Iterator[tuple[Arrival, f
     for name in [only] if only else storage.names_in(study.operations.inbox):
         if name.startswith("~$") or name.lower().endswith(_UNFINISHED):
             continue
-        with suppress(FileNotFoundError):
-            if (info := fs.info(f"{folder}/{name}"))["type"] == "file":
-                changed = (
-                    info["mtime"] if isinstance(info.get("mtime"), float) else fs.modified(info["name"]).timestamp()
-                )
-                yield (
-                    Arrival(name, storage.fingerprint(name, info["size"], changed, info.get("ETag"), info.get("ino"))),
-                    changed,
-                )
+        try:
+            if (info := fs.info(f"{folder}/{name}"))["type"] != "file":
+                continue
+            changed = info["mtime"] if isinstance(info.get("mtime"), float) else fs.modified(info["name"]).timestamp()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or error.errno == errno.ELOOP:  # gone, or a link to nothing
+                continue
+            raise
+        state = storage.fingerprint(name, info["size"], changed, info.get("ETag"), info.get("ino"))
+        yield Arrival(name, state), changed
 
 
 def _unchanged(study: Study, arrival: Arrival) -> bool:
     return any(found == arrival for found, _ in _listing(study, arrival.name))
-
-
-def _open_for_writing() -> set[str]:
-    """Files that a process on this machine is writing, as far as the system will say."""
-    found = set()
-    for process in psutil.process_iter(["open_files"]):
-        found |= {file.path for file in process.info["open_files"] or () if getattr(file, "mode", "r") != "r"}
-    return found

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,18 @@ import pandas as pd
 
 from ccn_tasks import storage
 from ccn_tasks.data import splits, values
-from ccn_tasks.data.reading import Reading, open_table
+from ccn_tasks.data.reading import open_table
 from ccn_tasks.data.sample import Sample
-from ccn_tasks.decision.goal import Columns, Goal
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.scores import blocks
+from ccn_tasks.errors import InputError
 from ccn_tasks.evaluation import calibration, policy
 from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.evaluation.held_out import hold_out, window
 from ccn_tasks.evaluation.verdict import spell
+from ccn_tasks.operations.decisions import decisions, id_keys
+from ccn_tasks.operations.inbox import Terms
 from ccn_tasks.operations.store import Store
 from ccn_tasks.study import Study
 
@@ -34,7 +37,7 @@ def review(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
         groups.setdefault((record["bundle"], record["utility_hash"]), []).append((record, rows))
     joined = [(parts[0][0], pd.concat([rows for _, rows in parts], ignore_index=True)) for parts in groups.values()]
     reviews = [_review(study, store, record, rows) for record, rows in joined if len(rows) >= LEAST_ROWS]
-    storage.write_json(store.path("review.json"), reviews)
+    storage.write_json(store.path("review.json"), reviews, source=outcomes)
     return reviews
 
 
@@ -53,42 +56,35 @@ def _read_outcomes(study: Study, location: str) -> pd.DataFrame:
 
 def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
     """Each cohort's rows that have an outcome. Somebody who was scored twice counts under the later decision."""
-    load = cache(store.load)  # many cohorts share a bundle
     for record in sorted(store.records("scored"), key=lambda record: record["time"], reverse=True):
-        bundle = load(record["bundle"])
-        with open_table(
-            store.path("cohorts", record["cohort"]), Reading(**record["reading"]), bundle.encoder.names
-        ) as source:
+        terms = Terms.of(store, record)
+        bundle = terms.bundle
+        with open_table(store.path("cohorts", record["cohort"]), terms.reading, bundle.encoder.names) as source:
             cohort, header = source.read(), source.header
-        if not (id_column := header.get(str(study.id))):
+        if not (id_column := header.get(str(study.id)) or header.get(bundle.id or "")):
             continue
-        keys = splits.label_keys(cohort[id_column], partial(np.zeros, len(cohort), np.uint64))
+        keys = id_keys(cohort[id_column])
         if not (found := pd.Index(keys).isin(known.index) & ~pd.Index(keys).duplicated()).any():
             continue
-        with open_table(storage.join(study.operations.scores, record["output"]), Reading()) as output:
-            if len(scores := output.read()) != len(cohort):
-                raise InputError(
-                    f"The scores {quote(record['output'])} no longer have a row for each row of their cohort."
-                )
-        arms = bundle.arms
-        rows = {name: arms.codes(_unescaped(scores[name], arms.names)) for name in ("decision", "recommended")}
-        rows |= {"probability": values.numbers(scores["probability"], output.spelling), "key": keys}
         cluster = study.cluster and header.get(study.cluster)
-        rows["unit"] = splits.label_keys(cohort[cluster], keys.copy) if cluster else keys
+        rows: dict[str, Any] = {"key": keys, "unit": splits.label_keys(cohort[cluster], keys.copy) if cluster else keys}
         rows |= {f"x:{name}": cells for name, cells in bundle.encoder.typed(cohort, source.spelling).items()}
-        columns = Columns(cohort, source.spelling)
-        rows |= {f"u:{name}": columns[name] for name in Goal.of(arms, record["request"]["utility"]).columns}
-        yield record, pd.DataFrame(rows)[found].join(known, on="key")
+        personal = Columns(cohort, source.spelling).typed(_goal(terms).inputs)
+        rows |= {f"u:{name}": column.array for name, column in personal.items()}
+        rows["randomised"] = np.full(len(cohort), bool(terms.request.explore))
+        decided = decisions(store, record, terms, keys, study.operations.scores)
+        yield record, pd.DataFrame(rows)[found].join(decided, on="key", how="inner").join(known, on="key")
         known = known.drop(keys[found])
 
 
-def _unescaped(column: pd.Series, names: list[str]) -> pd.Series:
-    return column.astype("str").replace({f"'{name}": name for name in names})
+def _goal(terms: Terms) -> Goal:
+    """Less any budget, which held for each file and not for their rows together."""
+    return Goal.of(terms.bundle.arms, terms.request.utility, eligible=terms.request.eligible)
 
 
 def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
-    bundle = store.load(record["bundle"])
-    arms, goal = bundle.arms, Goal.of(bundle.arms, record["request"]["utility"])
+    terms = Terms.of(store, record)
+    bundle, arms, goal = terms.bundle, terms.bundle.arms, _goal(terms)
     arm, chosen, y, chance = (rows[name].to_numpy() for name in ("decision", "recommended", "y", "probability"))
     x, own = (rows.filter(regex=f"^{prefix}").rename(columns=lambda name: name[2:]) for prefix in ("x:", "u:"))
     known = np.where(arm[:, None] == np.arange(len(arms)), chance[:, None], np.nan)
@@ -97,7 +93,13 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
     # Calibration is about the arm that was really given. Values are about the arm that was decided.
     given = np.where((codes := arms.codes(rows["given"].rename(study.treatment))) < 0, arm, codes)
     held = hold_out(bundle, replace(sample, arm=given), goal, window(y))
-    average, realised = Averager.of(sample.weight, sample.key), goal.realised(arm, y, Columns(own))
+    average = Averager.of(sample.weight, sample.key)
+    realised = np.concatenate(
+        [
+            goal.observed(outcomes, arm[part.positions], y[part.positions], part).utility
+            for outcomes, part, _ in blocks(bundle, bundle.encoder.cells(x), Columns(own))
+        ]
+    )
     found = {
         "bundle": record["bundle"],
         "utility": goal.describe()["utility"],
@@ -108,14 +110,16 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
         "realised_value": average.interval(realised),
         "comparison": None,
     }
+    if (arm != chosen).sum() < LEAST_ROWS / 2:
+        refusal = "The policy cannot be compared with others: there is no overlap. Raise operations.explore."
+        return found | {"refused": refusal}
+    scores = policy.robust_scores(held.utilities, realised, (arm == np.arange(len(arms))[:, None]) / chance)
+    # Treating everyone alike gives an arm only to those who are eligible for it.
+    alike = np.stack([policy.along(scores, goal.allowed(np.full(len(y), at), held.open)) for at in range(len(arms))])
     # Only cohorts with randomised decisions can show what the other arms would have given.
-    open_ = chance < 1
-    if (arm != chosen).sum() >= LEAST_ROWS / 2:
-        inverse = (arm == np.arange(len(arms))[:, None]) / chance
-        scores = policy.robust_scores(held.utilities, realised, inverse)[:, open_]
-        return found | {"comparison": policy.values(scores, chosen[open_], realised[open_], arms.names, average[open_])}
+    used = rows["randomised"].to_numpy()
     return found | {
-        "refused": "The policy cannot be compared with others: there is no overlap. Raise operations.explore."
+        "comparison": policy.values(alike[:, used], chosen[used], realised[used], arms.names, average[used])
     }
 
 

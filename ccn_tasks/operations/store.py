@@ -4,7 +4,7 @@ Nothing in a store is ever changed. The current bundle is named by the last entr
 entry is created only if its number is free, so a switch is atomic even between machines.
 """
 
-import tempfile
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -15,15 +15,17 @@ from filelock import FileLock, Timeout
 
 from ccn_tasks import storage
 from ccn_tasks.bundle.scorer import Bundle, load
-from ccn_tasks.errors import InputError, listing, quote
+from ccn_tasks.errors import InputError, SetupError, listing, quote
 from ccn_tasks.storage import Location
 
 FORMAT = 1
+PROMOTE = "promote"  # the action of a retraining; every other entry of the history is somebody's rollback
 
 
 class Store:
     def __init__(self, location: Location) -> None:
         self.location = str(location)
+        self._loaded: dict[str, Bundle] = {}  # many cohorts share a bundle
 
     def path(self, *names: str) -> str:
         return storage.join(self.location, *names)
@@ -34,14 +36,14 @@ class Store:
         except FileNotFoundError:
             return None
         if record["format_version"] > FORMAT:
-            raise InputError(f"The store {quote(self.location)} has records of a newer format. Upgrade ccn-tasks.")
+            raise SetupError(f"The store {quote(self.location)} has records of a newer format. Upgrade ccn-tasks.")
         return record
 
-    def add(self, record: dict[str, Any], *names: str) -> bool:
-        """Write a record, unless another writer got there first."""
+    def add(self, record: dict[str, Any], *names: str, source: Location | None = None) -> bool:
+        """Write a record, no more open than the `source` that it tells of, unless another writer got there first."""
         stamped = {"format_version": FORMAT, "time": datetime.now(UTC).isoformat(timespec="microseconds")} | record
         try:
-            storage.write_json(self.path(*names), stamped, exclusive=True)
+            storage.write_json(self.path(*names), stamped, exclusive=True, source=source)
         except FileExistsError:
             return False
         return True
@@ -56,13 +58,15 @@ class Store:
 
     def current(self) -> str:
         if (head := self.head()) is None:
-            raise InputError(f"The store {quote(self.location)} has no current bundle. Run the retraining first.")
+            raise SetupError(f"The store {quote(self.location)} has no current bundle. Run the retraining first.")
         return head["bundle"]
 
     def load(self, name: str | None = None) -> Bundle:
-        return load(self.path("bundles", name or self.current()))
+        if (name := name or self.current()) not in self._loaded:
+            self._loaded[name] = load(self.path("bundles", name))
+        return self._loaded[name]
 
-    def promote(self, name: str, after: dict[str, Any] | None, action: str = "promote") -> None:
+    def promote(self, name: str, after: dict[str, Any] | None, action: str = PROMOTE) -> None:
         """Make a bundle current, provided that `after` is still the last entry."""
         self._switch([*(after["stack"] if after else []), name], after, action)
 
@@ -79,13 +83,19 @@ class Store:
             self._switch(head["stack"][:-1], head, "roll back")
         return self.current()
 
+    def local_folder(self) -> Path:
+        """Where this machine keeps locks and unfinished work: in the store if it is local, else in the user's cache."""
+        if folder := storage.local_path(self.location):
+            return folder
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = cache / "ccn-tasks" / storage.fingerprint(self.location)[:16]
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder
+
     @contextmanager
     def lock(self, name: str) -> Iterator[bool]:
         """Whether this process got the lock. It saves repeated work on one machine; safety comes from `add`."""
-        if storage.is_url(self.location):
-            folder = Path(tempfile.gettempdir(), f"ccn-locks-{storage.fingerprint(self.location, Path.home())[:16]}")
-        else:
-            folder = Path(self.location, ".locks")
+        folder = self.local_folder() / ".locks"
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / name, blocking=False)
         try:
@@ -102,5 +112,5 @@ class Store:
         self.load(stack[-1])
         number = after["number"] + 1 if after else 1
         entry = {"number": number, "action": action, "bundle": stack[-1], "stack": stack}
-        if not self.add(entry, "history", f"{number:08}.json"):
+        if not self.add(entry, "history", f"{number:08}.json", source=self.path("bundles", stack[-1])):
             raise InputError("The current bundle changed while this run was deciding. Run it again.")

@@ -10,8 +10,11 @@ from typing import Any
 from ccn_tasks import stages, storage
 from ccn_tasks.data.prepared import Prepared, write_raw
 from ccn_tasks.errors import InputError, listing, private, quote
+from ccn_tasks.operations import staleness
 from ccn_tasks.settings import Settings
 from ccn_tasks.stages import Plan
+
+BASIS = "basis"
 
 
 def run_stage(stage: str, name: str) -> None:
@@ -19,35 +22,44 @@ def run_stage(stage: str, name: str) -> None:
     params = _read(Path("params.yaml"))
     if name not in params["datasets"]:
         raise InputError(f"params.yaml has no data set {quote(name)}. It has {listing(params['datasets'])}.")
-    entry, folder, settings = params["datasets"][name], Path("outputs", name), dict(params["train"])
+    entry = params["datasets"][name]
+    plan = _plan(entry, dict(params["train"]))
+    folder = Path("outputs", name)
+    data, models = Prepared(folder / "prepared"), folder / "models"
+    match stage:
+        case "basis":
+            for kept in (folder, Path(".dvc", "cache")):  # DVC makes its copies readable by all
+                stages.guard(kept, plan.origin)
+            for each in staleness.STAGES:
+                storage.write_json(folder / BASIS / f"{each}.json", staleness.basis(each, plan))
+        case "validate":
+            stages.validate(plan, folder / "validation")
+            storage.write_json(folder / "validated.json", {"table": entry["table"], "passed": True})
+        case "prepare":
+            stages.prepare(replace(plan, repetitions=entry.get("repetitions", 10)), data.folder, folder / "validation")
+        case "train":
+            stages.check(plan, data)
+            stages.train(data, plan.repetitions, plan.settings, models)
+        case "evaluate":
+            stages.evaluate(plan, data, models, folder)
+        case "export":
+            metrics = storage.read_json(folder / "metrics.json")
+            stages.export(plan, data, models, metrics, folder / "bundle", {"dvc": hashes(Path(), name)})
+        case "score":
+            stages.score(plan, data, folder)
+
+
+def _plan(entry: dict[str, Any], settings: dict[str, Any]) -> Plan:
+    """The settings are those of params.yaml, except where the study file changes one from its default."""
     plan = Plan.of(
         entry["source"],
         table=entry["table"],
         repetitions=settings.pop("repetitions"),
         first_seed=entry.get("first_seed", 0),
     )
-    own = {key: value for key, value in asdict(plan.settings).items() if value != getattr(Settings, key)}
-    plan, data = replace(plan, settings=Settings.from_mapping(settings | own)), Prepared(folder / "prepared")
-    if stage == "validate":
-        stages.validate(plan, folder / "validation")
-        storage.write_json(folder / "validated.json", {"table": entry["table"], "passed": True})
-    elif stage == "prepare":
-        stages.prepare(replace(plan, repetitions=entry.get("repetitions", 10)), data.folder, folder / "validation")
-    elif stage == "train":
-        stages.train(plan, data, folder / "models")
-    elif stage == "evaluate":
-        stages.evaluate(plan, data, folder / "models", folder)
-    elif stage == "export":
-        metrics = storage.read_json(folder / "metrics.json")
-        stages.export(plan, data, folder / "models", metrics, folder / "bundle", hashes(Path(), name))
-    else:
-        from ccn_tasks.bundle.checking import check_cohort
-        from ccn_tasks.bundle.cohorts import score_file
-        from ccn_tasks.bundle.scorer import load
-
-        bundle, (cohort, request, reading) = load(folder / "bundle"), stages.cohort(plan, data, folder)
-        check_cohort(bundle, cohort, reading, folder / "validation" / "cohort")
-        score_file(bundle, cohort, folder / "scores.csv", request, reading)
+    defaults = asdict(Settings())
+    own = {key: value for key, value in asdict(plan.settings).items() if value != defaults[key]}
+    return replace(plan, settings=Settings.from_mapping(settings | own))
 
 
 def find(plan: Plan) -> tuple[Path, str] | None:
@@ -98,10 +110,20 @@ def reproduce(root: Path, name: str) -> Prepared:
 def hashes(root: Path, name: str) -> dict[str, str] | None:
     """DVC's hashes of the prepared data and of what it came from, by path."""
     stage = _read(root / "dvc.lock")["stages"].get(f"prepare@{name}") if (root / "dvc.lock").exists() else None
-    return stage and {item["path"]: item["md5"] for item in stage["deps"] + stage["outs"] if "md5" in item}
+    if not stage:
+        return None
+    data = (item for item in stage["deps"] + stage["outs"] if Path(item["path"]).parent.name != BASIS)
+    return {item["path"]: item["md5"] for item in data if "md5" in item}
 
 
 def _read(path: Path) -> dict[str, Any]:
     from dvc.utils.serialize import load_yaml  # YAML 1.2, as DVC reads it: 1e-4 is a number
 
     return dict(load_yaml(path))
+
+
+if __name__ == "__main__":
+    try:
+        run_stage("basis", sys.argv[1])
+    except InputError as error:
+        sys.exit(f"Error: {error}")

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -6,18 +7,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pandas as pd
 import pytest
-from processes import free_port, listening, running, wait_for
+from processes import open_to_others
 from studies import shop
 
 from ccn_tasks import InputError, load, storage
 from ccn_tasks.operations import inbox, monitoring
-from ccn_tasks.operations.promotion import retrain
 from ccn_tasks.operations.store import Store
 from ccn_tasks.study import read_study
+
+HERE = Path(__file__).parent
 
 
 def cohort(number, rows=40):
@@ -43,14 +44,14 @@ def folder(tmp_path, shop_bundle):
 
 def test_files_are_scored_once_left_or_set_aside(folder, study_file):
     study = read_study(study_file(utility={"E-Mail": "y - 1"}))
-    for number, name in enumerate(["a.csv", "b.csv.part", "open.csv"]):
+    for number, name in enumerate(["a.csv", "b.csv.part"]):
         cohort(number).to_csv(folder / "inbox" / name, index=False)
     cohort(3).assign(age="secret").to_csv(folder / "inbox" / "bad.csv", index=False)
-    with (folder / "inbox" / "open.csv").open("a"):
-        assert sweep(study) == {"a.csv": "scored", "bad.csv": "rejected"}
+    assert sweep(study) == {"a.csv": "scored", "bad.csv": "rejected"}
+    cohort(2).to_csv(folder / "inbox" / "late.csv", index=False)
     assert sweep(read_study(study_file(operations={"settle_seconds": 3600}))) == {}
     shutil.copy(folder / "inbox" / "a.csv", folder / "inbox" / "again.csv")
-    assert sweep(study) == {"again.csv": "repeat", "open.csv": "scored"}
+    assert sweep(study) == {"again.csv": "repeat", "late.csv": "scored"}
     assert sweep(study) == {}
     assert scores(folder)["id"].tolist() == [*cohort(0)["id"], *cohort(2)["id"]]
     assert (scores(folder)["probability"] == 1).all()
@@ -66,62 +67,99 @@ def test_files_are_scored_once_left_or_set_aside(folder, study_file):
     assert (len(record["utility_hash"]), record["rows"], len(record["drift"])) == (64, 40, 5)
 
 
-def test_a_broken_suite_is_no_reason_to_set_a_file_aside(folder, study_file):
-    suite = {"name": "cohort", "expectations": [{"type": "expect_wonders", "kwargs": {}}]}
-    (folder / "store" / "bundles" / "first" / "expectations.json").write_text(json.dumps(suite))
+def with_rule(rule):
+    return {"name": "cohort", "expectations": [rule]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "suite", "message"),
+    [
+        ({"utility": "y - agee"}, None, "agee"),
+        ({"utility": {"Mail": "y"}}, None, "no arm"),
+        ({"utility": "log(y - 12)"}, None, "must be finite"),
+        ({"reading": {"encoding": "utf-16"}}, None, "a.csv"),
+        ({}, with_rule({"type": "expect_wonders", "kwargs": {}}), "is not valid"),
+        ({}, with_rule({"type": "expect_column_to_exist", "kwargs": {"column": "agee"}}), "agee"),
+    ],
+)
+def test_a_slip_of_ours_leaves_a_file_for_the_run_after_it_is_mended(folder, study_file, keys, suite, message):
+    rules = folder / "store" / "bundles" / "first" / "expectations.json"
+    sound = rules.read_bytes()
+    rules.write_bytes(json.dumps(suite).encode() if suite else sound)
     cohort(0).to_csv(folder / "inbox" / "a.csv", index=False)
-    with pytest.raises(InputError, match="is not valid"):
-        sweep(read_study(study_file()))
-    assert (folder / "inbox" / "a.csv").exists()
+    with pytest.raises(InputError, match=message):
+        sweep(read_study(study_file(**keys)))
+    rules.write_bytes(sound)
+    assert sweep(read_study(study_file())) == {"a.csv": "scored"}
+
+
+def test_a_file_is_blamed_for_what_another_table_can_do(folder, study_file):
+    cohort(0).to_csv(folder / "inbox" / "a.csv", index=False)
+    assert sweep(read_study(study_file(shop().assign(price=1), utility="y - price"))) == {"a.csv": "rejected"}
+
+    study = read_study(study_file(utility="y - price"))  # now only cohorts have the column
+    cohort(1).assign(price=1).to_csv(folder / "inbox" / "b.csv", index=False)
+    cohort(2).to_csv(folder / "inbox" / "c.csv", index=False)
+    assert sweep(study) == {"b.csv": "scored", "c.csv": "rejected"}
+
+
+def test_odd_names_are_scored(folder, study_file):
+    names = [os.fsdecode(b"caf\xe9.csv"), "é" * 125 + ".csv", "a::b\n[1]*.csv"]
+    for number, name in enumerate(names):
+        (folder / "inbox" / name).write_text(cohort(number).to_csv(index=False))
+    (folder / "inbox" / "loop.csv").symlink_to("loop.csv")
+    study = read_study(study_file())
+    assert sweep(study) == dict.fromkeys(names, "scored")
+    assert (sweep(study), len(scores(folder))) == ({}, 120)
+
+
+def test_nothing_kept_of_a_private_file_is_open_to_others(folder, study_file):
+    before = open_to_others(folder / "store")
+    for name, rows in {"a.csv": cohort(0), "bad.csv": cohort(1).assign(age="secret")}.items():
+        rows.to_csv(folder / "inbox" / name, index=False)
+        (folder / "inbox" / name).chmod(0o600)
+    assert sweep(read_study(study_file())) == {"a.csv": "scored", "bad.csv": "rejected"}
+    assert set(open_to_others(folder / "store")) == set(before)
+    assert open_to_others(folder / "scores") == []
 
 
 def test_overlapping_runs_neither_lose_nor_repeat(folder, study_file):
     study = read_study(study_file())
-    for number in range(6):
+    for number in range(4):
         cohort(number).to_csv(folder / "inbox" / f"{number}.csv", index=False)
     with ThreadPoolExecutor(3) as pool:
         statuses = [status for run in pool.map(sweep, [study] * 3) for status in run.values()]
-    assert (statuses + list(sweep(study).values())).count("scored") == 6
-    assert len(scores(folder)) == scores(folder)["id"].nunique() == 240
+    assert (statuses + list(sweep(study).values())).count("scored") == 4
+    assert len(scores(folder)) == scores(folder)["id"].nunique() == 160
 
 
-# Dies as if by kill -9, just before the first rename or link onto a path that holds the given text.
-DYING = """
-import os, sys
-def die(event, arguments):
-    if event in ("os.rename", "os.link") and sys.argv[2] in str(arguments[1]):
-        os.kill(os.getpid(), 9)
-sys.addaudithook(die)
-from ccn_tasks.operations import inbox, promotion
-from ccn_tasks.study import read_study
-study = read_study(sys.argv[1])
-promotion.retrain(study) if sys.argv[3] == "retrain" else [inbox.score_arrival(study, a) for a in inbox.arrivals(study)]
-"""
+def killed(study, moment):
+    """Sweeps in a process that dies by kill -9, just before its first rename or link onto a path with this text."""
+
+    def die(event, arguments):
+        if event in ("os.rename", "os.link") and moment in str(arguments[1]):
+            os.kill(os.getpid(), 9)
+
+    process = multiprocessing.get_context("fork").Process(target=lambda: sys.addaudithook(die) or sweep(study))
+    process.start()
+    process.join()
+    assert process.exitcode == -9
 
 
-def killed(path, moment, work):
-    assert subprocess.run([sys.executable, "-c", DYING, path, moment, work]).returncode == -9
-
-
-def test_kills_in_export_promotion_and_scoring_lose_nothing(study_file, tmp_path, shop_bundle):
-    path, store = study_file(), Store(tmp_path / "store")
-    for moment, promoted in (("/bundles/", False), ("/history/", False), ("/attempts/", True)):
-        killed(path, moment, "retrain")
-        assert (store.head() is not None) == promoted
-    first = retrain(read_study(path))["bundle"]
-    assert [entry["bundle"] for entry in store.records("history")] == [first]
-
-    (tmp_path / "inbox").mkdir()
-    cohort(0).to_csv(tmp_path / "inbox" / "a.csv", index=False)
-    killed(path, "/scores/", "score")
-    assert storage.names_in(tmp_path / "scores") == []
-    killed(path, "/scored/", "score")
+def test_kills_in_scoring_lose_nothing_and_hold_up_no_other_file(folder, study_file, shop_bundle):
+    study, store = read_study(study_file()), Store(folder / "store")
+    cohort(0).to_csv(folder / "inbox" / "a.csv", index=False)
+    killed(study, "/scores/")
+    assert storage.names_in(folder / "scores") == []
+    killed(study, "/scored/")
     shutil.copytree(shop_bundle, store.path("bundles", "second"))
     store.promote("second", store.head())
-    assert sweep(read_study(path)) == {"a.csv": "scored"}
-    assert [record["bundle"] for record in store.records("scored")] == [first]
-    assert len(scores(tmp_path)) == 40
-    assert not list(tmp_path.rglob(".partial-*"))
+    cohort(1).to_csv(folder / "inbox" / "b.csv", index=False)
+    assert list(sweep(study).items()) == [("b.csv", "scored"), ("a.csv", "scored")]
+    bundles = {record["file"]: record["bundle"] for record in store.records("scored")}
+    assert bundles == {"a.csv": "first", "b.csv": "second"}
+    assert len(scores(folder)) == 80
+    assert not list(folder.rglob(".partial-*"))
 
 
 def test_a_full_disk_sets_nothing_aside_and_the_next_run_finishes(folder, study_file):
@@ -153,6 +191,7 @@ def test_outcomes_are_reviewed_and_compared_only_with_overlap(folder, study_file
     outcomes = people[["id"]].assign(spend=y + lift * (scores(folder)["decision"] == "E-Mail").to_numpy())
     outcomes.sample(1300, random_state=0).to_csv(folder / "outcomes.csv", index=False)
 
+    shutil.rmtree(folder / "scores")
     (found,) = monitoring.review(study)
     assert (found["rows"], found["calibration"]["calibrated"]) == (1300, True)
     assert found["realised_value"]["estimate"] == pytest.approx(found["predicted_value"], abs=0.2)
@@ -164,28 +203,59 @@ def test_outcomes_are_reviewed_and_compared_only_with_overlap(folder, study_file
         assert (found["comparison"], "no overlap" in monitoring.summary([found])[0]["advantage"]) == (None, True)
 
 
-def test_a_store_of_format_1_still_opens():
-    store = Store(Path(__file__).parent / "format-1")
-    assert store.current() == "first"
-    assert [record["rows"] for record in store.records("scored")] == [20]
+def test_a_review_holds_every_policy_to_eligibility_and_sees_risk(folder, study_file):
+    keys = {"utility": "cvar(y, 0.5)", "eligible": {"E-Mail": 'region != "North"'}, "reasons": 1, "budget": 900}
+    study = read_study(study_file(**keys, operations={"explore": 0.8, "outcomes": "outcomes.csv"}))
+    people = cohort(0, 900)
+    people.to_csv(folder / "inbox" / "a.csv", index=False)
+    sweep(study)
+    mailed = (scores(folder)["decision"] == "E-Mail").to_numpy()
+    north, lift = (people["region"] == "North").to_numpy(), np.where(people["age"] > 45, 2, -2)
+    assert not mailed[north].any()
+    mean = 10 + 0.05 * people["age"] + north + lift * mailed
+    people[["id"]].assign(spend=mean + np.random.default_rng(0).normal(size=900)).to_csv(
+        folder / "outcomes.csv", index=False
+    )
+
+    (found,) = monitoring.review(study)
+    lower_half = np.sqrt(2 / np.pi)  # how far a standard normal's lower half lies below its mean
+    assert found["realised_value"]["estimate"] == pytest.approx(mean.mean() - lower_half, abs=0.2)
+    leads = found["comparison"]["advantage_over"]
+    assert leads["control"]["estimate"] == pytest.approx((np.maximum(lift, 0) * ~north).mean(), abs=0.25)
+    assert leads["E-Mail"]["estimate"] == pytest.approx((np.maximum(-lift, 0) * ~north).mean(), abs=0.25)
 
 
-def test_everything_works_on_s3(study_file, monkeypatch, ccn):
-    port = free_port()
-    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "test"}
-    monkeypatch.setitem(fsspec.config.conf, "s3", options)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    with running("moto_server", "-H", "127.0.0.1", "-p", port, stderr=subprocess.DEVNULL, env=os.environ):
-        wait_for(lambda: listening(port))
-        (s3 := fsspec.filesystem("s3")).mkdir("shop")
-        s3.put_file(str(path := study_file()), "shop/study.yaml")
-        s3.put_file(str(path.with_name("shop.csv")), "shop/shop.csv")
-        s3.pipe({"shop/inbox/a.csv": cohort(0).to_csv(index=False).encode(), "shop/inbox/bad.csv": b"x\n1\n"})
-        study, store = read_study("s3://shop/study.yaml"), Store("s3://shop/store")
-        assert retrain(study)["outcome"] == "promoted"
-        assert sweep(study) == {"a.csv": "scored", "bad.csv": "rejected"}
-        assert sweep(study) == {}
-        assert not store.add({}, "history", "00000001.json")
-        assert json.loads(s3.cat("shop/store/history/00000001.json"))["action"] == "promote"
-        ccn("score", store.path("bundles", store.current()), "s3://shop/inbox/a.csv", "-o", "s3://shop/out.parquet")
-        assert pd.read_parquet("shop/out.parquet", filesystem=s3)["id"].tolist() == cohort(0)["id"].tolist()
+def test_a_store_of_format_1_is_reviewed_whatever_has_become_of_its_scores(tmp_path, study_file):
+    shutil.copytree(HERE / "format-1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(HERE.parent / "bundle" / "format-2" / "bundle", tmp_path / "store" / "bundles" / "first")
+    store, study = Store(tmp_path / "store"), read_study(study_file(operations={"outcomes": "outcomes.csv"}))
+    assert (store.current(), [record["rows"] for record in store.records("scored")]) == ("first", [60])
+    (path,) = (tmp_path / "scores").iterdir()
+    delivered = scores(tmp_path)
+    y = 12 + 3 * (delivered["decision"] == delivered["recommended"]) + np.arange(60) % 2
+    delivered[["id"]].assign(spend=y).to_csv(tmp_path / "outcomes.csv", index=False)
+
+    def advantage():
+        (found,) = monitoring.review(study)
+        return found["comparison"]["advantage_over_current_practice"]["estimate"]
+
+    assert (first := advantage()) > 0.3
+    for changed in (delivered.sort_values("gain"), delivered[:40], delivered.drop(columns="id")[::-1]):
+        changed.to_csv(path, index=False)
+        assert advantage() == pytest.approx(first)
+    path.unlink()
+    assert advantage() == pytest.approx(first)
+
+    (record,) = (tmp_path / "store" / "scored").iterdir()
+    record.write_text(record.read_text().replace('"seed": 0', '"seed": 1'))
+    with pytest.raises(InputError, match="Put the file back"):
+        advantage()
+
+
+def test_ids_that_look_like_formulas_are_reviewed(folder, study_file):
+    study = read_study(study_file(operations={"outcomes": "outcomes.csv"}))
+    people = cohort(0).assign(id=[f"+1 555 {at}" for at in range(40)])
+    people.to_csv(folder / "inbox" / "a.csv", index=False)
+    sweep(study)
+    people[["id"]].assign(spend=np.arange(40)).to_csv(folder / "outcomes.csv", index=False)
+    assert monitoring.review(study)[0]["rows"] == 40

@@ -1,57 +1,175 @@
+"""The retraining flow."""
+
+import json
+import os
+import subprocess
+
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+from processes import free_port, listening, open_to_others, running, wait_for
 from studies import shop
 
-from ccn_tasks import InputError
+from ccn_tasks import InputError, load, stages
 from ccn_tasks.data import splits
-from ccn_tasks.model import fitting
-from ccn_tasks.operations.promotion import retrain
+from ccn_tasks.data.sample import Roles, make_sample
+from ccn_tasks.operations import promotion, staleness
 from ccn_tasks.operations.store import Store
-from ccn_tasks.study import read_study
+
+pytestmark = [pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
+
+
+def retrain(study):
+    from ccn_tasks.flows import unattended
+
+    return unattended.retrain(str(study))
 
 
 def held(table):
     return splits.lasting_holdout(splits.label_keys(table["id"]))
 
 
-def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, ccn, monkeypatch):
-    trained, fit = [], fitting.fit
-    monkeypatch.setattr(fitting, "fit", lambda sample, *rest: trained.append(sample) or fit(sample, *rest))
-    store, grown = Store(tmp_path / "store"), pd.concat([shop(300), shop(900, seed=1, start=300)])
+def uncalibrated(table):
+    return table.assign(spend=table["spend"] + 3 * held(table))
 
-    first = retrain(read_study(study_file(grown[:300])))
-    assert (first["outcome"], store.current()) == ("promoted", first["bundle"])
-    assert retrain(read_study(study_file(grown[:300])))["outcome"] == "skipped"
-    second = retrain(read_study(study_file(grown)))
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The samples that have been fitted."""
+    samples, fit = [], stages.fit
+    monkeypatch.setattr(stages, "fit", lambda sample, settings: samples.append(sample) or fit(sample, settings))
+    return samples
+
+
+def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, trained, ccn, monkeypatch):
+    grown = shop(700)
+    study = study_file(grown[:300], utility="y - a_column_of_cohorts")
+    (tmp_path / "shop.csv").chmod(0o600)
+    assert ccn("retrain", study).startswith("Promoted")
+    assert open_to_others(tmp_path / "store") == []
+    first = store.current()
+    assert retrain(study_file(grown[:300]))["outcome"] == "skipped"
+    suite = tmp_path / "store" / "bundles" / first / "expectations.json"
+    rule = {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "id"}}
+    suite.write_text(json.dumps(store.load().suite | {"expectations": [*store.load().suite["expectations"], rule]}))
+    second = retrain(study_file(grown))
+    assert rule in store.load().suite["expectations"]
     assert (second["outcome"], store.current()) == ("promoted", second["bundle"])
 
-    worse = retrain(read_study(study_file(grown, ignore=["age"])))
+    misled = grown.assign(age=grown["age"].where(held(grown), grown["age"].to_numpy()[::-1]))
+    worse = retrain(study_file(misled))
     assert (worse["outcome"], "CRPS is worse" in worse["reason"]) == ("rejected", True)
-    shifted = retrain(read_study(study_file(grown.assign(spend=grown["spend"] + 2 * held(grown)))))
-    assert "not calibrated" in shifted["reason"]
     assert store.current() == second["bundle"]
-    assert len(trained) == 4
+    assert len(trained) == 3
     assert not any(splits.lasting_holdout(sample.key).any() for sample in trained)
 
-    assert first["bundle"] in ccn("rollback", study_file(grown))
-    assert retrain(read_study(study_file(grown)))["outcome"] == "skipped"
-    assert store.current() == first["bundle"]
-    assert "no earlier bundle" in ccn("rollback", tmp_path / "store", fails=True)
-    assert second["bundle"] in ccn("rollback", tmp_path / "store", "--to", second["bundle"])
-    assert "roll back" in ccn("history", tmp_path / "store")
-    assert "Scored 1,200 rows" in ccn("score", tmp_path / "store", tmp_path / "shop.csv", "-o", tmp_path / "s.csv")
+    assert first in ccn("rollback", study_file(grown))
+    assert retrain(study_file(grown))["outcome"] == "skipped"
+    code = staleness.code
+    monkeypatch.setattr(staleness, "code", lambda function: code(function) | {"libraries": {"torch": "newer"}})
+    upgraded = retrain(study_file(grown))
+    assert (upgraded["outcome"], len(trained), store.current()) == ("held", 4, first)
+    assert "ends the rollback" in retrain(study_file(shop(700).iloc[:-1]))["reason"]
 
+    assert first in ccn("rollback", store.location)
+    assert "no earlier bundle" in ccn("rollback", store.location, fails=True)
+    assert second["bundle"] in ccn("rollback", store.location, "--to", second["bundle"])
+    assert all(event in ccn("history", store.location) for event in ("roll back", "held"))
+    assert "Scored 699 rows" in ccn("score", store.location, tmp_path / "shop.csv", "-o", tmp_path / "s.csv")
     with pytest.raises(InputError, match="changed while this run was deciding"):
-        store.promote(first["bundle"], store.records("history")[0])
-    with pytest.raises(InputError, match="lasting holdout is chosen by other columns"):
-        retrain(read_study(study_file(grown, cluster="age")))
+        store.promote(first, store.records("history")[0])
+
+
+def test_a_bundle_that_the_study_no_longer_allows_has_no_standing(study_file, store, trained):
+    table = shop(400)
+    leaky = retrain(study_file(table))["bundle"]
+    for _ in range(2):  # on every run, for as long as it is current
+        with pytest.raises(InputError, match=r'still in use, though it uses "region".* not calibrated'):
+            retrain(study_file(uncalibrated(table), ignore=["region"]))
+    honest = retrain(study_file(table, ignore=["region"]))
+    assert ("no rival" in honest["reason"], store.current()) == (True, honest["bundle"])
+
+    store.roll_back()
+    with pytest.raises(InputError, match=r"still in use.* a rollback is in force"):
+        retrain(study_file(table, ignore=["region"]))
+    assert store.current() == leaky
+    renamed = retrain(study_file(table.rename(columns={"id": "customer"}), id="customer"))
+    assert (renamed["outcome"], len(trained)) == ("promoted", 4)
+
+
+@pytest.mark.parametrize(
+    ("change", "roles", "objection"),
+    [
+        (lambda table: table.assign(extra=table["age"] % 7).rename(columns=str.upper), {}, None),
+        (lambda table: table.assign(arm=table["arm"].mask(table.index % 3 == 0, "call")), {}, None),
+        (lambda table: table.replace({"arm": {"E-Mail": "call"}}), {}, 'decide on "E-Mail"'),
+        (lambda table: table.rename(columns={"age": "years"}), {}, 'uses "age"'),
+        (lambda table: table, {"covariates": ["age", "income", "joined", "member"]}, 'uses "region"'),
+        (lambda table: table.rename(columns={"spend": "visits"}), {"outcome": "visits"}, 'outcome is "spend"'),
+        (lambda table: table, {"reference": "E-Mail"}, "reference arm"),
+        (lambda table: table.assign(age=np.where(table["age"] > 45, "old", "young")), {}, "cannot read"),
+    ],
+)
+def test_what_a_study_allows(shop_bundle, change, roles, objection):
+    sample = make_sample(change(shop()), Roles(**{"treatment": "arm", "outcome": "spend", "id": "id"} | roles))
+    found = promotion._objection(load(shop_bundle), sample)
+    assert objection in found if objection else found is None
+
+
+def test_a_retraining_resumes_after_a_crash_at_any_step(study_file, store, trained, monkeypatch):
+    study = study_file(shop(300))
+    for moment, promoted in (("/bundles/", False), ("/history/", False), ("/attempts/", True)):
+        with monkeypatch.context() as crashing:
+            for name in ("replace", "link"):
+
+                def crash(origin, target, real=getattr(os, name), moment=moment):  # noqa: B008
+                    if moment in str(target):
+                        raise PermissionError(13, "Crashed")
+                    real(origin, target)
+
+                crashing.setattr(os, name, crash)
+            with pytest.raises(PermissionError, match="Crashed"):
+                retrain(study)
+        assert (store.head() is not None) == promoted
+    assert [retrain(study)["bundle"]] == [entry["bundle"] for entry in store.records("history")]
+    assert len(trained) == 1
 
 
 @pytest.mark.parametrize("recorded", [True, False])
 def test_a_policy_that_was_always_followed_cannot_be_retrained_on(study_file, recorded):
-    table = shop(1500)
+    table = shop(1000)
     table["arm"] = np.where(table["age"] + 15 * table["member"] > 50, "E-Mail", "control")
-    study = study_file(table.assign(probability=1.0), **({"propensity": "probability"} if recorded else {}))
+    keys = {"settings": {"steps": 20, "members": 2}} | ({"propensity": "probability"} if recorded else {})
     with pytest.raises(InputError, match="Retraining needs overlap"):
-        retrain(read_study(study))
+        retrain(study_file(table.assign(probability=1.0), **keys))
+
+
+def test_everything_works_on_s3(study_file, tmp_path, monkeypatch, ccn):
+    port = free_port()
+    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "test"}
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    people, study = shop(40, start=1000), "s3://shop/study.yaml"
+    with running("moto_server", "-H", "127.0.0.1", "-p", port, stderr=subprocess.DEVNULL, env=os.environ):
+        wait_for(lambda: listening(port))
+        (s3 := fsspec.filesystem("s3")).mkdir("shop")
+        s3.put_file(str(study_file(shop(300))), "shop/study.yaml")
+        s3.put_file(str(tmp_path / "shop.csv"), "shop/shop.csv")
+        s3.pipe({"shop/inbox/a.csv": people.to_csv(index=False).encode(), "shop/inbox/bad.csv": b"x\n1\n"})
+        assert retrain(study)["outcome"] == "promoted"
+        assert "rejected folder: 1 of 2 files" in ccn("inbox", study, fails=True)
+        assert ccn("inbox", study) == "No new files.\n"
+        store = Store("s3://shop/store")
+        assert store.current() in ccn("review", study, "--outcomes", "s3://shop/inbox/a.csv")
+        assert not store.add({}, "history", "00000001.json")
+        assert json.loads(s3.cat("shop/store/history/00000001.json"))["action"] == "promote"
+        ccn("score", store.path("bundles", store.current()), "s3://shop/inbox/a.csv", "-o", "s3://shop/out.parquet")
+        assert pd.read_parquet("shop/out.parquet", filesystem=s3)["id"].tolist() == people["id"].tolist()
+    assert open_to_others(tmp_path / "cache") == []
