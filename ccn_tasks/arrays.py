@@ -1,7 +1,7 @@
 """The array operations that formulas are written in.
 
-Encoding, distributions and utilities are each written once, against this interface. With `NUMPY` they compute;
-with `ccn_tasks.bundle.graph.Graph` the same code writes ONNX nodes.
+Encoding, networks, distributions and utilities are each written once, against this interface. With `NUMPY` they
+compute, with `ccn_tasks.model.tensors.TORCH` they train, and with `ccn_tasks.bundle.graph.Graph` they write ONNX nodes.
 """
 
 import math
@@ -74,6 +74,46 @@ class NumPy:
             if not unsettled.any():
                 break
         return state
+
+    def tanh(self, x: Array) -> Array:
+        return np.tanh(x)
+
+    def sigmoid(self, x: Array) -> Array:
+        return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+    def elu(self, x: Array) -> Array:
+        return np.maximum(x, np.expm1(np.minimum(x, 0.0)))
+
+    def silu(self, x: Array) -> Array:
+        return x * self.sigmoid(x)
+
+    def softmax(self, logits: Array) -> Array:
+        """Over axis 1."""
+        odds = np.exp(np.clip(logits - logits.max(1, keepdims=True), -80.0, 0.0))
+        return odds / odds.sum(1, keepdims=True)
+
+    def sort(self, x: Array) -> Array:
+        """Along the first axis."""
+        return np.sort(x, 0)
+
+    def split(self, x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
+        return np.split(x, np.cumsum(sizes)[:-1], axis)
+
+    def affine(self, weight: Array, x: Array, bias: Array = None) -> Array:
+        """`weight @ x + bias`. Every member reads an x that has no axis of members."""
+        return weight @ x if bias is None else weight @ x + bias
+
+    def gather(self, table: Array, index: Array) -> Array:
+        """A table's last axis at these indices, where -1 is its end."""
+        return self.double(table[..., index])
+
+    def indices(self, value: Any, like: Array = None) -> Array:
+        return np.asarray(value, dtype=np.int64)
+
+    def lookup(self, x: Array, known: np.ndarray) -> Array:
+        """The position of each value's whole part among the sorted whole numbers `known`, or -1."""
+        at = np.minimum(np.searchsorted(known, np.trunc(x)), len(known) - 1)
+        return np.where(known[at] == np.trunc(x), at, -1)
 
     def ndtr(self, x: Array) -> Array:
         """The standard normal CDF."""

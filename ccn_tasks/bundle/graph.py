@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partialmethod
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,7 @@ class Graph:
     def constant(self, value: Any, like: Tensor | None = None) -> Tensor:
         return self.cast(value, DOUBLE if like is None else like.dtype)
 
-    def indices(self, value: Any) -> Tensor:
+    def indices(self, value: Any, like: Tensor | None = None) -> Tensor:
         return self.cast(value, INDEX)
 
     def cast(self, value: Any, dtype: np.dtype) -> Tensor:
@@ -168,6 +169,30 @@ class Graph:
         """Over axis 1. The Softmax operator would transpose to get there, at several times the cost."""
         odds = self.exp(self.clip(logits, -80.0, 80.0))
         return odds / self.sum(odds, 1)[:, None]
+
+    def silu(self, x: Tensor) -> Tensor:
+        return x * self.sigmoid(x)
+
+    def split(self, x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
+        edges = np.cumsum([0, *sizes]).tolist()
+        return [x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in pairwise(edges)]
+
+    def affine(self, weight: np.ndarray, x: Any, bias: np.ndarray | None = None) -> Any:
+        if not isinstance(x, Tensor):
+            return NUMPY.affine(weight, x, bias)
+        if weight.ndim == 3 and len(x.shape) == 2:  # one product for all members reads x only once
+            flat = self.affine(weight.reshape(-1, weight.shape[2]), x, None if bias is None else bias.reshape(-1, 1))
+            return flat.reshape((*weight.shape[:2], -1))
+        product = self.constant(weight, x) @ x
+        return product if bias is None else product + bias
+
+    def gather(self, table: np.ndarray, index: Tensor) -> Tensor:
+        return self.node("Gather", [self.single(table), index], SINGLE, (*table.shape[:-1], *index.shape), axis=-1)
+
+    def lookup(self, x: Tensor, known: np.ndarray) -> Tensor:
+        whole = self.cast(self.where(self.abs(x) < 2.0**53, x, 2.0**53), INDEX)
+        attributes = {"keys_int64s": known.astype(int).tolist(), "values_int64s": list(range(len(known)))}
+        return self.node("LabelEncoder", [whole], INDEX, x.shape, domain="ai.onnx.ml", default_int64=-1, **attributes)
 
     def clip(self, x: Tensor, low: Any, high: Any) -> Tensor:
         if isinstance(low, float) and isinstance(high, float):

@@ -7,7 +7,8 @@ import numpy as np
 import onnxruntime
 
 from ccn_tasks.bundle.manifest import input_name
-from ccn_tasks.data.encoding import Category, Encoder
+from ccn_tasks.data.categories import Category
+from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.outcome.predictor import Cells
 
 
@@ -28,7 +29,7 @@ def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
     found = {}
     for column in encoder.columns:
         values = cells[column.name]
-        found[input_name(column.name)] = column.spelt(values) if isinstance(column, Category) else values
+        found[input_name(column.name)] = column.typed(values) if isinstance(column, Category) else values
     return found
 
 

@@ -11,7 +11,9 @@ import pandas as pd
 
 from ccn_tasks.data import leaks, splits, values
 from ccn_tasks.data.arms import MIN_ROWS, Arms, check_sizes, find_arms
+from ccn_tasks.data.categories import without_personal_levels
 from ccn_tasks.data.columns import is_id, typed
+from ccn_tasks.data.dropout import dropout_weights
 from ccn_tasks.data.names import Header, key, natural
 from ccn_tasks.data.propensities import known_propensities
 from ccn_tasks.data.reading import Reading, open_table
@@ -45,7 +47,7 @@ class Roles:
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows that have an arm and an outcome.
+    """Rows that have an arm and an outcome, weighted to stand for those that have only an arm too.
 
     `key` is a hash of each row's cluster or id, which decides its side of every split. `propensity` is
     (rows, arms), and NaN where it is not known. `personal` holds the columns that utilities and costs refer to.
@@ -68,6 +70,11 @@ class Sample:
     def __getitem__(self, rows: np.ndarray) -> "Sample":
         arrays = {name: part[rows] for name in _ARRAYS if (part := getattr(self, name)) is not None}
         return replace(self, covariates=self.covariates.iloc[rows], personal=self.personal.iloc[rows], **arrays)
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """The keys, where rows that share one belong together."""
+        return self.key if self.roles.cluster or self.roles.id else None
 
     def check_sizes(self, least: int) -> None:
         check_sizes(self.arms, self.arm, self.covariates.index, self.roles.treatment, least)
@@ -124,18 +131,30 @@ def make_sample(
     if (huge := np.abs(y) > 1e100).any():
         values.refuse(table[roles.outcome], huge, "be below 1e100 in size")
     weight = _weights(table, roles, spelling, (arm >= 0) & ~np.isnan(y))
-    kept = (arm >= 0) & ~np.isnan(y) & (weight > 0)
     left_out = {
         "no_treatment": int((arm < 0).sum()),
         "no_outcome": {name: int(((arm == at) & np.isnan(y)).sum()) for at, name in enumerate(arms.names)},
         "zero_weight": int(((arm >= 0) & ~np.isnan(y) & (weight == 0)).sum()),
     }
-    if not kept.all():
-        table, arm, y, weight = table[kept], arm[kept], y[kept], weight[kept]
-    check_sizes(arms, arm, table.index, roles.treatment)
+    if not (assigned := (arm >= 0) & (weight > 0)).all():
+        table, arm, y, weight = table[assigned], arm[assigned], y[assigned], weight[assigned]
+    kept = ~np.isnan(y)
+    check_sizes(arms, arm[kept], table.index[kept], roles.treatment)
 
-    known, sources = known_propensities(table, roles.propensity, arms, arm, spelling)
+    known, sources = known_propensities(
+        table if kept.all() else table[kept], roles.propensity, arms, arm[kept], spelling
+    )
     covariates, unused = _covariates(table, roles, spelling, sources)
+    unit, by_content = roles.cluster or roles.id, partial(splits.content_keys, covariates, arm)
+    keys = splits.label_keys(table[unit], by_content) if unit else by_content()
+    if roles.id and table[roles.id].duplicated().any():
+        ids = splits.label_keys(table[roles.id], by_content)
+        for name in covariates.select_dtypes("category"):
+            covariates[name] = without_personal_levels(covariates[name], ids)
+    if not kept.all():
+        weight = dropout_weights(covariates, arm, kept, weight, keys if unit else None)
+        table, covariates, arm, y = table[kept], covariates[kept], arm[kept], y[kept]
+        keys = keys[kept] if unit else splits.content_keys(covariates, arm)
     own = pd.DataFrame(index=table.index)
     for name in personal:
         found = header.find(name, "used by a utility or a cost")
@@ -146,14 +165,15 @@ def make_sample(
         own[found] = _personal(table[found], spelling, found in roles.categorical)
     if every_number:
         own = table.drop(columns=[roles.treatment, roles.outcome]).select_dtypes(["number", "bool"]).assign(**own)
-    unit, by_content = roles.cluster or roles.id, partial(splits.content_keys, covariates, arm)
-    keys = splits.label_keys(table[unit], by_content) if unit else by_content()
     notes = {"left_out": left_out, "unused": unused}
     sample = Sample(covariates, arm, y, weight / weight.mean(), keys, known, own, arms, roles, notes)
     sample.check_sizes(MIN_ROWS)
     # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
-    suspects, treatment = covariates.drop(columns=list(roles.allow), errors="ignore"), roles.treatment
-    leaks.check(suspects, arm, y, treatment if known is None else None, roles.outcome)
+    suspects = covariates.drop(columns=list(roles.allow), errors="ignore")
+    leaks.check_outcome(suspects, y, roles.outcome)
+    if known is None:
+        leaks.check_treatment(suspects, arm, sample.units, roles.treatment)
+    leaks.check_follows(suspects, arm, sample.units, arms)
     return sample
 
 

@@ -8,62 +8,61 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ccn_tasks.model import losses
-from ccn_tasks.model.network import COMPONENTS, Mixture, Network
+from ccn_tasks.model.losses import latent
+from ccn_tasks.model.mixtures import Family
+from ccn_tasks.model.network import Given, Network
+from ccn_tasks.model.tensors import TORCH, each_part, joined, tensor
+from ccn_tasks.outcome.law import Law
 from ccn_tasks.regression.rows import Rows
 
-BATCH = 768
+BATCH, BLOCK = 768, 4096
 
 
 class Batch(NamedTuple):
     x: Tensor
-    design: Tensor
-    y: Tensor
+    given: Given
+    y: Tensor  # on the latent scale
     seen: Tensor  # (members, rows): weights that sum to about one over each member's training rows
-    held: Tensor  # the same for its held-out rows
-    terms: Tensor | None
+    contrast: Tensor  # (members, rows, arms): weights for an arm's mean less the mean of all
 
 
-def inputs(x: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
-    """Encoded rows as the network takes them: (features + 1, rows)."""
-    return torch.from_numpy(np.vstack([x.T, np.ones(len(x), np.float32)])).contiguous().to(device)
-
-
-def batches(network: Network, rows: Rows) -> list[Batch]:
-    device, count, made = network.first.device, math.ceil(len(rows) / BATCH), []
-    for start, stop in pairwise(np.linspace(0, len(rows), count + 1).astype(int)):
+def batches(family: Family, rows: Rows, device: torch.device | str) -> list[Batch]:
+    edges = np.linspace(0, len(rows), math.ceil(len(rows) / BATCH) + 1).astype(int)
+    weight, shares, made = rows.weight.mean() * (1 - 1 / rows.folds), rows.shares, []
+    for start, stop in pairwise(edges):
         part = rows[start:stop]
-        held = part.fold == np.arange(rows.folds)[:, None]
-        seen, out = (
-            torch.tensor(mask * part.weight / (len(part) * share), dtype=torch.float32, device=device)
-            for mask, share in ((~held, 1 - 1 / rows.folds), (held, 1 / rows.folds))
-        )
-        x, y = inputs(part.x, device), losses.latent(network.support, torch.tensor(part.y)).to(device)
-        terms = network.embed(x) if count <= 64 else None  # else computed afresh, to bound memory
-        made.append(Batch(x, torch.from_numpy(part.design).to(device), y, seen, out, terms))
+        seen = (part.fold != np.arange(rows.folds)[:, None]) * part.weight / (len(part) * weight)
+        contrast = seen[..., None] * (part.indicators.T / shares - 1)
+        x, seen, contrast = (tensor(array, device) for array in (part.x.T, seen, contrast))
+        made.append(Batch(x, given(part, device), outcomes(family, part).to(device), seen, contrast))
     return made
 
 
-def probe_noise(members: int, generator: torch.Generator, device: torch.device, rows: int = 8 * BATCH) -> Tensor:
-    """Stratified draws from a logistic somewhat wider than a component. A step reads a window of them."""
-    offset = torch.rand(members, 1, rows, generator=generator)
-    return (0.8 * torch.logit((offset + torch.arange(COMPONENTS)[:, None] / COMPONENTS) % 1, 1e-3)).to(device)
+def given(rows: Rows, device: torch.device | str = "cpu") -> Given:
+    return Given(tensor(rows.design, device), None if rows.base is None else tensor(rows.base.T, device))
 
 
-def channels(network: Network, batch: Batch) -> Tensor:
-    return network.channels(network.represent(batch.x, batch.terms), batch.design)
+def outcomes(family: Family, rows: Rows) -> Tensor:
+    return latent(family.support, torch.tensor(rows.y))
 
 
-def every_channel(network: Network, data: list[Batch]) -> Tensor:
-    """`channels` for all the batches, joined."""
-    return torch.cat([channels(network, batch) for batch in data], 2)
+@torch.no_grad()
+def every_head(network: Network, rows: Rows) -> Tensor:
+    """(members, 1 + arms, channels, rows)."""
+    blocks = np.array_split(rows.x, 1 + len(rows) // BLOCK)
+    return torch.cat([network.heads(TORCH, network.inputs(TORCH, tensor(x.T))) for x in blocks], 3)
 
 
-def factual(network: Network, batch: Batch) -> Mixture:
-    """Each row's mixture under the arm that it had."""
-    return network.mixture(channels(network, batch), batch.design)
+@torch.no_grad()
+def factual(network: Network, family: Family, rows: Rows) -> Law:
+    """Each member's law for each row, under the arm that it had."""
+    return network.g.law(TORCH, family, every_head(network, rows), given(rows))
 
 
-def every_row(network: Network, data: list[Batch]) -> Mixture:
-    """`factual` for all the batches, joined."""
-    return Mixture(*(torch.cat(parts, 2) for parts in zip(*(factual(network, batch) for batch in data), strict=True)))
+def own(every: Law, rows: Rows) -> Law:
+    """Each row's law under the member that never saw it, as a single member."""
+    return each_part(every, lambda part: part[rows.fold, :, np.arange(len(rows))].T[None].contiguous())
+
+
+def pooled(laws: list[Law], shares: np.ndarray) -> Law:
+    return joined(laws, 0).pooled(shares)

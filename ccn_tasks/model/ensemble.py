@@ -1,92 +1,82 @@
-"""Training the default ensemble: one batched network for each recipe that held-out rows call for."""
+"""Training the recipes that the pilots call for, and settling their weights and calibration on held-out rows."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import torch
 
-from ccn_tasks.model import starts
-from ccn_tasks.model.batches import batches, factual
-from ccn_tasks.model.judging import combine
-from ccn_tasks.model.network import Layout, Network
-from ccn_tasks.model.pilots import Pilots, latent_target
-from ccn_tasks.model.priors import DENSE, SHARP, SMOOTH, SPARSE, Recipe
-from ccn_tasks.model.training import Progress, default_steps, train
-from ccn_tasks.outcome.support import Support
-from ccn_tasks.regression import evidence, terms
+from ccn_tasks.model.batches import every_head, factual, own, pooled
+from ccn_tasks.model.calibration import Calibration, calibrate_noise
+from ccn_tasks.model.mixtures import Family, body_moments
+from ccn_tasks.model.network import Given, Network
+from ccn_tasks.model.recipes.blank import Recipe, Task
+from ccn_tasks.model.recipes.flat import Flat
+from ccn_tasks.model.recipes.linear import Linear
+from ccn_tasks.model.recipes.sharp import Sharp
+from ccn_tasks.model.recipes.smooth import Smooth
+from ccn_tasks.model.recipes.sparse import Sparse
+from ccn_tasks.model.stacking import Stack, sound, stack
+from ccn_tasks.model.targeting import target_levels
+from ccn_tasks.model.tensors import TORCH, in_numpy, joined, tensor
+from ccn_tasks.model.training import train
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.regression.balancing import balancing_weights
 from ccn_tasks.regression.rows import Rows
-from ccn_tasks.settings import Settings
+from ccn_tasks.regression.threads import side_by_side
 
-ALPHA, BETA = 5e-4, 1.0
-JUDGED_ROWS = 25_000
-FEW_ROWS, NEAR = 2000, 1.03
-
-
-def train_ensemble(
-    rows: Rows,
-    support: Support,
-    settings: Settings,
-    generator: torch.Generator,
-    device: torch.device,
-    progress: Progress,
-) -> tuple[list[Network], np.ndarray]:
-    """The networks and their weights, with the spread calibrated on held-out rows."""
-    judged = rows.head(JUDGED_ROWS)
-    target = latent_target(judged, support)
-
-    def trained(
-        recipe: Recipe, expansions: Sequence[terms.Expansion] = (), posteriors: Sequence[evidence.Posterior] = ()
-    ) -> Network:
-        factors = terms.pack([found.products for found in expansions])
-        sizes = (recipe.name, rows.folds, rows.x.shape[1], rows.arms, recipe.width, recipe.growth, recipe.deep)
-        kind = (settings.method == "FCCN", settings.learner == "T")
-        layout = Layout(*sizes, *kind, factors.shape[3], factors.shape[1], bounded=recipe.width * recipe.smooth)
-        network = Network(layout, support, generator)
-        if expansions:
-            starts.start_terms(network, expansions, factors, judged)
-        elif recipe.growth and not support.atoms:
-            starts.start_index(network, judged, target)
-        starts.start_atoms(network, rows)
-        train(
-            network.to(device),
-            rows,
-            recipe,
-            steps=settings.steps or round(recipe.steps * default_steps(len(rows))),
-            alpha=ALPHA if settings.alpha is None else settings.alpha,
-            beta=BETA if settings.beta is None else settings.beta,
-            generator=generator,
-            progress=progress,
-            posteriors=posteriors,
-        )
-        if _diverged(network.cpu(), judged, target) and recipe.rate > 0.005:
-            return trained(replace(recipe, rate=recipe.rate / 3), expansions, posteriors)
-        return network
-
-    networks = [trained(SPARSE)]
-    pilots = Pilots(judged, target, networks[0])
-    # On a small table, a recipe is trained only if its pilot comes near the first network.
-    screened = len(rows) < FEW_ROWS and not support.atoms
-    bar = NEAR * pilots.first_error() if screened else np.inf
-    if any(found.products for found in pilots.expansions) and pilots.error_of(pilots.expansions) < bar:
-        networks.append(trained(SHARP, expansions=pilots.expansions))
-    suited = settings.learner == "T" and not support.atoms and len(rows) <= JUDGED_ROWS
-    steps = min(evidence.STEPS, 1 + settings.steps // 10) if settings.steps else evidence.STEPS
-    if suited and (posteriors := pilots.smooth_fits(seed=settings.seed, steps=steps, screened=screened)):
-        networks.append(trained(SMOOTH, posteriors=posteriors))
-        if rows.x.shape[1] <= evidence.most_columns(rows.arms):  # the dense recipe could add only its ridge
-            bar = pilots.error_of(posteriors)
-    if bar == np.inf or pilots.ridge_error() < bar:
-        networks.append(trained(DENSE))
-    return combine(networks, judged, generator)
+RECIPES: tuple[Recipe, ...] = (Sparse(), Linear(), Sharp(), Smooth())
+TARGETED_ROWS = 100_000
 
 
-@torch.no_grad()
-def _diverged(network: Network, rows: Rows, target: np.ndarray) -> bool:
-    """Whether some member puts a twentieth of its rows far outside the range of the outcome."""
-    if not network.support.body:
-        return False
-    mixture = factual(network, batches(network, rows[:500])[0])
-    chance = mixture.chance[:, len(network.support.atoms) :]
-    far = ~(mixture.location.abs() + mixture.scale < 10 + 2 * np.abs(target).max())
-    return bool((chance * far).sum(1).mean(1).nan_to_num(1.0).max() > 0.05)
+@dataclass(frozen=True)
+class Ensemble:
+    stack: Stack
+    rows: Rows
+    held: Law  # for each of the pilots' rows, the networks' members that never saw it, pooled
+
+
+def train_ensemble(task: Task, rows: Rows, family: Family) -> Ensemble:
+    """`family` is the one to predict with, which may have bounds that training lacks."""
+    pilots, run = task.pilots, task.run
+    waiting = [recipe for recipe in RECIPES if not (task.stacked and isinstance(recipe, Linear))] + [Flat()]
+    # The first network sets the bar that the other recipes' pilots must come near.
+    while (start := (first := waiting.pop(0)).start(task)) is None:
+        pass
+    networks = {first.name: train(start, rows, run)}
+    every = factual(networks[first.name], run.family, pilots.rows)
+    task = replace(task, first=every)
+    if pilots.located and not task.stacked:
+        task = replace(task, bar=pilots.error(pilots.rows.own(body_moments(every)[0][:, 0].numpy())))
+    starts = {recipe.name: start for recipe in waiting[:-1] if (start := recipe.start(task))}
+    networks |= zip(starts, side_by_side([partial(train, start, rows, run) for start in starts.values()]), strict=True)
+
+    networks = sound(networks, family, pilots.rows) or {Flat.name: train(Flat().start(task), rows, run)}
+    found = stack(networks, run.family, pilots.rows, run.seed)
+    held = [own(factual(network, run.family, pilots.rows), pilots.rows) for network in found.networks.values()]
+    return Ensemble(found, rows, pooled(held, found.weights))
+
+
+def calibrate(ensemble: Ensemble, task: Task, family: Family, e: np.ndarray) -> Calibration:
+    """`e` is the propensities of the ensemble's rows."""
+    networks, weights = list(ensemble.stack.networks.values()), ensemble.stack.weights
+    judged = task.pilots.rows
+    every = [factual(network, task.family, judged) for network in networks]
+    calibration = calibrate_noise(every, weights, task.family, judged, task.run.seed)
+
+    rows = ensemble.rows.head(TARGETED_ROWS)
+    balance = balancing_weights(rows, replace(ensemble.rows, e=e).head(TARGETED_ROWS).e)
+    held = in_numpy(joined([own(factual(network, family, rows), rows) for network in networks], 0))
+    overlap = balance.sum(0) / rows.arms
+    means = weights @ np.array([_arm_means(network, family, calibration, rows) @ overlap for network in networks])
+    return target_levels(calibration, Distribution(held, weights), balance, means, rows)
+
+
+def _arm_means(network: Network, family: Family, calibration: Calibration, rows: Rows) -> np.ndarray:
+    """(arms, rows). A baseline keeps the shape that it has under each row's own arm."""
+    heads, base = every_head(network, rows), None if rows.base is None else tensor(rows.base.T)
+    laws = []
+    for arm in range(rows.arms):
+        design = replace(rows, arm=np.full(len(rows), arm)).design
+        laws.append(own(network.g.law(TORCH, family, heads, Given(tensor(design), base)), rows))
+    return np.concatenate([law.mean() for law in calibration([in_numpy(law) for law in laws])])

@@ -1,28 +1,37 @@
-"""A trained model in torch, and its form on disk between the training and export stages."""
+"""A trained model, and its form as bytes between the training and export stages."""
 
 import io
 import json
-from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from ccn_tasks.arrays import NUMPY
+from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.categories import Category
 from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.model.batches import inputs
-from ccn_tasks.model.network import Layout, Network
-from ccn_tasks.model.paper import PaperLayout, PaperNetwork
+from ccn_tasks.data.numbers import Number
+from ccn_tasks.model.calibration import Calibration
+from ccn_tasks.model.layers import Dense, Embedding, Piecewise
+from ccn_tasks.model.mixtures import Family
+from ccn_tasks.model.monotone import Architecture, Baseline, Monotone
+from ccn_tasks.model.network import G, Network, PhiW, Table
+from ccn_tasks.model.paper import Paper, Perceptron
+from ccn_tasks.model.representation import Representation
+from ccn_tasks.model.tensors import each_part, joined
 from ccn_tasks.model.threads import one_thread
+from ccn_tasks.model.wide import Wide
 from ccn_tasks.outcome.law import Law
-from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
+from ccn_tasks.outcome.predictor import Cells, Members, Predictor
 from ccn_tasks.outcome.support import Support
+from ccn_tasks.regression.levels import Levels
 from ccn_tasks.regression.propensity import Propensity
+from ccn_tasks.regression.terms import Terms
 from ccn_tasks.settings import Settings
-from ccn_tasks.storage import atomic_file
+
+BLOCK, GRID_BLOCK = 1024, 1  # rows at a time, which keeps the work in the processor's cache
 
 
 @dataclass
@@ -31,78 +40,88 @@ class Fitted(Predictor):
     support: Support
     arms: Arms
     members: Members
-    networks: list[Any]  # of `Network`, or one `PaperNetwork`
-    propensity: Propensity
+    representation: Representation
+    architecture: Architecture
     settings: Settings
     study: dict[str, Any]
     teacher: "Fitted | None" = None
 
-    def distilled_to(self, student: Network) -> "Fitted":
-        members = Members([student.layout.recipe], [1.0], 1, self.members.arm_rows)
-        return replace(self, members=members, networks=[student], teacher=self)
+    def distilled_to(self, student: Architecture) -> "Fitted":
+        members = Members(["distilled"], [1.0], 1, self.members.arm_rows)
+        return replace(self, members=members, architecture=student, teacher=self)
+
+    def forward(self, xp: Ops, cells: dict[str, Array]) -> tuple[list[Law], Array]:
+        """The whole model: each arm's law, and whether the training data can speak for each row."""
+        rows = self.representation(xp, self.encoder, cells)
+        return self.architecture.laws(xp, rows), rows.supported
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
-        x, clear = self.encoder.matrix(cells)
-        return self.laws_of(x), clear & self.propensity.overlaps(NUMPY, self.propensity.predict(x).T)
-
-    @torch.no_grad()
-    def laws_of(self, x: np.ndarray) -> list[Law]:
-        """Each arm's law, from encoded rows."""
-        if self.settings.architecture == "paper":
-            masses = self.networks[0](torch.from_numpy(x)).double().numpy()
-            return [make_law(NUMPY, self.support, mass[None], None, None) for mass in masses]
+        rows, size = len(cells[self.encoder.names[0]]), GRID_BLOCK if isinstance(self.architecture, Paper) else BLOCK
+        # A shape cannot be worked out from no rows, so an empty cohort borrows one.
+        cells = cells if rows else {name: np.zeros(1, column.dtype) for name, column in cells.items()}
+        blocks = (
+            {name: column[at : at + size] for name, column in cells.items()} for at in range(0, max(rows, 1), size)
+        )
         with one_thread():
-            blocks = [[net(inputs(part)) for net in self.networks] for part in np.array_split(x, 1 + len(x) // 2048)]
-        laws = []
-        for arm in range(len(self.arms)):
-            chance, location, scale = (
-                torch.cat([torch.cat([net[arm][at] for net in block]) for block in blocks], 2).double().numpy()
-                for at in range(3)
-            )
-            laws.append(make_law(NUMPY, self.support, chance / chance.sum(1, keepdims=True), location, scale))
-        return laws
+            laws, supported = zip(*(self.forward(NUMPY, block) for block in blocks), strict=True)
+        whole = [joined(by_block, 2) for by_block in zip(*laws, strict=True)]
+        return [each_part(law, lambda part: part[..., :rows]) for law in whole], np.concatenate(supported)[:rows]
 
     def chances(self, covariates: pd.DataFrame) -> np.ndarray:
         """Each row's propensities, as (rows, arms)."""
-        return self.propensity.predict(self.encoder.features(covariates))
+        return self.representation.rows(self.encoder, self.encoder.cells(covariates)).e.T
 
-    def save(self, path: Path, stamp: str) -> None:
-        with atomic_file(path) as scratch:
-            scratch.write_bytes(self.to_bytes(stamp=stamp))
-
-    @classmethod
-    def load(cls, path: Path) -> "Fitted":
-        return cls.from_bytes(path.read_bytes())
-
-    def to_bytes(self, **extra: str) -> bytes:
+    def to_bytes(self) -> bytes:
         """Arrays and JSON, with no pickle."""
-        facts = {name: asdict(getattr(self.ensemble, name)) for name in ("support", "arms", "members", "settings")}
-        networks = (self.teacher.networks if self.teacher else []) + self.networks
-        layouts = [asdict(network.layout) for network in networks]
-        text = json.dumps(facts | {"encoder": self.encoder.to_json(), "study": self.study, "layouts": layouts})
-        arrays = {f"propensity.{name}": array for name, array in asdict(self.propensity).items()}
-        for at, network in enumerate(networks):
-            arrays |= {f"{at}.{name}": tensor.numpy() for name, tensor in network.state_dict().items()}
-        np.savez(file := io.BytesIO(), facts=np.frombuffer(text.encode(), np.uint8), **arrays, **extra)
+        arrays: dict[str, Any] = {}
+        text = json.dumps(_packed(self, arrays))
+        np.savez(file := io.BytesIO(), text=np.frombuffer(text.encode(), np.uint8), **arrays)
         return file.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Fitted":
-        with np.load(io.BytesIO(content)) as stored:
-            facts = json.loads(stored["facts"].tobytes())
-            support, settings = Support.from_json(facts["support"]), Settings(**facts["settings"])
-            networks: list[Any] = [
-                PaperNetwork(PaperLayout(**layout), support)
-                if settings.architecture == "paper"
-                else Network(Layout(**layout), support)
-                for layout in facts["layouts"]
-            ]
-            for at, network in enumerate(networks):
-                network.load_state_dict(
-                    {name: torch.from_numpy(stored[f"{at}.{name}"]) for name in network.state_dict()}
-                )
-            propensity = Propensity(*(stored[f"propensity.{field.name}"] for field in fields(Propensity)))
-        encoder, members = Encoder.from_json(facts["encoder"]), Members(**facts["members"])
-        arms, count = Arms.from_json(facts["arms"]), len(members.recipes)
-        ensemble = cls(encoder, support, arms, members, networks[:count], propensity, settings, facts["study"])
-        return ensemble.distilled_to(networks[count]) if networks[count:] else ensemble
+        with np.load(io.BytesIO(content)) as arrays:
+            return _unpacked(json.loads(arrays["text"].tobytes()), arrays)
+
+
+_KINDS = {
+    kind.__name__: kind
+    for kind in (
+        *(
+            Fitted,
+            Encoder,
+            Number,
+            Category,
+            Support,
+            Arms,
+            Members,
+            Settings,
+            Representation,
+            Levels,
+            Propensity,
+            Terms,
+        ),
+        *(Monotone, Family, Calibration, Baseline, Wide, Piecewise, Embedding, Dense, Network, PhiW, G, Table),
+        *(Paper, Perceptron),
+    )
+}
+
+
+def _packed(value: Any, arrays: dict[str, Any]) -> list:
+    """A kind and its content. Nothing but the kinds above is ever built from it."""
+    if isinstance(value, np.ndarray):
+        arrays[name := str(len(arrays))] = value
+        return ["array", name]
+    if isinstance(value, tuple):
+        return ["tuple", [_packed(part, arrays) for part in value]]
+    if type(value) in _KINDS.values():
+        return [type(value).__name__, [_packed(getattr(value, field.name), arrays) for field in fields(value)]]
+    return ["plain", value]
+
+
+def _unpacked(packed: list, arrays: Any) -> Any:
+    kind, content = packed
+    if kind in ("array", "plain"):
+        return arrays[content] if kind == "array" else content
+    parts = tuple(_unpacked(part, arrays) for part in content)
+    return parts if kind == "tuple" else _KINDS[kind](*parts)

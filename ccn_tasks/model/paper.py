@@ -1,16 +1,21 @@
 """The original architecture: a free-form g with a clipped critic, read off a grid."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
+from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.model.layers import Dense, Layer
+from ccn_tasks.model.optimiser import Weights
+from ccn_tasks.model.representation import Represented
+from ccn_tasks.model.tensors import TORCH, tensor
 from ccn_tasks.model.training import Progress
+from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import Support
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.settings import Settings
@@ -21,11 +26,72 @@ STEPS, ALPHA, BETA = 20_000, 5e-4, 1e-5
 
 
 @dataclass(frozen=True)
-class PaperLayout:
-    features: int
+class Perceptron(Layer):
+    """It has no axis of members."""
+
+    layers: tuple[Dense, ...]
+
+    @classmethod
+    def random(cls, sizes: list[int], rng: np.random.Generator, sd: float | None = None) -> "Perceptron":
+        """As torch starts a linear layer, or with normal weights of this sd."""
+        layers = []
+        for inputs, outputs in pairwise(sizes):
+            weight, bias = (rng.uniform(-1, 1, (outputs, size)) / math.sqrt(inputs) for size in (inputs, 1))
+            layers.append(Dense(rng.normal(0, sd, weight.shape) if sd else weight, bias))
+        return cls(tuple(layers))
+
+    def __call__(self, xp: Ops, x: Array, last: Array = None) -> Array:
+        """`last` is one more input, which may have axes of its own before the features."""
+        first, *rest = self.layers
+        if last is None:
+            x = first(xp, x)
+        else:
+            x = xp.affine(first.weight[:, :-1], x, first.bias) + last * first.weight[:, -1:]
+        for layer in rest:
+            x = layer(xp, xp.elu(x))
+        return x
+
+
+@dataclass(frozen=True)
+class Paper(Layer):
+    """For CCN there are no phis. The S-learner has one g and one f, which read the arm."""
+
+    support: Support
     arms: int
-    adjusted: bool
-    per_arm: bool
+    phi_w: Perceptron | None
+    phi_a: Perceptron | None
+    e: Perceptron | None
+    critic: Perceptron
+    g: tuple[Perceptron, ...]
+    f: tuple[Perceptron, ...]
+
+    @property
+    def grid(self) -> np.ndarray:
+        return self.support.latent(np, np.array(self.support.atoms))
+
+    def represent(self, xp: Ops, x: Array) -> tuple[Array, Array | None]:
+        """S, and the logits of the propensity."""
+        if not (self.phi_w and self.phi_a and self.e):
+            return x, None
+        phi_a = self.phi_a(xp, x)
+        logits = xp.concatenate([0.0 * x[:1], self.e(xp, phi_a)])
+        return xp.concatenate([self.phi_w(xp, x), phi_a, xp.softmax(logits[None])[0][1:]]), logits
+
+    def ask(self, xp: Ops, networks: tuple[Perceptron, ...], arm: int, s: Array, value: Array) -> Array:
+        """The output of an arm's g or f at `value`, which is z or q."""
+        if len(networks) > 1:
+            return networks[arm](xp, s, value)
+        return networks[0](xp, xp.concatenate([s, 0.0 * s[:1] + xp.constant(np.eye(self.arms)[:, [arm]], s)]), value)
+
+    def laws(self, xp: Ops, rows: Represented) -> list[Law]:
+        """The mass at each point of the grid. Sorting makes a CDF of a g that is not monotone."""
+        s, zero, laws = self.represent(xp, rows.encoded)[0], 0.0 * rows.encoded[:1], []
+        for arm in range(self.arms):
+            g = xp.sigmoid(self.ask(xp, self.g, arm, s, self.grid[:, None, None])).reshape((GRID, -1))
+            cdf = xp.sort(g)[: GRID - 1]
+            mass = xp.concatenate([cdf, zero + 1.0]) - xp.concatenate([zero, cdf])
+            laws.append(Law(xp, self.support, None, None, None, mass[None]))
+        return laws
 
 
 def paper_support(y: np.ndarray) -> Support:
@@ -39,130 +105,84 @@ def paper_support(y: np.ndarray) -> Support:
     return Support(centre, scale, atoms=tuple(grid.tolist()), body=False)
 
 
-def _mlp(sizes: list[int], generator: torch.Generator) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for inputs, outputs in pairwise(sizes):
-        layer = nn.utils.skip_init(nn.Linear, inputs, outputs)  # the stock initialiser draws from global state
-        for parameter in layer.parameters():
-            nn.init.uniform_(parameter, -1 / math.sqrt(inputs), 1 / math.sqrt(inputs), generator)
-        layers += [layer, nn.ELU()]
-    return nn.Sequential(*layers[:-1])
-
-
-class PaperNetwork(nn.Module):
-    def __init__(self, layout: PaperLayout, support: Support, generator: torch.Generator | None = None) -> None:
-        super().__init__()
-        self.layout, self.support = layout, support
-        generator = generator or torch.Generator()
-        self.phi_w, self.phi_a = (_mlp([layout.features, 100, PHI], generator) for _ in range(2))
-        self.e, self.critic = _mlp([PHI, layout.arms - 1], generator), _mlp([PHI, 50, layout.arms - 1], generator)
-        width = (2 * PHI + layout.arms - 1 if layout.adjusted else layout.features) + layout.arms * (not layout.per_arm)
-        count = layout.arms if layout.per_arm else 1
-        self.g, self.f = (nn.ModuleList(_mlp([width + 1, 100, 80, 1], generator) for _ in range(count)) for _ in "gf")
-
-    @property
-    def grid(self) -> np.ndarray:
-        return self.support.latent(np, np.array(self.support.atoms)).astype(np.float32)
-
-    def represent(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        """S, and the logits of the propensity."""
-        if not self.layout.adjusted:
-            return x, None
-        phi_a = self.phi_a(x)
-        logits = F.pad(self.e(phi_a), (1, 0))
-        return torch.cat([self.phi_w(x), phi_a, logits.softmax(1)[:, 1:]], 1), logits
-
-    def ask(self, networks: nn.ModuleList, arm: int, s: Tensor, value: Tensor) -> Tensor:
-        """The output of an arm's g or f at `value`, which is z or q."""
-        parts = [s, value[..., None]]
-        if not self.layout.per_arm:
-            parts.insert(1, torch.eye(self.layout.arms).to(s)[arm].expand(*s.shape[:-1], -1))
-        return networks[arm * self.layout.per_arm](torch.cat(parts, -1))[..., 0]
-
-    def forward(self, x: Tensor) -> Tensor:
-        """The mass at each grid point, as (arms, points, rows). Sorting makes a CDF of a g that is not monotone."""
-        grid, masses = torch.from_numpy(self.grid), []
-        for s in self.represent(x)[0]:
-            g = torch.stack([self.ask(self.g, a, s.expand(GRID, -1), grid) for a in range(self.layout.arms)]).sigmoid()
-            masses.append(F.pad(F.pad(g.sort().values[:, :-1], (1, 0)), (0, 1), value=1.0).diff())
-        return torch.stack(masses, 2)
-
-
-def train_paper(
-    rows: Rows, settings: Settings, generator: torch.Generator, device: torch.device, progress: Progress
-) -> PaperNetwork:
-    support = paper_support(rows.y)
-    layout = PaperLayout(rows.x.shape[1], rows.arms, settings.method == "FCCN", settings.learner == "T")
-    network = PaperNetwork(layout, support, generator).to(device)
-    alpha = (ALPHA if settings.alpha is None else settings.alpha) * layout.adjusted
+def train_paper(rows: Rows, settings: Settings, device: torch.device, progress: Progress) -> Paper:
+    rng = np.random.default_rng(settings.seed)
+    weights = Weights(_blank(rows, settings, rng), device)
+    network = weights.layer
+    alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
     beta = BETA if settings.beta is None else settings.beta
-    x, y, weight = (
-        torch.tensor(values, dtype=torch.float32, device=device)
-        for values in (rows.x, support.latent(np, rows.y), rows.weight)
-    )
-    arm = torch.tensor(rows.arm, dtype=torch.long, device=device)
-    indicator = F.one_hot(arm).float() * weight[:, None]
-    indicator = indicator / indicator.mean(0)
-    contrast = indicator[:, 1:] - indicator[:, :1]
+    x, y, arm = (tensor(values, device) for values in (rows.x.T, network.support.latent(np, rows.y), rows.arm))
+    weight = tensor(rows.weight / rows.weight.mean(), device)
+    indicator = tensor(rows.indicators / rows.shares[:, None], device) * weight
+    contrast = indicator[1:] - indicator[:1]
     low, high = network.grid[[0, -1]].tolist()
 
-    def draws() -> Iterator[Tensor]:
-        while True:
-            yield torch.randint(len(rows), (BATCH,), generator=generator).to(device)
-
     def wass_loss(phi_w: Tensor, batch: Tensor) -> Tensor:
-        return (network.critic(phi_w) * contrast[batch]).mean(0).sum()
+        return (network.critic(TORCH, phi_w) * contrast[:, batch]).mean(1).sum()
 
-    phis = [*network.phi_w.parameters(), *network.phi_a.parameters(), *network.e.parameters()]
-    main = [torch.optim.Adam(network.g.parameters(), 1e-4), torch.optim.RMSprop(phis, 1e-4)]
-    critic, inverse = (
-        torch.optim.RMSprop(network.critic.parameters(), 1e-3),
-        torch.optim.Adam(network.f.parameters(), 1e-4),
-    )
-    fading = [main[1], critic] if len(rows) < FEW_ROWS else [critic]
-    if len(rows) < FEW_ROWS:  # g starts near zero and the phis soon stop, which is all that holds off overfitting
-        for name, parameter in network.g.named_parameters():
-            if name.endswith("weight"):
-                parameter.data.copy_(1e-3 * torch.randn(parameter.shape, generator=generator))
-    source = draws()
+    critic = torch.optim.RMSprop(_parameters(network.critic), 1e-3)
+    inverse = torch.optim.Adam(_parameters(*network.f), 1e-4)
+    main: list[torch.optim.Optimizer] = [torch.optim.Adam(_parameters(*network.g), 1e-4)]
+    if network.phi_w:
+        main.append(torch.optim.RMSprop(_parameters(network.phi_w, network.phi_a, network.e), 1e-4))
+    # On few rows g starts near zero and the phis soon stop, which is all that holds off overfitting.
+    fading = [critic, *main[1:]] if len(rows) < FEW_ROWS else [critic]
     for _ in range(settings.steps or STEPS):
-        for _ in range(CRITIC_STEPS if alpha else 0):
-            batch = next(source)
+        *critic_batches, batch = tensor(rng.integers(len(rows), size=(1 + CRITIC_STEPS * (alpha > 0), BATCH)), device)
+        for own in critic_batches:
             with torch.no_grad():
-                phi_w = network.phi_w(x[batch])
-            _descend([critic], -wass_loss(phi_w, batch))
-            for parameter in network.critic.parameters():
-                parameter.data.clamp_(-CLIP, CLIP)
+                phi_w = network.phi_w(TORCH, x[:, own])  # type: ignore[misc]
+            _descend([critic], -wass_loss(phi_w, own), limit=CLIP)
 
-        batch = next(source)
-        s, logits = network.represent(x[batch])
-        q = torch.rand(BATCH, generator=generator).to(device)
+        s, logits = network.represent(TORCH, x[:, batch])
+        q = tensor(rng.random(BATCH), device)
         loss = f_loss = s.new_zeros(())
         for a in range(rows.arms):
             own = (arm[batch] == a).nonzero()[:, 0]
-            z = low + (high - low) * q[own]
+            z, still = low + (high - low) * q[own], s[:, own].detach()
             if settings.z == "learned":
-                z = z + network.ask(network.f, a, s[own].detach(), q[own]) * (high - low)
-                f_loss = f_loss + (q[own] - network.ask(network.g, a, s[own].detach(), z).sigmoid()).square().sum()
-            g, below = network.ask(network.g, a, s[own], z.detach()), (y[batch[own]] < z).float()
+                z = z + network.ask(TORCH, network.f, a, still, q[own])[0] * (high - low)
+                f_loss = f_loss + (q[own] - network.ask(TORCH, network.g, a, still, z)[0].sigmoid()).square().sum()
+            g, below = network.ask(TORCH, network.g, a, s[:, own], z.detach())[0], (y[batch[own]] < z).float()
             total = F.binary_cross_entropy_with_logits(g, below, weight[batch[own]], reduction="sum")
             loss = loss + total / max(len(own), 1)
         if logits is not None:
-            loss = loss + beta * (F.cross_entropy(logits, arm[batch], reduction="none") * weight[batch]).mean()
-            loss = loss + alpha * wass_loss(s[:, :PHI], batch)
+            loss = loss + beta * (F.cross_entropy(logits.T, arm[batch], reduction="none") * weight[batch]).mean()
+            loss = loss + alpha * wass_loss(s[:PHI], batch)
         if settings.z == "learned":
             _descend([inverse], f_loss / BATCH)
         _descend(main, loss)
         for optimiser in fading:
             optimiser.param_groups[0]["lr"] *= 0.998 if len(rows) < FEW_ROWS else 0.999
         progress(1)
-    return network.cpu()
+    return weights.at_rest()
 
 
-def _descend(optimisers: list, loss: Tensor) -> None:
-    """One step that updates these optimisers' parameters, and no others."""
+def _blank(rows: Rows, settings: Settings, rng: np.random.Generator) -> Paper:
+    features, arms, per_arm = rows.x.shape[1], rows.arms, settings.learner == "T"
+    adjusted = settings.method == "FCCN"
+    sizes = [(2 * PHI + arms - 1 if adjusted else features) + arms * (not per_arm) + 1, 100, 80, 1]
+    count = arms if per_arm else 1
+    g = tuple(Perceptron.random(sizes, rng, 1e-3 if len(rows) < FEW_ROWS else None) for _ in range(count))
+    f = tuple(Perceptron.random(sizes, rng) for _ in range(count))
+    plain = Paper(paper_support(rows.y), arms, None, None, None, Perceptron.random([PHI, 50, arms - 1], rng), g, f)
+    if not adjusted:
+        return plain
+    phi_w, phi_a = (Perceptron.random([features, 100, PHI], rng) for _ in range(2))
+    return replace(plain, phi_w=phi_w, phi_a=phi_a, e=Perceptron.random([PHI, arms - 1], rng))
+
+
+def _parameters(*networks: Perceptron | None) -> list[Tensor]:
+    return [each for net in networks if net for layer in net.layers for each in (layer.weight, layer.bias)]
+
+
+def _descend(optimisers: list, loss: Tensor, limit: float | None = None) -> None:
+    """One step that updates these optimisers' parameters, and no others. With a `limit`, they are then clipped."""
+    parameters = [parameter for optimiser in optimisers for parameter in optimiser.param_groups[0]["params"]]
     for optimiser in optimisers:
         optimiser.zero_grad()
-    loss.backward(inputs=[parameter for optimiser in optimisers for parameter in optimiser.param_groups[0]["params"]])
+    loss.backward(inputs=parameters)
     for optimiser in optimisers:
         optimiser.step()
+    for parameter in parameters if limit else ():
+        parameter.data.clamp_(-limit, limit)  # type: ignore[operator]

@@ -1,111 +1,121 @@
-"""The training loop of the default architecture."""
+"""Training a sparse network: g-loss + alpha * Wass-loss + prior, for all members at once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ccn_tasks.model import losses
-from ccn_tasks.model.batches import BATCH, Batch, batches, probe_noise
-from ccn_tasks.model.network import Mixture, Network
-from ccn_tasks.model.optimiser import Adam
-from ccn_tasks.model.priors import Prior, Recipe
-from ccn_tasks.model.shapes import restart_shapes
-from ccn_tasks.model.starts import start_smooth
-from ccn_tasks.model.sweep import Sweep
-from ccn_tasks.regression.evidence import Posterior
+from ccn_tasks.model.batches import BATCH, Batch, batches
+from ccn_tasks.model.mixtures import Family
+from ccn_tasks.model.network import Network
+from ccn_tasks.model.optimiser import Optimiser
+from ccn_tasks.model.priors import Penalty, Prior
+from ccn_tasks.model.shapes import reshaped
+from ccn_tasks.model.tensors import TORCH, tensor
+from ccn_tasks.outcome.law import Law
 from ccn_tasks.regression.rows import Rows
 
-JUDGED = 16  # batches
-PRUNED = 1e-4  # Adam leaves a pruned weight jittering below this. At exactly zero, export can drop its unit.
+WARMING, REVIEWED = 15, 10  # steps: of a rising rate, and between looks at the noise
+KEPT_BATCHES = 64  # with more, the terms are computed afresh at each step, to bound memory
+SHAPED_ROWS = 12_000
 # As shares of the steps:
 PRUNING_FULL = 0.05  # eased in any later, the network memorises its rows and never recovers
 SHAPE_WAITS = 0.3  # or else the shape would take on what is only a change of spread
+RESHAPING = (SHAPE_WAITS, 0.6)
+RIDGE_LEARNS = (0.05, 0.35)
+HEADROOM = 1.5  # an exponential unit stops this far beyond the training rows, so that nothing blows up
 
 Progress = Callable[[int], object]
 
 
-def default_steps(rows: int) -> int:
-    return int(np.clip(450 * (rows / 700) ** 0.4, 450, 6000))
+@dataclass(frozen=True)
+class Start:
+    network: Network
+    prior: Prior
+    rate: float
 
 
-def train(
-    network: Network,
-    rows: Rows,
-    recipe: Recipe,
-    *,
-    steps: int,
-    alpha: float,
-    beta: float,
-    generator: torch.Generator,
-    progress: Progress,
-    posteriors: Sequence[Posterior] = (),
-) -> None:
-    """Minimise g-loss + alpha * Wass-loss + beta * Assign-loss + prior, for all members at once."""
-    support, device = network.support, network.first.device
-    data = batches(network, rows)
-    optimiser = Adam(network)
-    noise = probe_noise(rows.folds, generator, device)
-    windows = torch.randint(7 * BATCH, (steps,), generator=generator).tolist()
-    shares = torch.tensor(np.bincount(rows.arm, rows.weight) / len(rows), dtype=torch.float32, device=device)
-    prior = Prior(network, recipe, optimiser.index, shares * len(rows) * (1 - 1 / rows.folds))
-    if posteriors:
-        start_smooth(network, posteriors, prior, optimiser)
-    sweep = Sweep(network, prior, optimiser, data[:JUDGED], noise, steps) if recipe.dense else None
-    reshaping = (round(SHAPE_WAITS * steps), sweep.stop + 1 if sweep else round(0.6 * steps))
+@dataclass(frozen=True)
+class Run:
+    """What all of a fit's training shares. With no `steps`, each network has its own default."""
 
-    for step, window in enumerate(windows):
-        batch, done = data[step % len(data)], step / steps
-        features = network.represent(batch.x, batch.terms)
-        mixture = network.mixture(network.channels(features, batch.design), batch.design)
-        z, counts = losses.probes(mixture, noise[..., window : window + len(batch.y)]) if support.body else (None, None)
-        loss = (losses.g_loss(support, mixture, batch.y, z, counts) * batch.seen).sum()
-        if features.logits is not None:
-            arms = batch.design[1:] * batch.seen[:, None]
-            if beta:
-                loss = loss + beta * losses.assign_loss(features.logits, arms)
-            if alpha:
-                contrast = (arms / shares[:, None] - batch.seen[:, None]).mT
-                loss = loss + alpha * losses.wass_loss(features.phi_w, network.critic, network.critic_bias, contrast)
-        if step % 10 == 0:
-            spread = noise_level(mixture, len(support.atoms))
-            prior.rescale(spread, sweep.decay(step, spread) if sweep else 0.0)
-            progress(min(10, steps - step))
-
-        gradient = optimiser.gradient(loss)
-        prior.add_gradient(gradient, optimiser.weights, min(1.0, done / PRUNING_FULL))
-        if done < SHAPE_WAITS:
-            gradient.index_fill_(0, prior.shaping, 0.0)
-        hot = sweep.stop if sweep else 0
-        cooling = 0.5 + 0.5 * math.cos(math.pi * max(step - hot, 0) / max(steps - hot, 1))
-        optimiser.step(gradient, recipe.rate * min(1.0, (step + 1) / 15) * cooling)
-        if alpha and features.logits is not None:
-            network.critic.data /= network.critic.data.norm(dim=2, keepdim=True).clamp_(min=1)
-        if sweep:
-            sweep.after(step)
-        if step in reshaping and restart_shapes(network, data[:JUDGED]):
-            body = optimiser.index["table"][:, len(support.atoms) :]
-            prior.centre[body] = optimiser.weights[body]
-            if sweep:  # what came before cannot be averaged with what comes after
-                sweep.average.copy_(optimiser.weights)
-    _cap_growth(network, data)
-    for layer in (network.head, network.deep):
-        layer.data[layer.data.abs() < PRUNED] = 0
+    family: Family
+    steps: int | None
+    alpha: float
+    seed: int
+    device: torch.device
+    progress: Progress
 
 
-def noise_level(mixture: Mixture, atoms: int) -> float:
-    """The spread that, divided by the root of the row count, is the standard error of a location coefficient."""
-    chance = mixture.chance.detach()
-    if not mixture.scale.shape[1]:
-        return float((2 * (1 - chance.square().sum(1)).mean() + 1e-3) ** -0.5)
-    body = chance[:, atoms:]
-    return float(((body * mixture.scale.detach().log()).sum() / body.sum()).exp() / body.sum(1).mean().sqrt())
+def default_steps(rows: Rows) -> int:
+    """On a baseline there is less to learn."""
+    if rows.base is not None:
+        return int(np.clip(200 * (len(rows) / 5000) ** 0.4, 200, 3000))
+    return int(np.clip(450 * (len(rows) / 700) ** 0.4, 450, 6000))
+
+
+def train(start: Start, rows: Rows, run: Run) -> Network:
+    family, prior, steps = run.family, start.prior, run.steps or default_steps(rows)
+    rng = np.random.default_rng(run.seed)
+    reshaping = [round(share * steps) for share in RESHAPING]
+    data = batches(family, rows, run.device)
+    kept = [start.network.inputs(TORCH, batch.x) for batch in data] if len(data) <= KEPT_BATCHES else None
+    noise = losses.probe_noise(rng, rows.folds, 8 * BATCH, run.device)
+    optimiser = Optimiser(start.network, prior.speed * ~prior.waits, run.device)
+    penalty = Penalty(prior, rows.shares * rows.weight.sum() * (1 - 1 / rows.folds), run.device)
+
+    for step, window in enumerate(rng.integers(7 * BATCH, size=steps)):
+        network, batch, done = optimiser.layer, data[step % len(data)], step / steps
+        inputs = kept[step % len(data)] if kept else network.inputs(TORCH, batch.x)
+        loss, law = _loss(network, inputs, batch, noise[..., window : window + len(batch.y)], run)
+        if step % REVIEWED == 0:
+            level = noise_level(law, batch.seen)
+            if prior.learns_ridge and RIDGE_LEARNS[0] <= done < RIDGE_LEARNS[1]:
+                penalty.learn_ridge(optimiser.values, level)
+            penalty.rescale(level)
+            run.progress(min(REVIEWED, steps - step))
+        penalty.add_gradient(optimiser.differentiate(loss), optimiser.values, min(1.0, done / PRUNING_FULL))
+        optimiser.step(start.rate * min(1.0, (step + 1) / WARMING) * (0.5 + 0.5 * math.cos(math.pi * done)))
+
+        if step == round(SHAPE_WAITS * steps):
+            optimiser.speed = tensor(prior.speed, run.device)
+        if step in reshaping and (better := reshaped(optimiser.at_rest(), family, rows[:SHAPED_ROWS])):
+            assert prior.at.g.table
+            optimiser.place(better.vector())
+            body = prior.at.g.table.level[:, family.atoms :]
+            penalty.centre[body] = optimiser.values[body]
+    return _finished(optimiser.at_rest(), rows)
+
+
+def _loss(network: Network, inputs: Tensor, batch: Batch, noise: Tensor, run: Run) -> tuple[Tensor, Law]:
+    phi_w = network.phi_w and network.phi_w(TORCH, inputs)
+    law = network.g.law(TORCH, run.family, network.g.heads(TORCH, inputs, phi_w), batch.given)
+    probes = losses.draw_probes([law], noise)
+    loss = (losses.g_loss(law, probes, probes.labels(batch.y)) * batch.seen).sum()
+    if network.critic is not None and phi_w is not None:
+        loss = loss + run.alpha * losses.wass_loss(phi_w, network.critic, batch.contrast)
+    return loss, law
 
 
 @torch.no_grad()
-def _cap_growth(network: Network, data: list[Batch]) -> None:
-    """Stop the exponential units a little beyond the training rows, so that nothing blows up far from them."""
-    units = slice(network.layout.width - network.layout.growth, network.layout.width)
-    most = [(network.first[:, units] @ batch.x).amax(2, True) for batch in data[:64]]
-    network.ceiling = torch.minimum(network.ceiling, torch.stack(most).amax(0) + 1.5)
+def noise_level(law: Law, weight: Tensor) -> float:
+    """The spread that, divided by the root of the row count, is the standard error of a location's coefficient."""
+    weight = (weight / (weight.sum() + 1e-12))[:, None]
+    if not law.support.body:
+        return float((2 * (weight * law.mass * (1 - law.mass)).sum() + 1e-3) ** -0.5)
+    body = (weight * law.weight).sum() + 1e-6
+    return float(((weight * law.weight * law.scale.log()).sum() / body).exp() / body.sqrt())
+
+
+def _finished(network: Network, rows: Rows) -> Network:
+    """Less what only training needs, and with a ceiling on each exponential."""
+    phi_w = network.phi_w
+    if phi_w is not None and (indices := phi_w.ceiling.shape[1]):
+        inputs = network.inputs(TORCH, tensor(rows.x[: KEPT_BATCHES * BATCH].T))
+        highest = phi_w.units(TORCH, inputs)[:, -indices:].amax(2, True).numpy()
+        phi_w = replace(phi_w, ceiling=np.minimum(phi_w.ceiling, highest + HEADROOM))
+    return replace(network, phi_w=phi_w, g=network.g.by_arm(), critic=None)

@@ -174,7 +174,12 @@ class Law:
         xp = self.xp
         if y is None:
             return xp.double(xp.sum(self.weight, 1))
-        return xp.double(xp.sum(self._density * (xp.ndtr(self.standard(y)) - self._floor), 1))
+        return xp.double(self.latent_below(self.support.latent(xp, y)))
+
+    def latent_below(self, z: Array) -> Array:
+        """The body's mass at or below a point of the latent scale. Training and scoring both take the CDF from here."""
+        below = self.xp.ndtr(self._standard(z))
+        return self.xp.sum(self._density * (below if self.ends[0] is None else below - self._floor), 1)
 
     def rounded_below(self, multiple: Array) -> Array:
         """The body's mass at or below a multiple of the step, after rounding: its average CDF over the next step."""
@@ -202,8 +207,11 @@ class Law:
 
     def standard(self, y: Array) -> Array:
         """How many standard deviations y lies above each component's centre."""
+        return self._standard(self.support.latent(self.xp, y))
+
+    def _standard(self, z: Array) -> Array:
         low, high = self.support.limits
-        z = self.xp.clip(self.support.latent(self.xp, y), -1e9 if low is None else low, 1e9 if high is None else high)
+        z = self.xp.clip(z, -1e9 if low is None else low, 1e9 if high is None else high)
         return (self.xp.single(z)[:, None] - self.location) / self.scale
 
     @cached_property

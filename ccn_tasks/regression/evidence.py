@@ -19,6 +19,7 @@ MOST_WEIGHTS, MOST_WORK = 720, 4e9  # the work of a step is rows * weights ** 2
 GUIDED = 0.9  # the part of the first prior's variance that is shared out by relevance, and not evenly
 LEAST_VARIANCE = 0.5  # of a unit's input: with less, units turn straight and never bend again
 UNIT_DECAY = 2.0  # times what the evidence asks, since a unit fits noise through its inner weights too
+IMAGINED = 5.0  # normal rows in each component of the noise
 POOLED = 1.5  # weights' worth of pull on the prior of a unit's output, towards that of all the units
 
 
@@ -54,16 +55,19 @@ def fit(
     size, used = len(weights), slice(int(MOST_WORK / len(weights) ** 2))
     rows, target, spread = rows[used], target[used], spread[used] / np.median(spread)
     x, design = _inputs(rows.x, columns), rows.design
-    noises = [(own, Noise((target / spread)[own])) for own in design[1:] > 0 if own.any()]
+    groups = [own for own in rows.indicators > 0 if own.any()]
+    noises = [_first_noise((target / spread)[own]) for own in groups]
     jacobian, damping, leverage = np.empty((size, len(rows)), np.float32), 10.0, 0.0
     by_inner, by_outer = np.split(jacobian, [UNITS * len(x)])
 
     for step in range(steps):
         guess, read, slope = _forward(weights, x, design)
         residual, root = (target - guess) / spread, np.empty(len(rows), np.float32)
-        for own, noise in noises:
-            noise.learn(residual[own] / (1 - leverage) ** 0.7)  # new rows' residuals would be larger
-            residual[own], information = noise.working(residual[own])
+        for at, own in enumerate(groups):
+            larger = residual[own] / (1 - leverage) ** 0.7  # as new rows' residuals would be
+            variance = np.pi / 2 * np.abs(larger).mean() ** 2 + 1e-7
+            noises[at] = noises[at].refitted(larger, np.ones(1), steps=6, imagined=IMAGINED, variance=variance)
+            residual[own], information = noises[at].working(residual[own])
             root[own] = np.sqrt(information * rows.weight[own]) / spread[own]
         np.multiply((slope * root)[:, None], x, by_inner.reshape(UNITS, len(x), -1))
         np.multiply((design * root)[:, None], read, by_outer.reshape(len(design), len(read), -1))
@@ -94,6 +98,13 @@ def _start(relevance: np.ndarray, arms: int, rng: np.random.Generator) -> tuple[
     outer = np.pad(rng.normal(0, 0.05, (1 + arms, UNITS)), ((0, 0), (0, count + 1)))
     shared, own = ([size * UNITS] * UNITS + [4.0 * count] * count + [0.1] for size in (2.0, 4.0))
     return np.append(inner, outer), np.array([*(1 / variance), 1.0] * UNITS + shared + own * arms)
+
+
+def _first_noise(residual: np.ndarray) -> Noise:
+    """Three normals. Under their likelihood a heavy tail counts for little, and a sharp edge for much."""
+    chance, centre, scale = np.array([[0.3, 0.5, 0.2], [-0.5, 0.0, 0.75], [1.0, 1.0, 1.5]])[..., None]
+    spread = np.abs(residual).mean() + 1e-4
+    return Noise(chance, spread * centre, spread * scale)
 
 
 def _inputs(x: np.ndarray, columns: np.ndarray) -> np.ndarray:

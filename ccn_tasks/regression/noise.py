@@ -1,34 +1,53 @@
-"""The shape of an arm's residuals, as a fit of the location needs it."""
+"""The shape of residuals, as a mixture of normals fitted by EM."""
+
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
-
-IMAGINED = 5.0  # normal rows in each component, which keep it from closing in on a few real ones
+from scipy.special import logsumexp, softmax
 
 
+@dataclass(frozen=True)
 class Noise:
-    """Three normals. Under their likelihood a heavy tail counts for little, and a sharp edge for much."""
+    """Each field is (components, 1) or (components, rows)."""
 
-    def __init__(self, residual: np.ndarray) -> None:
-        spread = np.abs(residual).mean() + 1e-4
-        self.chance = np.array([[0.3], [0.5], [0.2]])
-        self.centre, self.scale = spread * np.array([[-0.5, 0.0, 0.75], [1.0, 1.0, 1.5]])[..., None]
+    chance: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
 
-    def learn(self, residual: np.ndarray) -> None:
-        """A few steps of EM."""
-        variance = np.pi / 2 * np.abs(residual).mean() ** 2 + 1e-7
-        for _ in range(6):
-            claims = self._claims(residual)
-            count = claims.sum(1, keepdims=True) + IMAGINED
-            self.chance, self.centre = count / count.sum(), claims @ residual[:, None] / count
-            squares = (claims * (residual - self.centre) ** 2).sum(1, keepdims=True)
-            self.scale = np.sqrt((squares + IMAGINED * variance) / count)
+    def log_density(self, residual: np.ndarray) -> np.ndarray:
+        """Up to a constant. No one residual counts as further out than about eight standard deviations."""
+        return logsumexp(self._log_joint(residual, farthest=60.0), 0)
+
+    def refitted(
+        self, residual: np.ndarray, weight: np.ndarray, *, steps: int, imagined: float, variance: np.ndarray | float
+    ) -> "Noise":
+        """Each component also holds `imagined` rows of this variance, so that it cannot close in on a few real ones."""
+        noise = self
+        for _ in range(steps):
+            claims = softmax(noise._log_joint(residual), 0) * weight
+            count = claims.sum(1, keepdims=True) + imagined
+            centre = (claims @ residual[:, None] + imagined * noise.centre) / count
+            squares = (claims * (residual - centre) ** 2).sum(1, keepdims=True)
+            noise = Noise(count / count.sum(), centre, np.sqrt((squares + imagined * variance) / count))
+        return noise
 
     def working(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals and weights of a least-squares problem whose solution is a step of EM for the location."""
-        pull = self._claims(residual) / self.scale**2
-        offsets = self.centre - self.chance.T @ self.centre  # or the noise would take over the location's level
+        pull = softmax(self._log_joint(residual), 0) / self.scale**2
+        offsets = self.centre - self.mean  # or the noise would take over the location's level
         return residual - (pull * offsets).sum(0) / pull.sum(0), pull.sum(0)
 
-    def _claims(self, residual: np.ndarray) -> np.ndarray:
-        return softmax(np.log(self.chance / self.scale) - 0.5 * ((residual - self.centre) / self.scale) ** 2, 0)
+    @property
+    def mean(self) -> float:
+        return float((self.chance * self.centre).sum())
+
+    def _log_joint(self, residual: np.ndarray, farthest: float = np.inf) -> np.ndarray:
+        squares = np.minimum(((residual - self.centre) / self.scale) ** 2, farthest)
+        return np.log(self.chance / self.scale) - 0.5 * squares
+
+
+def looks_normal(residual: np.ndarray, weight: np.ndarray) -> bool:
+    """Jarque and Bera's test."""
+    away = residual - np.average(residual, weights=weight)
+    second, third, fourth = (np.average(away**power, weights=weight) + 1e-30 for power in (2, 3, 4))
+    return bool(weight.sum() * (third**2 / second**3 / 6 + (fourth / second**2 - 3) ** 2 / 24) < 25)

@@ -1,21 +1,17 @@
 """Steps, hinges and their products: the numeric embedding that lets a small network follow sharp structure.
 
-A term is a product of up to three factors, each `clip(slope * x[column] + shift, low, high)`. Terms are chosen by
-forward and backward least squares, and each must pay for the search that found it.
+A term is a product of up to three factors, each `clip(slope * x[column] + shift, low, high)`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
 from ccn_tasks.arrays import Array, Ops
-
-ORDER, BINS, MAX_TERMS, MAX_CELLS = 3, 24, 80, 2_000_000
-STEEP, OPEN = 200.0, 1e4
-PRICE = (0.0, 8.0, 13.0, 18.0)  # by a term's order, in units of the residual variance
 
 
 class Factor(NamedTuple):
@@ -36,6 +32,9 @@ class Term(NamedTuple):
     row: int  # of the design: 0 if the term acts in every arm
     factors: tuple[Factor, ...]
 
+    def of(self, x: np.ndarray, design: np.ndarray) -> np.ndarray:
+        return reduce(mul, (factor.of(x) for factor in self.factors), design[self.row])
+
 
 @dataclass(frozen=True)
 class Expansion:
@@ -45,13 +44,13 @@ class Expansion:
     coefficients: np.ndarray
 
     def predict(self, x: np.ndarray, design: np.ndarray) -> np.ndarray:
-        return self.coefficients @ np.stack([_column(term, x, design) for term in self.terms])
+        return self.coefficients @ np.stack([term.of(x, design) for term in self.terms])
 
     def relevance(self, x: np.ndarray, design: np.ndarray) -> np.ndarray:
         """For each column, the spread of the terms that read it."""
         squares = np.zeros(x.shape[1])
         for term, coefficient in zip(self.terms, self.coefficients, strict=True):
-            squares[[factor.column for factor in term.factors]] += coefficient**2 * _column(term, x, design).var()
+            squares[[factor.column for factor in term.factors]] += coefficient**2 * term.of(x, design).var()
         return np.sqrt(squares)
 
     @property
@@ -59,207 +58,39 @@ class Expansion:
         return list(dict.fromkeys(term.factors for term in self.terms if term.factors))
 
 
-def pack(products: list[list[tuple[Factor, ...]]]) -> np.ndarray:
-    """The fields of each member's factors as (5, order, members, terms), padded with ones."""
-    width = max(map(len, products), default=0)
-    order = max((len(factors) for member in products for factors in member), default=1)
-    table = np.tile(np.array(ONE), (len(products), width, order, 1))
-    for index, member in enumerate(products):
-        for position, factors in enumerate(member):
-            table[index, position, : len(factors)] = factors
-    return table.transpose(3, 2, 0, 1).astype(np.float32)
+@dataclass(frozen=True)
+class Terms:
+    """Products of factors, as a layer with no weights. `factors` is (fields of `Factor`, order, terms), padded with ones."""
 
+    factors: np.ndarray
 
-def evaluate(xp: Ops, factors: np.ndarray, x: Array) -> Array:
-    """The terms as (terms, rows), from factors of shape (5, order, terms) and features of shape (features, rows)."""
-    distinct, places = np.unique(factors.reshape(5, -1), axis=1, return_inverse=True)
-    column, slope, shift, low, high = distinct[..., None]
-    values = xp.clip(xp.take(x, column[:, 0].astype(int)) * slope + shift, low, high)
-    if np.array_equal(places, np.arange(factors.shape[2])):  # single factors, already in order
-        return values
-    return reduce(mul, (xp.take(values, place) for place in places.reshape(factors.shape[1:])))
+    @classmethod
+    def of(cls, products: Sequence[tuple[Factor, ...]]) -> "Terms":
+        """Runs of equally long products are computed together, so the caller does well to sort them by length."""
+        table = np.tile(np.array(ONE), (len(products), max(map(len, products), default=1), 1))
+        for position, factors in enumerate(products):
+            table[position, : len(factors)] = factors
+        return cls(table.T.astype(np.float32))
 
+    def __len__(self) -> int:
+        return self.factors.shape[2]
 
-def search(x: np.ndarray, design: np.ndarray, target: np.ndarray, weight: np.ndarray, *, robust: bool) -> Expansion:
-    """Choose terms for `target`. With `robust`, outlying residuals are pulled in as the search goes."""
-    most = max(2000, min(20_000, MAX_CELLS // x.shape[1]))
-    return _Search(np.asfortranarray(x[:most]), design[:, :most], target[:most], weight[:most]).run(robust)
+    def __getitem__(self, which: np.ndarray) -> "Terms":
+        return Terms(self.factors[..., which])
 
+    def __call__(self, xp: Ops, x: Array) -> Array:
+        """The features, (features, rows), and after them the terms."""
+        if not len(self):
+            return x
+        distinct, runs = self._plan
+        slope, shift, low, high = (xp.constant(field[:, None], x) for field in distinct[1:])
+        values = xp.clip(xp.take(x, distinct[0].astype(int)) * slope + shift, low, high)
+        return xp.concatenate([x, *(reduce(mul, (xp.take(values, at) for at in places)) for places in runs)])
 
-def _column(term: Term, x: np.ndarray, design: np.ndarray) -> np.ndarray:
-    values = design[term.row]
-    for factor in term.factors:
-        values = values * factor.of(x)
-    return values
-
-
-def _step(column: int, knot: float, sign: int) -> Factor:
-    return Factor(column, sign * STEEP, 0.5 - sign * STEEP * knot, 0.0, 1.0)
-
-
-def _line(column: int) -> Factor:
-    return Factor(column, 1.0, 0.0, -OPEN, OPEN)
-
-
-def _hinge(column: int, knot: float, sign: int) -> Factor:
-    return Factor(column, float(sign), -sign * knot, 0.0, OPEN)
-
-
-class _Search:
-    def __init__(self, x: np.ndarray, design: np.ndarray, target: np.ndarray, weight: np.ndarray) -> None:
-        from scipy import sparse
-
-        self.x, self.design, self.target = x, design, target
-        self.root = np.sqrt(weight / weight.mean()).astype(np.float32)
-        rows, columns = x.shape
-        self.surcharge = 2 * np.log(max(columns / 25, 1))  # on each factor: more columns, more lucky candidates
-        self.cuts, self.knots, bins = [], np.zeros((columns, BINS - 1)), np.empty((rows, columns), np.int32)
-        for j in range(columns):
-            values, counts = np.unique(x[:, j], return_counts=True)
-            cuts = (values[1:] + values[:-1]) / 2 if len(values) > 1 else values
-            at = np.searchsorted(counts.cumsum(), np.arange(1, BINS) * rows / BINS)
-            self.cuts.append(cuts)
-            self.knots[j] = cuts[np.minimum(at, len(cuts) - 1)]
-            bins[:, j] = np.searchsorted(self.knots[j], x[:, j]) + j * BINS
-        ones = np.ones(bins.size, np.float32)
-        self.bins = sparse.csc_array((ones, bins.ravel(), np.arange(rows + 1) * columns), (columns * BINS, rows))
-        sums = np.bincount(bins.ravel(), x.ravel(), columns * BINS)
-        centres = (sums / np.maximum(np.bincount(bins.ravel(), minlength=columns * BINS), 1)).reshape(columns, 1, BINS)
-        over = centres - self.knots[:, :, None]
-        curved = np.array([len(cuts) > 1 for cuts in self.cuts])[:, None, None]
-        # Each candidate factor's value in each bin: steps, rising hinges, falling hinges, then the column itself.
-        shapes = [over > 0, np.maximum(over, 0) * curved, np.maximum(-over, 0) * curved, centres * curved]
-        self.shapes = np.concatenate(shapes, 1).astype(np.float32)
-        self.pair_spread = (x[:, :500] ** 2).T @ x[:, :500] ** 2 + 10
-        self.spreads: dict[Term, np.ndarray] = {}
-        self.columns: dict[Term, np.ndarray] = {}
-
-    def run(self, robust: bool) -> Expansion:
-        fixed = [Term(row, ()) for row in range(1, len(self.design))] or [Term(0, ())]
-        terms, target, tried = list(fixed), self.target * self.root, set()
-        limit = len(fixed) + min(MAX_TERMS, len(target) // 10)
-        for _ in range(30):
-            basis = self.matrix(terms)
-            inverse = np.linalg.inv(basis @ basis.T + 1e-6 * np.eye(len(terms)))
-            fit = (inverse @ (basis @ target)) @ basis
-            if robust:
-                raw = self.target * self.root - fit
-                reach = 4.5 * np.median(np.abs(raw)) + 1e-9
-                target = fit + np.clip(raw, -reach, reach)
-            residual = target - (inverse @ (basis @ target)) @ basis
-            added = self.forward(self.shortlist(terms, residual), basis, inverse, residual)[: limit - len(terms)]
-            terms = self.backward(terms + added, len(fixed), target)
-            if frozenset(terms) in tried or not added:
-                break
-            tried.add(frozenset(terms))
-            self.columns = {term: self.columns[term] for term in terms}
-        basis = self.matrix(terms)
-        return Expansion(terms, np.linalg.solve(basis @ basis.T + 1e-6 * np.eye(len(terms)), basis @ target))
-
-    def matrix(self, terms: list[Term], dtype: type = np.float64) -> np.ndarray:
-        for term in terms:
-            if term not in self.columns:
-                self.columns[term] = _column(term, self.x, self.design) * self.root
-        return np.array([self.columns[term] for term in terms], dtype=dtype)
-
-    def shortlist(self, terms: list[Term], residual: np.ndarray) -> list[Term]:
-        """The most promising extensions of the present terms, judged from histograms."""
-        relatives = [Term(row, ()) for row in range(len(self.design))]
-        for row, factors in terms:
-            relatives += [Term(row, factors[:i] + factors[i + 1 :]) for i in range(len(factors))]
-            relatives.append(Term(row, factors))
-        parents = [term for term in dict.fromkeys(relatives) if len(term.factors) < ORDER]
-        values = self.matrix(parents, np.float32)
-        squares, columns = values * values, len(self.shapes)
-
-        def totals(shapes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            return shapes @ (self.bins @ np.ascontiguousarray(weights.T)).reshape(columns, BINS, -1)
-
-        mass = squares.sum(1) + 1e-9
-        if new := [index for index, parent in enumerate(parents) if parent not in self.spreads]:
-            second, first = totals(self.shapes**2, squares[new]), totals(self.shapes, squares[new])
-            spread = np.maximum(second - first**2 / mass[new], 0) + 1e-3 * second + 3 * mass[new] / len(residual)
-            self.spreads |= {parents[index]: spread[..., at] for at, index in enumerate(new)}
-        self.spreads = {parent: self.spreads[parent] for parent in parents}
-        products = values * residual.astype(np.float32)
-        products -= squares * (products.sum(1) / mass)[:, None]
-        scores = totals(self.shapes, products) ** 2 / np.stack(list(self.spreads.values()), -1)
-        best, score = scores.argmax(1), scores.max(1)
-        score = score / np.array([PRICE[len(parent.factors) + 1] for parent in parents])
-        picks = np.argsort(-score, axis=None, kind="stable")[:24]
-
-        found = []
-        for j, at in zip(*np.unravel_index(picks, score.shape), strict=True):
-            row, factors = parents[at]
-            kind, knot = divmod(best[j, at], BINS - 1)
-            step = self.sharpen(int(j), self.knots[j, scores[j, : BINS - 1, at].argmax()], products[at], squares[at])
-            options = [_step(int(j), step, 1), _step(int(j), step, -1)]
-            if len(self.cuts[j]) > 1:
-                options.append(_line(int(j)))
-                if kind in (1, 2):
-                    options.append(_hinge(int(j), float(self.knots[j, knot]), 1 if kind == 1 else -1))
-            found += [Term(row, tuple(sorted((*factors, option)))) for option in options]
-        found += self.pairs(residual)
-        rows = range(len(self.design))
-        found += [Term(row, term.factors) for term in terms + found[:12] if term.factors for row in rows][:300]
-        return [term for term in dict.fromkeys(found + relatives) if term not in terms and term.factors]
-
-    def pairs(self, residual: np.ndarray) -> list[Term]:
-        """The best products of two columns. They may matter though neither column does alone."""
-        x = self.x[:, :500]
-        scores = np.triu(((x.T * (self.root * residual).astype(np.float32)) @ x) ** 2 / self.pair_spread)
-        best = zip(
-            *np.unravel_index(np.argpartition(-scores, min(3, scores.size - 1), None)[:3], scores.shape), strict=True
-        )
-        return [Term(0, (_line(int(i)), _line(int(j)))) for i, j in best]
-
-    def sharpen(self, column: int, knot: float, products: np.ndarray, squares: np.ndarray) -> float:
-        """The best place for a step near `knot`, to the nearest row."""
-        cuts = self.cuts[column]
-        if len(cuts) == 1:
-            return float(knot)
-        at = np.searchsorted(cuts, self.x[:, column])
-        left, mass = (np.bincount(at, values, len(cuts) + 1).cumsum()[:-1] for values in (products, squares))
-        total = squares.sum() + 1e-9
-        score = left**2 / (np.abs(mass * (total - mass)) / total + 3 * total / len(at))
-        centre, reach = np.searchsorted(cuts, knot), len(cuts) // 10 + 2
-        start = max(centre - reach, 0)
-        return float(cuts[start + score[start : centre + reach].argmax()])
-
-    def forward(self, options: list[Term], basis: np.ndarray, inverse: np.ndarray, residual: np.ndarray) -> list[Term]:
-        """Add the best options one at a time, by their exact gain."""
-        columns = self.matrix(options)
-        overlap = columns @ basis.T
-        gram = columns @ columns.T
-        floor = 1e-4 * gram.diagonal() + 1e-6
-        gram -= overlap @ inverse @ overlap.T
-        reach, left, added = columns @ residual, residual @ residual, []
-        price = np.array([self.price(term) for term in options])
-        for _ in range(6):
-            gain = reach**2 / (np.abs(gram.diagonal()) + floor)
-            surplus = gain - price * max(left - gain.max(), 1e-4 * len(residual)) / (len(residual) - len(basis))
-            best = surplus.argmax()
-            if surplus[best] <= 0:
-                break
-            added.append(options[best])
-            pivot = gram[best] / gram[best, best]
-            reach, left, gram = reach - pivot * reach[best], left - gain[best], gram - np.outer(pivot, gram[best])
-        return added
-
-    def backward(self, terms: list[Term], fixed: int, target: np.ndarray) -> list[Term]:
-        """Drop the terms that no longer pay their price."""
-        basis = self.matrix(terms)
-        gram, reach, kept = basis @ basis.T + 1e-6 * np.eye(len(terms)), basis @ target, list(range(len(terms)))
-        while len(kept) > fixed:
-            inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
-            slopes = inverse @ reach[kept]
-            variance = max(target @ target - slopes @ reach[kept], 1e-4 * len(target)) / (len(target) - len(kept))
-            surplus = slopes**2 / inverse.diagonal() / variance - [0.8 * self.price(terms[index]) for index in kept]
-            if surplus[fixed:].min() > 0:
-                break
-            del kept[fixed + surplus[fixed:].argmin()]
-        return [terms[index] for index in kept]
-
-    def price(self, term: Term) -> float:
-        knots = sum(factor.low == 0 and len(self.cuts[factor.column]) > 1 for factor in term.factors)
-        return PRICE[len(term.factors)] + 3.0 * (term.row > 0) + 3.0 * knots + self.surcharge * len(term.factors)
+    @cached_property
+    def _plan(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The distinct factors, and for each run of terms the positions of its factors among those."""
+        distinct, places = np.unique(self.factors.reshape(len(ONE), -1), axis=1, return_inverse=True)
+        lengths = (self.factors != np.array(ONE)[:, None, None]).any(0).sum(0)
+        runs = np.split(np.arange(len(self)), np.flatnonzero(np.diff(lengths)) + 1)
+        return distinct, [places.reshape(self.factors.shape[1:])[: lengths[run[0]], run] for run in runs]
