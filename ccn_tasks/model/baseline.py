@@ -93,29 +93,35 @@ def train_members(rows: Rows, run: Run, numeric: np.ndarray, relevance: Callable
     )
 
 
-def follow(members: Members, made_up: Represented, shares: np.ndarray, run: Run) -> Wide:
+def follow(members: Members, made_up: Represented, run: Run) -> Wide:
     """One network, taught on made-up rows by the members' mixtures once they are moved to their common centre."""
-    family, schedule, teachers = run.family, members.schedule, members.each()
-    inputs = _inputs(teachers[0], made_up.x, made_up.codes)
-    outputs = torch.cat(side_by_side([partial(_outputs, teacher, inputs) for teacher in teachers])).to(run.device)
-    if family.support.body:
-        outputs[:, :, 0] = outputs[:, :, 0].mean(0)
-    rng, inputs = np.random.default_rng(run.seed), _on(inputs, run.device)
-    noise = losses.probe_noise(rng, 1, 8 * schedule.batch, run.device)
-    arms = tensor(rng.choice(len(shares), 8 * schedule.batch, p=(shares + 1 / len(shares)) / 2), run.device)
+    family, teachers = run.family, members.each()
+    schedule = replace(members.schedule, steps=math.ceil(STUDENT_STEPS * members.schedule.steps), shrink=0.0)
+    rng, inputs = np.random.default_rng(run.seed), _inputs(teachers[0], made_up.x, made_up.codes)
+    arms = tensor(rng.integers(len(made_up.e), size=(1, made_up.e.shape[1])))
+
+    def taught(at: Tensor) -> tuple[losses.Probes, Tensor]:
+        outputs = torch.cat(
+            [
+                _of_arm(group(TORCH, _picked(inputs, at.expand(len(group.gain), -1))), arms[0, at])
+                for group in members.groups
+            ]
+        )
+        if family.support.body:
+            outputs[:, 0] = outputs[:, 0].mean(0)
+        law = wide_law(TORCH, family, outputs)
+        source = each_part(law, lambda part, member=rng.integers(len(outputs)): part[member : member + 1])
+        probes = losses.draw_probes([source], losses.probe_noise(rng, 1, at.shape[1]))
+        return probes, losses.g(law, probes).mean(0, keepdim=True)
+
+    blocks = torch.arange(arms.shape[1])[None].split(schedule.batch, 1)
+    lessons = [(_picked(inputs, at), arms[0, at], *taught(at)) for at in blocks]
 
     def loss(network: Wide) -> Tensor:
-        at, window = (
-            tensor(rng.integers(outputs.shape[3], size=(1, schedule.batch)), run.device),
-            _window(rng, schedule),
-        )
-        law = _factual(family, network(TORCH, _picked(inputs, at)), arms[None, window])
-        probes = losses.draw_probes([law], noise[..., window])
-        taught = wide_law(TORCH, family, outputs[:, arms[window], :, at[0]].permute(1, 2, 0).contiguous())
-        return losses.g_loss(law, probes, losses.g(taught, probes).mean(0, keepdim=True)).mean()
+        block, arm, probes, labels = lessons[rng.integers(len(lessons))]
+        return losses.g_loss(wide_law(TORCH, family, _of_arm(network(TORCH, block), arm)), probes, labels).mean()
 
-    gentle = replace(schedule, steps=math.ceil(STUDENT_STEPS * schedule.steps), shrink=0.0)
-    return _descend(teachers[0], loss, gentle, run, pace=STUDENT_RATE)
+    return _descend(teachers[0], loss, schedule, replace(run, device=torch.device("cpu")), pace=STUDENT_RATE)
 
 
 def _train_group(
@@ -131,7 +137,7 @@ def _train_group(
 
     def loss(network: Wide) -> Tensor:
         at = tensor(np.stack([own[rng.integers(len(own), size=schedule.batch)] for own in seen]), run.device)
-        law = _factual(family, network(TORCH, _picked(on_device, at)), arm[at])
+        law = wide_law(TORCH, family, _of_arm(network(TORCH, _picked(on_device, at)), arm[at]))
         probes = losses.draw_probes([law], noise[..., _window(rng, schedule)])
         return (losses.g_loss(law, probes, probes.labels(y[at][:, None])) * weight[at]).mean(1).sum()
 
@@ -140,7 +146,7 @@ def _train_group(
     judged, held_inputs = rows[at.ravel()], _picked(inputs, tensor(at))
 
     def held_out(network: Wide) -> Law:
-        law = _factual(family, network(TORCH, held_inputs), tensor(rows.arm[at]))
+        law = wide_law(TORCH, family, _of_arm(network(TORCH, held_inputs), tensor(rows.arm[at])))
         return joined([each_part(law, lambda part, m=member: part[m : m + 1]) for member in range(len(folds))], 2)
 
     def better(first: Wide, second: Wide) -> bool:
@@ -215,10 +221,9 @@ def _blank(
     return Wide(plain, curved, numbers, categories, np.ones((members, 1, inputs)), tuple(trunk), shared, own)
 
 
-def _factual(family: Family, outputs: Tensor, arm: Tensor) -> Law:
-    """`arm` is (members, rows)."""
-    index = arm[:, None, None].expand(-1, 1, outputs.shape[2], -1)
-    return wide_law(TORCH, family, outputs.gather(1, index)[:, 0])
+def _of_arm(outputs: Tensor, arm: Tensor) -> Tensor:
+    """Each row's outputs under one arm. `arm` is (members or 1, rows)."""
+    return outputs.gather(1, arm[:, None, None].expand(len(outputs), 1, outputs.shape[2], -1))[:, 0]
 
 
 def _codes(rows: Rows) -> np.ndarray | None:

@@ -22,13 +22,15 @@ from ccn_tasks.outcome.law import Law
 from ccn_tasks.regression.pilots import Pilots
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.regression.targets import Target
+from ccn_tasks.regression.threads import side_by_side
 
 JUDGED_ROWS = 25_000
 WIDE_ROWS, LEAST_WIDE_ROWS = (
     2500,
     150,
 )  # from the first a baseline is always tried, and from the second if trees do well
-TREES_NEAR = 1.0  # times the sparse networks' error
+# Trees must beat the sparse networks, or come this near where little is left, since that is then mostly not noise.
+TREES_NEAR, NOISELESS = 1.5, 0.02
 CLEARLY = 0.8  # times the pilots' error: a baseline below this is used without training the sparse networks alone
 BASELINE_NEAR = 0.02  # nats a row: a baseline further behind than this is given up
 QUICK_STEPS = 10
@@ -46,23 +48,20 @@ class Default:
     numeric: np.ndarray
     per_arm: bool
     adjusted: bool  # FCCN
+    make_up: Callable[[int], Represented]  # gives a number of rows like new ones
 
-    def train(self, make_up: Callable[[int], Represented]) -> tuple[Monotone, Stack]:
-        """`make_up` gives a number of rows like new ones."""
-        task, ensemble = self._chosen()
+    def train(self) -> tuple[Monotone, Stack]:
+        if len(self.rows) >= WIDE_ROWS and self._baseline_wins_clearly():
+            (task, ensemble), _ = side_by_side([self._on_baseline, lambda: self._baseline])
+        else:
+            task, ensemble = self._alone_unless_beaten()
         assert self.rows.e is not None
         calibration = calibrate(ensemble, task, self.family, self.rows.e)
-        found = None
-        if task.stacked:
-            made_up = make_up(int(np.clip(3 * len(self.rows), 12_000, 200_000)))
-            wide = baseline.follow(self._members, made_up, self.rows.shares, self.run)
-            found = Baseline(wide, self._stacked[1], None if self.adjusted else self.rows.shares)
-        return Monotone(self.family, found, tuple(ensemble.stack.networks.values()), calibration), ensemble.stack
+        networks = tuple(ensemble.stack.networks.values())
+        return Monotone(self.family, self._baseline if task.stacked else None, networks, calibration), ensemble.stack
 
-    def _chosen(self) -> tuple[Task, Ensemble]:
+    def _alone_unless_beaten(self) -> tuple[Task, Ensemble]:
         plain, rows = self._task(self._pilots), self._pilots.rows
-        if len(self.rows) >= WIDE_ROWS and self._baseline_wins_clearly():
-            return self._on_baseline()
         alone = train_ensemble(plain, self.rows, self.family)
         if len(self.rows) < WIDE_ROWS and not self._trees_do_well(alone.held):
             return plain, alone
@@ -79,9 +78,11 @@ class Default:
 
     def _trees_do_well(self, held: Law) -> bool:
         pilots = self._pilots
-        return len(self.rows) >= LEAST_WIDE_ROWS and pilots.error(
-            pilots.trees.scores[:, 0]
-        ) < TREES_NEAR * pilots.error(self._guess(held))
+        if len(self.rows) < LEAST_WIDE_ROWS:
+            return False
+        error = pilots.error(self._guess(held))
+        near = TREES_NEAR if error < NOISELESS * pilots.error(np.median(pilots.target)) else 1.0
+        return pilots.error(pilots.trees.scores[:, 0]) < near * error
 
     def _on_baseline(self) -> tuple[Task, Ensemble]:
         rows, base = self._stacked[0], self._base_law()
@@ -119,6 +120,11 @@ class Default:
     @cached_property
     def _members(self) -> baseline.Members:
         return baseline.train_members(self.rows, self.run, self.numeric, lambda: self._pilots.trees.relevance)
+
+    @cached_property
+    def _baseline(self) -> Baseline:
+        wide = baseline.follow(self._members, self.make_up(int(np.clip(4 * len(self.rows), 24_000, 200_000))), self.run)
+        return Baseline(wide, self._stacked[1], None if self.adjusted else self.rows.shares)
 
     @cached_property
     def _held_out(self) -> np.ndarray:

@@ -49,7 +49,7 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
         )
         study = {"roles": asdict(sample.roles), "outcome_sd": float(rows.y.std())} | sample.notes
         study["rows"] = dict(zip(sample.arms.names, np.bincount(rows.arm).tolist(), strict=True))
-        training, support = choose_support(rows.y, rows.x, rows.arm, settings.outcome_type)
+        training, support = choose_support(rows, settings.outcome_type)
         target = _target(rows.y, training)
         adjusted = settings.method == "FCCN" and settings.beta != 0
         representation, read = Representation.learn(encoder, cells, rows, target(rows.y), reads_e=adjusted)
@@ -70,8 +70,10 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
         alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
         run = Run(Family.of(training, rows.y), settings.steps, alpha, settings.seed, device, progress)
         family = replace(run.family, support=support)
-        default = Default(read, run, family, target, _numeric(encoder, read), settings.learner == "T", adjusted)
-        ensemble, stack = default.train(make_up)
+        default = Default(
+            read, run, family, target, _numeric(encoder, read), settings.learner == "T", adjusted, make_up
+        )
+        ensemble, stack = default.train()
         members = Members(list(stack.networks), stack.weights.tolist(), rows.folds, effective)
         fitted = Fitted(encoder, support, sample.arms, members, representation, ensemble, settings, study)
         made_up = Represented(*(None if part is None else tensor(part) for part in make_up(DISTILLED_ROWS)))

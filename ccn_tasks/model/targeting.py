@@ -7,7 +7,7 @@ import numpy as np
 from ccn_tasks.model.calibration import Calibration
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law
-from ccn_tasks.regression.balancing import chance_differences
+from ccn_tasks.regression.balancing import chance_differences, unexplained
 from ccn_tasks.regression.rows import Rows
 
 NUDGE, MOST = 0.02, 0.5  # on the latent scale
@@ -33,7 +33,7 @@ def target_levels(
 
     before = residuals(0.0)
     gap = before @ balance.T
-    error = np.sqrt((before - gap[:, rows.arm]) ** 2 @ balance.T**2)
+    error = np.sqrt(unexplained(before - gap[:, rows.arm], rows) ** 2 @ balance.T**2)
     nudge = NUDGE * (min(1.0, float(np.median(held.members.scale)) * 3) if held.support.body else 1.0)
     slope = (gap - residuals(nudge) @ balance.T) / nudge
     moves = slope > 1e-6

@@ -5,17 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from ccn_tasks.outcome.support import MAX_ATOMS, ON_LATTICE, Support
+from ccn_tasks.regression.rows import Rows
+from ccn_tasks.regression.trees import boost
 
 LEAST_HEAP = 0.02  # the share of rows that a value inside the range needs for a point mass
+LOOKED_AT, MANY_ROWS = 20_000, 2500
+LEAST_LOG_NOISE = 0.15  # the median error of boosted trees, as a share of the outcome
 FARTHEST = (2.0, 30.0)  # the limits on where a lognormal tail is cut, as multiples of the largest outcome
 
 
-def choose_support(y: np.ndarray, x: np.ndarray, arm: np.ndarray, kind: str = "auto") -> tuple[Support, Support]:
+def choose_support(rows: Rows, kind: str = "auto") -> tuple[Support, Support]:
     """Return the support to train with, and the support to predict with.
 
     The first rests only on the shape of the data, so that training is the same in any units. The second adds
     what the numbers themselves suggest (no negatives, a share, whole numbers), which moves next to no mass.
     """
+    y = rows.y
     values, counts = np.unique(y, return_counts=True)
     if kind == "real":
         plain = Support(*_centre_and_scale(y))
@@ -43,7 +48,7 @@ def choose_support(y: np.ndarray, x: np.ndarray, arm: np.ndarray, kind: str = "a
     if values[-1] == 0:
         high = 0.0
     shifted = body + (step or 0.0) / 2
-    log = bool(values[0] >= 0 and shifted.min() > 0 and high is None and _log_fits(shifted, x[free], arm[free]))
+    log = bool(values[0] >= 0 and shifted.min() > 0 and high is None and _log_fits(replace(rows[free], y=shifted)))
     if log:
         low = low if low in atoms else 0.0
     elif values[0] >= 0 and low is not None:
@@ -94,10 +99,26 @@ def _edge(y: np.ndarray, step: float | None, sign: int) -> float | None:
     return sign * float(top[0] + 2 * (top[0] - top[k]) / k)
 
 
-def _log_fits(y: np.ndarray, x: np.ndarray, arm: np.ndarray) -> bool:
-    """Whether the noise is nearer normal on the log scale, given a rough model of its level and spread."""
-    stride = slice(None, None, 1 + len(y) // 20_000)
-    y, x, arm = y[stride], x[stride].astype(np.float64), arm[stride]
+def _log_fits(rows: Rows) -> bool:
+    """Whether the noise is nearer normal on the log scale, and large enough for that to matter.
+
+    A large table's baseline can follow any level and spread, and an effect that adds is then simpler without the log.
+    """
+    rows = rows[:LOOKED_AT]
+    if not _nearer_normal_in_logs(rows.y, rows.x.astype(np.float64), rows.arm):
+        return False
+    if len(rows) < MANY_ROWS:
+        return True
+    rows = rows[: 2 * MANY_ROWS]
+    left = (
+        np.log(rows.y)
+        - boost(rows, rows.x, np.log(rows.y), objective="l2", num_leaves=16, learning_rate=0.3).scores[:, 0]
+    )
+    return bool(np.median(np.abs(left)) > LEAST_LOG_NOISE)
+
+
+def _nearer_normal_in_logs(y: np.ndarray, x: np.ndarray, arm: np.ndarray) -> bool:
+    """Given a rough model of the outcome's level and spread."""
     gain = -np.log(y).sum()  # the Jacobian
     for rows in (arm == a for a in np.unique(arm)):
         centred = x[rows] - x[rows].mean(0)

@@ -13,6 +13,7 @@ def balancing_weights(rows: Rows, e: np.ndarray) -> np.ndarray:
 
     The propensities are shrunk just as the outcome model is, so alone they would leave the same weak confounders.
     """
+    rows = rows.extended(_known(rows))
     inverse = 1 / np.maximum(e, 1e-4)
     overlap = rows.weight / inverse.sum(1)
     x, weights = rows.x - np.average(rows.x, 0, overlap).astype(np.float32), np.zeros((rows.arms, len(rows)))
@@ -25,6 +26,20 @@ def balancing_weights(rows: Rows, e: np.ndarray) -> np.ndarray:
         spread = (centred.T * weight.astype(np.float32)) @ centred + np.eye(len(gap)) * len(gap) * (weight @ weight)
         weights[arm, own] = weight * (1 - centred @ np.linalg.solve(spread, gap))
     return weights
+
+
+def unexplained(residuals: np.ndarray, rows: Rows) -> np.ndarray:
+    """Residuals, as (kinds, rows), less what recorded propensities explain: balancing takes that out of any mean."""
+    inputs = np.vstack([_known(rows), rows.indicators]).T
+    return residuals if rows.known is None else residuals - (inputs @ np.linalg.lstsq(inputs, residuals.T)[0]).T
+
+
+def _known(rows: Rows) -> np.ndarray:
+    """The recorded propensities as features, since they may stand for something that the covariates lack."""
+    if rows.known is None:
+        return np.empty((0, len(rows)))
+    known = rows.known[:, ~np.isnan(rows.known).any(0)].T
+    return known / (known.std(1, keepdims=True) + 1e-3)
 
 
 def chance_differences(means: np.ndarray, errors: np.ndarray) -> np.ndarray:

@@ -28,12 +28,14 @@ class Pilots:
         self.rows = rows
         self.target = target
         self.located = located
-        self._weighted = rows if spread is None else replace(rows, weight=rows.weight / spread**2)
+        # Ranks only show the structure, and do so best unweighted where weights undo a sampling of outcomes.
+        self._weight = rows.weight if located else np.ones(len(rows))
+        self._precision = self._weight if spread is None else self._weight / spread**2
         self._searched: dict[int, Expansion] = {}
 
     def error(self, guess: np.ndarray, among: np.ndarray | slice = slice(None)) -> float:
         """The square of the mean absolute error, which a few wild outcomes cannot decide."""
-        return float(np.average(np.abs(self.target - guess)[among], weights=self.rows.weight[among])) ** 2
+        return float(np.average(np.abs(self.target - guess)[among], weights=self._weight[among])) ** 2
 
     def guess(self, fits: Sequence[Expansion | evidence.Posterior]) -> np.ndarray:
         """From one fit for each fold, or for the first few. The other folds get zeros."""
@@ -46,8 +48,8 @@ class Pilots:
     def expansion(self, fold: int) -> Expansion:
         if fold not in self._searched:
             seen = self.rows.fold != fold
-            rows = self._weighted[seen]
-            self._searched[fold] = search(rows.x, rows.design, self.target[seen], rows.weight, robust=self.located)
+            rows, precision = self.rows[seen], self._precision[seen]
+            self._searched[fold] = search(rows.x, rows.design, self.target[seen], precision, robust=self.located)
         return self._searched[fold]
 
     @cached_property
@@ -82,7 +84,7 @@ class Pilots:
     @cached_property
     def trees(self) -> Boosted:
         """Its relevance covers the features, and then the arm."""
-        rows = self.rows
+        rows = replace(self.rows, weight=self._weight)
         small = {"num_leaves": 8, "min_data_in_leaf": 5}
         return boost(rows, np.hstack([rows.x, rows.arm[:, None]]), self.target, objective="l2", **small)
 

@@ -18,6 +18,7 @@ class Rows:
     folds: int
     codes: np.ndarray | None = None  # (rows, categories): each one's level, or -1
     e: np.ndarray | None = None  # (rows, arms): the propensities
+    known: np.ndarray | None = None  # (rows, arms): those that the study recorded, or NaN
     base: np.ndarray | None = None  # (rows, outputs): what a baseline that never saw the row says of its outcome
 
     def __len__(self) -> int:

@@ -74,8 +74,8 @@ class _Search:
                 reach = 4.5 * np.median(np.abs(raw)) + 1e-9
                 target = fit + np.clip(raw, -reach, reach)
             residual = target - (inverse @ (basis @ target)) @ basis
-            # Luck gains more where heavy rows have the large residuals, and less where light rows do.
-            self.luck = float((self.root * residual) @ (self.root * residual) / (residual @ residual + 1e-12))
+            # Luck gains more where heavy rows have the large residuals.
+            self.luck = max(1.0, float(np.sum((self.root * residual) ** 2) / (residual @ residual + 1e-12)))
             added = self.forward(self.shortlist(terms, residual), basis, inverse, residual)[: limit - len(terms)]
             terms = self.backward(terms + added, len(fixed), target)
             if frozenset(terms) in tried or not added:

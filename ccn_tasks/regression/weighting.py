@@ -18,7 +18,7 @@ def unconfounded(rows: Rows, known: np.ndarray) -> Rows:
     assert rows.e is not None
     at = np.arange(len(rows)), rows.arm
     ratio = np.minimum(rows.e[at] / np.maximum(known[at], 1e-9), MOST_RATIO)
-    return replace(rows, weight=rows.weight * ratio)
+    return replace(rows, weight=rows.weight * ratio, known=known)
 
 
 def in_evidence_units(rows: Rows, target: np.ndarray) -> Rows:

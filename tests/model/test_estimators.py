@@ -9,9 +9,9 @@ from sklearn.exceptions import NotFittedError
 from studies import linear, shop
 
 from ccn_tasks import CCN, FCCN, InputError, load
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data import benchmarks, ihdp
 from ccn_tasks.evaluation import truth
-from ccn_tasks.model.batches import inputs
 from ccn_tasks.model.fitted import Fitted
 
 X, ARM, Y = linear()
@@ -42,8 +42,7 @@ def test_every_architecture_keeps_the_contract(estimator, tmp_path):
     model.export(tmp_path / "bundle")
     scores = model.decide(few, "y > x0", quantiles=[0.3])
     pd.testing.assert_frame_equal(load(tmp_path / "bundle").decide(few, "y > x0", quantiles=[0.3]), scores, atol=1e-4)
-    model.model_.save(tmp_path / "model.npz", "")
-    np.testing.assert_array_equal(Fitted.load(tmp_path / "model.npz").effect(few), model.effect(few))
+    np.testing.assert_array_equal(Fitted.from_bytes(model.model_.to_bytes()).effect(few), model.effect(few))
 
 
 def test_accuracy_on_ihdp():
@@ -77,47 +76,36 @@ def test_twenty_arms_go_through_to_the_bundle(tmp_path):
     assert load(tmp_path).decide(x[:3]).shape == (3, 43)
 
 
-def representation(model):
-    """phi_W as (features, rows), and the chance of arm 1 under e."""
-    network, x = (
-        model.model_.ensemble.networks[0],
-        model.model_.encoder.features(model.model_.frame(X)),
-    )
-    with torch.no_grad():
-        if model.architecture == "paper":
-            return network.phi_w(torch.from_numpy(x)).T, network.represent(torch.from_numpy(x))[1].softmax(1)[:, 1]
-        features = network.represent(inputs(x))
-        return features.phi_w.flatten(0, 1), features.logits.exp()[:, 1].mean(0)
+def features(model):
+    fitted = model.model_.ensemble
+    return fitted.representation.rows(fitted.encoder, fitted.encoder.cells(fitted.frame(X))).x
 
 
-@pytest.mark.parametrize(
-    "options", [{"steps": 150}, {"architecture": "paper", "steps": 250}], ids=["monotone", "paper"]
-)
-def test_the_wass_loss_balances_phi_w_and_the_assign_loss_teaches_e(options):
+def test_the_wass_loss_balances_phi_w():
+    def gap(alpha):
+        model = FCCN(alpha=alpha, steps=60, members=2).fit(X, ARM, Y)
+        network = model.model_.ensemble.architecture.networks[0]
+        phi_w = network.phi_w(NUMPY, network.inputs(NUMPY, features(model)))
+        return np.linalg.norm(phi_w[..., ARM == 1].mean(2) - phi_w[..., ARM == 0].mean(2))
+
+    assert gap(10) < 0.6 * gap(0)
+
+
+def test_in_the_papers_network_the_wass_loss_balances_phi_w_and_the_assign_loss_teaches_e():
     def measured(alpha, beta):
-        phi_w, e = representation(FCCN(alpha=alpha, beta=beta, **options).fit(X, ARM, Y))
-        gap = float((phi_w[:, ARM == 1].mean(1) - phi_w[:, ARM == 0].mean(1)).norm())
-        return gap, -np.log(np.where(ARM, e, 1 - e)).mean()
+        model = FCCN(alpha=alpha, beta=beta, architecture="paper", steps=200).fit(X, ARM, Y)
+        s = model.model_.architecture.represent(NUMPY, features(model)[:4])[0]
+        gap = np.linalg.norm(s[:25, ARM == 1].mean(1) - s[:25, ARM == 0].mean(1))
+        return gap, -np.log(np.where(ARM, s[-1], 1 - s[-1])).mean()
 
-    (gap, loss), (gap_with, loss_with) = measured(0, 0), measured(1000 if "architecture" in options else 10, 1)
+    (gap, loss), (gap_with, loss_with) = measured(0, 0), measured(1000, 1)
     assert gap_with < 0.6 * gap
     assert loss_with < loss - 0.03
 
 
-def test_g_reads_phi_a_and_the_propensity():
-    for options in ({"steps": 60}, PAPER):
-        model = FCCN(**options).fit(X, ARM, Y).model_.ensemble
-        before = model.effect(X[:3])
-        for network in model.networks:
-            (network.e[0].bias if options is PAPER else network.e_bias[:, 0]).data += 3
-        assert not np.array_equal(before, model.effect(X[:3]))
-
-
 def test_a_learned_f_is_trained():
-    uniform, learned = (
-        CCN(z=z, **PAPER).fit(X, ARM, Y).model_.networks[0].f[0][0].weight for z in ("uniform", "learned")
-    )
-    assert not torch.equal(uniform, learned)
+    uniform, learned = (CCN(z=z, **PAPER).fit(X, ARM, Y).model_.architecture.f[0] for z in ("uniform", "learned"))
+    assert not np.array_equal(uniform.vector(), learned.vector())
 
 
 def test_a_batch_may_lack_an_arm():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccn_tasks import FCCN, load
-from ccn_tasks.model.targeting import chance_differences
+from ccn_tasks.regression.balancing import chance_differences
 
 
 def test_a_smooth_effect_is_followed_where_an_arm_is_rare(tmp_path):
