@@ -175,4 +175,5 @@ def _reading(parser: Parser) -> None:
     group.add_argument("--encoding", default="utf-8")
     group.add_argument("--decimal", choices=(".", ","), metavar=".|,")
     group.add_argument("--dates", choices=("day-first", "month-first"))
+    group.add_argument("--first-year", type=int, metavar="YEAR", help="of the century that two-digit years lie in")
     group.add_argument("--sheet")

@@ -30,7 +30,7 @@ def encode_rows(
     """Rows that share a key share a fold, where there are enough keys for that."""
     columns = [c.cat.codes if isinstance(c.dtype, pd.CategoricalDtype) else c for _, c in covariates.items()]
     grouped = keys is not None and 2 * folds <= len(np.unique(keys)) < len(keys)
-    order = np.lexsort([*([keys] if grouped else []), *columns, weight, y, arm])  # type: ignore[list-item]
+    order = np.lexsort([*([np.asarray(keys)] if grouped else []), *columns, weight, y, arm])
     order = order[np.random.default_rng(seed).permutation(len(order))]
     covariates, arm = covariates.iloc[order], arm[order]
     units = keys[order] if grouped and keys is not None else np.arange(len(order), dtype=np.uint64)

@@ -1,12 +1,14 @@
 """Scores of predicted distributions against the outcomes that were seen."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ccn_tasks.data.sample import Sample
 from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.outcome.distributions import Distribution
+
+if TYPE_CHECKING:  # scoring uses this module, and must not import what fits
+    from ccn_tasks.data.sample import Sample
 
 SLACK = 0.02
 FLOOR = 1e-8  # on a probability inside a log, so that one outlier cannot decide a mean
@@ -54,7 +56,7 @@ class Empirical:
         return np.log(np.maximum(high - low, 0.5 / len(self.y)))
 
 
-def baseline(train: Sample, test: Sample, eps: float) -> tuple[np.ndarray, np.ndarray]:
+def baseline(train: "Sample", test: "Sample", eps: float) -> tuple[np.ndarray, np.ndarray]:
     """The CRPS and log score of each test row under its arm's plain empirical distribution."""
     scores = np.empty((2, len(test)))
     for arm in range(len(train.arms)):
@@ -78,7 +80,7 @@ def coverage(transformed: np.ndarray, average: Averager) -> dict[str, Any]:
     return found | {"pit_histogram": np.histogram(transformed, 10, (0, 1), weights=average.weight)[0]}
 
 
-def by_arm(sample: Sample, transformed: np.ndarray, scores: dict[str, np.ndarray]) -> dict[str, Any]:
+def by_arm(sample: "Sample", transformed: np.ndarray, scores: dict[str, np.ndarray]) -> dict[str, Any]:
     """Coverage and mean scores, over all rows and in each arm."""
     average = Averager.of(sample.weight, sample.key)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -69,11 +70,7 @@ class Members:
         return found
 
     def each(self) -> list[Wide]:
-        return [
-            group.map(lambda weight, at=at: weight[at : at + 1])  # type: ignore[misc]
-            for group in self.groups
-            for at in range(len(group.gain))
-        ]
+        return [group.map(itemgetter([at])) for group in self.groups for at in range(len(group.gain))]
 
 
 def train_members(rows: Rows, run: Run, numeric: np.ndarray, relevance: Callable[[], np.ndarray]) -> Members:
@@ -110,7 +107,7 @@ def follow(members: Members, made_up: Represented, run: Run) -> Wide:
         if family.support.body:
             outputs[:, 0] = outputs[:, 0].mean(0)
         law = wide_law(TORCH, family, outputs)
-        source = each_part(law, lambda part, member=rng.integers(len(outputs)): part[member : member + 1])
+        source = each_part(law, itemgetter([rng.integers(len(outputs))]))
         probes = losses.draw_probes([source], losses.probe_noise(rng, 1, at.shape[1]))
         return probes, losses.g(law, probes).mean(0, keepdim=True)
 
@@ -147,7 +144,7 @@ def _train_group(
 
     def held_out(network: Wide) -> Law:
         law = wide_law(TORCH, family, _of_arm(network(TORCH, held_inputs), tensor(rows.arm[at])))
-        return joined([each_part(law, lambda part, m=member: part[m : m + 1]) for member in range(len(folds))], 2)
+        return joined([each_part(law, itemgetter([member])) for member in range(len(folds))], 2)
 
     def better(first: Wide, second: Wide) -> bool:
         laws = [held_out(first), held_out(second)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,8 @@ class Default:
 
     def train(self) -> tuple[Monotone, Stack]:
         if len(self.rows) >= WIDE_ROWS and self._baseline_wins_clearly():
-            (task, ensemble), _ = side_by_side([self._on_baseline, lambda: self._baseline])
+            jobs: list[Callable[[], Any]] = [self._on_baseline, lambda: self._baseline]
+            task, ensemble = side_by_side(jobs)[0]
         else:
             task, ensemble = self._alone_unless_beaten()
         assert self.rows.e is not None

@@ -65,7 +65,7 @@ def calibrate(ensemble: Ensemble, task: Task, family: Family, e: np.ndarray) -> 
     calibration = calibrate_noise(every, weights, task.family, judged, task.run.seed)
 
     rows = ensemble.rows.head(TARGETED_ROWS)
-    balance = balancing_weights(rows, replace(ensemble.rows, e=e).head(TARGETED_ROWS).e)
+    balance = balancing_weights(replace(ensemble.rows, e=e).head(TARGETED_ROWS))
     held = in_numpy(joined([own(factual(network, family, rows), rows) for network in networks], 0))
     overlap = balance.sum(0) / rows.arms
     means = weights @ np.array([_arm_means(network, family, calibration, rows) @ overlap for network in networks])

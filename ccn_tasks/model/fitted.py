@@ -116,7 +116,7 @@ def _packed(value: Any, arrays: dict[str, Any]) -> list:
         return ["tuple", [_packed(part, arrays) for part in value]]
     if type(value) in _KINDS.values():
         return [type(value).__name__, [_packed(getattr(value, field.name), arrays) for field in fields(value)]]
-    return ["plain", value]
+    return ["plain", value.item() if isinstance(value, np.generic) else value]
 
 
 def _unpacked(packed: list, arrays: Any) -> Any:

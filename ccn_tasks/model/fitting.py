@@ -77,7 +77,7 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
         members = Members(list(stack.networks), stack.weights.tolist(), rows.folds, effective)
         fitted = Fitted(encoder, support, sample.arms, members, representation, ensemble, settings, study)
         made_up = Represented(*(None if part is None else tensor(part) for part in make_up(DISTILLED_ROWS)))
-        student = distil(ensemble, stack.weights, *ensemble.inputs(TORCH, made_up), study["outcome_sd"])
+        student = distil(ensemble, stack.weights, *ensemble.inputs(TORCH, made_up), float(rows.y.std()))
         return fitted if student is None else fitted.distilled_to(student)
 
 

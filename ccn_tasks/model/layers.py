@@ -5,7 +5,7 @@ A layer is frozen. At rest its weights are NumPy arrays, and `optimiser.Weights`
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ Weight = Annotated[Array, "learned"]  # a field that training may change
 class Layer:
     def map(self, change: Callable[[Array], Array]) -> Self:
         """A copy with each weight changed, in inner layers too."""
-        changed = {}
+        changed: dict[str, Any] = {}
         for each in fields(self):
             value = getattr(self, each.name)
             if isinstance(value, Layer):

@@ -17,7 +17,7 @@ from ccn_tasks.outcome.law import Law
 
 class Architecture(Protocol):
     def laws(self, xp: Ops, rows: Represented) -> list[Law]:
-        """Each arm's law, for every member."""
+        """Each arm's law, for every member. This one code serves torch, NumPy and ONNX."""
 
 
 @dataclass(frozen=True)

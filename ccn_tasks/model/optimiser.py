@@ -73,9 +73,9 @@ class Optimiser(Weights[L]):
     @torch.no_grad()
     def step(self, rate: float) -> None:
         gradient, move = self.gradient.clamp_(-STEEPEST, STEEPEST), self._move.zero_()
-        state = [move], [gradient], [self._mean], [self._square], [], [self._count]
-        fixed = {"amsgrad": False, "maximize": False, "fused": True}
-        adam(*state, lr=1.0, beta1=0.9, beta2=self.memory, eps=1e-8, weight_decay=0.0, **fixed)  # type: ignore[arg-type]
+        state: tuple = [move], [gradient], [self._mean], [self._square], [], [self._count]
+        fixed: dict = {"amsgrad": False, "maximize": False, "fused": True}
+        adam(*state, lr=1.0, beta1=0.9, beta2=self.memory, eps=1e-8, weight_decay=0.0, **fixed)
         for span, shape in self.matrices:
             move[span] = -_orthogonal(gradient[span].lerp(self._mean[span], 0.9).view(shape)).flatten()
         if self.shrink is not None:

@@ -14,7 +14,7 @@ from ccn_tasks.model.tensors import tensor
 class Pruning:
     """A group of weights costs `cost * log(1 + norm / size)`, which takes whole groups to zero.
 
-    The size is in standard errors: of the location if `by_noise`, since the outcome's spread may be many times its noise.
+    The size is in standard errors: the location's if `by_noise`, as the outcome's spread may be many times its noise.
     """
 
     cost: float
@@ -38,7 +38,9 @@ class Prior:
     @classmethod
     def flat(cls, network: Network) -> "Prior":
         size = len(network.vector())
-        return cls(network.positions(), np.ones(size), *np.zeros((3, size)), np.zeros(size, bool))
+        return cls(
+            network.positions(), np.ones(size), np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size, bool)
+        )
 
     def prune(self, pruning: Pruning, *parts: np.ndarray) -> None:
         """Each part is (members, groups, positions)."""

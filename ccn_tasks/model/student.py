@@ -57,7 +57,7 @@ class Student:
         full[..., self._chosen] = g.slopes @ self._whiten
         level, slopes, readout = np.split(full, [1, 1 + inputs], 3)
         phi_w, readout = _read_units(self.phi_w, readout) if self.phi_w else (None, readout)
-        read = slopes.any((0, 1, 2)) | (phi_w.units.weight.any((0, 1)) if phi_w else False)
+        read = np.array(slopes.any((0, 1, 2)) | (phi_w.units.weight.any((0, 1)) if phi_w else False))
         read[: self.features] = True
         if phi_w:
             phi_w = replace(phi_w, units=replace(phi_w.units, weight=phi_w.units.weight[..., read]))
@@ -89,7 +89,7 @@ class Student:
 
 def _all_units(networks: tuple[Network, ...], inputs: int) -> PhiW | None:
     """Every member's units as one member's, on the features and the terms as they are before any standardising."""
-    bounded, bent, indices, ceilings = [], [], [], []
+    bounded, bent, indices, ceilings = (list[np.ndarray]() for _ in range(4))
     for network in networks:
         if (phi_w := network.phi_w) is None:
             continue

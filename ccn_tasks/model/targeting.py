@@ -19,9 +19,9 @@ def target_levels(
     """Shift each arm until its held-out residuals average zero under the `balance` weights, which are (arms, rows).
 
     `held` is each row's distribution, before calibration, under the members that never saw it. `means` is each arm's
-    average over the balanced rows. A gap that may be noise is closed only in part. The move must also suit the outcomes'
-    ranks, so that a few wild values cannot drag an arm's distribution off its other rows. Last, arms that differ by no
-    more than luck would give are drawn together.
+    average over the balanced rows. A gap that may be noise is closed only in part. The move must also suit the
+    outcomes' ranks, so that a few wild values cannot drag an arm's distribution off its other rows. Last, arms that
+    differ by no more than luck would give are drawn together.
     """
     unit = rows.y.std()
 

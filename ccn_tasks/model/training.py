@@ -92,7 +92,7 @@ def train(start: Start, rows: Rows, run: Run) -> Network:
 
 
 def _loss(network: Network, inputs: Tensor, batch: Batch, noise: Tensor, run: Run) -> tuple[Tensor, Law]:
-    phi_w = network.phi_w and network.phi_w(TORCH, inputs)
+    phi_w = network.phi_w(TORCH, inputs) if network.phi_w else None
     law = network.g.law(TORCH, run.family, network.g.heads(TORCH, inputs, phi_w), batch.given)
     probes = losses.draw_probes([law], noise)
     loss = (losses.g_loss(law, probes, probes.labels(batch.y)) * batch.seen).sum()

@@ -148,7 +148,7 @@ def _by_the_numbers(support: Support, y: np.ndarray) -> Support:
         if spans and light_tail and near and reach * ceiling < most <= ceiling:
             high = ceiling
     if support.log and high is None:
-        # The lighter the tail so far, the nearer the cut, which keeps a rare, wide component from carrying the mean off.
+        # The lighter the tail so far, the nearer the cut, or a rare, wide component could carry the mean off.
         high = most * float(np.clip(most / np.quantile(y[y > 0], 0.9), *FARTHEST))
     if step is None and (y == y.round()).all() and np.abs(y).max() < 1e7:
         step = 1.0

@@ -8,13 +8,14 @@ from ccn_tasks.regression.rows import Rows
 DETECTABLE = 3.0  # standard errors
 
 
-def balancing_weights(rows: Rows, e: np.ndarray) -> np.ndarray:
+def balancing_weights(rows: Rows) -> np.ndarray:
     """Overlap weights as (arms, rows), adjusted until the arms' covariate means all but agree.
 
     The propensities are shrunk just as the outcome model is, so alone they would leave the same weak confounders.
     """
     rows = rows.extended(_known(rows))
-    inverse = 1 / np.maximum(e, 1e-4)
+    assert rows.e is not None
+    inverse = 1 / np.maximum(rows.e, 1e-4)
     overlap = rows.weight / inverse.sum(1)
     x, weights = rows.x - np.average(rows.x, 0, overlap).astype(np.float32), np.zeros((rows.arms, len(rows)))
     for arm in range(rows.arms):

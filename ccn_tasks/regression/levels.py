@@ -43,8 +43,8 @@ def learn_levels(
     learned, scores = [], [np.empty((0, len(rows)))]
     targets = _residuals(rows, outcome, numbers) if candidates else []
     for name, (codes, index) in candidates.items():
-        found = [_Score(rows, index, target) for target in targets]
-        if kept := [score for score in found if score.matters() and (codes is None or score.is_rough())]:
+        every = [_Score(rows, index, target) for target in targets]
+        if kept := [score for score in every if score.matters() and (codes is None or score.is_rough())]:
             learned.append(Levels(name, codes, np.stack([score.table for score in kept])))
             scores.append(np.stack([score.held_out for score in kept]))
     return tuple(learned), np.vstack(scores)
@@ -91,7 +91,7 @@ class _Score:
         self.counts = counts.sum(0)
         self.means = sums.sum(0) / np.maximum(self.counts, 1e-9)
         levels, between = np.count_nonzero(self.counts), self.counts @ self.means**2
-        self.noise = max(known @ target**2 - between, 1e-9) / max(np.count_nonzero(known) - levels, 1)
+        self.noise = float(max(known @ target**2 - between, 1e-9)) / max(int(np.count_nonzero(known) - levels), 1)
         self.variance = max(between - levels * self.noise, 1e-9) / known.sum()
         pull = max(self.noise / self.variance, 0.1)
         held_out = ((sums.sum(0) - sums) / (self.counts - counts + pull)).ravel()[cell]

@@ -1,6 +1,7 @@
 """Training rows as arrays."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,8 @@ class Rows:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Rows":
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)})
+        chosen: dict[str, Any] = {name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)}
+        return replace(self, **chosen)
 
     def head(self, count: int) -> "Rows":
         """The first `count` rows, and more where an arm would otherwise have fewer than a few hundred."""

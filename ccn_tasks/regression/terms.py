@@ -60,9 +60,9 @@ class Expansion:
 
 @dataclass(frozen=True)
 class Terms:
-    """Products of factors, as a layer with no weights. `factors` is (fields of `Factor`, order, terms), padded with ones."""
+    """Products of factors, as a layer with no weights."""
 
-    factors: np.ndarray
+    factors: np.ndarray  # (the fields of `Factor`, order, terms), padded with ones
 
     @classmethod
     def of(cls, products: Sequence[tuple[Factor, ...]]) -> "Terms":

@@ -12,8 +12,8 @@ import pytest
 from studies import raw_inputs, shop
 
 from ccn_tasks import InputError, load
-from ccn_tasks.bundle import networks
 from ccn_tasks.bundle.export import export
+from ccn_tasks.bundle.graph import Graph
 from ccn_tasks.bundle.scorer import COMPILE_FROM
 
 HERE = Path(__file__).parent
@@ -139,9 +139,8 @@ def test_an_edited_suite_is_enforced_and_outlives_a_new_export(copy, shop_model)
 
 
 def test_export_refuses_graphs_that_disagree_with_torch(shop_model, tmp_path, monkeypatch):
-    right = networks.monotone
-    monkeypatch.setattr(networks, "monotone", lambda *given: [(c, at + 0.01, s) for c, at, s in right(*given)])
-    with pytest.raises(RuntimeError, match="disagree with torch"):
+    monkeypatch.setattr(Graph, "nan_to_zero", lambda g, x: 0.0 * x)
+    with pytest.raises(RuntimeError, match="disagree with the model"):
         shop_model.export(tmp_path / "bundle")
     assert not list(tmp_path.iterdir())
 

@@ -12,7 +12,9 @@ from ccn_tasks import CCN, FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data import benchmarks, ihdp
 from ccn_tasks.evaluation import truth
+from ccn_tasks.model import default, ensemble
 from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.model.recipes.sparse import Sparse
 
 X, ARM, Y = linear()
 PAPER = {"architecture": "paper", "steps": 30}
@@ -73,7 +75,7 @@ def test_many_arms(learner):
 def test_twenty_arms_go_through_to_the_bundle(tmp_path):
     x, arm, y = linear(600, arms=20)
     FCCN(steps=20).fit(x, arm, y).export(tmp_path)
-    assert load(tmp_path).decide(x[:3]).shape == (3, 43)
+    assert load(tmp_path).decide(x[:3]).shape == (3, 45)
 
 
 def features(model):
@@ -81,9 +83,12 @@ def features(model):
     return fitted.representation.rows(fitted.encoder, fitted.encoder.cells(fitted.frame(X))).x
 
 
-def test_the_wass_loss_balances_phi_w():
+def test_the_wass_loss_balances_phi_w(monkeypatch):
+    monkeypatch.setattr(ensemble, "RECIPES", (Sparse(indices=0),))
+    monkeypatch.setattr(default, "LEAST_WIDE_ROWS", 10_000)
+
     def gap(alpha):
-        model = FCCN(alpha=alpha, steps=60, members=2).fit(X, ARM, Y)
+        model = FCCN(alpha=alpha, steps=120, members=2).fit(X, ARM, Y + 4 * np.maximum(X[:, 0], 0))
         network = model.model_.ensemble.architecture.networks[0]
         phi_w = network.phi_w(NUMPY, network.inputs(NUMPY, features(model)))
         return np.linalg.norm(phi_w[..., ARM == 1].mean(2) - phi_w[..., ARM == 0].mean(2))
@@ -133,6 +138,8 @@ def test_named_arms_and_messy_covariates(shop_model):
         "mean_control",
         "mean_E-Mail",
         "supported",
+        "uplift",
+        "cost",
     ]
     assert ((scores["decision"] == "E-Mail") == (cohort["age"] > 45)).mean() > 0.95
 

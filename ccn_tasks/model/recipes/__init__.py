@@ -1,1 +1,1 @@
-"""The kinds of sparse network that an ensemble may hold, one file each. Their constants were chosen on development data."""
+"""The kinds of sparse network that an ensemble may hold, one file each."""

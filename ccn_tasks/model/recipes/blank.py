@@ -58,7 +58,7 @@ def blank_network(
     scaling = None
     if len(terms):
         values = terms(NUMPY, rows.x[:5000].T)[features:]
-        scaling = np.hstack([[[0.0], [1.0]] * np.ones(features), [values.mean(1), 1 / values.std(1).clip(0.1)]])[
+        scaling = np.hstack([np.tile([[0.0], [1.0]], features), [values.mean(1), 1 / values.std(1).clip(0.1)]])[
             ..., None
         ]
 
