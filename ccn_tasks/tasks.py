@@ -177,7 +177,8 @@ def score_arrival(study: Study, arrival: inbox.Arrival) -> dict[str, Any]:
 def report_inbox(results: list[dict[str, Any]]) -> None:
     """Publish what became of each file, and fail if any was set aside or could not be dealt with."""
     columns = ("file", "status", "rows", "unsupported", "bundle", "reason")
-    _publish("ccn-inbox", [{name: result.get(name) for name in columns} for result in results], "The inbox's files.")
+    rows = [{name: each.get(name) for name in columns} | {"notes": " ".join(each.get("notes", ()))} for each in results]
+    _publish("ccn-inbox", rows, "The inbox's files.")
     publish_checks.fn({result["file"]: result for result in results if "drift" in result})
     faults = []
     for status, fate in (("rejected", "Set aside in the store's rejected folder"), ("failed", "Left in the inbox")):

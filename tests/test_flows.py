@@ -142,7 +142,7 @@ def test_no_fault_holds_up_other_files_and_the_server_learns_no_row(
     assert "Private Person" not in held
 
 
-def test_dask_gives_the_same_results_though_a_worker_is_killed(tmp_path, study_file, monkeypatch):
+def test_dask_gives_the_same_results_though_a_worker_is_killed(tmp_path, study_file, monkeypatch, ccn):
     from ccn_tasks.flows.scoring import score
     from ccn_tasks.flows.training import train
     from distributed import LocalCluster
@@ -156,7 +156,8 @@ def test_dask_gives_the_same_results_though_a_worker_is_killed(tmp_path, study_f
     Path("shop.csv").chmod(0o600)
     Path("alone").mkdir()
     train_in_threads(monkeypatch)
-    alone = train(study, "alone")
+    assert "report.html" in ccn("run", study, "-o", "alone")
+    alone = json.loads(Path("alone/metrics.json").read_text())
     assert open_to_others(tmp_path / "alone") == []
 
     monkeypatch.setattr(delimited, "BLOCK", 1 << 12)

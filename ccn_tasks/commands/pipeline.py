@@ -82,7 +82,10 @@ def inbox(options: Namespace) -> None:
         from ccn_tasks.flows.unattended import score_inbox
 
         results = score_inbox(options.study)
-    print("\n".join(f"{result['file']}: {result['status']}" for result in results) or "No new files.")
+    for result in results:
+        print(f"{result['file']}: {result['status']}", *result.get("notes", ()), sep="\n  ")
+    if not results:
+        print("No new files.")
 
 
 def review(options: Namespace) -> None:

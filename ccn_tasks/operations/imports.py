@@ -3,6 +3,7 @@
 import ast
 import sys
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -39,7 +40,8 @@ def _named_by(module: str, function: str) -> Iterator[str]:
             definitions[statement.name] = statement
         elif isinstance(statement, ast.Import | ast.ImportFrom):
             for alias in statement.names:
-                alone = type(statement)(**vars(statement) | {"names": [alias]})
+                alone = copy(statement)
+                alone.names = [alias]
                 definitions[alias.asname or alias.name.partition(".")[0]] = alone
         else:
             assigned = (node for node in ast.walk(statement) if isinstance(node, ast.Name))

@@ -96,7 +96,7 @@ class Attempt:
         """Judge the bundle, promote it or not, and record why."""
         against = self.head and self.head["bundle"]
         current = self.store.load(against) if against and against != self.name else None
-        objection = current and _objection(current, sample)
+        objection = _objection(current, sample) if current else None
         if not objection and self.store.read("attempts", f"{self.name}.json"):
             return self._skipped()
         candidate = self.store.load(self.name)

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from prefect import Task, task, unmapped
+from prefect import Task, get_client, task, unmapped
 from prefect.cache_policies import NO_CACHE, CachePolicy
 from prefect.filesystems import LocalFileSystem
 from prefect.futures import as_completed
 from prefect.results import ResultStore
 from prefect.serializers import JSONSerializer
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from ccn_tasks import stages, storage
 from ccn_tasks.data.prepared import Prepared
@@ -93,7 +94,10 @@ def evaluate(plan: Plan, data: Prepared, models: Path) -> dict[int, Any]:
 def _mapped(work: Task, plan: Plan, /, **parameters: Any) -> Iterator[tuple[Any, Any]]:
     """Each repetition and its result, as it finishes."""
     with task_runner(plan.dask) as runner:
-        repetitions = dict(zip(runner.map(work, parameters), parameters["repetition"], strict=True))
+        # If the API is Prefect's temporary server, a worker that is not told of it starts another.
+        api = PREFECT_API_URL.value() or str(get_client(sync_client=True).api_url)
+        with temporary_settings({PREFECT_API_URL: api}):
+            repetitions = dict(zip(runner.map(work, parameters), parameters["repetition"], strict=True))
         for future in as_completed(list(repetitions)):
             yield repetitions[future], future.result()
 

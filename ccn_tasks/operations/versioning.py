@@ -1,6 +1,7 @@
 """The DVC side of the stages: reading `params.yaml`, and having DVC reproduce the prepared data for a flow."""
 
 import os
+import stat
 import subprocess
 import sys
 from dataclasses import asdict, replace
@@ -28,8 +29,10 @@ def run_stage(stage: str, name: str) -> None:
     data, models = Prepared(folder / "prepared"), folder / "models"
     match stage:
         case "basis":
-            for kept in (folder, Path(".dvc", "cache")):  # DVC makes its copies readable by all
-                stages.guard(kept, plan.origin)
+            table = storage.local_path(entry["table"])
+            if table and not table.stat().st_mode & stat.S_IROTH:  # DVC makes its copies readable by all
+                for kept in (folder, Path(".dvc", "cache")):
+                    stages.guard(kept, table)
             for each in staleness.STAGES:
                 storage.write_json(folder / BASIS / f"{each}.json", staleness.basis(each, plan))
         case "validate":

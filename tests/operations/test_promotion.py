@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -11,12 +13,14 @@ import pytest
 from processes import free_port, listening, open_to_others, running, wait_for
 from studies import shop
 
-from ccn_tasks import InputError, load, stages
+from ccn_tasks import InputError, load, stages, storage
+from ccn_tasks.bundle.manifest import seal
 from ccn_tasks.data import splits
 from ccn_tasks.data.sample import Roles, make_sample
 from ccn_tasks.operations import promotion, staleness
 from ccn_tasks.operations.store import Store
 
+OLD_BUNDLE = Path(__file__).parents[1] / "bundle" / "format-2" / "bundle"
 pytestmark = [pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
 
 
@@ -40,6 +44,12 @@ def store(tmp_path):
 
 
 @pytest.fixture
+def ungated(monkeypatch):
+    """Saves the time of Great Expectations, where a test is not about the whole flow."""
+    monkeypatch.setattr(stages.validation, "validate", lambda *arguments, **options: [])
+
+
+@pytest.fixture
 def trained(monkeypatch):
     """The samples that have been fitted."""
     samples, fit = [], stages.fit
@@ -47,7 +57,7 @@ def trained(monkeypatch):
     return samples
 
 
-def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, trained, ccn, monkeypatch):
+def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, trained, ccn, monkeypatch, ungated):
     grown = shop(700)
     study = study_file(grown[:300], utility="y - a_column_of_cohorts")
     (tmp_path / "shop.csv").chmod(0o600)
@@ -86,7 +96,19 @@ def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, 
         store.promote(first, store.records("history")[0])
 
 
-def test_a_bundle_that_the_study_no_longer_allows_has_no_standing(study_file, store, trained):
+def test_an_upgrade_does_not_end_a_rollback_in_a_store_of_format_1(study_file, tmp_path, store, ungated):
+    study = study_file(shop(300))
+    for name, table in {"first": "another", "second": storage.digest(tmp_path / "shop.csv")}.items():
+        folder = shutil.copytree(OLD_BUNDLE, tmp_path / "store" / "bundles" / name)
+        manifest = json.loads((folder / "manifest.json").read_text())
+        del manifest["hash"]
+        storage.write_json(folder / "manifest.json", seal(manifest | {"data_hash": table}))
+        store.promote(name, store.head())
+    store.roll_back()
+    assert (retrain(study)["outcome"], store.current()) == ("held", "first")
+
+
+def test_a_bundle_that_the_study_no_longer_allows_has_no_standing(study_file, store, trained, ungated):
     table = shop(400)
     leaky = retrain(study_file(table))["bundle"]
     for _ in range(2):  # on every run, for as long as it is current
@@ -122,7 +144,7 @@ def test_what_a_study_allows(shop_bundle, change, roles, objection):
     assert objection in found if objection else found is None
 
 
-def test_a_retraining_resumes_after_a_crash_at_any_step(study_file, store, trained, monkeypatch):
+def test_a_retraining_resumes_after_a_crash_at_any_step(study_file, store, trained, ungated, monkeypatch):
     study = study_file(shop(300))
     for moment, promoted in (("/bundles/", False), ("/history/", False), ("/attempts/", True)):
         with monkeypatch.context() as crashing:
@@ -142,7 +164,7 @@ def test_a_retraining_resumes_after_a_crash_at_any_step(study_file, store, train
 
 
 @pytest.mark.parametrize("recorded", [True, False])
-def test_a_policy_that_was_always_followed_cannot_be_retrained_on(study_file, recorded):
+def test_a_policy_that_was_always_followed_cannot_be_retrained_on(study_file, ungated, recorded):
     table = shop(1000)
     table["arm"] = np.where(table["age"] + 15 * table["member"] > 50, "E-Mail", "control")
     keys = {"settings": {"steps": 20, "members": 2}} | ({"propensity": "probability"} if recorded else {})
