@@ -104,6 +104,7 @@ def project(tmp_path_factory):
 def test_no_file_that_a_stage_uses_is_left_out_of_its_basis(project, stage):
     used = {each for each in project.used[stage] if isinstance(each, Path) and str(each).startswith(OURS)}
     assert len(used) > 5
+    assert stage != "validate" or ROOT / "expectations" / "study_raw.json" in used  # reading is seen, as running is
     assert used <= set(imports.reach(getattr(stages, stage)).files.values())
 
 
