@@ -1,7 +1,7 @@
 """Makarov's bounds from each arm's CDF on a grid, which is quick in a graph. `certainty` has them for any utility."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -112,10 +112,11 @@ def _crossing(xp: Ops, node: Node, t: Array, side: int, columns: Mapping[Any, Ar
             return t, sign
         inner, *others = sorted(node.args, key=lambda arg: not arg.has_y)
         if node.op in ("+", "-", "*", "/"):
-            # As a line in what it holds, which is y itself if y is on both sides.
-            line = node if others[0].has_y else node._replace(args=tuple(Y if a is inner else a for a in node.args))
-            inner = Y if others[0].has_y else inner
-            slope = evaluate(xp, direction(line), None, columns) + 0.0
+            if others[0].has_y:  # then the whole is straight
+                line, inner = node, Y
+            else:
+                line = node._replace(args=tuple(Y if arg.has_y else arg for arg in node.args))
+            slope = evaluate(xp, cast(Node, direction(line)), None, columns) + 0.0  # which turns -0 into 0
             t = (t - evaluate(xp, line, np.float64(0), columns)) * (1.0 / slope)
             sign = sign * (1.0 - 2.0 * xp.for_values([slope]).double(slope < 0.0))
         elif node.op in ("min", "max"):

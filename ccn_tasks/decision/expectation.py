@@ -101,7 +101,7 @@ def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterato
             yield of_body(_within(law, y, start, stop)), mass, False
 
 
-def _one_step(support: Support, start: Array | None, stop: Array | None) -> bool:
+def _one_step(support: Support, start: Array, stop: Array) -> bool:
     """Whether an interval lies between neighbours on the lattice, where rounding at random makes a utility straight."""
     if not (support.step and all(isinstance(end, int | float) or is_number(end) for end in (start, stop))):
         return False
