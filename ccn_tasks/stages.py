@@ -3,12 +3,8 @@
 `operations.staleness` follows the names that each stage uses, so a stage takes only the arguments that it needs.
 """
 
-import multiprocessing
-import os
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -28,11 +24,11 @@ from ccn_tasks.data.values import Spelling
 from ccn_tasks.data.writing import write_table
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError
+from ccn_tasks.processes import in_processes
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study, read_study
 
-Job = Callable[[], Any]
 Repetition = int | str  # a number, or FINAL
 FINAL = "final"  # the model that becomes a study's bundle
 
@@ -247,27 +243,6 @@ def guard(folder: Path, source: Location | None) -> None:
     storage.restrict(folder, source)
 
 
-def in_processes(jobs: list[Job]) -> Iterator[tuple[int, Any]]:
-    """Each job's position and result, as it finishes."""
-    from joblib import Parallel, cpu_count, delayed
-
-    workers = max(1, min(len(jobs), cpu_count()))
-    pool = Parallel(workers, return_as="generator_unordered", max_nbytes=None, initializer=end_with_parent)
-    return pool(delayed(_numbered)(at, job) for at, job in enumerate(jobs))
-
-
-def end_with_parent() -> None:
-    """Have this worker end when the process that started it does, even if that one is killed."""
-    parent = multiprocessing.parent_process()
-
-    def watch() -> None:
-        while parent and os.getppid() == parent.pid:  # joblib's workers have no handle on their parent to wait for
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def progress(results: Iterable[Any], what: str, total: int, done: int = 0) -> Iterable[Any]:
     label = f"{what} ({done} reused)" if done else what
     return tqdm(results, label, total, initial=done, unit="model", file=sys.stderr, mininterval=1)
@@ -293,7 +268,3 @@ def _masks(sample: Sample, repetitions: int, seed: int) -> dict[int, np.ndarray]
     """A study's test rows by repetition. The first five are the policy evaluation's folds, so they always run."""
     every = range(max(repetitions, splits.FOLDS))
     return {at: held for at in every if (held := splits.held_out(sample.key, at, seed)).any()}
-
-
-def _numbered(at: int, job: Job) -> tuple[int, Any]:
-    return at, job()

@@ -10,13 +10,15 @@ from ccn_tasks import stages, storage
 from ccn_tasks.blocks import StudyFile
 from ccn_tasks.bundle.checking import check_cohort
 from ccn_tasks.bundle.cohorts import score_file
+from ccn_tasks.bundle.part_checks import check_parts
+from ccn_tasks.bundle.part_scores import in_parts, score_parts
 from ccn_tasks.bundle.scorer import load
 from ccn_tasks.data.prepared import Prepared
 from ccn_tasks.data.reading import Reading
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.operations import inbox, repetitions, versioning
-from ccn_tasks.operations.dispatch import local_task, partitions
+from ccn_tasks.operations.dispatch import local_task, part_workers, partitions
 from ccn_tasks.stages import Plan
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study
@@ -97,10 +99,22 @@ def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> tuple[Locatio
 
 @local_task
 def validate_cohort(
-    bundle: Location, cohort: Location, reading: Reading | None = None, report: Location | None = None
+    bundle: Location,
+    cohort: Location,
+    reading: Reading | None = None,
+    report: Location | None = None,
+    dask: str | None = None,
+    output: Location | None = None,
 ) -> dict[str, Any]:
-    """Gate a cohort with the bundle's suite, and measure its drift. `report` is a local folder for the details."""
-    return check_cohort(load(bundle), cohort, reading or Reading(), _local(report) if report else None, docs=True)
+    """Gate a cohort with the bundle's suite, and measure its drift. `report` is a local folder for the details.
+
+    If a folder of parts is to be scored into the folder `output`, each worker checks its own parts.
+    """
+    details = _local(report) if report else None
+    if output and in_parts(cohort, output):
+        with part_workers(dask) as workers:
+            return check_parts(load(bundle), cohort, output, reading or Reading(), details, workers)
+    return check_cohort(load(bundle), cohort, reading or Reading(), details, docs=True)
 
 
 @local_task
@@ -112,6 +126,9 @@ def score_cohort(
     reading: Reading | None = None,
     dask: str | None = None,
 ) -> dict[str, Any]:
+    if in_parts(cohort, output):
+        with part_workers(dask) as workers:
+            return score_parts(load(bundle), cohort, output, request or Request(), reading or Reading(), workers)
     with partitions(dask) as submit:
         return score_file(load(bundle), cohort, output, request, reading, submit=submit)
 

@@ -5,6 +5,7 @@ import sys
 from prefect import flow, task
 
 from ccn_tasks.decision.request import Request
+from ccn_tasks.operations.dispatch import privately_served
 from ccn_tasks.tasks import score_cohort, validate_cohort
 
 
@@ -13,6 +14,7 @@ def announce(counts: dict) -> None:
     print(f"{counts['rows']} people: {counts['decisions']}")
 
 
+@privately_served
 @flow
 def campaign(bundle: str, cohort: str, scores: str) -> None:
     checks = validate_cohort(bundle, cohort)

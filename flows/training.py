@@ -5,9 +5,10 @@ from typing import Any
 from prefect import flow
 
 from ccn_tasks import tasks
-from ccn_tasks.operations.dispatch import discreet, local_workers
+from ccn_tasks.operations.dispatch import discreet, local_workers, privately_served
 
 
+@privately_served
 @flow(name="ccn-train", persist_result=False, task_runner=local_workers())
 @discreet
 def train(

@@ -7,13 +7,14 @@ from prefect import flow
 from ccn_tasks import storage, tasks
 from ccn_tasks.data.prepared import Prepared
 from ccn_tasks.operations import repetitions
-from ccn_tasks.operations.dispatch import discreet
+from ccn_tasks.operations.dispatch import discreet, privately_served
 from ccn_tasks.stages import FINAL
 
 if TYPE_CHECKING:
     from ccn_tasks.operations.promotion import Attempt
 
 
+@privately_served
 @flow(name="ccn-retrain", persist_result=False)
 @discreet
 def retrain(study: str) -> dict[str, Any]:
@@ -45,6 +46,7 @@ def _train_and_judge(attempt: "Attempt") -> dict[str, Any]:
     return tasks.judge_bundle(attempt, prepared)
 
 
+@privately_served
 @flow(name="ccn-score-inbox", persist_result=False)
 def score_inbox(study: str) -> list[dict[str, Any]]:
     """Score each new file in the study's inbox, once."""
@@ -59,6 +61,7 @@ def score_inbox(study: str) -> list[dict[str, Any]]:
     return results
 
 
+@privately_served
 @flow(name="ccn-review", persist_result=False)
 def review(study: str, outcomes: str | None = None) -> list[dict[str, Any]]:
     """Report how calibration and policy value held up in the scored cohorts."""

@@ -7,6 +7,7 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 
+import fsspec
 import httpx
 
 # As in the commands, which cannot set this once a test has imported Prefect.
@@ -41,6 +42,22 @@ def running(*command, **options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@contextmanager
+def object_store(monkeypatch):
+    """S3, as moto serves it from a thread of this process."""
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "test"}
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server.start()
+    try:
+        yield fsspec.filesystem("s3")
+    finally:
+        server.stop()
 
 
 def listed(api, kind, secret=None, **filters):

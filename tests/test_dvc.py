@@ -23,7 +23,11 @@ from ccn_tasks.operations import imports, staleness, versioning
 
 ROOT = Path(__file__).parents[1]
 OURS = (str(ROOT / "ccn_tasks"), str(ROOT / "expectations"))
-pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.filterwarnings("ignore::DeprecationWarning:dvc")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.xdist_group("prefect"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning:dvc"),
+]
 
 
 class Project:

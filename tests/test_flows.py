@@ -7,27 +7,23 @@ import os
 import pickle
 import runpy
 import shutil
-import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
-from processes import listed, open_to_others, running, train_in_threads, wait_for
+from processes import listed, running, train_in_threads, wait_for
 from studies import shop
 
-from ccn_tasks import InputError, load, stages
-from ccn_tasks.data import delimited, ihdp
+from ccn_tasks import load, stages
+from ccn_tasks.data import ihdp
 from ccn_tasks.operations import inbox
 from ccn_tasks.operations.store import Store
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"steps": 20, "members": 2}
-pytestmark = [pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
 
 
 @pytest.fixture(autouse=True)
@@ -142,49 +138,6 @@ def test_no_fault_holds_up_other_files_and_the_server_learns_no_row(
     assert "Private Person" not in held
 
 
-def test_dask_gives_the_same_results_though_a_worker_is_killed(tmp_path, study_file, monkeypatch, ccn):
-    from ccn_tasks.flows.scoring import score
-    from ccn_tasks.flows.training import train
-    from distributed import LocalCluster
-
-    asked = {"utility": "cvar(y, 0.5)", "eligible": {"E-Mail": 'region != "North"'}, "reasons": 1}
-    study = str(
-        study_file(
-            shop(300), repetitions=2, budget=80, settings=QUICK, rule='where(age > 50, "E-Mail", "control")', **asked
-        )
-    )
-    Path("shop.csv").chmod(0o600)
-    Path("alone").mkdir()
-    train_in_threads(monkeypatch)
-    assert "report.html" in ccn("run", study, "-o", "alone")
-    alone = json.loads(Path("alone/metrics.json").read_text())
-    assert open_to_others(tmp_path / "alone") == []
-
-    monkeypatch.setattr(delimited, "BLOCK", 1 << 12)
-    monkeypatch.setattr(stages, "fit", None)  # but for the worker's own
-    with ExitStack() as stack:
-        cluster = stack.enter_context(LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0"))
-        address = cluster.scheduler_address
-        worker = ["dask", "worker", address, "--nthreads", 1, "--no-nanny", "--host", "127.0.0.1", "--no-dashboard"]
-        worker += ["--dashboard-address", "127.0.0.1:0"]
-        doomed = stack.enter_context(running(*worker))
-
-        def replace_worker():
-            wait_for(lambda: any(each.processing for each in list(cluster.scheduler.workers.values())))
-            doomed.kill()
-            stack.enter_context(running(*worker))
-
-        with ThreadPoolExecutor(1) as pool:
-            replaced = pool.submit(replace_worker)
-            assert train(study, "cluster", dask=address)["policy_value"] == alone["policy_value"]
-        replaced.result()
-        score("alone/bundle", "shop.csv", "parts.csv", {"budget": 80} | asked, dask=address)
-    for name in ("cluster/scores.csv", "parts.csv"):
-        pd.testing.assert_frame_equal(pd.read_csv(name), pd.read_csv("alone/scores.csv"), atol=1e-6)
-    assert (Path("alone/report.html").exists(), len(list(Path("cluster/cache").iterdir()))) == (True, 6)
-    assert sum(load("alone/bundle").manifest["study"]["rows"].values()) == 300  # refitted on every row
-
-
 def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bundle, prefect_server):
     from prefect import get_client
     from prefect.client.schemas.actions import WorkPoolCreate
@@ -216,30 +169,3 @@ def test_the_example_flow_runs(shop_bundle, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["own_flow.py", str(shop_bundle), "customers.csv", "out.parquet"])
     runpy.run_path(str(ROOT / "examples" / "own_flow.py"), run_name="__main__")
     assert len(pd.read_parquet("out.parquet")) == 30
-
-
-def test_an_unexpected_error_reaches_the_server_without_its_text():
-    from ccn_tasks.operations.dispatch import discreet
-
-    secret = "Private Person"
-    with pytest.raises(RuntimeError, match="KeyError") as caught:
-        discreet(discreet(lambda: {}[secret]))()
-    assert (secret in str(caught.value), caught.value.__context__) == (False, None)
-    with pytest.raises(InputError, match="has none"):
-        discreet(load)("nowhere")
-
-
-WORKING = """
-import os, pathlib, time
-from ccn_tasks import stages
-list(stages.in_processes([lambda: pathlib.Path(str(os.getpid())).touch() or time.sleep(600)] * 2))
-"""
-
-
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="on one core, there are no workers")
-def test_workers_end_with_their_parent():
-    with running(sys.executable, "-c", WORKING) as parent:
-        worker = psutil.Process(int(wait_for(lambda: list(Path().iterdir()))[0].name))
-        assert worker.pid != parent.pid
-        parent.send_signal(signal.SIGTERM)
-        wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 60)

@@ -7,6 +7,8 @@ import signal
 import socket
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import httpx
 import psutil
@@ -18,9 +20,11 @@ from websockets.sync.client import connect
 
 from ccn_tasks.operations.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 def test_serve_trains_and_scores_on_schedule_and_calls_no_proxy(study_file, tmp_path):
-    study = study_file(shop(300), operations={"score_every": "15s"})
+    study = study_file(shop(300), settings={"steps": 20, "members": 2}, operations={"score_every": "15s"})
     port, store = free_port(), Store(tmp_path / "store")
     environment = {
         name: value
@@ -86,3 +90,34 @@ def test_another_command_of_the_owner_finds_the_secret_in_every_thread(prefect_s
     finally:
         os.environ["PREFECT_API_AUTH_STRING"] = secret
         refresh_global_settings_context()
+
+
+@pytest.mark.xdist_group("prefect")
+def test_a_flow_that_is_called_with_no_api_gets_our_server(prefect_server, monkeypatch, shop_bundle, tmp_path):
+    from ccn_tasks.flows.scoring import score
+    from prefect import settings
+    from prefect.context import refresh_global_settings_context
+    from prefect.server.api.server import SubprocessASGIServer
+
+    from ccn_tasks.operations import server
+
+    secret, started, at_exit = os.environ["PREFECT_API_AUTH_STRING"], [], []
+    shop(30).to_csv(cohort := tmp_path / "cohort.csv", index=False)
+    with monkeypatch.context() as patch:
+        for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
+            patch.delenv(name)
+        refresh_global_settings_context()
+        patch.setattr(SubprocessASGIServer, "start", None)
+        # The session's server stands for the one that would be started.
+        patch.setattr(server.secrets, "token_urlsafe", lambda size: secret.removeprefix("ccn:"))
+        patch.setattr(server, "_server", lambda port, given: started.append(given) or nullcontext(prefect_server))
+        patch.setattr(server, "atexit", SimpleNamespace(register=at_exit.append))
+        try:
+            with settings.temporary_settings({settings.PREFECT_API_URL: None}):
+                for flow in (score.with_options(name="renamed"), score):
+                    assert flow(str(shop_bundle), str(cohort), str(tmp_path / "scores.csv"))["rows"] == 30
+        finally:
+            for close in at_exit:
+                close()
+    refresh_global_settings_context()
+    assert started == [secret]

@@ -7,12 +7,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ccn_tasks.bundle import opening
+from ccn_tasks.bundle.part_scores import in_parts, score_parts
 from ccn_tasks.bundle.scorer import Bundle
+from ccn_tasks.bundle.spreading import on_threads
 from ccn_tasks.data.reading import Reading, open_table
 from ccn_tasks.data.writing import table_writer
-from ccn_tasks.decision import identity
 from ccn_tasks.decision.scores import Request, Submit
-from ccn_tasks.errors import InputError, SetupError, quote
+from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
 MOST_THREADS = 4  # one reader cannot feed more
@@ -30,24 +32,24 @@ def score_file(
 ) -> dict[str, Any]:
     """Write the scores, and return their counts, `totals` and `notes`.
 
-    `submit` runs a batch's job elsewhere, in place of local threads.
+    `submit` runs a batch's job elsewhere, in place of local threads. A folder of Parquet parts may be scored into a
+    folder, and then each core takes parts of its own.
     """
     request = request or Request()
     if str(cohort) == str(output) or (
         Path(output).exists() and Path(cohort).exists() and Path(output).samefile(cohort)
     ):
         raise SetupError(f"The scores must not replace the cohort, but both are {quote(output)}.")
+    if in_parts(cohort, output):
+        with on_threads() as workers:
+            return score_parts(bundle, cohort, output, request, reading or Reading(), workers, progress)
     threads = min(os.cpu_count() or 1, MOST_THREADS)
     with (
         open_table(cohort, reading or Reading(), bundle.encoder.names) as table,
         table_writer(output, cohort) as write,
         ThreadPoolExecutor(threads) as pool,
     ):
-        planned = bundle.scoring(request, 0)
-        names = planned.needs(table.header)
-        unused = identity.strangers(planned, table.header)
-        if unused and (slip := identity.renamed_id(str(bundle.id), next(table.batches(unused)))):
-            raise InputError(slip)
+        names, notes = opening.columns_and_notes(bundle, request, table)
         source = table.batches(names)
         first = next(source)
         scoring = bundle.scoring(request, len(first), table.spelling)
@@ -57,8 +59,4 @@ def score_file(
             write(scores)
             unsupported += int((~scores["supported"]).sum())
             progress(len(scores))
-    if unused is not None:
-        scoring.notes.append(f"The cohort has no column {quote(bundle.id)}, so the scores have no id, only its order.")
-    decisions = scoring.totals["people"]
-    counts = {"rows": sum(decisions.values()), "unsupported": unsupported, "decisions": decisions}
-    return counts | {"totals": scoring.totals, "notes": scoring.notes}
+    return opening.counts(scoring, unsupported, notes)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-import joblib
 import numpy as np
 
 from ccn_tasks.data import splits
@@ -20,6 +19,7 @@ from ccn_tasks.evaluation.metrics import measure
 from ccn_tasks.evaluation.pooled import Pooled
 from ccn_tasks.evaluation.report import Evaluation
 from ccn_tasks.model.fitting import fit
+from ccn_tasks.processes import in_processes
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import to_json
 
@@ -57,8 +57,9 @@ def _on_all_cores(jobs: list[Callable[[], Fold]]) -> list[Fold]:
     """The first fold shows whether the rest are worth other processes."""
     started = time.thread_time()
     first = jobs[0]()
-    workers = min(len(jobs) - 1, joblib.cpu_count()) if time.thread_time() - started > WORTH_WORKERS else 1
-    return [first, *joblib.Parallel(workers or 1)(joblib.delayed(job)() for job in jobs[1:])]
+    if time.thread_time() - started <= WORTH_WORKERS:
+        return [first, *(job() for job in jobs[1:])]
+    return [first, *(fold for _, fold in sorted(in_processes(jobs[1:])))]
 
 
 def evaluate(

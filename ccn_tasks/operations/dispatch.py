@@ -1,6 +1,7 @@
 """Running work as Prefect tasks, here or on a cluster, without telling the server about anyone's rows."""
 
 import errno
+import operator
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -9,18 +10,21 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from joblib import cpu_count
-from prefect import State, Task, runtime, task
+from prefect import Flow, State, Task, runtime, task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
 
+from ccn_tasks.bundle.spreading import Workers, on_threads
 from ccn_tasks.decision.scores import Submit
 from ccn_tasks.errors import InputError, SetupError
-from ccn_tasks.stages import end_with_parent
+from ccn_tasks.operations.server import in_place_of_the_temporary_server
+from ccn_tasks.processes import end_with_parent
 
 P = ParamSpec("P")
 R = TypeVar("R")
 RETRY_SECONDS = [1.0, 4.0, 15.0]
+LEAST_AHEAD = 32  # jobs, so that a cluster which grows with its work has some to grow for
 _LASTING_KINDS = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
 _LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EINVAL)
 
@@ -54,6 +58,21 @@ def discreet(function: Callable[P, R]) -> Callable[P, R]:
         raise failure
 
     return guarded
+
+
+class _PrivateFlow(Flow):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with in_place_of_the_temporary_server():
+            return super().__call__(*args, **kwargs)
+
+    def with_options(self, **options: Any) -> Flow:
+        return privately_served(super().with_options(**options))
+
+
+def privately_served(flow: Flow[P, R]) -> Flow[P, R]:
+    """Called with no API configured, the flow gets a server that lets in only its owner."""
+    flow.__class__ = _PrivateFlow  # neither `@flow` nor `with_options` can be asked for a subclass
+    return flow
 
 
 def local_task(function: Callable[P, R]) -> Task[P, R]:
@@ -96,6 +115,27 @@ def partitions(dask: str | None) -> Iterator[Submit | None]:
         return
     with _cluster(dask) as cluster:
         yield lambda job: cluster.client.submit(discreet(job), pure=False)
+
+
+@contextmanager
+def part_workers(dask: str | None) -> Iterator[Workers]:
+    """The cluster's workers, if there is one, and else this machine's threads."""
+    if not dask:
+        with on_threads() as workers:
+            yield workers
+        return
+    with _cluster(dask) as cluster:
+        yield on_cluster(cluster.client)
+
+
+def on_cluster(client: Any) -> Workers:
+    def hand_out(job: Callable[[int], Any]) -> Callable[[int], Any]:
+        guarded = discreet(job)
+        # Unlike what is scattered, the result of a task can be made again when the worker that held it dies.
+        shared = client.submit(lambda: guarded, pure=False)
+        return lambda at: client.submit(operator.call, shared, at, pure=False)
+
+    return Workers(hand_out, max(4 * sum(client.nthreads().values()), LEAST_AHEAD))
 
 
 @contextmanager

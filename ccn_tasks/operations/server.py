@@ -1,5 +1,6 @@
 """A Prefect server on loopback, for users who have none. It lets in only its owner, and ends with its starter."""
 
+import atexit
 import os
 import secrets
 import socket
@@ -21,6 +22,7 @@ from ccn_tasks.errors import InputError, quote
 
 HOST, START_SECONDS = "127.0.0.1", 300
 _LOOPBACK = (HOST, "localhost")
+_STARTING = threading.Lock()
 
 
 @contextmanager
@@ -38,6 +40,23 @@ def prefect_api(port: int | None = None) -> Iterator[str]:
         if secret:
             stack.enter_context(_environment({"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": secret}))
         yield url
+
+
+@contextmanager
+def in_place_of_the_temporary_server() -> Iterator[None]:
+    """Where Prefect would start a server that is open to every local account, start ours. Like that one, it stays."""
+    from prefect import settings
+    from prefect.context import FlowRunContext
+
+    with _STARTING:
+        needed = not settings.PREFECT_API_URL.value() and not FlowRunContext.get()
+        if needed and not os.environ.get("PREFECT_API_URL"):
+            atexit.register((stack := ExitStack()).close)
+            stack.enter_context(prefect_api())
+    # Settings that the caller has made temporary hide the global ones.
+    names = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING") if needed else ()
+    with settings.temporary_settings({getattr(settings, name): os.environ.get(name) for name in names}):
+        yield
 
 
 def secret_file(url: str) -> Path | None:

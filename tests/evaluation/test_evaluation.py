@@ -81,7 +81,7 @@ def test_slow_folds_go_to_other_processes_and_come_back_in_order(monkeypatch):
     jobs = [lambda at=at: (at, os.getpid()) for at in range(5)]
     assert {pid for _, pid in cross_fitting._on_all_cores(jobs)} == {os.getpid()}
     monkeypatch.setattr(cross_fitting, "WORTH_WORKERS", -1)
-    monkeypatch.setattr(cross_fitting.joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     order, pids = zip(*cross_fitting._on_all_cores(jobs), strict=True)
     assert order == tuple(range(5))
     assert os.getpid() not in pids[1:]

@@ -146,6 +146,7 @@ def killed(study, moment):
     assert process.exitcode == -9
 
 
+@pytest.mark.slow
 def test_kills_in_scoring_lose_nothing_and_hold_up_no_other_file(folder, study_file, shop_bundle):
     study, store = read_study(study_file()), Store(folder / "store")
     cohort(0).to_csv(folder / "inbox" / "a.csv", index=False)
@@ -162,6 +163,7 @@ def test_kills_in_scoring_lose_nothing_and_hold_up_no_other_file(folder, study_f
     assert not list(folder.rglob(".partial-*"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_sets_nothing_aside_and_the_next_run_finishes(folder, study_file):
     (folder / "scores").mkdir()
     if subprocess.run(

@@ -3,14 +3,12 @@
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pandas as pd
 import pytest
-from processes import free_port, listening, open_to_others, running, wait_for
+from processes import object_store, open_to_others
 from studies import shop
 
 from ccn_tasks import InputError, load, stages, storage
@@ -21,7 +19,10 @@ from ccn_tasks.operations import promotion, staleness
 from ccn_tasks.operations.store import Store
 
 OLD_BUNDLE = Path(__file__).parents[1] / "bundle" / "format-2" / "bundle"
-pytestmark = [pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
+
+
+def on_the_server(test):
+    return pytest.mark.slow(pytest.mark.usefixtures("prefect_server")(pytest.mark.xdist_group("prefect")(test)))
 
 
 def retrain(study):
@@ -57,6 +58,7 @@ def trained(monkeypatch):
     return samples
 
 
+@on_the_server
 def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, trained, ccn, monkeypatch, ungated):
     grown = shop(700)
     study = study_file(grown[:300], utility="y - a_column_of_cohorts")
@@ -96,6 +98,7 @@ def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, 
         store.promote(first, store.records("history")[0])
 
 
+@on_the_server
 def test_an_upgrade_does_not_end_a_rollback_in_a_store_of_format_1(study_file, tmp_path, store, ungated):
     study = study_file(shop(300))
     for name, table in {"first": "another", "second": storage.digest(tmp_path / "shop.csv")}.items():
@@ -108,6 +111,7 @@ def test_an_upgrade_does_not_end_a_rollback_in_a_store_of_format_1(study_file, t
     assert (retrain(study)["outcome"], store.current()) == ("held", "first")
 
 
+@on_the_server
 def test_a_bundle_that_the_study_no_longer_allows_has_no_standing(study_file, store, trained, ungated):
     table = shop(400)
     leaky = retrain(study_file(table))["bundle"]
@@ -144,6 +148,7 @@ def test_what_a_study_allows(shop_bundle, change, roles, objection):
     assert objection in found if objection else found is None
 
 
+@on_the_server
 def test_a_retraining_resumes_after_a_crash_at_any_step(study_file, store, trained, ungated, monkeypatch):
     study = study_file(shop(300))
     for moment, promoted in (("/bundles/", False), ("/history/", False), ("/attempts/", True)):
@@ -164,6 +169,7 @@ def test_a_retraining_resumes_after_a_crash_at_any_step(study_file, store, train
 
 
 @pytest.mark.parametrize("recorded", [True, False])
+@on_the_server
 def test_a_policy_that_was_always_followed_cannot_be_retrained_on(study_file, ungated, recorded):
     table = shop(1000)
     table["arm"] = np.where(table["age"] + 15 * table["member"] > 50, "E-Mail", "control")
@@ -172,16 +178,12 @@ def test_a_policy_that_was_always_followed_cannot_be_retrained_on(study_file, un
         retrain(study_file(table.assign(probability=1.0), **keys))
 
 
+@on_the_server
 def test_everything_works_on_s3(study_file, tmp_path, monkeypatch, ccn):
-    port = free_port()
-    options = {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "test"}
-    monkeypatch.setitem(fsspec.config.conf, "s3", options)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     people, study = shop(40, start=1000), "s3://shop/study.yaml"
-    with running("moto_server", "-H", "127.0.0.1", "-p", port, stderr=subprocess.DEVNULL, env=os.environ):
-        wait_for(lambda: listening(port))
-        (s3 := fsspec.filesystem("s3")).mkdir("shop")
+    with object_store(monkeypatch) as s3:
+        s3.mkdir("shop")
         s3.put_file(str(study_file(shop(300))), "shop/study.yaml")
         s3.put_file(str(tmp_path / "shop.csv"), "shop/shop.csv")
         s3.pipe({"shop/inbox/a.csv": people.to_csv(index=False).encode(), "shop/inbox/bad.csv": b"x\n1\n"})

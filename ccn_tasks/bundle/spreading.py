@@ -1,0 +1,47 @@
+"""Running one job for each part of a cohort, on threads or on a cluster."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Workers:
+    """`hand_out` gives the workers a job, once. It returns a function that starts it for a number, as a future."""
+
+    hand_out: Callable[[Callable[[int], Any]], Callable[[int], Any]]
+    ahead: int  # jobs under way at once
+
+    def each(self, job: Callable[[int], R], count: int) -> Generator[R, None, None]:
+        """The job's result for each number below `count`, in order. A job may be run twice, if its worker dies."""
+        start = self.hand_out(job)
+        waiting: deque[Any] = deque()
+        try:
+            for at in range(count):
+                waiting.append(start(at))
+                if len(waiting) >= self.ahead:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        except (Exception, GeneratorExit):
+            for future in waiting:  # none may still be writing when the caller clears up
+                with suppress(Exception):
+                    future.result()
+            raise
+
+    def one(self, job: Callable[[], R]) -> R:
+        (result,) = self.each(lambda _: job(), 1)
+        return result
+
+
+@contextmanager
+def on_threads() -> Iterator[Workers]:
+    with ThreadPoolExecutor(threads := os.cpu_count() or 1) as pool:
+        yield Workers(lambda job: partial(pool.submit, job), 2 * threads)
