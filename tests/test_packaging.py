@@ -1,4 +1,4 @@
-"""What a new user meets: the wheel, and the tutorials."""
+"""What a new user meets: the wheel, the light install, and the tutorials."""
 
 import os
 import re
@@ -6,10 +6,15 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
+import grimp
 import pytest
+from packaging.requirements import Requirement
+from studies import shop
 
 ROOT = Path(__file__).parents[1]
 # An editable install would supply whatever the wheel lacks.
@@ -18,6 +23,57 @@ import runpy, sys
 sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
 runpy.run_module("ccn_tasks", run_name="__main__")
 """
+LIGHT = [line for line in (ROOT / "requirements-scoring.txt").read_text().splitlines() if not line.startswith("#")]
+SCORE_EVERY_WAY = """
+import importlib.util, pathlib, sys
+from ccn_tasks import load, read_table
+from ccn_tasks.cli import main
+assert not any(map(importlib.util.find_spec, ["torch", "prefect", "dvc", "great_expectations", "sklearn"]))
+bundle = sys.argv[1]
+options = ["--interval", "--quantile=0.1", "--reasons=2", "--explore=0.1", "--budget=500", "--utility=cvar(y, 0.2)"]
+assert main(["score", bundle, pathlib.Path("c.parquet").absolute().as_uri(), *options, "-o", "s.parquet"]) == 0
+for cohort in ("c.csv", "c.xlsx", "c.dta"):
+    assert main(["score", bundle, cohort, "-o", "s.csv"]) == 0
+assert main(["compile", bundle, "-o", "decision.onnx"]) == 0
+assert load(bundle).predict(read_table("c.csv"))["control"].sample(2).shape == (2, 5)
+"""
+
+
+@pytest.fixture(scope="module")
+def light_files():
+    """What the light install puts in site-packages, by name."""
+    found, seen, waiting = {}, set(), list(map(Requirement, LIGHT))
+    while waiting:
+        wanted = waiting.pop()
+        if wanted.name not in seen and (not wanted.marker or wanted.marker.evaluate({"extra": ""})):
+            seen.add(wanted.name)
+            installed = metadata.distribution(wanted.name)
+            waiting += map(Requirement, installed.requires or [])
+            found |= {top: installed.locate_file(top) for top in {file.parts[0] for file in installed.files} - {".."}}
+    return found
+
+
+def test_the_light_install_has_whatever_scoring_may_import(light_files):
+    assert set(LIGHT) < set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    graph = grimp.build_graph(
+        "ccn_tasks", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
+    )
+    starts = ("bundle.cohorts", "commands.console", "operations.store")
+    reached = {name.split(".")[0] for start in starts for name in graph.find_upstream_modules(f"ccn_tasks.{start}")}
+    assert reached - sys.stdlib_module_names - set(light_files) == {"ccn_tasks", "matplotlib"}  # which only plots
+
+
+def test_the_light_install_scores(light_files, shop_bundle, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    for name, path in (light_files | {"ccn_tasks": ROOT / "ccn_tasks"}).items():
+        (site / name).symlink_to(path)
+    cohort = shop(2000).drop(columns=["arm", "spend"])
+    cohort.to_parquet(tmp_path / "c.parquet")
+    cohort[:5].to_csv(tmp_path / "c.csv", index=False)
+    cohort[:5].to_excel(tmp_path / "c.xlsx", index=False)
+    cohort[:5].to_stata(tmp_path / "c.dta", write_index=False)
+    command = [sys.executable, "-S", "-c", SCORE_EVERY_WAY, shop_bundle]  # -S leaves out the real site-packages
+    subprocess.run(command, cwd=tmp_path, env={"PYTHONPATH": str(site)}, check=True)
 
 
 @pytest.mark.xdist_group("prefect")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +16,8 @@ from ccn_tasks.data.names import Header, key
 from ccn_tasks.decision.benefit import leads
 from ccn_tasks.decision.columns import spellings
 from ccn_tasks.decision.criteria import Criterion
-from ccn_tasks.decision.expectation import expected
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.language import Label, call, evaluate
+from ccn_tasks.decision.language import Label, evaluate
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law
 
@@ -67,13 +67,17 @@ class EngineGraphs(_Compiler):
         return self._program({"/utilities": self.g.stack(self.values(self.goal.utilities))})
 
     def disagreement(self) -> Program:
-        """For utilities that are means: each member's, and the variance of each."""
-        every, variances = [], []
-        for utility, members, law in zip(self.goal.utilities, self.members, self.laws, strict=True):
+        """Each member's utilities, and the variance of the utility that would be observed."""
+        g, count, every, variances = self.g, len(self.share), [], []
+        for utility, members in zip(self.goal.utilities, self.members, strict=True):
+            members = replace(members, coarse=True)
             with np.errstate(all="ignore"):
-                every.append(utility.value(members, self.columns))
-                away = call("-", utility.payoff, (self.g.constant(self.share[None]) @ every[-1])[0])
-                variances.append(expected(law, call("*", away, away), self.columns))
+                variances.append(utility.variance(members, self.share, self.columns))
+                if utility.statistics:
+                    repeated = {name: g.concatenate([column] * count) for name, column in self.columns.items()}
+                    every.append(utility.value(members.side_by_side(), repeated).reshape((count, -1)))
+                else:
+                    every.append(utility.value(members, self.columns))
         return self._program({"/members": self.g.concatenate(every), "/variances": self.g.concatenate(variances)})
 
     def benefit(self) -> Program | None:

@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ccn_tasks.arrays import NUMPY, Ops
+from ccn_tasks.bundle.runtime import WIDEST
 
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
 ROWS = 1_000_003  # stands for the number of rows while shapes are worked out
@@ -77,6 +78,7 @@ class Graph:
         self._nodes = list(base.graph.node) if base else []
         self._constants = list(base.graph.initializer) if base else []
         self._prefix = "/more/" if base else "/"
+        self._widest = next((int(p.value) for p in base.metadata_props if p.key == WIDEST), 1) if base else 1
         self._made: dict[tuple, Tensor] = {}
         self.inputs = {value.name: self._described(value) for value in base.graph.input} if base else {}
         self.outputs = {value.name: self._described(value) for value in base.graph.output} if base else {}
@@ -105,7 +107,7 @@ class Graph:
             ir_version=IR_VERSION,
             producer_name="ccn-tasks",
         )
-        helper.set_model_props(model, metadata or {})
+        helper.set_model_props(model, (metadata or {}) | {WIDEST: str(max(self.widest, self._widest))})
         return model.SerializeToString()
 
     def node(self, op: str, args: Sequence[Tensor], dtype: np.dtype, shape: Sequence[int], **attributes: Any) -> Tensor:
@@ -298,5 +300,5 @@ def _reads(node: onnx.NodeProto) -> list[str]:
 
 
 def _value_info(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
-    shape = ["rows" if size == ROWS else size for size in tensor.shape]
+    shape = ["rows" if size == ROWS else None if size > ROWS else size for size in tensor.shape]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)

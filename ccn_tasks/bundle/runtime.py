@@ -11,6 +11,9 @@ from ccn_tasks.data.categories import Category
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.outcome.predictor import Cells
 
+WIDEST = "widest"  # in a graph's metadata: the most values for each row in any of its tensors
+ROOM = 2**21  # values in one tensor. Beyond this, going to memory costs more than a longer block saves
+
 
 class Program(NamedTuple):
     graph: bytes
@@ -34,7 +37,7 @@ def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
 
 
 def run(graph: bytes, inputs: dict[str, np.ndarray], block: int) -> dict[str, np.ndarray]:
-    """All outputs, computed `block` rows at a time so that the work stays in the processor's cache."""
+    """All outputs, computed at most `block` rows at a time, so that the work stays in the processor's cache."""
     runner, rows = session(graph), len(next(iter(inputs.values())))
     outputs = runner.get_outputs()
     if not rows:
@@ -44,6 +47,7 @@ def run(graph: bytes, inputs: dict[str, np.ndarray], block: int) -> dict[str, np
             )
             for out in outputs
         }
+    block = min(block, 1 + ROOM // int(runner.get_modelmeta().custom_metadata_map.get(WIDEST, 1)))
     parts = [
         runner.run(None, {name: values[start : start + block] for name, values in inputs.items()})
         for start in range(0, rows, block)

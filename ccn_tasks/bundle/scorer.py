@@ -109,7 +109,7 @@ class CompiledEngine:
         programs = {"expectations": graphs(bundle).expectations(list(request.levels.values()))}
         if request.reasons:
             programs["utilities"] = graphs(bundle).utilities()
-        if request.interval and bundle.ensemble.members.folds > 1 and not any(u.statistics for u in goal.utilities):
+        if request.interval and bundle.ensemble.members.folds > 1:
             programs["disagreement"] = graphs(cast(Bundle, bundle.ensemble)).disagreement()
         if request.interval and (benefit := graphs(bundle).benefit()):
             programs["benefit"] = benefit
@@ -135,7 +135,7 @@ class CompiledEngine:
             return PlainEngine(self.bundle, self.goal).margin(cells, columns, first, second)
         found, members = self._run("disagreement", cells, columns), self.bundle.ensemble.members
         every = found["/members"].reshape(len(self.goal.arms), len(members.share), -1)
-        return margin_from(every, np.maximum(found["/variances"], 0), members, first, second)
+        return margin_from(every, found["/variances"], members, first, second)
 
     def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         if "benefit" not in self.programs:

@@ -19,6 +19,7 @@ from ccn_tasks.errors import InputError, private, quote
 
 SEPARATORS = ",;\t|"
 BLOCK = 4 << 20  # bytes; also the longest row
+COLUMNS_A_BLOCK = 200  # a wider table has several blocks in a batch, since each column of a batch has a fixed cost
 _BREAK = re.compile("[\r\n]+")
 
 
@@ -54,9 +55,9 @@ class Delimited:
         self.quotes_follow_spaces = self.padded and re.search(re.escape(self.separator) + ' +"', padded) is not None
 
     def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
-        """Every column, a block at a time. The index is the row number that a spreadsheet would show."""
-        yield pd.DataFrame(columns=self.names, dtype="str")
+        """Every column, a few blocks at a time. The index is the row number that a spreadsheet would show."""
         if not self.has_rows:
+            yield pd.DataFrame(columns=self.names, dtype="str")
             return
         if self.quotes_follow_spaces:
             raise InputError(
@@ -75,6 +76,7 @@ class Delimited:
             return "skip"
 
         start = self.header_row + 1
+        waiting: list[tuple[pa.RecordBatch, np.ndarray]] = []
         try:
             with arrow_csv.open_csv(
                 pa.input_stream(self.path, compression=None),
@@ -94,13 +96,17 @@ class Delimited:
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
             ) as reader:
                 for batch in reader:
-                    rows = np.setdiff1d(np.arange(start, start + len(batch) + len(skipped)), skipped)[: len(batch)]
-                    self._check_quotes(batch, rows)
-                    table = batch.to_pandas().set_axis(self.names, axis=1).set_axis(rows)
+                    rows = np.arange(start, start + len(batch) + len(skipped))
+                    rows = rows[~np.isin(rows, skipped)][: len(batch)]
                     start = rows[-1] + 1 if len(rows) else start
-                    if self.padded:
-                        table = table.apply(lambda column: column.str.removeprefix(" "))
-                    yield drop_blank_rows(table)
+                    waiting.append((batch, rows))
+                    if len(waiting) * COLUMNS_A_BLOCK >= len(fields):
+                        yield self._frame(waiting)
+                        waiting.clear()
+                if waiting:
+                    yield self._frame(waiting)
+                elif start == self.header_row + 1:
+                    yield pd.DataFrame(columns=self.names, dtype="str")
         except (pa.ArrowInvalid, UnicodeError) as error:
             if "straddl" in str(error):
                 raise InputError(
@@ -115,6 +121,19 @@ class Delimited:
                 f"Every row of {quote(self.path.name)} must have {len(self.names)} fields, as its header does, but "
                 f"row {ragged[0].number} has {ragged[0].actual_columns}: {private(quote(ragged[0].text))}."
             ) from None
+
+    def _frame(self, blocks: list[tuple[pa.RecordBatch, np.ndarray]]) -> pd.DataFrame:
+        """From blocks, each with its rows' numbers."""
+        batches, numbers = zip(*blocks, strict=True)
+        batch = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+        rows = np.concatenate(numbers)
+        self._check_quotes(batch, rows)
+        table = batch.to_pandas(use_threads=False)
+        table.columns = pd.Index(self.names, dtype=object)  # much faster to look up in than pandas' own strings
+        table.index = rows
+        if self.padded:
+            table = table.apply(lambda column: column.str.removeprefix(" "))
+        return drop_blank_rows(table)
 
     def _check_quotes(self, batch: pa.RecordBatch, rows: np.ndarray) -> None:
         """Refuse a cell that has swallowed the rows below it. Text that really has several lines is let through."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ccn_tasks.data.numbers import Number, encode_numbers
 from ccn_tasks.errors import InputError
 
 MAX_FEATURES = 4000
+FEW_ROWS = 256  # up to here, copying every number at once is quicker than taking each column out of the table
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,14 @@ class Encoder:
     def cells(self, table: pd.DataFrame, spelling: values.Spelling | None = None) -> dict[str, np.ndarray]:
         """Apply the blocking rules. Numbers and dates come back as floats, and categories as codes (-1 if unseen)."""
         spelling = spelling or values.Spelling.of(table)
-        header = Header(table.columns)
-        return {
-            column.name: column.cells(table[header.find(column.name, "a covariate in training")], spelling)
-            for column in self.columns
-        }
+        header = Header(table.columns.tolist())
+        ready = _finite_numbers(table) if len(table) <= FEW_ROWS else {}
+        found = {}
+        for column in self.columns:
+            name = header.find(column.name, "a covariate in training")
+            is_ready = column.kind == "number" and name in ready
+            found[column.name] = ready[name] if is_ready else column.cells(table[name], spelling)
+        return found
 
     def typed(self, table: pd.DataFrame, spelling: values.Spelling) -> dict[str, Any]:
         """The covariates in a form that no longer depends on how their file spelt them."""
@@ -103,3 +108,11 @@ class Encoder:
             features, flags = self.encode(NUMPY, {name: column[part] for name, column in cells.items()})
             x[part], clear[part] = features.T, flags == 0
         return x, clear
+
+
+def _finite_numbers(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The columns that need no parsing and hold no infinity, as floats."""
+    plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in table.dtypes.tolist()]
+    numbers = table if all(plain) else table.loc[:, plain]
+    block = np.ascontiguousarray(numbers.to_numpy(np.float64).T)
+    return dict(compress(zip(numbers.columns.tolist(), block, strict=True), ~np.isinf(block).any(1)))

@@ -45,9 +45,10 @@ def drop_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
 def check_last_row(table: pd.DataFrame) -> None:
     """Refuse a row of totals, which would pass for a person."""
     for _, column in table.items() if len(table) > 1 else ():
-        last = key(column.iloc[-1]).rstrip(":")
-        if last in _TOTALS and (column == column.iloc[-1]).sum() == 1:
+        last = column.array[-1]
+        is_word = isinstance(last, str) and not last[-1:].isdigit()
+        if is_word and key(last).rstrip(":") in _TOTALS and (column == last).sum() == 1:
             raise InputError(
                 f"Every row must be one person, but row {table.index[-1]} is a row of totals: it holds "
-                f"{cell(column.iloc[-1])}. Remove it."
+                f"{cell(last)}. Remove it."
             )

@@ -8,12 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ccn_tasks.data import values
 from ccn_tasks.data.names import key, label
 
 FOLDS = 5
 LASTING = 2**62  # the salt of the holdout that decides promotion, beyond any repetition's
+_UNTIDY = r"[^ -~]|^[ +]| $|[.,]0+$"  # text that `label` may change
 
 
 def label_keys(column: pd.Series, otherwise: Callable[[], np.ndarray] | None = None) -> np.ndarray:
@@ -26,6 +28,20 @@ def label_keys(column: pd.Series, otherwise: Callable[[], np.ndarray] | None = N
     if otherwise is None:
         values.refuse(column, blank, "be filled in every row")
     return np.where(blank, otherwise(), keys)
+
+
+def cohort_keys(column: pd.Series, otherwise: Callable[[], np.ndarray]) -> np.ndarray:
+    """Tells ids apart as `label_keys` does, but several times faster, and with hashes that no holdout rests on."""
+    if column.dtype.kind in "iu" or column.dtype == "str":
+        text = pd.Series(pa.array(column).cast(pa.string()), dtype="str").fillna("")
+        if (untidy := text.str.contains(_UNTIDY)).any():
+            text[untidy] = text[untidy].map(label)
+    else:
+        codes, distinct = pd.factorize(column)
+        text = pd.Series([*map(label, distinct.tolist()), ""], dtype="str").take(codes)
+    keys = pd.util.hash_array(text.to_numpy(object), categorize=False)
+    blank = text.str.lower().isin(values.MISSING).to_numpy()
+    return np.where(blank, otherwise(), keys) if blank.any() else keys
 
 
 def content_keys(covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ from ccn_tasks.data.checkpoint import Check
 from ccn_tasks.data.findings import Finding, missing, observed, refuse_blocking, shown, write_offending_rows
 from ccn_tasks.data.names import Labels
 from ccn_tasks.data.rules import BETWEEN, IN_SET, OF_TYPE, Cells, Form, Rule, Suite, numbers_among_text, rules
-from ccn_tasks.data.rules import BadSuite as BadSuite
 from ccn_tasks.storage import Location
 
 

@@ -5,7 +5,8 @@ A column's index holds the row numbers that messages cite.
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -38,6 +39,7 @@ _DATE = (
 )
 _SHORT_YEAR = rf"^((?:\d{{1,2}}[/.-]\d{{1,2}}[/.-]|\d{{1,2}}[ -]{_MONTH},?[ -]))(\d{{2}})({_TIME})$"
 FIRST_YEAR = 1930  # as in Excel
+SURE_LEAD = 25  # columns for one decimal mark over the other, after which the rest are not asked
 
 
 @dataclass
@@ -57,22 +59,29 @@ class Spelling:
         return spelling
 
     def learn_decimal(self, table: pd.DataFrame) -> None:
-        if self.decimal is None:
-            head = table.iloc[:2000].loc[:, table.columns != ""]
-            votes = [_decimal_shown(_distinct_text(column)) for _, column in head.items() if is_text(column)]
-            if votes.count(",") != votes.count("."):
-                self.decimal = max(",.", key=votes.count)
+        if self.decimal is not None:
+            return
+        lead = 0  # of the point over the comma
+        for name, column in table.items():
+            if name != "" and is_text(column):
+                lead += {".": 1, ",": -1, None: 0}[_decimal_shown(_distinct_text(column.iloc[:2000]))]
+                if abs(lead) >= SURE_LEAD:
+                    break
+        if lead:
+            self.decimal = "." if lead > 0 else ","
 
 
 def is_text(column: pd.Series) -> bool:
-    return not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
+    return _is_str(column) or not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
 
 
 def as_text(column: pd.Series) -> pd.Series:
     """The cells as strings. Bytes that are not text come as hexadecimal digits."""
+    if _is_str(column):
+        return column
     if column.dtype.kind in "OS" and _content(column) in ("bytes", "mixed"):
         column = pd.Series([bytes_as_text(value) for value in column.tolist()], column.index, object, column.name)
-    return column if column.dtype == "str" else column.astype("str")
+    return column.astype("str")
 
 
 def bytes_as_text(value: Any) -> Any:
@@ -103,12 +112,12 @@ def row_name(index: pd.Index, position: int) -> str:
 def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
     """The values, NaN where missing, and which cells are neither a number, a boolean nor missing."""
     fine = np.zeros(len(column), bool)
-    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type is Decimal:
-        # Arrow's direct cast may miss the nearest float.
-        return np.asarray(pa.array(column).cast(pa.string()).cast(pa.float64())), fine
-    if types.is_numeric_dtype(column):
-        return column.to_numpy(np.float64, na_value=np.nan), fine
-    if types.is_datetime64_any_dtype(column):
+    if not is_text(column):
+        if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type is Decimal:
+            # Arrow's direct cast may miss the nearest float.
+            return np.asarray(pa.array(column).cast(pa.string()).cast(pa.float64())), fine
+        if types.is_numeric_dtype(column):
+            return column.to_numpy(np.float64, na_value=np.nan), fine
         return np.full(len(column), np.nan), column.notna().to_numpy()
     if _content(column) != "string" and (is_number := np.array([_is_number(v) for v in column.tolist()], bool)).any():
         found = np.empty(len(column))
@@ -116,11 +125,9 @@ def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.n
         found[~is_number], fine[~is_number] = try_numbers(as_text(column[~is_number]), spelling)
         return found, fine
     text = as_text(column)
-    if spelling.decimal == "." or (spelling.decimal is None and spelling.point_is_safe):
-        try:
-            return np.asarray(_blanks_missing(pa.array(text)).cast(pa.float64())), fine
-        except pa.ArrowInvalid:
-            pass
+    has_point = spelling.decimal == "." or (spelling.decimal is None and spelling.point_is_safe)
+    if has_point and (plain := _plain_numbers(pa.array(text.array))) is not None:
+        return plain, fine
     codes, distinct = pd.factorize(text, use_na_sentinel=False)
     clean = _clean(pd.Series(distinct))
     percent, clean = clean.str.endswith("%").to_numpy(), clean.str.replace(_UNIT, r"\1\2", regex=True)
@@ -239,9 +246,15 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 def _content(column: pd.Series) -> str:
     """What pandas infers that a column of text or objects holds, such as "string" or "bytes"."""
+    if _is_str(column):
+        return "string"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return types.infer_dtype(column.cat.categories)
     return types.infer_dtype(column)
+
+
+def _is_str(column: pd.Series) -> bool:
+    return isinstance(dtype := column.dtype, pd.StringDtype) and dtype.na_value is not pd.NA
 
 
 def _is_number(value: Any) -> bool:
@@ -254,8 +267,14 @@ def _distinct_text(column: pd.Series) -> list[str]:
     return [value for value in cells.tolist() if isinstance(value, str)]
 
 
-def _blanks_missing(text: pa.Array) -> pa.Array:
-    return compute.if_else(compute.equal(text, ""), None, text)
+def _plain_numbers(text: pa.Array) -> np.ndarray | None:
+    """None unless each cell is a number as programs write it, or missing."""
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(text.cast(pa.float64()))
+    missing = compute.is_in(compute.ascii_lower(text), pa.array(MISSING, text.type))
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(compute.if_else(missing, pa.scalar(None, text.type), text).cast(pa.float64()))
+    return None
 
 
 def _clean(column: pd.Series) -> pd.Series:
@@ -265,9 +284,12 @@ def _clean(column: pd.Series) -> pd.Series:
     return text.str.strip().str.lower()
 
 
-def _decimal_shown(cells: Iterable[object]) -> str | None:
+def _decimal_shown(cells: list[str]) -> str | None:
     """The decimal mark, if a column of numbers has one that could not be a thousands mark."""
-    texts = {unicodedata.normalize("NFKC", str(value)).strip().lower() for value in cells} - set(MISSING)
+    whole = "".join(cells)
+    if whole.isascii() and not set(whole) & set(".,"):
+        return None
+    texts = {unicodedata.normalize("NFKC", value).strip().lower() for value in cells} - set(MISSING)
     texts = {text.strip("-$€£¥₹% ") for text in texts}
     counts = {mark: sum(1 for text in texts if pattern.fullmatch(text)) for mark, pattern in _NUMBER.items()}
     if counts["."] == counts[","] or 2 * max(counts.values()) < len(texts):

@@ -27,11 +27,11 @@ def margin_from(
 ) -> np.ndarray:
     """From the utilities as (arms, members, rows), and their variances as (arms, rows)."""
     rows, weights = np.arange(len(first)), np.array(members.weights)
-    gains = (every[first, :, rows] - every[second, :, rows]).reshape(len(rows), len(weights), members.folds)
+    gains = (every[first, :, rows] - every[second, :, rows]).T.copy().reshape(len(weights), members.folds, len(rows))
     # Each member lacks one fold, which makes their spread a grouped jackknife.
-    jackknife = (members.folds - 1) * (weights @ gains).var(1)
-    by_recipe = gains.mean(2)
-    between = (by_recipe - (by_recipe @ weights)[:, None]) ** 2 @ weights
+    jackknife = (members.folds - 1) * np.einsum("r,rfn->fn", weights, gains).var(0)
+    by_recipe = gains.mean(1)
+    between = weights @ (by_recipe - weights @ by_recipe) ** 2
     noise = variances / np.array(members.arm_rows)[:, None]
     return Z95 * np.sqrt(
         FEW_FOLDS * jackknife + between + HIDDEN_PARAMETERS * (noise[first, rows] + noise[second, rows])
@@ -41,10 +41,11 @@ def margin_from(
 def utility_variances(goal: Goal, outcomes: list[Distribution], columns: Columns) -> np.ndarray:
     """The variance of the utility that would be observed, as (arms, rows)."""
     found = np.empty((len(outcomes), len(columns.positions)))
-    for block in outcomes[0].blocks(32):
-        for at, (utility, mass) in enumerate(spread_out(goal, outcomes, columns, block, 24)):
-            found[at, block] = (mass * (utility - (mass * utility).sum(0)) ** 2).sum(0)
-    return found
+    for at, (outcome, utility) in enumerate(zip(outcomes, goal.utilities, strict=True)):
+        for block in outcome.blocks(max(utility.work, 32)):
+            with np.errstate(all="ignore"):
+                found[at, block] = utility.variance(outcome[block].members, outcome.share, columns.part(block))[0]
+    return np.where(np.isfinite(found), found, 0.0)  # a closed arm's utility may be unknown
 
 
 def benefit_bounds(

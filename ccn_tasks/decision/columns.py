@@ -52,9 +52,10 @@ class Columns(Mapping[str | Label, np.ndarray]):
         part.positions = self.positions[rows]
         return part
 
-    def take(self, rows: np.ndarray) -> "Columns":
-        """These rows of the whole table."""
-        taken = Columns(self.table.iloc[rows], self.spelling)
+    def take(self, rows: np.ndarray, *, only_read: bool = False) -> "Columns":
+        """These rows of the whole table, or of the columns that have been read, which is quicker if it is wide."""
+        table = pd.DataFrame(index=self.table.index[rows]) if only_read else self.table.iloc[rows]
+        taken = Columns(table, self.spelling)
         taken._read = {name: column[rows] for name, column in self._read.items()}
         return taken
 

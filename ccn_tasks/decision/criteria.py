@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -61,19 +62,35 @@ class Criterion:
 
         Its mean under the true distribution is the true criterion, but for a term of second order in the model's error.
         """
+        return payoff_at(NUMPY, self._linearised(law, columns), y, columns)
+
+    def variance(self, members: Law, share: np.ndarray, columns: Inputs) -> Array:
+        """Of what would be `observed`, roughly, as (1, rows). Each member has its `share` of the mass."""
+        members, weights = replace(members, coarse=True), members.xp.constant(share[None])
+        observed = self._linearised(members.pooled(share), columns)
+        mean = (weights @ expected(members, observed, columns))[0]
+
+        def by_function(y: np.ndarray, columns: Inputs) -> np.ndarray:
+            return (payoff_at(NUMPY, observed, y, columns) - mean) ** 2
+
+        squared = call("*", *[call("-", observed, mean)] * 2) if isinstance(observed, Node) else by_function
+        return members.xp.maximum(weights @ expected(members, squared, columns), 0.0)
+
+    def _linearised(self, law: Law, columns: Inputs) -> Payoff:
         if not self.statistics:
-            return self.sure(y, columns)
-        predicted = {each: _statistic(law, each, columns) for each in self.statistics}
-        total = centre = self._mixed(law, predicted, columns)
+            return self.payoff
+        xp, predicted = law.xp, {each: _statistic(law, each, columns) for each in self.statistics}
+        centre = self._mixed(law, predicted, columns)
+        total = Node("given", value=centre)
         for each, value in predicted.items():
-            nudge = 1e-6 * (np.abs(value) + 1e-3 * np.abs(centre)) + 1e-12
+            nudge = 1e-6 * (xp.abs(value) + 1e-3 * xp.abs(centre)) + 1e-12
             up, down = (
                 (self._mixed(law, predicted | {each: value + side}, columns) - centre) / side
                 for side in (nudge, -nudge)
             )
             # Of the two one-sided slopes, the smaller does not straddle a jump.
-            slope = np.where(np.abs(down) < np.abs(up), down, up)
-            total = total + slope * _influence(law, each, value, y, columns)
+            slope = xp.where(xp.abs(down) < xp.abs(up), down, up)
+            total = call("+", total, call("*", slope, _influence(law, each, value, columns)))
         return total
 
     def landmarks(self, law: Law, columns: Inputs) -> list[float]:
@@ -144,22 +161,23 @@ def _by_bisection(law: Law, payoff: Node, level: Array, columns: Inputs) -> Arra
     return sinh(xp.iterate(halve, [start, start], HALVINGS)[0])
 
 
-def _influence(law: Law, statistic: Node, value: np.ndarray, y: np.ndarray, columns: Inputs) -> np.ndarray:
+def _influence(law: Law, statistic: Node, value: Array, columns: Inputs) -> Node:
     """How a little more mass at y would move a statistic."""
-    payoff = statistic.args[0]
-    seen = evaluate(NUMPY, payoff, y, columns)
+    xp, payoff = law.xp, statistic.args[0]
     if statistic.op == "mean":
-        return seen - value
+        return call("-", payoff, value)
     if statistic.op == "std":
-        excess = (seen - expected(law, payoff, columns)[0]) ** 2 - value**2
-        return np.where(value > 1e-12 * np.abs(seen), excess / (2 * value), 0.0)
-    level = evaluate(NUMPY, statistic.args[1], None, columns)
+        mean = expected(law, payoff, columns)[0]
+        excess = call("-", call("**", call("-", payoff, mean), 2.0), value * value)
+        return call("*", excess, xp.where(value > 1e-12 * xp.abs(mean), 0.5 / value, 0.0))
+    level = evaluate(xp, statistic.args[1], None, columns) + law.zeros[0]
     if statistic.op == "cvar":
         cut, _ = _quantile(law, payoff, level, columns)
-        return cut - np.maximum(cut - seen, 0) / level - value
-    reach = WINDOW * np.minimum(level, 1 - level)
+        return call("-", cut - value, call("/", call("max", call("-", cut, payoff), 0.0), level))
+    reach = WINDOW * xp.minimum(level, 1 - level)
     low, high = (_quantile(law, payoff, level + side, columns)[0] for side in (-reach, reach))
-    return (expected(law, call("<=", payoff, value), columns)[0] - (seen <= value)) * (high - low) / (2 * reach)
+    reached = call("<=", payoff, value)
+    return call("*", call("-", expected(law, reached, columns)[0], reached), (high - low) / (2 * reach))
 
 
 class _Function:

@@ -11,11 +11,12 @@ from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.decision.language import Node, evaluate
 from ccn_tasks.decision.pieces import CURVED, FLAT, Pieces, is_number, is_straight, ordered
 from ccn_tasks.decision.series import body_mean
-from ccn_tasks.outcome.law import FARTHEST_STEP, Law
+from ccn_tasks.outcome.law import FARTHEST_STEP, REACH, Law
 from ccn_tasks.outcome.support import Support
 
 NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
-SMOOTH_NODES, ROUGH_NODES = 40, 1024
+SMOOTH_NODES, ROUGH_NODES = 26, 1024
+COARSE_SMOOTH_NODES, COARSE_ROUGH_NODES, COARSE_REACH = 12, 128, 5.0
 
 Payoff = Node | Callable  # a function of the outcome: a tree that has no statistic, or Python's
 
@@ -40,14 +41,13 @@ def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
     if isinstance(utility, Node) and is_straight(utility):
         at_mean = evaluate(xp, utility, law.mean(), columns)
         return at_mean + 0.0 * at_mean if utility.has_y else at_mean + law.zeros  # infinity becomes NaN
-    sums = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and the mass where it is not
+    sums = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and all the mass
     for value, mass, over_nodes in portions(law, utility, columns):
         finite = xp.isfinite(value := xp.double(value))
-        kept = xp.double(finite) * mass
-        for at, part in enumerate((xp.where(finite, value, 0.0) * mass, kept, mass - kept)):
+        for at, part in enumerate((xp.where(finite, value, 0.0) * mass, xp.double(finite) * mass, mass)):
             sums[at] = sums[at] + (xp.sum(part, 1) if over_nodes else part)
     # The masses sum to one only to single precision, which matters for a utility far from zero.
-    return xp.where(sums[2] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
+    return xp.where(sums[2] - sums[1] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
 
 
 def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterator[tuple[Array, Array, bool]]:
@@ -74,25 +74,38 @@ def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterato
         if degree == CURVED and isinstance(utility, Node) and (mean := body_mean(law, utility, columns)) is not None:
             yield mean, law.probability_below(None), False
             return
-        if not support.step:
-            breaks = [b for b in breaks if not is_number(b) or _inside(support, b)]
         if support.step and breaks:
             nearest = [xp.for_values([b]).floor(b / support.step + 0.5) for b in breaks]
             breaks, degree = ordered(xp, [(k + d) * support.step for k in nearest for d in (-1, 0, 1)]), max(degree, 1)
+        breaks = [b for b in breaks if not is_number(b) or _inside(support, b)]
         edges = [None, *(xp.double(b).reshape((1, -1)) for b in breaks), None]
-        if degree == CURVED:
-            rule = _rule(rough=pieces is None or pieces.rough)
-            for start, stop in pairwise(edges):
-                values, masses = law.nodes(*rule, start, stop)
+
+        @cache
+        def below(edge: int) -> tuple[Array, Array]:
+            if edge == 0:
+                return 0.0, 0.0
+            return (law.probability_below(edges[edge]), 0.0) if degree == FLAT else law.below(edges[edge])
+
+        for at, ends in enumerate(pairwise([support.low, *breaks, support.high])):
+            start, stop = edges[at : at + 2]
+            if degree == CURVED and not _one_step(support, *ends):
+                rule = _rule(rough=pieces is None or pieces.rough, coarse=law.coarse)
+                values, masses = law.nodes(*rule, start, stop, COARSE_REACH if law.coarse else REACH)
                 yield of_body(values), masses, True
-        else:
+                continue
             # A straight utility's mean over an interval is its value at the interval's mean.
-            below = [(law.probability_below(e), 0.0) if degree == FLAT else law.below(e) for e in edges[1:]]
-            for (start, stop), (before, after) in zip(pairwise(edges), pairwise([(0.0, 0.0), *below]), strict=True):
-                mass, y = xp.maximum(after[0] - before[0], 0.0), xp.constant(support.origin)
-                if degree != FLAT:
-                    y = support.origin + (after[1] - before[1]) / xp.maximum(mass, 1e-30)
-                yield of_body(_within(law, y, start, stop)), mass, False
+            before, after = below(at), below(at + 1)
+            mass, y = xp.maximum(after[0] - before[0], 0.0), xp.constant(support.origin)
+            if degree != FLAT:
+                y = support.origin + (after[1] - before[1]) / xp.maximum(mass, 1e-30)
+            yield of_body(_within(law, y, start, stop)), mass, False
+
+
+def _one_step(support: Support, start: Array, stop: Array) -> bool:
+    """Whether an interval lies between neighbours on the lattice, where rounding at random makes a utility straight."""
+    if not (support.step and all(isinstance(end, int | float) or is_number(end) for end in (start, stop))):
+        return False
+    return np.ceil(stop / support.step - 1e-6) - np.floor(start / support.step + 1e-6) <= 1
 
 
 def _inside(support: Support, y: float) -> bool:
@@ -116,9 +129,9 @@ def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Arra
     """Keep y strictly inside the interval, so that a comparison at its edge falls the right way."""
     xp, support = law.xp, law.support
     unit = 1e-9 * (np.exp(support.centre - 5 * support.scale) if support.log else support.scale)
-    if support.low is not None and start is None and not support.step:
+    if support.low is not None and start is None:
         start = xp.constant(support.low)
-    if support.high is not None and stop is None and not support.step:
+    if support.high is not None and stop is None:
         stop = xp.constant(support.high)
     if start is not None:
         y = xp.maximum(y, start + 1e-12 * xp.abs(start) + unit)
@@ -128,8 +141,9 @@ def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Arra
 
 
 @cache
-def _rule(rough: bool) -> tuple[np.ndarray, np.ndarray]:
+def _rule(rough: bool, coarse: bool) -> tuple[np.ndarray, np.ndarray]:
     if rough:  # even spacing bounds the error at a jump
-        return (np.arange(ROUGH_NODES) + 0.5) / ROUGH_NODES, np.full(ROUGH_NODES, 1 / ROUGH_NODES)
-    points, weights = np.polynomial.legendre.leggauss(SMOOTH_NODES)
+        count = COARSE_ROUGH_NODES if coarse else ROUGH_NODES
+        return (np.arange(count) + 0.5) / count, np.full(count, 1 / count)
+    points, weights = np.polynomial.legendre.leggauss(COARSE_SMOOTH_NODES if coarse else SMOOTH_NODES)
     return (points + 1) / 2, weights / 2

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.decision.language import COMPARISONS, Node, apply, call, evaluate
 
 FLAT, STRAIGHT, CURVED = 0, 1, 2
@@ -116,6 +116,9 @@ def direction(node: Node) -> Node | None:
         return None
     if node.op == "*" or (node.op == "/" and varied == [0]):
         return call(node.op, slopes[varied[0]], node.args[1 - varied[0]])
+    if node.op == "**" and varied == [0] and not node.args[1].is_personal:
+        # A fractional power has no value below zero, where a whole one may turn round.
+        return call("*", slopes[0], node.args[1]) if evaluate(NUMPY, node.args[1], None, {}) % 1 else None
     if node.op in (">", ">=", "<", "<="):
         return call("-", *(slopes if ">" in node.op else slopes[::-1]))
     return slopes[varied[0]] if node.op in ("min", "max", "exp", "log", "sqrt") else None

@@ -160,7 +160,7 @@ class Scoring:
             return None
         id_column = self.id_column(Header(table.columns))
         by_position = partial(splits.position_keys, table.index, cells)
-        keys = splits.label_keys(table[id_column], by_position) if id_column else by_position()
+        keys = splits.cohort_keys(table[id_column], by_position) if id_column else by_position()
         # Salted apart from the splits, so that exploring says nothing about which rows are held out.
         return splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
 

@@ -63,7 +63,7 @@ class Totals:
     ) -> None:
         reference, arms = self.goal.arms.reference, np.arange(len(self.people))[:, None]
         few = {name: column[rows] for name, column in cells.items()}
-        for outcomes, part, _ in blocks(self.model, few, columns.take(rows)):
+        for outcomes, part, _ in blocks(self.model, few, columns.take(rows, only_read=self.goal.compilable)):
             given = (decision[rows[part.positions]] == arms) * weight[part.positions]
             noise = utility_variances(self.goal, outcomes, part)
             self.variances["outcome"] += (given * [outcome.var() for outcome in outcomes]).sum(1)

@@ -9,6 +9,7 @@ import numpy as np
 from ccn_tasks.arrays import Array, Ops
 from ccn_tasks.outcome.support import ON_LATTICE, Support
 
+PARTS = ("weight", "location", "scale", "mass")
 REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
 FARTHEST_STEP = 1e15  # double precision still tells this multiple of a step from the next
 # Of log(erfc(x) / t) + x ** 2 in t = 1 / (1 + x / 2), to 1e-7, highest power first (Press et al., Numerical Recipes).
@@ -41,6 +42,7 @@ class Law:
     location: Array
     scale: Array
     mass: Array
+    coarse: bool = False  # whether three digits are enough of an integral over it
 
     def pooled(self, share: np.ndarray) -> "Law":
         """The ensemble as a single member, in which member i has the weight `share[i]`."""
@@ -52,6 +54,12 @@ class Law:
             parts["weight"] = (self.weight * xp.constant(share[:, None, None], self.weight)).reshape(shape)
             parts["location"], parts["scale"] = self.location.reshape(shape), self.scale.reshape(shape)
         return replace(self, **parts)
+
+    def side_by_side(self) -> "Law":
+        """A single member, which has the rows of the first member, then those of the second, and so on."""
+        given = {name: part for name in PARTS if (part := getattr(self, name)) is not None}
+        joined = {name: self.xp.concatenate(self.xp.split(x, [1] * x.shape[0], 0), 2) for name, x in given.items()}
+        return replace(self, **joined)
 
     def mean(self) -> Array:
         body = self.below(None)[1] if self.support.body else 0.0

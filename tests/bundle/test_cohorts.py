@@ -6,7 +6,9 @@ import pytest
 from studies import shop
 
 from ccn_tasks import load
+from ccn_tasks.bundle import scorer
 from ccn_tasks.data import delimited
+from ccn_tasks.decision.request import Request
 
 COHORT = shop(3000, seed=1).drop(columns=["arm", "spend"]).assign(v=12.0)
 
@@ -33,6 +35,20 @@ def test_streamed_scores_are_the_models(name, cohort, shop_model, shop_bundle, c
     pd.testing.assert_frame_equal(read(out)[rough], expected[rough], atol=5e-3)
     assert (expected["gain_low"] < expected["gain"]).all()
     assert {"q0.05_control", "benefit_high"} < set(expected)
+
+
+@pytest.mark.parametrize(
+    "utility",
+    ["log(max(y, 0) + 1)", "-exp(-y / v)", "cvar(y - v, 0.1)", "mean(y) - 0.5 * std(y)", "quantile(sqrt(y), v / 60)"],
+)
+def test_graphs_give_the_intervals_that_numpy_does(utility, shop_bundle, monkeypatch):
+    bundle, few = load(shop_bundle), COHORT[:40].assign(v=np.linspace(8, 14, 40))
+    expected = bundle.decide(few, utility, interval=True)
+    monkeypatch.setattr(scorer, "COMPILE_FROM", 1)
+    assert {"disagreement", "benefit"} < set(bundle.scoring(Request(utility, interval=True), 1).engine.programs)
+    found = bundle.decide(few, utility, interval=True)
+    np.testing.assert_allclose(*(each["gain_high"] - each["gain"] for each in (found, expected)), rtol=0.01)
+    np.testing.assert_allclose(found.filter(like="benefit"), expected.filter(like="benefit"), atol=0.04)
 
 
 def test_a_budget_holds_across_batches(cohort, shop_bundle, ccn):

@@ -74,3 +74,14 @@ def test_an_id_hashes_alike_however_it_is_stored():
 )
 def test_amounts_are_not_ids(name, numbers, expected):
     assert is_id(pd.Series(numbers, name=name, dtype=float)) == expected
+
+
+def test_a_cohorts_ids_are_told_apart_as_a_holdouts_are():
+    texts = ["7", "7.0", " 7,00", "+7", "007", "1.000", "1", "-7", "é", "e\u0301 ", "a b", "A b", "NA", "", None]
+    columns = [pd.Series(texts, dtype="str"), pd.Series([7, -7]), pd.Series([1, None], dtype="Int64")]
+    columns += [pd.Series([7.0, 0.5, None]), pd.Series([7, "a b", Decimal("1.000")]), pd.Series([], dtype="str")]
+    groups = [
+        pd.factorize(np.concatenate([keys(column, lambda: np.uint64(0)) for column in columns]))[0].tolist()
+        for keys in (splits.label_keys, splits.cohort_keys)
+    ]
+    assert groups[0] == groups[1]

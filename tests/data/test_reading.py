@@ -10,7 +10,7 @@ from studies import shop
 
 from ccn_tasks import InputError, read_table
 from ccn_tasks.data import delimited, values
-from ccn_tasks.data.reading import Reading
+from ccn_tasks.data.reading import Reading, open_table
 from ccn_tasks.data.sample import Roles, make_sample, read_sample
 from ccn_tasks.data.writing import write_table
 
@@ -188,3 +188,15 @@ def test_a_headerless_files_values_are_private(text, tmp_path):
         read_sample(path, ROLES, Reading())
     assert "ann@" not in caught.value.public
     assert "bob" not in caught.value.public
+
+
+def test_a_wide_file_comes_in_few_batches_with_its_row_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 1 << 11)
+    monkeypatch.setattr(delimited, "COLUMNS_A_BLOCK", 50)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 150)).round(2)).add_prefix("x")
+    table = table.mask(table > 2)
+    lines = table.to_csv(index=False, na_rep="NA").splitlines()
+    (path := tmp_path / "wide.csv").write_text("\n".join([*lines[:21], "", *lines[21:]]))
+    with open_table(path, Reading()) as opened:
+        assert len(list(opened.batches())) <= 2 + path.stat().st_size // (3 * delimited.BLOCK)
+    pd.testing.assert_frame_equal(read_table(path), table.set_axis([*range(2, 22), *range(23, 53)]))

@@ -9,7 +9,7 @@ from studies import SUPPORTS, made_up
 from ccn_tasks import InputError
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.decision.benefit import leads
-from ccn_tasks.decision.certainty import benefit_bounds
+from ccn_tasks.decision.certainty import benefit_bounds, utility_variances
 from ccn_tasks.decision.goal import Columns, Goal, by_arm
 from ccn_tasks.decision.language import Expression
 
@@ -97,10 +97,23 @@ def test_exponential_and_power_utilities_hold_however_averse_to_risk(support, te
 
 
 @pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
-@pytest.mark.parametrize("texts", [("y", "y"), ("-y", "v - 1.13 * y"), ("y > 1", "(y > 2) + 0.5"), ("y > 1", "y / 3")])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("y", "y"),
+        ("-y", "v - 1.13 * y"),
+        ("y > 1", "(y > 2) + 0.5"),
+        ("y > 1", "y / 3"),
+        ("log(max(y, 0) + 1)", "log(1 + max(0, y))"),
+        ("-exp(-y / 10)", "0.02 - exp(-y / (9 + v))"),
+        ("(v - 1) * y", "1 - min(y + y, v)"),
+        ("-sqrt(max(y, 0))", "max(y, 0.5) ** -0.5 - 2"),
+    ],
+)
 def test_bounds_from_a_grid_are_those_from_nodes(texts, support):
     goal, outcomes = Goal.of(ARMS, dict(enumerate(texts))), [made_up(support, seed=seed) for seed in (0, 1)]
-    found = leads([outcome.law for outcome in outcomes], [each.payoff for each in goal.utilities], COLUMNS)
+    with np.errstate(all="ignore"):
+        found = leads([outcome.law for outcome in outcomes], [each.payoff for each in goal.utilities], COLUMNS)
     for first, second in ((0, 1), (1, 0)):
         expected = benefit_bounds(goal, outcomes, COLUMNS, np.full(5, first), np.full(5, second))
         np.testing.assert_allclose(found.reshape(2, 2, 2, 5)[first, second], expected, atol=0.025)  # each has its error
@@ -173,3 +186,12 @@ def test_benefit_bounds_are_the_sharp_ones():
     np.testing.assert_allclose(
         benefit_bounds(goal, [control, treated], COLUMNS, first, second), [lead.max(0), 1 + lead.min(0)], atol=0.02
     )
+
+
+@pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
+@pytest.mark.parametrize("utility", ["y", "y > v", "log(max(y, 0) + 1)", "v", np.tanh])
+def test_the_variance_of_a_utility_is_that_of_draws(utility, support):
+    goal, outcome = Goal.of(ARMS, utility), made_up(support)
+    draws = outcome.sample(40_000, seed=0)
+    expected = (goal.utilities[0].sure(draws, COLUMNS) + 0 * draws).var(0)
+    np.testing.assert_allclose(utility_variances(goal, [outcome] * 2, COLUMNS)[0], expected, rtol=0.12, atol=5e-4)
