@@ -32,6 +32,7 @@ CHECKS, CHECKED_ROWS = 12, 2000
 PATIENCE = 0.3  # as a share of the steps
 AVERAGING = 0.04  # each step's share in the running average of the weights
 WARMING = 20
+MEDIAN_DEVIATION = 0.6745  # of a standard normal
 STUDENT_RATE, STUDENT_STEPS = 0.3, 1.2  # as multiples of the members'
 
 
@@ -119,6 +120,15 @@ def follow(members: Members, made_up: Represented, run: Run) -> Wide:
         return losses.g_loss(wide_law(TORCH, family, _of_arm(network(TORCH, block), arm)), probes, labels).mean()
 
     return _descend(teachers[0], loss, schedule, replace(run, device=torch.device("cpu")), pace=STUDENT_RATE)
+
+
+def straying(student: Wide, members: Members, rows: Rows) -> float:
+    """The typical variance by which the student's centres miss the members' mean, beyond what one member's do."""
+    inputs = _inputs(student, rows.x.T, _codes(rows))
+    own, *every = (_of_arm(_outputs(each, inputs), tensor(rows.arm[None]))[0, 0] for each in (student, *members.each()))
+    centres = torch.stack(every)
+    missed, apart = ((each - centres.mean(0)).abs().median() / MEDIAN_DEVIATION for each in (own, centres))
+    return max(float(missed**2 - apart**2), 0.0)
 
 
 def _train_group(

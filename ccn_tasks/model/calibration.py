@@ -75,19 +75,11 @@ def calibrate_noise(every: list[Law], weights: np.ndarray, family: Family, rows:
     judge = Judge.of(held, rows, seed)
 
     def loss(calibration: Calibration) -> np.ndarray:
-        gs = (
-            float(weight) * judge.g(calibration.of_arm(law, rows.arm))
-            for weight, law in zip(weights, held, strict=True)
-        )
-        return judge.by_arm(torch.stack(list(gs)).sum(0))
+        return _loss(calibration, judge, held, weights)
 
     # One normal drops a shape that was only noise, and most of the work of scoring.
-    single = replace(unchanged, normal=True)
-    normal = (
-        _may_be_normal(held[weights.argmax()], family, rows)
-        and loss(single).sum() < loss(unchanged).sum() + SHAPE_PRICE
-    )
-    every = [(single if normal else unchanged).of_arm(law, rows.arm) for law in every]
+    normal = is_normal(judge, held, weights, family)
+    every = [replace(unchanged, normal=normal).of_arm(law, rows.arm) for law in every]
     typical = weights @ np.array([typical_variance(law, rows) for law in every])
 
     curves = [
@@ -104,12 +96,23 @@ def calibrate_noise(every: list[Law], weights: np.ndarray, family: Family, rows:
     return replace(found, stretch=stretch, added=np.maximum(found.added - spared, 0))
 
 
-def _may_be_normal(law: Law, family: Family, rows: Rows) -> bool:
+def is_normal(judge: Judge, held: list[Law], weights: np.ndarray, family: Family) -> bool:
+    """Whether held-out residuals look normal, and the mixtures do little better on them than one normal each."""
+    rows = judge.rows
     if family.atoms or rows.base is not None:
         return False
-    centre, variance = (part[0, 0] for part in body_moments(law))
+    centre, variance = (part[0, 0] for part in body_moments(held[weights.argmax()]))
     residual = ((outcomes(family, rows) - centre) / variance.sqrt()).double().numpy()
-    return all(looks_normal(residual[among], rows.weight[among]) for among in rows.design > 0 if among.sum() > 20)
+    if not all(looks_normal(residual[among], rows.weight[among]) for among in rows.design > 0 if among.sum() > 20):
+        return False
+    unchanged = Calibration.of_widths(np.ones(rows.arms), np.zeros(rows.arms))
+    single, mixed = (_loss(replace(unchanged, normal=each), judge, held, weights).sum() for each in (True, False))
+    return bool(single < mixed + SHAPE_PRICE)
+
+
+def _loss(calibration: Calibration, judge: Judge, held: list[Law], weights: np.ndarray) -> np.ndarray:
+    gs = torch.stack([judge.g(calibration.of_arm(law, judge.rows.arm)) for law in held])
+    return judge.by_arm(torch.tensordot(gs.new_tensor(weights), gs, 1))
 
 
 def _between_members(law: Law, rows: Rows) -> tuple[np.ndarray, np.ndarray]:

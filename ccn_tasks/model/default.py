@@ -15,7 +15,7 @@ from ccn_tasks.model.mixtures import Family, body_moments
 from ccn_tasks.model.monotone import Baseline, Monotone
 from ccn_tasks.model.recipes.blank import Task
 from ccn_tasks.model.representation import Represented
-from ccn_tasks.model.stacking import Stack
+from ccn_tasks.model.stacking import WILD, Stack, mean_error
 from ccn_tasks.model.tensors import TORCH, in_numpy, tensor
 from ccn_tasks.model.training import Run
 from ccn_tasks.model.wide import as_baseline, wide_law
@@ -59,24 +59,30 @@ class Default:
             task, ensemble = self._alone_unless_beaten()
         assert self.rows.e is not None
         calibration = calibrate(ensemble, task, self.family, self.rows.e)
+        if task.stacked:
+            strays = baseline.straying(self._baseline.wide, self._members, self.rows[: baseline.CHECKED_ROWS])
+            calibration = replace(calibration, added=calibration.added + strays)
         networks = tuple(ensemble.stack.networks.values())
         return Monotone(self.family, self._baseline if task.stacked else None, networks, calibration), ensemble.stack
 
     def _alone_unless_beaten(self) -> tuple[Task, Ensemble]:
         plain, rows = self._task(self._pilots), self._pilots.rows
         alone = train_ensemble(plain, self.rows, self.family)
+        if alone.stack.level.any():  # a baseline would be shared by every arm
+            return plain, alone
         if len(self.rows) < WIDE_ROWS and not self._trees_do_well(alone.held):
             return plain, alone
         judge = Judge.of([alone.held, base := self._base_law()], rows, self.run.seed)
         if judge.loss(base) > judge.loss(alone.held) + BASELINE_NEAR * rows.weight.sum():
             return plain, alone
         task, stacked = self._on_baseline()
-        return (task, stacked) if judge.loss(stacked.held) < judge.loss(alone.held) else (plain, alone)
+        better = judge.loss(stacked.held) < judge.loss(alone.held)
+        sound = mean_error(stacked.held, rows) <= WILD * mean_error(alone.held, rows)
+        return (task, stacked) if better and sound else (plain, alone)
 
     def _baseline_wins_clearly(self) -> bool:
-        pilots = self._pilots
-        bar = pilots.error(self._guess(self._base_law()), pilots.rows.fold == 0) / CLEARLY
-        return pilots.located and pilots.beaten_on_first_fold(bar, seed=self.run.seed, steps=QUICK_STEPS)
+        guess = self._guess(self._base_law())
+        return self.target.located and self._pilots.outdone(guess, CLEARLY, seed=self.run.seed, steps=QUICK_STEPS)
 
     def _trees_do_well(self, held: Law) -> bool:
         pilots = self._pilots

@@ -23,7 +23,7 @@ from ccn_tasks.outcome.law import Law
 # Squared errors, as parts of the members' disagreement:
 AIM = 0.01  # of the choice of inputs
 ALLOWED, WORST = 0.125, 2.0  # on average, and in any one row
-PAIRS, STEPS = 6000, 40  # pairs of a row and an arm, and evaluations, for refitting the mixture
+PAIRS, STEPS = 6000, 30  # pairs of a row and an arm, and evaluations, for refitting the mixture
 STRESS = (1.0, 0.2, 0.2)  # on each of a lesson's errors: the means start close, and need only stay so
 MOST_INPUTS = 1200
 

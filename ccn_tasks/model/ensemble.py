@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from ccn_tasks.model.batches import every_head, factual, own, pooled
-from ccn_tasks.model.calibration import Calibration, calibrate_noise
+from ccn_tasks.model.calibration import Calibration, calibrate_noise, is_normal
+from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.mixtures import Family, body_moments
 from ccn_tasks.model.network import Given, Network
 from ccn_tasks.model.recipes.blank import Recipe, Task
@@ -46,6 +47,9 @@ def train_ensemble(task: Task, rows: Rows, family: Family) -> Ensemble:
     networks = {first.name: train(start, rows, run)}
     every = factual(networks[first.name], run.family, pilots.rows)
     task = replace(task, first=every)
+    if task.family.support.body:
+        held = [own(every, pilots.rows)]
+        task = replace(task, normal=is_normal(Judge.of(held, pilots.rows, run.seed), held, np.ones(1), task.family))
     if pilots.located and not task.stacked:
         task = replace(task, bar=pilots.error(pilots.rows.own(body_moments(every)[0][:, 0].numpy())))
     starts = {recipe.name: start for recipe in waiting[:-1] if (start := recipe.start(task))}

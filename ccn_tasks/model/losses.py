@@ -93,7 +93,8 @@ def g_loss(law: Law, probes: Probes, labels: Tensor) -> Tensor:
 
 def cross_entropy(g: Tensor, probes: Probes, labels: Tensor) -> Tensor:
     g = g.clamp(SURE, 1 - SURE)
-    return (F.binary_cross_entropy(g, labels.clamp(0, 1).expand_as(g), reduction="none") * probes.weight).sum(1)
+    # torch's own binary_cross_entropy takes one number at a time.
+    return -(torch.lerp((1 - g).log(), g.log(), labels) * probes.weight).sum(1)
 
 
 def latent(support: Support, y: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The choices that held-out rows make among trained networks: which stay, their weights, and how much effects vary."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -20,6 +19,8 @@ from ccn_tasks.regression.rows import Rows
 
 VARIATIONS = (1.0, 0.5, 0.0)
 VARIATION_PRICE = 1.0  # nats that effects which vary with x must gain over a constant effect
+DEPENDENCE_PRICE = 5.0  # nats that an arm must gain by varying with x, once its rows contradict a constant effect
+CONTRADICTED = 8.0  # nats by which it must then do better alone than under that effect
 HOPELESS = 20.0  # nats behind, at which less variation still is not tried
 EVENNESS = 2.0  # nats' worth of pull towards even weights, since held-out rows are few and noisy
 ROUGH_FACTORS = (1.0, 1.05, 1.1, 1.17, 1.25, 1.4)
@@ -29,6 +30,7 @@ WILD = 1.25  # times a simpler model's squared error of the mean
 class Stack(NamedTuple):
     networks: dict[str, Network]
     weights: np.ndarray
+    level: np.ndarray  # whether each arm has been made the same for everyone
 
 
 def sound(networks: dict[str, Network], family: Family, rows: Rows) -> dict[str, Network]:
@@ -41,40 +43,74 @@ def sound(networks: dict[str, Network], family: Family, rows: Rows) -> dict[str,
     bar = np.average(((rows.y - averages[rows.arm]) * counts / (counts - 1)) ** 2, weights=rows.weight)
     kept = {}
     for name, network in networks.items():
-        means = in_numpy(own(factual(network, family, rows), rows)).mean()[0]
-        if (error := np.average((rows.y - means) ** 2, weights=rows.weight)) <= WILD * bar + 1e-4 * rows.y.var():
+        error = mean_error(own(factual(network, family, rows), rows), rows)
+        if error <= WILD * bar + 1e-4 * rows.y.var():
             kept[name] = network
             bar = min(bar, error)
     return kept
 
 
+def mean_error(law: Law, rows: Rows) -> float:
+    """The squared error of a single member's means."""
+    return float(np.average((rows.y - in_numpy(law).mean()[0]) ** 2, weights=rows.weight))
+
+
 def stack(networks: dict[str, Network], family: Family, rows: Rows, seed: int) -> Stack:
     judge = Judge.of([own(factual(network, family, rows), rows) for network in networks.values()], rows, seed)
-    grid = [np.array(tenths) / 10 for tenths in product(range(11), repeat=len(networks)) if sum(tenths) == 10]
+
+    def judged(networks: dict[str, Network], loadings: np.ndarray) -> tuple[dict[str, Network], Tensor]:
+        versions = {name: remixed(network, loadings, rows) for name, network in networks.items()}
+        laws = (own(factual(network, family, rows), rows) for network in versions.values())
+        return versions, torch.stack([_at_best_width(judge, law) for law in laws])
+
     best = np.inf
     for variation in VARIATIONS:
-        versions = {name: flattened(network, variation, rows) for name, network in networks.items()}
-        gs = [_at_best_width(judge, own(factual(network, family, rows), rows)) for network in versions.values()]
-        cost, weights = _best_weights(judge, gs, grid)
+        versions, gs = judged(networks, _varying(variation, rows))
+        cost, weights = _best_weights(judge, gs)
         if (cost := cost + VARIATION_PRICE * (variation > 0)) < best:
-            best = cost
-            found = Stack(
-                {name: versions[name] for name, w in zip(versions, weights, strict=True) if w}, weights[weights > 0]
-            )
+            best, chosen, shares, by_arm = cost, versions, weights, judge.by_arm(_mixed(gs, weights))
         elif cost > best + HOPELESS:
             break
-    return found
+    kept = {name: network for (name, network), share in zip(chosen.items(), shares, strict=True) if share}
+    shares = shares[shares > 0]
+
+    # An arm may also not vary with x at all. Where it is rare, it would go on borrowing what its own rows contradict.
+    none = np.zeros(rows.arms, bool)
+    if rows.base is not None:
+        return Stack(kept, shares, none)
+    alone = judge.by_arm(_mixed(judged(kept, _without(~none))[1], shares))
+    if (level := alone < by_arm + DEPENDENCE_PRICE).any():
+        level &= alone < judge.by_arm(_mixed(judged(kept, _varying(0.0, rows))[1], shares)) - CONTRADICTED
+    return Stack({name: remixed(network, _without(level), rows) for name, network in kept.items()}, shares, level)
 
 
-def _best_weights(judge: Judge, gs: Sequence[Tensor], grid: list[np.ndarray]) -> tuple[float, np.ndarray]:
+def _mixed(gs: Tensor, weights: np.ndarray) -> Tensor:
+    return torch.tensordot(gs.new_tensor(weights), gs, 1)
+
+
+def _varying(variation: float, rows: Rows) -> np.ndarray:
+    """Loadings under which the arms differ this many times as much with x."""
+    loadings = np.eye(1 + rows.arms)
+    loadings[1:, 1:] = variation * np.eye(rows.arms) + (1 - variation) * rows.shares
+    return loadings
+
+
+def _without(arms: np.ndarray) -> np.ndarray:
+    """Loadings under which these arms cancel the shared head, and have none of their own."""
+    loadings = np.diag(np.append(1.0, ~arms))
+    loadings[1:, 0] = -1.0 * arms
+    return loadings
+
+
+def _best_weights(judge: Judge, gs: Tensor) -> tuple[float, np.ndarray]:
     """Walk downhill a tenth at a time, which finds the best since the loss is convex in the weights."""
-    every, costs = torch.stack(list(gs)), dict[int, float]()
+    grid = [np.array(tenths) / 10 for tenths in product(range(11), repeat=len(gs)) if sum(tenths) == 10]
+    costs: dict[int, float] = {}
     here = int(np.argmin([weights @ weights for weights in grid]))
     while True:
         for at, weights in enumerate(grid):
             if at not in costs and np.abs(weights - grid[here]).sum() < 0.25:
-                mixed = torch.tensordot(every.new_tensor(weights), every, 1)
-                costs[at] = judge.by_arm(mixed).sum() + EVENNESS * weights @ weights
+                costs[at] = judge.by_arm(_mixed(gs, weights)).sum() + EVENNESS * weights @ weights
         if (lowest := min(costs, key=costs.__getitem__)) == here:
             return costs[here], grid[here]
         here = lowest
@@ -89,12 +125,10 @@ def _at_best_width(judge: Judge, law: Law) -> Tensor:
     return min((judge.g(each.of_arm(law, judge.rows.arm)) for each in wider), key=lambda g: judge.by_arm(g).sum())
 
 
-def flattened(network: Network, variation: float, rows: Rows) -> Network:
-    """A copy whose arms differ `variation` times as much with x, and whose channels keep their average in each arm."""
-    if variation == 1:
+def remixed(network: Network, loadings: np.ndarray, rows: Rows) -> Network:
+    """A copy whose heads are these sums of its own, and whose channels keep their average in each arm."""
+    if np.array_equal(loadings, np.eye(len(loadings))):
         return network
-    loadings = np.eye(1 + rows.arms)
-    loadings[1:, 1:] = variation * np.eye(rows.arms) + (1 - variation) * rows.shares
     flatter = replace(network, g=network.g.mixed(loadings.astype(np.float32)))
     lost = (every_head(network, rows) - every_head(flatter, rows)).numpy()
     among = np.vstack([np.ones(len(rows)), rows.indicators if rows.base is None else np.ones((rows.arms, len(rows)))])

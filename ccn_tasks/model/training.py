@@ -37,6 +37,7 @@ class Start:
     network: Network
     prior: Prior
     rate: float
+    effort: float = 1.0  # the share of the default steps, which is less from a start that is already fitted
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,11 @@ class Run:
 
 
 def default_steps(rows: Rows) -> int:
-    """On a baseline there is less to learn."""
-    if rows.base is not None:
-        return int(np.clip(200 * (len(rows) / 5000) ** 0.4, 200, 3000))
-    return int(np.clip(450 * (len(rows) / 700) ** 0.4, 450, 6000))
+    return int(np.clip(450 * (len(rows) / 700) ** 0.35, 450, 6000))
 
 
 def train(start: Start, rows: Rows, run: Run) -> Network:
-    family, prior, steps = run.family, start.prior, run.steps or default_steps(rows)
+    family, prior, steps = run.family, start.prior, run.steps or round(start.effort * default_steps(rows))
     rng = np.random.default_rng(run.seed)
     reshaping = [round(share * steps) for share in RESHAPING]
     data = batches(family, rows, run.device)

@@ -63,20 +63,29 @@ class Pilots:
         relevance = self.expansion(fold).relevance(rows.x, rows.design) + 1e-3 * np.abs(target @ rows.x) / len(rows)
         return evidence.fit(rows, target, spread[seen], relevance, seed=seed + fold, steps=steps)
 
-    def beaten_on_first_fold(self, bar: float, *, seed: int, steps: int) -> bool:
-        """Whether neither the terms nor a smooth fit has an error under the bar there."""
-        first = self.rows.fold == 0
-        if self.error(self.guess([self.expansion(0)]), first) < bar:
-            return False
-        return self.error(self.guess([self.smooth_fit(0, np.ones(len(first)), seed=seed, steps=steps)]), first) >= bar
+    def outdone(self, rival: np.ndarray, margin: float, *, seed: int, steps: int) -> bool:
+        """Whether on the first fold the rival's error is under this share of the terms', and of a smooth fit's.
 
-    def smooth_fits(self, spreads: np.ndarray, rival: np.ndarray, *, seed: int, steps: int) -> list[evidence.Posterior]:
-        """None at all, unless they beat the rival's guesses. `spreads` is (members, rows)."""
+        Its squared error, which a wild guess would decide, must be lower too.
+        """
+        first = self.rows.fold == 0
+
+        def loses(fit: Expansion | evidence.Posterior) -> bool:
+            guess = self.guess([fit])
+            ours, theirs = (np.mean((self.target - each)[first] ** 2) for each in (guess, rival))
+            return bool(self.error(rival, first) < margin * self.error(guess, first) and theirs < ours)
+
+        return loses(self.expansion(0)) and loses(self.smooth_fit(0, np.ones(len(first)), seed=seed, steps=steps))
+
+    def smooth_fits(
+        self, spreads: np.ndarray, rival: np.ndarray, near: float, *, seed: int, steps: int
+    ) -> list[evidence.Posterior]:
+        """None at all, unless their error is under `near` times the rival's. `spreads` is (members, rows)."""
         fits: list[evidence.Posterior] = []
         for folds in (range(1), range(1, self.rows.folds)):
             fits += side_by_side([partial(self.smooth_fit, k, spreads[k], seed=seed, steps=steps) for k in folds])
             done = self.rows.fold < len(fits)
-            allowed = 1 + CATCHING_UP * (1 - done.mean()) ** 2
+            allowed = near + CATCHING_UP * (1 - done.mean()) ** 2
             if done.any() and self.error(self.guess(fits), done) > allowed * self.error(rival, done):
                 return []
         return fits

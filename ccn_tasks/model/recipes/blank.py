@@ -31,11 +31,17 @@ class Task:
     evidence: float  # the weight of the rows that one member sees
     noise: float = 1.0  # the typical spread that a baseline leaves
     first: Law | None = None  # the first network's members, on the pilots' rows, once it is trained
+    normal: bool = True  # whether the first network leaves residuals that look so
     bar: float = np.inf  # the least error so far
 
     @property
     def family(self) -> Family:
         return self.run.family
+
+    @property
+    def effort(self) -> float:
+        """The share of the default steps for a location that starts fitted. A shape is slower to learn."""
+        return 0.45 if self.normal else 0.9
 
     @property
     def stacked(self) -> bool:

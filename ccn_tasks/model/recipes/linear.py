@@ -10,7 +10,7 @@ from ccn_tasks.model.training import Start
 @dataclass(frozen=True)
 class Linear:
     name: str = "linear"
-    rate: float = 0.02
+    rate: float = 0.025
 
     def start(self, task: Task) -> Start | None:
         pilots = task.pilots
@@ -20,4 +20,4 @@ class Linear:
         prior = blank_prior(task, network)
         prior.decay[prior.at.g.slopes[:, :, LOCATION]] = pilots.rows.x.shape[1] / task.noise**2
         prior.learns_ridge = True
-        return Start(network, prior, self.rate)
+        return Start(network, prior, self.rate, task.effort)

@@ -39,7 +39,7 @@ class Sharp:
         for member, found in enumerate(pilots.expansions):  # the other members' terms were chosen on this one's fold
             foreign = np.array([factors not in found.products for factors in products], bool)
             prior.speed[by_term[member][..., foreign]] = prior.speed[in_units[member][..., foreign]] = 0
-        return Start(network, prior, self.rate)
+        return Start(network, prior, self.rate, task.effort if pilots.located or task.stacked else 1.0)
 
 
 def _at_least_squares(network: Network, task: Task, products: list[tuple[Factor, ...]]) -> Network:

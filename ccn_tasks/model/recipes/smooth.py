@@ -9,7 +9,7 @@ import numpy as np
 
 from ccn_tasks.model.mixtures import body_moments
 from ccn_tasks.model.network import LOCATION
-from ccn_tasks.model.recipes.blank import Task, blank_network, blank_prior
+from ccn_tasks.model.recipes.blank import NEAR, Task, blank_network, blank_prior
 from ccn_tasks.model.training import Start
 from ccn_tasks.regression import evidence
 
@@ -19,6 +19,7 @@ class Smooth:
     name: str = "smooth"
     rate: float = 0.025
     stride: float = 8.0  # a fitted weight's speed, over its standard error
+    few_rows: int = 1000  # with fewer, its pilot must beat the first network, and not just come near
     most_rows: int = 25_000
 
     def start(self, task: Task) -> Start | None:
@@ -28,7 +29,9 @@ class Smooth:
         spreads = (first.weight * first.scale.log()).sum(1).exp().numpy()
         steps = min(evidence.STEPS, 1 + steps // 10) if steps else evidence.STEPS
         rival = pilots.rows.own(body_moments(first)[0][:, 0].numpy())
-        if not (posteriors := pilots.smooth_fits(spreads, rival, seed=task.run.seed, steps=steps)):
+        # A fit of the location alone cannot be judged beside a network whose shape explains much.
+        near = 1.0 if len(pilots.rows) < self.few_rows else NEAR if task.normal else np.inf
+        if not (posteriors := pilots.smooth_fits(spreads, rival, near, seed=task.run.seed, steps=steps)):
             return None
 
         network = blank_network(task, bounded=evidence.UNITS)
@@ -46,4 +49,4 @@ class Smooth:
             prior.decay[at] = found.precision
             prior.speed[at] = np.minimum(self.stride * found.spread, 1)
         prior.speed[level] = 1.0
-        return Start(network.holding(weights), prior, self.rate)
+        return Start(network.holding(weights), prior, self.rate, task.effort)
