@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, csv
@@ -91,6 +92,8 @@ def _open(file: pa.OSFile, suffix: str, schema: pa.Schema) -> Any:
 
 
 def _array(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":  # Arrow takes a bare array much sooner
+        return pa.array(column.to_numpy(), from_pandas=column.hasnans)
     try:
         array = pa.array(column, from_pandas=column.hasnans)
     except (pa.ArrowInvalid, pa.ArrowTypeError):  # a worksheet's column may mix numbers and text

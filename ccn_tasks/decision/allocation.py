@@ -104,11 +104,12 @@ def top_two(
     """
     if costs is not None:
         best, second, gain = top_two(utilities, open)
-        if gain.all():
-            return best, second, gain
-        equal = (utilities == utilities[best, np.arange(len(best))]) & (True if open is None else open)
-        cheapest = np.where(equal, costs, np.inf).argmin(0)
-        return cheapest, np.where(cheapest == best, second, best), gain
+        if len(tied := np.flatnonzero(gain == 0)):
+            equal = (utilities[:, tied] == utilities[best[tied], tied]) & (True if open is None else open[:, tied])
+            cheapest = np.where(equal, np.broadcast_to(costs, utilities.shape)[:, tied], np.inf).argmin(0)
+            second[tied] = np.where(cheapest == best[tied], second[tied], best[tied])
+            best[tied] = cheapest
+        return best, second, gain
     if open is not None and not open.all():
         best, second, gain = top_two(np.where(open, utilities, -np.inf))
         alone = np.isinf(gain)

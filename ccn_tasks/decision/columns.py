@@ -1,6 +1,6 @@
 """What expressions read from a table."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 
 import numpy as np
@@ -58,6 +58,14 @@ class Columns(Mapping[str | Label, np.ndarray]):
         taken = Columns(table, self.spelling)
         taken._read = {name: column[rows] for name, column in self._read.items()}
         return taken
+
+    @classmethod
+    def joined(cls, parts: Sequence["Columns"]) -> "Columns":
+        """Whole tables, one below another."""
+        whole = cls(pd.concat([part.table for part in parts]), parts[0].spelling)
+        read = [name for name in parts[0]._read if all(name in part._read for part in parts)]
+        whole._read = {name: np.concatenate([part._read[name] for part in parts]) for name in read}
+        return whole
 
     def row(self, at: int) -> str:
         return values.row_name(self.table.index, self.positions[at])

@@ -1,6 +1,6 @@
 """What a cohort's decisions add up to."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,14 @@ from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
 SAMPLED = 128  # variances come from every nth row of an arm, where n is the arm's rows so far over this
+MOST_WAITING = 32  # batches whose samples are worked on together, since that has a fixed cost
 KINDS = ("outcome", "utility", "uplift")
+
+
+class _Sample(NamedTuple):
+    cells: Cells
+    columns: Columns
+    given: np.ndarray  # (arms, rows): how many rows of its arm each stands for
 
 
 class Totals:
@@ -26,7 +33,19 @@ class Totals:
         self.people, self.closed = np.zeros((2, len(goal.arms)), int)
         self.spend = np.zeros(len(goal.arms))
         self.sums = dict.fromkeys(KINDS, 0.0)
-        self.variances = {kind: np.zeros(len(goal.arms)) for kind in KINDS}
+        self._variances = {kind: np.zeros(len(goal.arms)) for kind in KINDS}
+        self._waiting: list[_Sample] = []
+
+    @property
+    def variances(self) -> dict[str, np.ndarray]:
+        """By kind, and then by arm."""
+        if self._waiting:
+            self._add_variances()
+        return self._variances
+
+    @variances.setter
+    def variances(self, value: dict[str, np.ndarray]) -> None:
+        self._variances = value
 
     def add(self, cells: Cells, columns: Columns, found: Expectations, decision: np.ndarray) -> None:
         reference, sampled, weights = self.goal.arms.reference, [], []
@@ -41,7 +60,12 @@ class Totals:
                 self.sums["uplift"] += utility - found.utilities[reference, rows].sum()
             sampled.append(few := rows[:: 1 + self.people[arm] // SAMPLED])
             weights.append(np.full(len(few), len(rows) / max(len(few), 1)))
-        self._add_variances(cells, columns, np.concatenate(sampled), np.concatenate(weights), decision)
+        rows = np.concatenate(sampled)
+        given = (decision[rows] == np.arange(len(self.people))[:, None]) * np.concatenate(weights)
+        drawn = {name: column[rows] for name, column in cells.items()}
+        self._waiting.append(_Sample(drawn, columns.take(rows, only_read=self.goal.compilable), given))
+        if len(self._waiting) == MOST_WAITING:
+            self._add_variances()
 
     def describe(self) -> dict[str, Any]:
         def by_arm(values: np.ndarray) -> dict[str, Any]:
@@ -58,16 +82,16 @@ class Totals:
             found[kind] = {"estimate": total, "low": total - margin, "high": total + margin}
         return found
 
-    def _add_variances(
-        self, cells: Cells, columns: Columns, rows: np.ndarray, weight: np.ndarray, decision: np.ndarray
-    ) -> None:
-        reference, arms = self.goal.arms.reference, np.arange(len(self.people))[:, None]
-        few = {name: column[rows] for name, column in cells.items()}
-        for outcomes, part, _ in blocks(self.model, few, columns.take(rows, only_read=self.goal.compilable)):
-            given = (decision[rows[part.positions]] == arms) * weight[part.positions]
+    def _add_variances(self) -> None:
+        cells, columns, weights = zip(*self._waiting, strict=True)
+        self._waiting = []
+        reference, weight = self.goal.arms.reference, np.hstack(weights)
+        few = {name: np.concatenate([each[name] for each in cells]) for name in cells[0]}
+        for outcomes, part, _ in blocks(self.model, few, Columns.joined(columns)):
+            given = weight[:, part.positions]
             noise = utility_variances(self.goal, outcomes, part)
-            self.variances["outcome"] += (given * [outcome.var() for outcome in outcomes]).sum(1)
-            self.variances["utility"] += (given * noise).sum(1)
+            self._variances["outcome"] += (given * [outcome.var() for outcome in outcomes]).sum(1)
+            self._variances["utility"] += (given * noise).sum(1)
             if reference is not None:
                 given[reference] = given.sum(0) - given[reference]  # whoever is treated forgoes the reference arm
-                self.variances["uplift"] += (given * noise).sum(1)
+                self._variances["uplift"] += (given * noise).sum(1)

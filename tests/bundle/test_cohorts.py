@@ -1,4 +1,5 @@
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from studies import shop
 from ccn_tasks import load
 from ccn_tasks.bundle import scorer
 from ccn_tasks.data import delimited
+from ccn_tasks.decision import totals
 from ccn_tasks.decision.request import Request
 
 COHORT = shop(3000, seed=1).drop(columns=["arm", "spend"]).assign(v=12.0)
@@ -118,3 +120,15 @@ def test_a_write_that_fails_midway_leaves_earlier_scores_whole(cohort, shop_bund
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, out.read_text()) == (1, "earlier")
     assert "File too large" in done.stderr
+
+
+@pytest.mark.parametrize("utility", ["(y - v) * (y > 11)", lambda y, row: y * row["v"]], ids=["expression", "function"])
+def test_totals_do_not_depend_on_the_batches(utility, shop_bundle, monkeypatch):
+    monkeypatch.setattr(totals, "MOST_WAITING", 3)
+    bundle, few = load(shop_bundle), COHORT[:100].assign(v=np.linspace(1, 30, 100))
+    expected = bundle.decide(few, utility).attrs["totals"]
+    scoring = bundle.scoring(Request(utility), len(few))
+    with ThreadPoolExecutor(1) as pool:
+        list(scoring.stream(lambda: (few[at : at + 25] for at in range(0, 100, 25)), pool.submit))
+    for kind in totals.KINDS:
+        assert scoring.totals[kind] == pytest.approx(expected[kind])
