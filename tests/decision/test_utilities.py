@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 from studies import SUPPORTS, made_up
 
 from ccn_tasks import InputError
@@ -30,6 +30,8 @@ CASES = {
     "exp(y) > 2": (lambda y, v: y > np.log(2), 1e-9),
     "-exp(-y / 10) * (y > v)": (lambda y, v: -np.exp(-y / 10) * (y > v), 1e-6),
     "v - exp(-2 * abs(v) - y / 2) / 3": (lambda y, v: v - np.exp(-2 * v - y / 2) / 3, 1e-6),
+    "log(max(y, 0) + 1)": (lambda y, v: np.log1p(np.maximum(y, 0)), 1e-6),
+    "1 / (1 + exp(-y))": (lambda y, v: special.expit(y), 1e-4),
     "(y - v) ** 2 / 100": (lambda y, v: (y - v) ** 2 / 100, 1e-6),
     "1 - 2 * y ** 2 < -2 * v": (lambda y, v: y**2 > v + 0.5, 1e-9),
     "y * y > v + 0.5": (lambda y, v: y**2 > v + 0.5, 3e-3),
