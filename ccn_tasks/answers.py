@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data import values
+from ccn_tasks.data import follow_up, values
 from ccn_tasks.data.names import Header
 from ccn_tasks.decision import identity
 from ccn_tasks.decision.certainty import Z95
@@ -42,7 +42,7 @@ class Answers:
     def scoring(self, request: Request, rows: int, spelling: values.Spelling | None = None) -> Scoring:
         """Ready to score a cohort of at least this many rows."""
         model = self._predictor
-        goal = request.goal(model.arms)
+        goal = request.goal(model.arms).within(model.support.horizon)
         return Scoring(model, request, goal, PlainEngine(model, goal, list(request.levels.values())), spelling)
 
     def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
@@ -80,13 +80,17 @@ class Answers:
         margin = margin.reshape(effect.shape) * NormalDist().inv_cdf(1 - alpha / 2) / Z95
         return effect - margin, effect + margin
 
-    def score(self, X: Any, treatment: Any = None, outcome: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, treatment: Any = None, outcome: Any = None, sample_weight: Any = None, *, event: Any = None
+    ) -> float:
         """The negative of the mean CRPS under the arms that the rows had, so that higher is better.
 
         Each of the others is one value for each row, or a column's name. The treatment and the outcome default to the
-        columns of training. Rows that lack either are left out.
+        columns of training. Rows that lack either are left out. For a time to an event, which needs its `event` too,
+        the CRPS is the Brier score, integrated as far as both the model's follow-up and these rows' reach.
         """
         from ccn_tasks.evaluation.calibration import crps
+        from ccn_tasks.evaluation.censoring import Censoring
 
         model = self._predictor
         table = model.frame(as_rows(X))
@@ -99,16 +103,27 @@ class Answers:
 
         spelling = values.Spelling.of(table)
         arm, y = model.arms.codes(column(treatment, "treatment")), values.numbers(column(outcome, "outcome"), spelling)
+        if model.support.horizon is not None:
+            y, seen = follow_up.read_times(column(outcome, "outcome"), column(event, "event"), spelling)
+        elif event is not None:
+            raise InputError("An event is for a model of a censored time, but this one was trained without any.")
         weight = np.ones(len(y)) if sample_weight is None else values.numbers(column(sample_weight, "weight"), spelling)
         kept = (arm >= 0) & ~np.isnan(y)
         if not ((weight[kept] >= 0).all() and weight[kept].sum() > 0):
             raise InputError("A score needs a row with an arm and an outcome, and weights of zero or more.")
-        total = 0.0
+        kept &= weight > 0
+        table, arm, y, weight = table[kept], arm[kept], y[kept], weight[kept]
+        total, censoring = 0.0, None
+        if model.support.horizon is not None:
+            horizon = min(model.support.horizon, follow_up.reach(y, seen[kept], arm))
+            covariates = pd.DataFrame(model.encoder.typed(table, spelling))
+            censoring = Censoring.fit(covariates, arm, y, seen[kept], weight, None, horizon)
         for outcomes, part, _ in blocks(model, model.encoder.cells(table, spelling), Columns(table)):
             for at, predicted in enumerate(outcomes):
-                if (rows := (kept & (arm == at))[part.positions]).any():
-                    total += crps(predicted[rows], y[part.positions][rows]) @ weight[part.positions][rows]
-        return -float(total / weight[kept].sum())
+                if (own := arm[part.positions] == at).any():
+                    rows = np.asarray(part.positions)[own]
+                    total += crps(predicted[own], y[rows], censoring and censoring[rows]) @ weight[rows]
+        return -float(total / weight.sum())
 
     def plot(self, person: Any, utility: Any = None, *, threshold: Any = None, ax: "Axes | None" = None) -> "Axes":
         """Draw one person's distribution under each arm, and return matplotlib's axes.

@@ -141,6 +141,8 @@ def _roles(parser: Parser) -> None:
     group = parser.add_argument_group("roles")
     for role in ("treatment", "outcome", "id", "cluster", "weight"):
         group.add_argument(f"--{role}", metavar="COL", required=role in ("treatment", "outcome"))
+    group.add_argument("--event", metavar="COL", help="the outcome is a time: 1 if the event was seen, 0 if censored")
+    group.add_argument("--horizon", type=float, metavar="TIME", help="with --event; default: as far as the follow-up")
     group.add_argument("--reference", metavar="ARM", help="the arm that effects are measured against")
     for flag, name, about in (
         ("covariate", "covariates", "default: every column with no other role"),

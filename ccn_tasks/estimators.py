@@ -63,8 +63,9 @@ class CCN(Answers, BaseEstimator):
     def fit(self, X: Any, treatment: Any, outcome: Any, sample_weight: Any = None, **roles: Any) -> Self:
         """Train on a DataFrame or an array.
 
-        `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster` and `propensity` are each one value per
-        row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and `allow` name columns.
+        `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster`, `propensity` and `event` are each one
+        value per row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and `allow` name
+        columns. With an `event`, the outcome is a censored time, which is told as far as the `horizon`.
         A warning lists any rows or columns that are dropped, and `left_out_` and `unused_` keep them.
         """
         sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
@@ -75,6 +76,7 @@ class CCN(Answers, BaseEstimator):
         self.covariates_, self.outcome_type_ = self.model_.encoder.names, self.model_.support.describe()
         self.left_out_, self.n_features_in_ = sample.notes["left_out"], len(sample.notes["input_order"])
         self.unused_ = sample.notes["unused"]
+        self.horizon_ = sample.horizon
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(sample.notes["input_order"], dtype=object)
         return self
@@ -148,7 +150,7 @@ class CCN(Answers, BaseEstimator):
         table = as_frame(as_rows(X))
         inputs = list(table.columns)
         given = {"treatment": treatment, "outcome": outcome, "weight": weight}
-        given |= {role: roles.pop(role, None) for role in ("id", "cluster", "propensity")}
+        given |= {role: roles.pop(role, None) for role in ("id", "cluster", "propensity", "event")}
         for role, values in given.items():
             if values is None or isinstance(values, str):
                 roles[role] = values
@@ -164,7 +166,7 @@ class CCN(Answers, BaseEstimator):
         sample = make_sample(
             table, Roles(reference=self.reference, **roles), personal=personal or (), every_number=personal is not None
         )
-        if dropped := what_was_dropped(sample.notes):
+        if dropped := what_was_dropped(sample.notes) + sample.notes.get("doubts", []):
             warnings.warn(". ".join(dropped) + ".", stacklevel=3)
         digest = storage.fingerprint(int(pd.util.hash_array(sample.y).dot(sample.key)))
         return replace(sample, notes=sample.notes | {"input_order": inputs, "hash": digest})

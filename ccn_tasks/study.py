@@ -48,6 +48,8 @@ class Study(BaseModel):
     id: str | None = None
     cluster: str | None = None
     weight: str | None = None
+    event: str | None = None
+    horizon: float | None = None
     propensity: Names | dict[str, str] = []
     reference: str | None = None
     covariates: Names = []

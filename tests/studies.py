@@ -60,3 +60,17 @@ def made_up(support, rows=5, seed=0, members=2, components=3):
     chance = rng.dirichlet(np.ones(len(support.atoms) + k), (members, rows)).transpose(0, 2, 1)
     location, scale = rng.normal(0, 0.7, (members, k, rows)), rng.uniform(0.5, 1.2, (members, k, rows))
     return Distribution(make_law(NUMPY, support, chance, location, scale), np.ones(members) / members)
+
+
+def hazard(risk, treated):
+    return np.exp(0.8 * np.asarray(risk) - 0.7 * np.asarray(treated)) / 100
+
+
+def clinic(rows=1500, seed=0):
+    """Exponential times. Those at most risk also leave soonest, which misleads Kaplan-Meier, and all leave at 150."""
+    rng = np.random.default_rng(seed)
+    risk, treated = rng.uniform(-1.7, 1.7, rows), rng.random(rows) < 0.5
+    time = rng.exponential(1 / hazard(risk, treated))
+    left = np.minimum(rng.exponential(200 * np.exp(-0.9 * risk)), 150)
+    table = pd.DataFrame({"id": seed * 100_000 + np.arange(rows), "risk": risk, "age": rng.integers(30, 80, rows)})
+    return table.assign(arm=np.where(treated, "drug", "control"), days=np.minimum(time, left), died=1 * (time <= left))

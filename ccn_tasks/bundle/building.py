@@ -47,7 +47,8 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
     graphs = {MODEL: g.model(outputs, {"arms": json.dumps(fitted.arms.names)})}
     z = g.input("z", DOUBLE)[None]
     for arm, law in enumerate(laws):
-        graphs[f"g{arm}.onnx"] = g.model({"cdf": law.cdf(z)[0]}, {"arm": fitted.arms.names[arm]})
+        cdf = law.cdf(z) if fitted.support.horizon is None else g.where(z > fitted.support.horizon, np.nan, law.cdf(z))
+        graphs[f"g{arm}.onnx"] = g.model({"cdf": cdf[0]}, {"arm": fitted.arms.names[arm]})
     _check(fitted, graphs)
     return graphs
 
@@ -61,7 +62,7 @@ def _check(fitted: Fitted, graphs: dict[str, bytes]) -> None:
     found, levels = runtime.run(graphs[MODEL], inputs, rows), np.linspace(0.05, 0.95, rows)
     for arm, law in enumerate(fitted.laws(cells)[0]):
         outcome = Distribution(law, fitted.members.share)
-        mean, z = outcome.mean(), outcome.quantile(levels)
+        mean, z = outcome.mean(), np.minimum(outcome.quantile(levels), fitted.support.horizon or np.inf)
         scale = np.maximum(fitted.study["outcome_sd"], np.abs(mean - np.median(mean)) + outcome.std())
         cdf = runtime.run(graphs[f"g{arm}.onnx"], inputs | {"z": z}, rows)["cdf"]
         # Where the noise is tiny, a shift within the tolerance moves the CDF a long way.

@@ -13,6 +13,7 @@ from ccn_tasks.bundle.manifest import (
     MODEL,
     STAGED,
     SUITE,
+    UNCENSORED_FORMAT,
     input_name,
     read_file,
     seal,
@@ -44,11 +45,11 @@ def export(
     added = suite["expectations"] if suite else []
     manifest = seal(
         {
-            "format_version": FORMAT,
+            "format_version": UNCENSORED_FORMAT if fitted.support.horizon is None else FORMAT,
             "package_version": __version__,
             "arms": asdict(fitted.arms),
             "columns": [column | {"input": input_name(column["name"])} for column in fitted.encoder.to_json()],
-            "outcome": asdict(fitted.support),
+            "outcome": fitted.support.to_json(),
             "members": asdict(fitted.members),
             "ensemble": fitted.teacher and asdict(fitted.teacher.members),
             "settings": asdict(fitted.settings),

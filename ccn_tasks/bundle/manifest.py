@@ -10,7 +10,8 @@ from ccn_tasks import storage
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
-FORMAT = 2  # format 1 is the same, but never has an ensemble apart from the model
+# Format 2 has no censored outcome, and format 1 no ensemble apart from the model either. They are otherwise the same.
+FORMAT, UNCENSORED_FORMAT = 3, 2
 MANIFEST, MODEL, ENSEMBLE, SUITE = "manifest.json", "model.onnx", "ensemble.onnx", "expectations.json"
 STAGED = ".next"  # the folder in which a new export waits, whole, until its files are moved into place
 _RESERVED = re.compile(

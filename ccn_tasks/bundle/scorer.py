@@ -82,7 +82,7 @@ class Bundle(Answers, Predictor):
 
         storage.check_output(path, ".onnx")
         goal = Request(utility, eligible=eligible, rule=rule, reference=reference).goal(self.arms)
-        goal = replace(goal, costs=Goal.of(goal.arms, cost=cost).costs)
+        goal = replace(goal, costs=Goal.of(goal.arms, cost=cost).costs).within(self.support.horizon)
         if not goal.compilable:
             raise InputError("Only an expression can be compiled into a graph, but this utility is a Python function.")
         graph = DecisionGraph(self, self.graph, goal).model()

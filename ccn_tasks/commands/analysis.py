@@ -66,6 +66,8 @@ def score(options: Namespace) -> None:
         print("A higher utility is taken to be better.")
     else:
         print(f'A higher outcome ({outcome}) is taken to be better. If lower is better, give --utility "-y".')
+    if (horizon := bundle.support.horizon) is not None:
+        print(f"Every mean is of the time up to {horizon:.15g}, and a quantile that lies beyond that is left empty.")
     for note in counts["notes"]:
         print(f"Note: {note}")
     print_totals(counts["totals"], outcome)

@@ -21,6 +21,10 @@ def picked(options: Namespace, kind: type) -> dict[str, Any]:
 def describe(notes: dict[str, Any], covariates: list[str]) -> None:
     for line in what_was_dropped(notes):
         print(line)
+    for doubt in notes.get("doubts", ()):
+        print(f"Warning: {doubt}.")
+    if follow_up := notes.get("follow_up"):
+        print("Events: {events:,} seen, {censored:,} censored. The horizon is {horizon:.15g}.".format(**follow_up))
     print("Covariates:", ", ".join(covariates), flush=True)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data import leaks, splits, values
+from ccn_tasks.data import event_flags, follow_up, leaks, splits, values
 from ccn_tasks.data.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.categories import without_personal_levels
 from ccn_tasks.data.columns import is_id, typed
@@ -22,6 +22,7 @@ from ccn_tasks.errors import InputError, cell, quote
 from ccn_tasks.storage import Location, digest
 
 MAX_COVARIATES, MAX_CATEGORIES = 2000, 10_000
+_SINGLE = ("treatment", "outcome", "id", "cluster", "weight", "event")
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,12 @@ class Roles:
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     allow: Sequence[str] = ()
+    event: str | None = None
+    horizon: float | None = None
 
     @property
     def named(self) -> list[str]:
-        return [name for name in (self.treatment, self.outcome, self.id, self.cluster, self.weight) if name]
+        return [name for role in _SINGLE if (name := getattr(self, role))]
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Sample:
 
     `key` is a hash of each row's cluster or id, which decides its side of every split. `propensity` is
     (rows, arms), and NaN where it is not known. `personal` holds the columns that utilities and costs refer to.
+    With an `event`, y is a time that is censored where that is false, and nothing is told of it past the `horizon`.
     """
 
     covariates: pd.DataFrame
@@ -63,6 +67,8 @@ class Sample:
     arms: Arms
     roles: Roles
     notes: dict[str, Any] = field(default_factory=dict)
+    event: np.ndarray | None = None
+    horizon: float | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -87,9 +93,10 @@ class Sample:
         """Write the rows as Parquet, and return the facts that `load` needs with them."""
         known = {} if self.propensity is None else {f"p:{at}": column for at, column in enumerate(self.propensity.T)}
         own = pd.DataFrame({name: getattr(self, name) for name in _ARRAYS[:4]} | known, index=self.covariates.index)
+        own = own if self.event is None else own.assign(event=self.event)
         parts = [own, self.covariates.add_prefix("x:"), self.personal.add_prefix("u:")]
         pd.concat(parts, axis=1).to_parquet(path, index=True)
-        return {"arms": asdict(self.arms), "roles": asdict(self.roles), "notes": self.notes}
+        return {"arms": asdict(self.arms), "roles": asdict(self.roles), "notes": self.notes, "horizon": self.horizon}
 
     @classmethod
     def load(cls, table: pd.DataFrame, facts: dict[str, Any]) -> "Sample":
@@ -99,10 +106,11 @@ class Sample:
         arm, y, weight, keys = (table[name].to_numpy() for name in _ARRAYS[:4])
         known = part("p:").to_numpy() if part("p:").shape[1] else None
         arms = Arms.from_json(facts["arms"])
-        return cls(part("x:"), arm, y, weight, keys, known, part("u:"), arms, Roles(**facts["roles"]), facts["notes"])
+        found = cls(part("x:"), arm, y, weight, keys, known, part("u:"), arms, Roles(**facts["roles"]), facts["notes"])
+        return replace(found, event=table["event"].to_numpy(), horizon=facts["horizon"]) if "event" in table else found
 
 
-_ARRAYS = ("arm", "y", "weight", "key", "propensity")
+_ARRAYS = ("arm", "y", "weight", "key", "propensity", "event")
 
 
 def read_sample(location: Location, roles: Roles, reading: Reading, personal: Sequence[str] = ()) -> Sample:
@@ -127,7 +135,7 @@ def make_sample(
     header = Header(table.columns)
     roles = _as_spelt(roles, header)
     arms = find_arms(table[roles.treatment], roles.reference)
-    arm, y = arms.codes(table[roles.treatment]), values.numbers(table[roles.outcome], spelling)
+    arm, y = arms.codes(table[roles.treatment]), _outcomes(table, roles, spelling)
     if (huge := np.abs(y) > 1e100).any():
         values.refuse(table[roles.outcome], huge, "be below 1e100 in size")
     weight = _weights(table, roles, spelling, (arm >= 0) & ~np.isnan(y))
@@ -156,18 +164,23 @@ def make_sample(
         table, covariates, arm, y = table[kept], covariates[kept], arm[kept], y[kept]
         keys = keys[kept] if unit else splits.content_keys(covariates, arm)
     own = pd.DataFrame(index=table.index)
+    unknown = [name for name in (roles.treatment, roles.outcome, roles.event) if name]
     for name in personal:
         found = header.find(name, "used by a utility or a cost")
-        if found in (roles.treatment, roles.outcome):
+        if found in unknown:
             raise InputError(
                 f"A utility or a cost cannot use {quote(found)}, which is not known when the choice is made."
             )
         own[found] = _personal(table[found], spelling, found in roles.categorical)
     if every_number:
-        own = table.drop(columns=[roles.treatment, roles.outcome]).select_dtypes(["number", "bool"]).assign(**own)
+        own = table.drop(columns=unknown).select_dtypes(["number", "bool"]).assign(**own)
     notes = {"left_out": left_out, "unused": unused}
     sample = Sample(covariates, arm, y, weight / weight.mean(), keys, known, own, arms, roles, notes)
     sample.check_sizes(MIN_ROWS)
+    if roles.event:
+        sample = _censored(sample, follow_up.read_times(table[roles.outcome], table[roles.event], spelling)[1])
+    elif doubts := event_flags.check(table.drop(columns=[*roles.named, *roles.allow]), y, roles.outcome, roles.ignore):
+        sample = replace(sample, notes=notes | {"doubts": doubts})
     # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
     suspects = covariates.drop(columns=list(roles.allow), errors="ignore")
     leaks.check_outcome(suspects, y, roles.outcome)
@@ -175,6 +188,20 @@ def make_sample(
         leaks.check_treatment(suspects, arm, sample.units, roles.treatment)
     leaks.check_follows(suspects, arm, sample.units, arms)
     return sample
+
+
+def _outcomes(table: pd.DataFrame, roles: Roles, spelling: Spelling) -> np.ndarray:
+    if roles.event:
+        return follow_up.read_times(table[roles.outcome], table[roles.event], spelling)[0]
+    if roles.horizon is not None:
+        raise InputError("A horizon is for a time to an event, but no event column is named.")
+    return values.numbers(table[roles.outcome], spelling)
+
+
+def _censored(sample: Sample, event: np.ndarray) -> Sample:
+    horizon = follow_up.choose_horizon(sample.y, event, sample.arm, sample.roles.horizon, sample.roles.outcome)
+    facts = {"horizon": horizon, "events": int(event.sum()), "censored": int((~event).sum())}
+    return replace(sample, event=event, horizon=horizon, notes=sample.notes | {"follow_up": facts})
 
 
 def _personal(column: pd.Series, spelling: Spelling, categorical: bool) -> pd.Series | np.ndarray:
@@ -188,13 +215,13 @@ def _personal(column: pd.Series, spelling: Spelling, categorical: bool) -> pd.Se
 def _as_spelt(roles: Roles, header: Header) -> Roles:
     """The roles, with each column named as the table names it."""
     found: dict[str, Any] = {}
-    for role in ("treatment", "outcome", "id", "cluster", "weight"):
+    for role in _SINGLE:
         if (name := getattr(roles, role)) is not None:
             found[role] = header.find(name, f"the {role}")
     for role in ("covariates", "ignore", "categorical", "allow"):
         found[role] = [header.find(name, f"named under {role}") for name in getattr(roles, role)]
     taken: dict[str, str] = {}
-    for role in ("treatment", "outcome", "weight", "id", "covariates", "ignore"):
+    for role in ("treatment", "outcome", "event", "weight", "id", "covariates", "ignore"):
         for name in [found[role]] if isinstance(found.get(role), str) else found.get(role, ()):
             if taken.setdefault(name, role) != role and (role != "ignore" or taken[name] == "covariates"):
                 raise InputError(f"Column {quote(name)} can have one role, but is named as {taken[name]} and {role}.")

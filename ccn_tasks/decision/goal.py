@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.horizon import Guarded, beyond, within
 from ccn_tasks.decision.language import QUOTED, Expression, Label, Node, column_names
 from ccn_tasks.decision.rules import Rule
 from ccn_tasks.errors import InputError, quote
@@ -73,6 +74,17 @@ class Goal:
         costs = _costs(arms, cost) if budget is not None or by_arm(cost) else None
         rules = {name: Rule(text, arms) for name, text in _rule_texts(rule).items()}
         return cls(arms, utilities, costs, budget, _tests(arms, eligible), rules)
+
+    def within(self, horizon: float | None) -> "Goal":
+        """For a time to an event: the same goal, which refuses whatever depends on a time past the horizon."""
+        if horizon is None:
+            return self
+        return replace(
+            self,
+            utilities=[within(each, horizon) for each in self.utilities],
+            costs=self.costs and [within(each, horizon) for each in self.costs],
+            eligible={at: [within(t, horizon, is_test=True) for t in tests] for at, tests in self.eligible.items()},
+        )
 
     @property
     def criteria(self) -> list[Criterion]:
@@ -141,7 +153,7 @@ class Goal:
         return np.stack([_value(*pair, columns) for pair in zip(self.utilities, outcomes, strict=True)])
 
     def observed(self, outcomes: list[Distribution], arm: np.ndarray, y: np.ndarray, columns: Columns) -> Observed:
-        """Each row's realised utility and cost, under the arm that it had.
+        """Each row's realised utility and cost, under the arm that it had. `y` may hold several values for each row.
 
         For a criterion that is not a mean, this is the predicted criterion plus its influence function at the
         outcome. So `predicted + inverse_weight * (observed - predicted)` is a valid score of any criterion, though
@@ -149,13 +161,14 @@ class Goal:
         """
 
         def under_own_arm(criteria: list[Criterion], kind: str) -> np.ndarray:
-            every = np.zeros((len(outcomes), len(y)))
+            every = np.zeros((len(outcomes), *y.shape))
             for at, (criterion, outcome) in enumerate(zip(criteria, outcomes, strict=True)):
                 for rows in outcome.blocks(criterion.work if criterion.statistics else 1):
                     with np.errstate(all="ignore"):
-                        found = criterion.observed(outcome[rows].law, y[rows], columns.part(rows))
-                    every[at, rows] = np.where(arm[rows] == at, found, 0)
-            self._need_finite(criteria, kind, ~np.isfinite(every), columns)
+                        found = criterion.observed(outcome[rows].law, y[..., rows], columns.part(rows))
+                    every[at, ..., rows] = np.where(arm[rows] == at, found, 0)
+            faults = np.any(~np.isfinite(every), axis=tuple(range(1, y.ndim)))
+            self._need_finite(criteria, kind, faults, columns)
             return every.sum(0)
 
         cost = under_own_arm(self.costs, "cost") if self.costs else (arm != self.arms.reference).astype(np.float64)
@@ -213,6 +226,8 @@ class Goal:
                 why = "it is undefined at outcomes that may occur" if criterion.has_y else "it is undefined there"
                 if gap := columns.gap(criterion.inputs, at):
                     why = f"column {quote(gap)} is empty there"
+                elif isinstance(criterion, Guarded):
+                    why = beyond(criterion.horizon)
                 elif any(level.is_personal for each in criterion.statistics for level in each.args[1:]):
                     why += ", or a level is not between 0 and 1"
                 raise InputError(

@@ -17,13 +17,13 @@ POINTS, MOST_BARS, TAIL = 300, 40, 0.005
 
 def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None) -> Axes:
     outcomes, columns = list(model.predict(person).values()), Columns(person)
-    goal = Goal.of(model.arms, utility)
+    goal = Goal.of(model.arms, utility).within(model.support.horizon)
     utilities = goal.expectations(outcomes, columns)[:, 0]
     marks = [each.landmarks(outcome.law, columns) for each, outcome in zip(goal.utilities, outcomes, strict=True)]
     shared = set.intersection(*map(set, marks))
     if threshold is not None:
         shared.add(threshold := _threshold(threshold, columns))
-    ends = [*(outcome.quantile(level)[0] for outcome in outcomes for level in (TAIL, 1 - TAIL)), *shared]
+    ends = [*(outcome.law.quantile(level)[0, 0] for outcome in outcomes for level in (TAIL, 1 - TAIL)), *shared]
     if ax is None:
         from matplotlib import pyplot
 

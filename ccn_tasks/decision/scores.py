@@ -126,8 +126,9 @@ class Scoring:
         arms, explore = self.goal.arms, self.request.explore
         names, rows = pd.Series(arms.values).array, np.arange(len(decision))
         scores: dict[str, Any] = {"decision": names.take(decision), "gain": gain}
+        quantiles = self.model.support.unless_beyond(found.quantiles)
         by_arm = {"utility": found.utilities, "mean": found.means}
-        for kind, values in (by_arm | dict(zip(self.request.levels, found.quantiles, strict=True))).items():
+        for kind, values in (by_arm | dict(zip(self.request.levels, quantiles, strict=True))).items():
             scores |= {f"{kind}_{name}": row for name, row in zip(arms.names, values, strict=True)}
         scores |= {name: details.pop(name) for name in _CERTAINTY if name in details}
         scores["supported"] = found.supported & batch.clear

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ccn_tasks.evaluation.censoring import Censoring, kaplan_meier
 from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.outcome.distributions import Distribution
 
@@ -11,11 +12,14 @@ if TYPE_CHECKING:  # scoring uses this module, and must not import what fits
     from ccn_tasks.data.sample import Sample
 
 SLACK = 0.02
+LEVELS = np.array([0.05, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9, 0.95])  # of the PIT
 FLOOR = 1e-8  # on a probability inside a log, so that one outlier cannot decide a mean
 
 
-def crps(outcome: Distribution, y: np.ndarray) -> np.ndarray:
+def crps(outcome: Distribution, y: np.ndarray, censoring: Censoring | None = None) -> np.ndarray:
     """E|Y - y| - E|Y - Y'| / 2 for each row."""
+    if censoring:
+        return censoring.crps(outcome.cdf(censoring.brier_times))
     found = np.empty(len(y))
     for rows in outcome.blocks(128):
         values, masses = (part.T for part in outcome[rows].nodes())
@@ -31,9 +35,23 @@ def pit(outcome: Distribution, y: np.ndarray, rng: np.random.Generator) -> np.nd
     return below + rng.random(len(y)) * (outcome.cdf(y) - below)
 
 
-def log_score(outcome: Distribution, y: np.ndarray, eps: float) -> np.ndarray:
-    """The paper's LL: log(F(y + eps) - F(y - eps))."""
-    return np.log(np.maximum(outcome.cdf(y + eps) - outcome.cdf(y - eps), FLOOR))
+def ranks_below(
+    outcome: Distribution, y: np.ndarray, rng: np.random.Generator, censoring: Censoring | None = None
+) -> np.ndarray:
+    """Whether the PIT is below each of the `LEVELS`, as (levels, rows). Censored times add the surplus of events."""
+    return censoring.ranks_below(outcome, LEVELS) if censoring else pit(outcome, y, rng) < LEVELS[:, None]
+
+
+def between(below: np.ndarray, low: float, high: float) -> np.ndarray:
+    """From `ranks_below`, whether the PIT lies between two of the levels."""
+    start, stop = below[np.searchsorted(LEVELS, [low, high])].astype(np.float64)
+    return stop - start if low else stop
+
+
+def log_score(outcome: Distribution, y: np.ndarray, eps: float, censoring: Censoring | None = None) -> np.ndarray:
+    """The paper's LL: log(F(y + eps) - F(y - eps)). That of a censored time is log(1 - F(y))."""
+    start, stop = censoring.window(eps) if censoring else (y - eps, y + eps)
+    return np.log(np.maximum(outcome.cdf(stop) - outcome.cdf(start), FLOOR))
 
 
 class Empirical:
@@ -56,37 +74,50 @@ class Empirical:
         return np.log(np.maximum(high - low, 0.5 / len(self.y)))
 
 
-def baseline(train: "Sample", test: "Sample", eps: float) -> tuple[np.ndarray, np.ndarray]:
+def baseline(
+    train: "Sample", test: "Sample", eps: float, censoring: Censoring | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The CRPS and log score of each test row under its arm's plain empirical distribution."""
     scores = np.empty((2, len(test)))
     for arm in range(len(train.arms)):
-        plain, rows = Empirical(train.y[train.arm == arm], train.weight[train.arm == arm]), test.arm == arm
-        scores[:, rows] = plain.crps(test.y[rows]), plain.log_score(test.y[rows], eps)
+        own, rows = train[train.arm == arm], test.arm == arm
+        if censoring:
+            judged = censoring[rows]
+            low, high = (kaplan_meier(own, end) for end in judged.window(eps))
+            scores[0, rows] = judged.crps(kaplan_meier(own, judged.brier_times))
+            scores[1, rows] = np.log(np.maximum(high - low, 0.5 / len(own)))
+        else:
+            plain = Empirical(own.y, own.weight)
+            scores[:, rows] = plain.crps(test.y[rows]), plain.log_score(test.y[rows], eps)
     return scores[0], scores[1]
 
 
-def coverage(transformed: np.ndarray, average: Averager) -> dict[str, Any]:
+def coverage(below: np.ndarray, average: Averager) -> dict[str, Any]:
     """How often the central intervals hold the outcome, and whether that is as it should be.
 
     A share passes if it is within three standard errors of its level, plus `SLACK`.
     """
-    events = {"coverage_50": 0.5, "coverage_90": 0.9, "below_median": 0.5}
+    events = {"coverage_50": (0.25, 0.75), "coverage_90": (0.05, 0.95), "below_median": (0.0, 0.5)}
     found: dict[str, Any] = {"calibrated": True}
-    for name, level in events.items():
-        hit = transformed < 0.5 if name == "below_median" else np.abs(transformed - 0.5) <= level / 2
-        found[name] = average.interval(hit)
+    for name, (low, high) in events.items():
+        level = high - low
+        found[name] = average.interval(between(below, low, high))
         error = np.fmax(found[name]["se"], np.sqrt(level * (1 - level) * (average.weight**2).sum()))
         found["calibrated"] &= bool(abs(found[name]["estimate"] - level) <= 3 * error + SLACK)
-    return found | {"pit_histogram": np.histogram(transformed, 10, (0, 1), weights=average.weight)[0]}
+    if len(below) > len(LEVELS):  # where events are rare, those shares would hardly show twice as many
+        found["surplus_events"] = surplus = average.interval(below[-1].astype(np.float64))
+        found["calibrated"] &= bool(not abs(surplus["estimate"]) > 3 * surplus["se"] + SLACK)
+    tenths = [average.mean(between(below, 0, tenth / 10)) for tenth in range(1, 10)]
+    return found | {"pit_histogram": np.diff([0, *tenths, 1])}
 
 
-def by_arm(sample: "Sample", transformed: np.ndarray, scores: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Coverage and mean scores, over all rows and in each arm."""
+def by_arm(sample: "Sample", below: np.ndarray, scores: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Coverage and mean scores, over all rows and in each arm. `below` is from `ranks_below`."""
     average = Averager.of(sample.weight, sample.key)
 
     def summary(rows: np.ndarray) -> dict[str, Any]:
         means = {name: average[rows].interval(values[rows]) for name, values in scores.items()}
-        return {"rows": int(rows.sum())} | coverage(transformed[rows], average[rows]) | means
+        return {"rows": int(rows.sum())} | coverage(below[:, rows], average[rows]) | means
 
     arms = {name: summary(sample.arm == at) for at, name in enumerate(sample.arms.names) if (sample.arm == at).any()}
     found = summary(np.ones(len(sample), bool))

@@ -33,6 +33,7 @@ def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
     if (units := len(np.unique(sample.key))) < LEAST_UNITS:
         column = quote(sample.roles.cluster or sample.roles.id)
         raise InputError(f"An evaluation needs at least {LEAST_UNITS} clusters, but {column} has {units}.")
+    goal.within(sample.horizon)
     columns = Columns(sample.personal)
     columns.load(goal.inputs)
     if not any(utility.statistics for utility in goal.utilities):

@@ -16,12 +16,11 @@ def on_average(pooled: Pooled, scores: np.ndarray, average: Averager) -> dict[st
 def on_treated(pooled: Pooled) -> dict[str, Interval]:
     """E[Y(a) - Y(reference) | A = a]. The reference arm's rows, weighted by e_a / e_reference, correct the model."""
     sample, average, base = pooled.sample, pooled.average, pooled.base
-    means = pooled.held.means
+    means, y = pooled.held.means, pooled.held.y
     found = {}
     for name, at in pooled.contrasts.items():
         treated = sample.arm == at
-        own = treated * (means[at] - means[base] + pooled.counted * (sample.y - means[at]))
-        total = own - pooled.chances[at] * pooled.inverse[base] * (sample.y - means[base])
+        total = (treated - pooled.chances[at] * pooled.inverse[base]) * (y - means[base])
         share = average.mean(treated)
         estimate = average.mean(total) / share
         found[name] = average.around(estimate, average.error((total - estimate * treated) / share))

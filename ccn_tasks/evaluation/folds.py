@@ -12,6 +12,7 @@ from ccn_tasks.decision.certainty import benefit_bounds, gain_margin
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation import calibration, explanation
+from ccn_tasks.evaluation.censoring import Censoring, known_outcomes
 from ccn_tasks.evaluation.held_out import HeldOut, cdf_grid, hold_out, window
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.threads import one_thread
@@ -28,22 +29,26 @@ class Fold:
     drivers: pd.DataFrame
     people: list[dict[str, Any]]
     outcome: str
+    capped: int  # rows whose weight for censoring reached its cap
 
 
 def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> Fold:
     """`model` was trained on the rows that are not `held`."""
     test = sample[held]
-    eps = window(sample.y)
+    eps = window(known_outcomes(sample))
     with one_thread():
-        found = hold_out(model, test, goal, eps, cdf_grid(sample.y))
+        censoring = Censoring.of(sample)
+        censoring = censoring and censoring[held]
+        found = hold_out(model, test, goal, eps, cdf_grid(sample), censoring)
         return Fold(
             rows=np.flatnonzero(held),
             held=found,
             chances=model.chances(test.covariates).T,
-            plain=np.stack(calibration.baseline(sample[~held], test, eps)),
+            plain=np.stack(calibration.baseline(sample[~held], test, eps, censoring)),
             drivers=explanation.drivers(model, test, goal),
             people=_people(model, test, goal, found),
             outcome=model.support.describe(),
+            capped=censoring.capped if censoring else 0,
         )
 
 
@@ -63,6 +68,8 @@ def _people(model: Fitted, test: Sample, goal: Goal, held: HeldOut) -> list[dict
     start, stop = np.min([o.quantile(0.005) for o in outcomes], 0), np.max([o.quantile(1 - tail) for o in outcomes], 0)
     pad = 0.05 * (stop - start) + 1e-3 * test.y.std()
     grid = np.linspace(start - pad, stop + pad, 200)
+    if test.horizon is not None:
+        grid = np.linspace(np.zeros(len(rows)), test.horizon, 200)
     cdfs, names = np.stack([outcome.cdf(grid) for outcome in outcomes]), test.arms.names
     return [
         {"row": few.covariates.index[at], "best": names[best[at]], "second": names[second[at]], "grid": grid[:, at]}

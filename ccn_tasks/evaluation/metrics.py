@@ -11,6 +11,7 @@ from ccn_tasks.evaluation.overlap import overlap
 from ccn_tasks.evaluation.pooled import Pooled
 from ccn_tasks.evaluation.projection import project
 from ccn_tasks.evaluation.subgroups import subgroups
+from ccn_tasks.evaluation.survival import survival
 from ccn_tasks.evaluation.verdict import verdict
 
 COVERS = (
@@ -31,8 +32,8 @@ NEED_REFERENCE = (
 def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
     sample, average = pooled.sample, pooled.average
     names = sample.arms.names
-    outcomes = population.Outcomes(sample.y)
-    found = policy.values(pooled.offer_scores, pooled.chosen, pooled.practice, names, average)
+    outcomes = population.Outcomes(sample)
+    found = policy.values(pooled.offer_scores, pooled.chosen, pooled.held.realised, names, average)
     found |= {
         "interval_covers": COVERS,
         "rules": {name: simple_rules.beside_ours(pooled, arms) for name, arms in pooled.rules.items()},
@@ -41,6 +42,7 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
         **_effects(pooled, outcomes, groups),
         "heterogeneity": effects.heterogeneity(pooled),
         "distributions": population.distributions(pooled, outcomes),
+        "survival": survival(pooled, outcomes),
         "calibration": _calibration(pooled),
         "overlap": overlap(sample, pooled.chances, pooled.inverse, pooled.held.supported, average),
         "unsupported_groups": simple_rules.unsupported_groups(pooled),

@@ -48,14 +48,9 @@ class Pooled:
         return np.where(np.isnan(known), shared, known)
 
     @cached_property
-    def counted(self) -> np.ndarray:
-        """The weight of each row's residual, before its propensity. Every estimate takes it from here."""
-        return np.ones(len(self.sample))
-
-    @cached_property
     def inverse(self) -> np.ndarray:
         """The weight of each row's residual in each arm's value."""
-        return self.counted * policy.inverse_weights(self.sample, self.chances)
+        return policy.inverse_weights(self.sample, self.chances)
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -64,19 +59,12 @@ class Pooled:
 
     @cached_property
     def outcome_scores(self) -> np.ndarray:
-        return policy.robust_scores(self.held.means, self.sample.y, self.inverse)
+        return policy.robust_scores(self.held.means, self.held.y, self.inverse)
 
     @cached_property
     def cost_scores(self) -> np.ndarray:
         """A cost that is known before the outcome is its own score."""
         return policy.robust_scores(self.held.costs, self.held.realised_cost, self.inverse)
-
-    @cached_property
-    def practice(self) -> np.ndarray:
-        """The score of the utility under the arm that each row had."""
-        return policy.robust_scores(
-            policy.along(self.held.utilities, self.sample.arm), self.held.realised, self.counted
-        )
 
     @cached_property
     def chosen(self) -> np.ndarray:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ccn_tasks.data.sample import Sample
+from ccn_tasks.evaluation.censoring import known_outcomes
 from ccn_tasks.evaluation.estimates import Averager, Interval
 from ccn_tasks.evaluation.held_out import cdf_grid
 from ccn_tasks.evaluation.policy import along
@@ -27,9 +29,11 @@ class Quantile(NamedTuple):
 class Outcomes:
     """The distinct outcomes, and how a CDF that is known on the grid is filled in at them."""
 
-    def __init__(self, y: np.ndarray) -> None:
-        self.values, self.position, counts = np.unique(y, return_inverse=True, return_counts=True)
-        self.grid = cdf_grid(y)
+    def __init__(self, sample: Sample) -> None:
+        self.grid = cdf_grid(sample)
+        self.horizon = sample.horizon or np.inf
+        self.y = sample.y if sample.horizon is None else np.append(known_outcomes(sample), self.grid)
+        self.values, self.position, counts = np.unique(self.y, return_inverse=True, return_counts=True)
         # Straight in the outcome's rank, so that it follows skew and jumps at point masses.
         ranks = counts.cumsum()
         knots = np.append(0, ranks[np.searchsorted(self.values, self.grid)])
@@ -45,13 +49,21 @@ class Curve:
         self.predicted = pooled.held.cdfs[arms, :, np.arange(len(arms))].astype(float)  # (rows, grid)
         self.predicted[:, -1] = 1
         self.inverse = inverse / (average.mean(inverse) or 1)
-        seen = np.bincount(outcomes.position, average.weight * self.inverse).cumsum()
+        # Whether a censored time is below a point is a score, which is kept on the grid as the predictions are.
+        self.seen = pooled.held.seen_cdf.T if pooled.held.seen_cdf.size else None
+        if self.seen is None:
+            seen = np.bincount(outcomes.position, average.weight * self.inverse).cumsum()
+        else:
+            seen = outcomes.filling @ ((average.weight * self.inverse) @ self.seen)
         correction = outcomes.filling @ ((average.weight * (1 - self.inverse)) @ self.predicted)
         self.cdf = np.clip(np.maximum.accumulate(seen + correction), 0, 1)
 
     def scores_at(self, at: int) -> np.ndarray:
         """Scores whose mean is the CDF at one of the distinct outcomes."""
-        return self._scores(self.predicted @ self.outcomes.filling[at], self.outcomes.position <= at)
+        filling = self.outcomes.filling[at]
+        return self._scores(
+            self.predicted @ filling, self.outcomes.position <= at if self.seen is None else self.seen @ filling
+        )
 
     def quantile(self, level: float) -> Quantile:
         """Woodruff's interval: the CDF's own, read back through the curve."""
@@ -65,19 +77,25 @@ class Curve:
         on_mass = is_shared and self.cdf[at] - (self.cdf[at - 1] if at else 0) > error
         return Quantile(_between(self.average, self.outcomes.values[at], low, high), scores, bool(on_mass))
 
+    def quantiles(self) -> dict[float, Quantile]:
+        """Less any whose interval runs past the follow-up."""
+        every = {level: self.quantile(level) for level in QUANTILES}
+        return {level: found for level, found in every.items() if found.interval["high"] <= self.outcomes.horizon}
+
     def cvar(self, level: float) -> Interval:
         """The mean of the lowest share: v - E max(v - Y, 0) / level, at the quantile v."""
         values = self.outcomes.values
         at = self._find(level)
-        predicted = self.predicted @ (np.diff(values[: at + 1]) @ self.outcomes.filling[:at])
-        shortfall = np.maximum(values[at] - values[self.outcomes.position], 0)
-        found = self.average.skewed_interval(values[at] - self._scores(predicted, shortfall) / level)
+        area = np.diff(values[: at + 1]) @ self.outcomes.filling[:at]
+        shortfall = np.maximum(values[at] - self.outcomes.y, 0) if self.seen is None else self.seen @ area
+        found = self.average.skewed_interval(values[at] - self._scores(self.predicted @ area, shortfall) / level)
         return found | {end: float(np.clip(found[end], values[0], values[-1])) for end in ("estimate", "low", "high")}
 
     def describe(self, drawn: np.ndarray) -> dict[str, Any]:
+        quantiles = self.quantiles()
         return {
-            "quantiles": {str(level): self.quantile(level).interval for level in QUANTILES},
-            "cvar": {str(level): self.cvar(level) for level in TAILS},
+            "quantiles": {str(level): found.interval for level, found in quantiles.items()},
+            "cvar": {str(level): self.cvar(level) for level in TAILS if level in quantiles},
             "cdf": self.cdf[np.searchsorted(self.outcomes.values, drawn)].round(5),
         }
 
@@ -93,11 +111,12 @@ class Curve:
 def distributions(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     sample = pooled.sample
     # Levels of the distinct values too, or an outcome that is mostly zero would be drawn as one point.
-    drawn = np.unique([np.quantile(each, DRAWN, method="inverted_cdf") for each in (sample.y, outcomes.values)])
+    drawn = np.unique([np.quantile(each, DRAWN, method="inverted_cdf") for each in (outcomes.y, outcomes.values)])
+    drawn = drawn[drawn <= outcomes.horizon]
 
     def describe(arms: np.ndarray, inverse: np.ndarray) -> dict[str, Any]:
         predicted = along(pooled.held.means, arms)
-        mean = pooled.average.interval(predicted + inverse * (sample.y - predicted))
+        mean = pooled.average.interval(predicted + inverse * (pooled.held.y - predicted))
         return {"mean": mean} | Curve(pooled, outcomes, arms, inverse).describe(drawn)
 
     def under(arms: np.ndarray) -> dict[str, Any]:
@@ -108,7 +127,7 @@ def distributions(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
         "outcomes": drawn,
         "policy": under(pooled.chosen),
         "treat_all": dict(zip(sample.arms.names, map(under, pooled.treat_all), strict=True)),
-        "current_practice": describe(sample.arm, pooled.counted),
+        "current_practice": describe(sample.arm, np.ones(len(sample))),
         "rules": {name: under(arms) for name, arms in pooled.rules.items()},
     }
 
@@ -125,13 +144,17 @@ def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
         return Curve(pooled, outcomes, np.full(len(pooled.sample), arm), pooled.inverse[arm])
 
     base = curve(pooled.base)
-    bases = {str(level): base.quantile(level) for level in QUANTILES if len(outcomes.values) > 2}
+    bases = base.quantiles() if len(outcomes.values) > 2 else {}
     cuts = np.quantile(outcomes.position, QUANTILES, method="inverted_cdf")
     cuts = np.unique(np.minimum(cuts, len(outcomes.values) - 2))
     quantiles, chances = {}, {}
     for name, arm in pooled.contrasts.items():
         own = curve(arm)
-        gaps = {level: _difference(own.quantile(float(level)), other, average) for level, other in bases.items()}
+        gaps = {
+            str(level): _difference(found, bases[level], average)
+            for level, found in own.quantiles().items()
+            if level in bases
+        }
         quantiles[name] = {level: gap for level, gap in gaps.items() if gap["low"] < gap["high"]}
         chances[name] = [
             {"above": outcomes.values[at]} | average.interval(base.scores_at(at) - own.scores_at(at)) for at in cuts

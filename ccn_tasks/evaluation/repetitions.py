@@ -12,6 +12,7 @@ from ccn_tasks.data.benchmarks import held_out
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.data.writing import write_table
 from ccn_tasks.evaluation import figures, paper_figures, truth
+from ccn_tasks.evaluation.calibration import between
 from ccn_tasks.evaluation.drawing import render
 from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.evaluation.folds import Fold
@@ -58,7 +59,7 @@ def write_study(folder: Path, sample: Sample, evaluation: Evaluation, folds: lis
         average, held = Averager.of(sample.weight[fold.rows], sample.key[fold.rows]), fold.held
         scores = {"crps": held.crps, "baseline_crps": fold.plain[0], "ll": held.log_score, "baseline_ll": fold.plain[1]}
         rows.append(
-            {name: average.mean(v) for name, v in (scores | {"coverage_90": abs(held.pit - 0.5) <= 0.45}).items()}
+            {name: average.mean(v) for name, v in (scores | {"coverage_90": between(held.pit, 0.05, 0.95)}).items()}
         )
     metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
     _write(folder, {name: partial(getattr(figures, name), found=metrics) for name in ("advantages", "pit")}, rows)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ccn_tasks.evaluation.policy import along, floors
 from ccn_tasks.evaluation.pooled import Pooled
-from ccn_tasks.evaluation.tails import SIGNS, STRENGTHS, tilt
+from ccn_tasks.evaluation.tails import SIGNS, STRENGTHS
 
 
 def of_advantage(pooled: Pooled) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def of_advantage(pooled: Pooled) -> dict[str, Any]:
     held, chosen = pooled.held, pooled.chosen
     curve = []
     for step, strength in enumerate(STRENGTHS):
-        lower, upper = _bounds(pooled, held.utilities, held.realised, held.tails, step)
+        lower, upper = _bounds(pooled, held.utilities, held.realised, held.tails, held.tilted, step)
         worst = along(lower, chosen)
         leads = [pooled.average.interval((chosen != arms) * (worst - along(upper, arms))) for arms in pooled.treat_all]
         curve.append({"strength": strength} | {end: min(lead[end] for lead in leads) for end in ("estimate", "low")})
@@ -28,10 +28,10 @@ def of_advantage(pooled: Pooled) -> dict[str, Any]:
 def of_effects(pooled: Pooled) -> dict[str, Any]:
     """For each arm, bounds on its average effect at each strength, and the strengths at which they reach zero."""
     held, average, base = pooled.held, pooled.average, pooled.base
-    tails = held.outcome_tails if held.outcome_tails.size else held.tails
+    tails = (held.outcome_tails, held.outcome_tilted) if held.outcome_tails.size else (held.tails, held.tilted)
     curves: dict[str, list[dict[str, float]]] = {name: [] for name in pooled.contrasts}
     for step, strength in enumerate(STRENGTHS):
-        lower, upper = _bounds(pooled, held.means, pooled.sample.y, tails, step)
+        lower, upper = _bounds(pooled, held.means, held.y, *tails, step)
         for name, at in pooled.contrasts.items():
             least = average.interval(lower[at] - upper[base])
             most = average.interval(upper[at] - lower[base])
@@ -46,16 +46,17 @@ def of_effects(pooled: Pooled) -> dict[str, Any]:
     return found
 
 
-def _bounds(pooled: Pooled, predicted: np.ndarray, realised: np.ndarray, tails: np.ndarray, step: int) -> list:
+def _bounds(
+    pooled: Pooled, predicted: np.ndarray, realised: np.ndarray, tails: np.ndarray, tilted: np.ndarray, step: int
+) -> list:
     """Scores, as (arms, rows), of the lower and the upper bound on each arm's value at one strength."""
     given = pooled.sample.arm == np.arange(len(predicted))[:, None]
     residual = realised - predicted
-    own = given * pooled.counted
     bounds = []
-    for side, sign in enumerate(SIGNS):
-        cut, shift = tails[:, side, 0, step], tails[:, side, 1, step]
-        surprise = tilt(residual, cut, STRENGTHS[step], sign) - shift
-        bounds.append(predicted + own * residual + ~given * shift + (pooled.inverse - own) * surprise)
+    for side in range(len(SIGNS)):
+        shift = tails[:, side, 1, step]
+        surprise = tilted[side, step] - shift
+        bounds.append(predicted + given * residual + ~given * shift + (pooled.inverse - given) * surprise)
     return bounds
 
 
@@ -76,8 +77,7 @@ def _robustness(pooled: Pooled, arm: int, effect: float) -> float:
     """
     sample, pair = pooled.sample, [arm, pooled.base]
     rows = np.isin(sample.arm, pair)
-    residual = sample.y - along(pooled.held.means, sample.arm)
-    noise = pooled.average[rows].mean((pooled.counted * residual**2)[rows])
+    noise = pooled.average[rows].mean(pooled.held.squares[rows])
     leverage = pooled.average.mean((1 / np.maximum(pooled.chances[pair], floors(sample)[pair, None])).sum(0))
     ratio = effect**2 / max(noise * leverage, 1e-300)
     return float(2 * np.sqrt(ratio) / (np.sqrt(ratio + 4) + np.sqrt(ratio)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from scipy.special import ndtri
 
+from ccn_tasks.data.follow_up import spelt
 from ccn_tasks.errors import listing, quote
 from ccn_tasks.evaluation.estimates import SIGNIFICANT, Interval
 from ccn_tasks.evaluation.policy import show
@@ -41,7 +42,14 @@ def verdict(found: Metrics) -> dict[str, Any]:
     if identified:
         finding = _finding(found)
         choice = _choice(found)
-    details = [_direction(found["study"]), *_effects(found), *_policies(found), *_trust(found), *_reach(found)]
+    details = [
+        _direction(found["study"]),
+        *_follow_up(found),
+        *_effects(found),
+        *_policies(found),
+        *_trust(found),
+        *_reach(found),
+    ]
     if identified:
         details += _confounding(found, claimed)
     return {
@@ -56,6 +64,8 @@ def verdict(found: Metrics) -> dict[str, Any]:
 
 def _finding(found: Metrics) -> str:
     outcome, effects = found["study"]["outcome"], found["average_effect"]
+    if found["survival"]:
+        outcome += f" up to {spelt(found['survival']['horizon'])}"
     if not effects:
         means = found["average_outcome"]
         best, second = sorted(means, key=lambda name: -means[name]["estimate"])[:2]
@@ -131,6 +141,24 @@ def _direction(study: Metrics) -> str:
     if set(study["utility"].values()) == {"y"}:
         return f'A higher {study["outcome"]} is taken to be better. If lower is better, give the utility "-y".'
     return f"A higher utility is taken to be better. Effects are on {study['outcome']}, and values are in utility."
+
+
+def _follow_up(found: Metrics) -> Iterator[str]:
+    study = found["study"]
+    yield from (f"{doubt}." for doubt in study.get("doubts", ()))
+    if not found["survival"]:
+        return
+    horizon, capped = spelt(found["survival"]["horizon"]), found["survival"]["weights_capped"]
+    yield (
+        f"{study['outcome']} is a time to an event, and is censored in {study['follow_up']['censored']:,} of "
+        f"{study['rows']:,} rows. Every mean is the restricted mean, of the time up to {horizon}, and nothing is said "
+        "of later times. Censoring is taken to have nothing to do with the event, given the arm and the covariates."
+    )
+    if capped:
+        yield (
+            f"For {capped:,} of the rows, few people like them were followed so long, and their weights were capped. "
+            "Late times rest partly on the model alone. A shorter horizon avoids that."
+        )
 
 
 def _effects(found: Metrics) -> Iterator[str]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model import losses
-from ccn_tasks.model.batches import BLOCK, outcomes
+from ccn_tasks.model.batches import BLOCK, limits, outcomes
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.layers import Dense, Embedding, Piecewise
 from ccn_tasks.model.mixtures import Family
@@ -139,6 +139,7 @@ def _train_group(
     inputs = _inputs(start, rows.x.T, _codes(rows))
     arm, weight = tensor(rows.arm, run.device), tensor(rows.weight / rows.weight.mean(), run.device)
     y, on_device = outcomes(family, rows).to(run.device), _on(inputs, run.device)
+    censored = limits(family.support, rows, run.device)
     seen = [np.flatnonzero(rows.fold != fold) for fold in folds]
     noise = losses.probe_noise(rng, len(folds), 8 * schedule.batch, run.device)
 
@@ -146,7 +147,8 @@ def _train_group(
         at = tensor(np.stack([own[rng.integers(len(own), size=schedule.batch)] for own in seen]), run.device)
         law = wide_law(TORCH, family, _of_arm(network(TORCH, _picked(on_device, at)), arm[at]))
         probes = losses.draw_probes([law], noise[..., _window(rng, schedule)])
-        return (losses.g_loss(law, probes, probes.labels(y[at][:, None])) * weight[at]).mean(1).sum()
+        labels = probes.labels(y[at][:, None], None if censored is None else censored[at][:, None], [law])
+        return (losses.g_loss(law, probes, labels) * weight[at]).mean(1).sum()
 
     held = [np.flatnonzero(rows.fold == fold) for fold in folds]
     at = np.stack([np.resize(own, min(max(map(len, held)), CHECKED_ROWS)) for own in held])

@@ -13,6 +13,7 @@ from ccn_tasks.model.mixtures import Family
 from ccn_tasks.model.network import Given, Network
 from ccn_tasks.model.tensors import TORCH, each_part, joined, tensor
 from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.support import Support
 from ccn_tasks.regression.rows import Rows
 
 BATCH, BLOCK = 768, 4096
@@ -22,6 +23,7 @@ class Batch(NamedTuple):
     x: Tensor
     given: Given
     y: Tensor  # on the latent scale
+    censored: Tensor | None
     seen: Tensor  # (members, rows): weights that sum to about one over each member's training rows
     contrast: Tensor  # (members, rows, arms): weights for an arm's mean less the mean of all
 
@@ -34,7 +36,8 @@ def batches(family: Family, rows: Rows, device: torch.device | str) -> list[Batc
         seen = (part.fold != np.arange(rows.folds)[:, None]) * part.weight / (len(part) * weight)
         contrast = seen[..., None] * (part.indicators.T / shares - 1)
         x, seen, contrast = (tensor(array, device) for array in (part.x.T, seen, contrast))
-        made.append(Batch(x, given(part, device), outcomes(family, part).to(device), seen, contrast))
+        y, censored = outcomes(family, part).to(device), limits(family.support, part, device)
+        made.append(Batch(x, given(part, device), y, censored, seen, contrast))
     return made
 
 
@@ -44,6 +47,11 @@ def given(rows: Rows, device: torch.device | str = "cpu") -> Given:
 
 def outcomes(family: Family, rows: Rows) -> Tensor:
     return latent(family.support, torch.tensor(rows.y))
+
+
+def limits(support: Support, rows: Rows, device: torch.device | str = "cpu") -> Tensor | None:
+    """`Rows.censored` on the latent scale."""
+    return None if rows.censored is None else latent(support, torch.tensor(rows.censored)).to(device)
 
 
 @torch.no_grad()

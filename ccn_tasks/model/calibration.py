@@ -99,7 +99,7 @@ def calibrate_noise(every: list[Law], weights: np.ndarray, family: Family, rows:
 def is_normal(judge: Judge, held: list[Law], weights: np.ndarray, family: Family) -> bool:
     """Whether held-out residuals look normal, and the mixtures do little better on them than one normal each."""
     rows = judge.rows
-    if family.atoms or rows.base is not None:
+    if family.atoms or rows.base is not None or rows.censored is not None:
         return False
     centre, variance = (part[0, 0] for part in body_moments(held[weights.argmax()]))
     residual = ((outcomes(family, rows) - centre) / variance.sqrt()).double().numpy()

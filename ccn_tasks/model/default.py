@@ -20,6 +20,7 @@ from ccn_tasks.model.tensors import TORCH, in_numpy, tensor
 from ccn_tasks.model.training import Run
 from ccn_tasks.model.wide import as_baseline, wide_law
 from ccn_tasks.outcome.law import Law
+from ccn_tasks.regression.censored import mean_beyond
 from ccn_tasks.regression.pilots import Pilots
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.regression.targets import Target
@@ -86,7 +87,8 @@ class Default:
 
     def _trees_do_well(self, held: Law) -> bool:
         pilots = self._pilots
-        if len(self.rows) < LEAST_WIDE_ROWS:
+        # Trees would win just by learning how the censored times were guessed.
+        if len(self.rows) < LEAST_WIDE_ROWS or self.rows.censored is not None:
             return False
         error = pilots.error(self._guess(held))
         near = TREES_NEAR if error < NOISELESS * pilots.error(np.median(pilots.target)) else 1.0
@@ -101,9 +103,18 @@ class Default:
             spread = np.maximum(spread / noise, 1 / SPREADS)
         assert judged.base is not None
         mixed = wide_law(TORCH, self.run.family, tensor(judged.base.T)[None])
-        pilots = Pilots(judged, self.target(judged.y) - self._guess(mixed), located=self.target.located, spread=spread)
+        pilots = Pilots(judged, self._residuals(judged, mixed), located=self.target.located, spread=spread)
         task = replace(self._task(pilots), noise=min(1.0, 2 * noise))
         return task, train_ensemble(task, rows, self.family)
+
+    def _residuals(self, rows: Rows, law: Law) -> np.ndarray:
+        """What a law leaves of the pilots' target, with its own guess at each censored time."""
+        left = self.target(rows.y) - self._guess(law)
+        if rows.censored is None or not self.target.located:
+            return left
+        centre, variance = (part[0, 0].double().numpy() for part in body_moments(law))
+        beyond = mean_beyond(self.target(rows.censored) - centre, 0.0, np.sqrt(variance))
+        return np.where(np.isnan(rows.censored), left, beyond)
 
     def _task(self, pilots: Pilots) -> Task:
         return Task(pilots, self.run, self.per_arm, float(self.rows.weight.sum() * (1 - 1 / self.rows.folds)))

@@ -3,6 +3,7 @@
 Errors are measured against the members' own disagreement, which shows how far the training rows leave the answer open.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,8 @@ PAIRS, STEPS = 6000, 30  # pairs of a row and an arm, and evaluations, for refit
 STRESS = (1.0, 0.2, 0.2)  # on each of a lesson's errors: the means start close, and need only stay so
 MOST_INPUTS = 1200
 
+Mean = Callable[[Law], Tensor]
+
 
 class Lesson:
     """An ensemble's answers on some rows, and how far other laws are from them.
@@ -34,8 +37,8 @@ class Lesson:
     Every row is taken under every arm, and the last axis runs through the rows once for each.
     """
 
-    def __init__(self, ensemble: Monotone, share: np.ndarray, x: Tensor, arms: list[Given], unit: float) -> None:
-        self.x, self.arms, self._unit = x, arms, unit
+    def __init__(self, ensemble: Monotone, share: np.ndarray, x: Tensor, arms: list[Given], mean: Mean) -> None:
+        self.x, self.arms, self._mean_of = x, arms, mean
         members = joined(ensemble.laws_from(TORCH, x, arms), 2)
         rng, pairs = np.random.default_rng(0), np.arange(len(arms) * x.shape[1])
         drawn = rng.choice(len(share), len(pairs), p=share / share.sum())
@@ -44,28 +47,28 @@ class Lesson:
         self._probes = losses.draw_probes([source], 1.2 * losses.probe_noise(rng, 1, len(pairs)))
         self._g = losses.g(pooled([members], share), self._probes).clamp(0, 1)
         self._least = losses.cross_entropy(self._g, self._probes, self._g)
-        self._mean = torch.tensor(share / share.sum()) @ members.mean()
+        self._mean = torch.tensor(share / share.sum()) @ mean(members)
         self.disagreement = torch.tensordot(torch.tensor(share), self.errors(members), 1).clamp(min=1e-10)
 
     def errors(self, law: Law) -> Tensor:
         """(members, 3, rows): the excess g-loss in nats, then the squared errors of the means and of the effects."""
         excess = (losses.g_loss(law, self._probes, self._g) - self._least).unflatten(1, (len(self.arms), -1))
-        away = ((law.mean() - self._mean) / self._unit).unflatten(1, (len(self.arms), -1))
+        away = (self._mean_of(law) - self._mean).unflatten(1, (len(self.arms), -1))
         effects = away - away.mean(1, keepdim=True)
         return torch.stack([excess.mean(1), away.square().mean(1), effects.square().mean(1)], 1)
 
 
-def distil(ensemble: Monotone, weights: np.ndarray, x: Tensor, arms: list[Given], unit: float) -> Monotone | None:
+def distil(ensemble: Monotone, weights: np.ndarray, x: Tensor, arms: list[Given], mean: Mean) -> Monotone | None:
     """None if the ensemble is too large, or not followed closely enough.
 
-    `x` and `arms` are made-up rows, as `Monotone.inputs` gives them, and `unit` is the outcome's sd.
+    `x` and `arms` are made-up rows, as `Monotone.inputs` gives them, and `mean` is in units of the outcome's sd.
     """
     student = Student(ensemble, weights)
     if student.size > MOST_INPUTS:
         return None
     folds, few = len(ensemble.networks[0].g.level), max(1000, PAIRS // len(arms))
     lesson, exam = (
-        Lesson(ensemble, np.repeat(weights, folds) / folds, *_some(x, arms, part), unit)
+        Lesson(ensemble, np.repeat(weights, folds) / folds, *_some(x, arms, part), mean)
         for part in (slice(few), slice(-few, None))
     )
     allowed = AIM * 2 * len(arms) * float(lesson.disagreement[0].mean())

@@ -12,6 +12,7 @@ from ccn_tasks.model.mixtures import Family, body_moments
 from ccn_tasks.model.network import Given, Network
 from ccn_tasks.model.recipes.blank import Recipe, Task
 from ccn_tasks.model.recipes.flat import Flat
+from ccn_tasks.model.recipes.lasting import Lasting
 from ccn_tasks.model.recipes.linear import Linear
 from ccn_tasks.model.recipes.sharp import Sharp
 from ccn_tasks.model.recipes.smooth import Smooth
@@ -26,7 +27,7 @@ from ccn_tasks.regression.balancing import balancing_weights
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.regression.threads import side_by_side
 
-RECIPES: tuple[Recipe, ...] = (Sparse(), Linear(), Sharp(), Smooth())
+RECIPES: tuple[Recipe, ...] = (Sparse(), Linear(), Sharp(), Smooth(), Lasting())
 TARGETED_ROWS = 100_000
 
 

@@ -25,6 +25,7 @@ from ccn_tasks.model.threads import one_thread
 from ccn_tasks.model.wide import Wide
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor
+from ccn_tasks.outcome.restricting import restricted
 from ccn_tasks.outcome.support import Support
 from ccn_tasks.regression.levels import Levels
 from ccn_tasks.regression.propensity import Propensity
@@ -53,7 +54,7 @@ class Fitted(Predictor):
     def forward(self, xp: Ops, cells: dict[str, Array]) -> tuple[list[Law], Array]:
         """The whole model: each arm's law, and whether the training data can speak for each row."""
         rows = self.representation(xp, self.encoder, cells)
-        return self.architecture.laws(xp, rows), rows.supported
+        return [restricted(law, self.support.horizon) for law in self.architecture.laws(xp, rows)], rows.supported
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         rows, size = len(cells[self.encoder.names[0]]), GRID_BLOCK if isinstance(self.architecture, Paper) else BLOCK

@@ -18,8 +18,9 @@ from ccn_tasks.model.representation import Representation, Represented
 from ccn_tasks.model.tensors import TORCH, tensor
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.model.training import Progress, Run
-from ccn_tasks.outcome.choosing import choose_support
+from ccn_tasks.outcome.choosing import choose_support, choose_time_support
 from ccn_tasks.outcome.predictor import Cells, Members
+from ccn_tasks.outcome.restricting import restricted, restricted_support
 from ccn_tasks.outcome.support import Support
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.regression.targets import Target
@@ -35,7 +36,7 @@ MIXING = 0.35  # a made-up row takes up to this share of its columns from anothe
 def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: None) -> Fitted:
     """Train a model. `progress` is told of each few steps."""
     sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
-    _check_outcome_type(sample, settings.outcome_type)
+    _check_outcome_type(sample, settings)
     device = _device(settings.device)
     with one_thread(), torch.enable_grad():
         order, encoder, cells, rows = encode_rows(
@@ -46,10 +47,16 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
             sample.units,
             folds=settings.members,
             seed=settings.seed,
+            event=sample.event,
         )
-        study = {"roles": asdict(sample.roles), "outcome_sd": float(rows.y.std())} | sample.notes
+        sd = float(np.minimum(rows.y, sample.horizon or np.inf).std() or rows.y.std())
+        study = {"roles": asdict(sample.roles), "outcome_sd": sd} | sample.notes
         study["rows"] = dict(zip(sample.arms.names, np.bincount(rows.arm).tolist(), strict=True))
-        training, support = choose_support(rows, settings.outcome_type)
+        if sample.horizon is None:
+            training, support = choose_support(rows, settings.outcome_type)
+        else:
+            support, rows = choose_time_support(rows)
+            training = support
         target = _target(rows.y, training)
         adjusted = settings.method == "FCCN" and settings.beta != 0
         representation, read = Representation.learn(encoder, cells, rows, target(rows.y), reads_e=adjusted)
@@ -75,9 +82,11 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
         )
         ensemble, stack = default.train()
         members = Members(list(stack.networks), stack.weights.tolist(), rows.folds, effective)
+        support = support if sample.horizon is None else restricted_support(support, sample.horizon)
         fitted = Fitted(encoder, support, sample.arms, members, representation, ensemble, settings, study)
         made_up = Represented(*(None if part is None else tensor(part) for part in make_up(DISTILLED_ROWS)))
-        student = distil(ensemble, stack.weights, *ensemble.inputs(TORCH, made_up), float(rows.y.std()))
+        x, arms = ensemble.inputs(TORCH, made_up)
+        student = distil(ensemble, stack.weights, x, arms, lambda law: restricted(law, sample.horizon).mean() / sd)
         return fitted if student is None else fitted.distilled_to(student)
 
 
@@ -110,7 +119,10 @@ def _made_up(cells: Cells, count: int) -> Cells:
     return found
 
 
-def _check_outcome_type(sample: Sample, kind: str) -> None:
+def _check_outcome_type(sample: Sample, settings: Settings) -> None:
+    kind = settings.outcome_type
+    if sample.event is not None and (kind == "real" or settings.architecture == "paper"):
+        raise InputError('A time to an event cannot have outcome_type="real" or architecture="paper".')
     if kind in ("positive", "count") and (sample.y < 0).any():
         raise InputError(f"A {kind} outcome cannot be negative, but {quote(sample.roles.outcome)} is in some rows.")
     if kind == "count" and (sample.y != sample.y.round()).any():

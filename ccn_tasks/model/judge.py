@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ccn_tasks.model import losses
+from ccn_tasks.model.batches import limits
 from ccn_tasks.model.tensors import each_part
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.regression.rows import Rows
@@ -26,12 +27,13 @@ class Judge:
 
     @classmethod
     def of(cls, laws: Sequence[Law], rows: Rows, seed: int) -> "Judge":
-        """The probes come from these laws."""
+        """The probes come from these laws, and so do the labels past a censored time."""
         support = laws[0].support
         draws = int(np.clip(PROBED_ROWS // len(rows), 1, MOST_DRAWS)) if support.body else 1
         noise = WIDER * losses.probe_noise(np.random.default_rng(seed), draws, len(rows))
         probes = losses.draw_probes(laws, noise)
-        return cls(rows, probes, probes.labels(losses.latent(support, torch.tensor(rows.y))))
+        y = losses.latent(support, torch.tensor(rows.y))
+        return cls(rows, probes, probes.labels(y, limits(support, rows), laws))
 
     def g(self, law: Law) -> Tensor:
         return losses.g(each_part(law, Tensor.detach), self.probes)

@@ -1,6 +1,8 @@
 """The g-loss and the Wass-loss. Training, stacking, calibration and distilling all take the g-loss from here.
 
 g-loss = sum over probes z of weight * BCE(1[y <= z], g(z, x))
+
+A time that is censored at c has the label (g(z, x) - g(c, x)) / (1 - g(c, x)) past c, as in the E-step of EM.
 """
 
 import math
@@ -33,9 +35,18 @@ class Probes(NamedTuple):
     weight: Tensor
     body: tuple[Tensor, ...]  # g averages the body's CDF over these, which differ from z on a lattice
 
-    def labels(self, y: Tensor) -> Tensor:
-        """Whether the outcome, given on the latent scale, is at or below each probe."""
-        return (y <= self.z).to(self.weight.dtype)
+    @torch.no_grad()
+    def labels(self, y: Tensor, censored: Tensor | None = None, laws: Sequence[Law] = ()) -> Tensor:
+        """Whether the outcome, given on the latent scale, is at or below each probe.
+
+        Where it is only known to exceed `censored`, which is NaN elsewhere, the laws' average gives the chance.
+        """
+        seen = (y <= self.z).to(self.weight.dtype)
+        if censored is None:
+            return seen
+        limit = _at(laws[0].support, censored.nan_to_num().reshape(-1, 1, self.z.shape[2]), self.weight)
+        before, upto = (torch.stack([g(law, probes) for law in laws]).mean(0) for probes in (limit, self))
+        return torch.where(censored.isnan(), seen, ((upto - before) / (1 - before).clamp(min=SURE)).clamp(0, 1))
 
 
 def probe_noise(rng: np.random.Generator, members: int, rows: int, device: torch.device | str = "cpu") -> Tensor:
@@ -64,6 +75,10 @@ def draw_probes(laws: Sequence[Law], noise: Tensor) -> Probes:
         below = 0.5 / support.in_steps.scale if support.step else 1e-4
         z = torch.cat([z, (edges - (edges >= top) * below).expand(len(z), -1, z.shape[2])], 1)
         weight = F.pad(weight, (0, 0, 0, len(edges)), value=1.0)
+    return _at(support, z, weight)
+
+
+def _at(support: Support, z: Tensor, weight: Tensor) -> Probes:
     if not support.step:
         return Probes(z, weight, (z,))
     # Rounded at random, Y <= k exactly when the body is below k + U steps.

@@ -24,6 +24,8 @@ def reshaped(network: Network, family: Family, rows: Rows) -> Network | None:
     support, g = family.support, network.g
     if g.table is None or rows.base is not None or not support.body or support.step or support.limits != (None, None):
         return None
+    if rows.censored is not None:  # some residuals are only guesses
+        return None
     rows = rows[~np.isin(rows.y, support.atoms)]
     heads = every_head(network, rows)
     channels = g.channels(TORCH, heads, given(rows)).numpy().astype(float)

@@ -52,6 +52,8 @@ def sound(networks: dict[str, Network], family: Family, rows: Rows) -> dict[str,
 
 def mean_error(law: Law, rows: Rows) -> float:
     """The squared error of a single member's means."""
+    if rows.censored is not None:  # such a mean is neither seen nor told, since the horizon cuts it off
+        return 0.0
     return float(np.average((rows.y - in_numpy(law).mean()[0]) ** 2, weights=rows.weight))
 
 

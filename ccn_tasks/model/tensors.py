@@ -15,6 +15,7 @@ from ccn_tasks.outcome.law import Law
 
 
 class Torch:
+    abs = staticmethod(torch.abs)
     elu = staticmethod(F.elu)
     exp = staticmethod(torch.exp)
     log = staticmethod(torch.log)

@@ -93,7 +93,7 @@ def _loss(network: Network, inputs: Tensor, batch: Batch, noise: Tensor, run: Ru
     phi_w = network.phi_w(TORCH, inputs) if network.phi_w else None
     law = network.g.law(TORCH, run.family, network.g.heads(TORCH, inputs, phi_w), batch.given)
     probes = losses.draw_probes([law], noise)
-    loss = (losses.g_loss(law, probes, probes.labels(batch.y)) * batch.seen).sum()
+    loss = (losses.g_loss(law, probes, probes.labels(batch.y, batch.censored, [law])) * batch.seen).sum()
     if network.critic is not None and phi_w is not None:
         loss = loss + run.alpha * losses.wass_loss(phi_w, network.critic, batch.contrast)
     return loss, law

@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks import storage
-from ccn_tasks.data import splits, values
+from ccn_tasks.data import follow_up, splits, values
 from ccn_tasks.data.reading import open_table
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.scores import blocks
 from ccn_tasks.errors import InputError
 from ccn_tasks.evaluation import calibration, policy
 from ccn_tasks.evaluation.estimates import Averager
-from ccn_tasks.evaluation.held_out import hold_out, window
+from ccn_tasks.evaluation.held_out import hold_out, window, within_reach
 from ccn_tasks.evaluation.verdict import spell
 from ccn_tasks.operations.decisions import decisions, id_keys
 from ccn_tasks.operations.inbox import Terms
@@ -45,13 +44,17 @@ def _read_outcomes(study: Study, location: str) -> pd.DataFrame:
     """Indexed by the hash of the id."""
     with open_table(location, study.reading, [str(study.id), study.outcome]) as source:
         table, header = source.read(), source.header
-    y = values.numbers(table[header.find(study.outcome, "the outcome")], source.spelling)
-    table, y = table[~np.isnan(y)], y[~np.isnan(y)]
+    outcome = table[header.find(study.outcome, "the outcome")]
+    if study.event:
+        y, event = follow_up.read_times(outcome, table[header.find(study.event, "the event")], source.spelling)
+    else:
+        y, event = values.numbers(outcome, source.spelling), np.ones(len(table), bool)
+    table, event, y = (part[~np.isnan(y)] for part in (table, event, y))
     keys = splits.label_keys(ids := table[header.find(str(study.id), "the id")])
     if (repeated := pd.Index(keys).duplicated()).any():
         values.refuse(ids, repeated, "name each person once")
     given = header.get(study.treatment)
-    return pd.DataFrame({"y": y, "given": table[given].array if given else None}, keys)
+    return pd.DataFrame({"y": y, "event": event, "given": table[given].array if given else None}, keys)
 
 
 def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -59,6 +62,8 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
     for record in sorted(store.records("scored"), key=lambda record: record["time"], reverse=True):
         terms = Terms.of(store, record)
         bundle = terms.bundle
+        if (bundle.support.horizon is None) == bool(study.event):  # it is of another kind of outcome
+            continue
         with open_table(store.path("cohorts", record["cohort"]), terms.reading, bundle.encoder.names) as source:
             cohort, header = source.read(), source.header
         if not (id_column := header.get(str(study.id)) or header.get(bundle.id or "")):
@@ -89,27 +94,32 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
     x, own = (rows.filter(regex=f"^{prefix}").rename(columns=lambda name: name[2:]) for prefix in ("x:", "u:"))
     known = np.where(arm[:, None] == np.arange(len(arms)), chance[:, None], np.nan)
     sample = Sample(x, arm, y, np.ones(len(y)), rows["unit"].to_numpy(), known, own, arms, study.roles)
+    sample = within_reach(replace(sample, event=rows["event"].to_numpy(bool)), bundle) if study.event else sample
 
     # Calibration is about the arm that was really given. Values are about the arm that was decided.
     given = np.where((codes := arms.codes(rows["given"].rename(study.treatment))) < 0, arm, codes)
-    held = hold_out(bundle, replace(sample, arm=given), goal, window(y))
-    average = Averager.of(sample.weight, sample.key)
-    realised = np.concatenate(
-        [
-            goal.observed(outcomes, arm[part.positions], y[part.positions], part).utility
-            for outcomes, part, _ in blocks(bundle, bundle.encoder.cells(x), Columns(own))
-        ]
-    )
+    held, refusal = None, None
+    try:
+        held = hold_out(bundle, sample, goal, window(y))
+    except InputError as error:
+        if sample.horizon == bundle.support.horizon:
+            raise
+        refusal = f"These people have not been followed long enough to value the policy. {error.public}"
+    as_given = replace(sample, arm=given)
+    judged = held if held and (given == arm).all() else hold_out(bundle, as_given, None, window(y))
     found = {
         "bundle": record["bundle"],
         "utility": goal.describe()["utility"],
         "rows": len(y),
         "not_as_decided": int((given != arm).sum()),
-        "calibration": calibration.by_arm(replace(sample, arm=given), held.pit, {"crps": held.crps}),
-        "predicted_value": average.mean(policy.along(held.utilities, arm)),
-        "realised_value": average.interval(realised),
-        "comparison": None,
-    }
+        "calibration": calibration.by_arm(as_given, judged.pit, {"crps": judged.crps}),
+        "horizon": sample.horizon,
+    } | dict.fromkeys(("predicted_value", "realised_value", "comparison"))
+    if held is None:
+        return found | {"refused": refusal}
+    average, realised = Averager.of(sample.weight, sample.key), held.realised
+    found["predicted_value"] = average.mean(policy.along(held.utilities, arm))
+    found["realised_value"] = average.interval(realised)
     if (arm != chosen).sum() < LEAST_ROWS / 2:
         refusal = "The policy cannot be compared with others: there is no overlap. Raise operations.explore."
         return found | {"refused": refusal}
@@ -128,10 +138,11 @@ def summary(reviews: list[dict[str, Any]]) -> list[dict[str, Any]]:
         {
             "bundle": found["bundle"],
             "rows": found["rows"],
+            **({} if found.get("horizon") is None else {"horizon": found["horizon"]}),
             "calibrated": found["calibration"]["calibrated"],
             "coverage_90": round(found["calibration"]["coverage_90"]["estimate"], 3),
             "predicted_value": policy.show(found["predicted_value"]),
-            "realised_value": spell(found["realised_value"]),
+            "realised_value": spell(found["realised_value"]) if found["realised_value"] else "unknown",
             "advantage": spell(found["comparison"]["advantage"]) if found["comparison"] else found["refused"],
         }
         for found in reviews

@@ -17,8 +17,9 @@ from ccn_tasks.data.names import Header
 from ccn_tasks.data.sample import Roles, Sample
 from ccn_tasks.errors import InputError, listing, quote
 from ccn_tasks.evaluation import calibration
+from ccn_tasks.evaluation.censoring import Censoring
 from ccn_tasks.evaluation.estimates import Averager
-from ccn_tasks.evaluation.held_out import hold_out, window
+from ccn_tasks.evaluation.held_out import hold_out, window, within_reach
 from ccn_tasks.evaluation.policy import floors
 from ccn_tasks.evaluation.verdict import NO_OVERLAP
 from ccn_tasks.operations import staleness
@@ -177,6 +178,11 @@ def _objection(bundle: Bundle, sample: Sample) -> str | None:
         before, now = bundle.study["roles"][role], getattr(sample.roles, role)
         if before and not (now and Header([now]).get(before)):
             return f"its {role} is {quote(before)}, and the study's is not"
+    before, now = bundle.study["roles"].get("event"), sample.roles.event
+    if bool(before) != bool(now) or (before and now and not Header([now]).get(before)):
+        return f"its event is {quote(before)}, and the study's is not" if before else "it takes no time to be censored"
+    if sample.roles.horizon not in (None, bundle.support.horizon):
+        return "its horizon is not the study's"
     covariates = Header(sample.covariates.columns)
     if dropped := [name for name in bundle.encoder.names if not covariates.get(name)]:
         return f"it uses {listing(dropped)}, which the study does not"
@@ -193,7 +199,10 @@ def _objection(bundle: Bundle, sample: Sample) -> str | None:
 
 
 def _judge(candidate: Bundle, current: Bundle | None, objection: str | None, test: Sample) -> dict[str, Any]:
-    scores = hold_out(candidate, test, None, window(test.y))
+    # Censored times are judged over a span that both bundles cover.
+    test = within_reach(test, candidate, *([current] if current and not objection else []))
+    censoring = Censoring.of(test)
+    scores = hold_out(candidate, test, None, window(test.y), censoring=censoring)
     calibrated = calibration.by_arm(test, scores.pit, {"crps": scores.crps})
     found = {
         "holdout_rows": len(test),
@@ -209,7 +218,8 @@ def _judge(candidate: Bundle, current: Bundle | None, objection: str | None, tes
         return found | {"outcome": "promoted", "reason": f"it is calibrated, and the current bundle is no rival: {why}"}
     arm = np.array([-1 if (at := current.arms.get(value)) is None else at for value in test.arms.values])[test.arm]
     shared = arm >= 0  # the current bundle may lack a new arm
-    before = hold_out(current, replace(test, arm=arm)[shared], None, window(test.y)).crps
+    censoring = censoring and censoring[shared]
+    before = hold_out(current, replace(test, arm=arm)[shared], None, window(test.y), censoring=censoring).crps
     change = Averager.of(test.weight[shared], test.key[shared]).interval(scores.crps[shared] - before)
     found |= {"crps_change": change["estimate"], "crps_change_se": change["se"]}
     if change["estimate"] <= np.nan_to_num(change["se"]):

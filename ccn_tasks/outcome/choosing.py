@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ccn_tasks.outcome.support import MAX_ATOMS, ON_LATTICE, Support
+from ccn_tasks.regression.censored import censored_normal, mean_beyond
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.regression.trees import boost
 
@@ -25,9 +26,7 @@ def choose_support(rows: Rows, kind: str = "auto") -> tuple[Support, Support]:
     if kind == "real":
         plain = Support(*_centre_and_scale(y))
         return plain, plain
-    step = _lattice(values)
-    coarse = step is not None and np.subtract(*np.quantile(values, [0.75, 0.25])) <= 60 * step
-    step = step if coarse else None
+    step = _coarse_lattice(values)
     atoms = _atoms(values, counts, step)
     # A rating has few values, and its shape is uneven or walled in at the top. A count fades away smoothly.
     rating = (
@@ -56,6 +55,28 @@ def choose_support(rows: Rows, kind: str = "auto") -> tuple[Support, Support]:
     fitted = body[body > 0] if log else body
     training = Support(*_centre_and_scale(np.log(fitted) if log else fitted), log, low, high, step, atoms)
     return training, _by_the_numbers(training, y)
+
+
+def choose_time_support(rows: Rows) -> tuple[Support, Rows]:
+    """The support to train a censored time with, which has no end, and the rows with a guess at each censored one.
+
+    The guess ignores the covariates, so it can weaken a pattern for the classical fits, but never make one up.
+    """
+    assert rows.censored is not None
+    seen = np.isnan(rows.censored)
+    step = _coarse_lattice(np.unique(rows.y))
+    at_once = seen & (rows.y == 0)
+    atoms = (0.0,) if at_once.sum() >= max(5, 0.005 * len(rows)) else ()
+    times = np.maximum(rows.y, rows.y[rows.y > 0].min() / 2)
+    body = ~at_once if atoms else np.ones(len(rows), bool)
+    centre, scale = censored_normal(np.log(times[body])[:LOOKED_AT], seen[body][:LOOKED_AT])
+    y = np.where(seen, rows.y if atoms or step else times, np.exp(mean_beyond(np.log(times), centre, scale)))
+    return Support(centre, scale, log=True, low=0.0, step=step, atoms=atoms), replace(rows, y=y)
+
+
+def _coarse_lattice(values: np.ndarray) -> float | None:
+    step = _lattice(values)
+    return step if step and np.subtract(*np.quantile(values, [0.75, 0.25])) <= 60 * step else None
 
 
 def _centre_and_scale(z: np.ndarray) -> tuple[float, float]:

@@ -30,14 +30,14 @@ class Distribution:
 
     def member(self, at: int) -> "Distribution":
         """What one member of the ensemble says."""
-        return Distribution(_select(self.members, np.s_[at : at + 1]), np.ones(1))
+        return type(self)(_select(self.members, np.s_[at : at + 1]), np.ones(1))
 
     def __len__(self) -> int:
         return (self.members.weight if self.support.body else self.members.mass).shape[-1]
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> "Distribution":
         chosen = [rows] if isinstance(rows, int | np.integer) else rows
-        return Distribution(_select(self.members, (..., chosen)), self.share)
+        return type(self)(_select(self.members, (..., chosen)), self.share)
 
     def __repr__(self) -> str:
         return f"<Distribution of {len(self):,} rows: {self.support.describe()}>"
@@ -141,6 +141,34 @@ class Distribution:
                 for start in range(0, len(points), 256):
                     flat[start : start + 256, rows] = apply(part, points[start : start + 256, rows])
         return result
+
+
+class TimeToEvent(Distribution):
+    """Tells nothing past the horizon. Its mean, variance and draws are those of min(T, horizon)."""
+
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        return super().cdf(self._within(y))
+
+    def cdf_below(self, y: ArrayLike) -> np.ndarray:
+        return Distribution(self.members, self.share).cdf_below(self._within(y))
+
+    def survival(self, y: ArrayLike) -> np.ndarray:
+        """Pr(T > y)."""
+        return 1 - self.cdf(y)
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        """NaN where it is not reached within the follow-up."""
+        return self.support.unless_beyond(super().quantile(q))
+
+    def _within(self, y: ArrayLike) -> np.ndarray:
+        times = np.asarray(y, dtype=np.float64)
+        assert self.support.horizon is not None
+        if (late := times[times > self.support.horizon]).size:
+            raise InputError(
+                f"A time must lie within the follow-up, which reaches {self.support.horizon:.15g}, but one is "
+                f"{late.max():.15g}."
+            )
+        return times
 
 
 def _select(law: Law, index: slice | tuple) -> Law:

@@ -205,6 +205,8 @@ class Law:
             spread = self.scale * support.scale
             size = xp.exp(self.location * support.scale + 0.5 * spread * spread)
             part = (1.0 if top is None else xp.ndtr(top - spread)) - (0.0 if low is None else xp.ndtr(low - spread))
+            if support.horizon is not None:  # a component far past it has a huge size, and a tiny part
+                part = xp.exp(xp.single(_log_ndtr(xp, top - spread)))
             probability = self.probability_below(y)
             return probability, xp.double(xp.sum(self._density * size * part, 1)) * math.exp(support.centre)
         kept = self.weight if y is None else self._density * (xp.ndtr(top) - self._floor)

@@ -12,7 +12,7 @@ from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.reading import as_frame
 from ccn_tasks.errors import InputError
-from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.distributions import Distribution, TimeToEvent
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import Support
 
@@ -66,7 +66,8 @@ class Predictor(ABC):
     def predict(self, data: Any) -> dict[Any, Distribution]:
         """The distribution of the outcome under each arm, for each row."""
         laws, _ = self.laws(self.encoder.cells(self.frame(data)))
-        return {arm: Distribution(law, self.members.share) for arm, law in zip(self.arms.values, laws, strict=True)}
+        kind = Distribution if self.support.horizon is None else TimeToEvent
+        return {arm: kind(law, self.members.share) for arm, law in zip(self.arms.values, laws, strict=True)}
 
     def effect(self, data: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
         """The CATE against the reference arm: an array for one arm, else a column for each other arm."""

@@ -1,6 +1,6 @@
 """What values an outcome can take."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,12 +13,19 @@ FAR_BELOW = -1e4  # where zero lies on a log scale
 OUTCOME_TYPES = ("auto", "real", "positive", "count")
 
 
+def just_past(horizon: float) -> float:
+    """The value that stands for every later time. It passes `y > horizon`, and moves no mean."""
+    return horizon * (1 + 1e-9)
+
+
 @dataclass(frozen=True)
 class Support:
     """An outcome is one of the `atoms`, or comes from a continuous body on [low, high].
 
     The body is `centre + scale * Z`, or the exponential of that when `log` is set. With a `step`, it is then
     rounded up or down at random to a multiple of the step, in the proportions that keep its mean.
+
+    With a `horizon`, it is a time to an event, and the last atom stands for every time past that.
     """
 
     centre: float
@@ -29,10 +36,15 @@ class Support:
     step: float | None = None
     atoms: tuple[float, ...] = ()
     body: bool = True
+    horizon: float | None = None
 
     @classmethod
     def from_json(cls, stored: dict) -> "Support":
         return replace(cls(**stored), atoms=tuple(stored["atoms"]))
+
+    def to_json(self) -> dict:
+        """Only a censored time has the key that format 2 lacks."""
+        return {name: value for name, value in asdict(self).items() if name != "horizon" or value is not None}
 
     def latent(self, xp: Ops, y: Array) -> Array:
         """Z for a value of the body."""
@@ -71,7 +83,13 @@ class Support:
         low = None if self.low is None or (self.log and self.low <= 0) else float(self.latent(np, self.low))
         return low, None if self.high is None else float(self.latent(np, self.high))
 
+    def unless_beyond(self, quantiles: np.ndarray) -> np.ndarray:
+        """With NaN for any that is not reached within the follow-up."""
+        return quantiles if self.horizon is None else np.where(quantiles > self.horizon, np.nan, quantiles)
+
     def describe(self) -> str:
+        if self.horizon is not None:
+            return f"a censored time to an event, followed to {self.horizon:.15g}, at which every mean is cut off"
         if not self.body:
             if len(self.atoms) > MAX_ATOMS:
                 return f"continuous, on a grid of {len(self.atoms):,} points"

@@ -21,6 +21,7 @@ class Rows:
     e: np.ndarray | None = None  # (rows, arms): the propensities
     known: np.ndarray | None = None  # (rows, arms): those that the study recorded, or NaN
     base: np.ndarray | None = None  # (rows, outputs): what a baseline that never saw the row says of its outcome
+    censored: np.ndarray | None = None  # the time that an outcome is known to exceed, or NaN. There y is only a guess
 
     def __len__(self) -> int:
         return len(self.y)

@@ -1,0 +1,89 @@
+"""Keeping a criterion of a time to an event within the follow-up.
+
+A payoff is known if it is flat past the horizon. The mean of a straight one is taken to ask for the restricted mean.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.data.follow_up import spelt
+from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.expectation import Payoff, payoff_at
+from ccn_tasks.decision.language import Node, call, evaluate
+from ccn_tasks.decision.pieces import Pieces, direction, is_straight
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.support import just_past
+
+Inputs = Mapping[Any, Array]
+# Multiples of the horizon at which a payoff is tried. A function's jumps cannot be read off, so it gets more.
+TRIED, TRIED_BLIND = (1.01, 2.0, 1e6), tuple(1 + np.geomspace(1e-3, 1e6, 64))
+
+
+class Guarded(Criterion):
+    """A criterion that the follow-up settles for some people only. For the rest it is NaN."""
+
+    def __init__(self, plain: Criterion, doubtful: list[tuple[Payoff, Node | None]], horizon: float) -> None:
+        vars(self).update(vars(plain))
+        self.doubtful = doubtful
+        self.horizon = horizon
+
+    def value(self, law: Law, columns: Inputs) -> Array:
+        xp, found = law.xp, super().value(law, columns)
+        for payoff, level in self.doubtful:
+            open_ended = _varies(xp, payoff, columns, self.horizon) + law.zeros
+            if level is not None and isinstance(payoff, Node) and (slope := direction(payoff)) is not None:
+                # The lowest share of a payoff that rises with time is known, if that many events come in time.
+                reached = call(">=", law.cdf(xp.constant([[self.horizon]])), level)
+                known = evaluate(xp, call("and", call(">=", slope, 0.0), reached), None, columns)
+                open_ended = open_ended * (1.0 - known)
+            found = xp.where(open_ended > 0.0, np.nan, found)
+        return found
+
+
+def within(criterion: Criterion, horizon: float, *, is_test: bool = False) -> Criterion:
+    """Refuse what is unknown for everybody, and guard what may be unknown for some.
+
+    A test that is unknown fails, which must not befall those who do best. So it may have no tail that is open-ended.
+    """
+    doubtful: list[tuple[Payoff, Node | None]] = []
+    parts: list[tuple[str, Any]] = [(each.op, each.args) for each in criterion.statistics]
+    for statistic, (payoff, *level) in parts or [("mean", [criterion.payoff])]:
+        if isinstance(payoff, Node) and (not payoff.has_y or (statistic == "mean" and is_straight(payoff))):
+            continue
+        with np.errstate(all="ignore"):
+            if not isinstance(payoff, Node) or (payoff.is_personal and not (is_test and level)):
+                doubtful.append((payoff, next(iter(level), None)))
+            elif _varies(NUMPY, payoff, dict.fromkeys(payoff.inputs, np.float64(1)), horizon):
+                slope = direction(payoff)
+                if is_test or not level or slope is None or evaluate(NUMPY, slope, None, {}) < 0:
+                    raise InputError(f"The expression {quote(criterion)} cannot be known: {beyond(horizon)}.")
+                doubtful.append((payoff, level[0]))
+    return Guarded(criterion, doubtful, horizon) if doubtful else criterion
+
+
+def beyond(horizon: float) -> str:
+    end = spelt(horizon)
+    return (
+        f"it depends on times beyond the follow-up, which reaches {end}. Use a threshold of at most that, or write "
+        f"min(y, {end}) in place of y"
+    )
+
+
+def _varies(xp: Ops, payoff: Payoff, columns: Inputs, horizon: float) -> Array:
+    """Positive where the payoff is not the same at all times past the horizon. It is tried at each of its breaks."""
+    start = just_past(horizon)
+    if not isinstance(payoff, Node):
+        values = payoff_at(xp, payoff, start * np.array([1.0, *TRIED_BLIND])[:, None], columns)
+        return (values != values[0]).sum(0)
+    pieces = Pieces(xp, payoff, columns)
+    times: list[Array] = [np.float64(start * multiple) for multiple in (TRIED_BLIND if pieces.rough else TRIED)]
+    for edge in pieces.breaks:
+        edge = xp.for_values([edge]).maximum(edge, start)
+        times += [edge, just_past(edge)]
+    first = evaluate(xp, payoff, np.float64(start), columns)
+    changes = (call("!=", evaluate(xp, payoff, time, columns), first) for time in times)
+    return sum(evaluate(xp, change, None, columns) for change in changes)
