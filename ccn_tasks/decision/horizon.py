@@ -14,7 +14,7 @@ from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.expectation import Payoff, payoff_at
 from ccn_tasks.decision.language import Node, call, evaluate
 from ccn_tasks.decision.pieces import Pieces, direction, is_straight
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import just_past
 
@@ -60,7 +60,7 @@ def within(criterion: Criterion, horizon: float, *, is_test: bool = False) -> Cr
             elif _varies(NUMPY, payoff, dict.fromkeys(payoff.inputs, np.float64(1)), horizon):
                 slope = direction(payoff)
                 if is_test or not level or slope is None or evaluate(NUMPY, slope, None, {}) < 0:
-                    raise InputError(f"The expression {quote(criterion)} cannot be known: {beyond(horizon)}.")
+                    raise SetupError(f"The expression {quote(criterion)} cannot be known: {beyond(horizon)}.")
                 doubtful.append((payoff, level[0]))
     return Guarded(criterion, doubtful, horizon) if doubtful else criterion
 
