@@ -143,7 +143,6 @@ def _cox(train: Sample, test: Sample, times: np.ndarray) -> np.ndarray:
 
 
 def _forest(train: Sample, test: Sample, times: np.ndarray) -> np.ndarray:
-    """With the leaves of randomForestSRC's defaults."""
     from sksurv.ensemble import RandomSurvivalForest
 
     return _per_arm(RandomSurvivalForest(200, min_samples_leaf=15, random_state=0), train, test, times)

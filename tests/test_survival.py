@@ -251,6 +251,7 @@ def test_the_horizon_is_where_the_first_arm_runs_short_of_people():
     [
         ("died = died + 1", {}, "1 where the event was seen and 0"),
         ("days = days - 5", {}, "time of zero or more"),
+        ("alive = 1 - died", {}, '"alive" all but gives away the event'),
         ("died = 0", {}, "needs 8 events"),
         ("died = died", {"horizon": 151}, "reaches 150"),
         ("died = died", {"event": None, "horizon": 100}, "no event column"),

@@ -24,6 +24,10 @@ def check_outcome(covariates: pd.DataFrame, y: np.ndarray, outcome: str) -> None
     _check(covariates, y, flags, f"the outcome {quote(outcome)}")
 
 
+def check_event(covariates: pd.DataFrame, event: np.ndarray, name: str) -> None:
+    _check(covariates, None, [event], f"the event {quote(name)}")
+
+
 def check_treatment(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray | None, treatment: str) -> None:
     """Where whole clusters got an arm, any fact about a cluster goes with one arm, so each counts once."""
     rows = _assignments(arm, units)

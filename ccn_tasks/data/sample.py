@@ -184,6 +184,8 @@ def make_sample(
     # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
     suspects = covariates.drop(columns=list(roles.allow), errors="ignore")
     leaks.check_outcome(suspects, y, roles.outcome)
+    if roles.event and sample.event is not None:
+        leaks.check_event(suspects, sample.event, roles.event)
     if known is None:
         leaks.check_treatment(suspects, arm, sample.units, roles.treatment)
     leaks.check_follows(suspects, arm, sample.units, arms)
