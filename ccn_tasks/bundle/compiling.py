@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import onnx
+import pandas as pd
 
 from ccn_tasks.bundle.graph import DOUBLE, INDEX, TEXT, Graph, Tensor
 from ccn_tasks.bundle.manifest import input_name
@@ -14,14 +16,15 @@ from ccn_tasks.bundle.runtime import Program
 from ccn_tasks.data import values
 from ccn_tasks.data.names import Header, key
 from ccn_tasks.decision.benefit import leads
-from ccn_tasks.decision.columns import spellings
+from ccn_tasks.decision.columns import levels_of, matches, spellings
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.language import Label, evaluate
+from ccn_tasks.decision.language import ANY_GAP, Label, evaluate
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law
 
 CACHED = 2**17  # values in a tensor that stay in the processor's cache
+_UNKNOWN = 2  # the code of a test that is neither false nor true
 
 
 class _Compiler:
@@ -110,6 +113,7 @@ class DecisionGraph(_Compiler):
     def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
         super().__init__(model, base, goal)
         self.covariates = Header(model.encoder.names)
+        self.levels = levels_of(model.encoder)
         for each in goal.inputs:
             self.columns[each] = self._test(each) if isinstance(each, Label) else self._number(each)
 
@@ -155,27 +159,31 @@ class DecisionGraph(_Compiler):
         return self.g.input(f"column:number:{column}" if is_text else name, DOUBLE)
 
     def _test(self, label: Label) -> Tensor:
-        """A column comes in as text, unless it is a numeric covariate, or is also used as a number."""
-        g, name = self.g, self._name(label.column)
-        given = g.input(name, DOUBLE if label.column in self.goal.inputs else TEXT)
-        wanted = spellings(label.text)
+        """A further column comes in as text if it is compared with text, and is never used as a number."""
+        g, inputs = self.g, self.goal.inputs
+        texts = {each.text for each in inputs if isinstance(each, Label) and each.column == label.column}
+        given = g.input(self._name(label.column), DOUBLE if label.column in inputs or texts == {ANY_GAP} else TEXT)
         if given.dtype == TEXT:
-            cases = (str.lower, str.upper, str.title, str)
-            codes = {
-                case(word): code
-                for code, words in enumerate([values.MISSING, wanted])
-                for word in words
-                for case in cases
-            }
-            code = g.double(g.codes(given, codes))
-            empty, equal = g.equal(code, 0.0), g.equal(code, 1.0)
-        else:
-            empty, equal = g.isnan(given), g.equal(given, _as_number(label))
-        return g.double(empty) if label.asks_if_empty else g.where(empty, np.nan, g.double(equal))
+            code = g.double(g.codes(given, _answers(label, self.levels.get(key(label.column), ()))))
+            return g.where(g.equal(code, float(_UNKNOWN)), np.nan, g.double(g.equal(code, 1.0)))
+        if label.asks_if_empty:
+            return g.double(g.isnan(given))
+        return g.where(g.isnan(given), np.nan, g.double(g.equal(given, _as_number(label))))
+
+
+def _answers(label: Label, levels: Sequence[str]) -> dict[str, int]:
+    """What the test gives in Python for each likely spelling, where that is not false."""
+    words = [*values.MISSING, "NaN", "NaT", " ", label.text, *spellings(label.text), *levels]
+    words += [word.lstrip("0") or "0" for word in words if word.isdecimal()]
+    words += [f"{word}.0" for word in words if word.isdecimal()]
+    cells = sorted({case(word) for word in words for case in (str.lower, str.upper, str.title, str)})
+    found = np.nan_to_num(matches(pd.Series(cells, dtype="str"), label, levels), nan=_UNKNOWN)
+    return {text: int(answer) for text, answer in zip(cells, found, strict=True) if answer}
 
 
 def _as_number(label: Label) -> float:
-    try:
-        return np.nan if label.asks_if_empty else float(values.BOOLEANS.get(key(label.text), label.text))
-    except ValueError:
-        raise InputError(f"Column {quote(label.column)} holds numbers, so it is never {quote(label.text)}.") from None
+    with suppress(ValueError):
+        number = float(values.BOOLEANS.get(key(label.text), label.text))
+        if matches(pd.Series([number]), label, ())[0] == 1:
+            return number
+    raise InputError(f"Column {quote(label.column)} holds numbers, so it is never {quote(label.text)}.")

@@ -18,8 +18,9 @@ from ccn_tasks.data.values import Spelling
 from ccn_tasks.decision.certainty import margin_from
 from ccn_tasks.decision.engines import Expectations, PlainEngine
 from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.request import check_names
 from ccn_tasks.decision.scores import Request, Scoring
-from ccn_tasks.errors import InputError
+from ccn_tasks.errors import InputError, listing
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
 from ccn_tasks.outcome.support import Support
@@ -76,10 +77,14 @@ class Bundle(Answers, Predictor):
         rule: Any = None,
         cost: Any = None,
         reference: Any = None,
+        **unknown: Any,
     ) -> None:
         """Write one ONNX graph that goes from raw columns to the decision. A cost is only reported."""
         from ccn_tasks.bundle.compiling import DecisionGraph
 
+        if uncompiled := [name for name in unknown if name in Request.__dataclass_fields__]:
+            raise InputError(f"A compiled graph cannot take {listing(uncompiled)}. Use decide, or ccn score.")
+        check_names(unknown, ["utility", "eligible", "rule", "cost", "reference"], "option")
         storage.check_output(path, ".onnx")
         goal = Request(utility, eligible=eligible, rule=rule, reference=reference).goal(self.arms)
         goal = replace(goal, costs=Goal.of(goal.arms, cost=cost).costs).within(self.support.horizon)

@@ -1,5 +1,6 @@
 """What expressions read from a table."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 
@@ -7,17 +8,25 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data import values
-from ccn_tasks.data.names import Header, key
+from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.data.names import Header, Labels, key
 from ccn_tasks.decision.language import Label, column_names
 
 USED = "used by a utility, a cost, an eligibility test or a rule"
+Levels = Mapping[str, Sequence[str]]
 
 
 class Columns(Mapping[str | Label, np.ndarray]):
-    """A table's columns as numbers, read when first asked for. Dates are days since 1970."""
+    """A table's columns as numbers, read when first asked for. Dates are days since 1970.
 
-    def __init__(self, table: pd.DataFrame, spelling: values.Spelling | None = None) -> None:
+    `levels` has the categories that training told apart, by the key of their column's name.
+    """
+
+    def __init__(
+        self, table: pd.DataFrame, spelling: values.Spelling | None = None, levels: Levels | None = None
+    ) -> None:
         self.table = table
+        self.levels = levels or {}
         self.spelling = spelling or values.Spelling()
         self.positions = range(len(table))
         self.header = Header(table.columns.tolist())
@@ -38,7 +47,7 @@ class Columns(Mapping[str | Label, np.ndarray]):
             if name in self._read:
                 continue
             if isinstance(name, Label):
-                self._read[name] = _matches(self._column(name.column), name)
+                self._read[name] = matches(self._column(name.column), name, self.levels.get(key(name.column), ()))
             else:
                 self._read[name] = values.quantities(self._column(name), self.spelling)
 
@@ -55,14 +64,14 @@ class Columns(Mapping[str | Label, np.ndarray]):
     def take(self, rows: np.ndarray, *, only_read: bool = False) -> "Columns":
         """These rows of the whole table, or of the columns that have been read, which is quicker if it is wide."""
         table = pd.DataFrame(index=self.table.index[rows]) if only_read else self.table.iloc[rows]
-        taken = Columns(table, self.spelling)
+        taken = Columns(table, self.spelling, self.levels)
         taken._read = {name: column[rows] for name, column in self._read.items()}
         return taken
 
     @classmethod
     def joined(cls, parts: Sequence["Columns"]) -> "Columns":
         """Whole tables, one below another."""
-        whole = cls(pd.concat([part.table for part in parts]), parts[0].spelling)
+        whole = cls(pd.concat([part.table for part in parts]), parts[0].spelling, parts[0].levels)
         read = [name for name in parts[0]._read if all(name in part._read for part in parts)]
         whole._read = {name: np.concatenate([part._read[name] for part in parts]) for name in read}
         return whole
@@ -84,8 +93,25 @@ def spellings(text: str) -> list[str]:
     return [word for word, number in truth.items() if number == truth.get(key(text))] or [text]
 
 
-def _matches(column: pd.Series, label: Label) -> np.ndarray:
+def levels_of(encoder: Encoder) -> Levels:
+    return {key(column.name): column.levels for column in encoder.categories}
+
+
+def level_named(text: str, levels: Sequence[str]) -> int | None:
+    known = Labels(levels)
+    return next((at for word in (text, *spellings(text)) if (at := known.get(word)) is not None), None)
+
+
+def matches(column: pd.Series, label: Label, levels: Sequence[str]) -> np.ndarray:
+    """A cell that the model reads as one of its `levels` is that level. No cell's answer depends on another row."""
     if label.asks_if_empty:
         return values.is_missing(column).astype(np.float64)
-    found = values.positions(column, ["", *spellings(label.text)])
-    return np.where(found == 0, np.nan, found > 0)
+    wanted = spellings(label.text)
+    # Only training can show that 1 is 01 with its zero dropped, and not another code.
+    rivals = [label.text.strip().lstrip("0") or "0"] if re.fullmatch(r"0\d+", label.text.strip()) else []
+    found = values.positions(column, ["", *wanted, *rivals])
+    equal = (found > 0) & (found <= len(wanted))
+    if levels:
+        level = values.positions(column, levels)
+        equal = np.where(level < 0, equal, level == level_named(label.text, levels))
+    return np.where(found == 0, np.nan, equal)

@@ -32,6 +32,7 @@ FUNCTIONS = {
     "cvar": (2, 2),
     "prob": (1, 1),
 }
+ANY_GAP = "nan"  # unlike a test against "", it does not say that the column holds text
 STATISTICS = ("mean", "std", "quantile", "cvar")  # prob(test) is parsed as a mean
 QUOTED = r"""`[^`]+`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""  # a column's name, or text
 ARITHMETIC: dict[str, Callable] = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
@@ -61,7 +62,10 @@ _SYMBOLS = {
 
 
 class Label(NamedTuple):
-    """What `column == "text"` reads from a table: 1, 0, or NaN for an empty cell. No text asks whether it is empty."""
+    """What `column == "text"` reads from a table: 1, 0, or NaN for an empty cell.
+
+    Text that spells a missing value asks whether the cell is empty. `missing(column)` has the text `ANY_GAP`.
+    """
 
     column: str
     text: str
@@ -263,7 +267,7 @@ class Expression:
                 if name == "missing":
                     if not (first.op == "column" and isinstance(first.value, str)):
                         raise self.refusal("gives missing something that is not a column")
-                    return Node("column", value=Label(first.value, ""))
+                    return Node("column", value=Label(first.value, ANY_GAP))
                 return chain(name, list(called.args)) if most > least else called
         hint = " Write a power as **." if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor) else ""
         raise self.refusal(

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ccn_tasks.decision.columns import levels_of
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.errors import InputError, quote
@@ -16,7 +17,7 @@ POINTS, MOST_BARS, TAIL = 300, 40, 0.005
 
 
 def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None) -> Axes:
-    outcomes, columns = list(model.predict(person).values()), Columns(person)
+    outcomes, columns = list(model.predict(person).values()), Columns(person, levels=levels_of(model.encoder))
     goal = Goal.of(model.arms, utility).within(model.support.horizon)
     utilities = goal.expectations(outcomes, columns)[:, 0]
     marks = [each.landmarks(outcome.law, columns) for each, outcome in zip(goal.utilities, outcomes, strict=True)]
@@ -55,12 +56,12 @@ def _threshold(given: Any, columns: Columns) -> float:
 
 
 def _distribution(ax: Axes, outcome: Distribution, low: float, high: float, arm: int, arms: int, label: str) -> None:
-    """Bars for a few values, and else a density, with each point mass as a labelled stem."""
+    """Bars for separate values, unless they are too many to see. Else a density, with each point mass as a stem."""
     support, colour = outcome.support, f"C{arm}"
     points = None
     if not support.body and len(support.atoms) <= MOST_BARS:
         points = np.array(support.atoms)
-    elif support.step and high - low <= MOST_BARS * support.step:
+    elif support.step and high - low <= POINTS * support.step:
         points = support.on_lattice(np.arange(np.floor(low / support.step), np.ceil(high / support.step) + 1))
     if points is not None:
         chances = (outcome.cdf(points[:, None]) - outcome.cdf_below(points[:, None]))[:, 0]
@@ -75,7 +76,9 @@ def _distribution(ax: Axes, outcome: Distribution, low: float, high: float, arm:
     ax.fill_between(middles, density, color=colour, alpha=0.15)
     ax.set_ylabel("density")
     for at, atom in enumerate(support.atoms if support.body else ()):
-        if (mass := outcome.law.mass[0, at, 0]) >= TAIL:
+        # The body of a count is rounded, and some of it lands on the same value.
+        mass = (outcome.cdf(atom) - outcome.cdf_below(atom))[0] if support.step else outcome.law.mass[0, at, 0]
+        if mass >= TAIL:
             # A mass has no density, so its height is a share of the axes.
             ax.plot(
                 [atom, atom], [0, mass], color=colour, marker="o", markevery=[1], transform=ax.get_xaxis_transform()

@@ -15,7 +15,7 @@ from ccn_tasks.data.encoding import Category
 from ccn_tasks.data.names import Header, key
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
-from ccn_tasks.decision.columns import USED, Columns, spellings
+from ccn_tasks.decision.columns import USED, Columns, level_named, levels_of
 from ccn_tasks.decision.engines import Engine, Expectations, PlainEngine, blocks
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.language import Label
@@ -102,7 +102,8 @@ class Scoring:
         gate = suites.Gate(self.suite)
         for table in tables:
             self.spelling = self.spelling or self._spelling(table)
-            cells, columns = self.model.encoder.cells(table, self.spelling), Columns(table, self.spelling)
+            cells = self.model.encoder.cells(table, self.spelling)
+            columns = Columns(table, self.spelling, levels_of(self.model.encoder) if self.goal.inputs else None)
             columns.load(self.goal.inputs)
             batch = _Batch(table, cells, columns, gate.check(table, self.spelling), self._luck(table, cells))
             waiting.append(
@@ -167,10 +168,9 @@ class Scoring:
 
     def _check_labels(self, unmatched: set[Label], rows: int) -> None:
         """A category that neither the cohort nor the training rows hold may be a slip of the keyboard."""
-        known = {key(c.name): c.levels for c in self.model.encoder.columns if isinstance(c, Category)}
         for column, text in sorted(unmatched):
-            levels = known.get(key(column), [])
-            if set(map(key, spellings(text))).isdisjoint(map(key, levels)):
+            levels = levels_of(self.model.encoder).get(key(column), [])
+            if level_named(text, levels) is None:
                 message = f"No row has {quote(text)} in column {quote(column)}."
                 if hint := suggestion(text, levels):
                     raise SetupError(f"{message} Nor had any in training.{private(hint)}")

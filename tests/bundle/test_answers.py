@@ -6,6 +6,7 @@ from studies import SUPPORTS, made_up, shop
 
 from ccn_tasks import CCN, InputError, load
 from ccn_tasks.decision.portrait import _distribution
+from ccn_tasks.outcome.support import Support
 
 TABLE = shop(300, seed=3).assign(v=12.5)
 
@@ -76,3 +77,12 @@ def test_fit_says_what_it_dropped():
     with pytest.warns(UserWarning, match=r"3 with no outcome.*Not used: id \(an id\), v \(constant\)"):
         model = CCN(steps=20, members=2).fit(table, "arm", "spend")
     assert model.unused_ == {"id": "an id", "v": "constant"}
+
+
+def test_a_picture_of_a_count_shows_the_whole_chance_of_zero():
+    outcome = made_up(Support(0.0, 1.0, log=True, step=1.0, atoms=(0.0,)), rows=1)
+    bars, wide = Figure().subplots(2)
+    _distribution(bars, outcome, 0, 80, 0, 1, "")
+    _distribution(wide, outcome, 0, 5000, 0, 1, "")
+    assert bars.patches[0].get_height() == pytest.approx(outcome.cdf(0)[0])
+    assert wide.texts[0].get_text() == f"{outcome.cdf(0)[0]:.0%}"

@@ -9,6 +9,7 @@ from ccn_tasks import InputError, load
 from ccn_tasks.bundle.scorer import COMPILE_FROM
 from ccn_tasks.decision.certainty import benefit_bounds
 from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.language import Label
 
 COHORT = shop(COMPILE_FROM, seed=1).drop(columns=["arm", "spend"])
 COHORT = COHORT.assign(tier=np.resize(["Gold", "gold", "Basic", None], len(COHORT)), cost=COHORT["age"] / 100)
@@ -170,3 +171,40 @@ def test_outputs_destroy_nothing_and_are_as_private_as_the_cohort(cohort, shop_b
     cohort.chmod(0o600)
     ccn("score", shop_bundle, cohort, "-o", out := cohort.with_name("out.csv"))
     assert out.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("test", "cells", "expected"),
+    [
+        ("not missing(region)", ["North", "", "NaN", "Mars"], [1, 0, 0, 1]),
+        ('k != ""', ["a", "", "N/A"], [1, 0, 0]),
+        ('missing(k) or k == "a"', ["A", "", "b"], [1, 1, 0]),
+        ("not missing(k)", [0.0, np.nan], [1, 0]),
+        ('k == "01"', ["01", "1", "001", ""], [1, 0, 0, 0]),
+        ('k == "1"', ["01", "1", "1.0"], [0, 1, 1]),
+        ('k == "Aa"', ["AA", "Aa", "aa"], [0, 1, 0]),
+    ],
+)
+def test_a_graph_and_python_agree_on_categories_and_gaps(test, cells, expected, bundle, tmp_path):
+    name = "region" if "region" in test else "k"
+    cohort = COHORT[: len(cells)].assign(**{name: cells})
+    bundle.compile(tmp_path / "d.onnx", eligible=test)
+    inputs = raw_inputs(cohort) | {name: cohort[name].to_numpy(object if isinstance(cells[0], str) else float)}
+    assert onnxruntime.InferenceSession(tmp_path / "d.onnx").run(["eligible_1"], inputs)[0].tolist() == expected
+    assert bundle.decide(cohort, eligible=test)["eligible_E-Mail"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "levels", "expected"),
+    [("01", ["01", "1"], [1, 0, 0, 0]), ("01", ["01", "02"], [1, 1, 0, 0]), ("A", ["A", "a"], [0, 0, 1, 0])],
+)
+def test_a_category_test_tells_apart_what_training_did(text, levels, expected):
+    columns = Columns(pd.DataFrame({"k": ["01", "1", "A", "a"]}), levels={"k": levels})
+    assert columns[Label("k", text)].tolist() == expected
+
+
+def test_compile_names_an_option_that_it_cannot_take(bundle, tmp_path):
+    with pytest.raises(InputError, match='cannot take "budget"'):
+        bundle.compile(tmp_path / "d.onnx", budget=3)
+    with pytest.raises(InputError, match='Did you mean "eligible"'):
+        bundle.compile(tmp_path / "d.onnx", eligable="member")
