@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ccn_tasks.data import values
+from ccn_tasks.data.arguments import check_arguments
 from ccn_tasks.data.conditions import Condition
 from ccn_tasks.data.names import Header
 from ccn_tasks.errors import InputError, SetupError
@@ -77,8 +78,9 @@ def rules(suite: Any) -> list[Rule]:
     try:
         return [_rule(each) for at, each in enumerate(suite["expectations"]) if at or each != _RETIRED]
     except (KeyError, TypeError, AttributeError, ValueError, SyntaxError, RecursionError, re.error) as error:
+        why = str(error) if str(error).endswith("?") else f"{error}."
         raise BadSuite(
-            f"A suite lists expectations, each with a type and kwargs, but this one fails at: {error}."
+            f"A suite lists expectations, each with a type and kwargs, but this one fails at: {why}"
         ) from None
 
 
@@ -86,6 +88,7 @@ def _rule(stored: dict[str, Any]) -> Rule:
     kind, kwargs = stored["type"], dict(stored["kwargs"])
     given = kwargs.pop("row_condition", None)
     kwargs.pop("condition_parser", None)
+    check_arguments(stored, kwargs)
     for name in _BOUNDS:
         if isinstance(kwargs.get(name), str) and _ORDERED.fullmatch(kind):
             kwargs[name] = _bound(kwargs[name])
@@ -95,7 +98,7 @@ def _rule(stored: dict[str, Any]) -> Rule:
         raise ValueError("mostly must be from 0 to 1")
     if not isinstance(kwargs.get("value_set") or [], list):
         raise TypeError("value_set must be a list")
-    if (severity := stored.get("severity", "critical")) not in ("critical", "warning", "info"):
+    if (severity := kwargs.get("severity", stored.get("severity", "critical"))) not in ("critical", "warning", "info"):
         raise ValueError("severity must be critical, warning or info")
     re.compile(kwargs.get("regex", ""))
     derived = kind in (EXISTS, OF_TYPE, BETWEEN, IN_SET, NOT_NULL) and (stored.get("meta") or {}).get("kind")

@@ -12,6 +12,7 @@ from ccn_tasks.data.checkpoint import Check
 from ccn_tasks.data.findings import Finding, missing, observed, refuse_blocking, shown, write_offending_rows
 from ccn_tasks.data.names import Labels
 from ccn_tasks.data.rules import BETWEEN, IN_SET, OF_TYPE, Cells, Form, Rule, Suite, numbers_among_text, rules
+from ccn_tasks.errors import private
 from ccn_tasks.storage import Location
 
 
@@ -83,7 +84,11 @@ def _finding(result: Any, cells: Cells) -> Finding:
         return missing(column, config.type, blocks)
     rows = list(found.get("partial_unexpected_index_list") or ()) if column else []
     value = found.get("details", {}).get("mismatched") or found.get("observed_value")
+    if value is None:
+        value = found.get("partial_unexpected_list") or None
     reason = "it has values that cannot be checked" if value is None else observed(value)
+    if absent := found.get("partial_missing_list"):
+        reason = f"it lacks {private(str(absent)[:300])}"
     held = shown(cells.given(column).loc[rows]) if rows else []
     return Finding(column, config.type, blocks, found.get("unexpected_count") or 0, rows, held, reason)
 

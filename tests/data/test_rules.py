@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+from great_expectations.expectations.registry import get_expectation_impl
 from studies import shop
 
 from ccn_tasks import InputError, load
 from ccn_tasks.bundle.checking import check_cohort
-from ccn_tasks.data import delimited
+from ccn_tasks.data import arguments, delimited
 from ccn_tasks.data.reading import Reading, open_table
 from ccn_tasks.data.rules import BadSuite
 from ccn_tasks.data.suites import Gate
@@ -72,6 +73,7 @@ WHOLE = [
     ("column_mean_to_be_between", {"column": "visits", "min_value": 99, "max_value": 100}),
     ("column_max_to_be_between", {"column": "visits", "max_value": 198}),
     ("column_sum_to_be_between", {"column": "low", "min_value": 4000, "max_value": 4000}),
+    ("column_distinct_values_to_be_in_set", {"column": "answer", "value_set": ["Yes"]}),
     ("column_values_to_be_increasing", {"column": "visits"}),
     ("column_values_to_be_of_type", {"column": "visits", "type_": "int64"}),
     ("column_values_to_be_of_type", {"column": "gaps", "type_": "int64"}),
@@ -168,11 +170,14 @@ def test_the_scorer_marks_rows_or_names_the_rule(cohort):
         {"mostly": 95},
         {"regex": "("},
         {"column": 7},
+        {"max_val": 50},
+        {"min_value": None},
+        {"strict_min": "no"},
     ],
 )
 def test_a_malformed_rule_or_one_that_would_run_code_is_the_suites_fault(kwargs):
     with pytest.raises(BadSuite):
-        Gate({"expectations": [rule("column_values_to_be_between", {"column": "age"} | kwargs)]})
+        Gate({"expectations": [rule("column_values_to_be_between", {"column": "age", "min_value": 0} | kwargs)]})
 
 
 def test_a_report_is_as_private_as_its_cohort(cohort, shop_bundle, tmp_path):
@@ -195,3 +200,18 @@ def test_an_empty_cohort_passes_even_with_an_older_bundles_suite(cohort, shop_bu
     bundle.suite["expectations"].append(rule("table_row_count_to_be_between", {"min_value": 1}))
     with pytest.raises(InputError, match="row_count"):
         check_cohort(bundle, cohort, Reading())
+
+
+@pytest.mark.parametrize("kind", arguments.ARGUMENTS)
+def test_a_rule_takes_the_arguments_that_great_expectations_does(kind):
+    theirs = set(get_expectation_impl(kind).__fields__) - {"row_condition", "condition_parser"}
+    assert {*arguments.ARGUMENTS[kind], *arguments._SHARED} == theirs
+
+
+@pytest.mark.parametrize(
+    ("kind", "allowed", "reason"), [("be_in_set", ["Yes"], "has .*'yes'"), ("contain_set", ["No"], "lacks .*'No'")]
+)
+def test_a_rule_on_distinct_values_names_them(kind, allowed, reason, cohort, shop_bundle, tmp_path):
+    given = rule(f"column_distinct_values_to_{kind}", {"column": "answer", "value_set": allowed})
+    with pytest.raises(InputError, match=reason):
+        check_cohort(with_rules(shop_bundle, tmp_path / "bundle", [given]), cohort, Reading())
