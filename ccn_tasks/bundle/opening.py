@@ -13,6 +13,7 @@ def columns_and_notes(bundle: Bundle, request: Request, table: Table) -> tuple[l
     """The columns to read, and what to tell the user about the id."""
     planned = bundle.scoring(request, 0)
     names = planned.needs(table.header)
+    table.take_as_id(planned.id_column(table.header))
     if (unused := identity.strangers(planned, table.header)) is None:
         return names, []
     if unused and (slip := identity.renamed_id(str(bundle.id), next(table.batches(unused)))):

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ccn_tasks.data import values
 from ccn_tasks.data.values import Spelling
@@ -26,6 +27,33 @@ def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False, s
     return pd.Series(parsed, index=column.index, name=column.name, copy=False)
 
 
+def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
+    """As `typed`, but fit to be an id too: whole numbers stay whole, and labels that name rows stay as written."""
+    found = typed(column, spelling, strict=False)
+    named = is_named_as_id(column)
+    if isinstance(found.dtype, pd.CategoricalDtype):
+        text = values.as_text(column).str.strip()
+        text = text.mask(text == "")
+        return text.astype("category") if named or text.nunique() > 0.9 * text.count() > 1 else found
+    if found.dtype.kind != "f" or column.dtype.kind in "fb" or not (found.dropna() % 1 == 0).all():
+        return found
+    digits = values.as_text(column).str.strip().where(found.notna())
+    if not digits.count() or not digits.dropna().str.fullmatch(r"-?[0-9]+").all():
+        return found
+    try:
+        whole = pa.array(digits).cast(pa.int64())
+    except pa.ArrowInvalid:  # too long for any type of number
+        return digits
+    if whole.null_count and not (named or is_id(found) or found.abs().max() >= 2**53):
+        return found
+    kind = {pa.int64(): pd.Int64Dtype()} if whole.null_count else {}
+    return whole.to_pandas(types_mapper=kind.get).set_axis(column.index)
+
+
+def is_named_as_id(column: pd.Series) -> bool:
+    return _ID_NAME.search(str(column.name)) is not None
+
+
 def from_days(days: np.ndarray) -> pd.DatetimeIndex:
     return pd.to_datetime(np.round(days * 86_400), unit="s")
 
@@ -34,7 +62,7 @@ def is_id(column: pd.Series) -> bool:
     """Whether a typed column names rows instead of describing them."""
     if pd.api.types.is_datetime64_any_dtype(column):
         return False
-    filled, named = column.dropna(), _ID_NAME.search(str(column.name)) is not None
+    filled, named = column.dropna(), is_named_as_id(column)
     if isinstance(column.dtype, pd.CategoricalDtype):
         distinct = len(column.cat.categories)
         return distinct >= 20 and distinct > (0.5 if named else 0.9) * len(filled)

@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.names import key
-from ccn_tasks.errors import InputError, cell
 
 HEAD = 60  # rows in which to look for the header
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[tuple[int, int, int], int]:
@@ -40,15 +38,3 @@ def drop_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
         if not blank.any():
             return table
     return table[~blank]
-
-
-def check_last_row(table: pd.DataFrame) -> None:
-    """Refuse a row of totals, which would pass for a person."""
-    for _, column in table.items() if len(table) > 1 else ():
-        last = column.array[-1]
-        is_word = isinstance(last, str) and not last[-1:].isdigit()
-        if is_word and key(last).rstrip(":") in _TOTALS and (column == last).sum() == 1:
-            raise InputError(
-                f"Every row must be one person, but row {table.index[-1]} is a row of totals: it holds "
-                f"{cell(last)}. Remove it."
-            )

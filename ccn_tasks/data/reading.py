@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,19 +13,24 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data import columnar
-from ccn_tasks.data.columns import typed
+from ccn_tasks.data.columns import as_read, is_id, is_named_as_id
 from ccn_tasks.data.compressed import COMPRESSED, unpacked
 from ccn_tasks.data.delimited import Delimited
 from ccn_tasks.data.json_lines import JSON_LINES, read_json_lines
-from ccn_tasks.data.layout import check_last_row
 from ccn_tasks.data.names import Header, check_header, label
 from ccn_tasks.data.statistical import STATISTICAL, read_statistical
+from ccn_tasks.data.summaries import check_summaries
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.data.workbooks import EXCEL, read_worksheet
 from ccn_tasks.errors import InputError, SetupError, listing, private, quote
 from ccn_tasks.storage import Location, fetched
 
 BATCH_CELLS = 1_700_000
+_UNREAD = {
+    (".json",): "one JSON document. Save it as CSV, or with one object on each line and the ending .jsonl",
+    (".tar", ".tgz", ".7z", ".rar"): "an archive of a kind that is not read. Unpack it first",
+    (".rds", ".rda", ".rdata", ".pkl", ".pickle"): "a saved object of R or Python. Save it as CSV or Parquet",
+}
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,11 @@ class Source(Protocol):
 
 
 class Whole:
-    """A format that cannot be streamed."""
+    """A format that cannot be streamed. `codes` has the numbers behind the columns that were given value labels."""
 
-    def __init__(self, table: pd.DataFrame) -> None:
+    def __init__(self, table: pd.DataFrame, codes: dict[str, pd.Series] | None = None) -> None:
         self.table = table
+        self.codes = codes or {}
         self.names = list(table)
 
     def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
@@ -74,6 +81,17 @@ class Table:
         semicolons = isinstance(source, Delimited) and source.separator == ";"
         self.spelling = Spelling(reading.decimal, reading.dates, reading.first_year, point_is_safe=not semicolons)
 
+    def take_as_id(self, name: str | None) -> None:
+        """An id is its stored number, whatever value label it has."""
+        if isinstance(source := self._source, Whole) and name and (found := self.header.get(name)) in source.codes:
+            source.table[found] = source.codes[str(found)]
+
+    def guess_ids(self) -> None:
+        """For a reader who is told of no roles."""
+        for name, codes in self._source.codes.items() if isinstance(self._source, Whole) else ():
+            if codes.is_unique and (is_named_as_id(codes) or is_id(codes)):
+                self.take_as_id(name)
+
     def batches(self, columns: Collection[str] | None = None) -> Iterator[pd.DataFrame]:
         """A table with no rows gives one batch, which is empty."""
         names = list(dict.fromkeys(self.header.names if columns is None else columns))
@@ -81,17 +99,17 @@ class Table:
         is_columnar = isinstance(self._source, columnar.Columnar)
         with _damage(self.path):
             source = self._source.batches(names, size)
-            # Text may open with a block of empty rows. The last batch is held back, in case it ends in totals.
-            last = next(source)
-            while not len(last) and (batch := next(source, None)) is not None:
-                last = batch
-            self.spelling.learn_decimal(last)
-            for batch in filter(len, source):
-                yield last if is_columnar else last[names]
-                last = batch
-        if not is_columnar:
-            check_last_row(last)
-        yield last[names]
+            # Text may open with a block of empty rows.
+            first = next(source)
+            while not len(first) and (batch := next(source, None)) is not None:
+                first = batch
+            self.spelling.learn_decimal(first)
+            before = None
+            for batch in chain([first], filter(len, source)):
+                if not is_columnar:
+                    check_summaries(batch, before, self.spelling)
+                yield batch if is_columnar and before is not None else batch[names]
+                before = batch
 
     def read(self, columns: Collection[str] | None = None) -> pd.DataFrame:
         """All the rows, of which there must be some."""
@@ -119,6 +137,9 @@ def _source(path: Path, reading: Reading, wanted: Collection[str]) -> Source:
         raise InputError(f"The file {quote(path.name)} must hold a table, but it is empty.")
     if path.is_dir() or suffix in columnar.PARQUET:
         return columnar.Parquet(path)
+    for endings, what in _UNREAD.items():
+        if suffix in endings:
+            raise InputError(f"The file {quote(path.name)} must be a table, but it is {what}.")
     if suffix in columnar.FEATHER:
         return columnar.Feather(path)
     if suffix in JSON_LINES:
@@ -126,7 +147,7 @@ def _source(path: Path, reading: Reading, wanted: Collection[str]) -> Source:
     if suffix in EXCEL:
         return Whole(read_worksheet(path, reading.sheet, wanted))
     if suffix in STATISTICAL:
-        return Whole(read_statistical(path, reading.encoding))
+        return Whole(*read_statistical(path, reading.encoding))
     return Delimited(path, reading.encoding, wanted)
 
 
@@ -145,11 +166,13 @@ def _damage(path: Path) -> Iterator[None]:
 def read_table(location: Location, **reading: Any) -> pd.DataFrame:
     """Read a table of any format as the commands do, with numbers and dates typed.
 
-    Digits with leading zeros stay text. The options are `encoding`, `decimal`, `dates`, `first_year` and `sheet`.
+    Whole numbers stay whole, and digits with leading zeros stay text. The options are `encoding`, `decimal`, `dates`,
+    `first_year` and `sheet`.
     """
     with open_table(os.fspath(location), Reading(**reading)) as table:
+        table.guess_ids()
         frame = table.read()
-        return pd.DataFrame({name: typed(column, table.spelling, strict=False) for name, column in frame.items()})
+        return pd.DataFrame({name: as_read(column, table.spelling) for name, column in frame.items()})
 
 
 def as_frame(data: Any) -> pd.DataFrame:
