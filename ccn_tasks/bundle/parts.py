@@ -49,8 +49,7 @@ class Cohort:
         from pyarrow import parquet
 
         folder = absolute(location)
-        fs, root = storage.filesystem(folder)
-        listed = [Path(found).relative_to(root) for found in fs.find(root) if not found.endswith("/")]
+        listed = _files(folder)
         names = [path.as_posix() for path in listed if not any(step[0] in "._" for step in path.parts)]
 
         def read_footers(at: int) -> list[Footer]:
@@ -62,13 +61,16 @@ class Cohort:
         start = 0
         # The reader of whole folders settles the order, the types and the keys, from a copy that has no rows.
         with scratch.folder() as private_folder:
-            (empty := private_folder / Path(root).name).mkdir()
+            (empty := private_folder / Path(folder).name).mkdir()
             if any(path.parts[0] == "_delta_log" for path in listed):
                 (empty / "_delta_log").mkdir()
             for name, footer in footers.items():
                 (empty / name).parent.mkdir(parents=True, exist_ok=True)
                 parquet.ParquetWriter(empty / name, footer.schema).close()
-            outline = Parquet(empty)
+            try:
+                outline = Parquet(empty)
+            except pa.ArrowException as error:
+                raise InputError(f"The parts of {quote(folder)} must agree in their types: {private(error)}") from None
         for path, keys in outline.parts.items():
             footer = footers[name := Path(path).relative_to(empty).as_posix()]
             parts.append(Part(name, keys, start, footer.rows, footer.size))
@@ -114,6 +116,18 @@ def absolute(location: Location) -> str:
     """The same place from any working folder, since a worker has its own."""
     local = storage.local_path(location)
     return str(local.resolve()) if local else str(location).rstrip("/")
+
+
+def _files(folder: str) -> list[Path]:
+    from pyarrow.fs import FileSelector, LocalFileSystem
+
+    fs, root = storage.filesystem(folder)
+    if storage.local_path(folder):  # fsspec would not follow a link to a folder
+        entries = LocalFileSystem().get_file_info(FileSelector(root, recursive=True))
+        found = [entry.path for entry in entries if entry.is_file]
+    else:
+        found = [path for path in fs.find(root) if not path.endswith("/")]
+    return [Path(path).relative_to(root) for path in found]
 
 
 def _footer(folder: str, name: str) -> Footer:

@@ -19,6 +19,7 @@ from ccn_tasks.bundle import part_budget, part_output, part_rules
 from ccn_tasks.bundle.checking import check_cohort
 from ccn_tasks.bundle.cohorts import score_file
 from ccn_tasks.bundle.part_checks import check_parts
+from ccn_tasks.bundle.parts import Cohort
 from ccn_tasks.bundle.spreading import on_threads
 from ccn_tasks.data.reading import Reading
 from ccn_tasks.decision.allocation import choose, hull
@@ -64,7 +65,7 @@ def checked(bundle, report=None):
 @pytest.mark.parametrize(
     "asked",
     [
-        {"quantiles": [0.1], "eligible": {"E-Mail": 'wave != "02" and region != "Mars"'}},
+        {"quantiles": [0.1], "reasons": 1, "eligible": {"E-Mail": 'wave != "02" and region != "Mars"'}},
         {"budget": 500, "explore": 0.2, "id": ""},
         {"budget": 900.5, "cost": {"E-Mail": "age / 30"}, "explore": 0.1, "seed": 4},
         {"budget": 1000, "utility": {"control": "0", "E-Mail": "1"}},  # every row is tied
@@ -200,9 +201,26 @@ def test_in_an_object_store_no_reader_gets_half_of_the_scores(bundle, monkeypatc
     assert not [name for name in memory.find("/half") if ".partial" in name]
 
 
+def test_links_to_parts_and_to_folders_are_followed(bundle, tmp_path):
+    write_parts(folder="real")
+    (tmp_path / "cohort").mkdir()
+    (tmp_path / "cohort" / "a.parquet").symlink_to(tmp_path / "real" / "wave=00" / "0.parquet")
+    (tmp_path / "cohort" / "more").symlink_to(tmp_path / "real" / "wave=02")
+    assert [score_file(bundle, "cohort", output)["rows"] for output in ("alone.parquet", "scores")] == [700, 700]
+
+
 def test_a_worker_that_has_another_disk_is_refused(tmp_path):
     with pytest.raises(InputError, match="shared disk"):
         part_output.Staging(str(tmp_path / "elsewhere"), "scores").part(0)
+
+
+def test_a_part_that_changes_between_passes_is_refused():
+    write_parts()
+    with on_threads() as workers:
+        cohort = Cohort.survey("cohort", Reading(), workers)
+    shop(41).to_parquet("cohort/wave=00/0.parquet")
+    with pytest.raises(InputError, match="changed while"):
+        next(cohort.batches(0))
 
 
 def test_bad_folders_are_refused_without_naming_a_value(bundle, tmp_path):
@@ -213,6 +231,9 @@ def test_bad_folders_are_refused_without_naming_a_value(bundle, tmp_path):
     assert score_file(bundle, "cohort", "scores")["rows"] == len(pd.read_parquet("scores")) == 0
     shop(5).drop(columns="age").to_parquet("cohort/1.parquet")
     with pytest.raises(InputError, match='differs from the first in "age"'):
+        score_file(bundle, "cohort", "scores")
+    shop(5).astype({"age": str}).to_parquet("cohort/1.parquet")
+    with pytest.raises(InputError, match=r"agree in their types.* age"):
         score_file(bundle, "cohort", "scores")
     storage.write_text("cohort/name=Private/0.parquet", "not Parquet")
     with pytest.raises(InputError, match=r"Private.* cannot be read as Parquet") as caught:
