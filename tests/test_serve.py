@@ -110,7 +110,7 @@ def test_a_flow_that_is_called_with_no_api_gets_our_server(prefect_server, monke
         patch.setattr(SubprocessASGIServer, "start", None)
         # The session's server stands for the one that would be started.
         patch.setattr(server.secrets, "token_urlsafe", lambda size: secret.removeprefix("ccn:"))
-        patch.setattr(server, "_server", lambda port, given: started.append(given) or nullcontext(prefect_server))
+        patch.setattr(server, "_server", lambda port, given, _: started.append(given) or nullcontext(prefect_server))
         patch.setattr(server, "atexit", SimpleNamespace(register=at_exit.append))
         try:
             with settings.temporary_settings({settings.PREFECT_API_URL: None}):

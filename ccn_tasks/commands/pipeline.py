@@ -24,7 +24,7 @@ def run(options: Namespace) -> None:
     if not options.source.startswith("block:"):
         Plan.of(options.source, **given)  # a slip in the study file should not wait for a server
     output = options.output or str(Path("runs", Path(options.source).stem.replace(":", "-")))
-    with _prefect():
+    with _prefect("ccn_tasks.flows.training", "ccn_tasks.evaluation.repetitions", "great_expectations"):
         from ccn_tasks.evaluation.repetitions import headline
         from ccn_tasks.flows.training import train
 
@@ -70,7 +70,7 @@ def serve(options: Namespace) -> None:
 
 
 def retrain(options: Namespace) -> None:
-    with _prefect():
+    with _prefect("ccn_tasks.flows.unattended"):
         from ccn_tasks.flows import unattended
 
         found = unattended.retrain(options.study)
@@ -78,7 +78,7 @@ def retrain(options: Namespace) -> None:
 
 
 def inbox(options: Namespace) -> None:
-    with _prefect():
+    with _prefect("ccn_tasks.flows.unattended"):
         from ccn_tasks.flows.unattended import score_inbox
 
         results = score_inbox(options.study)
@@ -89,7 +89,7 @@ def inbox(options: Namespace) -> None:
 
 
 def review(options: Namespace) -> None:
-    with _prefect():
+    with _prefect("ccn_tasks.flows.unattended"):
         from ccn_tasks.flows import unattended
         from ccn_tasks.operations.monitoring import summary
 
@@ -120,12 +120,12 @@ def _store(location: str) -> "Store":
 
 
 @contextmanager
-def _prefect() -> Iterator[None]:
+def _prefect(*modules: str) -> Iterator[None]:
     """A server for one flow. The command reports a failure itself, so Prefect's tracebacks go only to the server."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from ccn_tasks.operations.server import prefect_api
 
     print("Starting the flow", file=sys.stderr)
-    with prefect_api():
+    with prefect_api(preload=modules):
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         yield

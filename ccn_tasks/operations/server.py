@@ -1,6 +1,7 @@
 """A Prefect server on loopback, for users who have none. It lets in only its owner, and ends with its starter."""
 
 import atexit
+import gc
 import os
 import secrets
 import socket
@@ -8,9 +9,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment
@@ -26,8 +28,11 @@ _STARTING = threading.Lock()
 
 
 @contextmanager
-def prefect_api(port: int | None = None) -> Iterator[str]:
-    """The configured API's address, or else a local server's. With a `port`, that has a scheduler and the UI."""
+def prefect_api(port: int | None = None, *, preload: Sequence[str] = ()) -> Iterator[str]:
+    """The configured API's address, or else a local server's. With a `port`, that has a scheduler and the UI.
+
+    The modules in `preload` are imported while a local server starts.
+    """
     from prefect import settings
 
     with ExitStack() as stack:
@@ -36,7 +41,7 @@ def prefect_api(port: int | None = None) -> Iterator[str]:
             secret = settings.PREFECT_API_AUTH_STRING.value() or _served_secret(url)
         else:
             secret = f"ccn:{secrets.token_urlsafe(32)}"
-            url = stack.enter_context(_server(port, secret))
+            url = stack.enter_context(_server(port, secret, preload))
         if secret:
             stack.enter_context(_environment({"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": secret}))
         yield url
@@ -75,7 +80,7 @@ def _served_secret(url: str) -> str | None:
 
 
 @contextmanager
-def _server(port: int | None, secret: str) -> Iterator[str]:
+def _server(port: int | None, secret: str, preload: Sequence[str]) -> Iterator[str]:
     from prefect import settings
 
     chosen = _free_port(port)
@@ -105,11 +110,13 @@ def _server(port: int | None, secret: str) -> Iterator[str]:
             assert server.stdin
             server.stdin.write(b"go\n")
             server.stdin.flush()
+            for module in preload:
+                import_module(module)
             deadline = time.monotonic() + START_SECONDS
             while not _answers(chosen):
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise InputError(f"The local Prefect server did not start. See {quote(log)}.")
-                time.sleep(0.2)
+                time.sleep(0.05)
         if port and (kept := secret_file(url)):
             kept.unlink(missing_ok=True)  # or the new file would take its mode
             with storage.atomic_file(kept) as unfinished:
@@ -178,10 +185,13 @@ def _drain() -> None:
 
 
 def _serve(port: int, full: bool) -> None:
+    gc.disable()  # what the imports build stays for good, so looking through it for rubbish is time lost
     import uvicorn
     from prefect.server.api.server import create_app
 
     app = create_app(ephemeral=not full)
+    gc.freeze()
+    gc.enable()
     server = uvicorn.Server(uvicorn.Config(app, HOST, port, log_level="warning", timeout_graceful_shutdown=3))
 
     def watch() -> None:
