@@ -80,6 +80,19 @@ def train_in_threads(monkeypatch):
     monkeypatch.setattr(train, "task_runner", ThreadPoolTaskRunner(1))
 
 
+def without_data_docs(monkeypatch):
+    """Great Expectations still gates the tables, but writes no pages, which take most of its time."""
+    from ccn_tasks.data import checkpoint
+
+    run = checkpoint.run
+    monkeypatch.setattr(checkpoint, "run", lambda checks, *_report: run(checks))
+
+
+def ungate(monkeypatch):
+    """Saves all the time of Great Expectations, where a test is about something else."""
+    monkeypatch.setattr("ccn_tasks.data.checkpoint.run", lambda checks, *_report: [[] for _ in checks])
+
+
 def open_to_others(folder):
     """The files in a folder that another account could reach and read."""
     found = []

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from processes import listed, object_store, open_to_others, running, train_in_threads, wait_for
+from processes import listed, object_store, open_to_others, running, train_in_threads, ungate, wait_for
 from studies import shop
 
 from ccn_tasks import InputError, load, stages, storage
@@ -70,6 +70,7 @@ def test_training_gives_the_same_results_though_a_worker_is_killed(tmp_path, clu
         process.kill()
 
     fit = stages.fit
+    ungate(monkeypatch)
     monkeypatch.setattr(stages, "fit", lambda *arguments: get_worker() and fit(*arguments))  # raises anywhere else
     monkeypatch.setattr(delimited, "BLOCK", 1 << 12)
     with doomed_worker(cluster, kill_when_busy):

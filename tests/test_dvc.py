@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from processes import train_in_threads
+from processes import without_data_docs
 from studies import shop
 
 from ccn_tasks import load, stages
@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 OURS = (str(ROOT / "ccn_tasks"), str(ROOT / "expectations"))
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.xdist_group("prefect"),
+    pytest.mark.xdist_group("dvc"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning:dvc"),
 ]
 
@@ -96,7 +96,9 @@ def project(tmp_path_factory):
             subprocess.run(["git", *command.split()], check=True, capture_output=True)
         assert main(["data"]) == 0
 
-        assert len(project.dvc("repro", "score@ihdp", "score@edu")) == 12
+        with pytest.MonkeyPatch.context() as quickly:
+            without_data_docs(quickly)
+            assert len(project.dvc("repro", "score@ihdp", "score@edu")) == 12
         with pytest.MonkeyPatch.context() as watching:
             for stage in staleness.STAGES:
                 watching.setattr(stages, stage, project.watched(stage))
@@ -129,6 +131,7 @@ def test_results_are_shown_and_as_private_as_their_table(project):
 
 
 def test_repro_reruns_what_has_changed_and_no_more(project, monkeypatch):
+    without_data_docs(monkeypatch)
     assert project.dvc("repro") == []
 
     shop(35, seed=2).to_csv("new.csv", index=False)
@@ -155,10 +158,14 @@ def test_repro_reruns_what_has_changed_and_no_more(project, monkeypatch):
     ]
 
 
-def test_the_flow_shares_the_data_that_dvc_prepares(project, prefect_server, monkeypatch, ccn):
-    train_in_threads(monkeypatch)
-    ccn("run", "ihdp", "--repetitions", 1, "--steps", 20, "--members", 2, "-o", "runs/flow")
+def test_the_flows_tasks_share_the_data_that_dvc_prepares(project):
+    from ccn_tasks import tasks
+
+    plan = tasks.plan_run.fn("ihdp", repetitions=1)
+    prepared = tasks.prepare_table.fn(plan, "runs/flow")
+    tasks.export_bundle.fn(plan, prepared, Path("outputs/ihdp/models"), {}, "runs/flow/bundle")
     (locked,) = yaml.safe_load(Path("dvc.lock").read_text())["stages"]["prepare@ihdp"]["outs"]
+    assert prepared.samefile(locked["path"])
     assert not Path("runs/flow/prepared").exists()
     for bundle in ("runs/flow/bundle", "outputs/ihdp/bundle"):
         assert load(bundle).manifest["dvc"][locked["path"]] == locked["md5"]

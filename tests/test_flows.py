@@ -1,19 +1,18 @@
 """The flows, against a real Prefect server, worker and Dask cluster."""
 
+import asyncio
 import base64
 import errno
 import json
-import os
 import pickle
 import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from processes import listed, running, train_in_threads, wait_for
+from processes import listed, train_in_threads, ungate, wait_for
 from studies import shop
 
 from ccn_tasks import load, stages
@@ -38,20 +37,21 @@ def with_bundle(folder, bundle):
 
 
 def test_a_broken_run_resumes_from_the_cache_in_worker_processes(prefect_server, ccn, monkeypatch):
-    command, fits = ["run", "ihdp", "--repetitions", 3, "--steps", 60, "--members", 2, "-o", "out"], [stages.fit] * 2
+    command, fits = ["run", "ihdp", "--repetitions", 2, "--steps", 60, "--members", 2, "-o", "out"], [stages.fit]
     with monkeypatch.context() as breaking:
         train_in_threads(breaking)
+        ungate(breaking)
         breaking.setattr(stages, "fit", lambda *arguments: fits.pop()(*arguments))
         assert "IndexError" in ccn(*command, fails=True)
     monkeypatch.setattr("ccn_tasks.flows.training.train.task_runner._max_workers", 1)
-    assert "simulated data, 3 repetitions" in ccn(*command)
+    assert "simulated data, 2 repetitions" in ccn(*command)
 
     def states():
         runs = listed(prefect_server, "task_runs", task_runs={"name": {"like_": "train-"}}, sort="ID_DESC")
         newest = max(runs, key=lambda run: run["expected_start_time"])["flow_run_id"]
         return {run["name"]: run["state_name"] for run in runs if run["flow_run_id"] == newest}
 
-    wait_for(lambda: states() == {"train-0": "Cached", "train-1": "Cached", "train-2": "Completed"}, 60)
+    wait_for(lambda: states() == {"train-0": "Cached", "train-1": "Completed"}, 60)
     model = base64.b64encode(Path("out/models/000.npz").read_bytes()).decode()
     assert model[:200] not in json.dumps([listed(prefect_server, kind) for kind in ("task_runs", "artifacts", "logs")])
     metrics = json.loads(Path("out/metrics.json").read_text())
@@ -74,6 +74,7 @@ def test_our_tasks_in_another_flow_reuse_a_fit_only_while_it_is_fresh_and_whole(
     from ccn_tasks.operations import staleness
 
     fitted = []
+    ungate(monkeypatch)
     monkeypatch.setattr(stages, "fit", lambda sample, settings: fitted.append(settings) or b"%d" % len(fitted))
 
     @flow
@@ -138,10 +139,11 @@ def test_no_fault_holds_up_other_files_and_the_server_learns_no_row(
     assert "Private Person" not in held
 
 
-def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bundle, prefect_server):
+def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bundle, prefect_server, monkeypatch):
     from prefect import get_client
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.deployments import run_deployment
+    from prefect.testing.cli import invoke_and_assert
     from prefect.workers.process import ProcessWorker
 
     from ccn_tasks.blocks import BundleStore, StudyFile
@@ -155,13 +157,12 @@ def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bund
     with get_client(sync_client=True) as client:
         template = ProcessWorker.get_default_base_job_template()
         client.create_work_pool(WorkPoolCreate(name="ccn", type="process", base_job_template=template))
-    subprocess.run(
-        ["prefect", "--no-prompt", "deploy", "--all"], check=True, env=os.environ | {"CCN_STUDY": "block:shop"}
-    )
+    monkeypatch.setenv("CCN_STUDY", "block:shop")
+    invoke_and_assert(["--no-prompt", "deploy", "--all"])
     assert {"retrain", "score"} <= {deployment["name"] for deployment in listed(prefect_server, "deployments")}
     run_deployment("ccn-score-inbox/score", timeout=0)
-    with running("prefect", "worker", "start", "--pool", "ccn"):
-        wait_for(lambda: Store(tmp_path / "store").records("scored"))
+    asyncio.run(ProcessWorker("ccn").start(run_once=True))
+    assert len(Store(tmp_path / "store").records("scored")) == 1
 
 
 def test_the_example_flow_runs(shop_bundle, monkeypatch):

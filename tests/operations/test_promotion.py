@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from processes import object_store, open_to_others
+from processes import object_store, open_to_others, ungate, without_data_docs
 from studies import shop
 
 from ccn_tasks import InputError, load, stages, storage
@@ -46,8 +46,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def ungated(monkeypatch):
-    """Saves the time of Great Expectations, where a test is not about the whole flow."""
-    monkeypatch.setattr(stages.validation, "validate", lambda *arguments, **options: [])
+    ungate(monkeypatch)
 
 
 @pytest.fixture
@@ -180,6 +179,7 @@ def test_a_policy_that_was_always_followed_cannot_be_retrained_on(study_file, un
 
 @on_the_server
 def test_everything_works_on_s3(study_file, tmp_path, monkeypatch, ccn):
+    without_data_docs(monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     people, study = shop(40, start=1000), "s3://shop/study.yaml"
     with object_store(monkeypatch) as s3:
