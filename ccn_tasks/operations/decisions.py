@@ -14,6 +14,7 @@ from ccn_tasks.data import splits, values
 from ccn_tasks.data.arms import Arms
 from ccn_tasks.data.reading import Reading, open_table
 from ccn_tasks.errors import InputError, quote
+from ccn_tasks.operations.first_draws import FirstDraws
 from ccn_tasks.operations.inbox import Terms
 from ccn_tasks.operations.store import Store
 from ccn_tasks.storage import Location
@@ -62,7 +63,8 @@ def _copies(store: Store, record: dict[str, Any], terms: Terms, scores: Location
     yield from ((location, location == kept) for location in (kept, delivered) if storage.exists(location))
     with scratch.folder() as folder:
         cohort = store.path("cohorts", record["cohort"])
-        score_file(terms.bundle, cohort, folder / "scores.parquet", terms.request, terms.reading)
+        bundle = terms.bundle if "terms_hash" in record else FirstDraws(terms.bundle)
+        score_file(bundle, cohort, folder / "scores.parquet", terms.request, terms.reading)
         yield folder / "scores.parquet", True
 
 
