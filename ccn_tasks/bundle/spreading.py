@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 R = TypeVar("R")
@@ -44,4 +43,4 @@ class Workers:
 @contextmanager
 def on_threads() -> Iterator[Workers]:
     with ThreadPoolExecutor(threads := os.cpu_count() or 1) as pool:
-        yield Workers(lambda job: partial(pool.submit, job), 2 * threads)
+        yield Workers(lambda job: lambda at: pool.submit(job, at), 2 * threads)
