@@ -40,7 +40,9 @@ def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, a
             ax.axvline(mark, color=f"C{at}", linestyle="--", linewidth=1)
     for mark in shared:
         ax.axvline(mark, color="black", linestyle="--", linewidth=1)
-    ax.set_xlabel(model.study["roles"]["outcome"], parse_math=False)
+    horizon = model.support.horizon
+    cut = "" if horizon is None else f" (each mean is up to {horizon:.15g}, and the stems there hold all later times)"
+    ax.set_xlabel(model.study["roles"]["outcome"] + cut, parse_math=False)
     ax.set_ylim(bottom=0)
     for text in ax.legend(frameon=False).get_texts():
         text.set_parse_math(False)  # a user's "$" is a dollar sign
