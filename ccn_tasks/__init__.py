@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ccn_tasks.errors import InputError
     from ccn_tasks.estimators import CCN, FCCN
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["CCN", "FCCN", "InputError", "load", "read_table"]
 
 # Imported on first use, so that scoring never pays for torch.

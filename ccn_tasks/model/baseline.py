@@ -9,13 +9,14 @@ from operator import itemgetter
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model import losses
 from ccn_tasks.model.batches import BLOCK, limits, outcomes
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.layers import Dense, Embedding, Piecewise
-from ccn_tasks.model.mixtures import Family
+from ccn_tasks.model.mixtures import Family, body_moments
 from ccn_tasks.model.optimiser import Optimiser
 from ccn_tasks.model.representation import Represented
 from ccn_tasks.model.tensors import TORCH, each_part, joined, tensor
@@ -31,9 +32,11 @@ GROUP = 2  # members that train as one batched computation. Groups run side by s
 CHECKS, CHECKED_ROWS = 12, 2000
 PATIENCE = 0.3  # as a share of the steps
 AVERAGING = 0.04  # each step's share in the running average of the weights
+CENTRE_STRESS, CLOSE = 0.3, 0.2  # nats for each spread by which the student misses the centre, beyond CLOSE spreads
 WARMING = 20
+LEAST_VARIANCE = 0.75  # members that memorise their rows look further apart than they are on new ones
 MEDIAN_DEVIATION = 0.6745  # of a standard normal
-STUDENT_RATE, STUDENT_STEPS = 0.3, 1.2  # as multiples of the members'
+STUDENT_RATE, STUDENT_STEPS = 0.6, 1.2  # as multiples of the members'
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ def follow(members: Members, made_up: Represented, run: Run) -> Wide:
     rng, inputs = np.random.default_rng(run.seed), _inputs(teachers[0], made_up.x, made_up.codes)
     arms = tensor(rng.integers(len(made_up.e), size=(1, made_up.e.shape[1])))
 
-    def taught(at: Tensor) -> tuple[losses.Probes, Tensor]:
+    def taught(at: Tensor) -> tuple[losses.Probes, Tensor, Tensor]:
         outputs = torch.cat(
             [
                 _of_arm(group(TORCH, _picked(inputs, at.expand(len(group.gain), -1))), arms[0, at])
@@ -110,25 +113,36 @@ def follow(members: Members, made_up: Represented, run: Run) -> Wide:
         law = wide_law(TORCH, family, outputs)
         source = each_part(law, itemgetter([rng.integers(len(outputs))]))
         probes = losses.draw_probes([source], losses.probe_noise(rng, 1, at.shape[1]))
-        return probes, losses.g(law, probes).mean(0, keepdim=True)
+        return probes, losses.g(law, probes).mean(0, keepdim=True), outputs.mean(0)
 
     blocks = torch.arange(arms.shape[1])[None].split(schedule.batch, 1)
     lessons = [(_picked(inputs, at), arms[0, at], *taught(at)) for at in blocks]
+    noise = float(torch.cat([mean[1] for *_, mean in lessons]).exp().mean()) if family.support.body else 1.0
 
     def loss(network: Wide) -> Tensor:
-        block, arm, probes, labels = lessons[rng.integers(len(lessons))]
-        return losses.g_loss(wide_law(TORCH, family, _of_arm(network(TORCH, block), arm)), probes, labels).mean()
+        block, arm, probes, labels, mean = lessons[rng.integers(len(lessons))]
+        outputs = _of_arm(network(TORCH, block), arm)
+        # The g-loss has no slope once the centre is many spreads out, so the centre is also held directly.
+        astray = F.smooth_l1_loss(outputs[0, 0] / noise, mean[0] / noise, beta=CLOSE)
+        return losses.g_loss(wide_law(TORCH, family, outputs), probes, labels).mean() + CENTRE_STRESS * astray
 
     return _descend(teachers[0], loss, schedule, replace(run, device=torch.device("cpu")), pace=STUDENT_RATE)
 
 
-def straying(student: Wide, members: Members, rows: Rows) -> float:
-    """The typical variance by which the student's centres miss the members' mean, beyond what one member's do."""
-    inputs = _inputs(student, rows.x.T, _codes(rows))
-    own, *every = (_of_arm(_outputs(each, inputs), tensor(rows.arm[None]))[0, 0] for each in (student, *members.each()))
-    centres = torch.stack(every)
-    missed, apart = ((each - centres.mean(0)).abs().median() / MEDIAN_DEVIATION for each in (own, centres))
-    return max(float(missed**2 - apart**2), 0.0)
+def variance_ratio(student: Wide, members: Members, family: Family, rows: Rows) -> float:
+    """The variance that the student needs, over what held-out rows showed for single members.
+
+    It lacks a member's own error, and has its own in following them.
+    """
+    inputs, arm = _inputs(student, rows.x.T, _codes(rows)), tensor(rows.arm[None])
+    own, *every = (_of_arm(_outputs(each, inputs), arm) for each in (student, *members.each()))
+    spread = body_moments(wide_law(TORCH, family, own))[1][0, 0].sqrt().numpy()
+    centres = torch.cat(every)[:, 0].numpy()
+    missed, apart = (
+        (np.median(np.abs(each - centres.mean(0)) / spread) / MEDIAN_DEVIATION) ** 2
+        for each in (own[0, 0].numpy(), rows.own(centres))
+    )
+    return float(max(1 + missed - apart * rows.folds / (rows.folds - 1), LEAST_VARIANCE))
 
 
 def _train_group(

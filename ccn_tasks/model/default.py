@@ -11,6 +11,7 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model import baseline
 from ccn_tasks.model.ensemble import Ensemble, calibrate, train_ensemble
 from ccn_tasks.model.judge import Judge
+from ccn_tasks.model.layers import Ranks
 from ccn_tasks.model.mixtures import Family, body_moments
 from ccn_tasks.model.monotone import Baseline, Monotone
 from ccn_tasks.model.recipes.blank import Task
@@ -18,7 +19,7 @@ from ccn_tasks.model.representation import Represented
 from ccn_tasks.model.stacking import WILD, Stack, mean_error
 from ccn_tasks.model.tensors import TORCH, in_numpy, tensor
 from ccn_tasks.model.training import Run
-from ccn_tasks.model.wide import as_baseline, wide_law
+from ccn_tasks.model.wide import as_baseline, told, wide_law
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.regression.censored import mean_beyond
 from ccn_tasks.regression.pilots import Pilots
@@ -33,7 +34,7 @@ WIDE_ROWS, LEAST_WIDE_ROWS = (
 )  # from the first a baseline is always tried, and from the second if trees do well
 # Trees must beat the sparse networks, or come this near where little is left, since that is then mostly not noise.
 TREES_NEAR, NOISELESS = 1.5, 0.02
-CLEARLY = 0.8  # times the pilots' error: a baseline below this is used without training the sparse networks alone
+CLEARLY = 0.92  # times the pilots' error: a baseline below this is used without training the sparse networks alone
 BASELINE_NEAR = 0.02  # nats a row: a baseline further behind than this is given up
 QUICK_STEPS = 10
 SPREADS = 4.0  # the term search counts no row as more than this many times as sure as the typical one
@@ -60,9 +61,12 @@ class Default:
             task, ensemble = self._alone_unless_beaten()
         assert self.rows.e is not None
         calibration = calibrate(ensemble, task, self.family, self.rows.e)
-        if task.stacked:
-            strays = baseline.straying(self._baseline.wide, self._members, self.rows[: baseline.CHECKED_ROWS])
-            calibration = replace(calibration, added=calibration.added + strays)
+        if task.stacked and self.family.support.body:
+            few = self.rows[: baseline.CHECKED_ROWS]
+            ratio = baseline.variance_ratio(self._baseline.wide, self._members, self.run.family, few)
+            calibration = replace(
+                calibration, stretch=calibration.stretch * ratio**0.5, added=calibration.added * ratio
+            )
         networks = tuple(ensemble.stack.networks.values())
         return Monotone(self.family, self._baseline if task.stacked else None, networks, calibration), ensemble.stack
 
@@ -101,9 +105,13 @@ class Default:
             spread = body_moments(base)[1][0, 0].sqrt().numpy()
             noise = float(np.median(spread))
             spread = np.maximum(spread / noise, 1 / SPREADS)
+        # The baseline's own effects are noisy, and a greedy search that began with them would stop there.
+        searched = rows.x.shape[1] - told(self.run.family) * (rows.arms - 1)
         assert judged.base is not None
         mixed = wide_law(TORCH, self.run.family, tensor(judged.base.T)[None])
-        pilots = Pilots(judged, self._residuals(judged, mixed), located=self.target.located, spread=spread)
+        pilots = Pilots(
+            judged, self._residuals(judged, mixed), located=self.target.located, spread=spread, searched=searched
+        )
         task = replace(self._task(pilots), noise=min(1.0, 2 * noise))
         return task, train_ensemble(task, rows, self.family)
 
@@ -143,7 +151,11 @@ class Default:
     @cached_property
     def _baseline(self) -> Baseline:
         wide = baseline.follow(self._members, self.make_up(int(np.clip(4 * len(self.rows), 24_000, 200_000))), self.run)
-        return Baseline(wide, self._stacked[1], None if self.adjusted else self.rows.shares)
+        return Baseline(wide, self._ranks, self._stacked[1], None if self.adjusted else self.rows.shares)
+
+    @cached_property
+    def _ranks(self) -> Ranks | None:
+        return Ranks.learn(self._pilots.rows.x, self._members.groups[0].curved)
 
     @cached_property
     def _held_out(self) -> np.ndarray:
@@ -155,6 +167,9 @@ class Default:
         rows = self.rows if self.adjusted else replace(self.rows, e=np.tile(self.rows.shares, (len(self.rows), 1)))
         assert rows.e is not None
         bases, features = as_baseline(NUMPY, self.run.family, self._held_out, rows.e.T.astype(np.float32))
+        if self._ranks:
+            ranks = [self._ranks(NUMPY, x.T) for x in np.array_split(rows.x, 1 + len(rows) // 4096)]
+            features = np.vstack([np.hstack(ranks), features])
         scaling = np.stack([features.mean(1), 1 / (features.std(1) + 1e-3)])[..., None]
         base = np.stack(bases)[rows.arm, :, np.arange(len(rows))]
         return replace(rows, base=base).extended((features - scaling[0]) * scaling[1]), scaling

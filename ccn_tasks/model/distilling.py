@@ -26,6 +26,7 @@ AIM = 0.01  # of the choice of inputs
 ALLOWED, WORST = 0.125, 2.0  # on average, and in any one row
 PAIRS, STEPS = 6000, 30  # pairs of a row and an arm, and evaluations, for refitting the mixture
 STRESS = (1.0, 0.2, 0.2)  # on each of a lesson's errors: the means start close, and need only stay so
+NEGLIGIBLE = 5e-4  # of the noise's variance: added to the disagreement on a baseline, whose own the members all share
 MOST_INPUTS = 1200
 
 Mean = Callable[[Law], Tensor]
@@ -48,7 +49,13 @@ class Lesson:
         self._g = losses.g(pooled([members], share), self._probes).clamp(0, 1)
         self._least = losses.cross_entropy(self._g, self._probes, self._g)
         self._mean = torch.tensor(share / share.sum()) @ mean(members)
-        self.disagreement = torch.tensordot(torch.tensor(share), self.errors(members), 1).clamp(min=1e-10)
+        floor = (
+            NEGLIGIBLE
+            * torch.tensor([[1.0], [min(self.noise, 1) ** 2], [min(self.noise, 1) ** 2]])
+            * (arms[0].base is not None)
+            + 1e-10
+        )
+        self.disagreement = torch.tensordot(torch.tensor(share), self.errors(members), 1) + floor
 
     def errors(self, law: Law) -> Tensor:
         """(members, 3, rows): the excess g-loss in nats, then the squared errors of the means and of the effects."""

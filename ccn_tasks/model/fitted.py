@@ -14,7 +14,7 @@ from ccn_tasks.data.categories import Category
 from ccn_tasks.data.encoding import Encoder
 from ccn_tasks.data.numbers import Number
 from ccn_tasks.model.calibration import Calibration
-from ccn_tasks.model.layers import Dense, Embedding, Piecewise
+from ccn_tasks.model.layers import Dense, Embedding, Piecewise, Ranks
 from ccn_tasks.model.mixtures import Family
 from ccn_tasks.model.monotone import Architecture, Baseline, Monotone
 from ccn_tasks.model.network import G, Network, PhiW, Table
@@ -102,7 +102,7 @@ _KINDS = {
             Propensity,
             Terms,
         ),
-        *(Monotone, Family, Calibration, Baseline, Wide, Piecewise, Embedding, Dense, Network, PhiW, G, Table),
+        *(Monotone, Family, Calibration, Baseline, Wide, Piecewise, Ranks, Embedding, Dense, Network, PhiW, G, Table),
         *(Paper, Perceptron),
     )
 }

@@ -30,7 +30,7 @@ from ccn_tasks.settings import Settings
 ALPHA = 5e-4
 MOSTLY_BODY = 0.25  # with no more than this share of outcomes on atoms, the location can be fitted by least squares
 DISTILLED_ROWS, MADE_UP_CELLS = 12_000, 30_000_000
-MIXING = 0.35  # a made-up row takes up to this share of its columns from another row
+MIXING, FEW_ROWS = 0.35, 1500  # a made-up row takes up to this share of its columns from another: less if rows are many
 
 
 def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: None) -> Fitted:
@@ -109,7 +109,7 @@ def _made_up(cells: Cells, count: int) -> Cells:
     """Rows like new ones: training rows, each column's extremes among them, with some columns taken from others."""
     rng, rows = np.random.default_rng(0), len(next(iter(cells.values())))
     own = np.arange(count) % rows
-    mixing, other = rng.uniform(0, MIXING, count), rng.integers(rows, size=count)
+    mixing, other = rng.uniform(0, MIXING * min(1.0, (FEW_ROWS / rows) ** 0.5), count), rng.integers(rows, size=count)
     found, order = {}, rng.permutation(count)
     for name, column in cells.items():
         mixed = column[np.where(rng.random(count) < mixing, other, own)]

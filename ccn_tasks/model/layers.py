@@ -96,6 +96,34 @@ class Piecewise(Layer):
 
 
 @dataclass(frozen=True)
+class Ranks:
+    """Some features' places among the training rows."""
+
+    columns: np.ndarray
+    curves: Piecewise
+
+    PIECES, STRAIGHT = 12, 0.99  # a feature that has this correlation with its rank needs none
+
+    @classmethod
+    def learn(cls, x: np.ndarray, among: np.ndarray) -> "Ranks | None":
+        """For features of shape (rows, features)."""
+        ordered = {at: np.sort(x[:, at]) for at in among}
+
+        def rank(at: int, values: np.ndarray) -> np.ndarray:
+            return (ordered[at].searchsorted(values) + ordered[at].searchsorted(values, "right")) / (2 * len(x))
+
+        columns = [at for at in among if np.corrcoef(ordered[at], rank(at, ordered[at]))[0, 1] < cls.STRAIGHT]
+        if not columns:
+            return None
+        blank = Piecewise.blank(x[:, columns].T, 1, 1, cls.PIECES)
+        steps = [rank(at, high) - rank(at, low) for at, low, high in zip(columns, blank.low, blank.high, strict=True)]
+        return cls(np.array(columns), replace(blank, steps=np.array(steps).mT[None]))
+
+    def __call__(self, xp: Ops, x: Array) -> Array:
+        return self.curves(xp, xp.take(x, self.columns)[None])[0]
+
+
+@dataclass(frozen=True)
 class Embedding(Layer):
     """A vector for each level of each category. Each category's first is for the levels that it does not name."""
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ccn_tasks.arrays import Array, Ops
 from ccn_tasks.model.calibration import Calibration
+from ccn_tasks.model.layers import Ranks
 from ccn_tasks.model.mixtures import Family
 from ccn_tasks.model.network import Given, Network
 from ccn_tasks.model.representation import Represented
@@ -23,6 +24,7 @@ class Architecture(Protocol):
 @dataclass(frozen=True)
 class Baseline:
     wide: Wide
+    ranks: Ranks | None  # more features for the effect, which a straight line in a skewed number would overshoot
     scaling: np.ndarray  # (2, features, 1): a centre and a factor for the features that it adds
     shares: np.ndarray | None  # what CCN takes for everyone's propensities
 
@@ -30,6 +32,8 @@ class Baseline:
         """The sparse networks' features, and what they are given under each arm."""
         e = rows.e if self.shares is None else 0.0 * rows.e + xp.constant(self.shares[:, None], rows.e)
         bases, features = as_baseline(xp, family, self.wide(xp, self.wide.inputs(xp, rows.x, rows.codes))[0], e)
+        if self.ranks:
+            features = xp.concatenate([self.ranks(xp, rows.x), features])
         x = xp.concatenate([rows.x, (features - xp.constant(self.scaling[0], e)) * xp.constant(self.scaling[1], e)])
         taken = xp.concatenate([0.0 * e[:1], e])
         designs = (xp.constant(Given.everyone(arm, len(bases)).design, e) - taken for arm in range(len(bases)))

@@ -69,12 +69,17 @@ def as_baseline(xp: Ops, family: Family, outputs: Array, e: Array) -> tuple[list
     What moves the mean is averaged over the arms by their propensities, and is the same in every base. The arms' own
     differences come only as features, so the sparse network decides how much of them is an effect.
     """
-    arms, size, _ = outputs.shape
+    arms = outputs.shape[0]
     moving = [0, *range(2, 2 + family.atoms)]
     own = [outputs[arm] for arm in range(arms)]
     means = [xp.take(each, moving) for each in own]
     average = sum((mean * e[arm] for arm, mean in enumerate(means[1:], 1)), means[0] * e[0])
     spliced = [[average[:1], each[1:2], average[1:], each[2 + family.atoms :]] for each in own]
     bases = [xp.concatenate([part for part in parts if part.shape[0]]) for parts in spliced]
-    told = 2 if family.atoms and size > 4 else 1  # the centre, and unless the outcome is binary the first atom
-    return bases, xp.concatenate([average[:told], *(mean[:told] - means[0][:told] for mean in means[1:])])
+    count = told(family)
+    return bases, xp.concatenate([average[:count], *(mean[:count] - means[0][:count] for mean in means[1:])])
+
+
+def told(family: Family) -> int:
+    """How many of the outputs come as features: the centre, and the first atom's logit unless the outcome is binary."""
+    return 2 if family.atoms and (family.support.body or family.atoms > 2) else 1

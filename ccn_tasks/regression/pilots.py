@@ -21,13 +21,22 @@ class Pilots:
     """Each has one fit for each fold, made without that fold. Every guess is of a row that its fit never saw.
 
     With `located`, the target is the outcome on the latent scale, and a fit can start a network's location. Without,
-    it is the outcome's rank. `spread` guesses each row's noise.
+    it is the outcome's rank. `spread` guesses each row's noise. Terms read only the first `searched` features.
     """
 
-    def __init__(self, rows: Rows, target: np.ndarray, *, located: bool, spread: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        rows: Rows,
+        target: np.ndarray,
+        *,
+        located: bool,
+        spread: np.ndarray | None = None,
+        searched: int | None = None,
+    ) -> None:
         self.rows = rows
         self.target = target
         self.located = located
+        self._columns = slice(searched)
         # Ranks only show the structure, and do so best unweighted where weights undo a sampling of outcomes.
         self._weight = rows.weight if located else np.ones(len(rows))
         self._precision = self._weight if spread is None else self._weight / spread**2
@@ -49,7 +58,9 @@ class Pilots:
         if fold not in self._searched:
             seen = self.rows.fold != fold
             rows, precision = self.rows[seen], self._precision[seen]
-            self._searched[fold] = search(rows.x, rows.design, self.target[seen], precision, robust=self.located)
+            self._searched[fold] = search(
+                rows.x[:, self._columns], rows.design, self.target[seen], precision, robust=self.located
+            )
         return self._searched[fold]
 
     @cached_property
