@@ -3,54 +3,63 @@
 import argparse
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from benchmarks import accuracy, coverage, plan, sets, soak, speed, studies, tables
-from benchmarks.results import kept
+from benchmarks import accuracy, coverage, outside, paths, plan, scale, sets, soak, speed, studies, survival, tables
+from benchmarks.results import Ledger, kept
 
-PARTS = ("accuracy", "ablation", "studies", "coverage", "speed", "soak")
+PARTS = (*plan.PARTS, "studies", "survival", "coverage", "speed", "paths", "scale", "soak")
+OUTSIDE = ("planted", "sweep", "acic2017", "acic2016", "cps", "psid")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}; or tables, to measure nothing")
-    parser.add_argument(
-        "--data", type=Path, help="a folder with ihdp/ and studies/; without it, those rows are left out"
-    )
+    parser.add_argument("--data", type=Path, default=Path("benchmark-data"), help="see docs/benchmarks.md")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results"))
-    parser.add_argument("--method", help="measure only this method's accuracy")
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     if unknown := set(options.parts) - {*PARTS, "tables"}:
         parser.error(f"there is no part {unknown.pop()}")
 
-    def scored(runs: list[plan.Run]) -> dict:
-        chosen = [run for run in runs if options.method in (None, run[2])]
-        return {
-            f"{name}/{method}/{seed}": partial(accuracy.measure, name, seed, method, options.data)
-            for name, seed, method in chosen
-        }
+    pool, data = Parallel(options.jobs, return_as="generator_unordered"), options.data
+    for part in (part for part in options.parts if part in plan.PARTS):
+        ledger = Ledger(options.results / "accuracy.jsonl")
+        runs = [run for run in dict.fromkeys(plan.PARTS[part]()) if run not in ledger.done()]
+        for run, result in tqdm(pool(delayed(_measure)(run, data) for run in runs), part, len(runs)):
+            ledger.add(run, result)
 
-    work = {
-        "accuracy": scored(plan.accuracy(options.data is not None)),
-        "ablation": scored(plan.ablation()),
-        "studies": {
-            f"studies/{name}": partial(studies.measure, name, options.data) for name in sets.STUDIES if options.data
-        },
-        "coverage": {
-            f"coverage/{scenario}/{seed}": partial(coverage.measure, scenario, seed)
-            for seed in range(plan.COVERAGE_SETS)
-            for scenario in coverage.SCENARIOS
-        },
-        "speed": {f"speed/{name}": part for name, part in speed.PARTS.items()},
+    singles = {
+        "studies": {f"studies/{name}": partial(studies.measure, name, data) for name in sets.STUDIES},
+        "survival": {f"survival/{name}": partial(survival.measure, name, data) for name in survival.SETS},
+        "coverage": {"coverage": partial(_coverage, pool)},
+        "speed": {f"speed/{name}": partial(part, data) for name, part in speed.PARTS.items()},
+        "paths": {"paths": paths.measure},
+        "scale": {"scale": scale.measure},
         "soak": {"soak": soak.measure},
     }
-    for part in (part for part in PARTS if part in options.parts):
-        pool = Parallel(1 if part in ("speed", "soak") else options.jobs, return_as="generator_unordered")
-        list(tqdm(pool(delayed(kept)(options.results, *job) for job in work[part].items()), part, len(work[part])))
+    for part in (part for part in options.parts if part in singles):
+        for name, measure in tqdm(singles[part].items(), part):
+            kept(options.results, name, measure)
     print(tables.markdown(options.results))
+
+
+def _measure(run: plan.Run, data: Path) -> tuple[plan.Run, dict[str, Any]]:
+    if run[0] == "evaluated":
+        return run, outside.evaluated(run[1], data)
+    return run, (outside if run[0] in OUTSIDE else accuracy).measure(*run, data)
+
+
+def _coverage(pool: Parallel) -> str:
+    counts = {
+        name: plan.NETWORK_COVERAGE_SETS if name == "networks" else plan.COVERAGE_SETS for name in coverage.SCENARIOS
+    }
+    return coverage.table(
+        list(pool(delayed(coverage.measure)(name, at) for name in counts for at in range(counts[name])))
+    )
 
 
 if __name__ == "__main__":

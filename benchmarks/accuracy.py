@@ -1,44 +1,51 @@
-"""One method on one repetition of one data set."""
+"""One method on the repetitions of IHDP, EDU or a simulation."""
 
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks import peers
 from benchmarks.sets import Trial, trial
+from benchmarks.variants import variant
 from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.decision.certainty import gain_margin
-from ccn_tasks.decision.goal import Columns, Goal
-from ccn_tasks.evaluation import calibration, truth
-from ccn_tasks.model.fitted import Fitted
-from ccn_tasks.model.fitting import fit
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.evaluation import truth
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.outcome.distributions import Distribution
-from ccn_tasks.settings import Settings
 
-OURS = {
-    "fccn": {},
-    "paper": {"architecture": "paper"},
-    "ccn": {"method": "CCN"},
-    "wass only": {"beta": 0.0},
-    "assign only": {"alpha": 0.0},
-    **{f"alpha {alpha}": {"alpha": alpha} for alpha in (0.01, 0.1, 1.0)},
-    **{f"beta {beta}": {"beta": beta} for beta in (0.1, 10.0)},
-}
+PEERS = [*peers.DISTRIBUTIONAL, "causal forest"]
 
 
-def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, float]:
-    case = trial(name, seed, data)
-    if method in OURS:
-        model = fit(case.train, Settings(device="cpu", **OURS[method]))
-        outcomes = list(model.predict(case.covariates).values())
-        found = _score(case, outcomes)
-        if method == "fccn":
-            found |= _of_ensemble(case, model, outcomes) | (_edu_coverage(case, outcomes) if name == "edu" else {})
+def measure(name: str, repetitions: int, method: str, data: Path | None) -> dict[str, float]:
+    """Each metric's mean over the first repetitions, and its standard error."""
+    once = _peer if method in (*PEERS, "policy tree") else _ours
+    runs = pd.DataFrame([once(trial(name, seed, data), method) for seed in range(repetitions)], dtype=float)
+    return runs.mean().to_dict() | runs.sem().filter(["ll", "gap", "pehe", "crps"]).add_suffix("_se").to_dict()
+
+
+def _ours(case: Trial, method: str) -> dict[str, float]:
+    names, started = list(case.train.covariates), time.process_time()
+    with variant(method) as estimator:
+        model = estimator.fit(case.train.covariates, case.train.arm, case.train.y, allow=names)
+    found = {"cpu": time.process_time() - started} | _score(case, list(model.predict(case.covariates[names]).values()))
+    if model.model_.ensemble.members.folds < 2:
         return found
+    low, high = model.effect_interval(case.covariates[names])
+    effect = (case.truth["mu1"] - case.truth["mu0"]).to_numpy()
+    return found | {
+        "effect_covered": np.mean((low <= effect) & (effect <= high)),
+        "effect_margin": np.mean(high - low) / 2,
+        "ensemble_pehe": np.sqrt(np.mean((model.model_.ensemble.effect(case.covariates[names]) - effect) ** 2)),
+        "distilled": model.model_.teacher is not None,
+    }
 
+
+def _peer(case: Trial, method: str) -> dict[str, float]:
     encoder, order = Encoder.learn(case.train.covariates), np.random.default_rng(0).permutation(len(case.train))
     x, new = (encoder.features(rows) for rows in (case.train.covariates, case.covariates))
     x, arm, y = x[order], case.train.arm[order], case.train.y[order]
@@ -51,42 +58,12 @@ def measure(name: str, seed: int, method: str, data: Path | None) -> dict[str, f
 
 
 def _score(case: Trial, outcomes: list[Distribution]) -> dict[str, float]:
-    if case.test is None:
-        if (benchmark := case.name.removesuffix("-official")) not in truth.EPS:
-            return truth.distribution_metrics(outcomes, case.truth, eps=0.25)
-        true = truth.true_model_metrics(benchmark, case.truth)
-        found = truth.model_metrics(benchmark, outcomes, case.truth)
-        ratios = {name: found[name] / value for name, value in true.items() if name.startswith("width")}
-        return found | ratios | {"gap": true["ll"] - found["ll"]}
-    scores = np.empty(len(case.test))
-    for arm, outcome in enumerate(outcomes):
-        rows = case.test.arm == arm
-        scores[rows] = calibration.crps(outcome[rows], case.test.y[rows])
-    return {"crps": float(scores.mean())}
-
-
-def _of_ensemble(case: Trial, model: Fitted, outcomes: list[Distribution]) -> dict[str, float]:
-    """The scores before distilling, and the coverage of the interval for the gain."""
-    every = list(model.ensemble.predict(case.covariates).values())
-    found = {f"ensemble_{name}": value for name, value in _score(case, every).items() if name in ("crps", "pehe")}
-    if case.truth is not None:
-        arms = np.ones(len(case.truth), int), np.zeros(len(case.truth), int)
-        margin = gain_margin(Goal.of(truth.TWO_ARMS), every, Columns(case.truth), model.ensemble.members, *arms)
-        error = outcomes[1].mean() - outcomes[0].mean() - (case.truth["mu1"] - case.truth["mu0"])
-        found |= {"gain_coverage": np.mean(np.abs(error) <= margin), "gain_margin": margin.mean()}
-    return found | {"distilled": model.teacher is not None}
-
-
-def _edu_coverage(case: Trial, outcomes: list[Distribution]) -> dict[str, float]:
-    """The true chance of falling in our 90% interval, and in one cut to at most 1.1 times the true width."""
-    found = {}
-    for arm, (outcome, true) in enumerate(zip(outcomes, truth.true_outcomes("edu", case.truth), strict=True)):
-        low, middle, high = outcome.quantile([[0.05], [0.5], [0.95]])
-        cut = np.minimum(1.1 * (true.ppf(0.95) - true.ppf(0.05)) / (high - low), 1)
-        for name, factor in (("covered", 1), ("cut", cut)):
-            chance = true.cdf(middle + factor * (high - middle)) - true.cdf(middle + factor * (low - middle))
-            found |= {f"{name}_arm{arm}_m{m}": chance[case.truth["m"] == m].mean() for m in (0, 1)}
-    return found
+    if (benchmark := case.name.removesuffix("-official")) not in truth.EPS:
+        return truth.distribution_metrics(outcomes, case.truth, eps=0.25)
+    true = truth.true_model_metrics(benchmark, case.truth)
+    found = truth.model_metrics(benchmark, outcomes, case.truth)
+    ratios = {name: found[name] / value for name, value in true.items() if name.startswith("width")}
+    return found | ratios | {"gap": true["ll"] - found["ll"]}
 
 
 def _policy_trees(case: Trial, decide: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:

@@ -17,6 +17,7 @@ SIZES = {  # training rows, covariates
     "overlap": (2000, 10),
     "null": (1000, 20),
     "small": (200, 10),
+    "stores": (2000, 10),
     "large": (200_000, 20),
 }
 
@@ -53,6 +54,10 @@ def simulate(kind: str, seed: int, rows: int | None = None, columns: int | None 
         logit = 2.5 * x[:, 0] + 1.5 * x[:, 1]
     elif kind == "null":
         effect = np.zeros(n)
+    elif kind == "stores":
+        x[:, 9] = rng.integers(300, size=n)
+        quality = rng.standard_normal(300)[x[:, 9].astype(int)]
+        base, logit = base + 1.5 * quality, 1.4 * np.sign(quality)
     elif kind == "large":
         base = base + c[4] * (x[:, 5] > k[0]) * np.abs(x[:, 6]) + 0.5 * np.cos(x[:, 7] + x[:, 8] * x[:, 9])
         effect = effect + 0.5 * (x[:, 10] > k[1])
