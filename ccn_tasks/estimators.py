@@ -160,7 +160,9 @@ class CCN(Answers, BaseEstimator):
             # X may still hold the same column, which must not then pass for a covariate.
             while name in table and not table[name].reset_index(drop=True).equals(column.reset_index(drop=True)):
                 name += "_"
-            table[name], roles[role] = column.array, name
+            added = pd.Series(column.array, table.index, name=name)
+            table = table if name in table else pd.concat([table, added], axis=1)
+            roles[role] = name
         for role in ("propensity", "covariates", "ignore", "categorical", "allow"):
             roles[role] = [roles[role]] if isinstance(roles.get(role), str) else list(roles.get(role) or ())
         sample = make_sample(

@@ -1,12 +1,11 @@
 """Scoring a folder of Parquet parts into another. Each worker reads and writes its own, and sends back only sums."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ccn_tasks import storage
@@ -18,10 +17,10 @@ from ccn_tasks.bundle.spreading import Workers
 from ccn_tasks.data.reading import Reading
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.data.writing import table_writer
-from ccn_tasks.decision.allocation import Allocator, Steps, top_two
+from ccn_tasks.decision.allocation import Allocator
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.language import Label
-from ccn_tasks.decision.scores import Request, Scoring, _drawn, _now, _steps
+from ccn_tasks.decision.scores import Request, Scoring, _now
 from ccn_tasks.decision.totals import Totals
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.storage import Location
@@ -49,46 +48,24 @@ class _Sums:
 
 
 class _PartScoring(Scoring):
-    """`Scoring.stream` in three steps, with the budget, the rules and the totals left to the whole cohort."""
-
-    def steps(self, tables: Iterable[pd.DataFrame]) -> Iterator[Steps]:
-        for batch, (found, _) in self._apart()._measured(tables, _now, 0, Request()):
-            yield _steps(batch, found)[0]
+    """Scores one part, and leaves the budget, the rules and the totals to the whole cohort."""
 
     def decide(
         self, tables: Iterable[pd.DataFrame], allocator: Allocator | None, write: Callable[[pd.DataFrame], None]
     ) -> _Sums:
-        own, goal = self._apart(), self.goal
+        own, goal = self.apart(), self.goal
         assert own.spelling
         gate, totals = PartGate(self.suite), Totals(self.model, goal)
         sums = _Sums(gate.tallies, set(goal.labels))
         for batch, (found, details) in own._measured(tables, _now, 0, self.request):
             batch = batch._replace(clear=gate.check(batch.table, own.spelling))
-            chosen, _, gain = top_two(found.utilities, found.open, found.costs)
-            for rule in goal.rules.values():
-                chosen = goal.allowed(rule.arms(batch.columns), found.open)
-            if allocator:
-                steps, slopes = _steps(batch, found)
-                chosen = allocator.assign(steps)
-                details["priority"] = slopes[np.arange(len(chosen)), (steps.arm == chosen[:, None]).argmax(1)]
-            decision = chosen if batch.luck is None else np.where(batch.luck < 1, _drawn(batch.luck, found), chosen)
-            totals.add(batch.cells, batch.columns, found, decision)
-            write(scores := self._table(batch, found, details, chosen, decision, gain))
-            sums.unmatched = {label for label in sums.unmatched if not (batch.columns[label] == 1).any()}
+            write(scores := self._decided(batch, found, details, allocator, totals, sums.unmatched))
             sums.unsupported += int((~scores["supported"]).sum())
         sums.date_orders = set(own.spelling.day_first.items())
         sums.totals = {name: getattr(totals, name) for name in _ADDED}
         return sums
 
-    def conclude(self, gate: PartGate, totals: Totals, unmatched: set[Label], allocator: Allocator | None) -> None:
-        goal = self.goal
-        self.notes = gate.finish()
-        if goal.rules and goal.budget is not None and (spend := totals.spend.sum()) > goal.budget * (1 + 1e-12):
-            raise InputError(f"The budget must cover the rule, {spend:g} in all, but it is {goal.budget:g}.")
-        self._check_labels(unmatched, totals.people.sum())
-        self.totals = totals.describe() | ({"budget": goal.budget, "cutoff": allocator.price} if allocator else {})
-
-    def _apart(self) -> Scoring:
+    def apart(self) -> Scoring:
         """For one job, since a worker's threads share this one."""
         return replace(self, spelling=deepcopy(self.spelling), suite=None)
 
@@ -112,7 +89,7 @@ def score_parts(
         goal, allocators = scoring.goal, []
         if goal.budget is not None and not goal.rules:
             allocators = part_budget.allocators(
-                lambda at: scoring.steps(cohort.batches(at, names)), count, goal.budget, workers, staging
+                lambda at: scoring.apart().steps(cohort.batches(at, names)), count, goal.budget, workers, staging
             )
 
         def score_part(at: int) -> _Sums:
@@ -130,7 +107,8 @@ def score_parts(
         _check_dates(whole.date_orders)
         for tally in gate.tallies:
             tally.count_repeats(staging, rows, workers)
-        scoring.conclude(gate, totals, whole.unmatched, allocators[0] if allocators else None)
+        scoring.notes = gate.finish()
+        scoring.conclude(totals, whole.unmatched, allocators[0] if allocators else None)
         staging.publish(count, workers, location)
     return opening.counts(scoring, whole.unsupported, notes)
 

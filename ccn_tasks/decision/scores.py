@@ -72,27 +72,50 @@ class Scoring:
         """Each batch's scores, in order. A budget calls for the batches twice."""
         goal, allocator, totals = self.goal, None, Totals(self.model, self.goal)
         if goal.budget is not None and not goal.rules:
-            measured = self._measured(batches(), submit, ahead, Request())
-            allocator = Allocator((_steps(batch, found)[0] for batch, (found, _) in measured), goal.budget)
+            allocator = Allocator(self.steps(batches(), submit, ahead), goal.budget)
         unmatched = set(goal.labels)
         for batch, (found, details) in self._measured(batches(), submit, ahead, self.request):
-            chosen, _, gain = top_two(found.utilities, found.open, found.costs)
-            for rule in goal.rules.values():
-                chosen = goal.allowed(rule.arms(batch.columns), found.open)
-            if allocator:
-                steps, slopes = _steps(batch, found)
-                chosen = allocator.assign(steps)
-                details["priority"] = slopes[np.arange(len(chosen)), (steps.arm == chosen[:, None]).argmax(1)]
-            decision = chosen if batch.luck is None else np.where(batch.luck < 1, _drawn(batch.luck, found), chosen)
-            if add_up:
-                totals.add(batch.cells, batch.columns, found, decision)
-            unmatched = {label for label in unmatched if not (batch.columns[label] == 1).any()}
-            yield self._table(batch, found, details, chosen, decision, gain)
+            yield self._decided(batch, found, details, allocator, totals if add_up else None, unmatched)
+        self.conclude(totals, unmatched, allocator, add_up=add_up)
+
+    def steps(self, tables: Iterable[pd.DataFrame], submit: Submit | None = None, ahead: int = 0) -> Iterator[Steps]:
+        """What each batch could buy with a budget."""
+        for batch, (found, _) in self._measured(tables, submit or _now, ahead, Request()):
+            yield _steps(batch, found)[0]
+
+    def conclude(
+        self, totals: Totals, unmatched: set[Label], allocator: Allocator | None, *, add_up: bool = True
+    ) -> None:
+        """The checks and the totals that take the whole cohort."""
+        goal = self.goal
         if goal.rules and goal.budget is not None and (spend := totals.spend.sum()) > goal.budget * (1 + 1e-12):
             raise InputError(f"The budget must cover the rule, {spend:g} in all, but it is {goal.budget:g}.")
         self._check_labels(unmatched, totals.people.sum())
         if add_up:
             self.totals = totals.describe() | ({"budget": goal.budget, "cutoff": allocator.price} if allocator else {})
+
+    def _decided(
+        self,
+        batch: _Batch,
+        found: Expectations,
+        details: dict[str, Any],
+        allocator: Allocator | None,
+        totals: Totals | None,
+        unmatched: set[Label],
+    ) -> pd.DataFrame:
+        """A batch's scores. It is added to the totals, and the labels that it holds leave `unmatched`."""
+        chosen, _, gain = top_two(found.utilities, found.open, found.costs)
+        for rule in self.goal.rules.values():
+            chosen = self.goal.allowed(rule.arms(batch.columns), found.open)
+        if allocator:
+            steps, slopes = _steps(batch, found)
+            chosen = allocator.assign(steps)
+            details["priority"] = slopes[np.arange(len(chosen)), (steps.arm == chosen[:, None]).argmax(1)]
+        decision = chosen if batch.luck is None else np.where(batch.luck < 1, _drawn(batch.luck, found), chosen)
+        if totals:
+            totals.add(batch.cells, batch.columns, found, decision)
+        unmatched -= {label for label in unmatched if (batch.columns[label] == 1).any()}
+        return self._table(batch, found, details, chosen, decision, gain)
 
     def _measured(
         self, tables: Iterable[pd.DataFrame], submit: Submit, ahead: int, request: Request
