@@ -27,7 +27,10 @@ LEAST_ROWS = 20
 
 
 def review(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
-    """One review for each bundle and utility that has enough outcomes. They are also written to the store."""
+    """One review for each bundle and utility that has enough outcomes. They are also written to the store.
+
+    If there are outcomes but no review, the one entry has no `bundle`, and says why under `refused`.
+    """
     if not (outcomes := outcomes or study.operations.outcomes) or not study.id:
         raise InputError("A review needs an id in the study, and a table of outcomes (operations.outcomes).")
     store, known = Store(study.operations.store), _read_outcomes(study, outcomes)
@@ -36,6 +39,11 @@ def review(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
         groups.setdefault((record["bundle"], record["utility_hash"]), []).append((record, rows))
     joined = [(parts[0][0], pd.concat([rows for _, rows in parts], ignore_index=True)) for parts in groups.values()]
     reviews = [_review(study, store, record, rows) for record, rows in joined if len(rows) >= LEAST_ROWS]
+    matched = sum(len(rows) for _, rows in joined)
+    if len(known) and not reviews:
+        refusal = f"A review needs {LEAST_ROWS} outcomes of people who were scored by one bundle under one utility."
+        reviews = [{"bundle": None, "rows": matched, "refused": refusal}]
+    reviews = [found | {"outcomes": len(known), "unmatched": len(known) - matched} for found in reviews]
     storage.write_json(store.path("review.json"), reviews, source=outcomes)
     return reviews
 
@@ -43,7 +51,8 @@ def review(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
 def _read_outcomes(study: Study, location: str) -> pd.DataFrame:
     """Indexed by the hash of the id."""
     with open_table(location, study.reading, [str(study.id), study.outcome]) as source:
-        table, header = source.read(), source.header
+        source.take_as_id(study.id)
+        table, header = pd.concat(source.batches()), source.header
     outcome = table[header.find(study.outcome, "the outcome")]
     if study.event:
         y, event = follow_up.read_times(outcome, table[header.find(study.event, "the event")], source.spelling)
@@ -60,11 +69,14 @@ def _read_outcomes(study: Study, location: str) -> pd.DataFrame:
 def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
     """Each cohort's rows that have an outcome. Somebody who was scored twice counts under the later decision."""
     for record in sorted(store.records("scored"), key=lambda record: record["time"], reverse=True):
+        if not any(record["decisions"].values()):  # an empty cohort
+            continue
         terms = Terms.of(store, record)
         bundle = terms.bundle
         if (bundle.support.horizon is None) == bool(study.event):  # it is of another kind of outcome
             continue
         with open_table(store.path("cohorts", record["cohort"]), terms.reading, bundle.encoder.names) as source:
+            source.take_as_id(study.id)
             cohort, header = source.read(), source.header
         if not (id_column := header.get(str(study.id)) or header.get(bundle.id or "")):
             continue
@@ -134,16 +146,24 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
 
 
 def summary(reviews: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [
-        {
-            "bundle": found["bundle"],
-            "rows": found["rows"],
-            **({} if found.get("horizon") is None else {"horizon": found["horizon"]}),
-            "calibrated": found["calibration"]["calibrated"],
-            "coverage_90": round(found["calibration"]["coverage_90"]["estimate"], 3),
-            "predicted_value": policy.show(found["predicted_value"]),
-            "realised_value": spell(found["realised_value"]) if found["realised_value"] else "unknown",
-            "advantage": spell(found["comparison"]["advantage"]) if found["comparison"] else found["refused"],
-        }
-        for found in reviews
-    ]
+    return [_summary(found) | _unmatched(found) for found in reviews]
+
+
+def _summary(found: dict[str, Any]) -> dict[str, Any]:
+    if found["bundle"] is None:
+        return {"rows": found["rows"], "refused": found["refused"]}
+    return {
+        "bundle": found["bundle"],
+        "rows": found["rows"],
+        **({} if found.get("horizon") is None else {"horizon": found["horizon"]}),
+        "calibrated": found["calibration"]["calibrated"],
+        "coverage_90": round(found["calibration"]["coverage_90"]["estimate"], 3),
+        "predicted_value": policy.show(found["predicted_value"]),
+        "realised_value": spell(found["realised_value"]) if found["realised_value"] else "unknown",
+        "advantage": spell(found["comparison"]["advantage"]) if found["comparison"] else found["refused"],
+    }
+
+
+def _unmatched(found: dict[str, Any]) -> dict[str, str]:
+    counts = f"{found['unmatched']:,} of {found['outcomes']:,} outcomes match no decision."
+    return {"note": f"{counts} Ids must be spelt alike, with any leading zeros."} if found["unmatched"] else {}
