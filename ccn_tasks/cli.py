@@ -30,6 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _explain(error: Exception) -> str:
     if isinstance(error, InputError):
         return error.detail
+    if isinstance(error, ModuleNotFoundError):
+        return f"This command needs the full install (pip install .), but the module {quote(error.name)} is missing."
     if isinstance(error, OSError) and error.strerror:
         return error.strerror + (f": {quote(error.filename)}" if error.filename else "")
     return f"{type(error).__name__}: {error}"

@@ -36,9 +36,17 @@ class Edits(NamedTuple):
 
 
 def export(
-    fitted: Fitted, location: Location, *, facts: dict[str, Any] | None = None, suite: dict[str, Any] | None = None
+    fitted: Fitted,
+    location: Location,
+    *,
+    facts: dict[str, Any] | None = None,
+    suite: dict[str, Any] | None = None,
+    source: Location | None = None,
 ) -> dict[str, Any]:
-    """Write the bundle and return its manifest. `facts` adds to the manifest, and `suite` adds to its expectations."""
+    """Write the bundle and return its manifest. `facts` adds to the manifest, and `suite` adds to its expectations.
+
+    Its files are no more open to other accounts than `source`, the table of training.
+    """
     earlier = earlier_manifest(location)
     graphs = build_graphs(fitted)
     derived = suites.derive(fitted.encoder)
@@ -72,7 +80,7 @@ def export(
     kept = [rule for rule in derived["expectations"] if _slot(rule) not in removed] + added
     merged = derived | {"expectations": kept + [rule for rule in written if rule not in kept]}
     files |= {SUITE: storage.to_json(merged).encode(), MANIFEST: storage.to_json(manifest).encode()}
-    _write(files, location, replacing=storage.exists(storage.join(location, MANIFEST)))
+    _write(files, location, source, replacing=storage.exists(storage.join(location, MANIFEST)))
     for name in set(earlier.get("files", ())) - set(files):
         if re.fullmatch(r"(g\d+|ensemble)\.onnx", name):
             storage.remove(storage.join(location, name))
@@ -100,11 +108,13 @@ def _slot(rule: dict[str, Any]) -> tuple[str, str]:
     return rule["type"], rule["kwargs"]["column"]
 
 
-def _write(files: dict[str, bytes], location: Location, *, replacing: bool) -> None:
+def _write(files: dict[str, bytes], location: Location, source: Location | None, *, replacing: bool) -> None:
     """A kill at any moment leaves the earlier bundle or this one, whole."""
     if replacing:
         _move_in(location) if switching(location) else _discard_staged(location)
-    with storage.atomic_folder(storage.join(location, STAGED) if replacing else location, MANIFEST) as folder:
+    with storage.atomic_folder(
+        storage.join(location, STAGED) if replacing else location, MANIFEST, source=source
+    ) as folder:
         for name, content in files.items():
             (folder / name).write_bytes(content)
             if replacing and storage.exists(replaced := storage.join(location, name)):

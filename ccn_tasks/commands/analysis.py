@@ -23,7 +23,7 @@ def fit(options: Namespace) -> None:
     with progress_bar("Training", "steps") as advance:
         model = fitting.fit(sample, settings, advance)
     print(f"Outcome: {model.support.describe()}")
-    export(model, options.output)
+    export(model, options.output, source=options.table)
     print(f"Wrote the bundle {options.output}")
 
 

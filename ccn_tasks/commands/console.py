@@ -32,11 +32,13 @@ def print_totals(totals: dict[str, Any], outcome: str) -> None:
     """How a scoring run ends."""
     headings = [heading for heading in ("people", "ineligible", "spend") if heading in totals]
     rows = [{"arm": arm} | {each: _amount(totals[each][arm]) for each in headings} for arm in totals["people"]]
-    print_table([*rows, {"arm": "(total)"} | {each: _total(totals, each) for each in headings}])
+    rows.append({"arm": "(total)"} | {each: _total(totals, each) for each in headings})
+    # The scores call it cost too, and an outcome is often named spend.
+    print_table([{name.replace("spend", "cost"): shown for name, shown in row.items()} for row in rows])
     if "cutoff" in totals:
         ran_out = f"ran out at a priority of {_amount(totals['cutoff'])}"
         print(f"The budget of {_amount(totals['budget'])} {ran_out if totals['cutoff'] else 'covers every gain'}.")
-    names = {"outcome": outcome, "utility": "utility", "uplift": "uplift over the reference arm"}
+    names = {"outcome": f"outcome ({outcome})", "utility": "utility", "uplift": "uplift over the reference arm"}
     for kind, name in names.items():
         if kind in totals and (
             kind != "utility" or not isclose(*(totals[k]["estimate"] for k in (kind, "outcome")), rel_tol=1e-6)

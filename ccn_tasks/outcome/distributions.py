@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.errors import InputError
-from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.law import PARTS, Law
 from ccn_tasks.outcome.support import ON_LATTICE
 
-PARTS = ("weight", "location", "scale", "mass")
 FEW_COMPONENTS = 8  # with fewer, each gets more nodes, since there are no other components' nodes to fill the gaps
 
 

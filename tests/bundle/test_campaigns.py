@@ -58,7 +58,7 @@ def test_a_campaign_is_the_same_from_the_command_line_as_from_the_model(cohort, 
     assert totals["uplift"]["estimate"] == pytest.approx(scores["uplift"].sum(), abs=0.1)
     assert totals["ineligible"] == {"control": 0, "E-Mail": (~open).sum()}
     total = np.where(treated, scores["mean_E-Mail"], scores["mean_control"]).sum()
-    assert f"Expected total spend: {total:,.0f} (95% range" in printed
+    assert f"Expected total outcome (spend): {total:,.0f} (95% range" in printed
     assert "higher utility is taken to be better" in printed
 
 
