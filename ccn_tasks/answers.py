@@ -77,6 +77,7 @@ class Answers:
         margin = np.column_stack(
             [engine.margin(*contest, np.full(len(table), other), np.full(len(table), reference)) for other in others]
         )
+        margin[:, np.equal(others, reference)] = 0
         margin = margin.reshape(effect.shape) * NormalDist().inv_cdf(1 - alpha / 2) / Z95
         return effect - margin, effect + margin
 

@@ -17,6 +17,7 @@ from ccn_tasks.data.dropout import dropout_weights
 from ccn_tasks.data.names import Header, key, natural
 from ccn_tasks.data.propensities import known_propensities
 from ccn_tasks.data.reading import Reading, open_table
+from ccn_tasks.data.unheard import unheard_shares
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.errors import InputError, cell, quote
 from ccn_tasks.storage import Location, digest
@@ -55,6 +56,7 @@ class Sample:
     `key` is a hash of each row's cluster or id, which decides its side of every split. `propensity` is
     (rows, arms), and NaN where it is not known. `personal` holds the columns that utilities and costs refer to.
     With an `event`, y is a time that is censored where that is false, and nothing is told of it past the `horizon`.
+    Where rows were left out, `stands_for` is how many of the table's rows each of these counts as, weights apart.
     """
 
     covariates: pd.DataFrame
@@ -69,6 +71,7 @@ class Sample:
     notes: dict[str, Any] = field(default_factory=dict)
     event: np.ndarray | None = None
     horizon: float | None = None
+    stands_for: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -82,6 +85,18 @@ class Sample:
         """The keys, where rows that share one belong together."""
         return self.key if self.roles.cluster or self.roles.id else None
 
+    @property
+    def counts(self) -> np.ndarray:
+        """A budget is for the whole table, and counts each of its rows once."""
+        return np.ones(len(self)) if self.stands_for is None else self.stands_for
+
+    @property
+    def levels(self) -> dict[str, list[str]]:
+        """Each covariate's categories, by the key of its name."""
+        return {
+            key(name): list(each.cat.categories) for name, each in self.covariates.select_dtypes("category").items()
+        }
+
     def check_sizes(self, least: int) -> None:
         check_sizes(self.arms, self.arm, self.covariates.index, self.roles.treatment, least)
         if np.ptp(self.y) == 0:
@@ -94,6 +109,7 @@ class Sample:
         known = {} if self.propensity is None else {f"p:{at}": column for at, column in enumerate(self.propensity.T)}
         own = pd.DataFrame({name: getattr(self, name) for name in _ARRAYS[:4]} | known, index=self.covariates.index)
         own = own if self.event is None else own.assign(event=self.event)
+        own = own if self.stands_for is None else own.assign(stands_for=self.stands_for)
         parts = [own, self.covariates.add_prefix("x:"), self.personal.add_prefix("u:")]
         pd.concat(parts, axis=1).to_parquet(path, index=True)
         return {"arms": asdict(self.arms), "roles": asdict(self.roles), "notes": self.notes, "horizon": self.horizon}
@@ -107,14 +123,16 @@ class Sample:
         known = part("p:").to_numpy() if part("p:").shape[1] else None
         arms = Arms.from_json(facts["arms"])
         found = cls(part("x:"), arm, y, weight, keys, known, part("u:"), arms, Roles(**facts["roles"]), facts["notes"])
+        found = replace(found, stands_for=table["stands_for"].to_numpy()) if "stands_for" in table else found
         return replace(found, event=table["event"].to_numpy(), horizon=facts["horizon"]) if "event" in table else found
 
 
-_ARRAYS = ("arm", "y", "weight", "key", "propensity", "event")
+_ARRAYS = ("arm", "y", "weight", "key", "propensity", "event", "stands_for")
 
 
 def read_sample(location: Location, roles: Roles, reading: Reading, personal: Sequence[str] = ()) -> Sample:
     with open_table(location, reading, [*roles.named, *roles.covariates]) as table:
+        table.take_as_id(roles.id)
         sample = make_sample(table.read(), roles, table.spelling, personal)
         return replace(sample, notes=sample.notes | {"hash": digest(table.path)})
 
@@ -144,6 +162,7 @@ def make_sample(
         "no_outcome": {name: int(((arm == at) & np.isnan(y)).sum()) for at, name in enumerate(arms.names)},
         "zero_weight": int(((arm >= 0) & ~np.isnan(y) & (weight == 0)).sum()),
     }
+    rows = len(table)
     if not (assigned := (arm >= 0) & (weight > 0)).all():
         table, arm, y, weight = table[assigned], arm[assigned], y[assigned], weight[assigned]
     kept = ~np.isnan(y)
@@ -159,8 +178,14 @@ def make_sample(
         ids = splits.label_keys(table[roles.id], by_content)
         for name in covariates.select_dtypes("category"):
             covariates[name] = without_personal_levels(covariates[name], ids)
+    notes: dict[str, Any] = {"left_out": left_out, "unused": unused}
+    counts = np.ones(kept.sum())
     if not kept.all():
-        weight = dropout_weights(covariates, arm, kept, weight, keys if unit else None)
+        everyone = covariates, arm, kept, weight, keys if unit else None
+        if any(unheard := unheard_shares(*everyone)):
+            notes["unheard"] = dict(zip(arms.names, unheard, strict=True))
+        counts = (raised := dropout_weights(*everyone)) / weight[kept]
+        weight = raised
         table, covariates, arm, y = table[kept], covariates[kept], arm[kept], y[kept]
         keys = keys[kept] if unit else splits.content_keys(covariates, arm)
     own = pd.DataFrame(index=table.index)
@@ -174,8 +199,9 @@ def make_sample(
         own[found] = _personal(table[found], spelling, found in roles.categorical)
     if every_number:
         own = table.drop(columns=unknown).select_dtypes(["number", "bool"]).assign(**own)
-    notes = {"left_out": left_out, "unused": unused}
     sample = Sample(covariates, arm, y, weight / weight.mean(), keys, known, own, arms, roles, notes)
+    if len(sample) < rows:
+        sample = replace(sample, stands_for=counts * rows / np.sort(counts).sum())
     sample.check_sizes(MIN_ROWS)
     if roles.event:
         sample = _censored(sample, follow_up.read_times(table[roles.outcome], table[roles.event], spelling)[1])
@@ -209,8 +235,10 @@ def _censored(sample: Sample, event: np.ndarray) -> Sample:
 def _personal(column: pd.Series, spelling: Spelling, categorical: bool) -> pd.Series | np.ndarray:
     """A column that an expression uses: as numbers if it holds numbers or dates, and else as categories."""
     kept = typed(column, spelling, categorical=categorical)
-    if isinstance(kept.dtype, pd.CategoricalDtype) and values.try_numbers(column, spelling)[1].any():
-        return kept
+    if isinstance(kept.dtype, pd.CategoricalDtype):
+        has_codes = kept.cat.categories.str.fullmatch(r"0\d+").any()  # as numbers, 01 and 1 would be one
+        if has_codes or values.try_numbers(column, spelling)[1].any():
+            return kept
     return values.quantities(column, spelling)
 
 

@@ -34,14 +34,14 @@ def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
         column = quote(sample.roles.cluster or sample.roles.id)
         raise InputError(f"An evaluation needs at least {LEAST_UNITS} clusters, but {column} has {units}.")
     goal.within(sample.horizon)
-    columns = Columns(sample.personal)
+    columns = Columns(sample.personal, levels=sample.levels)
     columns.load(goal.inputs)
     if not any(utility.statistics for utility in goal.utilities):
         goal.realised(sample.arm, sample.y, columns)
     for rule in goal.rules.values():
         rule.arms(columns)
     if goal.costs:
-        least = goal.prices(columns).min(0).sum()
+        least = goal.prices(columns).min(0) @ sample.counts
         if goal.budget is not None:
             left_over(goal.budget, least)
     _as_spelt(sample, subgroups)

@@ -104,8 +104,8 @@ def spending(figure: Figure, found: Metrics) -> None:
         axes.fill_between(spend, low, high, color=BLUE, alpha=0.2, linewidth=0)
         axes.plot(spend, estimate, color=BLUE, label="by the policy's ranking")
         axes.plot([0, spend[-1]], [0, estimate[-1]], "--", color=GREY, label="at random")
-        if study["budget"] is not None and study["budget"] / study["rows"] <= spend[-1]:
-            axes.axvline(study["budget"] / study["rows"], color=ORANGE, label="the budget")
+        if study["budget"] is not None and study["budget"] / found["budget"]["rows"] <= spend[-1]:
+            axes.axvline(study["budget"] / found["budget"]["rows"], color=ORANGE, label="the budget")
         axes.set(xlabel="spend per person", ylabel=label)
         axes.legend()
 

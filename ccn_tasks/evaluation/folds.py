@@ -61,7 +61,7 @@ def _people(model: Fitted, test: Sample, goal: Goal, held: HeldOut) -> list[dict
     rows = ranked[np.unique((DRAWN_AT * len(ranked)).astype(int))]
     few = test[rows]
     best, second, gain = top_two(held.utilities[:, rows], held.open[:, rows], held.costs[:, rows])
-    outcomes, columns = list(model.ensemble.predict(few.covariates).values()), Columns(few.personal)
+    outcomes, columns = list(model.ensemble.predict(few.covariates).values()), Columns(few.personal, levels=few.levels)
     margin = gain_margin(goal, outcomes, columns, model.ensemble.members, best, second)
     low, high = benefit_bounds(goal, outcomes, columns, best, second)
     tail = np.clip(0.05 * np.mean(test.y != np.median(test.y)), 5e-4, 0.005)

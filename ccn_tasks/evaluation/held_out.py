@@ -8,7 +8,7 @@ import numpy as np
 from ccn_tasks.data import follow_up
 from ccn_tasks.data.sample import Sample
 from ccn_tasks.decision.certainty import spread_out
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.scores import blocks
 from ccn_tasks.evaluation import calibration, tails
@@ -127,7 +127,8 @@ def hold_out(
 
 def _blocks(model: Predictor, test: Sample) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
     """A censored row is spread over many values, so fewer are taken at once."""
-    for outcomes, columns, supported in blocks(model, model.encoder.cells(test.covariates), Columns(test.personal)):
+    personal = Columns(test.personal, levels={**levels_of(model.encoder), **test.levels})
+    for outcomes, columns, supported in blocks(model, model.encoder.cells(test.covariates), personal):
         if test.horizon is None:
             yield outcomes, columns, supported
             continue

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ccn_tasks.evaluation import budgets, calibration, effects, policy, population, sensitivity, simple_rules
 from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.evaluation.overlap import overlap
@@ -82,11 +80,12 @@ def _budget(pooled: Pooled) -> dict[str, Any] | None:
         return None
     if (curve := budgets.gain_curve(pooled)) is None:
         return None
-    found = curve | {"cap": goal.budget, "spent": policy.along(pooled.held.costs, pooled.chosen).sum(), "spend": None}
+    spent = policy.along(pooled.held.costs, pooled.chosen) @ sample.counts
+    found = curve | {"cap": goal.budget, "rows": round(sample.counts.sum()), "spent": spent, "spend": None}
     if any(cost.has_y for cost in goal.costs or ()):
         # A budget counts each row once, whatever its weight.
-        unweighted = Averager.of(np.ones(len(sample)), sample.key)
-        found["spend"] = unweighted.interval(len(sample) * policy.along(pooled.cost_scores, pooled.chosen))
+        unweighted = Averager.of(sample.counts, sample.key)
+        found["spend"] = unweighted.interval(sample.counts.sum() * policy.along(pooled.cost_scores, pooled.chosen))
     return found
 
 
@@ -101,6 +100,7 @@ def _study(pooled: Pooled) -> dict[str, Any]:
         "outcome": sample.roles.outcome,
         "outcome_type": pooled.folds[0].outcome,
         "better": "higher",
+        "better_outcome": "lower" if pooled.lower_is_better else "higher",
         "weighs_risk": any(utility.statistics for utility in pooled.goal.utilities),
         "reference": None if reference is None else names[reference],
         "open_to": dict(zip(names, map(pooled.average.share, pooled.held.open), strict=True)),

@@ -26,12 +26,18 @@ def overlap(
         }
     return {
         "propensity": "estimated" if sample.propensity is None else "known",
-        "supported": average.share(supported),
-        "no_overlap": average.mean(np.any(chances < floors(sample)[:, None], axis=0)),
+        "supported": 1 - _with_unheard(sample, ~supported, average),
+        "no_overlap": _with_unheard(sample, np.any(chances < floors(sample)[:, None], axis=0), average),
         "weights_capped": int(((chances < floors(sample)[:, None]) & (inverse > 0)).sum()),
         "arms": arms,
         "balance": _balance(sample, (inverse > 0) * sample.weight, weights),
     }
+
+
+def _with_unheard(sample: Sample, flags: np.ndarray, average: Averager) -> float:
+    """The share of people who are flagged, or who dropped out and have nobody like them to stand for them."""
+    unheard = np.array([sample.notes.get("unheard", {}).get(name, 0.0) for name in sample.arms.names])
+    return 1.0 if flags.all() else average.mean(np.where(flags, 1.0, unheard[sample.arm]))
 
 
 def _balance(sample: Sample, plain: np.ndarray, weighted: np.ndarray) -> list[dict[str, Any]]:

@@ -72,10 +72,12 @@ class Pooled:
         held, budget = self.held, self.goal.budget
         if budget is None:
             return choose(held.utilities, held.costs, None, held.open)
-        least = np.where(held.open, held.costs, np.inf).min(0)
-        allowance = least + left_over(budget, least.sum()) / len(least)
+        counts = self.sample.counts
+        utilities, costs = held.utilities * counts, held.costs * counts
+        least = np.where(held.open, costs, np.inf).min(0)
+        allowance = least + left_over(budget, least.sum()) * counts / counts.sum()
         parts = [
-            choose(held.utilities[:, rows], held.costs[:, rows], allowance[rows].sum(), held.open[:, rows])
+            choose(utilities[:, rows], costs[:, rows], allowance[rows].sum(), held.open[:, rows])
             for rows in (fold.rows for fold in self.folds)
         ]
         return self.joined(parts)
@@ -93,8 +95,15 @@ class Pooled:
     @cached_property
     def rules(self) -> dict[str, np.ndarray]:
         """The user's own policies."""
-        columns = Columns(self.sample.personal)
+        columns = Columns(self.sample.personal, levels=self.sample.levels)
         return {name: self.allowed(rule.arms(columns)) for name, rule in self.goal.rules.items()}
+
+    @cached_property
+    def lower_is_better(self) -> bool:
+        """Whether, on the whole, the utility falls when the outcome is higher than was expected."""
+        held, arm = self.held, self.sample.arm
+        surprises = held.realised - policy.along(held.utilities, arm), held.y - policy.along(held.means, arm)
+        return bool(np.cov(*surprises)[0, 1] < 0)
 
     @cached_property
     def drivers(self) -> pd.DataFrame:

@@ -46,6 +46,7 @@ class Curve:
     def __init__(self, pooled: Pooled, outcomes: Outcomes, arms: np.ndarray, inverse: np.ndarray) -> None:
         self.average = average = pooled.average
         self.outcomes = outcomes
+        self.lower_is_better = pooled.lower_is_better
         self.predicted = pooled.held.cdfs[arms, :, np.arange(len(arms))].astype(float)  # (rows, grid)
         self.predicted[:, -1] = 1
         self.inverse = inverse / (average.mean(inverse) or 1)
@@ -83,21 +84,31 @@ class Curve:
         return {level: found for level, found in every.items() if found.interval["high"] <= self.outcomes.horizon}
 
     def cvar(self, level: float) -> Interval:
-        """The mean of the lowest share: v - E max(v - Y, 0) / level, at the quantile v."""
-        values = self.outcomes.values
-        at = self._find(level)
-        area = np.diff(values[: at + 1]) @ self.outcomes.filling[:at]
-        shortfall = np.maximum(values[at] - self.outcomes.y, 0) if self.seen is None else self.seen @ area
-        found = self.average.skewed_interval(values[at] - self._scores(self.predicted @ area, shortfall) / level)
+        """The mean of the worst share: v - E max(v - Y, 0) / level at the quantile v, or its mirror image."""
+        values, sign = self.outcomes.values, -1 if self.lower_is_better else 1
+        at = self._find(self._edge(level))
+        tail = slice(at, len(values) - 1) if self.lower_is_better else slice(at)
+        widths = np.diff(values)[tail]
+
+        def expected(cdfs: np.ndarray) -> np.ndarray:
+            area = cdfs @ (widths @ self.outcomes.filling[tail])
+            return widths.sum() - area if self.lower_is_better else area
+
+        beyond = np.maximum(sign * (values[at] - self.outcomes.y), 0) if self.seen is None else expected(self.seen)
+        found = self.average.skewed_interval(values[at] - sign * self._scores(expected(self.predicted), beyond) / level)
         return found | {end: float(np.clip(found[end], values[0], values[-1])) for end in ("estimate", "low", "high")}
 
     def describe(self, drawn: np.ndarray) -> dict[str, Any]:
         quantiles = self.quantiles()
         return {
             "quantiles": {str(level): found.interval for level, found in quantiles.items()},
-            "cvar": {str(level): self.cvar(level) for level in TAILS if level in quantiles},
+            "cvar": {str(level): self.cvar(level) for level in TAILS if self._edge(level) in quantiles},
             "cdf": self.cdf[np.searchsorted(self.outcomes.values, drawn)].round(5),
         }
+
+    def _edge(self, share: float) -> float:
+        """The level of the quantile at which the worst share begins."""
+        return 1 - share if self.lower_is_better else share
 
     def _find(self, level: float) -> int:
         return min(int(np.searchsorted(self.cdf, level - 1e-12)), len(self.cdf) - 1)

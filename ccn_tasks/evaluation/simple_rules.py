@@ -23,7 +23,7 @@ def beside_ours(pooled: Pooled, arms: np.ndarray) -> dict[str, Any]:
         "advantage": average.interval(along(pooled.scores, pooled.chosen) - scores),
         "agreement": average.share(arms == pooled.chosen),
         "assigned": {name: average.share(arms == at) for at, name in enumerate(pooled.sample.arms.names)},
-        "spent": along(pooled.cost_scores, arms).sum() if pooled.goal.costs else None,
+        "spent": along(pooled.cost_scores, arms) @ pooled.sample.counts if pooled.goal.costs else None,
     }
 
 
@@ -50,7 +50,7 @@ def policy_tree(pooled: Pooled) -> dict[str, Any]:
         )
     return {
         "expression": tree.expression(table, sample.arms.names),
-        "rules": trees.rules(tree, table, sample.arms.names),
+        "rules": trees.rules(tree, table, sample.arms.names, sample.weight, pooled.held.open),
         "agreement": pooled.average.share(printed == pooled.chosen),
         "value": found["value"],
         "value_given_up": found["advantage"],
@@ -65,7 +65,7 @@ def unsupported_groups(pooled: Pooled) -> list[dict[str, Any]]:
     problem = Problem(np.stack([supported, ~supported]) * pooled.average.weight, price=0.05 * np.mean(~supported))
     apart = covariates.apply(lambda column: _apartness(column, supported)).sort_values(ascending=False, kind="stable")
     table = covariates[apart.index[:COLUMNS]]
-    found = trees.rules(best_tree(table, problem), table, ["supported", "unsupported"])
+    found = trees.rules(best_tree(table, problem), table, ["supported", "unsupported"], pooled.sample.weight)
     return [rule for rule in found if rule["then"] == "unsupported"]
 
 
@@ -86,8 +86,8 @@ def _learn(pooled: Pooled, rows: np.ndarray, drivers: pd.DataFrame) -> trees.Tre
     price = max(float(np.median(errors)), ROUNDING * np.ptp(scores, axis=0).mean())
     costs, budget = None, math.inf
     if pooled.goal.budget is not None:
-        costs = np.take_along_axis(pooled.held.costs, pooled.treat_all, 0)[:, rows]
-        budget = pooled.goal.budget * rows.mean()
+        costs = np.take_along_axis(pooled.held.costs, pooled.treat_all, 0)[:, rows] * pooled.sample.counts[rows]
+        budget = pooled.goal.budget * np.average(rows, weights=pooled.sample.counts)
     return best_tree(table.loc[rows, names[:COLUMNS]], Problem(scores * average.weight, price, costs, budget))
 
 

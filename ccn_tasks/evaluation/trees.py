@@ -99,8 +99,18 @@ class Branch:
 Tree = Leaf | Branch
 
 
-def rules(tree: Tree, table: pd.DataFrame, names: list[str]) -> list[dict[str, Any]]:
-    return [{"if": words, "then": names[arm], "share": len(own) / len(table)} for words, arm, own in tree.leaves(table)]
+def rules(
+    tree: Tree, table: pd.DataFrame, names: list[str], weight: np.ndarray, open: np.ndarray | None = None
+) -> list[dict[str, Any]]:
+    """Each leaf's `share` of people, and the share of those who are `eligible` for its arm."""
+    found = []
+    for words, arm, own in tree.leaves(table.reset_index(drop=True)):
+        rows = own.index.to_numpy()
+        closed = 0.0 if open is None else weight[rows] @ ~open[arm, rows] / weight[rows].sum()
+        found.append(
+            {"if": words, "then": names[arm], "share": weight[rows].sum() / weight.sum(), "eligible": 1 - closed}
+        )
+    return found
 
 
 def numbers(column: pd.Series) -> np.ndarray:

@@ -73,7 +73,7 @@ def _finding(found: Metrics) -> str:
             f"Average {outcome} is estimated to be highest under {_arm(found, best)}, at {spell(means[best])}, "
             f"and next under {quote(second)}, at {spell(means[second])}."
         )
-    name = _leading(effects)
+    name = _leading(found)
     effect, against = effects[name], quote(found["study"]["reference"])
     if _is_clear(effect, len(effects)):
         size = effect if effect["estimate"] > 0 else _negated(effect)
@@ -93,9 +93,14 @@ def _arm(found: Metrics, name: str) -> str:
     return f"{found['study']['treatment']} {quote(name)}" if is_bare else quote(name)
 
 
-def _leading(effects: dict[str, Interval]) -> str:
-    """The highest of the clear effects, or of all if none is clear."""
-    return max(effects, key=lambda name: (_is_clear(effects[name], len(effects)), effects[name]["estimate"]))
+def _leading(found: Metrics) -> str:
+    """The largest clear gain, or else the largest clear harm, or else the highest estimate."""
+    effects = found["average_effect"]
+    sign = -1 if found["study"]["better_outcome"] == "lower" else 1
+    gains = {name: sign * each["estimate"] for name, each in effects.items() if _is_clear(each, len(effects))}
+    if not gains:
+        return max(effects, key=lambda name: effects[name]["estimate"])
+    return max(gains, key=lambda name: (gains[name] > 0, abs(gains[name])))
 
 
 def _is_clear(effect: Interval, arms: int) -> bool:
@@ -232,6 +237,12 @@ def _reach(found: Metrics) -> Iterator[str]:
             "weighted to stand for them, by arm and covariates. That assumes that, given those, dropping out has "
             "nothing to do with the outcome, which the data cannot check."
         )
+    for name, share in study.get("unheard", {}).items():
+        if share >= 0.005:
+            yield (
+                f"For {share:.0%} of the people given {quote(name)}, next to nobody like them in that arm has an "
+                "outcome, so no weight can stand for them."
+            )
     for key, why in (("no_treatment", "no arm"), ("zero_weight", "a weight of zero")):
         if left_out[key]:
             yield f"It does not speak for the rows with {why}, of which there are {left_out[key]:,}."
@@ -240,7 +251,7 @@ def _reach(found: Metrics) -> Iterator[str]:
 def _confounding(found: Metrics, claimed: bool) -> list[str]:
     sensitivity, effects = found["sensitivity"], found["average_effect"]
     strengths = {}
-    if effects and _is_clear(effects[name := _leading(effects)], len(effects)):
+    if effects and _is_clear(effects[name := _leading(found)], len(effects)):
         strengths[f"the effect of {quote(name)}"] = sensitivity["average_effect"][name]["to_overturn"]
     if claimed:
         strengths["the advantage"] = sensitivity["to_overturn"]

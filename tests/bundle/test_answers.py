@@ -31,6 +31,7 @@ def test_the_interval_of_an_effect_is_that_of_the_gain(model):
     np.testing.assert_allclose(high - low, scores["gain_high"] - scores["gain_low"], rtol=1e-4)
     narrow = model.effect_interval(TABLE[:20], "E-Mail", alpha=0.3173)
     np.testing.assert_allclose(1.96 * (narrow[1] - narrow[0]), high - low, rtol=1e-3)
+    assert not np.any(model.effect_interval(TABLE[:20], "control"))
 
 
 def test_the_score_is_the_negative_crps(model):

@@ -8,7 +8,7 @@ from studies import shop
 from ccn_tasks import InputError
 from ccn_tasks.data import splits
 from ccn_tasks.data.arms import find_arms
-from ccn_tasks.data.sample import Roles, make_sample
+from ccn_tasks.data.sample import Roles, Sample, make_sample
 
 TABLE = shop(300)
 RNG = np.random.default_rng(0)
@@ -113,3 +113,10 @@ def test_one_propensity_column_is_read_as_the_counts_show(meaning):
     found = sample(table.assign(arm=np.where(treated, "E-Mail", "control"), p=given), propensity=["p"])
     np.testing.assert_allclose(found.propensity[:, found.arms.index("E-Mail")], chance)
     assert "p" not in found.covariates
+
+
+def test_a_saved_sample_still_stands_for_the_rows_that_were_left_out(tmp_path):
+    table = shop(200)
+    table.loc[::4, "spend"] = np.nan
+    facts = make_sample(table, Roles("arm", "spend")).save(tmp_path / "s.parquet")
+    assert Sample.load(pd.read_parquet(tmp_path / "s.parquet"), facts).counts.sum() == pytest.approx(200)

@@ -125,4 +125,32 @@ def test_a_trees_expression_gives_the_trees_arms_on_the_raw_table(seed):
     np.testing.assert_array_equal(
         Rule(tree.expression(columns, arms.names), arms).arms(Columns(table)), tree.arms(columns)
     )
-    assert sum(rule["share"] for rule in trees.rules(tree, columns, arms.names)) == pytest.approx(1)
+    assert sum(
+        rule["share"] for rule in trees.rules(tree, columns, arms.names, np.ones(len(columns)))
+    ) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("column", ["spend", "arm"])
+def test_a_budget_is_for_the_rows_that_were_left_out_too(column, judge):
+    table = shop(900)
+    table.loc[::2, column] = None
+    found = judge(table, "E-Mail: y + 5", budget=300, rule='all: "E-Mail"').metrics
+    assert found["assigned"]["E-Mail"] == pytest.approx(1 / 3, abs=0.02)
+    assert 285 < found["budget"]["spent"] <= 300 + 1e-6
+    assert found["rules"]["all"]["spent"] == pytest.approx(900)
+    assert sum(leaf["share"] for leaf in found["tree"]["rules"] if leaf["then"] == "E-Mail") <= 1 / 3 + 1e-3
+
+
+def test_the_trees_table_counts_weights_and_eligibility(judge):
+    table = shop().assign(w=lambda table: np.where(table["age"] > 45, 3, 1))
+    evaluation = judge(table, eligible="income > 1000", weight="w")
+    followed = Rule(evaluation.metrics["tree"]["expression"], Arms(["control", "E-Mail"], 0)).arms(Columns(table)) == 1
+    mailed = [leaf for leaf in evaluation.metrics["tree"]["rules"] if leaf["then"] == "E-Mail"]
+    expected = np.average(followed & (table["income"] > 1000), weights=table["w"])
+    assert 0.3 < sum(leaf["share"] * leaf["eligible"] for leaf in mailed) == pytest.approx(expected)
+
+
+def test_codes_that_differ_in_leading_zeros_stay_apart(judge):
+    table = shop().assign(store=np.resize(["01", "1", "2"], 600))
+    found = judge(table, eligible='store == "01"').metrics
+    assert found["study"]["open_to"]["E-Mail"] == pytest.approx(1 / 3)

@@ -73,3 +73,37 @@ def test_it_does_not_claim_to_speak_for_rows_that_it_left_out(judge, column, val
     said = repr(judge(table, weight="w"))
     assert words in said
     assert "speak for everyone" not in said
+
+
+def test_drop_outs_whom_nobody_stands_for_count_as_unsupported(judge):
+    table = shop(1200)
+    table.loc[(table["age"] > 50) & (table["arm"] == "E-Mail"), "spend"] = np.nan
+    evaluation = judge(table)
+    assert evaluation.metrics["study"]["unheard"] == {"control": 0, "E-Mail": pytest.approx(0.39, abs=0.07)}
+    assert 0.17 < 1 - evaluation.metrics["overlap"]["supported"] < 0.45
+    assert "no weight can stand for them" in repr(evaluation)
+
+
+@pytest.mark.parametrize(
+    ("effects", "utility", "named"),
+    [((-1, -3), "y", "b"), ((1, -3), "y", "a"), ((-1, 3), "-y", "a"), ((1, 3), "-y", "b")],
+)
+def test_the_headline_names_the_largest_gain_or_else_the_largest_harm(effects, utility, named, judge):
+    table = shop().assign(arm=np.resize(["control", "a", "b"], 600))
+    table["spend"] = np.random.default_rng(0).normal(size=600) + np.resize([0, *effects], 600)
+    assert f'"control", "{named}"' in judge(table, utility).metrics["verdict"]["finding"]
+
+
+def test_the_worst_tenth_is_the_highest_where_lower_is_better(judge):
+    evaluation = judge(table := shop(), "-y")
+    found = evaluation.metrics["distributions"]
+    assert found["current_practice"]["cvar"]["0.1"]["estimate"] == pytest.approx(table["spend"].nlargest(60).mean())
+    mirrored = judge(table.assign(spend=-table["spend"])).metrics["distributions"]["policy"]["cvar"]["0.1"]
+    assert found["policy"]["cvar"]["0.1"]["estimate"] == pytest.approx(-mirrored["estimate"], abs=0.1)
+    assert "Mean of the highest tenth" in evaluation.html()
+
+
+def test_bounds_that_meet_are_shown_as_one_chance(judge):
+    evaluation = judge(shop())
+    evaluation.people[0]["benefit"] = (0.481, 0.481)
+    assert "<td>48.1%</td>" in evaluation.html()
