@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from ccn_tasks import scratch, storage
 from ccn_tasks.bundle.checking import check_cohort
 from ccn_tasks.bundle.cohorts import score_file
 from ccn_tasks.bundle.scorer import Bundle
+from ccn_tasks.data.columnar import PARQUET
 from ccn_tasks.data.reading import Reading, open_table
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.scores import Submit
@@ -108,7 +110,8 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
         result = {"status": "repeat"}
         if not store.read("scored", f"{digest}.json"):
             result = _score(study, store, copy, _claim(study, store, copy, digest), submit)
-        if result["status"] != "rejected":
+        # A folder is never removed, since it may hold hidden files that were not copied.
+        if result["status"] != "rejected" or copy.is_dir():
             store.add(about | {"input_hash": digest}, "seen", arrival.state, source=copy)
         elif _unchanged(study, arrival):
             storage.remove(storage.join(study.operations.inbox, arrival.name))
@@ -196,15 +199,29 @@ def _listing(study: Study, only: str | None = None) -> Iterator[tuple[Arrival, f
         if name.startswith("~$") or name.lower().endswith(_UNFINISHED):
             continue
         try:
-            if (info := fs.info(f"{folder}/{name}"))["type"] != "file":
-                continue
-            changed = info["mtime"] if isinstance(info.get("mtime"), float) else fs.modified(info["name"]).timestamp()
+            info = fs.info(f"{folder}/{name}")
+            files = [info] if info["type"] == "file" else _parts(fs, info)
+            times = [
+                each["mtime"] if isinstance(each.get("mtime"), float) else fs.modified(each["name"]).timestamp()
+                for each in files
+            ]
         except OSError as error:
             if isinstance(error, FileNotFoundError) or error.errno == errno.ELOOP:  # gone, or a link to nothing
                 continue
             raise
-        state = storage.fingerprint(name, info["size"], changed, info.get("ETag"), info.get("ino"))
-        yield Arrival(name, state), changed
+        marks = [(each["size"], at, each.get("ETag"), each.get("ino")) for each, at in zip(files, times, strict=True)]
+        if marks:
+            yield Arrival(name, storage.fingerprint(name, *chain(*marks))), max(times)
+
+
+def _parts(fs: Any, entry: dict[str, Any]) -> list[dict[str, Any]]:
+    """The files of a folder that holds Parquet parts, unless its writer is still at work. Other folders have none."""
+    found = fs.find(entry["name"], detail=True) if entry["type"] == "directory" else {}
+    names = [name.removeprefix(entry["name"]).lower() for name in found]
+    is_unfinished = any(name.endswith(_UNFINISHED) or "/_temporary/" in name for name in names)
+    if is_unfinished or not any(name.endswith(PARQUET) for name in names):
+        return []
+    return [found[name] for name in sorted(found) if found[name]["type"] == "file"]
 
 
 def _unchanged(study: Study, arrival: Arrival) -> bool:

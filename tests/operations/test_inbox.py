@@ -261,3 +261,16 @@ def test_ids_that_look_like_formulas_are_reviewed(folder, study_file):
     sweep(study)
     people[["id"]].assign(spend=np.arange(40)).to_csv(folder / "outcomes.csv", index=False)
     assert monitoring.review(study)[0]["rows"] == 40
+
+
+def test_a_folder_of_parts_is_a_cohort(folder, study_file):
+    study, people = read_study(study_file(operations={"outcomes": "outcomes.csv"})), cohort(0)
+    for name, table in (("march", people), ("bad", people.drop(columns="age")), ("busy/_temporary", people)):
+        table.to_parquet(folder / "inbox" / name, partition_cols=["region"])
+    (folder / "inbox" / "done").mkdir()
+    people.to_csv(folder / "inbox" / "done" / "old.csv")
+    assert sweep(study) == {"bad": "rejected", "march": "scored"}
+    assert (sweep(study), sorted(scores(folder)["id"])) == ({}, people["id"].tolist())
+    assert (folder / "inbox" / "bad").exists()
+    people[["id"]].assign(spend=np.arange(40)).to_csv(folder / "outcomes.csv", index=False)
+    assert monitoring.review(study)[0]["rows"] == 40
