@@ -10,6 +10,7 @@ from ccn_tasks.data import values
 
 MOST_INDICATORS = 24
 LEAST_HOLDERS = 3  # a level that fewer people hold could name one of them, and teaches nothing
+OPEN = 0.05
 UNNAMED = "\ufffe"  # not a character, so no category is spelt with it
 
 
@@ -22,6 +23,7 @@ class Category:
     levels: list[str]  # the commonest first. "" stands for missing
     features: int
     shares: list[float]  # of the levels with features, then of all others
+    open_ended: bool = False  # whether many training rows had a level with no name, so that one more is no surprise
 
     @classmethod
     def learn(cls, column: pd.Series) -> "Category":
@@ -31,7 +33,8 @@ class Category:
         order = [at for at in np.argsort(-counts, kind="stable") if named[at]] or [0]
         features = int(np.clip((counts[order] >= LEAST_HOLDERS).sum(), 1, MOST_INDICATORS))
         shares = (counts[order[:features]] / len(column)).tolist()
-        return cls(str(column.name), "category", [names[at] for at in order], features, [*shares, 1 - sum(shares)])
+        levels, open_ended = [names[at] for at in order], bool(counts[order].sum() < (1 - OPEN) * len(column))
+        return cls(str(column.name), "category", levels, features, [*shares, 1 - sum(shares)], open_ended)
 
     def cells(self, column: pd.Series, spelling: values.Spelling) -> np.ndarray:
         """Codes, with -1 for a level that has no name here."""
@@ -50,7 +53,10 @@ class Category:
         """The indicators, and a flag on a level with no name, which stands for the average one."""
         codes = xp.single(cells)
         hot = xp.single(xp.equal(codes[None], xp.constant(np.arange(self.features)[:, None], codes)))
-        return indicator(hot, np.array(self.shares[:-1])[:, None]) * xp.single(codes >= 0)[None], xp.single(codes < 0)
+        named = xp.single(codes >= 0)
+        return indicator(hot, np.array(self.shares[:-1])[:, None]) * named[None], (1.0 - named) * float(
+            not self.open_ended
+        )
 
 
 def indicator(hot: Array, share: np.ndarray) -> Array:

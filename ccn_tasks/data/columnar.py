@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from ccn_tasks.data.names import check_header, label
+from ccn_tasks.data.names import check_header, label, natural
 from ccn_tasks.errors import InputError, listing, quote
 
 PARQUET = (".parquet", ".pq")
@@ -95,7 +95,7 @@ def _parts(folder: Path) -> dict[str, dict[str, str]]:
     found = dataset.dataset(folder, pa.schema([]), "parquet").files
     if not found:
         raise InputError(f"The folder {quote(folder.name)} must hold Parquet files, but it is empty.")
-    paths = {part: Path(part).relative_to(folder) for part in sorted(found)}
+    paths = {part: Path(part).relative_to(folder) for part in sorted(found, key=natural)}
     names = {step.partition("=")[0] for path in paths.values() for step in path.parent.parts if "=" in step}
     hive = dataset.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
     return {part: dataset.get_partition_keys(hive.parse(path.as_posix())) for part, path in paths.items()}

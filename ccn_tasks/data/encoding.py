@@ -43,7 +43,11 @@ class Encoder:
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> "Encoder":
         kinds = [Category if column["kind"] == "category" else Number for column in stored]
-        return cls(tuple(kind(*(c[f.name] for f in fields(kind))) for kind, c in zip(kinds, stored, strict=True)))
+        return cls(
+            tuple(
+                kind(*(c[f.name] for f in fields(kind) if f.name in c)) for kind, c in zip(kinds, stored, strict=True)
+            )
+        )
 
     def to_json(self) -> list[dict[str, Any]]:
         return [asdict(column) for column in self.columns]

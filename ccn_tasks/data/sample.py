@@ -13,11 +13,10 @@ from ccn_tasks.data import event_flags, follow_up, leaks, splits, values
 from ccn_tasks.data.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.categories import without_personal_levels
 from ccn_tasks.data.columns import is_id, typed
-from ccn_tasks.data.dropout import dropout_weights
+from ccn_tasks.data.dropout import weigh_dropout
 from ccn_tasks.data.names import Header, key, natural
 from ccn_tasks.data.propensities import known_propensities
 from ccn_tasks.data.reading import Reading, open_table
-from ccn_tasks.data.unheard import unheard_shares
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.errors import InputError, cell, quote
 from ccn_tasks.storage import Location, digest
@@ -182,9 +181,10 @@ def make_sample(
     counts = np.ones(kept.sum())
     if not kept.all():
         everyone = covariates, arm, kept, weight, keys if unit else None
-        if any(unheard := unheard_shares(*everyone)):
+        raised, unheard = weigh_dropout(*everyone)
+        if any(unheard):
             notes["unheard"] = dict(zip(arms.names, unheard, strict=True))
-        counts = (raised := dropout_weights(*everyone)) / weight[kept]
+        counts = raised / weight[kept]
         weight = raised
         table, covariates, arm, y = table[kept], covariates[kept], arm[kept], y[kept]
         keys = keys[kept] if unit else splits.content_keys(covariates, arm)

@@ -44,7 +44,8 @@ def derive(encoder: Encoder) -> Suite:
     for column in encoder.columns:
         add(EXISTS, "critical")
         if isinstance(column, Category):
-            add(IN_SET, "warning", value_set=[level for level in column.levels if level])
+            if not column.open_ended:
+                add(IN_SET, "warning", value_set=[level for level in column.levels if level])
         else:
             add(OF_TYPE, "critical", type_="float")
             add(BETWEEN, "warning", min_value=column.low, max_value=column.high)

@@ -31,7 +31,10 @@ def table_writer(
     """Write a table that is no more open than `source`. It replaces only a table that has the columns in `marks`."""
     suffix = PurePath(location).suffix.lower()
     if suffix not in (*PARQUET, *_SEPARATORS):
-        raise SetupError(f"The output must end in .csv, .tsv or .parquet, but it is {quote(location)}.")
+        raise SetupError(
+            f"The output must end in .csv, .tsv or .parquet, but it is {quote(location)}. "
+            "Only a folder of Parquet parts can be scored into a folder."
+        )
     if marks:
         _check_replaceable(location, marks)
     with (

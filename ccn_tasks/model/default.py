@@ -60,7 +60,7 @@ class Default:
         else:
             task, ensemble = self._alone_unless_beaten()
         assert self.rows.e is not None
-        calibration = calibrate(ensemble, task, self.family, self.rows.e)
+        calibration = calibrate(ensemble, task, self.rows.e)
         if task.stacked and self.family.support.body:
             few = self.rows[: baseline.CHECKED_ROWS]
             ratio = baseline.variance_ratio(self._baseline.wide, self._members, self.run.family, few)
@@ -68,7 +68,9 @@ class Default:
                 calibration, stretch=calibration.stretch * ratio**0.5, added=calibration.added * ratio
             )
         networks = tuple(ensemble.stack.networks.values())
-        return Monotone(self.family, self._baseline if task.stacked else None, networks, calibration), ensemble.stack
+        return Monotone(
+            ensemble.family, self._baseline if task.stacked else None, networks, calibration
+        ), ensemble.stack
 
     def _alone_unless_beaten(self) -> tuple[Task, Ensemble]:
         plain, rows = self._task(self._pilots), self._pilots.rows

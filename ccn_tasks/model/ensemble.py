@@ -17,7 +17,7 @@ from ccn_tasks.model.recipes.linear import Linear
 from ccn_tasks.model.recipes.sharp import Sharp
 from ccn_tasks.model.recipes.smooth import Smooth
 from ccn_tasks.model.recipes.sparse import Sparse
-from ccn_tasks.model.stacking import Stack, sound, stack
+from ccn_tasks.model.stacking import Stack, best_of_unsound, reined_in, sound, stack
 from ccn_tasks.model.targeting import target_levels
 from ccn_tasks.model.tensors import TORCH, in_numpy, joined, tensor
 from ccn_tasks.model.training import train
@@ -36,6 +36,7 @@ class Ensemble:
     stack: Stack
     rows: Rows
     held: Law  # for each of the pilots' rows, the networks' members that never saw it, pooled
+    family: Family  # to predict with
 
 
 def train_ensemble(task: Task, rows: Rows, family: Family) -> Ensemble:
@@ -56,16 +57,19 @@ def train_ensemble(task: Task, rows: Rows, family: Family) -> Ensemble:
     starts = {recipe.name: start for recipe in waiting[:-1] if (start := recipe.start(task))}
     networks |= zip(starts, side_by_side([partial(train, start, rows, run) for start in starts.values()]), strict=True)
 
-    networks = sound(networks, family, pilots.rows) or {Flat.name: train(Flat().start(task), rows, run)}
+    family = reined_in(networks, family, pilots.rows, float(rows.y.max()))
+    networks = sound(networks, family, pilots.rows) or best_of_unsound(
+        networks | {Flat.name: train(Flat().start(task), rows, run)}, family, pilots.rows, run.seed
+    )
     found = stack(networks, run.family, pilots.rows, run.seed)
     held = [own(factual(network, run.family, pilots.rows), pilots.rows) for network in found.networks.values()]
-    return Ensemble(found, rows, pooled(held, found.weights))
+    return Ensemble(found, rows, pooled(held, found.weights), family)
 
 
-def calibrate(ensemble: Ensemble, task: Task, family: Family, e: np.ndarray) -> Calibration:
+def calibrate(ensemble: Ensemble, task: Task, e: np.ndarray) -> Calibration:
     """`e` is the propensities of the ensemble's rows."""
     networks, weights = list(ensemble.stack.networks.values()), ensemble.stack.weights
-    judged = task.pilots.rows
+    judged, family = task.pilots.rows, ensemble.family
     every = [factual(network, task.family, judged) for network in networks]
     calibration = calibrate_noise(every, weights, task.family, judged, task.run.seed)
 

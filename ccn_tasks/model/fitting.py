@@ -82,7 +82,7 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
         )
         ensemble, stack = default.train()
         members = Members(list(stack.networks), stack.weights.tolist(), rows.folds, effective)
-        support = support if sample.horizon is None else restricted_support(support, sample.horizon)
+        support = ensemble.family.support if sample.horizon is None else restricted_support(support, sample.horizon)
         fitted = Fitted(encoder, support, sample.arms, members, representation, ensemble, settings, study)
         made_up = Represented(*(None if part is None else tensor(part) for part in make_up(DISTILLED_ROWS)))
         x, arms = ensemble.inputs(TORCH, made_up)

@@ -15,12 +15,14 @@ from ccn_tasks.model.mixtures import Family
 from ccn_tasks.model.network import Network
 from ccn_tasks.model.tensors import in_numpy
 from ccn_tasks.outcome.law import Law
+from ccn_tasks.regression.propensity import THIN
 from ccn_tasks.regression.rows import Rows
 
 VARIATIONS = (1.0, 0.5, 0.0)
 VARIATION_PRICE = 1.0  # nats that effects which vary with x must gain over a constant effect
 DEPENDENCE_PRICE = 5.0  # nats that an arm must gain by varying with x, once its rows contradict a constant effect
 CONTRADICTED = 8.0  # nats by which it must then do better alone than under that effect
+OUT_OF_REACH = 0.1  # the share of people who had next to no chance of the arm, without which neither is asked
 HOPELESS = 20.0  # nats behind, at which less variation still is not tried
 EVENNESS = 2.0  # nats' worth of pull towards even weights, since held-out rows are few and noisy
 ROUGH_FACTORS = (1.0, 1.05, 1.1, 1.17, 1.25, 1.4)
@@ -50,6 +52,23 @@ def sound(networks: dict[str, Network], family: Family, rows: Rows) -> dict[str,
     return kept
 
 
+def reined_in(networks: dict[str, Network], family: Family, rows: Rows, largest: float) -> Family:
+    """The family, or if no network's mean is sound under it, one whose lognormal tail ends at the largest outcome."""
+    if not family.support.log or family.support.high is None or sound(networks, family, rows):
+        return family
+    return replace(family, support=replace(family.support, high=largest))
+
+
+def best_of_unsound(networks: dict[str, Network], family: Family, rows: Rows, seed: int) -> dict[str, Network]:
+    """The last network has no covariates. It is taken unless the one with the best mean does far better."""
+    held = {name: own(factual(network, family, rows), rows) for name, network in networks.items()}
+    *others, flat = held
+    best = min(others, key=lambda name: mean_error(held[name], rows))
+    judge = Judge.of([held[best], held[flat]], rows, seed)
+    chosen = best if judge.loss(held[best]) < judge.loss(held[flat]) - HOPELESS else flat
+    return {chosen: networks[chosen]}
+
+
 def mean_error(law: Law, rows: Rows) -> float:
     """The squared error of a single member's means."""
     if rows.censored is not None:  # such a mean is neither seen nor told, since the horizon cuts it off
@@ -76,12 +95,13 @@ def stack(networks: dict[str, Network], family: Family, rows: Rows, seed: int) -
     kept = {name: network for (name, network), share in zip(chosen.items(), shares, strict=True) if share}
     shares = shares[shares > 0]
 
-    # An arm may also not vary with x at all. Where it is rare, it would go on borrowing what its own rows contradict.
+    # An arm may also not vary with x at all. Where it has no rows, it would borrow what its own contradict.
     none = np.zeros(rows.arms, bool)
-    if rows.base is not None:
+    rare = none if rows.e is None else np.average(rows.e < THIN * rows.shares, 0, rows.weight) > OUT_OF_REACH
+    if rows.base is not None or not rare.any():
         return Stack(kept, shares, none)
     alone = judge.by_arm(_mixed(judged(kept, _without(~none))[1], shares))
-    if (level := alone < by_arm + DEPENDENCE_PRICE).any():
+    if (level := rare & (alone < by_arm + DEPENDENCE_PRICE)).any():
         level &= alone < judge.by_arm(_mixed(judged(kept, _varying(0.0, rows))[1], shares)) - CONTRADICTED
     return Stack({name: remixed(network, _without(level), rows) for name, network in kept.items()}, shares, level)
 

@@ -11,6 +11,7 @@ from ccn_tasks.regression.trees import boost
 
 LEAST_HEAP = 0.02  # the share of rows that a value inside the range needs for a point mass
 LOOKED_AT, MANY_ROWS = 20_000, 2500
+WIDE_LOGS = 0.9  # an sd of the log beyond which small outcomes would be lost beside large ones
 LEAST_LOG_NOISE = 0.15  # the median error of boosted trees, as a share of the outcome
 FARTHEST = (2.0, 30.0)  # the limits on where a lognormal tail is cut, as multiples of the largest outcome
 
@@ -123,12 +124,13 @@ def _edge(y: np.ndarray, step: float | None, sign: int) -> float | None:
 def _log_fits(rows: Rows) -> bool:
     """Whether the noise is nearer normal on the log scale, and large enough for that to matter.
 
-    A large table's baseline can follow any level and spread, and an effect that adds is then simpler without the log.
+    A large table's baseline can follow any level and spread within a modest range, and
+    an effect that adds is then simpler without the log.
     """
     rows = rows[:LOOKED_AT]
     if not _nearer_normal_in_logs(rows.y, rows.x.astype(np.float64), rows.arm):
         return False
-    if len(rows) < MANY_ROWS:
+    if len(rows) < MANY_ROWS or np.log(rows.y).std() > WIDE_LOGS:
         return True
     rows = rows[: 2 * MANY_ROWS]
     left = (

@@ -196,3 +196,9 @@ def test_a_format_that_is_not_read_is_named(name, cause, tmp_path):
     TABLE.to_json(tmp_path / name, orient="records", date_format="iso")
     with pytest.raises(InputError, match=cause):
         read_table(tmp_path / name)
+
+
+def test_parts_are_read_in_the_order_of_their_numbers(tmp_path):
+    for at in range(12):
+        pd.DataFrame({"place": [at]}).to_parquet(tmp_path / f"part-{at}.parquet")
+    assert read_table(tmp_path)["place"].tolist() == list(range(12))

@@ -145,3 +145,11 @@ def test_a_bundle_names_no_category_that_one_person_holds(tmp_path):
         table.town.value_counts().index[:2].tolist(),
     ]
     assert not any(word in path.read_bytes() for path in tmp_path.iterdir() for word in (b"@x.org", b"Hamlet"))
+
+
+def test_a_level_with_no_name_is_supported_only_where_training_had_many():
+    table, rng = trial(300)
+    table = table.assign(job=[f"job {each}" for each in rng.zipf(1.5, 300)], town=rng.choice(["Leeds", "York"], 300))
+    model = quick(5).fit(table, "t", rng.normal(size=300))
+    new = table[:2].assign(a=0, b=0, job=["unheard of", "job 1"], town=["York", "Hull"])
+    assert model.decide(new)["supported"].tolist() == [True, False]
