@@ -95,20 +95,23 @@ def baseline(
 def coverage(below: np.ndarray, average: Averager) -> dict[str, Any]:
     """How often the central intervals hold the outcome, and whether that is as it should be.
 
-    A share passes if it is within three standard errors of its level, plus `SLACK`.
+    A share passes if it is within three standard errors of its level, plus `SLACK`. `failed` names those that do not.
     """
     events = {"coverage_50": (0.25, 0.75), "coverage_90": (0.05, 0.95), "below_median": (0.0, 0.5)}
-    found: dict[str, Any] = {"calibrated": True}
+    found: dict[str, Any] = {}
+    failed = []
     for name, (low, high) in events.items():
         level = high - low
         found[name] = average.interval(between(below, low, high))
         error = np.fmax(found[name]["se"], np.sqrt(level * (1 - level) * (average.weight**2).sum()))
-        found["calibrated"] &= bool(abs(found[name]["estimate"] - level) <= 3 * error + SLACK)
+        if not abs(found[name]["estimate"] - level) <= 3 * error + SLACK:
+            failed.append(name)
     if len(below) > len(LEVELS):  # where events are rare, those shares would hardly show twice as many
         found["surplus_events"] = surplus = average.interval(below[-1].astype(np.float64))
-        found["calibrated"] &= bool(not abs(surplus["estimate"]) > 3 * surplus["se"] + SLACK)
+        if abs(surplus["estimate"]) > 3 * surplus["se"] + SLACK:
+            failed.append("surplus_events")
     tenths = [average.mean(between(below, 0, tenth / 10)) for tenth in range(1, 10)]
-    return found | {"pit_histogram": np.diff([0, *tenths, 1])}
+    return found | {"calibrated": not failed, "failed": failed, "pit_histogram": np.diff([0, *tenths, 1])}
 
 
 def by_arm(sample: "Sample", below: np.ndarray, scores: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -13,6 +13,11 @@ from ccn_tasks.evaluation.policy import show
 from ccn_tasks.evaluation.tails import STRENGTHS
 
 POOR_OVERLAP, NO_OVERLAP = 0.05, 0.5  # shares of people for whom some arm is out of reach
+PLACES = {
+    "coverage_50": "in its 50% intervals",
+    "coverage_90": "in its 90% intervals",
+    "below_median": "below its medians",
+}
 
 Metrics = dict[str, Any]
 
@@ -197,24 +202,40 @@ def _policies(found: Metrics) -> Iterator[str]:
 
 
 def _trust(found: Metrics) -> Iterator[str]:
-    calibration, overlap = found["calibration"], found["overlap"]
+    overlap = found["overlap"]
     if found["study"]["weighs_risk"]:
         yield (
             "The utility weighs each person's own risk, which no one outcome shows. So its values lean on the model's "
             "distributions, even in a randomised study."
         )
-    held = f"{calibration['coverage_90']['estimate']:.1%} of outcomes fell in its 90% intervals"
-    if calibration["calibrated"]:
-        yield f"The model is calibrated on rows that it did not see: {held}."
-    else:
-        off = [name for name, arm in calibration["arms"].items() if not arm["calibrated"]]
-        yield f"The model is not calibrated{' for ' + listing(off) if off else ''}: {held}. Distrust its distributions."
+    yield calibration_finding(found["calibration"])
     if overlap["no_overlap"] > POOR_OVERLAP:
         yield (
             f"Overlap is poor: {overlap['no_overlap']:.0%} of people had almost no chance of some arm, and "
             f"{overlap['weights_capped']:,} weights were capped. For them the estimates rest on the model alone, so "
             "the intervals may be too narrow."
         )
+
+
+def calibration_finding(calibration: Metrics) -> str:
+    """Quotes the tests that failed: over all rows if any did there, and otherwise in the first arm that has one."""
+    if calibration["calibrated"]:
+        return f"The model is calibrated on rows that it did not see: {_tested(calibration, 'coverage_90')}."
+    off = [name for name, arm in calibration["arms"].items() if arm["failed"]]
+    rows, where = calibration, "over all arms"
+    if not calibration["failed"]:
+        rows, where = calibration["arms"][off[0]], f"in {quote(off[0])}"
+    tests = ", and ".join(_tested(rows, test) for test in rows["failed"])
+    arms = f" for {listing(off)}" if off else ""
+    return f"The model is not calibrated{arms}: {where}, {tests}. Distrust its distributions."
+
+
+def _tested(rows: Metrics, test: str) -> str:
+    share = rows[test]["estimate"]
+    if test == "surplus_events":
+        side = "above" if share > 0 else "below"
+        return f"the share with an event by the horizon was {100 * abs(share):.1f} points {side} the model's"
+    return f"{share:.1%} of outcomes fell {PLACES[test]}"
 
 
 def _reach(found: Metrics) -> Iterator[str]:
