@@ -12,6 +12,7 @@ from ccn_tasks.errors import InputError, quote
 LOOKED_AT, LEAST_TIMES, LEAST_ROWS = 20_000, 5, 5
 LEAST_AT_END = 0.05  # the share of rows that were all still in view when a study closed
 MANY_TIMES = 20
+PLAIN_VALUES, MOST_VALUES = 3, 8  # of a flag, which has one for each competing event
 NEAR_ZERO = 0.15  # of the median
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+\w*")
 # Each is sought among a name's words, which are joined by spaces.
@@ -26,6 +27,8 @@ _EVENT = re.compile(
     r"( (flag|ind|event))?$"
     r"|^((vital|surv\w*|death|os|[dpre]fs|fu|pg|event) ?)?(stat(us)?|event)\d?$|^fstat$"
 )
+_CENSORED = re.compile(r"^((right|admin\w*) )?cens(or(ed|ing)?)?$")  # as a value
+_TIME_ENDING, _FLAG_ENDING = re.compile(r" ?(time|days|months|years)$"), r" ?(stat(us)?|event|ind)"
 
 
 def check(others: pd.DataFrame, y: np.ndarray, outcome: str, ignored: Sequence[str] = ()) -> list[str]:
@@ -39,15 +42,21 @@ def check(others: pd.DataFrame, y: np.ndarray, outcome: str, ignored: Sequence[s
     rows = np.random.default_rng(0).permutation(len(y))[:LOOKED_AT] if len(y) > LOOKED_AT else slice(None)
     y, is_time = y[rows], _is_named(outcome, _TIME)
     flags = dict(_flags(others, rows))
-    named = [name for name in flags if _is_named(name, _CENSORING) or _is_named(name, _EVENT)]
-    if is_time and named:
-        raise InputError(f"{_advice(outcome, named)} If not, name the column with --allow (allow).")
+    telling = [name for name, flag in flags.items() if _says_censored(flag) or _is_paired(name, outcome)]
+    named = [name for name in flags if name in telling or _is_named(name, _CENSORING) or _is_named(name, _EVENT)]
+    plain = [name for name, flag in flags.items() if len(flag.categories) <= PLAIN_VALUES]
+    if is_time and (sure := telling or [name for name in named if name in plain]):
+        raise InputError(f"{_advice(outcome, sure)} If not, name the column with --allow (allow).")
     suspects = []
     for name, flag in flags.items():
         is_event = name in named
-        is_named = _is_named(name, _CENSORING) and name not in ignored
-        closes = (is_time or is_event or distinct >= MANY_TIMES) and _closes(y, flag)
-        if is_named or closes or ((is_time or is_event) and _tops(y, flag)):
+        if name in plain:
+            is_named = (name in telling or _is_named(name, _CENSORING)) and name not in ignored
+            closes = (is_time or is_event or distinct >= MANY_TIMES) and _closes(y, flag.codes)
+            is_suspect = is_named or closes or ((is_time or is_event) and _tops(y, flag.codes))
+        else:
+            is_suspect = (is_time and is_event) or (name in telling and name not in ignored)
+        if is_suspect:
             suspects.append(name)
     return [f"{_advice(outcome, suspects)} Until then, every time counts as an event"] if suspects else []
 
@@ -61,17 +70,31 @@ def _advice(outcome: str, flags: list[str]) -> str:
 
 
 def _is_named(name: str, pattern: re.Pattern) -> bool:
-    return bool(pattern.search(" ".join(_WORD.findall(name)).lower()))
+    return bool(pattern.search(_words(name)))
 
 
-def _flags(table: pd.DataFrame, rows: np.ndarray | slice) -> Iterator[tuple[str, np.ndarray]]:
-    """The columns with two values, or three as for competing events, as codes from 0 that are -1 where empty."""
+def _words(name: str) -> str:
+    return " ".join(_WORD.findall(name)).lower()
+
+
+def _is_paired(name: str, outcome: str) -> bool:
+    """As `pstat` is with `ptime`, or `graft_status` with `graft_days`."""
+    stem, endings = _TIME_ENDING.subn("", _words(outcome))
+    return bool(stem and endings and re.fullmatch(re.escape(stem) + _FLAG_ENDING, _words(name)))
+
+
+def _says_censored(flag: pd.Categorical) -> bool:
+    return any(_is_named(str(value), _CENSORED) for value in flag.categories)
+
+
+def _flags(table: pd.DataFrame, rows: np.ndarray | slice) -> Iterator[tuple[str, pd.Categorical]]:
+    """The columns with few enough values to be a flag."""
     for name, whole in table.items():
         column = values.as_text(whole.iloc[rows]) if values.is_text(whole) else whole.iloc[rows]
-        if column.nunique() <= 3 + len(values.MISSING):
+        if column.nunique() <= MOST_VALUES + len(values.MISSING):
             codes, distinct = pd.factorize(column.mask(values.is_missing(column)))
-            if 2 <= len(distinct) <= 3:
-                yield str(name), codes
+            if 2 <= len(distinct) <= MOST_VALUES:
+                yield str(name), pd.Categorical.from_codes(codes, list(distinct))
 
 
 def _closes(y: np.ndarray, flag: np.ndarray) -> bool:

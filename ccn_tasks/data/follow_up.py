@@ -19,10 +19,17 @@ def read_times(time: pd.Series, event: pd.Series, spelling: values.Spelling) -> 
     y = values.numbers(time, spelling)
     flag, unreadable = values.try_numbers(event, spelling)
     if (bad := unreadable | ~(np.isin(flag, (0, 1)) | np.isnan(flag))).any():
-        values.refuse(event, bad, "be 1 where the event was seen and 0 where the time is censored")
+        values.refuse(event, bad, "be 1 where the event was seen and 0 where the time is censored", _recoding(flag))
     if (y < 0).any():
         values.refuse(time, y < 0, "hold a time of zero or more")
     return np.where(np.isnan(flag), np.nan, y), flag == 1
+
+
+def _recoding(flag: np.ndarray) -> str:
+    """Advice only: studies differ in which code is the event, and the wrong guess would turn every curve over."""
+    if set(flag[~np.isnan(flag)]) == {1, 2}:
+        return " If 1 is censored and 2 is the event, as in R's survival package, subtract 1 from the column."
+    return " Recode it: 1 for every kind of event that counts, and 0 for the rest."
 
 
 def reach(y: np.ndarray, event: np.ndarray, arm: np.ndarray) -> float:
