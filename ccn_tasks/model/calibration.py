@@ -88,6 +88,8 @@ def calibrate_noise(every: list[Law], weights: np.ndarray, family: Family, rows:
     costs = np.array(curves).T + FACTOR_DECAY * LOG_FACTORS**2
     best = (costs + costs.sum(0) * min(1.0, BORROWED_ROWS / len(rows))).argmin(1)
     found = Calibration.of_widths(np.exp(LOG_FACTORS[best]), typical, normal)
+    if rows.censored is not None:  # the members' centres then differ mostly by what they put past the follow-up
+        return found
 
     # Held-out rows judge one member. The ensemble errs less by the members' variance, and is wider by it too.
     share, spared = np.tensordot(weights, [_between_members(law, rows) for law in every], 1)

@@ -38,14 +38,16 @@ class Lesson:
     Every row is taken under every arm, and the last axis runs through the rows once for each.
     """
 
-    def __init__(self, ensemble: Monotone, share: np.ndarray, x: Tensor, arms: list[Given], mean: Mean) -> None:
+    def __init__(
+        self, ensemble: Monotone, share: np.ndarray, x: Tensor, arms: list[Given], mean: Mean, horizon: float | None
+    ) -> None:
         self.x, self.arms, self._mean_of = x, arms, mean
         members = joined(ensemble.laws_from(TORCH, x, arms), 2)
         rng, pairs = np.random.default_rng(0), np.arange(len(arms) * x.shape[1])
         drawn = rng.choice(len(share), len(pairs), p=share / share.sum())
         source = each_part(members, lambda part: part[drawn, :, pairs].T[None])
         self.noise = noise_level(members, tensor(share[:, None]).expand(-1, len(pairs)))
-        self._probes = losses.draw_probes([source], 1.2 * losses.probe_noise(rng, 1, len(pairs)))
+        self._probes = losses.draw_probes([source], 1.2 * losses.probe_noise(rng, 1, len(pairs)), horizon)
         self._g = losses.g(pooled([members], share), self._probes).clamp(0, 1)
         self._least = losses.cross_entropy(self._g, self._probes, self._g)
         self._mean = torch.tensor(share / share.sum()) @ mean(members)
@@ -65,17 +67,20 @@ class Lesson:
         return torch.stack([excess.mean(1), away.square().mean(1), effects.square().mean(1)], 1)
 
 
-def distil(ensemble: Monotone, weights: np.ndarray, x: Tensor, arms: list[Given], mean: Mean) -> Monotone | None:
+def distil(
+    ensemble: Monotone, weights: np.ndarray, x: Tensor, arms: list[Given], mean: Mean, horizon: float | None = None
+) -> Monotone | None:
     """None if the ensemble is too large, or not followed closely enough.
 
     `x` and `arms` are made-up rows, as `Monotone.inputs` gives them, and `mean` is in units of the outcome's sd.
+    Nothing past a `horizon` counts: the members differ freely there, which would excuse errors before it.
     """
     student = Student(ensemble, weights)
     if student.size > MOST_INPUTS:
         return None
     folds, few = len(ensemble.networks[0].g.level), max(1000, PAIRS // len(arms))
     lesson, exam = (
-        Lesson(ensemble, np.repeat(weights, folds) / folds, *_some(x, arms, part), mean)
+        Lesson(ensemble, np.repeat(weights, folds) / folds, *_some(x, arms, part), mean, horizon)
         for part in (slice(few), slice(-few, None))
     )
     allowed = AIM * 2 * len(arms) * float(lesson.disagreement[0].mean())

@@ -75,7 +75,7 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
             )
 
         alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
-        run = Run(Family.of(training, rows.y), settings.steps, alpha, settings.seed, device, progress)
+        run = Run(Family.of(training, rows.y), settings.steps, alpha, settings.seed, device, progress, sample.horizon)
         family = replace(run.family, support=support)
         default = Default(
             read, run, family, target, _numeric(encoder, read), settings.learner == "T", adjusted, make_up
@@ -86,7 +86,9 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
         fitted = Fitted(encoder, support, sample.arms, members, representation, ensemble, settings, study)
         made_up = Represented(*(None if part is None else tensor(part) for part in make_up(DISTILLED_ROWS)))
         x, arms = ensemble.inputs(TORCH, made_up)
-        student = distil(ensemble, stack.weights, x, arms, lambda law: restricted(law, sample.horizon).mean() / sd)
+        student = distil(
+            ensemble, stack.weights, x, arms, lambda law: restricted(law, sample.horizon).mean() / sd, sample.horizon
+        )
         return fitted if student is None else fitted.distilled_to(student)
 
 

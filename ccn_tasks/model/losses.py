@@ -44,7 +44,7 @@ class Probes(NamedTuple):
         seen = (y <= self.z).to(self.weight.dtype)
         if censored is None:
             return seen
-        limit = _at(laws[0].support, censored.nan_to_num().reshape(-1, 1, self.z.shape[2]), self.weight)
+        limit = probes_at(laws[0].support, censored.nan_to_num().reshape(-1, 1, self.z.shape[2]), self.weight)
         before, upto = (torch.stack([g(law, probes) for law in laws]).mean(0) for probes in (limit, self))
         return torch.where(censored.isnan(), seen, ((upto - before) / (1 - before).clamp(min=SURE)).clamp(0, 1))
 
@@ -56,10 +56,11 @@ def probe_noise(rng: np.random.Generator, members: int, rows: int, device: torch
 
 
 @torch.no_grad()
-def draw_probes(laws: Sequence[Law], noise: Tensor) -> Probes:
+def draw_probes(laws: Sequence[Law], noise: Tensor, horizon: float | None = None) -> Probes:
     """In place of the paper's f: a point from round each component of each law, and one at each atom.
 
     Laws compare fairly only at the same probes, so those to be compared should all supply some.
+    Points past a `horizon` are moved back to it, since out there they would steer the law by noise.
     """
     support = laws[0].support
     edges = noise.new_tensor(support.latent_atoms)[:, None]
@@ -67,6 +68,8 @@ def draw_probes(laws: Sequence[Law], noise: Tensor) -> Probes:
         return Probes(edges[None, :-1], noise.new_tensor((len(edges) - 1) ** -0.5), ())
     z, weight = (TORCH.concatenate(parts, 1) for parts in zip(*(_around(law, noise) for law in laws), strict=True))
     weight = weight * (NATS / len(laws))
+    if horizon is not None:
+        z = z.clamp(max=float(support.latent(np, horizon)))
     if support.limits != (None, None):
         z = z.clamp(*support.limits)
     if support.atoms:
@@ -75,10 +78,10 @@ def draw_probes(laws: Sequence[Law], noise: Tensor) -> Probes:
         below = 0.5 / support.in_steps.scale if support.step else 1e-4
         z = torch.cat([z, (edges - (edges >= top) * below).expand(len(z), -1, z.shape[2])], 1)
         weight = F.pad(weight, (0, 0, 0, len(edges)), value=1.0)
-    return _at(support, z, weight)
+    return probes_at(support, z, weight)
 
 
-def _at(support: Support, z: Tensor, weight: Tensor) -> Probes:
+def probes_at(support: Support, z: Tensor, weight: Tensor) -> Probes:
     if not support.step:
         return Probes(z, weight, (z,))
     # Rounded at random, Y <= k exactly when the body is below k + U steps.

@@ -50,6 +50,7 @@ class Run:
     seed: int
     device: torch.device
     progress: Progress
+    horizon: float | None = None
 
 
 def default_steps(rows: Rows) -> int:
@@ -92,7 +93,7 @@ def train(start: Start, rows: Rows, run: Run) -> Network:
 def _loss(network: Network, inputs: Tensor, batch: Batch, noise: Tensor, run: Run) -> tuple[Tensor, Law]:
     phi_w = network.phi_w(TORCH, inputs) if network.phi_w else None
     law = network.g.law(TORCH, run.family, network.g.heads(TORCH, inputs, phi_w), batch.given)
-    probes = losses.draw_probes([law], noise)
+    probes = losses.draw_probes([law], noise, run.horizon)
     loss = (losses.g_loss(law, probes, probes.labels(batch.y, batch.censored, [law])) * batch.seen).sum()
     if network.critic is not None and phi_w is not None:
         loss = loss + run.alpha * losses.wass_loss(phi_w, network.critic, batch.contrast)

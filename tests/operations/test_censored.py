@@ -17,9 +17,9 @@ def test_censored_bundles_are_promoted_and_reviewed_within_the_follow_up(study_f
 
     monkeypatch.setattr(stages.validation, "validate", lambda *arguments, **options: [])
     keys = {"outcome": "days", "event": "died", "utility": "y > 100", "operations": {"outcomes": "outcomes.csv"}}
-    assert retrain(str(study_file(clinic(900), horizon=140, **keys)))["outcome"] == "promoted"
-    assert "crps_change" in retrain(str(study_file(clinic(900), **keys)))
-    last = retrain(str(path := study_file(clinic(900), horizon=120, **keys)))
+    assert retrain(str(study_file(clinic(900, seed=2), horizon=140, **keys)))["outcome"] == "promoted"
+    assert "crps_change" in retrain(str(study_file(clinic(900, seed=2), **keys)))
+    last = retrain(str(path := study_file(clinic(900, seed=2), horizon=120, **keys)))
     assert (last["objection"], Store(tmp_path / "store").load().support.horizon) == (
         "its horizon is not the study's",
         120,
