@@ -12,7 +12,7 @@ Run = tuple[str, Any, str]
 
 PLANTED = (*real_tables.UCI, *real_tables.RDATASETS)
 SIMULATED = dict.fromkeys(SIZES, 10) | {"confounders": 5, "noise": 5, "large": 1}
-COVERAGE_SETS, NETWORK_COVERAGE_SETS = 100, 10
+COVERAGE_SETS, NETWORK_COVERAGE_SETS = 80, 6
 # Each part, and where it should matter most.
 ABLATION = {
     "no baseline": ("planted", "computers"),

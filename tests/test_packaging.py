@@ -28,6 +28,8 @@ SCORE_EVERY_WAY = """
 import importlib.util, pathlib, sys
 from ccn_tasks import load, read_table
 from ccn_tasks.cli import main
+
+pytestmark = pytest.mark.slow
 assert not any(map(importlib.util.find_spec, ["torch", "prefect", "dvc", "great_expectations", "sklearn"]))
 bundle = sys.argv[1]
 options = ["--interval", "--quantile=0.1", "--reasons=2", "--explore=0.1", "--budget=500", "--utility=cvar(y, 0.2)"]
@@ -60,7 +62,8 @@ def test_the_light_install_has_whatever_scoring_may_import(light_files):
     )
     starts = ("bundle.cohorts", "commands.console", "operations.store")
     reached = {name.split(".")[0] for start in starts for name in graph.find_upstream_modules(f"ccn_tasks.{start}")}
-    assert reached - sys.stdlib_module_names - set(light_files) == {"ccn_tasks", "matplotlib"}  # which only plots
+    on_demand = {"matplotlib", "lightgbm"}  # for `plot`, and for `score` on censored times
+    assert reached - sys.stdlib_module_names - set(light_files) == {"ccn_tasks", *on_demand}
 
 
 def test_the_light_install_scores(light_files, shop_bundle, tmp_path):

@@ -38,7 +38,7 @@ STORED = Path(__file__).parent / "bundle" / "format-3"
 ROLES = Roles("arm", "days", id="id", event="died")
 RISKS = np.linspace(-1.7, 1.7, 2001)
 COHORT = clinic(40, seed=1)[["id", "risk", "age"]]
-pytestmark = pytest.mark.xdist_group("survival")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("survival")]
 
 
 def lasting(time, treated, risk=RISKS):

@@ -69,7 +69,11 @@ def test_gaps_outliers_and_new_categories_are_scored_as_the_model_does(rows, sho
 def test_a_stored_bundle_still_opens_and_answers_alike(folder):
     expected = pd.read_csv(HERE / folder / "scores.csv", dtype={"id": str})
     found = load(HERE / folder / "bundle").decide(shop(20, seed=1), "y > 12", quantiles=[0.1], interval=True)
-    pd.testing.assert_frame_equal(found[list(expected)], expected, atol=1e-4)
+    # The stored ends took a variance from 24 nodes, and it is now exact.
+    ends = expected.columns.intersection(["gain_low", "gain_high"])
+    exact = expected.columns.drop(ends)
+    pd.testing.assert_frame_equal(found[exact], expected[exact], atol=1e-4)
+    pd.testing.assert_frame_equal(found[ends], expected[ends], atol=2e-3)
     assert (found["gain_low"] < found["gain"]).all()
 
 
@@ -113,7 +117,7 @@ def edit(path, change):
         (lambda b: (b / "manifest.json").unlink(), "has none"),
         (lambda b: (b / "expectations.json").write_text("["), "expectations.json is not JSON"),
         (lambda b: edit(b / "manifest.json", lambda m: m["arms"]["values"].reverse()), "does not match its own hash"),
-        (lambda b: edit(b / "manifest.json", lambda m: m.update(format_version=3)), "newer format.*Upgrade"),
+        (lambda b: edit(b / "manifest.json", lambda m: m.update(format_version=99)), "newer format.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_bundle_is_refused(copy, harm, message):

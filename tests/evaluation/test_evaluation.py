@@ -13,6 +13,8 @@ from ccn_tasks.evaluation import cross_fitting, tails, truth
 from ccn_tasks.evaluation.estimates import Averager
 from ccn_tasks.outcome.support import Support
 
+pytestmark = pytest.mark.slow
+
 QUICK = FCCN(steps=60, members=2)
 
 

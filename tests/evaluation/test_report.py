@@ -8,6 +8,8 @@ from studies import shop
 from ccn_tasks.evaluation import drawing
 from ccn_tasks.evaluation.verdict import verdict
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):

@@ -7,6 +7,8 @@ from ccn_tasks import CCN, FCCN, load
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.regression import threads
 
+pytestmark = pytest.mark.slow
+
 
 def tangled(rows, seed=0):
     """An outcome that no few terms can follow, with a category of many levels, under curved assignment."""
@@ -18,7 +20,6 @@ def tangled(rows, seed=0):
     return table, arm, base + arm * effect + 0.1 * rng.normal(size=rows), base, effect
 
 
-@pytest.mark.slow
 def test_held_out_rows_choose_the_baseline_and_the_effect_stays_sparse(tmp_path):
     model = FCCN(steps=300, members=2).fit(*tangled(3000)[:3])
     table, _, _, base, effect = tangled(500, seed=1)

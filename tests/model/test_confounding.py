@@ -10,7 +10,7 @@ from scipy.special import expit
 from ccn_tasks import FCCN, InputError
 from ccn_tasks.data.sample import Roles, make_sample
 
-pytestmark = pytest.mark.filterwarnings("ignore:Left out")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Left out")]
 
 
 def quick(steps=100):

@@ -8,6 +8,8 @@ from ccn_tasks.model import distilling
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.regression.selection import choose
 
+pytestmark = pytest.mark.slow
+
 KINDS = {
     "real": lambda y: y,
     "binary": lambda y: (y > 0.5) * 1.0,

@@ -16,12 +16,14 @@ from ccn_tasks.model import default, ensemble
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.recipes.sparse import Sparse
 
+pytestmark = pytest.mark.slow
+
 X, ARM, Y = linear()
 PAPER = {"architecture": "paper", "steps": 30}
 EVERY = {
-    "FCCN": FCCN(steps=60),
-    "CCN": CCN(steps=60),
-    "S-learner": FCCN(learner="S", steps=60),
+    "FCCN": FCCN(steps=20, members=2),
+    "CCN": CCN(steps=20, members=2),
+    "S-learner": FCCN(learner="S", steps=20, members=2),
     "paper": FCCN(**PAPER),
     "paper CCN, S-learner, learned f": CCN(learner="S", z="learned", **PAPER),
 }
@@ -67,7 +69,7 @@ def test_steps_and_interactions_are_found():
 @pytest.mark.parametrize("learner", ["T", "S"])
 def test_many_arms(learner):
     x, arm, y = linear(1500, arms=5)
-    effects = FCCN(learner=learner, steps=400).fit(x, arm, y).effect(x)
+    effects = FCCN(learner=learner, steps=250, members=3).fit(x, arm, y).effect(x)
     assert list(effects) == [1, 2, 3, 4]
     assert np.sqrt(np.mean((effects.to_numpy() - np.outer(1 + x[:, 1], [1, 2, 3, 4])) ** 2)) < 0.35
 

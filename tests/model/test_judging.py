@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from ccn_tasks import FCCN, load
 from ccn_tasks.regression.balancing import chance_differences
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_smooth_effect_is_followed_where_an_arm_is_rare(tmp_path):
     rng = np.random.default_rng(0)

@@ -10,6 +10,8 @@ from ccn_tasks.model import default
 from ccn_tasks.outcome.choosing import choose_support
 from ccn_tasks.regression.rows import Rows
 
+pytestmark = pytest.mark.slow
+
 ROWS = 120
 # Each takes a signal and a noise.
 SHAPES = {

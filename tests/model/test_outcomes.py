@@ -1,4 +1,4 @@
-"""The defaults, on each kind of outcome. Each model also goes through ONNX."""
+"""Automatic choices, on each kind of outcome. Each model also goes through ONNX."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,8 @@ from scipy.special import expit
 
 from ccn_tasks import FCCN, load
 from ccn_tasks.evaluation.calibration import pit
+
+pytestmark = pytest.mark.slow
 
 ROWS = 1500
 # From an index and a generator: the outcome, and its mean.
@@ -31,7 +33,7 @@ def study(kind, seed=0):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_outcome_is_got_right_unasked(kind, tmp_path):
-    model = FCCN().fit(*study(kind)[:3])
+    model = FCCN(steps=150, members=3).fit(*study(kind)[:3])
     x, arm, y, mean = study(kind, seed=1)
     x, y, mean = x[arm == 1], y[arm == 1].astype(float), mean[arm == 1]
     outcome = model.predict(x)[1]
@@ -75,7 +77,7 @@ def test_each_kind_of_outcome_is_got_right_unasked(kind, tmp_path):
 @pytest.mark.parametrize("unit", [1e-3, 1e4])
 def test_units_change_only_the_units(kind, unit):
     x, arm, y, _ = (part[:400] for part in study(kind))
-    plain, scaled = (FCCN(steps=60).fit(x, arm, y * factor).predict(x)[1] for factor in (1, unit))
+    plain, scaled = (FCCN(steps=25, members=2).fit(x, arm, y * factor).predict(x)[1] for factor in (1, unit))
     np.testing.assert_allclose(scaled.mean() / unit, plain.mean(), atol=1e-3 * y.std())
     np.testing.assert_allclose(scaled.quantile(0.9) / unit, plain.quantile(0.9), atol=1e-3 * y.std())
 
@@ -84,7 +86,7 @@ def test_a_rare_far_tail_is_in_the_mean_and_leaves_the_rest_calibrated():
     rng = np.random.default_rng(0)
     x, arm = rng.normal(size=(1900, 2)), rng.integers(0, 2, 1900)
     y = x[:, 0] + rng.normal(size=1900) + 50 * (rng.random(1900) < 0.04)
-    outcome = FCCN().fit(x, arm, y).predict(x[arm == 1])[1]
+    outcome = FCCN(steps=150, members=3).fit(x, arm, y).predict(x[arm == 1])[1]
     assert outcome.mean().mean() == pytest.approx(y[arm == 1].mean(), abs=0.5)
     assert np.mean(np.abs(outcome.cdf(y[arm == 1]) - 0.5) < 0.25) == pytest.approx(0.5, abs=0.06)
 

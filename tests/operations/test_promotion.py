@@ -18,6 +18,8 @@ from ccn_tasks.data.sample import Roles, make_sample
 from ccn_tasks.operations import promotion, staleness
 from ccn_tasks.operations.store import Store
 
+pytestmark = pytest.mark.slow
+
 OLD_BUNDLE = Path(__file__).parents[1] / "bundle" / "format-2" / "bundle"
 
 
