@@ -90,7 +90,7 @@ def _sweep(found: pd.DataFrame) -> Iterator[Row]:
 
 
 def _acic_2017(found: pd.DataFrame) -> Iterator[Row]:
-    for method, runs in found.groupby("method", sort=False):
+    for method, runs in found[~found.index.isin(plan.ABLATION, "method")].groupby("method", sort=False):
         pehe = runs.droplevel("method")["pehe"].sort_index()
         tuned = pehe.index.isin(contests.ACIC_2017_TUNED_ON)
         means = {"tuned on": pehe[tuned].mean(), "not tuned on": pehe[~tuned].mean(), "all": pehe.mean()}
