@@ -16,6 +16,7 @@ import pytest
 from packaging.requirements import Requirement
 from studies import shop
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 # An editable install would supply whatever the wheel lacks.
 ONLY_THE_WHEEL = """
@@ -28,8 +29,6 @@ SCORE_EVERY_WAY = """
 import importlib.util, pathlib, sys
 from ccn_tasks import load, read_table
 from ccn_tasks.cli import main
-
-pytestmark = pytest.mark.slow
 assert not any(map(importlib.util.find_spec, ["torch", "prefect", "dvc", "great_expectations", "sklearn"]))
 bundle = sys.argv[1]
 options = ["--interval", "--quantile=0.1", "--reasons=2", "--explore=0.1", "--budget=500", "--utility=cvar(y, 0.2)"]

@@ -9,7 +9,7 @@ from ccn_tasks.operations import inbox, monitoring
 from ccn_tasks.operations.store import Store
 from ccn_tasks.study import read_study
 
-pytestmark = [pytest.mark.slow, [pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
 
 
 def test_censored_bundles_are_promoted_and_reviewed_within_the_follow_up(study_file, tmp_path, monkeypatch):
