@@ -13,11 +13,12 @@ from ccn_tasks.data.findings import Finding, refuse_blocking, write_offending_ro
 from ccn_tasks.data.reading import Reading, open_table
 from ccn_tasks.data.rules import Cells, Rule, rules
 from ccn_tasks.data.tallies import Tally
+from ccn_tasks.data.values import Spelling
 from ccn_tasks.storage import Location
 
 DRIFTED = 0.25  # the usual line for a population stability index
 MOST_SHOWN = 12  # covariates in the Data Docs, which take longer for each than scoring does
-_NAME = "cohort"
+NAME = "cohort"
 
 
 def check_cohort(
@@ -30,7 +31,7 @@ def check_cohort(
     given = rules(bundle.suite)
     tallies = [Tally(rule) for rule in given if rule.covariate]
     own = [rule for rule in given if not rule.covariate]
-    counts = {column.name: np.zeros(len(column.shares)) for column in bundle.encoder.columns}
+    counts = no_counts(bundle)
     with open_table(cohort, reading, bundle.encoder.names) as table:
         named = sorted({spelt for rule in own for name in rule.columns if (spelt := table.header.get(name))})
         kept = []
@@ -41,28 +42,47 @@ def check_cohort(
             flagged_before = any(tally.failures for tally in tallies)
             for tally in tallies:
                 tally.add(cells)
-            blocked = any(tally.rule.blocks and tally.finding(final=False) for tally in tallies)
+            blocked = is_blocked(tallies)
             if shown is None or blocked or (not flagged_before and any(tally.failures for tally in tallies)):
                 shown = cells
             if blocked:
                 break
             kept.append(batch[named])
-            encoded = bundle.encoder.cells(batch, table.spelling)
-            for column in bundle.encoder.columns:
-                counts[column.name] += np.bincount(column.bins(encoded[column.name]), minlength=len(column.shares))
+            count_bins(counts, bundle, batch, table.spelling)
     findings = [found for tally in tallies if (found := tally.finding(final=not blocked))]
     checks = []
     if docs and report and shown:
-        checks.append(validation.as_the_product_reads(_NAME, _worth_showing(tallies, findings), shown))
+        checks.append(validation.as_the_product_reads(NAME, _worth_showing(tallies, findings), shown))
     if blocked or not own:
         checkpoint.run(checks, report, cohort)
     else:
         whole = Cells(pd.concat(kept), table.spelling)
-        added, lacking = validation.as_written(_NAME, own, whole, table.header.names)
+        added, lacking = validation.as_written(NAME, own, whole, table.header.names)
         results = checkpoint.run(checks + added, report if docs else None, cohort)[len(checks) :]
         findings += lacking + [found for each in results for found in validation.failures(each, whole)]
+    return conclude(bundle, findings, counts, report, cohort)
+
+
+def no_counts(bundle: Bundle) -> dict[str, np.ndarray]:
+    return {column.name: np.zeros(len(column.shares)) for column in bundle.encoder.columns}
+
+
+def count_bins(counts: dict[str, np.ndarray], bundle: Bundle, batch: pd.DataFrame, spelling: Spelling) -> None:
+    encoded = bundle.encoder.cells(batch, spelling)
+    for column in bundle.encoder.columns:
+        counts[column.name] += np.bincount(column.bins(encoded[column.name]), minlength=len(column.shares))
+
+
+def is_blocked(tallies: Sequence[Tally]) -> bool:
+    return any(tally.rule.blocks and tally.finding(final=False) for tally in tallies)
+
+
+def conclude(
+    bundle: Bundle, findings: list[Finding], counts: dict[str, np.ndarray], report: Path | None, cohort: Location
+) -> dict[str, Any]:
+    """Write the offending rows, refuse a blocked cohort, and sum up any other."""
     if report:
-        write_offending_rows(findings, report, _NAME, cohort)
+        write_offending_rows(findings, report, NAME, cohort)
     refuse_blocking(findings, report)
     return {
         "flags": [{"column": flag.column, "rule": flag.rule, "count": flag.failures} for flag in findings],

@@ -10,20 +10,18 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.bundle import part_output, part_rules
-from ccn_tasks.bundle.checking import _drift
+from ccn_tasks.bundle.checking import NAME, conclude, count_bins, is_blocked, no_counts
 from ccn_tasks.bundle.part_rules import PartTally
 from ccn_tasks.bundle.parts import Cohort
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.bundle.spreading import Workers
 from ccn_tasks.data import checkpoint, validation
-from ccn_tasks.data.findings import Finding, refuse_blocking, write_offending_rows
+from ccn_tasks.data.findings import Finding
 from ccn_tasks.data.reading import Reading
 from ccn_tasks.data.rules import Cells, Rule, rules
 from ccn_tasks.data.tallies import can_tally
 from ccn_tasks.data.values import Spelling
 from ccn_tasks.storage import Location
-
-_NAME = "cohort"
 
 
 def check_parts(
@@ -33,7 +31,7 @@ def check_parts(
     given = rules(bundle.suite)
     tallied = [rule for rule in given if can_tally(rule)]
     tallies = [PartTally(rule) for rule in tallied]
-    counts = _no_counts(bundle)
+    counts = no_counts(bundle)
     with part_output.staging(output, location) as staging:
         cohort = Cohort.survey(location, reading, workers)
         header = cohort.whole().header
@@ -42,16 +40,14 @@ def check_parts(
         settled = workers.one(lambda: _spelling(cohort, names, tallied))
 
         def check_part(at: int) -> tuple[list[PartTally], dict[str, np.ndarray]]:
-            own, bins, spelling = [PartTally(rule) for rule in tallied], _no_counts(bundle), deepcopy(settled)
+            own, bins, spelling = [PartTally(rule) for rule in tallied], no_counts(bundle), deepcopy(settled)
             for batch in cohort.batches(at, names):
                 cells = Cells(batch, spelling)
                 for tally in own:
                     tally.add(cells)
-                if _blocked(own):
+                if is_blocked(own):
                     break
-                encoded = bundle.encoder.cells(batch, spelling)
-                for column in bundle.encoder.columns:
-                    bins[column.name] += np.bincount(column.bins(encoded[column.name]), minlength=len(column.shares))
+                count_bins(bins, bundle, batch, spelling)
             part_rules.put_aside(own, staging, at, cohort.rows)
             return own, bins
 
@@ -60,29 +56,15 @@ def check_parts(
                 for tally, later in zip(tallies, own, strict=True):
                     tally.absorb(later)
                 counts = {name: counts[name] + bins[name] for name in counts}
-                if _blocked(tallies):
+                if is_blocked(tallies):
                     break
-        if not (blocked := _blocked(tallies)):
+        if not (blocked := is_blocked(tallies)):
             for tally in tallies:
                 tally.count_repeats(staging, cohort.rows, workers)
     findings = [found for tally in tallies if (found := tally.finding(final=not blocked))]
     if not blocked and (rest := [rule for rule in given if not can_tally(rule)]):
         findings += workers.one(lambda: _on_whole_columns(cohort, rest, deepcopy(settled)))
-    if report:
-        write_offending_rows(findings, report, _NAME, location)
-    refuse_blocking(findings, report)
-    return {
-        "flags": [{"column": flag.column, "rule": flag.rule, "count": flag.failures} for flag in findings],
-        "drift": _drift(bundle, counts),
-    }
-
-
-def _no_counts(bundle: Bundle) -> dict[str, np.ndarray]:
-    return {column.name: np.zeros(len(column.shares)) for column in bundle.encoder.columns}
-
-
-def _blocked(tallies: Sequence[PartTally]) -> bool:
-    return any(tally.rule.blocks and tally.finding(final=False) for tally in tallies)
+    return conclude(bundle, findings, counts, report, location)
 
 
 def _spelling(cohort: Cohort, names: list[str], tallied: Sequence[Rule]) -> Spelling:
@@ -99,5 +81,5 @@ def _on_whole_columns(cohort: Cohort, given: Sequence[Rule], spelling: Spelling)
     table = cohort.whole()
     named = sorted({spelt for rule in given for name in rule.columns if (spelt := table.header.get(name))})
     whole = Cells(pd.concat(table.batches(named)) if named else pd.DataFrame(index=range(cohort.rows)), spelling)
-    checks, lacking = validation.as_written(_NAME, given, whole, table.header.names)
+    checks, lacking = validation.as_written(NAME, given, whole, table.header.names)
     return lacking + [found for results in checkpoint.run(checks) for found in validation.failures(results, whole)]
