@@ -4,7 +4,7 @@ stages:
   basis:
     foreach: ${datasets}
     do:
-      cmd: python -P -m ccn_tasks.operations.versioning "${key}"
+      cmd: python -P -m ccn_tasks.pipeline.versioning "${key}"
       always_changed: true
       deps:
         - ${item.table}

@@ -11,10 +11,10 @@ import pandas as pd
 from benchmarks import peers
 from benchmarks.sets import Trial, trial
 from benchmarks.variants import variant
-from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.datasets import truth
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation import truth
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.outcome.distributions import Distribution
 

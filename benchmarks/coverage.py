@@ -12,14 +12,15 @@ import pandas as pd
 from scipy import special, stats
 
 from benchmarks.stand_in import StandIn
-from ccn_tasks.data import splits
-from ccn_tasks.data.sample import Roles, make_sample
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.sample import Roles, make_sample
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation import cross_fitting, simple_rules, subgroups
-from ccn_tasks.evaluation.estimates import SIGNIFICANT, Interval
-from ccn_tasks.evaluation.policy import along
-from ccn_tasks.evaluation.pooled import Pooled
+from ccn_tasks.evaluation.crossfit import cross_fitting
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates import simple_rules, subgroups
+from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval
+from ccn_tasks.evaluation.estimates.policy import along
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.settings import Settings
 

@@ -17,9 +17,9 @@ import ccn_tasks
 from benchmarks import sets
 from benchmarks.speed import CCN, _process, _timed
 from ccn_tasks import FCCN, load
-from ccn_tasks.bundle.checking import check_cohort
-from ccn_tasks.bundle.cohorts import score_file
-from ccn_tasks.data.reading import Reading
+from ccn_tasks.cohorts.checking import check_cohort
+from ccn_tasks.cohorts.scoring import score_file
+from ccn_tasks.data.files.reading import Reading
 
 ROUNDS = 2  # the quickest counts
 WIDE_ROWS = 2000

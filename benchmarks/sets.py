@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks import simulations
-from ccn_tasks.data import benchmarks, edu, ihdp
-from ccn_tasks.data.reading import Reading
-from ccn_tasks.data.sample import Roles, Sample, read_sample
+from ccn_tasks.data.files.reading import Reading
+from ccn_tasks.data.study.sample import Roles, Sample, read_sample
+from ccn_tasks.datasets import benchmarks, edu, ihdp
 
 STUDIES = {
     "star": ("star.csv", Roles("stark", "mathk", id="student", cluster="schoolidk", reference="regular")),

@@ -14,8 +14,8 @@ import pandas as pd
 
 from benchmarks.simulations import simulate
 from ccn_tasks import FCCN, storage
-from ccn_tasks.operations.server import prefect_api
 from ccn_tasks.operations.store import Store
+from ccn_tasks.pipeline.server import prefect_api
 
 FILES, ROWS, KILLS, BAD_EVERY = 200, 50, 20, 25
 

@@ -10,14 +10,14 @@ import pandas as pd
 
 from benchmarks import sets
 from ccn_tasks import load
-from ccn_tasks.bundle.cohorts import score_file
 from ccn_tasks.bundle.export import export
-from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.data.sample import Sample
+from ccn_tasks.cohorts.scoring import score_file
+from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation import projection
-from ccn_tasks.evaluation.cross_fitting import evaluate
-from ccn_tasks.evaluation.verdict import spell, spell_p
+from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
+from ccn_tasks.evaluation.estimates import projection
+from ccn_tasks.evaluation.report.verdict import spell, spell_p
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.settings import Settings
 

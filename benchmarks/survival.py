@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data import splits
-from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.data.sample import Roles, Sample, make_sample
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.sample import Roles, Sample, make_sample
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.settings import Settings
 

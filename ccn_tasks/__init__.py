@@ -17,7 +17,7 @@ for _name, _value in {
 
 if TYPE_CHECKING:
     from ccn_tasks.bundle.scorer import load
-    from ccn_tasks.data.reading import read_table
+    from ccn_tasks.data.files.reading import read_table
     from ccn_tasks.errors import InputError
     from ccn_tasks.estimators import CCN, FCCN
 
@@ -30,7 +30,7 @@ _HOMES = {
     "FCCN": "estimators",
     "InputError": "errors",
     "load": "bundle.scorer",
-    "read_table": "data.reading",
+    "read_table": "data.files.reading",
 }
 
 

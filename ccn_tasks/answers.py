@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data import follow_up, values
-from ccn_tasks.data.names import Header
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.study import follow_up
 from ccn_tasks.decision import identity
-from ccn_tasks.decision.certainty import Z95
-from ccn_tasks.decision.engines import PlainEngine, blocks
+from ccn_tasks.decision.engines.batch import PlainEngine, blocks
+from ccn_tasks.decision.engines.certainty import Z95
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.scores import Scoring
@@ -90,8 +91,8 @@ class Answers:
         columns of training. Rows that lack either are left out. For a time to an event, which needs its `event` too,
         the CRPS is the Brier score, integrated as far as both the model's follow-up and these rows' reach.
         """
-        from ccn_tasks.evaluation.calibration import crps
-        from ccn_tasks.evaluation.censoring import Censoring
+        from ccn_tasks.evaluation.estimates.calibration import crps
+        from ccn_tasks.evaluation.estimates.censoring import Censoring
 
         model = self._predictor
         table = model.frame(as_rows(X))

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from ccn_tasks import storage
 from ccn_tasks.answers import Answers, as_rows, per_row
-from ccn_tasks.data.dropped import what_was_dropped
-from ccn_tasks.data.reading import as_frame
-from ccn_tasks.data.sample import Roles, Sample, make_sample
+from ccn_tasks.data.files.reading import as_frame
+from ccn_tasks.data.study.dropped import what_was_dropped
+from ccn_tasks.data.study.sample import Roles, Sample, make_sample
 from ccn_tasks.decision.goal import Goal, columns_used
 from ccn_tasks.decision.request import check_names
 from ccn_tasks.errors import InputError
@@ -25,7 +25,7 @@ from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 
 if TYPE_CHECKING:
-    from ccn_tasks.evaluation.report import Evaluation
+    from ccn_tasks.evaluation.report.page import Evaluation
 
 _EVALUATE_OPTIONS = ("utility", "cost", "budget", "eligible", "rule", "subgroups")
 
@@ -117,7 +117,7 @@ class CCN(Answers, BaseEstimator):
 
         Returns an `Evaluation`, with `metrics` and `save(folder)`.
         """
-        from ccn_tasks.evaluation.cross_fitting import evaluate
+        from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
 
         personal = columns_used(utility, cost, eligible, rule=rule)
         sample = self._sample(X, treatment, outcome, sample_weight, personal, **roles)

@@ -8,10 +8,10 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ccn_tasks import storage
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.reading import Reading
-from ccn_tasks.data.sample import Roles, Sample, read_sample
-from ccn_tasks.data.suites import Suite, rules
+from ccn_tasks.data.files.reading import Reading
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.sample import Roles, Sample, read_sample
+from ccn_tasks.data.validation.suites import Suite, rules
 from ccn_tasks.decision.goal import Goal, columns_used
 from ccn_tasks.decision.request import MOST_REASONS, Request
 from ccn_tasks.errors import SetupError, private, quote, suggestion

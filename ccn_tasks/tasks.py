@@ -6,20 +6,21 @@ from typing import TYPE_CHECKING, Any
 from prefect.artifacts import create_table_artifact
 from prefect.utilities.annotations import opaque
 
-from ccn_tasks import stages, storage
+from ccn_tasks import storage
 from ccn_tasks.blocks import StudyFile
-from ccn_tasks.bundle.checking import check_cohort
-from ccn_tasks.bundle.cohorts import score_file
-from ccn_tasks.bundle.part_checks import check_parts
-from ccn_tasks.bundle.part_scores import in_parts, score_parts
 from ccn_tasks.bundle.scorer import load
-from ccn_tasks.data.prepared import Prepared
-from ccn_tasks.data.reading import Reading
+from ccn_tasks.cohorts.checking import check_cohort
+from ccn_tasks.cohorts.part_checks import check_parts
+from ccn_tasks.cohorts.part_scores import in_parts, score_parts
+from ccn_tasks.cohorts.scoring import score_file
+from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, quote
-from ccn_tasks.operations import inbox, repetitions, versioning
+from ccn_tasks.operations import inbox, repetitions
 from ccn_tasks.operations.dispatch import local_task, part_workers, partitions
-from ccn_tasks.stages import Plan
+from ccn_tasks.pipeline import stages, versioning
+from ccn_tasks.pipeline.prepared import Prepared
+from ccn_tasks.pipeline.stages import Plan
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study
 
@@ -135,7 +136,7 @@ def score_cohort(
 
 @local_task
 def publish_metrics(metrics: dict[str, Any]) -> None:
-    from ccn_tasks.evaluation.repetitions import headline
+    from ccn_tasks.pipeline.run_metrics import headline
 
     about = f"{metrics['benchmark']}, {metrics['data']} data" if "benchmark" in metrics else "held-out rows"
     _publish("ccn-metrics", headline(metrics), f"Mean and standard error over repetitions: {about}.")

@@ -5,7 +5,7 @@ from typing import Any
 from prefect import flow
 
 from ccn_tasks import tasks
-from ccn_tasks.data.reading import Reading
+from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.decision.request import Request
 from ccn_tasks.operations.dispatch import privately_served
 

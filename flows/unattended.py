@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 from prefect import flow
 
 from ccn_tasks import storage, tasks
-from ccn_tasks.data.prepared import Prepared
 from ccn_tasks.operations import repetitions
 from ccn_tasks.operations.dispatch import discreet, privately_served
-from ccn_tasks.stages import FINAL
+from ccn_tasks.pipeline.prepared import Prepared
+from ccn_tasks.pipeline.stages import FINAL
 
 if TYPE_CHECKING:
     from ccn_tasks.operations.promotion import Attempt

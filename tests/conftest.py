@@ -50,7 +50,7 @@ def ccn(capsys):
 @pytest.fixture(scope="session")
 def prefect_server():
     """A real server with its scheduler, which this process and its children all use."""
-    from ccn_tasks.operations.server import prefect_api
+    from ccn_tasks.pipeline.server import prefect_api
 
     with prefect_api(free_port()) as url:
         yield url

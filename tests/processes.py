@@ -82,7 +82,7 @@ def train_in_threads(monkeypatch):
 
 def without_data_docs(monkeypatch):
     """Great Expectations still gates the tables, but writes no pages, which take most of its time."""
-    from ccn_tasks.data import checkpoint
+    from ccn_tasks.data.validation import checkpoint
 
     run = checkpoint.run
     monkeypatch.setattr(checkpoint, "run", lambda checks, *_report: run(checks))
@@ -90,7 +90,7 @@ def without_data_docs(monkeypatch):
 
 def ungate(monkeypatch):
     """Saves all the time of Great Expectations, where a test is about something else."""
-    monkeypatch.setattr("ccn_tasks.data.checkpoint.run", lambda checks, *_report: [[] for _ in checks])
+    monkeypatch.setattr("ccn_tasks.data.validation.checkpoint.run", lambda checks, *_report: [[] for _ in checks])
 
 
 def open_to_others(folder):

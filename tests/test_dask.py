@@ -12,10 +12,11 @@ import pytest
 from processes import listed, object_store, open_to_others, running, train_in_threads, ungate, wait_for
 from studies import shop
 
-from ccn_tasks import InputError, load, stages, storage
-from ccn_tasks.bundle.cohorts import score_file
-from ccn_tasks.data import delimited
+from ccn_tasks import InputError, load, storage
+from ccn_tasks.cohorts.scoring import score_file
+from ccn_tasks.data.files import delimited
 from ccn_tasks.decision.request import Request
+from ccn_tasks.pipeline import stages
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

@@ -15,10 +15,11 @@ import pytest
 from processes import listed, train_in_threads, ungate, wait_for
 from studies import shop
 
-from ccn_tasks import load, stages
-from ccn_tasks.data import ihdp
+from ccn_tasks import load
+from ccn_tasks.datasets import ihdp
 from ccn_tasks.operations import inbox
 from ccn_tasks.operations.store import Store
+from ccn_tasks.pipeline import stages
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"steps": 20, "members": 2}
@@ -71,7 +72,7 @@ def test_our_tasks_in_another_flow_reuse_a_fit_only_while_it_is_fresh_and_whole(
     from prefect import flow
 
     from ccn_tasks import tasks
-    from ccn_tasks.operations import staleness
+    from ccn_tasks.pipeline import staleness
 
     fitted = []
     ungate(monkeypatch)

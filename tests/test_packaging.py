@@ -59,7 +59,7 @@ def test_the_light_install_has_whatever_scoring_may_import(light_files):
     graph = grimp.build_graph(
         "ccn_tasks", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
     )
-    starts = ("bundle.cohorts", "commands.console", "operations.store")
+    starts = ("cohorts.scoring", "commands.console", "operations.store")
     reached = {name.split(".")[0] for start in starts for name in graph.find_upstream_modules(f"ccn_tasks.{start}")}
     on_demand = {"matplotlib", "lightgbm"}  # for `plot`, and for `score` on censored times
     assert reached - sys.stdlib_module_names - set(light_files) == {"ccn_tasks", *on_demand}

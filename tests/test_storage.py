@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from ccn_tasks import storage
-from ccn_tasks.data.writing import table_writer, write_table
+from ccn_tasks.data.files.writing import table_writer, write_table
 from ccn_tasks.errors import SetupError
 
 SCORES = pd.DataFrame({"id": ["a"], "decision": [1], "supported": [True]})

@@ -16,20 +16,21 @@ from studies import clinic, hazard
 from ccn_tasks import FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.bundle.scorer import COMPILE_FROM
-from ccn_tasks.data import follow_up
-from ccn_tasks.data.prepared import Prepared
-from ccn_tasks.data.sample import Roles, make_sample
+from ccn_tasks.data.study import follow_up
+from ccn_tasks.data.study.sample import Roles, make_sample
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation import calibration, cross_fitting
-from ccn_tasks.evaluation.censoring import Censoring, kaplan_meier
-from ccn_tasks.evaluation.held_out import hold_out
-from ccn_tasks.evaluation.verdict import calibration_finding
+from ccn_tasks.evaluation.crossfit import cross_fitting
+from ccn_tasks.evaluation.crossfit.held_out import hold_out
+from ccn_tasks.evaluation.estimates import calibration
+from ccn_tasks.evaluation.estimates.censoring import Censoring, kaplan_meier
+from ccn_tasks.evaluation.report.verdict import calibration_finding
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.tensors import TORCH, in_numpy
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.restricting import restricted
 from ccn_tasks.outcome.support import Support
+from ccn_tasks.pipeline.prepared import Prepared
 from ccn_tasks.regression.censored import censored_mixture
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.settings import Settings

@@ -8,7 +8,7 @@ import numpy as np
 from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph
 from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, input_name
-from ccn_tasks.data.encoding import Category
+from ccn_tasks.data.study.encoding import Category
 from ccn_tasks.errors import quote
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.outcome.distributions import Distribution

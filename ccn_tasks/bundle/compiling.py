@@ -13,11 +13,11 @@ import pandas as pd
 from ccn_tasks.bundle.graph import DOUBLE, INDEX, TEXT, Graph, Tensor
 from ccn_tasks.bundle.manifest import input_name
 from ccn_tasks.bundle.runtime import Program
-from ccn_tasks.data import values
-from ccn_tasks.data.names import Header, key
-from ccn_tasks.decision.benefit import leads
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.decision.columns import levels_of, matches, spellings
 from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.engines.benefit import leads
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.language import ANY_GAP, Label, evaluate
 from ccn_tasks.errors import InputError, quote

@@ -20,9 +20,9 @@ from ccn_tasks.bundle.manifest import (
     sha256,
     switching,
 )
-from ccn_tasks.data import suites
-from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.data.rules import BadSuite, Suite, rules
+from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.validation import suites
+from ccn_tasks.data.validation.rules import BadSuite, Suite, rules
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.storage import Location

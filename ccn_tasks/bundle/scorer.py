@@ -12,11 +12,11 @@ from ccn_tasks.answers import Answers, as_rows
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_name, read_checked, read_manifest, sha256
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.data.values import Spelling
-from ccn_tasks.decision.certainty import margin_from
-from ccn_tasks.decision.engines import Expectations, PlainEngine
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.decision.engines.batch import Expectations, PlainEngine
+from ccn_tasks.decision.engines.certainty import margin_from
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.decision.request import check_names
 from ccn_tasks.decision.scores import Request, Scoring

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from ccn_tasks import storage
 from ccn_tasks.commands.console import describe, is_store, picked, print_totals, progress_bar
-from ccn_tasks.data.reading import Reading
+from ccn_tasks.data.files.reading import Reading
 
 if TYPE_CHECKING:
     from ccn_tasks.bundle.scorer import Bundle
-    from ccn_tasks.data.sample import Sample
+    from ccn_tasks.data.study.sample import Sample
 
 
 def fit(options: Namespace) -> None:
@@ -36,8 +36,8 @@ def evaluate(options: Namespace) -> None:
     goal = Goal.of(
         sample.arms, options.utility, options.cost, options.budget, eligible=options.eligible, rule=options.rule
     )
-    from ccn_tasks import stages
-    from ccn_tasks.evaluation import cross_fitting
+    from ccn_tasks.evaluation.crossfit import cross_fitting
+    from ccn_tasks.pipeline import stages
 
     def run_folds(jobs: list) -> list:
         return [fold for _, fold in sorted(stages.progress(stages.in_processes(jobs), "Cross-fitting", len(jobs)))]
@@ -52,7 +52,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def score(options: Namespace) -> None:
-    from ccn_tasks.bundle.cohorts import score_file
+    from ccn_tasks.cohorts.scoring import score_file
     from ccn_tasks.decision.scores import Request
 
     request = Request(quantiles=options.quantile, **picked(options, Request))
@@ -80,7 +80,7 @@ def compile(options: Namespace) -> None:
 
 
 def _sample(options: Namespace, personal: list[str] | None = None) -> "Sample":
-    from ccn_tasks.data.sample import Roles, read_sample
+    from ccn_tasks.data.study.sample import Roles, read_sample
 
     sample = read_sample(
         options.table, Roles(**picked(options, Roles)), Reading(**picked(options, Reading)), personal or ()

@@ -10,7 +10,7 @@ from math import isclose
 from typing import Any
 
 from ccn_tasks import storage
-from ccn_tasks.data.dropped import what_was_dropped
+from ccn_tasks.data.study.dropped import what_was_dropped
 
 
 def picked(options: Namespace, kind: type) -> dict[str, Any]:

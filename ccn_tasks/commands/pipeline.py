@@ -16,17 +16,17 @@ if TYPE_CHECKING:
 
 
 def run(options: Namespace) -> None:
+    from ccn_tasks.pipeline.stages import Plan
     from ccn_tasks.settings import Settings
-    from ccn_tasks.stages import Plan
 
     given = {"table": options.table, "repetitions": options.repetitions, "settings": picked(options, Settings)}
     given |= {"first_seed": options.first_seed, "dask": options.dask}
     if not options.source.startswith("block:"):
         Plan.of(options.source, **given)  # a slip in the study file should not wait for a server
     output = options.output or str(Path("runs", Path(options.source).stem.replace(":", "-")))
-    with _prefect("ccn_tasks.flows.training", "ccn_tasks.evaluation.repetitions", "great_expectations"):
-        from ccn_tasks.evaluation.repetitions import headline
+    with _prefect("ccn_tasks.flows.training", "ccn_tasks.pipeline.run_metrics", "great_expectations"):
         from ccn_tasks.flows.training import train
+        from ccn_tasks.pipeline.run_metrics import headline
 
         metrics = train(options.source, output, **given)
     if "benchmark" in metrics:
@@ -42,21 +42,21 @@ def run(options: Namespace) -> None:
 
 
 def data(options: Namespace) -> None:
-    from ccn_tasks.data.prepared import write_raw
+    from ccn_tasks.pipeline.prepared import write_raw
 
     ihdp, edu = write_raw(Path("data"))
     print(f"Wrote {ihdp} (real covariates) and {edu} (stand-in data)")
 
 
 def stage(options: Namespace) -> None:
-    from ccn_tasks.operations.versioning import run_stage
+    from ccn_tasks.pipeline.versioning import run_stage
 
     run_stage(options.stage, options.dataset)
 
 
 def serve(options: Namespace) -> None:
     from ccn_tasks.operations.deployments import serve_study
-    from ccn_tasks.operations.server import prefect_api, secret_file
+    from ccn_tasks.pipeline.server import prefect_api, secret_file
     from ccn_tasks.study import read_study
 
     study = read_study(options.study)
@@ -123,7 +123,7 @@ def _store(location: str) -> "Store":
 def _prefect(*modules: str) -> Iterator[None]:
     """A server for one flow. The command reports a failure itself, so Prefect's tracebacks go only to the server."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from ccn_tasks.operations.server import prefect_api
+    from ccn_tasks.pipeline.server import prefect_api
 
     print("Starting the flow", file=sys.stderr)
     with prefect_api(preload=modules):

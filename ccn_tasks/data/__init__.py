@@ -1,1 +1,1 @@
-"""Reading tables, column roles, encoding, validation and the two benchmarks."""
+"""Tables: their files, their cells, the rules that they must pass, and the study that they hold."""

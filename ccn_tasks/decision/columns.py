@@ -7,9 +7,9 @@ from copy import copy
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data import values
-from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.data.names import Header, Labels, key
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import Header, Labels, key
+from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.decision.language import Label, column_names
 
 USED = "used by a utility, a cost, an eligibility test or a rule"

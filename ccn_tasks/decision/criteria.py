@@ -10,9 +10,9 @@ import numpy as np
 
 from ccn_tasks.arrays import NUMPY, Array
 from ccn_tasks.decision.columns import Columns
-from ccn_tasks.decision.expectation import Payoff, expected, nodes_needed, payoff_at
+from ccn_tasks.decision.engines.expectation import Payoff, expected, nodes_needed, payoff_at
+from ccn_tasks.decision.engines.pieces import Pieces, direction
 from ccn_tasks.decision.language import Expression, Label, Node, Y, call, evaluate
-from ccn_tasks.decision.pieces import Pieces, direction
 from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.outcome.law import Law
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.horizon import Guarded, beyond, within

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from ccn_tasks.data.names import Header, key
+from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import private, quote
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, Array, Ops
-from ccn_tasks.data.names import key
-from ccn_tasks.data.values import MISSING
+from ccn_tasks.data.cells.names import key
+from ccn_tasks.data.cells.values import MISSING
 from ccn_tasks.errors import InputError, quote, suggestion
 
 MAX_LENGTH, MAX_NODES = 4000, 500

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError, quote, suggestion
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.language import Expression, Label, Node, call, evaluate
 from ccn_tasks.errors import InputError, listing, quote

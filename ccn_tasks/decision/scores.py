@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data import splits, suites
-from ccn_tasks.data.encoding import Category
-from ccn_tasks.data.names import Header, key
-from ccn_tasks.data.values import Spelling
+from ccn_tasks.data.cells.names import Header, key
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.encoding import Category
+from ccn_tasks.data.validation import suites
 from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
 from ccn_tasks.decision.columns import USED, Columns, level_named, levels_of
-from ccn_tasks.decision.engines import Engine, Expectations, PlainEngine, blocks
+from ccn_tasks.decision.engines.batch import Engine, Expectations, PlainEngine, blocks
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.language import Label
 from ccn_tasks.decision.reasons import reasons

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccn_tasks.decision.certainty import utility_variances
-from ccn_tasks.decision.engines import Expectations, blocks
+from ccn_tasks.decision.engines.batch import Expectations, blocks
+from ccn_tasks.decision.engines.certainty import utility_variances
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.outcome.predictor import Cells, Predictor
 

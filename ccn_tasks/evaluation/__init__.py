@@ -1,1 +1,1 @@
-"""Metrics with and without the truth, figures and the report."""
+"""Evaluating a policy without counterfactuals: cross-fitting, estimates and the report."""

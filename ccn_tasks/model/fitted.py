@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.arrays import NUMPY, Array, Ops
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.categories import Category
-from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.data.numbers import Number
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.categories import Category
+from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.numbers import Number
 from ccn_tasks.model.calibration import Calibration
 from ccn_tasks.model.layers import Dense, Embedding, Piecewise, Ranks
 from ccn_tasks.model.mixtures import Family

@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 
-from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.data.sample import Sample
-from ccn_tasks.data.training_rows import encode_rows
+from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.data.study.training_rows import encode_rows
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.default import Default
 from ccn_tasks.model.distilling import distil

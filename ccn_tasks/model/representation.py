@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, Array, Ops
-from ccn_tasks.data.encoding import Encoder
+from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.regression.levels import Levels, learn_levels
 from ccn_tasks.regression.propensity import Propensity, fit_propensity
 from ccn_tasks.regression.rows import Rows

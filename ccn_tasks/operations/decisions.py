@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks import scratch, storage
-from ccn_tasks.bundle.cohorts import score_file
-from ccn_tasks.data import splits, values
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.reading import Reading, open_table
+from ccn_tasks.cohorts.scoring import score_file
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.operations.first_draws import FirstDraws
 from ccn_tasks.operations.inbox import Terms

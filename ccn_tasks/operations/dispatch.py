@@ -15,10 +15,10 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
 
-from ccn_tasks.bundle.spreading import Workers, on_threads
+from ccn_tasks.cohorts.spreading import Workers, on_threads
 from ccn_tasks.decision.scores import Submit
 from ccn_tasks.errors import InputError, SetupError
-from ccn_tasks.operations.server import in_place_of_the_temporary_server
+from ccn_tasks.pipeline.server import in_place_of_the_temporary_server
 from ccn_tasks.processes import end_with_parent
 
 P = ParamSpec("P")

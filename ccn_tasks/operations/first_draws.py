@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.bundle.scorer import Bundle
-from ccn_tasks.data import splits
-from ccn_tasks.data.names import Header
-from ccn_tasks.data.values import Spelling
+from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study import splits
 from ccn_tasks.decision.scores import Request, Scoring
 from ccn_tasks.outcome.predictor import Cells
 

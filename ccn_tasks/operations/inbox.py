@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ccn_tasks import scratch, storage
-from ccn_tasks.bundle.checking import check_cohort
-from ccn_tasks.bundle.cohorts import score_file
 from ccn_tasks.bundle.scorer import Bundle
-from ccn_tasks.data.columnar import PARQUET
-from ccn_tasks.data.reading import Reading, open_table
+from ccn_tasks.cohorts.checking import check_cohort
+from ccn_tasks.cohorts.scoring import score_file
+from ccn_tasks.data.files.columnar import PARQUET
+from ccn_tasks.data.files.reading import Reading, open_table
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.scores import Submit
 from ccn_tasks.errors import InputError, SetupError

@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks import storage
-from ccn_tasks.data import follow_up, splits, values
-from ccn_tasks.data.reading import open_table
-from ccn_tasks.data.sample import Sample
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.files.reading import open_table
+from ccn_tasks.data.study import follow_up, splits
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError
-from ccn_tasks.evaluation import calibration, policy
-from ccn_tasks.evaluation.estimates import Averager
-from ccn_tasks.evaluation.held_out import hold_out, window, within_reach
-from ccn_tasks.evaluation.verdict import spell
+from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
+from ccn_tasks.evaluation.estimates import calibration, policy
+from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.report.verdict import spell
 from ccn_tasks.operations.decisions import decisions, id_keys
 from ccn_tasks.operations.inbox import Terms
 from ccn_tasks.operations.store import Store

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from ccn_tasks import stages, storage
+from ccn_tasks import storage
 from ccn_tasks.bundle.manifest import MANIFEST, SUITE, read_manifest
 from ccn_tasks.bundle.scorer import Bundle
-from ccn_tasks.data import splits
-from ccn_tasks.data.names import Header
-from ccn_tasks.data.sample import Roles, Sample
+from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.sample import Roles, Sample
 from ccn_tasks.errors import InputError, listing, quote
-from ccn_tasks.evaluation import calibration
-from ccn_tasks.evaluation.censoring import Censoring
-from ccn_tasks.evaluation.estimates import Averager
-from ccn_tasks.evaluation.held_out import hold_out, window, within_reach
-from ccn_tasks.evaluation.policy import floors
-from ccn_tasks.evaluation.verdict import NO_OVERLAP
-from ccn_tasks.operations import staleness
+from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
+from ccn_tasks.evaluation.estimates import calibration
+from ccn_tasks.evaluation.estimates.censoring import Censoring
+from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.estimates.policy import floors
+from ccn_tasks.evaluation.report.verdict import NO_OVERLAP
 from ccn_tasks.operations.store import PROMOTE, Store
-from ccn_tasks.stages import FINAL, Plan
+from ccn_tasks.pipeline import stages, staleness
+from ccn_tasks.pipeline.stages import FINAL, Plan
 from ccn_tasks.study import Study
 
 LEAST_HELD = 20

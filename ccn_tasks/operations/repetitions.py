@@ -14,13 +14,13 @@ from prefect.results import ResultStore
 from prefect.serializers import JSONSerializer
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from ccn_tasks import stages, storage
-from ccn_tasks.data.prepared import Prepared
-from ccn_tasks.data.sample import Sample
-from ccn_tasks.operations import staleness
+from ccn_tasks import storage
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.operations.dispatch import discreet, local_task, task_runner
+from ccn_tasks.pipeline import stages, staleness
+from ccn_tasks.pipeline.prepared import Prepared
+from ccn_tasks.pipeline.stages import Plan, Repetition
 from ccn_tasks.settings import Settings
-from ccn_tasks.stages import Plan, Repetition
 
 PLAIN_JSON: JSONSerializer = JSONSerializer(object_encoder=None, object_decoder=None)
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.arrays import Array, Ops
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.encoding import Encoder
-from ccn_tasks.data.reading import as_frame
+from ccn_tasks.data.files.reading import as_frame
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.errors import InputError
 from ccn_tasks.outcome.distributions import Distribution, TimeToEvent
 from ccn_tasks.outcome.law import Law

@@ -4,7 +4,7 @@ import pytest
 from studies import SUPPORTS, made_up
 
 from ccn_tasks import InputError
-from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.allocation import choose
 from ccn_tasks.decision.goal import Columns, Goal, by_arm, columns_used
 

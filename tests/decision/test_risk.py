@@ -10,7 +10,7 @@ from studies import SUPPORTS, made_up
 
 from ccn_tasks import InputError
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data.arms import Arms
+from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.goal import Columns, Goal
 from ccn_tasks.outcome.distributions import Distribution
 

@@ -7,9 +7,9 @@ from scipy import integrate, special, stats
 from studies import SUPPORTS, made_up
 
 from ccn_tasks import InputError
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.decision.benefit import leads
-from ccn_tasks.decision.certainty import benefit_bounds, utility_variances
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.decision.engines.benefit import leads
+from ccn_tasks.decision.engines.certainty import benefit_bounds, utility_variances
 from ccn_tasks.decision.goal import Columns, Goal, by_arm
 from ccn_tasks.decision.language import Expression
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ccn_tasks.data.sample import Roles, make_sample
+from ccn_tasks.data.study.sample import Roles, make_sample
 from ccn_tasks.decision.goal import Goal, columns_used
-from ccn_tasks.evaluation import cross_fitting
+from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.settings import Settings
 
 

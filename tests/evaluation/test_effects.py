@@ -4,8 +4,8 @@ import pytest
 from scipy import special, stats
 from studies import linear, shop
 
-from ccn_tasks.evaluation import effects, projection
-from ccn_tasks.evaluation.estimates import Averager
+from ccn_tasks.evaluation.estimates import effects, projection
+from ccn_tasks.evaluation.estimates.means import Averager
 
 
 def confounded(rows=3000, arms=2):

@@ -9,8 +9,10 @@ from scipy import stats
 from studies import linear, made_up, shop
 
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.evaluation import cross_fitting, tails, truth
-from ccn_tasks.evaluation.estimates import Averager
+from ccn_tasks.datasets import truth
+from ccn_tasks.evaluation.crossfit import cross_fitting
+from ccn_tasks.evaluation.estimates import tails
+from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.outcome.support import Support
 
 pytestmark = pytest.mark.slow

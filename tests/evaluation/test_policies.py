@@ -7,12 +7,12 @@ from scipy import stats
 from studies import shop
 
 from ccn_tasks import InputError
-from ccn_tasks.data.arms import Arms
-from ccn_tasks.data.sample import Roles, make_sample
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.sample import Roles, make_sample
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.rules import Rule
-from ccn_tasks.evaluation import trees
-from ccn_tasks.evaluation.tree_search import Problem, best_tree
+from ccn_tasks.evaluation.estimates import trees
+from ccn_tasks.evaluation.estimates.tree_search import Problem, best_tree
 
 OLD = 25 / 51  # the share over 45, whom the e-mail helps by 2
 NO_MAIL = 10 + 0.05 * 45 + 1 / 3

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from studies import shop
 
-from ccn_tasks.evaluation import drawing
-from ccn_tasks.evaluation.verdict import verdict
+from ccn_tasks.evaluation.report import drawing
+from ccn_tasks.evaluation.report.verdict import verdict
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.data.sample import Roles, make_sample
+from ccn_tasks.data.study.sample import Roles, make_sample
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Left out")]
 

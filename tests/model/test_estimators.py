@@ -10,8 +10,7 @@ from studies import linear, shop
 
 from ccn_tasks import CCN, FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data import benchmarks, ihdp
-from ccn_tasks.evaluation import truth
+from ccn_tasks.datasets import benchmarks, ihdp, truth
 from ccn_tasks.model import default, ensemble
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.recipes.sparse import Sparse

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from studies import clinic, hazard
 
-from ccn_tasks import stages
 from ccn_tasks.operations import inbox, monitoring
 from ccn_tasks.operations.store import Store
+from ccn_tasks.pipeline import stages
 from ccn_tasks.study import read_study
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]

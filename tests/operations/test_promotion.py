@@ -11,12 +11,13 @@ import pytest
 from processes import object_store, open_to_others, ungate, without_data_docs
 from studies import shop
 
-from ccn_tasks import InputError, load, stages, storage
+from ccn_tasks import InputError, load, storage
 from ccn_tasks.bundle.manifest import seal
-from ccn_tasks.data import splits
-from ccn_tasks.data.sample import Roles, make_sample
-from ccn_tasks.operations import promotion, staleness
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.operations import promotion
 from ccn_tasks.operations.store import Store
+from ccn_tasks.pipeline import stages, staleness
 
 pytestmark = pytest.mark.slow
 

@@ -1,0 +1,1 @@
+"""Checking and scoring stored cohorts against a bundle."""

@@ -1,0 +1,1 @@
+"""Cells as numbers, dates and labels, and names as people type them."""

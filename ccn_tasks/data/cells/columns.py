@@ -1,0 +1,94 @@
+"""Working out what kind of thing a column holds, and giving it that type."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.values import Spelling
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[^a-z])(id|uid|uuid|guid|key|seqn|rownames?|row|unnamed)($|[^a-z])|^\W*index\W*$)|[a-z]I[Dd]$"
+)
+_DECLARE = "If they differ, name the column as categorical."
+
+
+def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False, strict: bool = True) -> pd.Series:
+    """The column as floats (numbers and booleans), as dates, or as a categorical of labels.
+
+    Labels that may or may not be spellings of one another are an error if `strict`, and otherwise stay apart.
+    """
+    parsed = None if categorical else _quantities(column, spelling)
+    if parsed is None:
+        codes, _, spelt = values.labels(column, _DECLARE if strict and not categorical else None)
+        parsed = pd.Categorical.from_codes(codes, pd.Index(spelt, dtype="str"))
+    return pd.Series(parsed, index=column.index, name=column.name, copy=False)
+
+
+def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
+    """As `typed`, but fit to be an id too: whole numbers stay whole, and labels that name rows stay as written."""
+    found = typed(column, spelling, strict=False)
+    named = is_named_as_id(column)
+    if isinstance(found.dtype, pd.CategoricalDtype):
+        text = values.as_text(column).str.strip()
+        text = text.mask(text == "")
+        return text.astype("category") if named or text.nunique() > 0.9 * text.count() > 1 else found
+    if found.dtype.kind != "f" or column.dtype.kind in "fb" or not (found.dropna() % 1 == 0).all():
+        return found
+    digits = values.as_text(column).str.strip().where(found.notna())
+    if not digits.count() or not digits.dropna().str.fullmatch(r"-?[0-9]+").all():
+        return found
+    try:
+        whole = pa.array(digits).cast(pa.int64())
+    except pa.ArrowInvalid:  # too long for any type of number
+        return digits
+    if whole.null_count and not (named or is_id(found) or found.abs().max() >= 2**53):
+        return found
+    kind = {pa.int64(): pd.Int64Dtype()} if whole.null_count else {}
+    return whole.to_pandas(types_mapper=kind.get).set_axis(column.index)
+
+
+def is_named_as_id(column: pd.Series) -> bool:
+    return _ID_NAME.search(str(column.name)) is not None
+
+
+def from_days(days: np.ndarray) -> pd.DatetimeIndex:
+    return pd.to_datetime(np.round(days * 86_400), unit="s")
+
+
+def is_id(column: pd.Series) -> bool:
+    """Whether a typed column names rows instead of describing them."""
+    if pd.api.types.is_datetime64_any_dtype(column):
+        return False
+    filled, named = column.dropna(), is_named_as_id(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        distinct = len(column.cat.categories)
+        return distinct >= 20 and distinct > (0.5 if named else 0.9) * len(filled)
+    numbers = filled.to_numpy()
+    if len(numbers) < 20 or (numbers != numbers.round()).any():
+        return False
+    distinct = len(np.unique(numbers))
+    if named or distinct < len(numbers):
+        return named and distinct > 0.5 * len(numbers)
+    # Distinct whole numbers may be amounts. A counter has one step or few gaps, and a code has one length.
+    low, high = numbers.min(), numbers.max()
+    counter = np.ptp(np.diff(numbers)) == 0
+    return bool(counter or high - low < 3 * len(numbers) or (low >= 1e5 and high < 1.2 * low and high < 1e9))
+
+
+def _quantities(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index | None:
+    """The column's dates or numbers, unless it holds categories."""
+    if values.date_share(column) > 0.5:
+        return from_days(values.days(column, spelling))
+    if values.is_text(column):
+        if isinstance(column.dtype, pd.CategoricalDtype) or values.as_text(column).str.fullmatch(r"0\d+").any():
+            return None
+        numbers, text = values.try_numbers(column, spelling)
+        count = int((np.isfinite(numbers) & values.as_text(column).str.contains(r"\d")).sum())  # less any "yes" or "no"
+        # A stray word among numbers is a slip to report. A common one among a few numbers ("1", "2", "3+") is a level.
+        stray = text.sum() <= max(2, 0.02 * count) or len(np.unique(numbers)) > 20
+        if text.any() and (count <= text.sum() or not stray):
+            return None
+    return values.numbers(column, spelling, advice=" If its values are categories, name it as categorical.")

@@ -1,0 +1,329 @@
+"""Turning a column's cells into numbers, dates and labels, however they are spelt.
+
+A column's index holds the row numbers that messages cite.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api import types
+from pyarrow import compute
+
+from ccn_tasks.data.cells.names import Labels, cased_key, label
+from ccn_tasks.data.cells.spellings import Verdict, judge_cases
+from ccn_tasks.errors import InputError, cell, quote
+
+MISSING = ("", "na", "n/a", "nan", "null", "#n/a", ".", "<na>", "nat")
+BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d*)?"
+_SPELT = r"[+-]?(?:\d+%s?\d*|%s\d+)(?:e[+-]?\d+)?"
+_UNIT = r"^(-?)[$€£¥₹]? ?([\d.,' +-]*\d) ?[$€£¥₹%]?$"  # how a spreadsheet saves money and percentages
+_NUMBER = {
+    mark: re.compile(f"{_SPELT % (point, point)}|{_GROUPED % (group, point)}")
+    for mark, point, group in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
+}
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"(?:[ t]\d{1,2}:\d{2}.*)?"
+_YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})" + _TIME + "$"
+_DATE = (
+    rf"(?:\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}|\d{{1,2}}[/.-]\d{{1,2}}[/.-](?:\d{{4}}|\d{{2}})"
+    rf"|\d{{1,2}}[ -]{_MONTH},?[ -]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}}){_TIME}"
+)
+_SHORT_YEAR = rf"^((?:\d{{1,2}}[/.-]\d{{1,2}}[/.-]|\d{{1,2}}[ -]{_MONTH},?[ -]))(\d{{2}})({_TIME})$"
+FIRST_YEAR = 1930  # as in Excel
+SURE_LEAD = 25  # columns for one decimal mark over the other, after which the rest are not asked
+
+
+@dataclass
+class Spelling:
+    """How a table spells numbers and dates. What is not given is settled by the first rows that show it."""
+
+    decimal: str | None = None
+    dates: str | None = None
+    first_year: int | None = None
+    point_is_safe: bool = True  # whether 1.234 alone may be read as a decimal
+    day_first: dict[str, bool] = field(default_factory=dict)
+    short_years: dict[str, set[int]] = field(default_factory=dict)  # the two-digit years seen in each column
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Spelling":
+        (spelling := cls()).learn_decimal(table)
+        return spelling
+
+    def learn_decimal(self, table: pd.DataFrame) -> None:
+        if self.decimal is not None:
+            return
+        lead = 0  # of the point over the comma
+        for name, column in table.items():
+            if name != "" and is_text(column):
+                lead += {".": 1, ",": -1, None: 0}[_decimal_shown(_distinct_text(column.iloc[:2000]))]
+                if abs(lead) >= SURE_LEAD:
+                    break
+        if lead:
+            self.decimal = "." if lead > 0 else ","
+
+
+def is_text(column: pd.Series) -> bool:
+    return _is_str(column) or not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """The cells as strings. Bytes that are not text come as hexadecimal digits."""
+    if _is_str(column):
+        return column
+    if column.dtype.kind in "OS" and _content(column) in ("bytes", "mixed"):
+        column = pd.Series([bytes_as_text(value) for value in column.tolist()], column.index, object, column.name)
+    return column.astype("str")
+
+
+def bytes_as_text(value: Any) -> Any:
+    if not isinstance(value, bytes):
+        return value
+    text = value.decode(errors="replace")
+    return text if text.isprintable() and "\ufffd" not in text else value.hex()
+
+
+def is_missing(column: pd.Series) -> np.ndarray:
+    return (_clean(column).isin(MISSING) if is_text(column) else column.isna()).to_numpy()
+
+
+def refuse(column: pd.Series, bad: np.ndarray, requirement: str, advice: str = "") -> NoReturn:
+    at = int(np.argmax(bad))
+    holds = "is empty" if pd.isna(column.iloc[at]) or column.iloc[at] == "" else f"holds {cell(column.iloc[at])}"
+    others = f" ({int(bad.sum()) - 1:,} more like it)" if bad.sum() > 1 else ""
+    raise InputError(
+        f"Column {quote(column.name)} must {requirement}, but {row_name(column.index, at)} {holds}{others}.{advice}"
+    )
+
+
+def row_name(index: pd.Index, position: int) -> str:
+    name = index[position]
+    return f"row {name}" if isinstance(name, int | np.integer) else f"row {cell(name)}"
+
+
+def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
+    """The values, NaN where missing, and which cells are neither a number, a boolean nor missing."""
+    fine = np.zeros(len(column), bool)
+    if not is_text(column):
+        if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type is Decimal:
+            # Arrow's direct cast may miss the nearest float.
+            return np.asarray(pa.array(column).cast(pa.string()).cast(pa.float64())), fine
+        if types.is_numeric_dtype(column):
+            return column.to_numpy(np.float64, na_value=np.nan), fine
+        return np.full(len(column), np.nan), column.notna().to_numpy()
+    if _content(column) != "string" and (is_number := np.array([_is_number(v) for v in column.tolist()], bool)).any():
+        found = np.empty(len(column))
+        found[is_number] = [float(value) for value in column[is_number].tolist()]
+        found[~is_number], fine[~is_number] = try_numbers(as_text(column[~is_number]), spelling)
+        return found, fine
+    text = as_text(column)
+    has_point = spelling.decimal == "." or (spelling.decimal is None and spelling.point_is_safe)
+    if has_point and (plain := _plain_numbers(pa.array(text.array))) is not None:
+        return plain, fine
+    codes, distinct = pd.factorize(text, use_na_sentinel=False)
+    clean = _clean(pd.Series(distinct))
+    percent, clean = clean.str.endswith("%").to_numpy(), clean.str.replace(_UNIT, r"\1\2", regex=True)
+    mark = spelling.decimal or _decimal_shown(clean.tolist())
+    if mark is None:
+        unclear = clean.str.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("," if spelling.point_is_safe else "[.,]") + r"\d{3}")
+        if unclear.any():
+            advice = ' Say which with the decimal option: "." or ",".'
+            refuse(column, unclear.to_numpy()[codes], "show whether its mark means decimals or thousands", advice)
+    point, group = (",", r"[. ']") if mark == "," else (r"\.", r"[, ']")
+    clean = clean.mask(clean.str.fullmatch(_GROUPED % (group, point)), clean.str.replace(group, "", regex=True))
+    valid = clean.str.fullmatch(_SPELT % (point, point) + r"|[+-]?inf(?:inity)?")
+    values = np.asarray(pa.array(clean.where(valid).str.replace(",", ".").str.lstrip("+")).cast(pa.float64()))
+    values = np.where(valid, values / np.where(percent, 100, 1), clean.map(BOOLEANS).to_numpy(np.float64))
+    return values[codes], (np.isnan(values) & ~clean.isin(MISSING).to_numpy())[codes]
+
+
+def numbers(column: pd.Series, spelling: Spelling, why: str = "", advice: str = "") -> np.ndarray:
+    values, bad = try_numbers(column, spelling)
+    if bad.any():
+        refuse(column, bad, f"be numeric{why}", advice)
+    if np.isinf(values).any():
+        refuse(column, np.isinf(values), "be finite")
+    return values
+
+
+def date_share(column: pd.Series) -> float:
+    """The share of the filled cells that look like dates."""
+    if not is_text(column):
+        return float(types.is_datetime64_any_dtype(column))
+    clean = _clean(column.dropna().iloc[:5000])
+    filled = clean[~clean.isin(MISSING)]
+    return float(filled.str.fullmatch(_DATE).mean()) if len(filled) else 0.0
+
+
+def days(column: pd.Series, spelling: Spelling, why: str = "") -> np.ndarray:
+    """Dates as days since 1970-01-01, in UTC where a zone is given."""
+    if types.is_datetime64_any_dtype(column):
+        stamps = pd.to_datetime(column, utc=True)
+    else:
+        codes, distinct = pd.factorize(as_text(column), use_na_sentinel=False)
+        clean = _with_centuries(column, _clean(pd.Series(distinct)), codes, spelling)
+        text, year_last = clean.where(clean.str.fullmatch(_DATE)).str.upper(), clean.str.extract(_YEAR_LAST)
+        parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+        for rows, ordered in ((year_last[0].notna(), True), (year_last[0].isna(), False)):
+            if (rows := rows & parsed.isna() & text.notna()).any():
+                first = ordered and _day_first(column, year_last, codes, spelling)
+                found = pd.to_datetime(text[rows], format="mixed", dayfirst=first, errors="coerce", utc=True)
+                if ordered:  # pandas swaps day and month where the stated order does not fit
+                    found = found.where(found.dt.month == year_last[2 if first else 0][rows].astype(int))
+                parsed[rows] = found.dt.as_unit("us")
+        if (bad := (parsed.isna() & ~clean.isin(MISSING)).to_numpy()[codes]).any():
+            refuse(column, bad, f"hold dates such as 2024-01-31{why}")
+        stamps = parsed.iloc[codes]
+    return ((stamps - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1)).to_numpy(np.float64)
+
+
+def quantities(column: pd.Series, spelling: Spelling) -> np.ndarray:
+    """A column that an expression uses: numbers, booleans, or dates as days."""
+    if date_share(column) > 0.5:
+        return days(column, spelling)
+    return numbers(column, spelling, ", since an expression uses it")
+
+
+def labels(column: pd.Series, advice: str | None = None) -> tuple[np.ndarray, list[str], list[str]]:
+    """Codes (-1 where missing), and for each code its key and its commonest spelling.
+
+    Where letter case may or may not carry meaning, the labels stay apart. With `advice`, that is an error instead.
+    """
+    codes, distinct = _factorize(column)
+    counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
+    order = np.argsort(-counts, kind="stable")
+    cased = [cased_key(value) for value in distinct]
+    groups: dict[str, dict[str, int]] = {}
+    for at in order:
+        if (name := cased[at].casefold()) not in MISSING:
+            group = groups.setdefault(name, {})
+            group[cased[at]] = group.get(cased[at], 0) + counts[at]
+    verdicts = judge_cases(groups)
+    unclear = [list(groups[name]) for name, verdict in verdicts.items() if verdict is Verdict.UNCLEAR]
+    if advice and unclear:
+        usual, other = unclear[0][:2]
+        rows = np.array([name == other for name in cased] + [False])[codes]
+        hint = f" Other rows hold {cell(usual)}. If they mean the same, spell them alike. {advice}"
+        refuse(column, rows, "show whether letter case matters", hint)
+    spelt, position = list[str](), dict[str, int]()
+    merged = np.full(len(distinct) + 1, -1)
+    for at in order:
+        if (name := cased[at].casefold()) in groups:
+            name = name if verdicts.get(name, Verdict.SAME) is Verdict.SAME else cased[at]
+            if name not in position:
+                position[name] = len(spelt)
+                spelt.append(label(distinct[at]))
+            merged[at] = position[name]
+    return merged[codes], list(position), spelt
+
+
+def positions(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
+    """Each cell's position among `levels`, in which "" stands for missing, or -1 if it is none of them."""
+    codes, distinct = _factorize(column)
+    known = Labels(levels)
+    found = [known.get("" if cased_key(value).casefold() in MISSING else value) for value in [*distinct, ""]]
+    return np.array([-1 if at is None else at for at in found])[codes]
+
+
+def _factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError:
+        raise InputError(
+            f"Column {quote(column.name)} must hold one value in each row, but it holds lists or records. Flatten it, "
+            "or ignore it."
+        ) from None
+    return codes, [bytes_as_text(value) for value in distinct.tolist()]
+
+
+def _content(column: pd.Series) -> str:
+    """What pandas infers that a column of text or objects holds, such as "string" or "bytes"."""
+    if _is_str(column):
+        return "string"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return types.infer_dtype(column.cat.categories)
+    return types.infer_dtype(column)
+
+
+def _is_str(column: pd.Series) -> bool:
+    return isinstance(dtype := column.dtype, pd.StringDtype) and dtype.na_value is not pd.NA
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal | np.number)
+
+
+def _distinct_text(column: pd.Series) -> list[str]:
+    """Only text can show how numbers are spelt."""
+    cells = column.unique()[:300] if _content(column) == "string" else column
+    return [value for value in cells.tolist() if isinstance(value, str)]
+
+
+def _plain_numbers(text: pa.Array) -> np.ndarray | None:
+    """None unless each cell is a number as programs write it, or missing."""
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(text.cast(pa.float64()))
+    missing = compute.is_in(compute.ascii_lower(text), pa.array(MISSING, text.type))
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(compute.if_else(missing, pa.scalar(None, text.type), text).cast(pa.float64()))
+    return None
+
+
+def _clean(column: pd.Series) -> pd.Series:
+    text = as_text(column).fillna("")
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFKC").str.replace("\u2212", "-").str.replace("\u2019", "'")
+    return text.str.strip().str.lower()
+
+
+def _decimal_shown(cells: list[str]) -> str | None:
+    """The decimal mark, if a column of numbers has one that could not be a thousands mark."""
+    whole = "".join(cells)
+    if whole.isascii() and not set(whole) & set(".,"):
+        return None
+    texts = {unicodedata.normalize("NFKC", value).strip().lower() for value in cells} - set(MISSING)
+    texts = {text.strip("-$€£¥₹% ") for text in texts}
+    counts = {mark: sum(1 for text in texts if pattern.fullmatch(text)) for mark, pattern in _NUMBER.items()}
+    if counts["."] == counts[","] or 2 * max(counts.values()) < len(texts):
+        return None
+    return max(counts, key=counts.__getitem__)
+
+
+def _with_centuries(column: pd.Series, dates: pd.Series, codes: np.ndarray, spelling: Spelling) -> pd.Series:
+    """Two-digit years written out. pandas would choose their century by today's date."""
+    parts = dates.str.extract(_SHORT_YEAR)
+    if not (short := parts[1].notna()).any():
+        return dates
+    first = spelling.first_year or FIRST_YEAR
+    years = first + (parts[1][short].astype(int) - first) % 100
+    seen = spelling.short_years.setdefault(str(column.name), set())
+    seen.update(years)
+    ordered = sorted(seen)
+    # The years are plain if any other choice of centuries would spread them wider.
+    if spelling.first_year is None and np.diff(ordered).max(initial=0) > 100 - (ordered[-1] - ordered[0]):
+        advice = " Write the years in full, or give the earliest that they can mean with the first_year option."
+        latest = (years == years.max()).reindex(dates.index, fill_value=False).to_numpy()
+        refuse(column, latest[codes], "show the century of its dates", advice)
+    return dates.mask(short, parts[0] + years.astype("str") + parts[2].fillna(""))
+
+
+def _day_first(column: pd.Series, parts: pd.DataFrame, codes: np.ndarray, spelling: Spelling) -> bool:
+    name = str(column.name)
+    if spelling.dates:
+        return spelling.dates == "day-first"
+    if name not in spelling.day_first:
+        first, second = parts[0].astype(float), parts[2].astype(float)
+        if (first > 12).any() or (second > 12).any():
+            spelling.day_first[name] = bool((first > 12).sum() >= (second > 12).sum())
+        elif (unclear := (parts[0].notna() & (parts[1] != ".") & (first != second)).to_numpy()).any():
+            advice = ' Say which with the dates option: "day-first" or "month-first".'
+            refuse(column, unclear[codes], "show whether the day or the month comes first", advice)
+    return spelling.day_first.get(name, True)

@@ -1,0 +1,131 @@
+"""Parquet and Feather: the formats that Arrow reads with their types."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from ccn_tasks.data.cells.names import check_header, label, natural
+from ccn_tasks.errors import InputError, listing, quote
+
+PARQUET = (".parquet", ".pq")
+FEATHER = (".feather", ".arrow")
+
+
+class Columnar:
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self.names = [label(name) for name in schema.names]
+        check_header(self.names)
+
+    def records(self, stored: list[str], size: int) -> Iterable[pa.RecordBatch]:
+        raise NotImplementedError
+
+    def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
+        """Frames whose index counts from 1. A table with no rows gives one that is empty."""
+        spelt = dict(zip(self.names, self.schema.names, strict=True))
+        stored = [spelt[name] for name in names]
+        header = pd.Index(names, dtype=object)  # much faster to look up in than pandas' own strings
+        source = _filled(self.records(stored, size), size)
+        start = 1
+        with ThreadPoolExecutor(1) as pool:  # one batch is decoded while the last is used
+            batch = next(source, self.schema.empty_table())
+            while batch is not None:
+                coming = pool.submit(next, source, None)
+                batch = batch.select(stored)
+                frame = batch.to_pandas(ignore_metadata=True, split_blocks=True, types_mapper=_kept_types(batch))
+                frame.columns = header
+                frame.index = pd.RangeIndex(start, start + len(frame))
+                start += len(frame)
+                yield frame
+                batch = coming.result()
+
+
+class Parquet(Columnar):
+    """One file, or a folder of parts. Subfolders named `column=value` add that column, as text."""
+
+    def __init__(self, path: Path) -> None:
+        from pyarrow import parquet
+
+        self.parts: dict[str, dict[str, str]] = _parts(path) if path.is_dir() else {str(path): {}}
+        schemas = [parquet.read_schema(part) for part in self.parts]
+        for part, schema in zip(self.parts, schemas, strict=True):
+            if odd := set(schema.names) ^ set(schemas[0].names):
+                raise InputError(
+                    f"The parts of {quote(path.name)} must have the same columns, but {quote(Path(part).name)} "
+                    f"differs from the first in {listing(sorted(odd))}."
+                )
+        schema = pa.unify_schemas(schemas, promote_options="permissive") if len(schemas) > 1 else schemas[0]
+        self.keys = sorted({name for keys in self.parts.values() for name in keys} - set(schema.names))
+        super().__init__(pa.schema([*schema, *((name, pa.string()) for name in self.keys)]))
+
+    def records(self, stored: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        from pyarrow import parquet
+
+        inside = [name for name in stored if name not in self.keys]
+        schema = pa.schema([self.schema.field(name) for name in stored])
+        for part, keys in self.parts.items():
+            with parquet.ParquetFile(part, pre_buffer=False, buffer_size=1 << 16) as file:
+                for batch in file.iter_batches(size, columns=inside, use_threads=False):
+                    for name in set(stored) & set(self.keys):
+                        batch = batch.append_column(name, pa.repeat(pa.scalar(keys.get(name), pa.string()), len(batch)))
+                    yield batch.select(stored).cast(schema) if len(self.parts) > 1 else batch
+
+
+class Feather(Columnar):
+    def __init__(self, path: Path) -> None:
+        self.file = pa.ipc.open_file(pa.OSFile(str(path)))
+        super().__init__(self.file.schema)
+
+    def records(self, stored: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        for at in range(self.file.num_record_batches):
+            yield from pa.table(self.file.get_batch(at).select(stored)).to_batches(size)
+
+
+def _parts(folder: Path) -> dict[str, dict[str, str]]:
+    """Each part, with the values that its path gives."""
+    from pyarrow import dataset
+
+    if (folder / "_delta_log").exists():
+        raise InputError(f"{quote(folder.name)} is a Delta table, whose parts include deleted rows. Export it first.")
+    # Left to infer the types, Arrow would take the code 007 for the number 7.
+    found = dataset.dataset(folder, pa.schema([]), "parquet").files
+    if not found:
+        raise InputError(f"The folder {quote(folder.name)} must hold Parquet files, but it is empty.")
+    paths = {part: Path(part).relative_to(folder) for part in sorted(found, key=natural)}
+    names = {step.partition("=")[0] for path in paths.values() for step in path.parent.parts if "=" in step}
+    hive = dataset.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
+    return {part: dataset.get_partition_keys(hive.parse(path.as_posix())) for part, path in paths.items()}
+
+
+def _filled(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+    """Small batches joined, since each has a fixed cost."""
+    waiting: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        if waiting and rows + len(batch) > size:
+            yield pa.Table.from_batches(waiting)
+            waiting, rows = [], 0
+        waiting.append(batch)
+        rows += len(batch)
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _kept_types(batch: pa.Table) -> Any:
+    """Types that pandas would change, so that an id would not come back as it went in."""
+    kept = {
+        column.type
+        for column in batch.columns
+        if (pa.types.is_integer(column.type) and column.null_count)
+        or pa.types.is_decimal(column.type)
+        or is_binary(column.type)
+    }
+    return {kind: pd.ArrowDtype(kind) for kind in kept}.get
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)

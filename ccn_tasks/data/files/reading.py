@@ -1,0 +1,188 @@
+"""One way in for every kind of table."""
+
+import errno
+import os
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells.columns import as_read, is_id, is_named_as_id
+from ccn_tasks.data.cells.names import Header, check_header, label
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.files import columnar
+from ccn_tasks.data.files.compressed import COMPRESSED, unpacked
+from ccn_tasks.data.files.delimited import Delimited
+from ccn_tasks.data.files.json_lines import JSON_LINES, read_json_lines
+from ccn_tasks.data.files.statistical import STATISTICAL, read_statistical
+from ccn_tasks.data.files.summaries import check_summaries
+from ccn_tasks.data.files.workbooks import EXCEL, read_worksheet
+from ccn_tasks.errors import InputError, SetupError, listing, private, quote
+from ccn_tasks.storage import Location, fetched
+
+BATCH_CELLS = 1_700_000
+_UNREAD = {
+    (".json",): "one JSON document. Save it as CSV, or with one object on each line and the ending .jsonl",
+    (".tar", ".tgz", ".7z", ".rar"): "an archive of a kind that is not read. Unpack it first",
+    (".rds", ".rda", ".rdata", ".pkl", ".pickle"): "a saved object of R or Python. Save it as CSV or Parquet",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a file may leave unclear about itself."""
+
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    dates: str | None = None
+    sheet: str | None = None
+    first_year: int | None = None  # of the hundred that a two-digit year can mean
+
+    def __post_init__(self) -> None:
+        for name, choices in (("decimal", (".", ",")), ("dates", ("day-first", "month-first"))):
+            if getattr(self, name) not in (None, *choices):
+                raise SetupError(f"{name} must be one of {listing(choices)}, but it is {quote(getattr(self, name))}.")
+        if self.first_year is not None and not 1700 <= self.first_year <= 2100:
+            raise SetupError(f"first_year must be a year such as 1900, but it is {self.first_year}.")
+
+
+class Source(Protocol):
+    """A file of one format. Its batches hold at least the columns asked for."""
+
+    names: list[str]
+
+    def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]: ...
+
+
+class Whole:
+    """A format that cannot be streamed. `codes` has the numbers behind the columns that were given value labels."""
+
+    def __init__(self, table: pd.DataFrame, codes: dict[str, pd.Series] | None = None) -> None:
+        self.table = table
+        self.codes = codes or {}
+        self.names = list(table)
+
+    def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
+        return (self.table.iloc[start : start + size] for start in range(0, max(len(self.table), 1), size))
+
+
+class Table:
+    """A table's header, and its rows in batches. Text files give text cells; the others keep their types."""
+
+    def __init__(self, path: Path, source: Source, reading: Reading) -> None:
+        self.path = path
+        self._source = source
+        self.header = Header(name for name in source.names if name and not name.startswith("__index_level_"))
+        semicolons = isinstance(source, Delimited) and source.separator == ";"
+        self.spelling = Spelling(reading.decimal, reading.dates, reading.first_year, point_is_safe=not semicolons)
+
+    def take_as_id(self, name: str | None) -> None:
+        """An id is its stored number, whatever value label it has."""
+        if isinstance(source := self._source, Whole) and name and (found := self.header.get(name)) in source.codes:
+            source.table[found] = source.codes[str(found)]
+
+    def guess_ids(self) -> None:
+        """For a reader who is told of no roles."""
+        for name, codes in self._source.codes.items() if isinstance(self._source, Whole) else ():
+            if codes.is_unique and (is_named_as_id(codes) or is_id(codes)):
+                self.take_as_id(name)
+
+    def batches(self, columns: Collection[str] | None = None) -> Iterator[pd.DataFrame]:
+        """A table with no rows gives one batch, which is empty."""
+        names = list(dict.fromkeys(self.header.names if columns is None else columns))
+        size = min(65_536, max(1024, BATCH_CELLS // max(len(names), 1)))
+        is_columnar = isinstance(self._source, columnar.Columnar)
+        with _damage(self.path):
+            source = self._source.batches(names, size)
+            # Text may open with a block of empty rows.
+            first = next(source)
+            while not len(first) and (batch := next(source, None)) is not None:
+                first = batch
+            self.spelling.learn_decimal(first)
+            before = None
+            for batch in chain([first], filter(len, source)):
+                if not is_columnar:
+                    check_summaries(batch, before, self.spelling)
+                yield batch if is_columnar and before is not None else batch[names]
+                before = batch
+
+    def read(self, columns: Collection[str] | None = None) -> pd.DataFrame:
+        """All the rows, of which there must be some."""
+        table = pd.concat(self.batches(columns))
+        if not len(table):
+            raise InputError(f"The file {quote(self.path.name)} must hold rows, but it is empty below its header.")
+        return table
+
+
+@contextmanager
+def open_table(location: Location, reading: Reading, wanted: Collection[str] = ()) -> Iterator[Table]:
+    """`wanted` names columns that the table should have, which tells its header from any notes above it."""
+    with fetched(location) as path, ExitStack() as stack:
+        if not (path.is_file() or path.is_dir()):
+            raise InputError(f"The table {quote(path)} must be a file or a folder, but there is no such file.")
+        with _damage(path):
+            packed = path.is_file() and path.suffix.lower() in COMPRESSED
+            source = _source(stack.enter_context(unpacked(path)) if packed else path, reading, wanted)
+        yield Table(path, source, reading)
+
+
+def _source(path: Path, reading: Reading, wanted: Collection[str]) -> Source:
+    suffix = path.suffix.lower()
+    if path.is_file() and not path.stat().st_size:
+        raise InputError(f"The file {quote(path.name)} must hold a table, but it is empty.")
+    if path.is_dir() or suffix in columnar.PARQUET:
+        return columnar.Parquet(path)
+    for endings, what in _UNREAD.items():
+        if suffix in endings:
+            raise InputError(f"The file {quote(path.name)} must be a table, but it is {what}.")
+    if suffix in columnar.FEATHER:
+        return columnar.Feather(path)
+    if suffix in JSON_LINES:
+        return Whole(read_json_lines(path, reading.encoding))
+    if suffix in EXCEL:
+        return Whole(read_worksheet(path, reading.sheet, wanted))
+    if suffix in STATISTICAL:
+        return Whole(*read_statistical(path, reading.encoding))
+    return Delimited(path, reading.encoding, wanted)
+
+
+@contextmanager
+def _damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each format's library has errors of its own for a damaged file
+        ours = isinstance(error, InputError | MemoryError | ImportError)
+        if ours or getattr(error, "errno", None) not in (None, errno.EINVAL):
+            raise
+        kind = "folder of Parquet parts" if path.is_dir() else f"{path.suffix.lower()} table"
+        raise InputError(f"{quote(path.name)} cannot be read as a {kind}: {private(error)}") from None
+
+
+def read_table(location: Location, **reading: Any) -> pd.DataFrame:
+    """Read a table of any format as the commands do, with numbers and dates typed.
+
+    Whole numbers stay whole, and digits with leading zeros stay text. The options are `encoding`, `decimal`, `dates`,
+    `first_year` and `sheet`.
+    """
+    with open_table(os.fspath(location), Reading(**reading)) as table:
+        table.guess_ids()
+        frame = table.read()
+        return pd.DataFrame({name: as_read(column, table.spelling) for name, column in frame.items()})
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A DataFrame with text for column names. An array's columns are x0, x1 and so on."""
+    if not isinstance(data, pd.DataFrame):
+        if hasattr(data, "to_pandas"):
+            return as_frame(data.to_pandas())
+        if np.ndim(data) != 2:
+            raise InputError(f"X must be a DataFrame or a 2-D array, but it has {np.ndim(data)} dimensions.")
+        data = pd.DataFrame(data, copy=False).add_prefix("x").infer_objects()
+    names = [f"x{name}" if isinstance(name, int) else label(name) for name in data.columns]
+    check_header(names)
+    return data.set_axis(names, axis=1)

@@ -1,0 +1,118 @@
+"""Writing tables in batches: whole or not at all, and safe to open in a spreadsheet."""
+
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute, csv
+
+from ccn_tasks import storage
+from ccn_tasks.data.cells.values import as_text, bytes_as_text
+from ccn_tasks.data.files.columnar import PARQUET, is_binary
+from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.errors import InputError, SetupError, listing, quote
+from ccn_tasks.storage import Location
+
+_FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
+_NUMBER = r"^\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_SCORES = ("decision", "supported")
+
+
+@contextmanager
+def table_writer(
+    location: Location, source: Location | None = None, marks: Collection[str] = _SCORES
+) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """Write a table that is no more open than `source`. It replaces only a table that has the columns in `marks`."""
+    suffix = PurePath(location).suffix.lower()
+    if suffix not in (*PARQUET, *_SEPARATORS):
+        raise SetupError(
+            f"The output must end in .csv, .tsv or .parquet, but it is {quote(location)}. "
+            "Only a folder of Parquet parts can be scored into a folder."
+        )
+    if marks:
+        _check_replaceable(location, marks)
+    with (
+        storage.atomic_file(location, source=source) as scratch,
+        pa.OSFile(str(scratch), "wb") as file,
+        ExitStack() as stack,
+    ):
+        writer: Any = None
+        writing: list[Future] = []
+
+        def write(frame: pd.DataFrame) -> None:
+            nonlocal writer
+            arrays = [_array(column) for _, column in frame.items()]
+            names = pa.array(list(frame.columns), pa.string())
+            if suffix in _SEPARATORS:
+                arrays, names = [_inert(array) for array in arrays], _inert(names)
+            table = pa.table(arrays, names.to_pylist())
+            writer = writer or stack.enter_context(_open(file, suffix, table.schema))
+            if writing:
+                writing.pop().result()
+            writing.append(pool.submit(writer.write_table, table))
+
+        # One batch is written while the next is made.
+        with ThreadPoolExecutor(1) as pool:
+            yield write
+        for job in writing:
+            job.result()
+
+
+def write_table(frame: pd.DataFrame, location: Location, source: Location | None = None) -> None:
+    with table_writer(location, source, marks=()) as write:
+        write(frame)
+
+
+def _check_replaceable(location: Location, marks: Collection[str]) -> None:
+    if not storage.exists(location):
+        return
+    storage.check_output(location, PurePath(location).suffix.lower())
+    try:
+        # Latin-1 takes any bytes, and the marks are ASCII.
+        with open_table(location, Reading("latin-1"), marks) as table:
+            names = table.header.names
+    except InputError:  # no table at all
+        return
+    if len(names) > 1 and not set(marks) <= {name.removeprefix("\xef\xbb\xbf") for name in names}:
+        raise SetupError(
+            f"The output {quote(location)} would replace a table of another kind, which lacks the columns "
+            f"{listing(marks)}. Choose another name, or delete it first."
+        )
+
+
+def _open(file: pa.OSFile, suffix: str, schema: pa.Schema) -> Any:
+    if suffix in _SEPARATORS:
+        return csv.CSVWriter(file, schema, write_options=csv.WriteOptions(delimiter=_SEPARATORS[suffix]))
+    from pyarrow import parquet
+
+    return parquet.ParquetWriter(file, schema, use_dictionary=["decision", "recommended"])
+
+
+def _array(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":  # Arrow takes a bare array much sooner
+        return pa.array(column.to_numpy(), from_pandas=column.hasnans)
+    try:
+        array = pa.array(column, from_pandas=column.hasnans)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # a worksheet's column may mix numbers and text
+        array = pa.array(as_text(column))
+    return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
+
+
+def _inert(array: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if is_binary(array.type) or array.type == pa.uuid():
+        array = pa.array(
+            [None if value is None else str(bytes_as_text(value)) for value in array.to_pylist()], pa.string()
+        )
+    if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
+        return array
+    risky = compute.and_not(
+        compute.match_substring_regex(array, _FORMULA), compute.match_substring_regex(array, _NUMBER)
+    )
+    return compute.if_else(risky, compute.utf8_replace_slice(array, 0, 0, "'"), array)

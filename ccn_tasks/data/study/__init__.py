@@ -1,0 +1,1 @@
+"""A study's roles, arms, splits, leaks and encoding."""

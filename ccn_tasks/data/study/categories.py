@@ -1,0 +1,73 @@
+"""A covariate that is a category: how it is parsed and encoded."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.data.cells import values
+
+MOST_INDICATORS = 24
+LEAST_HOLDERS = 3  # a level that fewer people hold could name one of them, and teaches nothing
+OPEN = 0.05
+UNNAMED = "\ufffe"  # not a character, so no category is spelt with it
+
+
+@dataclass(frozen=True)
+class Category:
+    """The first `features` levels get an indicator each. The model learns the rest by their codes."""
+
+    name: str
+    kind: str
+    levels: list[str]  # the commonest first. "" stands for missing
+    features: int
+    shares: list[float]  # of the levels with features, then of all others
+    open_ended: bool = False  # whether many training rows had a level with no name, so that one more is no surprise
+
+    @classmethod
+    def learn(cls, column: pd.Series) -> "Category":
+        counts = np.bincount(column.cat.codes + 1, minlength=len(column.cat.categories) + 1)
+        names = ["", *column.cat.categories]
+        named = [counts[0] > 0, *((counts[1:] >= LEAST_HOLDERS) & (column.cat.categories != UNNAMED))]
+        order = [at for at in np.argsort(-counts, kind="stable") if named[at]] or [0]
+        features = int(np.clip((counts[order] >= LEAST_HOLDERS).sum(), 1, MOST_INDICATORS))
+        shares = (counts[order[:features]] / len(column)).tolist()
+        levels, open_ended = [names[at] for at in order], bool(counts[order].sum() < (1 - OPEN) * len(column))
+        return cls(str(column.name), "category", levels, features, [*shares, 1 - sum(shares)], open_ended)
+
+    def cells(self, column: pd.Series, spelling: values.Spelling) -> np.ndarray:
+        """Codes, with -1 for a level that has no name here."""
+        return values.positions(column, self.levels)
+
+    def typed(self, cells: np.ndarray) -> np.ndarray:
+        return np.array([*self.levels, UNNAMED], object)[cells]
+
+    def made_up(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return rng.integers(-1, len(self.levels), rows)
+
+    def bins(self, cells: np.ndarray) -> np.ndarray:
+        return np.where(cells < 0, self.features, np.minimum(cells, self.features))
+
+    def encode(self, xp: Ops, cells: Array) -> tuple[Array, Array]:
+        """The indicators, and a flag on a level with no name, which stands for the average one."""
+        codes = xp.single(cells)
+        hot = xp.single(xp.equal(codes[None], xp.constant(np.arange(self.features)[:, None], codes)))
+        named = xp.single(codes >= 0)
+        return indicator(hot, np.array(self.shares[:-1])[:, None]) * named[None], (1.0 - named) * float(
+            not self.open_ended
+        )
+
+
+def indicator(hot: Array, share: np.ndarray) -> Array:
+    # A rare level is not blown up to unit variance, which would invite the model to fit its few rows.
+    return (hot - share) / np.sqrt(np.maximum(share * (1 - share), 0.04))
+
+
+def without_personal_levels(column: pd.Series, ids: np.ndarray) -> pd.Series:
+    """Where a person has several rows, a level that few people hold may still be in many. Such levels become one."""
+    holders = pd.Series(ids).groupby(column.cat.codes.to_numpy()).nunique().drop(-1, errors="ignore")
+    personal = column.cat.categories[holders.index[holders < LEAST_HOLDERS]]
+    if personal.empty:
+        return column
+    return column.cat.add_categories(UNNAMED).mask(column.isin(personal), UNNAMED).cat.remove_categories(personal)

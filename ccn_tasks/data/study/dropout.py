@@ -1,0 +1,50 @@
+"""Weights for outcomes that go missing, so that the rows which have one speak for everyone who was assigned.
+
+They are right if, within an arm, the covariates explain who goes missing. No outcome's value has a part in them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from ccn_tasks.data.study.training_rows import encode_rows
+from ccn_tasks.regression.levels import learn_levels
+from ccn_tasks.regression.propensity import fit_propensity
+
+FOLDS = 4
+LEAST_MISSING = 8  # with fewer, an arm's rows are all weighted alike
+RAREST = 0.05  # of the arm's share of known outcomes: a row's weight stops growing below this chance
+UNHEARD = 0.1  # of the same share
+
+
+class Dropout(NamedTuple):
+    weight: np.ndarray  # for the rows whose outcome is known. Each arm keeps the total that all its rows had
+    unheard: list[float]  # each arm's share of people whom no weight can stand for: none like them is known
+
+
+def weigh_dropout(
+    covariates: pd.DataFrame, arm: np.ndarray, known: np.ndarray, weight: np.ndarray, keys: np.ndarray | None
+) -> Dropout:
+    found, unheard = weight.copy(), []
+    for own in (arm == each for each in np.unique(arm)):
+        relative, total = np.ones(own.sum()), np.sort(weight[own]).sum()  # sorted, so that no sum depends on the order
+        if min(known[own].sum(), (~known[own]).sum()) >= LEAST_MISSING:
+            chance = _chance_known(covariates[own], known[own], weight[own], None if keys is None else keys[own])
+            relative = chance / known[own].mean()
+        found[own] /= np.maximum(relative, RAREST)
+        found[own] *= total / np.sort(found[own & known]).sum()
+        unheard.append(float(np.sort(weight[own][~known[own] & (relative < UNHEARD)]).sum() / total))
+    return Dropout(found[known], unheard)
+
+
+def _chance_known(
+    covariates: pd.DataFrame, known: np.ndarray, weight: np.ndarray, keys: np.ndarray | None
+) -> np.ndarray:
+    with threadpool_limits(1):
+        order, encoder, cells, rows = encode_rows(
+            covariates, known.astype(int), weight, weight, keys, folds=FOLDS, seed=0
+        )
+        rows = rows.extended(learn_levels(rows, None, cells, len(encoder.numbers))[1])
+        return fit_propensity(rows).predict(rows.x)[np.argsort(order), 1]

@@ -1,0 +1,122 @@
+"""The encoding of covariates, learned on training rows. Each kind of covariate has its own module."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.study.categories import Category
+from ccn_tasks.data.study.numbers import Number, encode_numbers
+from ccn_tasks.errors import InputError
+
+MAX_FEATURES = 4000
+FEW_ROWS = 256  # up to here, copying every number at once is quicker than taking each column out of the table
+
+
+@dataclass(frozen=True)
+class Encoder:
+    columns: tuple[Number | Category, ...]
+
+    @classmethod
+    def learn(cls, covariates: pd.DataFrame) -> "Encoder":
+        """From columns that `columns.typed` has typed."""
+        encoder = cls(
+            tuple(
+                Category.learn(column) if isinstance(column.dtype, pd.CategoricalDtype) else Number.learn(column)
+                for _, column in covariates.items()
+            )
+        )
+        if (count := len(encoder.sources)) > MAX_FEATURES:
+            raise InputError(
+                f"The covariates may encode to {MAX_FEATURES:,} features (one for each number and each common "
+                f"category), but these make {count:,}. Group some categories, or ignore some columns."
+            )
+        return encoder
+
+    @classmethod
+    def from_json(cls, stored: list[dict[str, Any]]) -> "Encoder":
+        kinds = [Category if column["kind"] == "category" else Number for column in stored]
+        return cls(
+            tuple(
+                kind(*(c[f.name] for f in fields(kind) if f.name in c)) for kind, c in zip(kinds, stored, strict=True)
+            )
+        )
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [asdict(column) for column in self.columns]
+
+    @cached_property
+    def numbers(self) -> list[Number]:
+        return [column for column in self.columns if isinstance(column, Number)]
+
+    @cached_property
+    def categories(self) -> list[Category]:
+        return [column for column in self.columns if isinstance(column, Category)]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def sources(self) -> list[tuple[str, str | None]]:
+        """For each feature, its column, and its level if it is an indicator ("" for missing)."""
+        found: list[tuple[str, str | None]] = [(column.name, None) for column in self.numbers]
+        found += [(column.name, "") for column in self.numbers if column.missing]
+        return found + [
+            (column.name, level) for column in self.categories for level in column.levels[: column.features]
+        ]
+
+    def cells(self, table: pd.DataFrame, spelling: values.Spelling | None = None) -> dict[str, np.ndarray]:
+        """Apply the blocking rules. Numbers and dates come back as floats, and categories as codes (-1 if unseen)."""
+        spelling = spelling or values.Spelling.of(table)
+        header = Header(table.columns.tolist())
+        ready = _finite_numbers(table) if len(table) <= FEW_ROWS else {}
+        found = {}
+        for column in self.columns:
+            name = header.find(column.name, "a covariate in training")
+            is_ready = column.kind == "number" and name in ready
+            found[column.name] = ready[name] if is_ready else column.cells(table[name], spelling)
+        return found
+
+    def typed(self, table: pd.DataFrame, spelling: values.Spelling) -> dict[str, Any]:
+        """The covariates in a form that no longer depends on how their file spelt them."""
+        cells = self.cells(table, spelling)
+        return {column.name: column.typed(cells[column.name]) for column in self.columns}
+
+    def encode(self, xp: Ops, cells: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The features as (features, rows), and for each row a number that is positive if it is flagged."""
+        blocks, flags = encode_numbers(xp, self.numbers, cells) if self.numbers else ([], 0.0)
+        for column in self.categories:
+            indicators, unnamed = column.encode(xp, cells[column.name])
+            blocks.append(indicators)
+            flags = unnamed + flags
+        return xp.concatenate(blocks), flags
+
+    def features(self, table: pd.DataFrame) -> np.ndarray:
+        """A table's features, as (rows, features)."""
+        return self.matrix(self.cells(table))[0]
+
+    def matrix(self, cells: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The features as (rows, features) in single precision, and whether each row is free of flags."""
+        rows = len(cells[self.names[0]])
+        x, clear = np.empty((rows, len(self.sources)), np.float32), np.empty(rows, bool)
+        for start in range(0, rows, size := 1 + 500_000 // x.shape[1]):
+            part = slice(start, start + size)
+            features, flags = self.encode(NUMPY, {name: column[part] for name, column in cells.items()})
+            x[part], clear[part] = features.T, flags == 0
+        return x, clear
+
+
+def _finite_numbers(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The columns that need no parsing and hold no infinity, as floats."""
+    plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in table.dtypes.tolist()]
+    numbers = table if all(plain) else table.loc[:, plain]
+    block = np.ascontiguousarray(numbers.to_numpy(np.float64).T)
+    return dict(compress(zip(numbers.columns.tolist(), block, strict=True), ~np.isinf(block).any(1)))

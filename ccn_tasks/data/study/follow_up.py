@@ -1,0 +1,65 @@
+"""A time to an event: reading its event flag, and finding how far the follow-up reaches."""
+
+from decimal import ROUND_FLOOR, Context
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.errors import InputError, quote
+
+# Were there no events, each arm would still have this share of its people in view at the horizon, and this number.
+LEAST_SHARE, LEAST_FOLLOWED = 0.05, 20
+LEAST_EVENTS = 8
+_TYPABLE = Context(prec=6, rounding=ROUND_FLOOR)
+
+
+def read_times(time: pd.Series, event: pd.Series, spelling: values.Spelling) -> tuple[np.ndarray, np.ndarray]:
+    """The times, NaN where the time or its flag is missing, and whether the event was seen at each."""
+    y = values.numbers(time, spelling)
+    flag, unreadable = values.try_numbers(event, spelling)
+    if (bad := unreadable | ~(np.isin(flag, (0, 1)) | np.isnan(flag))).any():
+        values.refuse(event, bad, "be 1 where the event was seen and 0 where the time is censored", _recoding(flag))
+    if (y < 0).any():
+        values.refuse(time, y < 0, "hold a time of zero or more")
+    return np.where(np.isnan(flag), np.nan, y), flag == 1
+
+
+def _recoding(flag: np.ndarray) -> str:
+    """Advice only: studies differ in which code is the event, and the wrong guess would turn every curve over."""
+    if set(flag[~np.isnan(flag)]) == {1, 2}:
+        return " If 1 is censored and 2 is the event, as in R's survival package, subtract 1 from the column."
+    return " Recode it: 1 for every kind of event that counts, and 0 for the rest."
+
+
+def reach(y: np.ndarray, event: np.ndarray, arm: np.ndarray) -> float:
+    """The latest time up to which every arm was followed well enough, rounded down so that it can be typed."""
+    latest = float(y.max())
+    for own in (arm == each for each in np.unique(arm)):
+        times, lost = np.unique(y[own & ~event], return_counts=True)
+        later = own.sum() - np.searchsorted(np.sort(y[own]), times, "right")
+        followed = np.cumprod(later / (later + lost))
+        too_few = followed < np.clip(LEAST_FOLLOWED / own.sum(), LEAST_SHARE, 0.5)
+        latest = float(times[too_few].min(initial=latest))
+    return float(_TYPABLE.create_decimal(repr(latest)))
+
+
+def choose_horizon(y: np.ndarray, event: np.ndarray, arm: np.ndarray, wanted: float | None, outcome: str) -> float:
+    latest = reach(y, event, arm)
+    if wanted is not None and not 0 < wanted <= latest:
+        raise InputError(
+            f"The horizon must be above 0 and within the follow-up of every arm, which reaches {spelt(latest)} in "
+            f"{quote(outcome)}, but it is {spelt(wanted)}."
+        )
+    horizon = latest if wanted is None else float(wanted)
+    if (count := int((event & (y > 0) & (y <= horizon)).sum())) < LEAST_EVENTS:
+        raise InputError(
+            f"A time to an event needs {LEAST_EVENTS} events after time 0 and within the follow-up, which reaches "
+            f"{spelt(horizon)} in {quote(outcome)}, but there are {count}. The event flag is 1 where one was seen."
+        )
+    return horizon
+
+
+def spelt(time: float) -> str:
+    """As it would be typed in an expression."""
+    return f"{time:.15g}"

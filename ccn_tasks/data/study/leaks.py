@@ -1,0 +1,97 @@
+"""Refusing covariates that all but give away the outcome or the treatment, or that plainly came after the treatment."""
+
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.errors import InputError, quote
+
+MOST_ROWS = 30_000
+NEAR_COPY = 0.997  # share of variance; a baseline measurement can honestly reach 0.99
+NEAR_CERTAIN = 0.93  # for a yes-or-no target, such as an arm or "the outcome is zero"
+LEAST_FLAGGED = 8
+LEAST_SHARE, LUCK = (
+    0.03,
+    1e-9,
+)  # of rows that have what an arm never has, and the chance of that if arms were drawn alike
+
+
+def check_outcome(covariates: pd.DataFrame, y: np.ndarray, outcome: str) -> None:
+    distinct, counts = np.unique(y, return_counts=True)
+    flags = [y == distinct[counts.argmax()]] if counts.max() > 0.1 * len(y) else []
+    _check(covariates, y, flags, f"the outcome {quote(outcome)}")
+
+
+def check_event(covariates: pd.DataFrame, event: np.ndarray, name: str) -> None:
+    _check(covariates, None, [event], f"the event {quote(name)}")
+
+
+def check_treatment(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray | None, treatment: str) -> None:
+    """Where whole clusters got an arm, any fact about a cluster goes with one arm, so each counts once."""
+    rows = _assignments(arm, units)
+    arms = np.unique(arm)[int(arm.max() == 1) :]
+    _check(covariates.iloc[rows], None, [arm[rows] == each for each in arms], f"the treatment {quote(treatment)}")
+
+
+def check_follows(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray | None, arms: Arms) -> None:
+    """Refuse a column that never varies without the treatment, such as whether an e-mail was opened."""
+    rows = _assignments(arm, units)
+    for untreated in range(len(arms)) if arms.reference is None else [arms.reference]:
+        own = arm[rows] == untreated
+        for name, column in covariates.iloc[rows].items():
+            codes = pd.factorize(column)[0]
+            others = codes[~own] != codes[own][0]
+            if np.ptp(codes[own]) or others.mean() < LEAST_SHARE:
+                continue
+            if min((1 - others.sum() / len(rows)) ** own.sum(), (1 - own.mean()) ** others.sum()) < LUCK:
+                _refuse(
+                    name, f"varies only outside the arm {quote(arms.names[untreated])}, as if it followed the treatment"
+                )
+
+
+def _assignments(arm: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """One row for each time that an arm was drawn: for each cluster, if no cluster has two arms."""
+    if units is not None:
+        _, first, inverse = np.unique(units, return_index=True, return_inverse=True)
+        if (arm[first][inverse] == arm).all():
+            return first
+    return np.arange(len(arm))
+
+
+def _check(covariates: pd.DataFrame, y: np.ndarray | None, flags: list[np.ndarray], what: str) -> None:
+    rows = np.random.default_rng(0).permutation(len(covariates))[:MOST_ROWS]
+    count = len(rows)
+    flags = [flag[rows] for flag in flags if LEAST_FLAGGED <= flag[rows].sum() <= count - LEAST_FLAGGED]
+    ranks = [] if y is None else [pd.Series(y[rows]).rank().to_numpy()]
+    if not ranks + flags:
+        return
+    targets = np.column_stack(ranks + flags)
+    targets = (targets - targets.mean(0)) / np.maximum(targets.std(0), 1e-12)
+    limits = np.array([NEAR_COPY] * len(ranks) + [NEAR_CERTAIN] * len(flags))
+
+    for name, column in covariates.iloc[rows].items():
+        codes = pd.factorize(column, sort=True)[0] + 1  # zero where missing
+        sizes = np.bincount(codes)
+        sums = np.column_stack([np.bincount(codes, target) for target in targets.T])
+        explained = np.zeros(len(limits))
+        if (levels := np.count_nonzero(sizes)) <= count / 4:
+            left = 1 - (sums**2 / np.maximum(sizes, 1)[:, None]).sum(0) / count
+            explained = 1 - left * (count - 1) / (count - levels)
+        if not isinstance(column.dtype, pd.CategoricalDtype) and len(sizes) > 2:
+            below = sizes.cumsum()[:-1, None]
+            by_cut = sums.cumsum(0)[:-1] ** 2 / np.maximum(below * (count - below), 1)
+            explained = np.maximum(explained, by_cut.max(0))
+            filled, order = codes > 0, (sizes.cumsum() - sizes / 2)[codes]
+            if ranks and filled.mean() > 0.5 and np.ptp(ranks[0][filled]) and np.ptp(order[filled]):
+                explained[0] = max(explained[0], np.corrcoef(order[filled], ranks[0][filled])[0, 1] ** 2)
+        if (explained >= limits).any():
+            _refuse(name, f"all but gives away {what}")
+
+
+def _refuse(name: object, why: str) -> NoReturn:
+    raise InputError(
+        f"Covariates must be known before the treatment and leave it open, but column {quote(name)} {why}. Leave it "
+        "out with --ignore, or keep it with --allow (in a study file or in Python: ignore, allow)."
+    )

@@ -1,0 +1,100 @@
+"""Splits by hash, so that a row stays on its side as the table grows.
+
+Stored bundles rely on these hashes for their lasting holdout. They must never change.
+"""
+
+import hashlib
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import key, label
+
+FOLDS = 5
+LASTING = 2**62  # the salt of the holdout that decides promotion, beyond any repetition's
+_UNTIDY = r"[^ -~]|^[ +]| $|[.,]0+$"  # text that `label` may change
+
+
+def label_keys(column: pd.Series, otherwise: Callable[[], np.ndarray] | None = None) -> np.ndarray:
+    """A hash of each row's id or cluster, whether it is stored as 7, 7.0 or "7". An empty one is keyed `otherwise`."""
+    codes, distinct = pd.factorize(column)
+    names = [label(value) for value in distinct.tolist()]
+    keys = _hashes([*names, ""])[codes]
+    if not (blank := np.array([name.lower() in values.MISSING for name in names] + [True])[codes]).any():
+        return keys
+    if otherwise is None:
+        values.refuse(column, blank, "be filled in every row")
+    return np.where(blank, otherwise(), keys)
+
+
+def cohort_keys(column: pd.Series, otherwise: Callable[[], np.ndarray]) -> np.ndarray:
+    """Tells ids apart as `label_keys` does, but several times faster, and with hashes that no holdout rests on."""
+    if column.dtype.kind in "iu" or column.dtype == "str":
+        text = pd.Series(pa.array(column).cast(pa.string()), dtype="str").fillna("")
+        if (untidy := text.str.contains(_UNTIDY)).any():
+            text[untidy] = text[untidy].map(label)
+    else:
+        codes, distinct = pd.factorize(column)
+        text = pd.Series([*map(label, distinct.tolist()), ""], dtype="str").take(codes)
+    keys = pd.util.hash_array(text.to_numpy(object), categorize=False)
+    blank = text.str.lower().isin(values.MISSING).to_numpy()
+    return np.where(blank, otherwise(), keys) if blank.any() else keys
+
+
+def content_keys(covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
+    """For rows with no id: a hash of the covariates and the arm, and of how many such rows came before."""
+    keys = arm.astype(np.uint64)
+    for _, column in covariates.items():
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            bits = _hashes([*map(key, column.cat.categories), ""])[column.cat.codes]
+        else:
+            numbers = column if column.dtype.kind == "f" else values.days(column, values.Spelling())
+            with np.errstate(over="ignore"):  # single precision forgives the last digits that a format drops
+                bits = (np.nan_to_num(np.asarray(numbers), nan=-1e38) + 0.0).astype(np.float32).view(np.uint32)
+        keys = _mix(keys ^ bits)
+    return _mix(keys + pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64))
+
+
+def position_keys(index: pd.Index, cells: dict[str, np.ndarray]) -> np.ndarray:
+    """For cohort rows with no id: a hash of the row's number and content, so that cohorts do not share draws."""
+    keys = pd.util.hash_array(index.to_numpy())
+    for column in cells.values():
+        keys = _mix(keys ^ np.nan_to_num(column.astype(np.float64), nan=-1e300).view(np.uint64))
+    return keys
+
+
+def uniform(keys: np.ndarray, salt: int) -> np.ndarray:
+    """A number in [0, 1) that depends only on the key and the salt."""
+    return (_mix(keys ^ _mix(np.array([salt], np.uint64))) >> np.uint64(11)) / 2.0**53
+
+
+def held_out(keys: np.ndarray, repetition: int, seed: int = 0) -> np.ndarray:
+    """A fifth of the keys. Each run of five repetitions holds out every key once, and so serves as five folds."""
+    return (FOLDS * uniform(keys, seed << 20 | repetition // FOLDS)).astype(int) == repetition % FOLDS
+
+
+def lasting_holdout(keys: np.ndarray) -> np.ndarray:
+    return uniform(keys, LASTING) < 1 / FOLDS
+
+
+def folds(keys: np.ndarray, strata: np.ndarray, count: int, salt: int) -> np.ndarray:
+    """Even folds. Rows that share a key share a fold, and each stratum is dealt round them in hash order."""
+    distinct, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    fold = np.empty(len(distinct), np.int64)
+    fold[np.lexsort((uniform(distinct, salt), strata[first]))] = np.arange(len(distinct)) % count
+    return fold[inverse]
+
+
+def _hashes(names: list[str]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names), "<u8")
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    """SplitMix64's scrambler."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

@@ -1,0 +1,101 @@
+"""Running Great Expectations, and writing its Data Docs."""
+
+import logging
+import threading
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ccn_tasks import scratch, storage
+from ccn_tasks.data.validation.findings import MOST_REPORTED
+from ccn_tasks.data.validation.rules import BadSuite, Rule
+from ccn_tasks.storage import Location
+
+_LOCK = threading.Lock()  # Great Expectations keeps its context in a global
+
+
+class Check(NamedTuple):
+    """Rules, and the rows and cells that they are to see. Any condition has been applied."""
+
+    name: str
+    rules: Sequence[Rule]
+    table: pd.DataFrame
+
+
+def run(checks: Sequence[Check], report: Path | None = None, source: Location | None = None) -> list[list[Any]]:
+    """Each check's results. `report` is a local folder, which gets Data Docs that are no more open than `source`."""
+    if not checks:
+        return []
+    with _LOCK, warnings.catch_warnings(action="ignore"), scratch.folder() as unused:
+        docs = report / "data_docs" if report else unused
+        context = _context(docs)
+        rows = context.data_sources.add_pandas("table").add_dataframe_asset("rows")
+        batch = rows.add_batch_definition_whole_dataframe("all")
+        results = [_validate(context, batch, check) for check in checks]
+        if report:
+            docs.mkdir(parents=True, exist_ok=True)
+            storage.restrict(docs, source)  # the folder is closed before any value is in it
+            _disarm(context)
+            context.build_data_docs()
+            _keep_local(docs)
+            storage.restrict(docs, source)
+    return results
+
+
+def _context(docs: Path) -> Any:
+    import great_expectations as gx
+    from great_expectations.data_context.types import base
+
+    logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+    backend = {"class_name": "TupleFilesystemStoreBackend", "base_directory": str(docs.absolute())}
+    site: Any = {"class_name": "SiteBuilder", "show_how_to_buttons": False, "store_backend": backend}
+    config = base.DataContextConfig(
+        store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        data_docs_sites={"local": site},
+        analytics_enabled=False,
+        progress_bars=base.ProgressBarsConfig(globally=False),
+    )
+    return gx.get_context(config, mode="ephemeral")
+
+
+def _validate(context: Any, batch: Any, check: Check) -> list[Any]:
+    import great_expectations as gx
+    from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+
+    try:
+        # Given plain dictionaries, a suite passes over the ones that it cannot read.
+        parsed = [ExpectationConfiguration(**_configuration(rule)).to_domain_obj() for rule in check.rules]
+        suite = context.suites.add(gx.ExpectationSuite(check.name, parsed))
+    except Exception as error:  # Great Expectations raises many kinds for a malformed expectation
+        raise BadSuite(f"The suite is not valid: {error}") from None
+    definition = context.validation_definitions.add(gx.ValidationDefinition(name=check.name, data=batch, suite=suite))
+    detail = {"result_format": "SUMMARY", "partial_unexpected_count": MOST_REPORTED}
+    return list(definition.run(batch_parameters={"dataframe": check.table}, result_format=detail).results)
+
+
+def _configuration(rule: Rule) -> dict[str, Any]:
+    notes = {"notes": f"For the rows where {rule.condition}"} if rule.condition else {}
+    # A suite that Great Expectations saved has ids, which a new context refuses.
+    return {name: value for name, value in rule.stored.items() if name != "id"} | {"kwargs": rule.kwargs} | notes
+
+
+def _disarm(context: Any) -> None:
+    """Data Docs write names and values into their pages unescaped, so both get a look-alike for "<"."""
+    for store in (context.expectations_store, context.validation_results_store):
+        backend = store.store_backend
+        for key in backend.list_keys():
+            backend.set(key, backend.get(key).replace("<", "\uff1c"))
+
+
+def _keep_local(docs: Path) -> None:
+    """Data Docs load scripts, styles and a logo from other hosts. A content policy stops those requests."""
+    policy = (
+        "default-src 'none'; style-src 'self' file: 'unsafe-inline'; img-src 'self' file: data:; form-action 'none'"
+    )
+    tag = f'<head><meta http-equiv="Content-Security-Policy" content="{policy}">'
+    for page in docs.rglob("*.html"):
+        if tag not in (text := page.read_text("utf-8")):
+            page.write_text(text.replace("<head>", tag, 1), "utf-8")

@@ -1,0 +1,76 @@
+"""What a table's failed rules come to: an error, notes, and a list of the offending rows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ccn_tasks.data.files.writing import write_table
+from ccn_tasks.data.validation.rules import OF_TYPE
+from ccn_tasks.errors import InputError, cell, listing, private, quote
+from ccn_tasks.storage import Location
+
+MOST_REPORTED = 1000  # rows for each rule
+
+
+class Finding(NamedTuple):
+    """A rule that failed: in `failures` rows, or else for the reason given."""
+
+    column: str
+    rule: str
+    blocks: bool
+    failures: int = 0
+    rows: Sequence[Any] = ()
+    cells: Sequence[str] = ()  # what those rows hold
+    reason: str = ""
+
+    @property
+    def subject(self) -> str:
+        return f"Column {quote(self.column)}" if self.column else "The table"
+
+
+def observed(value: Any) -> str:
+    return f"it has {private(str(value)[:300])}"
+
+
+def missing(column: str, rule: str, blocks: bool) -> Finding:
+    return Finding(column, rule, blocks, reason="it is missing")
+
+
+def shown(cells: pd.Series) -> list[str]:
+    return ["" if gap else str(value) for value, gap in zip(cells.tolist(), cells.isna(), strict=True)]
+
+
+def refuse_blocking(findings: Sequence[Finding], report: Path | None = None) -> None:
+    if not (blocking := sorted((finding for finding in findings if finding.blocks), key=_urgency)):
+        return
+    first = blocking[0]
+    reason = first.reason
+    if first.rows:
+        row = first.rows[0] if isinstance(first.rows[0], int) else cell(first.rows[0])
+        reason = f"row {row} " + (f"holds {cell(first.cells[0])}" if first.cells[0] else "is empty")
+        reason += f" ({first.failures - 1:,} more like it)" if first.failures > 1 else ""
+    others = sorted({finding.column for finding in blocking} - {first.column, ""})
+    raise InputError(
+        f"{first.subject} must meet the rule {first.rule}, but {reason}."
+        + (f" Rules on {listing(others)} fail too." if others else "")
+        + (f" See {quote(report)}." if report else "")
+    )
+
+
+def write_offending_rows(findings: Sequence[Finding], report: Path, suite: str, source: Location | None) -> None:
+    path = report / f"{suite}_offending_rows.csv"
+    path.unlink(missing_ok=True)
+    listed = [
+        (row, finding.column, finding.rule, value)
+        for finding in sorted(findings, key=_urgency)
+        for row, value in zip(finding.rows, finding.cells, strict=True)
+    ]
+    if listed:
+        write_table(pd.DataFrame(listed, columns=["row", "column", "rule", "value"]), path, source)
+
+
+def _urgency(finding: Finding) -> tuple[bool, bool, bool]:
+    """A missing column or a wrong type comes before the rules that it makes impossible to check."""
+    return "exist" not in finding.rule and "columns" not in finding.rule, finding.rule != OF_TYPE, not finding.rows

@@ -1,0 +1,1 @@
+"""The paper's benchmarks, IHDP and EDU, with their true distributions, metrics and figures."""

@@ -1,0 +1,1 @@
+"""Computing expected utilities, and how sure a decision is."""

@@ -1,0 +1,92 @@
+"""Working out what a model expects of each arm, for one batch of rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ccn_tasks.decision.engines.certainty import benefit_bounds, gain_margin
+from ccn_tasks.decision.goal import Columns, Goal, Prospects
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Cells, Predictor
+
+BLOCK = 4096
+
+
+class Expectations(NamedTuple):
+    """The first four are (arms, rows)."""
+
+    utilities: np.ndarray
+    costs: np.ndarray
+    open: np.ndarray
+    means: np.ndarray
+    quantiles: np.ndarray  # (levels, arms, rows)
+    supported: np.ndarray
+
+    @property
+    def prospects(self) -> Prospects:
+        return Prospects(self.utilities, self.costs, self.open)
+
+
+class Engine(Protocol):
+    def __call__(self, cells: Cells, columns: Columns) -> Expectations: ...
+
+    def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
+        """The utilities alone, which are not checked."""
+
+    def margin(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Half the width of a 95% interval for each row's gain from one arm over another."""
+
+    def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """As (2, rows), the bounds on the chance that one arm turns out better than another."""
+
+
+def blocks(
+    model: Predictor, cells: Cells, columns: Columns
+) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
+    """A batch in parts small enough to hold every member's distribution."""
+    size = max(16, min(BLOCK * 2 // len(model.arms), 500_000 // (1 + len(model.support.atoms))))
+    for start in range(0, max(len(columns.positions), 1), size):
+        rows = slice(start, start + size)
+        laws, supported = model.laws({name: column[rows] for name, column in cells.items()})
+        yield [Distribution(law, model.members.share) for law in laws], columns.part(rows), supported
+
+
+@dataclass(frozen=True)
+class PlainEngine:
+    """Takes expectations in NumPy, which works for any model and any utility."""
+
+    model: Predictor
+    goal: Goal
+    levels: Sequence[float] = ()
+
+    def __call__(self, cells: Cells, columns: Columns) -> Expectations:
+        parts = []
+        for outcomes, part, supported in blocks(self.model, cells, columns):
+            means = np.stack([outcome.mean() for outcome in outcomes])
+            quantiles = [[outcome.quantile(level) for outcome in outcomes] for level in self.levels]
+            shape = (len(self.levels), *means.shape)
+            parts.append((*self.goal.prospects(outcomes, part), means, np.reshape(quantiles, shape), supported))
+        return Expectations(*(np.concatenate(pieces, -1) for pieces in zip(*parts, strict=True)))
+
+    def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
+        parts = blocks(self.model, cells, columns)
+        return np.hstack([self.goal.unchecked(outcomes, part) for outcomes, part, _ in parts])
+
+    def margin(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        ensemble = self.model.ensemble
+        return np.hstack(
+            [
+                gain_margin(self.goal, outcomes, part, ensemble.members, first[part.positions], second[part.positions])
+                for outcomes, part, _ in blocks(ensemble, cells, columns)
+            ]
+        )
+
+    def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.hstack(
+            [
+                benefit_bounds(self.goal, outcomes, part, first[part.positions], second[part.positions])
+                for outcomes, part, _ in blocks(self.model.ensemble, cells, columns)
+            ]
+        )

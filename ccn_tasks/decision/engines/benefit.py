@@ -1,0 +1,131 @@
+"""Makarov's bounds from each arm's CDF on a grid, which is quick in a graph. `certainty` has them for any utility."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.decision.engines.expectation import portions
+from ccn_tasks.decision.engines.pieces import FLAT, Pieces, direction
+from ccn_tasks.decision.language import COMPARISONS, Node, Y, evaluate
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.support import MAX_ATOMS
+
+REACH = 2.3  # standard deviations either side of each component's centre
+POINTS, LEAST_POINTS = 16, 7  # for each arm, and at least for each component
+SLACK, TINY, HUGE = 1e-11, 1e-250, 1e250
+
+
+class _Spread(NamedTuple):
+    """A utility's distribution: where to look at it, and Pr(U <= t) and Pr(U < t) at such points."""
+
+    points: Array  # (points, rows)
+    cdfs: Callable[[Array], tuple[Array, Array]]
+
+
+def leads(laws: list[Law], payoffs: list[Node], columns: Mapping[Any, Array]) -> Array | None:
+    """For each pair of arms, the bounds on Pr(U(first) > U(second)), as (arms * arms * 2, rows).
+
+    None unless each payoff only rises or only falls, or takes only a few values.
+    """
+    xp, spreads = laws[0].xp, []
+    for law, payoff in zip(laws, payoffs, strict=True):
+        if (spread := _few_values(law, payoff, columns) or _monotone(law, payoff, columns)) is None:
+            return None
+        spreads.append(spread)
+    points = xp.concatenate([spread.points for spread in spreads])
+    points = xp.where(xp.isnan(points), 0.0, points)  # a closed arm's utility may be unknown
+    cdfs, zeros, found = [spread.cdfs(points) for spread in spreads], laws[0].zeros[0], []
+    for first, (first_upto, first_under) in enumerate(cdfs):
+        for second, (upto, under) in enumerate(cdfs):
+            if first == second:
+                found += [zeros, zeros]
+            else:
+                behind = upto - first_upto
+                if under is not upto or first_under is not first_upto:  # the lead may peak just before a jump
+                    behind = xp.maximum(behind, under - first_under)
+                found += [xp.double(xp.max(behind, 0)), 1.0 - xp.double(xp.max(first_upto - under, 0))]
+    return xp.clip(xp.stack(found), 0.0, 1.0)
+
+
+def _few_values(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread | None:
+    xp, support = law.xp, law.support
+    stepped = Pieces(xp, payoff, columns).degree == FLAT and not (support.step and payoff.is_personal)
+    if len(support.atoms) > MAX_ATOMS or (support.body and not stepped):
+        return None
+    values, masses = [], []
+    for value, mass, over_nodes in portions(law, payoff, columns):
+        value = value + 0.0 * mass
+        values.append(value[0] if over_nodes else value)
+        masses.append(mass[0] if over_nodes else mass)
+    value, mass = xp.concatenate(values), xp.concatenate(masses)
+
+    def cdfs(t: Array) -> tuple[Array, Array]:
+        upto, under = (
+            xp.single(xp.sum(mass * xp.double(test), 1)) for test in (value <= t[:, None], value < t[:, None])
+        )
+        return upto, under
+
+    return _Spread(value, cdfs)
+
+
+def _monotone(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread | None:
+    xp, support, slope = law.xp, law.support, direction(payoff)
+    steps = {node.op for node in payoff.walk() if node.has_y}
+    if slope is None or not (support.body and steps) or steps & COMPARISONS.keys():
+        return None
+    may_be_flat = slope.is_personal or not evaluate(NUMPY, slope, None, {}) or steps & {"min", "max"}
+    count = max(LEAST_POINTS, POINTS // law.weight.shape[1])
+    z = law.location[0][:, None] + law.scale[0][:, None] * np.linspace(-REACH, REACH, count)[:, None]
+    y = support.outcome(xp, z.reshape((law.weight.shape[1] * count, -1)))
+    if support.step:
+        y = support.on_lattice(xp.floor(y / support.step + 0.5))
+    edges = {edge for edge in (*support.atoms, support.low, support.high) if edge is not None}
+    y = xp.concatenate([y, *(law.zeros + edge for edge in sorted(edges))])
+
+    def below(t: Array, side: int) -> Array:
+        y, sign = _crossing(xp, payoff, t, side, columns)
+        chance = law.cdf(y) if support.atoms or support.step else law.probability_below(y)
+        return xp.single(chance * sign + 0.5 * (1.0 - sign))
+
+    def cdfs(t: Array) -> tuple[Array, Array]:
+        if support.atoms or support.step or may_be_flat:
+            return below(t, 1), below(t, -1)
+        return (upto := below(t, 0)), upto
+
+    return _Spread(evaluate(xp, payoff, y, columns), cdfs)
+
+
+def _crossing(xp: Ops, node: Node, t: Array, side: int, columns: Mapping[Any, Array]) -> tuple[Array, Array]:
+    """The outcome at which a monotone payoff crosses t, and 1 if it rises there or -1 if it falls.
+
+    The payoff's steps are undone from the outside in. With a `side` of 1 or -1, it crosses just above or just below t,
+    whatever the rounding in going there and back.
+    """
+    sign = 1.0
+    while True:
+        if side:
+            t = xp.clip(t, -HUGE, HUGE)
+            t = t + (SLACK * xp.abs(t) + TINY) * (side * sign)
+        if node.op == "y":
+            return t, sign
+        inner, *others = sorted(node.args, key=lambda arg: not arg.has_y)
+        if node.op in ("+", "-", "*", "/"):
+            if others[0].has_y:  # then the whole is straight
+                line, inner = node, Y
+            else:
+                line = node._replace(args=tuple(Y if arg.has_y else arg for arg in node.args))
+            slope = evaluate(xp, cast(Node, direction(line)), None, columns) + 0.0  # which turns -0 into 0
+            t = (t - evaluate(xp, line, np.float64(0), columns)) * (1.0 / slope)
+            sign = sign * (1.0 - 2.0 * xp.for_values([slope]).double(slope < 0.0))
+        elif node.op in ("min", "max"):
+            limit = evaluate(xp, others[0], None, columns)
+            t = xp.where(t < limit, -np.inf, t) if node.op == "max" else xp.where(t > limit, np.inf, t)
+        elif node.op in ("exp", "log"):
+            t = xp.exp(t) if node.op == "log" else xp.log(xp.maximum(t, 0.0))
+        else:
+            power = float(evaluate(NUMPY, others[0], None, {})) if others else 0.5
+            t = xp.where(t < 0.0, -np.inf * power, xp.power(t, 1 / power))
+            sign = sign * np.sign(power)
+        node = inner

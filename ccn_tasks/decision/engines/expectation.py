@@ -1,0 +1,149 @@
+"""Expected utility: exact where the utility is piecewise linear, and by quadrature elsewhere."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.decision.engines.pieces import CURVED, FLAT, Pieces, is_number, is_straight, ordered
+from ccn_tasks.decision.engines.series import body_mean
+from ccn_tasks.decision.language import Node, evaluate
+from ccn_tasks.outcome.law import FARTHEST_STEP, REACH, Law
+from ccn_tasks.outcome.support import Support
+
+NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
+SMOOTH_NODES, ROUGH_NODES = 26, 1024
+COARSE_SMOOTH_NODES, COARSE_ROUGH_NODES, COARSE_REACH = 12, 128, 5.0
+
+Payoff = Node | Callable  # a function of the outcome: a tree that has no statistic, or Python's
+
+
+def payoff_at(xp: Ops, payoff: Payoff, y: Array, columns: Mapping[Any, Array]) -> Array:
+    """The payoff of outcomes whose last axis is the rows."""
+    return evaluate(xp, payoff, y, columns) if isinstance(payoff, Node) else payoff(y, columns)
+
+
+def nodes_needed(payoff: Payoff) -> int:
+    """About how many values `expected` holds at once for each component and row."""
+    if not isinstance(payoff, Node):
+        return ROUGH_NODES
+    with np.errstate(all="ignore"):
+        pieces = Pieces(NUMPY, payoff, dict.fromkeys(payoff.inputs, np.ones(1)))
+    return 1 if pieces.degree < CURVED else ROUGH_NODES if pieces.rough else SMOOTH_NODES
+
+
+def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
+    """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
+    xp = law.xp
+    if isinstance(utility, Node) and is_straight(utility):
+        at_mean = evaluate(xp, utility, law.mean(), columns)
+        return at_mean + 0.0 * at_mean if utility.has_y else at_mean + law.zeros  # infinity becomes NaN
+    sums = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and all the mass
+    for value, mass, over_nodes in portions(law, utility, columns):
+        finite = xp.isfinite(value := xp.double(value))
+        for at, part in enumerate((xp.where(finite, value, 0.0) * mass, xp.double(finite) * mass, mass)):
+            sums[at] = sums[at] + (xp.sum(part, 1) if over_nodes else part)
+    # The masses sum to one only to single precision, which matters for a utility far from zero.
+    return xp.where(sums[2] - sums[1] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
+
+
+def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterator[tuple[Array, Array, bool]]:
+    """For each part of the distribution: the utility's mean there, its mass, and whether they have an axis of nodes."""
+    xp, support = law.xp, law.support
+    pieces = Pieces(xp, utility, columns) if isinstance(utility, Node) else None
+
+    def of_body(y: Array) -> Array:
+        if not support.step:
+            return payoff_at(xp, utility, y, columns)
+        # Rounding at random averages the utility at the two nearest lattice points.
+        floor = xp.floor(y / support.step)
+        up = y / support.step - floor
+        below, above = (payoff_at(xp, utility, support.on_lattice(floor + k), columns) for k in (0, 1))
+        return below * (1 - up) + above * up
+
+    if support.atoms:
+        yield payoff_at(xp, utility, law.atoms, columns), xp.double(law.mass), True
+    breaks, degree = (pieces.breaks, pieces.degree) if pieces else ([], CURVED)
+    if support.body and support.step and degree == FLAT and isinstance(utility, Node) and not utility.is_personal:
+        for value, mass in _levels(law, utility, breaks):
+            yield value, mass, False
+    elif support.body:
+        if degree == CURVED and isinstance(utility, Node) and (mean := body_mean(law, utility, columns)) is not None:
+            yield mean, law.probability_below(None), False
+            return
+        if support.step and breaks:
+            nearest = [xp.for_values([b]).floor(b / support.step + 0.5) for b in breaks]
+            breaks, degree = ordered(xp, [(k + d) * support.step for k in nearest for d in (-1, 0, 1)]), max(degree, 1)
+        breaks = [b for b in breaks if not is_number(b) or _inside(support, b)]
+        edges = [None, *(xp.double(b).reshape((1, -1)) for b in breaks), None]
+
+        @cache
+        def below(edge: int) -> tuple[Array, Array]:
+            if edge == 0:
+                return 0.0, 0.0
+            return (law.probability_below(edges[edge]), 0.0) if degree == FLAT else law.below(edges[edge])
+
+        for at, ends in enumerate(pairwise([support.low, *breaks, support.high])):
+            start, stop = edges[at : at + 2]
+            if degree == CURVED and not _one_step(support, *ends):
+                rule = _rule(rough=pieces is None or pieces.rough, coarse=law.coarse)
+                values, masses = law.nodes(*rule, start, stop, COARSE_REACH if law.coarse else REACH)
+                yield of_body(values), masses, True
+                continue
+            # A straight utility's mean over an interval is its value at the interval's mean.
+            before, after = below(at), below(at + 1)
+            mass, y = xp.maximum(after[0] - before[0], 0.0), xp.constant(support.origin)
+            if degree != FLAT:
+                y = support.origin + (after[1] - before[1]) / xp.maximum(mass, 1e-30)
+            yield of_body(_within(law, y, start, stop)), mass, False
+
+
+def _one_step(support: Support, start: Array, stop: Array) -> bool:
+    """Whether an interval lies between neighbours on the lattice, where rounding at random makes a utility straight."""
+    if not (support.step and all(isinstance(end, int | float) or is_number(end) for end in (start, stop))):
+        return False
+    return np.ceil(stop / support.step - 1e-6) - np.floor(start / support.step + 1e-6) <= 1
+
+
+def _inside(support: Support, y: float) -> bool:
+    return (support.low is None or y > support.low) and (support.high is None or y < support.high)
+
+
+def _levels(law: Law, utility: Node, breaks: list[Array]) -> Iterator[tuple[Array, Array]]:
+    """Each level of a staircase that is the same for everyone, and the rounded body's mass on it."""
+    xp, support = law.xp, law.support
+    nearest = np.clip(np.round([b / support.step for b in breaks or [np.float64(0)]]), -FARTHEST_STEP, FARTHEST_STEP)
+    multiples = np.unique(nearest[:, None] + (-1, 0, 1))
+    with np.errstate(all="ignore"):
+        values = np.broadcast_to(payoff_at(NUMPY, utility, support.on_lattice(multiples), {}), multiples.shape)
+    jumps = np.flatnonzero(values[:-1] != values[1:])
+    below = [0.0, *(law.rounded_below(xp.constant([[multiples[at]]])) for at in jumps), law.probability_below(None)]
+    for value, (before, after) in zip(values[[*jumps, -1]], pairwise(below), strict=True):
+        yield value, xp.maximum(after - before, 0.0)
+
+
+def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Array:
+    """Keep y strictly inside the interval, so that a comparison at its edge falls the right way."""
+    xp, support = law.xp, law.support
+    unit = 1e-9 * (np.exp(support.centre - 5 * support.scale) if support.log else support.scale)
+    if support.low is not None and start is None:
+        start = xp.constant(support.low)
+    if support.high is not None and stop is None:
+        stop = xp.constant(support.high)
+    if start is not None:
+        y = xp.maximum(y, start + 1e-12 * xp.abs(start) + unit)
+    if stop is not None:
+        y = xp.minimum(y, stop - 1e-12 * xp.abs(stop) - unit)
+    return y
+
+
+@cache
+def _rule(rough: bool, coarse: bool) -> tuple[np.ndarray, np.ndarray]:
+    if rough:  # even spacing bounds the error at a jump
+        count = COARSE_ROUGH_NODES if coarse else ROUGH_NODES
+        return (np.arange(count) + 0.5) / count, np.full(count, 1 / count)
+    points, weights = np.polynomial.legendre.leggauss(COARSE_SMOOTH_NODES if coarse else SMOOTH_NODES)
+    return (points + 1) / 2, weights / 2

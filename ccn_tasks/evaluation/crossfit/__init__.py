@@ -1,0 +1,1 @@
+"""Predicting each row with a model that was trained without it."""

@@ -1,0 +1,80 @@
+"""What one fold's model says of the rows that it was trained without."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.decision.allocation import top_two
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.engines.certainty import benefit_bounds, gain_margin
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.evaluation.crossfit.held_out import HeldOut, cdf_grid, hold_out, window
+from ccn_tasks.evaluation.estimates import calibration
+from ccn_tasks.evaluation.estimates.censoring import Censoring, known_outcomes
+from ccn_tasks.evaluation.report import explanation
+from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.model.threads import one_thread
+
+DRAWN_AT = np.array([0.03, 0.35, 0.65, 0.97])
+
+
+@dataclass(frozen=True)
+class Fold:
+    rows: np.ndarray  # positions in the sample
+    held: HeldOut
+    chances: np.ndarray
+    plain: np.ndarray  # the baseline's CRPS and log score
+    drivers: pd.DataFrame
+    people: list[dict[str, Any]]
+    outcome: str
+    capped: int  # rows whose weight for censoring reached its cap
+
+
+def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> Fold:
+    """`model` was trained on the rows that are not `held`."""
+    test = sample[held]
+    eps = window(known_outcomes(sample))
+    with one_thread():
+        censoring = Censoring.of(sample)
+        censoring = censoring and censoring[held]
+        found = hold_out(model, test, goal, eps, cdf_grid(sample), censoring)
+        return Fold(
+            rows=np.flatnonzero(held),
+            held=found,
+            chances=model.chances(test.covariates).T,
+            plain=np.stack(calibration.baseline(sample[~held], test, eps, censoring)),
+            drivers=explanation.drivers(model, test, goal),
+            people=_people(model, test, goal, found),
+            outcome=model.support.describe(),
+            capped=censoring.capped if censoring else 0,
+        )
+
+
+def _people(model: Fitted, test: Sample, goal: Goal, held: HeldOut) -> list[dict[str, Any]]:
+    """Four rows that have a choice, spread from one end of the gain between the first and last arms to the other."""
+    ranked = np.argsort(held.utilities[-1] - held.utilities[0], kind="stable")
+    ranked = ranked[held.open[:, ranked].sum(0) > 1]
+    if not len(ranked):
+        return []
+    rows = ranked[np.unique((DRAWN_AT * len(ranked)).astype(int))]
+    few = test[rows]
+    best, second, gain = top_two(held.utilities[:, rows], held.open[:, rows], held.costs[:, rows])
+    outcomes, columns = list(model.ensemble.predict(few.covariates).values()), Columns(few.personal, levels=few.levels)
+    margin = gain_margin(goal, outcomes, columns, model.ensemble.members, best, second)
+    low, high = benefit_bounds(goal, outcomes, columns, best, second)
+    tail = np.clip(0.05 * np.mean(test.y != np.median(test.y)), 5e-4, 0.005)
+    start, stop = np.min([o.quantile(0.005) for o in outcomes], 0), np.max([o.quantile(1 - tail) for o in outcomes], 0)
+    pad = 0.05 * (stop - start) + 1e-3 * test.y.std()
+    grid = np.linspace(start - pad, stop + pad, 200)
+    if test.horizon is not None:
+        grid = np.linspace(np.zeros(len(rows)), test.horizon, 200)
+    cdfs, names = np.stack([outcome.cdf(grid) for outcome in outcomes]), test.arms.names
+    return [
+        {"row": few.covariates.index[at], "best": names[best[at]], "second": names[second[at]], "grid": grid[:, at]}
+        | {"gain": {"estimate": gain[at], "low": gain[at] - margin[at], "high": gain[at] + margin[at]}}
+        | {"benefit": (low[at], high[at]), "cdfs": dict(zip(names, cdfs[..., at], strict=True))}
+        for at in range(len(rows))
+    ]

@@ -1,0 +1,188 @@
+"""What a model says of rows that it never saw. Everything in a policy evaluation is built from this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from ccn_tasks.data.study import follow_up
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.decision.columns import Columns, levels_of
+from ccn_tasks.decision.engines.certainty import spread_out
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.scores import blocks
+from ccn_tasks.evaluation.estimates import calibration, tails
+from ccn_tasks.evaluation.estimates.censoring import Censoring, Spread, known_outcomes
+from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Predictor
+from ccn_tasks.outcome.restricting import restricted
+
+GRID_LEVELS = (0.02, 0.05, 0.1, 0.175, 0.25, 0.375, 0.5, 0.625, 0.75, 0.9, 0.97, 1.0)
+TIME_LEVELS = np.linspace(0, 1, 41)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The last axis of every field is the rows. The first is the arms, where there is another.
+
+    A field that was not called for is empty. What was seen of a censored time is a score, as `censoring` explains.
+    """
+
+    means: np.ndarray
+    supported: np.ndarray
+    pit: np.ndarray  # (levels, rows), as `calibration.ranks_below` gives them
+    crps: np.ndarray
+    log_score: np.ndarray
+    utilities: np.ndarray
+    costs: np.ndarray
+    open: np.ndarray
+    realised: np.ndarray  # the utility and the cost that each row had, as `Goal.observed` gives them
+    realised_cost: np.ndarray
+    y: np.ndarray
+    squares: np.ndarray  # of its residual
+    cdfs: np.ndarray  # (arms, grid, rows)
+    seen_cdf: np.ndarray  # (grid, rows): whether a censored time was at or below each point
+    tails: np.ndarray  # of each arm's utility, as `tails.tails` gives them
+    outcome_tails: np.ndarray  # empty where the utility is the outcome
+    tilted: np.ndarray  # (signs, strengths, rows): the utility's residual, as `tails.tilt` weighs it
+    outcome_tilted: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list["HeldOut"], order: np.ndarray | slice = slice(None)) -> "HeldOut":
+        return cls(*(np.concatenate([getattr(part, f.name) for part in parts], -1)[..., order] for f in fields(cls)))
+
+
+def window(y: np.ndarray) -> float:
+    """The half-width of the window in the log score: an eighth of the outcome's spread, in any units."""
+    return float(y.std()) / 8
+
+
+def cdf_grid(sample: Sample) -> np.ndarray:
+    """Where CDFs are kept. Levels of the distinct values reach the tail of an outcome that is mostly one value."""
+    y = known_outcomes(sample)
+    if sample.horizon is not None:
+        return np.unique(
+            [*np.quantile(y, TIME_LEVELS, method="inverted_cdf"), *round_times(sample.horizon), sample.horizon]
+        )
+    return np.unique([np.quantile(each, GRID_LEVELS, method="inverted_cdf") for each in (y, np.unique(y))])
+
+
+def round_times(horizon: float) -> np.ndarray:
+    """A few times that are easy to read, spread over the follow-up."""
+    unit = 10 ** np.floor(np.log10(horizon / 3))
+    step = next(size * unit for size in (5, 2, 1) if horizon >= 3 * size * unit * (1 - 1e-12))
+    return np.minimum(step * np.arange(1, 1 + int(horizon / step + 1e-9)), horizon).round(12)
+
+
+def within_reach(test: Sample, *models: Predictor) -> Sample:
+    """Rows of censored times, with a horizon that both their own follow-up and these models' reach."""
+    if test.event is None:
+        return test
+    reached = [model.support.horizon or np.inf for model in models]
+    return replace(test, horizon=min(follow_up.reach(test.y, test.event, test.arm), *reached))
+
+
+def hold_out(
+    model: Predictor,
+    test: Sample,
+    goal: Goal | None,
+    eps: float,
+    grid: np.ndarray | None = None,
+    censoring: Censoring | None = None,
+) -> HeldOut:
+    """With no goal, only the distributions are scored. With no grid, a goal adds what was expected and what was had.
+
+    Censored times are judged up to the rows' horizon. Their `censoring` is learned from these rows, unless given.
+    """
+    parts = []
+    rng = np.random.default_rng(test.key[:1].tolist())
+    goal, censoring = goal and goal.within(test.horizon), censoring or Censoring.of(test)
+    for outcomes, columns, supported in _blocks(model, test):
+        rows = np.asarray(columns.positions)
+        arm, y, followed = test.arm[rows], test.y[rows], censoring and censoring[rows]
+        found = {field.name: np.empty((0, len(y))) for field in fields(HeldOut)}
+        found |= {"means": np.stack([outcome.mean() for outcome in outcomes]), "supported": supported}
+        found |= _scored(outcomes, arm, y, eps, rng, followed)
+        if goal is not None:
+            prospects = goal.prospects(outcomes, columns)
+            # A closed arm may have no utility or cost. No policy gives it, so any number will do.
+            found |= {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in prospects._asdict().items()}
+            seen = _seen(outcomes, arm, y, followed)
+            utility, cost = goal.observed(outcomes, arm, seen.values, columns)
+            found |= {"y": seen.mean(seen.values), "realised": seen.mean(utility), "realised_cost": seen.mean(cost)}
+        if goal is not None and grid is not None:
+            found["cdfs"] = np.stack([outcome.cdf(grid[:, None]) for outcome in outcomes]).astype(np.float32)
+            if followed:
+                found["seen_cdf"] = np.stack([seen.mean(seen.values <= point) for point in grid]).astype(np.float32)
+            found |= _tails(goal, outcomes, columns)
+            residuals = seen.values - along(found["means"], arm)
+            found["squares"] = seen.mean(residuals**2)
+            found["tilted"] = _tilted(seen, utility - along(found["utilities"], arm), found["tails"], arm)
+            if found["outcome_tails"].size:
+                found["outcome_tilted"] = _tilted(seen, residuals, found["outcome_tails"], arm)
+        parts.append(HeldOut(**found))
+    return HeldOut.joined(parts)
+
+
+def _blocks(model: Predictor, test: Sample) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
+    """A censored row is spread over many values, so fewer are taken at once."""
+    personal = Columns(test.personal, levels={**levels_of(model.encoder), **test.levels})
+    for outcomes, columns, supported in blocks(model, model.encoder.cells(test.covariates), personal):
+        if test.horizon is None:
+            yield outcomes, columns, supported
+            continue
+        outcomes = [Distribution(restricted(each.members, test.horizon), each.share) for each in outcomes]
+        for rows in outcomes[0].blocks(100):
+            yield [outcome[rows] for outcome in outcomes], columns.part(rows), supported[rows]
+
+
+def _scored(
+    outcomes: list[Distribution],
+    arm: np.ndarray,
+    y: np.ndarray,
+    eps: float,
+    rng: np.random.Generator,
+    censoring: Censoring | None,
+) -> dict[str, np.ndarray]:
+    below = np.empty((len(calibration.LEVELS) + bool(censoring), len(y)), np.float32)
+    crps, log_score = np.empty((2, len(y)))
+    for at in np.unique(arm):
+        rows = arm == at
+        outcome, followed = outcomes[at][rows], censoring and censoring[rows]
+        below[:, rows] = calibration.ranks_below(outcome, y[rows], rng, followed)
+        crps[rows] = calibration.crps(outcome, y[rows], followed)
+        log_score[rows] = calibration.log_score(outcome, y[rows], eps, followed)
+    return {"pit": below, "crps": crps, "log_score": log_score}
+
+
+def _seen(outcomes: list[Distribution], arm: np.ndarray, y: np.ndarray, censoring: Censoring | None) -> Spread:
+    if censoring is None:
+        return Spread(y[None], np.ones((1, len(y))))
+    by_arm = [censoring[arm == at].spread(outcomes[at][arm == at]) for at in np.unique(arm)]
+    order = np.argsort(np.argsort(arm, kind="stable"))
+    return Spread(*(np.hstack(parts)[:, order] for parts in zip(*by_arm, strict=True)))
+
+
+def _tilted(seen: Spread, residuals: np.ndarray, found: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    cuts = found[arm, :, 0, :, np.arange(len(arm))].transpose(1, 2, 0)
+    return np.array(
+        [
+            [
+                seen.mean(tails.tilt(residuals, cut, strength, sign))
+                for cut, strength in zip(side, tails.STRENGTHS, strict=True)
+            ]
+            for side, sign in zip(cuts, tails.SIGNS, strict=True)
+        ]
+    )
+
+
+def _tails(goal: Goal, outcomes: list[Distribution], columns: Columns) -> dict[str, np.ndarray]:
+    parts = list(outcomes[0].blocks(tails.NODES * len(outcomes)))
+    spreads = {"tails": (spread_out(goal, outcomes, columns, rows, tails.NODES) for rows in parts)}
+    if any(str(utility) != "y" for utility in goal.utilities):
+        spreads["outcome_tails"] = ([outcome[rows].nodes(tails.NODES) for outcome in outcomes] for rows in parts)
+    return {
+        name: np.concatenate([np.stack([tails.tails(*nodes) for nodes in part]) for part in spread], -1)
+        for name, spread in spreads.items()
+    }

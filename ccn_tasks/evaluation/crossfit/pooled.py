@@ -1,0 +1,147 @@
+"""The folds joined: each row's predictions, weights, doubly robust scores and decision."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.decision.allocation import choose, left_over
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.evaluation.crossfit.folds import Fold
+from ccn_tasks.evaluation.crossfit.held_out import HeldOut
+from ccn_tasks.evaluation.estimates import policy
+from ccn_tasks.evaluation.estimates.means import Averager
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Arrays are (rows,) or (arms, rows), in the sample's order. A policy is an array of each row's arm."""
+
+    sample: Sample
+    goal: Goal
+    folds: list[Fold]
+
+    @cached_property
+    def average(self) -> Averager:
+        return Averager.of(self.sample.weight, self.sample.key)
+
+    @cached_property
+    def held(self) -> HeldOut:
+        return HeldOut.joined([fold.held for fold in self.folds], self._order)
+
+    @cached_property
+    def fold(self) -> np.ndarray:
+        return self.joined([np.full(len(fold.rows), at) for at, fold in enumerate(self.folds)])
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """Known propensities, with the fitted ones sharing out whatever is left for the other arms."""
+        fitted = self.joined([fold.chances for fold in self.folds])
+        if self.sample.propensity is None:
+            return fitted
+        known = self.sample.propensity.T
+        unknown = np.where(np.isnan(known), fitted, 0)
+        shared = (1 - np.nansum(known, 0)) * unknown / np.maximum(unknown.sum(0), 1e-300)
+        return np.where(np.isnan(known), shared, known)
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        """The weight of each row's residual in each arm's value."""
+        return policy.inverse_weights(self.sample, self.chances)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """Doubly robust scores of the utility."""
+        return policy.robust_scores(self.held.utilities, self.held.realised, self.inverse)
+
+    @cached_property
+    def outcome_scores(self) -> np.ndarray:
+        return policy.robust_scores(self.held.means, self.held.y, self.inverse)
+
+    @cached_property
+    def cost_scores(self) -> np.ndarray:
+        """A cost that is known before the outcome is its own score."""
+        return policy.robust_scores(self.held.costs, self.held.realised_cost, self.inverse)
+
+    @cached_property
+    def chosen(self) -> np.ndarray:
+        """Our policy. Each fold gets its rows' share of what the budget leaves after everyone's cheapest arm."""
+        held, budget = self.held, self.goal.budget
+        if budget is None:
+            return choose(held.utilities, held.costs, None, held.open)
+        counts = self.sample.counts
+        utilities, costs = held.utilities * counts, held.costs * counts
+        least = np.where(held.open, costs, np.inf).min(0)
+        allowance = least + left_over(budget, least.sum()) * counts / counts.sum()
+        parts = [
+            choose(utilities[:, rows], costs[:, rows], allowance[rows].sum(), held.open[:, rows])
+            for rows in (fold.rows for fold in self.folds)
+        ]
+        return self.joined(parts)
+
+    @cached_property
+    def treat_all(self) -> np.ndarray:
+        """For each arm, the policy that gives it to everyone to whom it is open."""
+        return np.stack([self.allowed(np.full(len(self.sample), arm)) for arm in range(len(self.sample.arms))])
+
+    @cached_property
+    def offer_scores(self) -> np.ndarray:
+        """Each arm's scores of the utility where it is open, and the reference's elsewhere."""
+        return np.take_along_axis(self.scores, self.treat_all, 0)
+
+    @cached_property
+    def rules(self) -> dict[str, np.ndarray]:
+        """The user's own policies."""
+        columns = Columns(self.sample.personal, levels=self.sample.levels)
+        return {name: self.allowed(rule.arms(columns)) for name, rule in self.goal.rules.items()}
+
+    @cached_property
+    def lower_is_better(self) -> bool:
+        """Whether, on the whole, the utility falls when the outcome is higher than was expected."""
+        held, arm = self.held, self.sample.arm
+        surprises = held.realised - policy.along(held.utilities, arm), held.y - policy.along(held.means, arm)
+        return bool(np.cov(*surprises)[0, 1] < 0)
+
+    @cached_property
+    def drivers(self) -> pd.DataFrame:
+        means = pd.concat([fold.drivers for fold in self.folds]).groupby(level=0).mean()
+        return means.sort_values("shift", ascending=False, kind="stable")
+
+    @property
+    def contrasts(self) -> dict[str, int]:
+        """The arms that are set against `base`, by name."""
+        return {name: at for at, name in enumerate(self.sample.arms.names) if at != self.base}
+
+    @property
+    def base(self) -> int:
+        """The reference arm, or failing that the first that is always open."""
+        return self.goal.fallback
+
+    def allowed(self, arms: np.ndarray) -> np.ndarray:
+        """A policy, with the reference arm wherever its own is closed."""
+        return self.goal.allowed(arms, self.held.open)
+
+    def joined(self, parts: list[np.ndarray]) -> np.ndarray:
+        """From one array for each fold."""
+        return np.concatenate(parts, -1)[..., self._order]
+
+    def table(self) -> pd.DataFrame:
+        """Each row's scores, under the table's own index. docs/evaluation.md lists the columns."""
+        arms = self.sample.arms
+        labels = pd.Series(arms.values).array
+        found = {"fold": self.fold, "weight": self.sample.weight, "arm": labels.take(self.sample.arm)}
+        found |= {"decision": labels.take(self.chosen), "policy": policy.along(self.scores, self.chosen)}
+        utilities = np.where(self.held.open, self.scores, np.nan)
+        for prefix, rows in (("utility", utilities), ("outcome", self.outcome_scores), ("propensity", self.chances)):
+            found |= {f"{prefix}_{name}": row for name, row in zip(arms.names, rows, strict=True)}
+        if arms.reference is not None:
+            effects = self.outcome_scores - self.outcome_scores[arms.reference]
+            found |= {f"effect_{name}": effects[at] for name, at in self.contrasts.items()}
+        return pd.DataFrame(found, index=self.sample.covariates.index)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(np.concatenate([fold.rows for fold in self.folds]))

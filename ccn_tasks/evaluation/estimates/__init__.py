@@ -1,0 +1,1 @@
+"""Estimates of policy values, effects and calibration, with their intervals."""

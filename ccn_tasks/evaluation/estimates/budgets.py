@@ -1,0 +1,46 @@
+"""Gain against spend, as the policy's ranking is followed further and further."""
+
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.decision.allocation import hull
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.means import SIGNIFICANT
+
+POINTS = 20
+
+
+def gain_curve(pooled: Pooled) -> dict[str, Any] | None:
+    """Spend and gains are per person, over giving everyone their cheapest arm. None if all arms cost the same."""
+    held, fold, average = pooled.held, pooled.fold, pooled.average
+    steps = hull(held.utilities, held.costs, held.open, only_gains=False)
+    spend = average.mean(steps.cost.sum(1))
+    if spend <= 0:
+        return None
+    path, rows = np.column_stack([steps.start, steps.arm]), np.arange(len(fold))[:, None]
+    gains, outcome_gains = (np.diff(scores[path, rows]) for scores in (pooled.scores, pooled.outcome_scores))
+
+    # Each fold has its own model, so steps are ranked within folds: by the share of the fold's spend before them.
+    rank = np.zeros(steps.cost.shape)
+    for own in (fold == each for each in np.unique(fold)):
+        cost, order = (
+            (steps.cost[own] * average.weight[own, None]).ravel(),
+            np.argsort(-steps.slope[own], None, stable=True),
+        )
+        place = np.empty(len(cost))
+        place[order] = (cost[order].cumsum() - cost[order] / 2) / max(cost.sum(), 1e-300)
+        rank[own] = place.reshape(own.sum(), -1)
+
+    curve = [
+        {
+            "spend": average.mean((steps.cost * taken).sum(1)),
+            "gain": average.interval((gains * taken).sum(1)),
+            "outcome_gain": average.interval((outcome_gains * taken).sum(1)),
+        }
+        for taken in (rank < share for share in np.linspace(0, 1, POINTS + 1))
+    ]
+    # The area between the curve and the straight line of spending at random (a Qini coefficient).
+    excess = ((gains - steps.cost * average.mean(gains.sum(1)) / spend) * (0.5 - rank)).sum(1)
+    area, p_value = average.ranked(excess)
+    return {"curve": curve, "area_over_chance": area, "p_value": p_value, "beats_chance": p_value < SIGNIFICANT}

@@ -1,0 +1,188 @@
+"""Judging by censored times. A row that stayed in view stands in for those like it who did not.
+
+With G(t) the chance of being still in view, a function f of the time is scored as
+
+    seen * f(y) / G(y) + sum over periods k at risk of (lost in k - hazard of that) / G(k) * E[f(T) | T > k]
+
+whose mean is right if either G or the model is (Robins and Rotnitzky's augmented weighting).
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.study.training_rows import encode_rows
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.support import just_past
+from ccn_tasks.regression.hazards import at_risk, ended, hazard_ratios
+
+if TYPE_CHECKING:  # scoring uses this module, and must not import what fits
+    from ccn_tasks.data.study.sample import Sample
+
+PERIODS, FOLDS, BRIER_TIMES = 100, 4, 100
+MOST_WEIGHT = 30.0
+
+
+class Spread(NamedTuple):
+    """What stands for each row's outcome, as (values, rows). A row's masses sum to one, and some may be negative."""
+
+    values: np.ndarray
+    masses: np.ndarray
+
+    def mean(self, of_values: np.ndarray) -> np.ndarray:
+        return (self.masses * of_values).sum(0)
+
+
+@dataclass(frozen=True)
+class Censoring:
+    """People are taken to leave at the nearest of the `times`. A row that reaches the horizon is whole."""
+
+    horizon: float
+    times: np.ndarray
+    baseline: np.ndarray  # (arms, 1 + times): the cumulative hazard of leaving
+    arm: np.ndarray
+    y: np.ndarray  # just past the horizon, for a row that got there
+    lost: np.ndarray
+    periods: np.ndarray  # how many of the times a row lasted to
+    ratio: np.ndarray  # of its hazard to the baseline
+
+    @classmethod
+    def of(cls, sample: "Sample") -> "Censoring | None":
+        if sample.event is None or sample.horizon is None:
+            return None
+        rows = sample.arm, sample.y, sample.event, sample.weight
+        return cls.fit(sample.covariates, *rows, sample.units, sample.horizon)
+
+    @classmethod
+    def fit(
+        cls,
+        covariates: pd.DataFrame,
+        arm: np.ndarray,
+        y: np.ndarray,
+        event: np.ndarray,
+        weight: np.ndarray,
+        keys: np.ndarray | None,
+        horizon: float,
+    ) -> "Censoring":
+        lost = ~event & (y < horizon)
+        times = _times_of_leaving(y[lost], horizon)
+        y = restricted_times(y, event, horizon)
+        periods = np.where(lost, 1 + np.searchsorted((times[1:] + times[:-1]) / 2, y), np.searchsorted(times, y))
+        order, _, _, rows = encode_rows(covariates, arm, y, weight, keys, folds=FOLDS, seed=0, event=event)
+        ratio = hazard_ratios(rows, periods[order], lost[order])[np.argsort(order)]
+        shape = rows.arms, 1 + len(times)
+        count, exposure = (at_risk(arm, periods, each, shape) + 1e-300 for each in (weight, weight * ratio))
+        # Where the ratios are all alike, this is Kaplan and Meier's estimate.
+        steps = -np.log(np.maximum(1 - ended(arm, periods, weight * lost, shape) / count, 1e-9)) * count / exposure
+        return cls(horizon, times, steps.cumsum(1), arm, y, lost, periods, ratio)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Censoring":
+        return replace(self, **{name: getattr(self, name)[rows] for name in ("arm", "y", "lost", "periods", "ratio")})
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """1 / G after each number of periods, as (1 + times, rows)."""
+        return np.exp(np.minimum(self.baseline[self.arm].T * self.ratio, np.log(MOST_WEIGHT)))
+
+    @cached_property
+    def last_weight(self) -> np.ndarray:
+        return self.weights[self.periods, np.arange(len(self.y))]
+
+    @property
+    def own(self) -> np.ndarray:
+        """The weight of each row's own outcome."""
+        return self.last_weight * ~self.lost
+
+    @property
+    def capped(self) -> int:
+        return int(np.isclose(self.last_weight, MOST_WEIGHT).sum())
+
+    @cached_property
+    def borrowed(self) -> np.ndarray:
+        """The weight of what the model expects after each of the times, as (times, rows)."""
+        period = np.arange(1, 1 + len(self.times))[:, None]
+        left = (period == self.periods) & self.lost
+        return left * self.weights[1:] - (period <= self.periods) * np.diff(self.weights, axis=0)
+
+    def spread(self, outcome: Distribution) -> Spread:
+        """`outcome` is under each row's own arm."""
+        values, masses = outcome.nodes()
+        masses = masses + 1e-12 * (values > self.horizon)  # however sure the model is that nobody lasts
+        passed = np.searchsorted(self.times, values)
+        row = np.broadcast_to(np.arange(len(self.y)), values.shape)
+        later = at_risk(row.ravel(), passed.ravel(), masses.ravel(), (len(self.y), 1 + len(self.times))).T[1:]
+        factors = np.vstack([np.zeros(len(self.y)), (self.borrowed / later).cumsum(0)])
+        return Spread(np.vstack([self.y, values]), np.vstack([self.own, masses * factors[passed, row]]))
+
+    def ranks_below(self, outcome: Distribution, levels: np.ndarray) -> np.ndarray:
+        """Scores of whether the PIT is below each level, and last of the event less its chance by the horizon.
+
+        Across a point mass, and above F(t) for a row that lasted to t, the PIT is taken to be even.
+        """
+        upto = outcome.cdf(np.minimum(self.y, self.horizon))
+        is_past = self.y > self.horizon
+        low, high = np.where(is_past, upto, outcome.cdf_below(self.y)), np.where(is_past, 1.0, upto)
+        before = outcome.cdf(self.times[:, None])
+
+        def borrowed(level: np.ndarray) -> np.ndarray:
+            return (self.borrowed * _share_below(level, before, 1.0)).sum(0)
+
+        in_time = outcome.cdf(self.horizon)
+        ranks = [self.own * _share_below(level, low, high) + borrowed(level) for level in levels]
+        return np.stack([*ranks, self.own * ~is_past + borrowed(in_time) - in_time])
+
+    @property
+    def brier_times(self) -> np.ndarray:
+        return (np.arange(BRIER_TIMES)[:, None] + 0.5) / BRIER_TIMES * self.horizon
+
+    def crps(self, cdf: np.ndarray) -> np.ndarray:
+        """The Brier score, integrated up to the horizon, of a CDF at the `brier_times`.
+
+        It has Graf's plain weights, so that no model has a hand in its own score.
+        """
+        passed = np.searchsorted(self.times, self.brier_times[:, 0])
+        lasted = np.where(self.lost, passed[:, None] < self.periods, self.y > self.brier_times)
+        return self.horizon * np.where(lasted, self.weights[passed] * cdf**2, self.own * (1 - cdf) ** 2).mean(0)
+
+    def window(self, eps: float) -> tuple[np.ndarray, np.ndarray]:
+        """The times between which a log score asks for the chance: round an event, or all after the last sight."""
+        open_ended = self.lost | (self.y > self.horizon)
+        start = np.where(open_ended, np.minimum(self.y, self.horizon), self.y - eps)
+        return start, np.where(open_ended, np.inf, np.minimum(self.y + eps, self.horizon))
+
+
+def restricted_times(y: np.ndarray, event: np.ndarray, horizon: float) -> np.ndarray:
+    """With every time that is known to pass the horizon put just past it."""
+    return np.where((y > horizon) | ((y == horizon) & ~event), just_past(horizon), y)
+
+
+def known_outcomes(sample: "Sample") -> np.ndarray:
+    """The outcomes that were seen. Of times, they are the events within the follow-up, and one that is past it."""
+    if sample.event is None or sample.horizon is None:
+        return sample.y
+    return np.append(sample.y[sample.event & (sample.y <= sample.horizon)], just_past(sample.horizon))
+
+
+def kaplan_meier(sample: "Sample", times: np.ndarray) -> np.ndarray:
+    """The weighted estimate of the CDF at these times."""
+    steps, step = np.unique(sample.y, return_inverse=True)
+    risk = np.bincount(step, sample.weight)[::-1].cumsum()[::-1]
+    survival = np.cumprod(1 - np.bincount(step, sample.weight * sample.event) / risk)
+    return np.where(np.isinf(times), 1.0, 1 - np.append(1.0, survival)[np.searchsorted(steps, times, "right")])
+
+
+def _share_below(level: np.ndarray, low: np.ndarray, high: np.ndarray | float) -> np.ndarray:
+    return np.clip((level - low) / np.maximum(high - low, 1e-12), 0, 1)
+
+
+def _times_of_leaving(left: np.ndarray, horizon: float) -> np.ndarray:
+    """All of them, or some that are evenly spread both in number and in time."""
+    distinct = np.unique(left)
+    if len(distinct) <= PERIODS:
+        return distinct
+    levels = np.linspace(0, 1, PERIODS // 2)
+    evenly = distinct[np.minimum(np.searchsorted(distinct, levels * horizon), len(distinct) - 1)]
+    return np.union1d(np.quantile(left, levels, method="nearest"), evenly)

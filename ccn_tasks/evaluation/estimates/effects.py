@@ -1,0 +1,57 @@
+"""Effects on the outcome against the reference arm: on average, on the treated, and whether they vary."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.means import Averager, Interval
+
+
+def on_average(pooled: Pooled, scores: np.ndarray, average: Averager) -> dict[str, Interval]:
+    return {name: average.interval(scores[at] - scores[pooled.base]) for name, at in pooled.contrasts.items()}
+
+
+def on_treated(pooled: Pooled) -> dict[str, Interval]:
+    """E[Y(a) - Y(reference) | A = a]. The reference arm's rows, weighted by e_a / e_reference, correct the model."""
+    sample, average, base = pooled.sample, pooled.average, pooled.base
+    means, y = pooled.held.means, pooled.held.y
+    found = {}
+    for name, at in pooled.contrasts.items():
+        treated = sample.arm == at
+        total = (treated - pooled.chances[at] * pooled.inverse[base]) * (y - means[base])
+        share = average.mean(treated)
+        estimate = average.mean(total) / share
+        found[name] = average.around(estimate, average.error((total - estimate * treated) / share))
+    return found
+
+
+def heterogeneity(pooled: Pooled) -> dict[str, Any]:
+    """Whether those whom the model ranks higher gain more: the rank-weighted average effect (RATE) of each arm.
+
+    It is Yadlowsky and others' AUTOC: the effect in the top share q less the average effect, averaged over q.
+    """
+    arms = {}
+    for name, at in pooled.contrasts.items():
+        predicted = pooled.held.means[at] - pooled.held.means[pooled.base]
+        scores = pooled.outcome_scores[at] - pooled.outcome_scores[pooled.base]
+        # Each fold has its own model, so rows are ranked within folds.
+        parts = [
+            _rank_weighted(scores[fold.rows], predicted[fold.rows], pooled.sample.weight[fold.rows])
+            for fold in pooled.folds
+        ]
+        rate, p = pooled.average.ranked(pooled.joined(parts))
+        arms[name] = rate | {"p": p}
+    p = min(1.0, len(arms) * min(arm["p"] for arm in arms.values()))
+    return {"p": p, "against": pooled.sample.arms.names[pooled.base], "rate": arms}
+
+
+def _rank_weighted(scores: np.ndarray, priority: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Centred scores times -log(u) - 1, for the share u that ranks above. Ties get its mean over their ranks."""
+    tie = np.unique(-priority, return_inverse=True)[1]
+    mass = np.bincount(tie, weight)
+    edges = np.append(0, mass.cumsum())
+    edges /= edges[-1]
+    emphasis = -np.diff(xlogy(edges, edges)) * mass.sum() / mass
+    return emphasis[tie] * (scores - np.average(scores, weights=weight))

@@ -1,0 +1,194 @@
+"""The distribution of the outcome across the population under a policy, and effects on its quantiles."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.evaluation.crossfit.held_out import cdf_grid
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.censoring import known_outcomes
+from ccn_tasks.evaluation.estimates.means import Averager, Interval
+from ccn_tasks.evaluation.estimates.policy import along
+
+QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+TAILS = (0.1, 0.25)
+DRAWN = np.linspace(0.005, 0.995, 100)
+OF = (
+    "These distributions are of the population: they show how outcomes spread across all people under each policy, "
+    "and are no one person's risk."
+)
+
+
+class Quantile(NamedTuple):
+    interval: Interval
+    scores: np.ndarray  # of the CDF at the quantile
+    on_mass: bool  # whether it lies on a value that holds more mass than the CDF's standard error
+
+
+class Outcomes:
+    """The distinct outcomes, and how a CDF that is known on the grid is filled in at them."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.grid = cdf_grid(sample)
+        self.horizon = sample.horizon or np.inf
+        self.y = sample.y if sample.horizon is None else np.append(known_outcomes(sample), self.grid)
+        self.values, self.position, counts = np.unique(self.y, return_inverse=True, return_counts=True)
+        # Straight in the outcome's rank, so that it follows skew and jumps at point masses.
+        ranks = counts.cumsum()
+        knots = np.append(0, ranks[np.searchsorted(self.values, self.grid)])
+        self.filling = np.column_stack([np.interp(ranks, knots, hat) for hat in np.eye(len(knots))[1:]])
+
+
+class Curve:
+    """The doubly robust CDF of the outcome under a policy."""
+
+    def __init__(self, pooled: Pooled, outcomes: Outcomes, arms: np.ndarray, inverse: np.ndarray) -> None:
+        self.average = average = pooled.average
+        self.outcomes = outcomes
+        self.lower_is_better = pooled.lower_is_better
+        self.predicted = pooled.held.cdfs[arms, :, np.arange(len(arms))].astype(float)  # (rows, grid)
+        self.predicted[:, -1] = 1
+        self.inverse = inverse / (average.mean(inverse) or 1)
+        # Whether a censored time is below a point is a score, which is kept on the grid as the predictions are.
+        self.seen = pooled.held.seen_cdf.T if pooled.held.seen_cdf.size else None
+        if self.seen is None:
+            seen = np.bincount(outcomes.position, average.weight * self.inverse).cumsum()
+        else:
+            seen = outcomes.filling @ ((average.weight * self.inverse) @ self.seen)
+        correction = outcomes.filling @ ((average.weight * (1 - self.inverse)) @ self.predicted)
+        self.cdf = np.clip(np.maximum.accumulate(seen + correction), 0, 1)
+
+    def scores_at(self, at: int) -> np.ndarray:
+        """Scores whose mean is the CDF at one of the distinct outcomes."""
+        filling = self.outcomes.filling[at]
+        return self._scores(
+            self.predicted @ filling, self.outcomes.position <= at if self.seen is None else self.seen @ filling
+        )
+
+    def quantile(self, level: float) -> Quantile:
+        """Woodruff's interval: the CDF's own, read back through the curve."""
+        at = self._find(level)
+        scores = self.scores_at(at)
+        # At a point mass the CDF has two sides, and either may be the less certain.
+        error = max(self.average.error(scores), self.average.error(self.scores_at(max(at - 1, 0))))
+        reach = self.average.critical * error
+        low, high = (self.outcomes.values[self._find(level + side)] for side in (-reach, reach))
+        is_shared = np.count_nonzero(self.outcomes.position == at) > 1
+        on_mass = is_shared and self.cdf[at] - (self.cdf[at - 1] if at else 0) > error
+        return Quantile(_between(self.average, self.outcomes.values[at], low, high), scores, bool(on_mass))
+
+    def quantiles(self) -> dict[float, Quantile]:
+        """Less any whose interval runs past the follow-up."""
+        every = {level: self.quantile(level) for level in QUANTILES}
+        return {level: found for level, found in every.items() if found.interval["high"] <= self.outcomes.horizon}
+
+    def cvar(self, level: float) -> Interval:
+        """The mean of the worst share: v - E max(v - Y, 0) / level at the quantile v, or its mirror image."""
+        values, sign = self.outcomes.values, -1 if self.lower_is_better else 1
+        at = self._find(self._edge(level))
+        tail = slice(at, len(values) - 1) if self.lower_is_better else slice(at)
+        widths = np.diff(values)[tail]
+
+        def expected(cdfs: np.ndarray) -> np.ndarray:
+            area = cdfs @ (widths @ self.outcomes.filling[tail])
+            return widths.sum() - area if self.lower_is_better else area
+
+        beyond = np.maximum(sign * (values[at] - self.outcomes.y), 0) if self.seen is None else expected(self.seen)
+        found = self.average.skewed_interval(values[at] - sign * self._scores(expected(self.predicted), beyond) / level)
+        return found | {end: float(np.clip(found[end], values[0], values[-1])) for end in ("estimate", "low", "high")}
+
+    def describe(self, drawn: np.ndarray) -> dict[str, Any]:
+        quantiles = self.quantiles()
+        return {
+            "quantiles": {str(level): found.interval for level, found in quantiles.items()},
+            "cvar": {str(level): self.cvar(level) for level in TAILS if self._edge(level) in quantiles},
+            "cdf": self.cdf[np.searchsorted(self.outcomes.values, drawn)].round(5),
+        }
+
+    def _edge(self, share: float) -> float:
+        """The level of the quantile at which the worst share begins."""
+        return 1 - share if self.lower_is_better else share
+
+    def _find(self, level: float) -> int:
+        return min(int(np.searchsorted(self.cdf, level - 1e-12)), len(self.cdf) - 1)
+
+    def _scores(self, predicted: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """The weights were scaled to average one, so the residuals count only about their own mean."""
+        bias = self.average.mean(self.inverse * (seen - predicted))
+        return predicted + bias + self.inverse * (seen - predicted - bias)
+
+
+def distributions(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
+    sample = pooled.sample
+    # Levels of the distinct values too, or an outcome that is mostly zero would be drawn as one point.
+    drawn = np.unique([np.quantile(each, DRAWN, method="inverted_cdf") for each in (outcomes.y, outcomes.values)])
+    drawn = drawn[drawn <= outcomes.horizon]
+
+    def describe(arms: np.ndarray, inverse: np.ndarray) -> dict[str, Any]:
+        predicted = along(pooled.held.means, arms)
+        mean = pooled.average.interval(predicted + inverse * (pooled.held.y - predicted))
+        return {"mean": mean} | Curve(pooled, outcomes, arms, inverse).describe(drawn)
+
+    def under(arms: np.ndarray) -> dict[str, Any]:
+        return describe(arms, along(pooled.inverse, arms))
+
+    return {
+        "of": OF,
+        "outcomes": drawn,
+        "policy": under(pooled.chosen),
+        "treat_all": dict(zip(sample.arms.names, map(under, pooled.treat_all), strict=True)),
+        "current_practice": describe(sample.arm, np.ones(len(sample))),
+        "rules": {name: under(arms) for name, arms in pooled.rules.items()},
+    }
+
+
+def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
+    """Each arm's whole distribution against the reference's: at quantiles, and in the chance of passing a value.
+
+    A quantile hides any change within a point mass. So a level is left out where the data pin both arms' quantiles
+    to one value each, and all are for an outcome with two values. The chances say what those cannot.
+    """
+    average = pooled.average
+
+    def curve(arm: int) -> Curve:
+        return Curve(pooled, outcomes, np.full(len(pooled.sample), arm), pooled.inverse[arm])
+
+    base = curve(pooled.base)
+    bases = base.quantiles() if len(outcomes.values) > 2 else {}
+    cuts = np.quantile(outcomes.position, QUANTILES, method="inverted_cdf")
+    cuts = np.unique(np.minimum(cuts, len(outcomes.values) - 2))
+    quantiles, chances = {}, {}
+    for name, arm in pooled.contrasts.items():
+        own = curve(arm)
+        gaps = {
+            str(level): _difference(found, bases[level], average)
+            for level, found in own.quantiles().items()
+            if level in bases
+        }
+        quantiles[name] = {level: gap for level, gap in gaps.items() if gap["low"] < gap["high"]}
+        chances[name] = [
+            {"above": outcomes.values[at]} | average.interval(base.scores_at(at) - own.scores_at(at)) for at in cuts
+        ]
+    return {"quantile_effects": quantiles, "chance_effects": chances}
+
+
+def _difference(own: Quantile, base: Quantile, average: Averager) -> Interval:
+    """Zou and Donner's interval for a difference, which keeps each side's skew."""
+    first, second = average.moves(own.scores), average.moves(base.scores)
+    # Quantiles that move in jumps do not move together as their CDFs do.
+    correlation = 0.0
+    if not (own.on_mass or base.on_mass):
+        correlation = first @ second / max(float(np.linalg.norm(first) * np.linalg.norm(second)), 1e-300)
+
+    def reach(own_end: str, base_end: str) -> float:
+        a = abs(own.interval[own_end] - own.interval["estimate"])
+        b = abs(base.interval[base_end] - base.interval["estimate"])
+        return np.sqrt(max(a * a + b * b - 2 * correlation * a * b, 0))
+
+    estimate = own.interval["estimate"] - base.interval["estimate"]
+    return _between(average, estimate, estimate - reach("low", "high"), estimate + reach("high", "low"))
+
+
+def _between(average: Averager, estimate: float, low: float, high: float) -> Interval:
+    return {"estimate": estimate, "low": low, "high": high, "se": (high - low) / (2 * average.critical)}

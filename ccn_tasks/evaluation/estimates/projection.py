@@ -1,0 +1,79 @@
+"""The best linear projection of each effect on the covariates: least squares on the doubly robust scores."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.means import Averager, Interval
+
+INTERCEPT = "(intercept)"
+MOST_TERMS = 40
+ROWS_PER_TERM, UNITS_PER_TERM = 8, 3  # rows of the smallest arm, and clusters
+LEAST_APART = 5  # rows of each arm that a term must set apart from its commonest value
+
+
+def project(pooled: Pooled, first: Sequence[str]) -> dict[str, dict[str, Interval]]:
+    """For each arm, each term's coefficient. If not all covariates fit, the `first` go in, and then the drivers."""
+    average = pooled.average
+    terms = _terms(pooled, list(dict.fromkeys([*first, *pooled.drivers.index])))
+    x = np.column_stack(list(terms.values()))
+    root = np.sqrt(average.weight)
+    basis, triangle = np.linalg.qr(x * root[:, None])
+    found = {}
+    for name, at in pooled.contrasts.items():
+        scores = root * (pooled.outcome_scores[at] - pooled.outcome_scores[pooled.base])
+        fitted = basis.T @ scores
+        coefficients = np.linalg.solve(triangle, fitted)
+        moves = np.linalg.solve(triangle, _moves(basis, scores - basis @ fitted, average).T)
+        found[name] = {
+            term: average.around(estimate, error) | {"p": average.p_either_way(estimate, error)}
+            for term, estimate, error in zip(terms, coefficients, np.linalg.norm(moves, axis=1), strict=True)
+        }
+    return found
+
+
+def _moves(basis: np.ndarray, residuals: np.ndarray, average: Averager) -> np.ndarray:
+    """How far leaving out each unit moves the fit, as (units, terms).
+
+    The jackknife divides by one less the unit's leverage, which is a matrix. Its value in the direction of the move
+    stands in for it. That is exact for single rows (HC3), and needs no system of equations for each unit.
+    """
+    by_unit = sparse.csr_array((np.ones(len(basis)), (average.unit, np.arange(len(basis)))))
+    pulls = by_unit @ (basis * residuals[:, None])
+    along = np.einsum("rt,rt->r", basis, pulls[average.unit])
+    leverage = by_unit @ along**2 / np.maximum((pulls**2).sum(1), 1e-300)
+    return pulls / np.maximum(1 - leverage, 1e-6)[:, None] * np.sqrt(1 - 1 / average.units)
+
+
+def _terms(pooled: Pooled, names: list[str]) -> dict[str, np.ndarray]:
+    """As many terms as the rows can bear, without any that the earlier ones already span."""
+    sample = pooled.sample
+    room = min(MOST_TERMS, np.bincount(sample.arm).min() // ROWS_PER_TERM, pooled.average.units // UNITS_PER_TERM)
+    terms = {INTERCEPT: np.ones(len(sample))}
+    basis = np.empty((0, len(sample)))
+    for name in names:
+        for term, column in terms_of(sample.covariates[name]):
+            apart = np.bincount(sample.arm, column != np.median(column))
+            rest = column - column.mean()
+            rest -= (basis @ rest) @ basis
+            if apart.min() >= LEAST_APART and rest.std() > 1e-4 * column.std():
+                terms[term] = column
+                basis = np.vstack([basis, rest / np.linalg.norm(rest)])
+            if len(basis) >= room:
+                return terms
+    return terms
+
+
+def terms_of(column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
+    """A number as it is, a date in days, and each common category against the commonest."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        for level in column.value_counts().index[1:MOST_TERMS]:
+            yield f"{column.name} = {level}", (column == level).to_numpy(float)
+    else:
+        numbers = values.quantities(column, values.Spelling())
+        yield str(column.name), np.nan_to_num(numbers, nan=np.nanmean(numbers))
+    yield f"{column.name} is missing", column.isna().to_numpy(float)

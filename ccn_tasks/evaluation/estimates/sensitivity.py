@@ -1,0 +1,83 @@
+"""How strong a hidden confounder would have to be to overturn the policy's advantage, or an average effect.
+
+In Tan's marginal sensitivity model, a confounder of strength s may multiply or divide anyone's odds of an arm by up
+to s. The bounds are the sharp, doubly robust ones of Dorn, Guo and Kallus.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.policy import along, floors
+from ccn_tasks.evaluation.estimates.tails import SIGNS, STRENGTHS
+
+
+def of_advantage(pooled: Pooled) -> dict[str, Any]:
+    """The worst-case advantage at each strength, and the strengths at which it, and its interval, reach zero."""
+    held, chosen = pooled.held, pooled.chosen
+    curve = []
+    for step, strength in enumerate(STRENGTHS):
+        lower, upper = _bounds(pooled, held.utilities, held.realised, held.tails, held.tilted, step)
+        worst = along(lower, chosen)
+        leads = [pooled.average.interval((chosen != arms) * (worst - along(upper, arms))) for arms in pooled.treat_all]
+        curve.append({"strength": strength} | {end: min(lead[end] for lead in leads) for end in ("estimate", "low")})
+    return _crossings(*([point[end] for point in curve] for end in ("estimate", "low"))) | {"curve": curve}
+
+
+def of_effects(pooled: Pooled) -> dict[str, Any]:
+    """For each arm, bounds on its average effect at each strength, and the strengths at which they reach zero."""
+    held, average, base = pooled.held, pooled.average, pooled.base
+    tails = (held.outcome_tails, held.outcome_tilted) if held.outcome_tails.size else (held.tails, held.tilted)
+    curves: dict[str, list[dict[str, float]]] = {name: [] for name in pooled.contrasts}
+    for step, strength in enumerate(STRENGTHS):
+        lower, upper = _bounds(pooled, held.means, held.y, *tails, step)
+        for name, at in pooled.contrasts.items():
+            least = average.interval(lower[at] - upper[base])
+            most = average.interval(upper[at] - lower[base])
+            ends = {"least": least["estimate"], "most": most["estimate"], "low": least["low"], "high": most["high"]}
+            curves[name].append({"strength": strength} | ends)
+    found: dict[str, Any] = {}
+    for name, curve in curves.items():
+        effect = curve[0]["least"]
+        nearest_zero = ("least", "low") if effect > 0 else ("most", "high")
+        found[name] = _crossings(*([np.sign(effect) * point[end] for point in curve] for end in nearest_zero))
+        found[name] |= {"robustness_value": _robustness(pooled, pooled.contrasts[name], effect), "curve": curve}
+    return found
+
+
+def _bounds(
+    pooled: Pooled, predicted: np.ndarray, realised: np.ndarray, tails: np.ndarray, tilted: np.ndarray, step: int
+) -> list:
+    """Scores, as (arms, rows), of the lower and the upper bound on each arm's value at one strength."""
+    given = pooled.sample.arm == np.arange(len(predicted))[:, None]
+    residual = realised - predicted
+    bounds = []
+    for side in range(len(SIGNS)):
+        shift = tails[:, side, 1, step]
+        surprise = tilted[side, step] - shift
+        bounds.append(predicted + given * residual + ~given * shift + (pooled.inverse - given) * surprise)
+    return bounds
+
+
+def _crossings(estimates: list[float], limits: list[float]) -> dict[str, float | None]:
+    def crossing(values: list[float]) -> float | None:
+        heights = np.minimum.accumulate(values)
+        if heights[0] <= 0:
+            return 1.0
+        return None if heights[-1] > 0 else float(np.exp(np.interp(0, -heights, np.log(STRENGTHS))))
+
+    return {"to_overturn": crossing(estimates), "to_lose_significance": crossing(limits)}
+
+
+def _robustness(pooled: Pooled, arm: int, effect: float) -> float:
+    """The share of what is unexplained, in both the outcome and the arm, that a confounder must explain to erase it.
+
+    Chernozhukov and others bound the bias by share * sqrt(noise * leverage / (1 - share)).
+    """
+    sample, pair = pooled.sample, [arm, pooled.base]
+    rows = np.isin(sample.arm, pair)
+    noise = pooled.average[rows].mean(pooled.held.squares[rows])
+    leverage = pooled.average.mean((1 / np.maximum(pooled.chances[pair], floors(sample)[pair, None])).sum(0))
+    ratio = effect**2 / max(noise * leverage, 1e-300)
+    return float(2 * np.sqrt(ratio) / (np.sqrt(ratio + 4) + np.sqrt(ratio)))

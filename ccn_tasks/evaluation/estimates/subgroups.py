@@ -1,0 +1,86 @@
+"""Effects within the groups of a column, and a test that they differ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates import effects
+from ccn_tasks.evaluation.estimates.policy import show
+
+MOST_GROUPS, LEAST_ROWS, LEAST_UNITS = 6, 20, 4
+DRIVERS = 3  # columns to show where the user names none
+
+
+def subgroups(pooled: Pooled, named: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+    """Columns that were picked for their look in these data pay for every covariate that they were picked from."""
+    covariates = pooled.sample.covariates
+    tried = 1 if named or covariates.shape[1] <= DRIVERS else covariates.shape[1]
+    rows, tests = [], []
+    for column in named or pooled.drivers.index[:DRIVERS]:
+        groups = {name: own for name, own in _groups(covariates[column]).items() if _is_enough(pooled, own)}
+        rows += [{"column": column, "group": name} | _describe(pooled, own) for name, own in groups.items()]
+        p = _p_differ(pooled, list(groups.values()))
+        tests.append({"column": column, "asked": bool(named), "p": p if p is None else min(1.0, tried * p)})
+    return {"subgroup_effects": rows, "subgroup_tests": tests}
+
+
+def _is_enough(pooled: Pooled, rows: np.ndarray) -> bool:
+    in_each_arm = np.bincount(pooled.sample.arm[rows], minlength=len(pooled.sample.arms)).all()
+    return bool(rows.sum() >= LEAST_ROWS and in_each_arm and pooled.average[rows].units >= LEAST_UNITS)
+
+
+def _describe(pooled: Pooled, rows: np.ndarray) -> dict[str, Any]:
+    average = pooled.average[rows]
+    names = pooled.sample.arms.names
+    return {
+        "rows": int(rows.sum()),
+        "rows_by_arm": dict(zip(names, np.bincount(pooled.sample.arm[rows]), strict=True)),
+        "effects": effects.on_average(pooled, pooled.outcome_scores[:, rows], average),
+        "utility_effects": effects.on_average(pooled, pooled.offer_scores[:, rows], average),
+        "assigned": {name: average.share(pooled.chosen[rows] == at) for at, name in enumerate(names)},
+    }
+
+
+def _p_differ(pooled: Pooled, groups: list[np.ndarray]) -> float | None:
+    """Hotelling's test that each arm's effect on the utility is the same in all groups, with Bonferroni over arms."""
+    freedom = len(groups) - 1
+    units = min((pooled.average[rows].units for rows in groups), default=0)
+    if not 0 < freedom < units:
+        return None
+    least = 1.0
+    for at in pooled.contrasts.values():
+        gains = pooled.offer_scores[at] - pooled.offer_scores[pooled.base]
+        means, moves = map(np.array, zip(*(_mean_within(pooled, gains, rows) for rows in groups), strict=True))
+        gaps = means[1:] - means[0]
+        gap_moves = moves[1:] - moves[0]
+        wald = gaps @ np.linalg.pinv(gap_moves @ gap_moves.T, hermitian=True) @ gaps
+        ratio = max(wald, 0) * (units - freedom) / (freedom * (units - 1))
+        least = min(least, float(special.fdtrc(freedom, units - freedom, ratio)))
+    return min(1.0, len(pooled.contrasts) * least)
+
+
+def _mean_within(pooled: Pooled, gains: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
+    """A group's mean, and how each unit of the whole sample moves it. A cluster may lie in several groups."""
+    within = pooled.average[rows]
+    moves = np.zeros(pooled.average.units)
+    moves[np.unique(pooled.average.unit[rows])] = within.moves(gains[rows])
+    return within.mean(gains[rows]), moves
+
+
+def _groups(column: pd.Series) -> dict[str, np.ndarray]:
+    """The commonest values of a column, or its thirds."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.nunique() <= MOST_GROUPS:
+        common = column.value_counts().index[:MOST_GROUPS].sort_values()
+        groups = {show(value): (column == value).to_numpy() for value in common}
+    else:
+        low, high = column.quantile([1 / 3, 2 / 3], interpolation="lower")
+        groups = {
+            f"up to {show(low)}": (column <= low).to_numpy(),
+            f"over {show(low)}, up to {show(high)}": ((column > low) & (column <= high)).to_numpy(),
+            f"over {show(high)}": (column > high).to_numpy(),
+        }
+    return groups | {"missing": column.isna().to_numpy()}

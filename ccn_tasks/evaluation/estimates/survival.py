@@ -1,0 +1,32 @@
+"""Each arm's chance of lasting, by three routes: Kaplan and Meier's, the doubly robust one, and the model alone."""
+
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.evaluation.crossfit.held_out import round_times
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.censoring import kaplan_meier
+from ccn_tasks.evaluation.estimates.population import Curve, Outcomes
+
+
+def survival(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any] | None:
+    sample, average = pooled.sample, pooled.average
+    if sample.horizon is None:
+        return None
+    times = round_times(sample.horizon)
+    places = np.searchsorted(outcomes.values, times)
+    arms = {}
+    for arm, name in enumerate(sample.arms.names):
+        curve = Curve(pooled, outcomes, np.full(len(sample), arm), pooled.inverse[arm])
+        plain = kaplan_meier(sample[sample.arm == arm], times)
+        arms[name] = [
+            {"time": time, "kaplan_meier": 1 - cdf, "model": 1 - average.mean(curve.predicted @ outcomes.filling[at])}
+            | _as_chance(average.interval(1 - curve.scores_at(at)))
+            for time, cdf, at in zip(times, plain, places, strict=True)
+        ]
+    return {"horizon": sample.horizon, "weights_capped": sum(fold.capped for fold in pooled.folds), "arms": arms}
+
+
+def _as_chance(interval: dict[str, float]) -> dict[str, float]:
+    return interval | {end: float(np.clip(interval[end], 0, 1)) for end in ("estimate", "low", "high")}

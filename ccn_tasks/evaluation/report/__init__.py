@@ -1,0 +1,1 @@
+"""An evaluation's metrics, findings, figures and HTML page."""

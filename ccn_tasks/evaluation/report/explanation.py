@@ -1,0 +1,32 @@
+"""Why the policy decides as it does: the covariates that drive it."""
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.decision.allocation import top_two
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.scores import blocks
+from ccn_tasks.outcome.predictor import Cells, Predictor
+
+SHUFFLED_ROWS = 200
+
+
+def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
+    """What shuffling each covariate does: how far it moves the gains between arms, and how many choices it changes."""
+    rng = np.random.default_rng(0)
+    few = test[rng.permutation(len(test))[: SHUFFLED_ROWS if model.ensemble.members.folds > 1 else 20]]
+    cells, columns = model.encoder.cells(few.covariates), Columns(few.personal, levels=few.levels)
+
+    def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        parts = [goal.prospects(outcomes, part) for outcomes, part, _ in blocks(model, cells, columns)]
+        utilities, costs, is_open = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
+        return np.nan_to_num(utilities, posinf=0, neginf=0), top_two(utilities, is_open, costs)[0]
+
+    before, chosen = decide(cells)
+    found = {}
+    for name, column in cells.items():
+        after, rechosen = decide(cells | {name: rng.permutation(column)})
+        found[name] = {"shift": np.ptp(after - before, axis=0).mean(), "changed": np.mean(rechosen != chosen)}
+    return pd.DataFrame(found).T

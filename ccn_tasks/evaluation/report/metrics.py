@@ -1,0 +1,109 @@
+"""The contents of metrics.json, which docs/evaluation.md describes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates import budgets, calibration, effects, policy, population, sensitivity, simple_rules
+from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.estimates.overlap import overlap
+from ccn_tasks.evaluation.estimates.projection import project
+from ccn_tasks.evaluation.estimates.subgroups import subgroups
+from ccn_tasks.evaluation.estimates.survival import survival
+from ccn_tasks.evaluation.report.verdict import verdict
+
+COVERS = (
+    "Each interval covers the average value of the fold policies, each learned without its own fold. A model fitted "
+    "on all rows is a close relative of those policies, and usually a little better."
+)
+NEED_REFERENCE = (
+    "average_effect",
+    "effect_on_treated",
+    "projection",
+    "quantile_effects",
+    "chance_effects",
+    "subgroup_effects",
+    "subgroup_tests",
+)
+
+
+def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
+    sample, average = pooled.sample, pooled.average
+    names = sample.arms.names
+    outcomes = population.Outcomes(sample)
+    found = policy.values(pooled.offer_scores, pooled.chosen, pooled.held.realised, names, average)
+    found |= {
+        "interval_covers": COVERS,
+        "rules": {name: simple_rules.beside_ours(pooled, arms) for name, arms in pooled.rules.items()},
+        "tree": simple_rules.policy_tree(pooled),
+        "average_outcome": dict(zip(names, map(average.interval, pooled.outcome_scores), strict=True)),
+        **_effects(pooled, outcomes, groups),
+        "heterogeneity": effects.heterogeneity(pooled),
+        "distributions": population.distributions(pooled, outcomes),
+        "survival": survival(pooled, outcomes),
+        "calibration": _calibration(pooled),
+        "overlap": overlap(sample, pooled.chances, pooled.inverse, pooled.held.supported, average),
+        "unsupported_groups": simple_rules.unsupported_groups(pooled),
+        "sensitivity": sensitivity.of_advantage(pooled),
+        "drivers": [{"covariate": name, **row} for name, row in pooled.drivers.iterrows()],
+        "budget": _budget(pooled),
+        "study": _study(pooled),
+    }
+    found["sensitivity"]["average_effect"] = found["average_effect"] and sensitivity.of_effects(pooled)
+    return {"verdict": verdict(found)} | found
+
+
+def _effects(pooled: Pooled, outcomes: population.Outcomes, groups: Sequence[str]) -> dict[str, Any]:
+    if pooled.sample.arms.reference is None:
+        return dict.fromkeys(NEED_REFERENCE)
+    return {
+        "average_effect": effects.on_average(pooled, pooled.outcome_scores, pooled.average),
+        "effect_on_treated": effects.on_treated(pooled),
+        "projection": project(pooled, groups),
+        **population.distribution_effects(pooled, outcomes),
+        **subgroups(pooled, groups),
+    }
+
+
+def _calibration(pooled: Pooled) -> dict[str, Any]:
+    held = pooled.held
+    plain_crps, plain_log_score = pooled.joined([fold.plain for fold in pooled.folds])
+    scores = {"crps": held.crps, "baseline_crps": plain_crps, "crps_gain": plain_crps - held.crps}
+    scores |= {"log_score": held.log_score, "baseline_log_score": plain_log_score}
+    return calibration.by_arm(pooled.sample, held.pit, scores)
+
+
+def _budget(pooled: Pooled) -> dict[str, Any] | None:
+    """With no costs, every arm but the reference is taken to cost 1."""
+    sample, goal = pooled.sample, pooled.goal
+    if not goal.costs and sample.arms.reference is None:
+        return None
+    if (curve := budgets.gain_curve(pooled)) is None:
+        return None
+    spent = policy.along(pooled.held.costs, pooled.chosen) @ sample.counts
+    found = curve | {"cap": goal.budget, "rows": round(sample.counts.sum()), "spent": spent, "spend": None}
+    if any(cost.has_y for cost in goal.costs or ()):
+        # A budget counts each row once, whatever its weight.
+        unweighted = Averager.of(sample.counts, sample.key)
+        found["spend"] = unweighted.interval(sample.counts.sum() * policy.along(pooled.cost_scores, pooled.chosen))
+    return found
+
+
+def _study(pooled: Pooled) -> dict[str, Any]:
+    sample = pooled.sample
+    names, reference = sample.arms.names, sample.arms.reference
+    facts = {
+        "rows": len(sample),
+        "units": pooled.average.units,
+        "folds": len(pooled.folds),
+        "treatment": sample.roles.treatment,
+        "outcome": sample.roles.outcome,
+        "outcome_type": pooled.folds[0].outcome,
+        "better": "higher",
+        "better_outcome": "lower" if pooled.lower_is_better else "higher",
+        "weighs_risk": any(utility.statistics for utility in pooled.goal.utilities),
+        "reference": None if reference is None else names[reference],
+        "open_to": dict(zip(names, map(pooled.average.share, pooled.held.open), strict=True)),
+        "covariates": list(sample.covariates),
+    }
+    return sample.notes | pooled.goal.describe() | facts

@@ -1,0 +1,171 @@
+"""The DVC pipeline, in a fresh project. DVC is real, but runs its commands in this process, to save their start-up."""
+
+import json
+import shlex
+import shutil
+import stat
+import subprocess
+import sys
+from collections import defaultdict
+from functools import wraps
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from processes import without_data_docs
+from studies import shop
+
+from ccn_tasks import load
+from ccn_tasks.cli import main
+from ccn_tasks.pipeline import imports, stages, staleness, versioning
+
+ROOT = Path(__file__).parents[2]
+OURS = (str(ROOT / "ccn_tasks"), str(ROOT / "expectations"))
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.xdist_group("dvc"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning:dvc"),
+]
+
+
+class Project:
+    def __init__(self):
+        self.ran = []
+        self.used = defaultdict(set)  # by stage: our files that it ran or read, and the modules that those called
+
+    def dvc(self, *arguments):
+        """The stages that the command ran, apart from those that always run."""
+        from dvc.cli import main as dvc
+
+        self.ran = []
+        assert dvc([*arguments, "--quiet"]) == 0  # its log holds on to whichever stream it met first
+        return self.ran
+
+    def command(self, _shell, line, **_options):
+        program, *arguments = shlex.split(line)
+        if program == "python":
+            return versioning.run_stage("basis", arguments[-1])
+        self.ran.append("@".join(arguments[1:]))
+        assert main(arguments) == 0
+
+    def watched(self, stage):
+        function, used = getattr(stages, stage), self.used[stage]
+
+        def note(frame, _event, _argument):
+            if (file := frame.f_code.co_filename).startswith(OURS):
+                used.add(Path(file))
+            elif frame.f_back and frame.f_back.f_code.co_filename.startswith(OURS):
+                used.add(frame.f_globals.get("__name__", ""))
+                if frame.f_code.co_name.startswith(("read_", "open")) and isinstance(frame.f_locals.get("self"), Path):
+                    used.add(frame.f_locals["self"])
+
+        @wraps(function)
+        def run(*arguments):
+            sys.settrace(note)
+            try:
+                return function(*arguments)
+            finally:
+                sys.settrace(None)
+
+        return run
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Has been reproduced once."""
+    project = Project()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("project"))
+        patch.setattr("dvc.stage.run._run", project.command)
+        patch.setenv("LOKY_MAX_CPU_COUNT", "1")
+        Path(".dvc").mkdir()
+        for name in (".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", "data.dvc", "dvc.yaml", "dvc.lock"):
+            shutil.copy(ROOT / name, name)
+        params = yaml.safe_load((ROOT / "params.yaml").read_text())
+        params["train"] |= {"repetitions": 1, "steps": 20, "members": 2}
+        params["datasets"]["ihdp"]["repetitions"] = params["datasets"]["edu"]["repetitions"] = 1
+        params["datasets"]["shop"] = {"source": "shop.yaml", "table": "shop.csv"}
+        Path("params.yaml").write_text(yaml.safe_dump(params))
+        Path("shop.yaml").write_text("{table: shop.csv, treatment: arm, outcome: spend, id: id, cohort: new.csv}")
+        shop(200).to_csv("shop.csv", index=False)
+        Path("shop.csv").chmod(0o600)
+        shop(30, seed=1).to_csv("new.csv", index=False)
+        for command in ("init", "config user.name test", "config user.email test@example.com", "add .", "commit -m Go"):
+            subprocess.run(["git", *command.split()], check=True, capture_output=True)
+        assert main(["data"]) == 0
+
+        with pytest.MonkeyPatch.context() as quickly:
+            without_data_docs(quickly)
+            assert len(project.dvc("repro", "score@ihdp", "score@edu")) == 12
+        with pytest.MonkeyPatch.context() as watching:
+            for stage in staleness.STAGES:
+                watching.setattr(stages, stage, project.watched(stage))
+            assert len(project.dvc("repro")) == 6
+        yield project
+
+
+@pytest.mark.parametrize("stage", staleness.STAGES)
+def test_no_file_that_a_stage_uses_is_left_out_of_its_basis(project, stage):
+    used = {each for each in project.used[stage] if isinstance(each, Path) and str(each).startswith(OURS)}
+    assert len(used) > 5
+    assert stage != "validate" or ROOT / "expectations" / "study_raw.json" in used  # reading is seen, as running is
+    assert used <= set(imports.reach(getattr(stages, stage)).files.values())
+
+
+def test_no_library_that_a_fit_calls_is_left_out_of_its_basis(project):
+    known = packages_distributions()
+    called = {each.partition(".")[0] for each in project.used["train"] if isinstance(each, str)}
+    libraries = {name for module in called - {"ccn_tasks", "typing_extensions"} for name in known.get(module, ())}
+    assert "torch" in libraries
+    assert libraries <= set(staleness.code(stages.train)["libraries"])
+
+
+def test_results_are_shown_and_as_private_as_their_table(project):
+    assert Path("data.dvc").read_text() == (ROOT / "data.dvc").read_text()
+    assert json.loads(Path("outputs/edu/metrics.json").read_text())["data"] == "stand-in"
+    project.dvc("plots", "show")
+    assert "cdfs.png" in Path("dvc_plots/index.html").read_text()
+    assert {stat.S_IMODE(Path(folder).stat().st_mode) for folder in ("outputs/shop", ".dvc/cache")} == {0o700}
+
+
+def test_repro_reruns_what_has_changed_and_no_more(project, monkeypatch):
+    without_data_docs(monkeypatch)
+    assert project.dvc("repro") == []
+
+    shop(35, seed=2).to_csv("new.csv", index=False)
+    assert project.dvc("repro", "score@shop") == ["score@shop"]
+    assert len(pd.read_csv("outputs/shop/scores.csv")) == 35
+
+    suite = Path("outputs/shop/bundle/expectations.json")
+    edited = json.loads(suite.read_text())
+    rule = {"type": "expect_column_values_to_be_between", "kwargs": {"column": "age", "max_value": 40}}
+    edited["expectations"].append(rule | {"severity": "warning"})
+    suite.write_text(json.dumps(edited))
+    assert project.dvc("repro", "score@shop") == ["export@shop", "score@shop"]
+    scores = pd.read_csv("outputs/shop/scores.csv")
+    assert not scores["supported"][shop(35, seed=2)["age"] > 40].any()
+
+    code = staleness.code
+    with monkeypatch.context() as upgraded:
+        newer = {"libraries": {"torch": "newer"}}
+        upgraded.setattr(staleness, "code", lambda stage: code(stage) | (newer if stage is stages.train else {}))
+        assert project.dvc("repro", "score@ihdp") == ["train@ihdp"]  # whose models are the same
+
+    assert project.dvc("exp", "run", "-S", "train.seed=1", "score@ihdp") == [
+        f"{stage}@ihdp" for stage in ("train", "evaluate", "export", "score")
+    ]
+
+
+def test_the_flows_tasks_share_the_data_that_dvc_prepares(project):
+    from ccn_tasks import tasks
+
+    plan = tasks.plan_run.fn("ihdp", repetitions=1)
+    prepared = tasks.prepare_table.fn(plan, "runs/flow")
+    tasks.export_bundle.fn(plan, prepared, Path("outputs/ihdp/models"), {}, "runs/flow/bundle")
+    (locked,) = yaml.safe_load(Path("dvc.lock").read_text())["stages"]["prepare@ihdp"]["outs"]
+    assert prepared.samefile(locked["path"])
+    assert not Path("runs/flow/prepared").exists()
+    for bundle in ("runs/flow/bundle", "outputs/ihdp/bundle"):
+        assert load(bundle).manifest["dvc"][locked["path"]] == locked["md5"]
