@@ -207,7 +207,7 @@ def test_graphs_answer_alike_and_never_extrapolate(model, bundle, tmp_path):
 def test_only_a_censored_bundle_has_the_new_format(bundle, shop_bundle):
     censored, plain = (json.loads((each / "manifest.json").read_text()) for each in (bundle, shop_bundle))
     assert (censored["format_version"], censored["outcome"]["horizon"]) == (3, 150)
-    assert (plain["format_version"], "horizon" in plain["outcome"]) == (2, False)
+    assert (plain["format_version"], "horizon" in plain["outcome"]) == (3, False)
 
 
 def test_a_stored_bundle_of_format_3_answers_alike():

@@ -13,7 +13,6 @@ from ccn_tasks.bundle.manifest import (
     MODEL,
     STAGED,
     SUITE,
-    UNCENSORED_FORMAT,
     input_name,
     read_file,
     seal,
@@ -53,7 +52,7 @@ def export(
     added = suite["expectations"] if suite else []
     manifest = seal(
         {
-            "format_version": UNCENSORED_FORMAT if fitted.support.horizon is None else FORMAT,
+            "format_version": FORMAT,
             "package_version": __version__,
             "arms": asdict(fitted.arms),
             "columns": [column | {"input": input_name(column["name"])} for column in fitted.encoder.to_json()],

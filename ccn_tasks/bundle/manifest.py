@@ -11,8 +11,11 @@ from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
 # Format 2 has no censored outcome, and format 1 no ensemble apart from the model either. They are otherwise the same.
-FORMAT, UNCENSORED_FORMAT = 3, 2
-MANIFEST, MODEL, ENSEMBLE, SUITE = "manifest.json", "model.onnx", "ensemble.onnx", "expectations.json"
+FORMAT = 3
+MANIFEST = "manifest.json"
+MODEL = "model.onnx"
+ENSEMBLE = "ensemble.onnx"
+SUITE = "expectations.json"
 STAGED = ".next"  # the folder in which a new export waits, whole, until its files are moved into place
 _RESERVED = re.compile(
     r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S
