@@ -71,10 +71,13 @@ class Answers:
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie strictly between 0 and 1, but it is {alpha}.")
         model = self._predictor
-        table, goal = model.frame(as_rows(X)), Goal.of(model.arms)
-        effect, reference = model.effect(table, arm), model.arms.need_reference("An effect")
+        table = model.frame(as_rows(X))
+        goal = Goal.of(model.arms)
+        effect = model.effect(table, arm)
+        reference = model.arms.need_reference("An effect")
         others = [at for at in range(len(model.arms)) if at != reference] if arm is None else [model.arms.index(arm)]
-        engine, contest = PlainEngine(model, goal), (model.encoder.cells(table), Columns(table))
+        engine = PlainEngine(model, goal)
+        contest = (model.encoder.cells(table), Columns(table))
         margin = np.column_stack(
             [engine.margin(*contest, np.full(len(table), other), np.full(len(table), reference)) for other in others]
         )
@@ -104,7 +107,8 @@ class Answers:
             return per_row(given, role, len(table)).rename(role)
 
         spelling = values.Spelling.of(table)
-        arm, y = model.arms.codes(column(treatment, "treatment")), values.numbers(column(outcome, "outcome"), spelling)
+        arm = model.arms.codes(column(treatment, "treatment"))
+        y = values.numbers(column(outcome, "outcome"), spelling)
         if model.support.horizon is not None:
             y, seen = follow_up.read_times(column(outcome, "outcome"), column(event, "event"), spelling)
         elif event is not None:
@@ -114,8 +118,12 @@ class Answers:
         if not ((weight[kept] >= 0).all() and weight[kept].sum() > 0):
             raise InputError("A score needs a row with an arm and an outcome, and weights of zero or more.")
         kept &= weight > 0
-        table, arm, y, weight = table[kept], arm[kept], y[kept], weight[kept]
-        total, censoring = 0.0, None
+        table = table[kept]
+        arm = arm[kept]
+        y = y[kept]
+        weight = weight[kept]
+        total = 0.0
+        censoring = None
         if model.support.horizon is not None:
             horizon = min(model.support.horizon, follow_up.reach(y, seen[kept], arm))
             covariates = pd.DataFrame(model.encoder.typed(table, spelling))

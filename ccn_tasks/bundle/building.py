@@ -26,7 +26,8 @@ def build_graphs(fitted: Fitted) -> dict[str, bytes]:
 
 
 def _graphs(fitted: Fitted) -> dict[str, bytes]:
-    g, cells = Graph(), {}
+    g = Graph()
+    cells = {}
     for column in fitted.encoder.columns:
         if isinstance(column, Category):
             levels = list(enumerate(column.levels))
@@ -36,7 +37,8 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
             cells[column.name] = g.input(input_name(column.name), DOUBLE)
     every, supported = fitted.forward(g, cells)
 
-    outputs, laws = dict[str, Any](), []
+    outputs = dict[str, Any]()
+    laws = []
     for arm, law in enumerate(every):
         outputs[f"chance_{arm}"] = g.concatenate([part for part in (law.mass, law.weight) if part is not None], 1)
         if fitted.support.body:
@@ -59,10 +61,12 @@ def _check(fitted: Fitted, graphs: dict[str, bytes]) -> None:
     rng = np.random.default_rng(0)
     cells = {column.name: column.made_up(rng, rows) for column in fitted.encoder.columns}
     inputs = runtime.feeds(fitted.encoder, cells)
-    found, levels = runtime.run(graphs[MODEL], inputs, rows), np.linspace(0.05, 0.95, rows)
+    found = runtime.run(graphs[MODEL], inputs, rows)
+    levels = np.linspace(0.05, 0.95, rows)
     for arm, law in enumerate(fitted.laws(cells)[0]):
         outcome = Distribution(law, fitted.members.share)
-        mean, z = outcome.mean(), np.minimum(outcome.quantile(levels), fitted.support.horizon or np.inf)
+        mean = outcome.mean()
+        z = np.minimum(outcome.quantile(levels), fitted.support.horizon or np.inf)
         scale = np.maximum(fitted.study["outcome_sd"], np.abs(mean - np.median(mean)) + outcome.std())
         cdf = runtime.run(graphs[f"g{arm}.onnx"], inputs | {"z": z}, rows)["cdf"]
         # Where the noise is tiny, a shift within the tolerance moves the CDF a long way.

@@ -47,7 +47,8 @@ class _Compiler:
 
     @cached_property
     def open(self) -> Tensor:
-        g, found = self.g, []
+        g = self.g
+        found = []
         for arm, law in enumerate(self.laws):
             passed = law.zeros + 1.0
             for test in self.goal.eligible.get(arm, []):
@@ -71,7 +72,10 @@ class EngineGraphs(_Compiler):
 
     def disagreement(self) -> Program:
         """Each member's utilities, and the variance of the utility that would be observed."""
-        g, count, every, variances = self.g, len(self.share), [], []
+        g = self.g
+        count = len(self.share)
+        every = []
+        variances = []
         for utility, members in zip(self.goal.utilities, self.members, strict=True):
             members = replace(members, coarse=True)
             with np.errstate(all="ignore"):
@@ -89,7 +93,8 @@ class EngineGraphs(_Compiler):
         return None if found is None else self._program({"/bounds": found})
 
     def expectations(self, levels: Sequence[float]) -> Program:
-        g, goal = self.g, self.goal
+        g = self.g
+        goal = self.goal
         outputs = {
             "/utilities": g.stack(self.values(goal.utilities)),
             "/means": g.stack([g.outputs[f"mean_{arm}"] for arm in range(len(self.laws))]),
@@ -118,7 +123,8 @@ class DecisionGraph(_Compiler):
             self.columns[each] = self._test(each) if isinstance(each, Label) else self._number(each)
 
     def model(self) -> bytes:
-        g, goal = self.g, self.goal
+        g = self.g
+        goal = self.goal
         positions = np.arange(len(goal.arms))[:, None]
 
         def of_arm(table: Tensor, arm: Tensor) -> Tensor:
@@ -160,7 +166,8 @@ class DecisionGraph(_Compiler):
 
     def _test(self, label: Label) -> Tensor:
         """A further column comes in as text if it is compared with text, and is never used as a number."""
-        g, inputs = self.g, self.goal.inputs
+        g = self.g
+        inputs = self.goal.inputs
         texts = {each.text for each in inputs if isinstance(each, Label) and each.column == label.column}
         given = g.input(self._name(label.column), DOUBLE if label.column in inputs or texts == {ANY_GAP} else TEXT)
         if given.dtype == TEXT:

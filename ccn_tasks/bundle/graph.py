@@ -13,7 +13,9 @@ from onnx import helper, numpy_helper
 from ccn_tasks.arrays import NUMPY, Ops
 from ccn_tasks.bundle.runtime import WIDEST
 
-OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
+OPSET = 18
+ML_OPSET = 3
+IR_VERSION = 8
 ROWS = 1_000_003  # stands for the number of rows while shapes are worked out
 SINGLE, DOUBLE, BOOL, INDEX, TEXT = map(np.dtype, (np.float32, np.float64, np.bool_, np.int64, object))
 
@@ -26,15 +28,26 @@ class Tensor:
     __array_ufunc__ = None  # makes NumPy hand `array * tensor` to us
 
     def __init__(self, graph: "Graph", name: str, dtype: np.dtype, shape: Sequence[int]) -> None:
-        self.graph, self.name, self.dtype, self.shape = graph, name, dtype, tuple(shape)
+        self.graph = graph
+        self.name = name
+        self.dtype = dtype
+        self.shape = tuple(shape)
 
-    __add__, __radd__ = _method("Add"), _method("Add", swap=True)
-    __sub__, __rsub__ = _method("Sub"), _method("Sub", swap=True)
-    __mul__, __rmul__ = _method("Mul"), _method("Mul", swap=True)
-    __truediv__, __rtruediv__ = _method("Div"), _method("Div", swap=True)
-    __lt__, __le__ = _method("Less", result=BOOL), _method("LessOrEqual", result=BOOL)
-    __gt__, __ge__ = _method("Greater", result=BOOL), _method("GreaterOrEqual", result=BOOL)
-    __and__, __or__, __ror__ = _method("And"), _method("Or"), _method("Or")
+    __add__ = _method("Add")
+    __radd__ = _method("Add", swap=True)
+    __sub__ = _method("Sub")
+    __rsub__ = _method("Sub", swap=True)
+    __mul__ = _method("Mul")
+    __rmul__ = _method("Mul", swap=True)
+    __truediv__ = _method("Div")
+    __rtruediv__ = _method("Div", swap=True)
+    __lt__ = _method("Less", result=BOOL)
+    __le__ = _method("LessOrEqual", result=BOOL)
+    __gt__ = _method("Greater", result=BOOL)
+    __ge__ = _method("GreaterOrEqual", result=BOOL)
+    __and__ = _method("And")
+    __or__ = _method("Or")
+    __ror__ = _method("Or")
 
     def __eq__(self, other: Any) -> "Tensor":  # type: ignore[override]
         return self.graph.each("Equal", self, other, result=BOOL)
@@ -50,9 +63,12 @@ class Tensor:
         return self.graph.node("MatMul", [self, other], self.dtype, shape)
 
     def __getitem__(self, index: Any) -> "Tensor":
-        graph, result, axis = self.graph, self, 0
+        graph = self.graph
+        result = self
+        axis = 0
         for part in index if isinstance(index, tuple) else (index,):
-            before, after = result.shape[:axis], result.shape[axis:]
+            before = result.shape[:axis]
+            after = result.shape[axis:]
             if part is None:
                 result = graph.node("Unsqueeze", [result, graph.indices([axis])], self.dtype, (*before, 1, *after))
             elif isinstance(part, int):
@@ -94,7 +110,8 @@ class Graph:
     def model(self, outputs: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
         """The graph, less whatever these outputs do not need. Every input stays, so that all graphs take the same."""
         renames = [helper.make_node("Identity", [t.name], [name]) for name, t in outputs.items() if t.name != name]
-        needed, kept = set(outputs), []
+        needed = set(outputs)
+        kept = []
         for node in reversed(self._nodes + renames):
             if needed.intersection(node.output):
                 needed.update(_reads(node))
@@ -149,8 +166,10 @@ class Graph:
         partialmethod(lambda self, op, *args: self.each(op, *args), op)
         for op in ("Abs", "Asinh", "Exp", "Floor", "Log", "Max", "Min", "Pow", "Sigmoid", "Sqrt", "Tanh")
     )
-    isnan, equal = partialmethod(each, "IsNaN", result=BOOL), partialmethod(each, "Equal", result=BOOL)
-    single, double = partialmethod(cast, dtype=SINGLE), partialmethod(cast, dtype=DOUBLE)
+    isnan = partialmethod(each, "IsNaN", result=BOOL)
+    equal = partialmethod(each, "Equal", result=BOOL)
+    single = partialmethod(cast, dtype=SINGLE)
+    double = partialmethod(cast, dtype=DOUBLE)
 
     def isfinite(self, x: Tensor) -> Tensor:
         return self.abs(x) < math.inf
@@ -243,11 +262,14 @@ class Graph:
     def iterate(self, step: Callable[..., tuple[Tensor, list[Tensor]]], state: list[Tensor], most: int) -> list[Tensor]:
         """A Loop. Whatever the step works out without reading the state stays outside it, and is done once."""
         first = len(self._nodes)
-        count, going = self._fresh(INDEX, ()), self._fresh(BOOL, ())
+        count = self._fresh(INDEX, ())
+        going = self._fresh(BOOL, ())
         before = [self._fresh(each.dtype, each.shape) for each in state]
         unsettled, after = step(*before)
         results = [self.max(self.single(unsettled).reshape([-1]), 0) > 0.0, *after]
-        inside, body, written = {each.name for each in before}, [], self._nodes[first:]
+        inside = {each.name for each in before}
+        body = []
+        written = self._nodes[first:]
         del self._nodes[first:]
         for node in written:
             if inside.intersection(_reads(node)):

@@ -38,7 +38,8 @@ def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
 
 def run(graph: bytes, inputs: dict[str, np.ndarray], block: int) -> dict[str, np.ndarray]:
     """All outputs, computed at most `block` rows at a time, so that the work stays in the processor's cache."""
-    runner, rows = session(graph), len(next(iter(inputs.values())))
+    runner = session(graph)
+    rows = len(next(iter(inputs.values())))
     outputs = runner.get_outputs()
     if not rows:
         return {

@@ -34,11 +34,15 @@ class Bundle(Answers, Predictor):
     """Answers as the model that was exported does."""
 
     def __init__(self, manifest: dict[str, Any], graphs: dict[str, bytes], suite: bytes) -> None:
-        self.manifest, self.graph, self.suite = manifest, graphs[MODEL], json.loads(suite)
+        self.manifest = manifest
+        self.graph = graphs[MODEL]
+        self.suite = json.loads(suite)
         if members := manifest.get("ensemble"):
             self.teacher = Bundle(manifest | {"members": members, "ensemble": None}, {MODEL: graphs[ENSEMBLE]}, suite)
-        self.encoder, self.support = Encoder.from_json(manifest["columns"]), Support.from_json(manifest["outcome"])
-        self.arms, self.members = Arms.from_json(manifest["arms"]), Members(**manifest["members"])
+        self.encoder = Encoder.from_json(manifest["columns"])
+        self.support = Support.from_json(manifest["outcome"])
+        self.arms = Arms.from_json(manifest["arms"])
+        self.members = Members(**manifest["members"])
         self.study = manifest["study"]
         # The suite as derived only repeats what the graph checks.
         self.edits = self.suite if sha256(suite) != manifest["derived_suite"] else None
@@ -138,7 +142,8 @@ class CompiledEngine:
     def margin(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         if "disagreement" not in self.programs:
             return PlainEngine(self.bundle, self.goal).margin(cells, columns, first, second)
-        found, members = self._run("disagreement", cells, columns), self.bundle.ensemble.members
+        found = self._run("disagreement", cells, columns)
+        members = self.bundle.ensemble.members
         every = found["/members"].reshape(len(self.goal.arms), len(members.share), -1)
         return margin_from(every, found["/variances"], members, first, second)
 

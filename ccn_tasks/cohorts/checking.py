@@ -98,7 +98,8 @@ def _worth_showing(tallies: Sequence[Tally], findings: Sequence[Finding]) -> lis
 
 
 def _drift(bundle: Bundle, counts: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    trained, drift = sum(bundle.study["rows"].values()), []
+    trained = sum(bundle.study["rows"].values())
+    drift = []
     for column in bundle.encoder.columns:
         index = _stability_index(np.array(column.shares) * trained, counts[column.name])
         drift.append({"column": column.name, "psi": round(index, 4), "drifted": index > DRIFTED})

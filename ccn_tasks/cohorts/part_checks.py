@@ -40,7 +40,9 @@ def check_parts(
         settled = workers.one(lambda: _spelling(cohort, names, tallied))
 
         def check_part(at: int) -> tuple[list[PartTally], dict[str, np.ndarray]]:
-            own, bins, spelling = [PartTally(rule) for rule in tallied], no_counts(bundle), deepcopy(settled)
+            own = [PartTally(rule) for rule in tallied]
+            bins = no_counts(bundle)
+            spelling = deepcopy(settled)
             for batch in cohort.batches(at, names):
                 cells = Cells(batch, spelling)
                 for tally in own:

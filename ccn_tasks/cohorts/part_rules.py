@@ -26,7 +26,8 @@ class PartTally(Tally):
         """Equal values have equal hashes, and so meet in one bucket, whichever parts they are in."""
         if not self._hashes:
             return
-        hashes, buckets = np.concatenate(self._hashes), _buckets(cohort_rows)
+        hashes = np.concatenate(self._hashes)
+        buckets = _buckets(cohort_rows)
         which = hashes % buckets
         for bucket in range(buckets):
             staging.save(f"{name}-{bucket}", hashes[which == bucket])

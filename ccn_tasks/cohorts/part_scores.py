@@ -53,9 +53,11 @@ class _PartScoring(Scoring):
     def decide(
         self, tables: Iterable[pd.DataFrame], allocator: Allocator | None, write: Callable[[pd.DataFrame], None]
     ) -> _Sums:
-        own, goal = self.apart(), self.goal
+        own = self.apart()
+        goal = self.goal
         assert own.spelling
-        gate, totals = PartGate(self.suite), Totals(self.model, goal)
+        gate = PartGate(self.suite)
+        totals = Totals(self.model, goal)
         sums = _Sums(gate.tallies, set(goal.labels))
         for batch, (found, details) in own._measured(tables, _now, 0, self.request):
             batch = batch._replace(clear=gate.check(batch.table, own.spelling))
@@ -83,10 +85,12 @@ def score_parts(
     request.goal(bundle.arms)  # a slip should not wait for the survey
     with part_output.staging(output, location) as staging:
         cohort = Cohort.survey(location, reading, workers)
-        count, rows = len(cohort.parts), cohort.rows
+        count = len(cohort.parts)
+        rows = cohort.rows
         names, notes, first_rows, spelling = workers.one(lambda: _open(bundle, request, cohort))
         scoring = _PartScoring(**vars(bundle.scoring(request, first_rows, spelling)))
-        goal, allocators = scoring.goal, []
+        goal = scoring.goal
+        allocators = []
         if goal.budget is not None and not goal.rules:
             allocators = part_budget.allocators(
                 lambda at: scoring.apart().steps(cohort.batches(at, names)), count, goal.budget, workers, staging
@@ -99,7 +103,8 @@ def score_parts(
             part_rules.put_aside(sums.tallies, staging, at, rows)
             return sums
 
-        gate, totals = PartGate(scoring.suite), Totals(bundle, goal)
+        gate = PartGate(scoring.suite)
+        totals = Totals(bundle, goal)
         whole = _Sums(gate.tallies, set(goal.labels))
         for part, sums in zip(cohort.parts, workers.each(score_part, count), strict=True):
             _add(whole, totals, sums)

@@ -101,7 +101,8 @@ class _Fetching(Columnar):
         self.parts = parts
 
     def records(self, stored: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        folder, reader = self.cohort.folder, copy(self.cohort.outline)
+        folder = self.cohort.folder
+        reader = copy(self.cohort.outline)
         schema = pa.schema([self.schema.field(name) for name in stored])
         for part in self.parts:
             with _reading(folder, part.name), storage.fetched(storage.join(folder, part.name)) as path:

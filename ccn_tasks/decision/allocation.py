@@ -25,7 +25,10 @@ def hull(utilities: np.ndarray, costs: np.ndarray, open: np.ndarray | None = Non
     if open is not None:
         costs = np.where(open, costs, np.inf)
     start = here = np.where(costs == costs.min(0), utilities, -np.inf).argmax(0)
-    arms, slopes, extras, ceiling = [], [], [], np.full(len(rows), np.inf)
+    arms = []
+    slopes = []
+    extras = []
+    ceiling = np.full(len(rows), np.inf)
     for _ in range(len(utilities) - 1):
         extra = costs - costs[here, rows]
         dearer = (extra > 0) & (extra < np.inf)
@@ -117,5 +120,6 @@ def top_two(
     if len(utilities) == 2:
         best = (utilities[1] > utilities[0]).astype(int)
         return best, 1 - best, np.abs(utilities[1] - utilities[0])
-    rows, (best, second) = np.arange(utilities.shape[1]), np.argsort(-utilities, 0, kind="stable")[:2]
+    rows = np.arange(utilities.shape[1])
+    (best, second) = np.argsort(-utilities, 0, kind="stable")[:2]
     return best, second, utilities[best, rows] - utilities[second, rows]

@@ -18,7 +18,8 @@ from ccn_tasks.outcome.law import Law
 
 Inputs = Mapping[Any, Array]
 WINDOW = 0.25  # of the nearer tail: how far either side of a quantile its density is measured
-WIDEST, HALVINGS = 64.0, 54  # the search for any payoff's quantile is over asinh of it, down to 1e-14
+WIDEST = 64.0  # bisection for a payoff's quantile starts from this bound on its asinh
+HALVINGS = 54  # which narrow that to 1e-14
 
 
 class Criterion:
@@ -66,7 +67,8 @@ class Criterion:
 
     def variance(self, members: Law, share: np.ndarray, columns: Inputs) -> Array:
         """Of what would be `observed`, roughly, as (1, rows). Each member has its `share` of the mass."""
-        members, weights = replace(members, coarse=True), members.xp.constant(share[None])
+        members = replace(members, coarse=True)
+        weights = members.xp.constant(share[None])
         observed = self._linearised(members.pooled(share), columns)
         mean = (weights @ expected(members, observed, columns))[0]
 
@@ -79,7 +81,8 @@ class Criterion:
     def _linearised(self, law: Law, columns: Inputs) -> Payoff:
         if not self.statistics:
             return self.payoff
-        xp, predicted = law.xp, {each: _statistic(law, each, columns) for each in self.statistics}
+        xp = law.xp
+        predicted = {each: _statistic(law, each, columns) for each in self.statistics}
         centre = self._mixed(law, predicted, columns)
         total = Node("given", value=centre)
         for each, value in predicted.items():
@@ -113,7 +116,8 @@ class Criterion:
 
 def _statistic(law: Law, statistic: Node, columns: Inputs) -> Array:
     """One value for each row."""
-    xp, payoff = law.xp, statistic.args[0]
+    xp = law.xp
+    payoff = statistic.args[0]
     if statistic.op == "mean":
         return expected(law, payoff, columns)[0]
     if statistic.op == "std":
@@ -131,7 +135,8 @@ def _statistic(law: Law, statistic: Node, columns: Inputs) -> Array:
 
 def _quantile(law: Law, payoff: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
     """A payoff's quantile, and a test that holds wherever the payoff is lower, and nowhere that it is higher."""
-    xp, slope = law.xp, direction(payoff)
+    xp = law.xp
+    slope = direction(payoff)
     if slope is None:
         cut = _by_bisection(law, payoff, level, columns)
         return cut, call("<", payoff, cut)
@@ -163,7 +168,8 @@ def _by_bisection(law: Law, payoff: Node, level: Array, columns: Inputs) -> Arra
 
 def _influence(law: Law, statistic: Node, value: Array, columns: Inputs) -> Node:
     """How a little more mass at y would move a statistic."""
-    xp, payoff = law.xp, statistic.args[0]
+    xp = law.xp
+    payoff = statistic.args[0]
     if statistic.op == "mean":
         return call("-", payoff, value)
     if statistic.op == "std":

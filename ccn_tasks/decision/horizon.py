@@ -20,7 +20,8 @@ from ccn_tasks.outcome.support import just_past
 
 Inputs = Mapping[Any, Array]
 # Multiples of the horizon at which a payoff is tried. A function's jumps cannot be read off, so it gets more.
-TRIED, TRIED_BLIND = (1.01, 2.0, 1e6), tuple(1 + np.geomspace(1e-3, 1e6, 64))
+TRIED = (1.01, 2.0, 1e6)
+TRIED_BLIND = tuple(1 + np.geomspace(1e-3, 1e6, 64))
 
 
 class Guarded(Criterion):
@@ -32,7 +33,8 @@ class Guarded(Criterion):
         self.horizon = horizon
 
     def value(self, law: Law, columns: Inputs) -> Array:
-        xp, found = law.xp, super().value(law, columns)
+        xp = law.xp
+        found = super().value(law, columns)
         for payoff, level in self.doubtful:
             open_ended = _varies(xp, payoff, columns, self.horizon) + law.zeros
             if level is not None and isinstance(payoff, Node) and (slope := direction(payoff)) is not None:

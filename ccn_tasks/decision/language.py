@@ -16,7 +16,8 @@ from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.cells.values import MISSING
 from ccn_tasks.errors import InputError, quote, suggestion
 
-MAX_LENGTH, MAX_NODES = 4000, 500
+MAX_LENGTH = 4000
+MAX_NODES = 500
 FUNCTIONS = {
     "min": (2, 99),
     "max": (2, 99),

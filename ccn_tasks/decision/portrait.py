@@ -13,11 +13,14 @@ from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
 
-POINTS, MOST_BARS, TAIL = 300, 40, 0.005
+POINTS = 300
+MOST_BARS = 40
+TAIL = 0.005
 
 
 def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None) -> Axes:
-    outcomes, columns = list(model.predict(person).values()), Columns(person, levels=levels_of(model.encoder))
+    outcomes = list(model.predict(person).values())
+    columns = Columns(person, levels=levels_of(model.encoder))
     goal = Goal.of(model.arms, utility).within(model.support.horizon)
     utilities = goal.expectations(outcomes, columns)[:, 0]
     marks = [each.landmarks(outcome.law, columns) for each, outcome in zip(goal.utilities, outcomes, strict=True)]
@@ -59,7 +62,8 @@ def _threshold(given: Any, columns: Columns) -> float:
 
 def _distribution(ax: Axes, outcome: Distribution, low: float, high: float, arm: int, arms: int, label: str) -> None:
     """Bars for separate values, unless they are too many to see. Else a density, with each point mass as a stem."""
-    support, colour = outcome.support, f"C{arm}"
+    support = outcome.support
+    colour = f"C{arm}"
     points = None
     if not support.body and len(support.atoms) <= MOST_BARS:
         points = np.array(support.atoms)
@@ -73,7 +77,8 @@ def _distribution(ax: Axes, outcome: Distribution, low: float, high: float, arm:
         return
     edges = np.linspace(low, high, POINTS if support.body else MOST_BARS)
     below = outcome.law.probability_below(edges[:, None]) if support.body else outcome.cdf(edges[:, None])
-    middles, density = (edges[1:] + edges[:-1]) / 2, np.diff(below[:, 0]) / np.maximum(np.diff(edges), 1e-300)
+    middles = (edges[1:] + edges[:-1]) / 2
+    density = np.diff(below[:, 0]) / np.maximum(np.diff(edges), 1e-300)
     ax.plot(middles, density, color=colour, label=label)
     ax.fill_between(middles, density, color=colour, alpha=0.15)
     ax.set_ylabel("density")

@@ -18,7 +18,8 @@ def reasons(
     """The columns `reason_N` and `contribution_N`. They are empty where no further covariate makes a difference."""
     first, second = _contest(goal, found)
     rows = np.arange(len(first))
-    first, second = first * len(rows) + rows, second * len(rows) + rows
+    first = first * len(rows) + rows
+    second = second * len(rows) + rows
     lead = found.utilities.take(first) - found.utilities.take(second)
     moves = np.empty((len(rows), len(encoder.columns)), np.float32)
     for at, column in enumerate(encoder.columns):
@@ -27,7 +28,9 @@ def reasons(
         move = lead - (without.take(first) - without.take(second))
         moves[:, at] = np.where(np.isfinite(move) & (cells[column.name] != ordinary), move, 0)
 
-    names, sizes, table = pd.array(encoder.names, "str"), np.abs(moves), {}
+    names = pd.array(encoder.names, "str")
+    sizes = np.abs(moves)
+    table = {}
     for place in range(1, count + 1):
         top = sizes.argmax(1)
         matters = sizes[rows, top] > 0

@@ -71,7 +71,9 @@ class Scoring:
         self, batches: Callable[[], Iterable[pd.DataFrame]], submit: Submit, ahead: int = 1, *, add_up: bool = True
     ) -> Iterator[pd.DataFrame]:
         """Each batch's scores, in order. A budget calls for the batches twice."""
-        goal, allocator, totals = self.goal, None, Totals(self.model, self.goal)
+        goal = self.goal
+        allocator = None
+        totals = Totals(self.model, self.goal)
         if goal.budget is not None and not goal.rules:
             allocator = Allocator(self.steps(batches(), submit, ahead), goal.budget)
         unmatched = set(goal.labels)
@@ -148,8 +150,10 @@ class Scoring:
         decision: np.ndarray,
         gain: np.ndarray,
     ) -> pd.DataFrame:
-        arms, explore = self.goal.arms, self.request.explore
-        names, rows = pd.Series(arms.values).array, np.arange(len(decision))
+        arms = self.goal.arms
+        explore = self.request.explore
+        names = pd.Series(arms.values).array
+        rows = np.arange(len(decision))
         scores: dict[str, Any] = {"decision": names.take(decision), "gain": gain}
         quantiles = self.model.support.unless_beyond(found.quantiles)
         by_arm = {"utility": found.utilities, "mean": found.means}
@@ -217,7 +221,8 @@ def _steps(batch: _Batch, found: Expectations) -> tuple[Steps, np.ndarray]:
     Rows that are randomised pay for the arm that they drew, whatever the model prefers.
     """
     steps = hull(found.utilities, found.costs, found.open, only_gains=False)
-    least, payable = steps.least, steps.slope > 0
+    least = steps.least
+    payable = steps.slope > 0
     if batch.luck is not None:
         least = np.where(batch.luck < 1, found.costs[_drawn(batch.luck, found), np.arange(len(least))], least)
         payable &= batch.luck[:, None] >= 1

@@ -48,7 +48,9 @@ class Totals:
         self._variances = value
 
     def add(self, cells: Cells, columns: Columns, found: Expectations, decision: np.ndarray) -> None:
-        reference, sampled, weights = self.goal.arms.reference, [], []
+        reference = self.goal.arms.reference
+        sampled = []
+        weights = []
         for arm in range(len(self.people)):
             rows = np.flatnonzero(decision == arm)
             self.people[arm] += len(rows)
@@ -78,14 +80,16 @@ class Totals:
             found["spend"] = by_arm(self.spend)
         for kind in KINDS[:2] if self.goal.arms.reference is None else KINDS:
             variance = self.variances[kind] @ (1 + self.people.sum() / np.array(self.model.members.arm_rows))
-            total, margin = float(self.sums[kind]), 1.96 * float(np.sqrt(variance))
+            total = float(self.sums[kind])
+            margin = 1.96 * float(np.sqrt(variance))
             found[kind] = {"estimate": total, "low": total - margin, "high": total + margin}
         return found
 
     def _add_variances(self) -> None:
         cells, columns, weights = zip(*self._waiting, strict=True)
         self._waiting = []
-        reference, weight = self.goal.arms.reference, np.hstack(weights)
+        reference = self.goal.arms.reference
+        weight = np.hstack(weights)
         few = {name: np.concatenate([each[name] for each in cells]) for name in cells[0]}
         for outcomes, part, _ in blocks(self.model, few, Columns.joined(columns)):
             given = weight[:, part.positions]

@@ -76,7 +76,9 @@ class Distribution:
         """Draws of shape (size, rows)."""
         from scipy.special import ndtr, ndtri
 
-        rng, law, support = np.random.default_rng(seed), self.law, self.support
+        rng = np.random.default_rng(seed)
+        law = self.law
+        support = self.support
         chances = np.concatenate([part[0] for part in (law.mass, law.weight) if part is not None]).cumsum(0)
         u = rng.random((size, len(self))) * chances[-1]
         pick = np.zeros(u.shape, int)
@@ -99,8 +101,10 @@ class Distribution:
 
     def nodes(self, count: int = 48) -> tuple[np.ndarray, np.ndarray]:
         """A fine discrete copy of the distribution: values and their masses, each (nodes, rows)."""
-        law, support = self.law, self.support
-        values, masses = [], []
+        law = self.law
+        support = self.support
+        values = []
+        masses = []
         if law.mass is not None:
             values.append(np.broadcast_to(law.atoms[0], law.mass[0].shape))
             masses.append(law.mass[0])
@@ -134,7 +138,8 @@ class Distribution:
         shape = np.broadcast_shapes(array.shape, (len(self),))
         result = np.empty(shape)
         if result.size:
-            points, flat = np.broadcast_to(array, shape).reshape(-1, len(self)), result.reshape(-1, len(self))
+            points = np.broadcast_to(array, shape).reshape(-1, len(self))
+            flat = result.reshape(-1, len(self))
             for rows in self.blocks(len(points)):
                 part = self[rows]
                 for start in range(0, len(points), 256):

@@ -46,13 +46,15 @@ class Law:
 
     def pooled(self, share: np.ndarray) -> "Law":
         """The ensemble as a single member, in which member i has the weight `share[i]`."""
-        xp, parts = self.xp, {}
+        xp = self.xp
+        parts = {}
         if self.mass is not None:
             parts["mass"] = xp.sum(self.mass * xp.constant(share[:, None, None], self.mass), 0)[None]
         if self.support.body:
             shape = (1, len(share) * self.weight.shape[1], -1)
             parts["weight"] = (self.weight * xp.constant(share[:, None, None], self.weight)).reshape(shape)
-            parts["location"], parts["scale"] = self.location.reshape(shape), self.scale.reshape(shape)
+            parts["location"] = self.location.reshape(shape)
+            parts["scale"] = self.scale.reshape(shape)
         return replace(self, **parts)
 
     def side_by_side(self) -> "Law":
@@ -67,7 +69,8 @@ class Law:
 
     def cdf(self, y: Array) -> Array:
         """Pr(Y <= y), where y is (1, rows) or (points, rows)."""
-        xp, support = self.xp, self.support
+        xp = self.xp
+        support = self.support
         total = self.over_atoms(xp.double(self.atoms <= y[:, None]))
         if support.body and support.step:
             multiple = xp.clip(y / support.step, -FARTHEST_STEP, FARTHEST_STEP)
@@ -79,7 +82,9 @@ class Law:
     def moment(self, power: int, rate: float) -> Array:
         """The mean over the body of Z or Z ** 2, or with a rate, of exp(rate * Z), before any rounding."""
         xp = self.xp
-        weight, location, scale = xp.double(self.weight), xp.double(self.location), xp.double(self.scale)
+        weight = xp.double(self.weight)
+        location = xp.double(self.location)
+        scale = xp.double(self.scale)
         low, high = (None if end is None else xp.double(end) for end in self.ends)
         truncated = low is not None or high is not None
         if rate:
@@ -97,21 +102,25 @@ class Law:
             for sign, end in ((1.0, self.ends[0]), (-1.0, self.ends[1])):
                 if end is not None:
                     pull = sign * self._bell(end) / self._kept
-                    offset, variance = offset + xp.double(pull), variance + xp.double(pull * end)
+                    offset = offset + xp.double(pull)
+                    variance = variance + xp.double(pull * end)
             mean = location + scale * offset if truncated else location
             each = mean if power == 1 else mean * mean + scale * scale * (1.0 + variance - offset * offset)
         return xp.sum(weight * each, 1) / xp.maximum(xp.sum(weight, 1), 1e-300)
 
     def quantile(self, level: Array) -> Array:
         """The least y at which `cdf(y) >= level`, for a single member. `level` is a number or (1, rows)."""
-        xp, support = self.xp, self.support
+        xp = self.xp
+        support = self.support
         if not support.body:
             mass = xp.double(self.mass)
             earlier = xp.cumsum(mass, 1) - mass
             return xp.max(xp.where(earlier < level - 1e-12, self.atoms, support.atoms[0]), 1)
-        rest, on_atoms = level, []
+        rest = level
+        on_atoms = []
         for at, atom in enumerate(support.atoms):
-            upto, mass = self.cdf(xp.constant([[atom]])), xp.double(self.mass[:, at])
+            upto = self.cdf(xp.constant([[atom]]))
+            mass = xp.double(self.mass[:, at])
             on_atoms.append((upto - mass < level) & (upto >= level))
             rest = rest - mass * xp.double(upto < level)
         y = support.outcome(xp, self._latent_quantile(rest / xp.maximum(self.probability_below(None), 1e-30)))
@@ -130,20 +139,25 @@ class Law:
         Newton's method on the log-odds, which are nearly straight. No step crosses more than half of the bracket
         round the answer, so it cannot cycle or be thrown off by a gap between modes.
         """
-        xp, tiny = self.xp, self.xp.resolution
+        xp = self.xp
+        tiny = self.xp.resolution
         total = xp.maximum(xp.sum(self.weight, 1), 1e-30)
         density = self._density / total[:, None]
-        height, floor = density / self.scale, xp.sum(density * self._floor, 1)
+        height = density / self.scale
+        floor = xp.sum(density * self._floor, 1)
         share = xp.single(xp.clip(share, 2 * tiny, 1 - 2 * tiny))
         odds = share / (1.0 - share)
 
         def step(z: Array, low: Array, high: Array, error: Array) -> tuple[Array, list[Array]]:
             u = (z[:, None] - self.location) / self.scale
             below = xp.clip(xp.sum(density * xp.ndtr(u), 1) - floor, tiny, 1 - tiny)
-            above, short = 1.0 - below, xp.single(below < share)
-            low, high = xp.maximum(low, z - 1e9 * (1.0 - short)), xp.minimum(high, z + 1e9 * short)
+            above = 1.0 - below
+            short = xp.single(below < share)
+            low = xp.maximum(low, z - 1e9 * (1.0 - short))
+            high = xp.minimum(high, z + 1e9 * short)
             slope = xp.sum(height * self._bell(u), 1) + 1e-30
-            newton, half = xp.log(odds * above / below) * below * above / slope, 0.5 * (high - low)
+            newton = xp.log(odds * above / below) * below * above / slope
+            half = 0.5 * (high - low)
             # A row that has settled stays put, so that its answer does not depend on the rows beside it.
             moving = xp.single(error > tolerance)
             # Next to a bound the log-odds are steep, and a small step does not mean that the answer is near.
@@ -191,14 +205,17 @@ class Law:
 
     def rounded_below(self, multiple: Array) -> Array:
         """The body's mass at or below a multiple of the step, after rounding: its average CDF over the next step."""
-        step, origin = self.support.step, self.support.origin
+        step = self.support.step
+        origin = self.support.origin
         stop = (multiple + 1.0) * step
-        (p0, m0), (p1, m1) = self.below(multiple * step), self.below(stop)
+        (p0, m0) = self.below(multiple * step)
+        (p1, m1) = self.below(stop)
         return p0 + self.xp.clip(((stop - origin) * (p1 - p0) - (m1 - m0)) / step, 0.0, p1 - p0)
 
     def below(self, y: Array | None) -> tuple[Array, Array]:
         """The body's mass at or below y, and its integral there of Y less the support's origin."""
-        xp, support = self.xp, self.support
+        xp = self.xp
+        support = self.support
         low, high = self.ends
         top = high if y is None else self.standard(y)
         if support.log:
@@ -277,7 +294,8 @@ def _log_ndtr(xp: Ops, u: Array) -> Array:
     series = _ERFC[0]
     for coefficient in _ERFC[1:]:
         series = series * t + coefficient
-    lower, exponent = xp.double(u < 0.0), series - 0.5 * u * u
+    lower = xp.double(u < 0.0)
+    exponent = series - 0.5 * u * u
     # Below zero the answer is log(t / 2) + exponent, and above it log(1 - t / 2 * exp(exponent)).
     beyond = 1.0 - 0.5 * t * xp.exp(exponent)
     return xp.double(xp.log(xp.single(beyond + lower * (0.5 * t - beyond)))) + lower * exponent

@@ -71,8 +71,10 @@ class Predictor(ABC):
 
     def effect(self, data: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
         """The CATE against the reference arm: an array for one arm, else a column for each other arm."""
-        reference, table = self.arms.need_reference("An effect"), self.frame(data)
-        cells, size = self.encoder.cells(table), 1 + 2_000_000 // (100 * len(self.arms) + len(self.support.atoms))
+        reference = self.arms.need_reference("An effect")
+        table = self.frame(data)
+        cells = self.encoder.cells(table)
+        size = 1 + 2_000_000 // (100 * len(self.arms) + len(self.support.atoms))
         parts = (
             {name: column[at : at + size] for name, column in cells.items()}
             for at in range(0, max(len(table), 1), size)

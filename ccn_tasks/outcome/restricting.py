@@ -25,7 +25,8 @@ def restricted(law: Law, horizon: float | None) -> Law:
     """The law of min(T, horizon). It may be of T, or of T up to a later horizon."""
     if horizon is None or horizon == law.support.horizon:
         return law
-    xp, support = law.xp, restricted_support(law.support, horizon)
+    xp = law.xp
+    support = restricted_support(law.support, horizon)
     assert support.high is not None
     top = support.limits[1]
     within = xp.ndtr((top - law.location) / law.scale)

@@ -26,7 +26,8 @@ def test_a_dict_or_a_series_is_one_person(model):
 
 
 def test_the_interval_of_an_effect_is_that_of_the_gain(model):
-    (low, high), scores = model.effect_interval(TABLE[:20]), model.decide(TABLE[:20], interval=True)
+    (low, high) = model.effect_interval(TABLE[:20])
+    scores = model.decide(TABLE[:20], interval=True)
     np.testing.assert_allclose((low + high) / 2, model.effect(TABLE[:20]))
     np.testing.assert_allclose(high - low, scores["gain_high"] - scores["gain_low"], rtol=1e-4)
     narrow = model.effect_interval(TABLE[:20], "E-Mail", alpha=0.3173)
@@ -56,7 +57,8 @@ def test_a_plot_has_each_arm_and_the_threshold(model):
 
 @pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
 def test_a_picture_holds_nearly_all_the_mass(support):
-    outcome, ax = made_up(support, rows=1), Figure().subplots()
+    outcome = made_up(support, rows=1)
+    ax = Figure().subplots()
     _distribution(ax, outcome, outcome.quantile(0.001)[0], outcome.quantile(0.995)[0], 0, 1, "")
     drawn = [bar.get_height() for bar in ax.patches]
     for x, y in (line.get_data() for line in ax.lines):

@@ -59,7 +59,8 @@ def test_gaps_outliers_and_new_categories_are_scored_as_the_model_does(rows, sho
     cohort = shop(rows, seed=2)
     for at, (name, odd) in enumerate([("age", np.nan), ("age", -1e9), ("income", np.nan), ("income", 1e20)]):
         cohort[name] = cohort[name].mask(cohort.index % 10 == at, odd)
-    cohort.loc[4::10, "region"], cohort.loc[5::10, "region"] = "Atlantis", None
+    cohort.loc[4::10, "region"] = "Atlantis"
+    cohort.loc[5::10, "region"] = None
     expected = shop_model.decide(cohort, "y > 12")
     assert 0 < expected["supported"].mean() < 0.7
     pd.testing.assert_frame_equal(load(shop_bundle).decide(cohort, "y > 12"), expected, atol=1e-4)
@@ -79,7 +80,8 @@ def test_a_stored_bundle_still_opens_and_answers_alike(folder):
 
 @pytest.mark.parametrize("folder", ["format-1", "format-2"])
 def test_a_stored_bundle_takes_risk_and_eligibility_into_its_graphs(folder, tmp_path):
-    bundle, cohort = load(HERE / folder / "bundle"), shop(COMPILE_FROM, seed=1)
+    bundle = load(HERE / folder / "bundle")
+    cohort = shop(COMPILE_FROM, seed=1)
     goal = {"utility": "cvar(y, 0.1)", "eligible": 'region != "East"'}
     small, large = (bundle.decide(rows, **goal, quantiles=[0.05], reasons=1)[:30] for rows in (cohort[:30], cohort))
     pd.testing.assert_frame_equal(large, small, atol=1e-4)

@@ -15,7 +15,9 @@ RISKS = ["cvar((v - 0.5) * y, 0.1)", "quantile(y, 0.1 + v / 3) - std(y)", "cvar(
 @pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
 @pytest.mark.parametrize("text", MEANS + RISKS)
 def test_a_graph_finds_the_same_expected_utility_as_numpy(text, support):
-    law, g, utility = made_up(support).law, Graph(), Criterion(text)
+    law = made_up(support).law
+    g = Graph()
+    utility = Criterion(text)
     parts = [getattr(law, name) for name in ("weight", "location", "scale", "mass")]
     written = Law(g, support, *(None if part is None else g.single(part) for part in parts))
     v = g.input("v", DOUBLE)

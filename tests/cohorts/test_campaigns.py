@@ -39,11 +39,14 @@ def cohort(tmp_path):
 def test_a_campaign_is_the_same_from_the_command_line_as_from_the_model(cohort, shop_model, shop_bundle, ccn):
     out = cohort.with_name("out.parquet")
     printed = ccn("score", shop_bundle, cohort, *flags(**GOAL, budget=300, reasons=1, quantile=0.1), "-o", out)
-    scores, expected = pd.read_parquet(out), shop_model.decide(COHORT, **GOAL, budget=300, reasons=1, quantiles=[0.1])
+    scores = pd.read_parquet(out)
+    expected = shop_model.decide(COHORT, **GOAL, budget=300, reasons=1, quantiles=[0.1])
     pd.testing.assert_frame_equal(scores, expected, atol=2e-4)
 
-    treated, open = scores["decision"] == "E-Mail", scores["eligible_E-Mail"]
-    lead, price = scores["utility_E-Mail"] - scores["utility_control"], 0.1 * scores["mean_E-Mail"]
+    treated = scores["decision"] == "E-Mail"
+    open = scores["eligible_E-Mail"]
+    lead = scores["utility_E-Mail"] - scores["utility_control"]
+    price = 0.1 * scores["mean_E-Mail"]
     assert not (open & ~(COHORT["tier"].str.lower().eq("gold") | COHORT["member"])).any()
     assert not (treated & ~open).any()
     np.testing.assert_allclose(scores["uplift"], lead * treated)
@@ -72,7 +75,8 @@ def test_the_range_of_the_total_allows_for_chance_and_for_the_model(bundle):
 def test_a_large_cohort_gets_the_intervals_of_a_small_one(utility, bundle):
     large, small = (bundle.decide(rows, utility, interval=True)[:100] for rows in (COHORT, COHORT[:100]))
     np.testing.assert_allclose(large["gain_high"], small["gain_high"], atol=0.01)
-    goal, best = Goal.of(bundle.arms, utility), (large["decision"] == "E-Mail").to_numpy(int)
+    goal = Goal.of(bundle.arms, utility)
+    best = (large["decision"] == "E-Mail").to_numpy(int)
     bounds = benefit_bounds(goal, list(bundle.predict(COHORT[:100]).values()), Columns(COHORT[:100]), best, 1 - best)
     np.testing.assert_allclose(large.filter(like="benefit").T, bounds, atol=0.02)
 
@@ -88,7 +92,8 @@ def test_reasons_name_what_drives_the_effect(bundle):
 
 @pytest.mark.parametrize("rule", [None, 'today: where(age > 30 and region != "East", "E-Mail", "control")'])
 def test_a_compiled_graph_decides_as_the_bundle_does(rule, bundle, shop_bundle, tmp_path, ccn):
-    cohort, path = COHORT[:200], tmp_path / "decision.onnx"
+    cohort = COHORT[:200]
+    path = tmp_path / "decision.onnx"
     ccn("compile", shop_bundle, *flags(**GOAL, rule=[rule] if rule else []), "-o", path)
     onnx.checker.check_model(path, full_check=True)
     session = onnxruntime.InferenceSession(path)
@@ -138,7 +143,8 @@ def test_a_category_that_nobody_has_is_not_passed_over(bundle):
 
 
 def test_scores_never_lose_their_id_in_silence(cohort, bundle, shop_bundle, ccn):
-    renamed, out = COHORT[:5].rename(columns={"id": "client"}), cohort.with_name("out.csv")
+    renamed = COHORT[:5].rename(columns={"id": "client"})
+    out = cohort.with_name("out.csv")
     renamed.to_csv(cohort, index=False)
     assert '"client" looks like one' in ccn("score", shop_bundle, cohort, "-o", out, fails=True)
     with pytest.warns(UserWarning, match='"client" looks like one'):

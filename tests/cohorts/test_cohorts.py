@@ -44,7 +44,8 @@ def test_streamed_scores_are_the_models(name, cohort, shop_model, shop_bundle, c
     ["log(max(y, 0) + 1)", "-exp(-y / v)", "cvar(y - v, 0.1)", "mean(y) - 0.5 * std(y)", "quantile(sqrt(y), v / 60)"],
 )
 def test_graphs_give_the_intervals_that_numpy_does(utility, shop_bundle, monkeypatch):
-    bundle, few = load(shop_bundle), COHORT[:40].assign(v=np.linspace(8, 14, 40))
+    bundle = load(shop_bundle)
+    few = COHORT[:40].assign(v=np.linspace(8, 14, 40))
     expected = bundle.decide(few, utility, interval=True)
     monkeypatch.setattr(scorer, "COMPILE_FROM", 1)
     assert {"disagreement", "benefit"} < set(bundle.scoring(Request(utility, interval=True), 1).engine.programs)
@@ -55,8 +56,10 @@ def test_graphs_give_the_intervals_that_numpy_does(utility, shop_bundle, monkeyp
 
 def test_a_budget_holds_across_batches(cohort, shop_bundle, ccn):
     ccn("score", shop_bundle, cohort, "--cost", "age / 50", "--budget", 400, "-o", out := cohort.with_name("out.csv"))
-    scores, cost = read(out), COHORT["age"] / 50
-    treated, worth = scores["decision"] == "E-Mail", (scores["utility_E-Mail"] - scores["utility_control"]) / cost
+    scores = read(out)
+    cost = COHORT["age"] / 50
+    treated = scores["decision"] == "E-Mail"
+    worth = (scores["utility_E-Mail"] - scores["utility_control"]) / cost
     assert 398.5 < cost[treated].sum() <= 400
     assert worth[treated].min() >= worth[~treated].max() - 1e-9
 
@@ -125,7 +128,8 @@ def test_a_write_that_fails_midway_leaves_earlier_scores_whole(cohort, shop_bund
 @pytest.mark.parametrize("utility", ["(y - v) * (y > 11)", lambda y, row: y * row["v"]], ids=["expression", "function"])
 def test_totals_do_not_depend_on_the_batches(utility, shop_bundle, monkeypatch):
     monkeypatch.setattr(totals, "MOST_WAITING", 3)
-    bundle, few = load(shop_bundle), COHORT[:100].assign(v=np.linspace(1, 30, 100))
+    bundle = load(shop_bundle)
+    few = COHORT[:100].assign(v=np.linspace(1, 30, 100))
     expected = bundle.decide(few, utility).attrs["totals"]
     scoring = bundle.scoring(Request(utility), len(few))
     with ThreadPoolExecutor(1) as pool:

@@ -139,7 +139,8 @@ def test_flags_and_drift_are_one_machines(shop_bundle, tmp_path):
         ("column_values_to_be_between", {"column": "spend", "max_value": 14}, "warning"),
         ("column_median_to_be_between", {"column": "age", "max_value": 50}, "warning"),
     )
-    alone, parts = check_cohort(bundle, "cohort", Reading()), checked(bundle, tmp_path / "report")
+    alone = check_cohort(bundle, "cohort", Reading())
+    parts = checked(bundle, tmp_path / "report")
     assert (parts["drift"], sorted(map(str, parts["flags"]))) == (alone["drift"], sorted(map(str, alone["flags"])))
     assert len(parts["flags"]) >= 5
     offending = pd.read_csv("report/cohort_offending_rows.csv")

@@ -10,10 +10,13 @@ from ccn_tasks.decision.allocation import Allocator, choose, hull
 
 @given(st.integers(0, 10**6), st.integers(2, 5), st.floats(0, 60), st.booleans())
 def test_a_budget_is_kept_and_spent_within_one_row_of_the_optimum(seed, arms, budget, ties):
-    rng, rows = np.random.default_rng(seed), np.arange(30)
-    utilities, costs = rng.normal(size=(arms, 30)), rng.uniform(0, 3, (arms, 30)) * (np.arange(arms) > 0)[:, None]
+    rng = np.random.default_rng(seed)
+    rows = np.arange(30)
+    utilities = rng.normal(size=(arms, 30))
+    costs = rng.uniform(0, 3, (arms, 30)) * (np.arange(arms) > 0)[:, None]
     if ties:
-        utilities, costs = utilities.round(), costs.round()
+        utilities = utilities.round()
+        costs = costs.round()
     chosen = choose(utilities, costs, budget)
     assert costs[chosen, rows].sum() <= budget + 1e-9
     best = -linprog(-utilities.ravel(), costs.reshape(1, -1), [budget], np.tile(np.eye(30), arms), np.ones(30)).fun

@@ -54,7 +54,8 @@ def test_each_statistic_of_each_payoff_matches_a_fine_grid(support):
     for text, payoff in PAYOFFS.items():
         order = np.argsort(payoff(y) + 0 * masses, 0)
         values, mass = (np.take_along_axis(part, order, 0) for part in (payoff(y) + 0 * masses, masses))
-        below, mean = mass.cumsum(0), (mass * values).sum(0)
+        below = mass.cumsum(0)
+        mean = (mass * values).sum(0)
         std = np.sqrt((mass * (values - mean) ** 2).sum(0))
         cut = values[(below < level).sum(0), range(5)]
         tail = (np.diff(np.minimum(below, level), axis=0, prepend=0) * values).sum(0) / level
@@ -67,7 +68,9 @@ def test_each_statistic_of_each_payoff_matches_a_fine_grid(support):
 
 def test_a_normal_has_its_closed_forms():
     outcome = made_up(SUPPORTS["real"], members=1, components=1)
-    mean, std, z = outcome.mean(), 2 * outcome.law.scale[0, 0], stats.norm.ppf(0.1)
+    mean = outcome.mean()
+    std = 2 * outcome.law.scale[0, 0]
+    z = stats.norm.ppf(0.1)
     np.testing.assert_allclose(value("mean(y) - 0.5 * std(y)", outcome), mean - 0.5 * std, atol=1e-8)
     np.testing.assert_allclose(value("quantile(-y, 0.1)", outcome), -mean + z * std, atol=1e-8)
     np.testing.assert_allclose(value("cvar(y - 4, 0.1)", outcome), mean - 4 - std * stats.norm.pdf(z) / 0.1, atol=1e-8)
@@ -75,7 +78,8 @@ def test_a_normal_has_its_closed_forms():
 
 @given(st.integers(0, 1000), st.floats(1e-4, 1 - 1e-4))
 def test_quantiles_are_found_between_far_and_narrow_modes(seed, level):
-    outcome, rng = made_up(SUPPORTS["real"], 50, seed), np.random.default_rng(seed)
+    outcome = made_up(SUPPORTS["real"], 50, seed)
+    rng = np.random.default_rng(seed)
     law = outcome.members
     wild = replace(law, location=law.location * 20, scale=10 ** rng.uniform(-3, 1, law.scale.shape))
     outcome = Distribution(wild, outcome.share)
@@ -87,7 +91,8 @@ def test_quantiles_are_found_between_far_and_narrow_modes(seed, level):
     "text", ["cvar(y - v, 0.3)", "mean(y) - 0.5 * std(y)", "quantile(y, 0.7)", "mean(y) * prob(y > 2) + cvar(-y, 0.2)"]
 )
 def test_the_observed_utility_corrects_a_wrong_model_to_first_order(text, support):
-    model, goal = made_up(SUPPORTS[support]), Goal.of(ARMS, text)
+    model = made_up(SUPPORTS[support])
+    goal = Goal.of(ARMS, text)
     truth = Distribution(replace(model.members, location=model.members.location + 0.015), model.share)
     y, mass = on_a_grid(truth)
     corrected = (goal.utilities[0].observed(model.law, y, COLUMNS) * mass).sum(0)
@@ -96,7 +101,9 @@ def test_the_observed_utility_corrects_a_wrong_model_to_first_order(text, suppor
 
 
 def test_observed_utilities_and_costs_are_those_of_the_arm_that_was_had():
-    outcomes, arm, y = [made_up(SUPPORTS["real"])] * 2, np.array([0, 1, 1, 0, 1]), np.arange(5.0)
+    outcomes = [made_up(SUPPORTS["real"])] * 2
+    arm = np.array([0, 1, 1, 0, 1])
+    y = np.arange(5.0)
     found = Goal.of(ARMS, {1: "mean(y) - v"}, "0.1 * y").observed(outcomes, arm, y, COLUMNS)
     np.testing.assert_allclose(found, [y - arm * V, 0.1 * y * arm], atol=1e-6)
 

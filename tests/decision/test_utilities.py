@@ -48,15 +48,15 @@ def by_integration(function, outcome, v):
     if support.step or not support.body:
         points = support.on_lattice(np.arange(-100, 3000)) if support.step else np.array(support.atoms)
         return np.diff(outcome.cdf(points), prepend=0) @ function(points, v)
-    law, total = (
-        outcome.law,
-        sum(
-            m * function(np.array(a), v)
-            for a, m in zip(support.atoms, outcome.law.mass[0, :, 0] if support.atoms else [], strict=True)
-        ),
+    law = outcome.law
+    total = sum(
+        m * function(np.array(a), v)
+        for a, m in zip(support.atoms, outcome.law.mass[0, :, 0] if support.atoms else [], strict=True)
     )
     low, high = (default if z is None else z for z, default in zip(support.limits, (-15, 15), strict=True))
-    weight, location, scale = law.weight[0, :, 0], law.location[0, :, 0], law.scale[0, :, 0]
+    weight = law.weight[0, :, 0]
+    location = law.location[0, :, 0]
+    scale = law.scale[0, :, 0]
     weight = weight / (stats.norm.cdf(high, location, scale) - stats.norm.cdf(low, location, scale))
     kinks = np.array([v, 0.25, 2, 3, v - 0.75, v + 0.75, np.log(2), np.sqrt(v + 0.5), -np.sqrt(v + 0.5)])
 
@@ -76,7 +76,8 @@ def by_integration(function, outcome, v):
 @pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
 @pytest.mark.parametrize("text", CASES)
 def test_expected_utilities_are_within_their_stated_error(text, support):
-    (function, error), outcome = CASES[text], made_up(support)
+    (function, error) = CASES[text]
+    outcome = made_up(support)
     error = max(error, 3e-4) if support.step and error > 1e-9 else error
     expected = [by_integration(function, outcome[row], v) for row, v in enumerate(V)]
     np.testing.assert_allclose(expect(text, outcome), expected, atol=10 * error if error == 1e-9 else error, rtol=0)
@@ -113,7 +114,8 @@ def test_exponential_and_power_utilities_hold_however_averse_to_risk(support, te
     ],
 )
 def test_bounds_from_a_grid_are_those_from_nodes(texts, support):
-    goal, outcomes = Goal.of(ARMS, dict(enumerate(texts))), [made_up(support, seed=seed) for seed in (0, 1)]
+    goal = Goal.of(ARMS, dict(enumerate(texts)))
+    outcomes = [made_up(support, seed=seed) for seed in (0, 1)]
     with np.errstate(all="ignore"):
         found = leads([outcome.law for outcome in outcomes], [each.payoff for each in goal.utilities], COLUMNS)
     for first, second in ((0, 1), (1, 0)):
@@ -178,7 +180,9 @@ def test_arms_are_told_from_expressions():
 
 
 def test_benefit_bounds_are_the_sharp_ones():
-    first, second, goal = np.ones(5, int), np.zeros(5, int), Goal.of(ARMS)
+    first = np.ones(5, int)
+    second = np.zeros(5, int)
+    goal = Goal.of(ARMS)
     control, treated = (made_up(SUPPORTS["binary"], seed=seed) for seed in (0, 1))
     low, high = benefit_bounds(goal, [control, treated], COLUMNS, first, second)
     np.testing.assert_allclose(low, np.maximum(treated.mean() - control.mean(), 0), atol=1e-12)
@@ -193,7 +197,8 @@ def test_benefit_bounds_are_the_sharp_ones():
 @pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
 @pytest.mark.parametrize("utility", ["y", "y > v", "log(max(y, 0) + 1)", "v", np.tanh])
 def test_the_variance_of_a_utility_is_that_of_draws(utility, support):
-    goal, outcome = Goal.of(ARMS, utility), made_up(support)
+    goal = Goal.of(ARMS, utility)
+    outcome = made_up(support)
     draws = outcome.sample(40_000, seed=0)
     expected = (goal.utilities[0].sure(draws, COLUMNS) + 0 * draws).var(0)
     np.testing.assert_allclose(utility_variances(goal, [outcome] * 2, COLUMNS)[0], expected, rtol=0.12, atol=5e-4)

@@ -43,7 +43,8 @@ def test_subgroups_are_counted_tested_and_in_the_utilitys_units(three_arms):
 
 
 def test_each_rows_scores_average_to_the_metrics(three_arms):
-    scores, found = three_arms.scores, three_arms.metrics
+    scores = three_arms.scores
+    found = three_arms.metrics
     for column, interval in (("effect_2", found["average_effect"]["2"]), ("policy", found["policy_value"])):
         assert np.average(scores[column], weights=scores["weight"]) == pytest.approx(interval["estimate"])
     np.testing.assert_array_equal(scores["arm"], confounded(arms=3)["arm"])
@@ -93,7 +94,8 @@ def test_the_average_effects_bounds_match_the_normal_formula_whatever_the_utilit
     table = pd.DataFrame({"x": rng.normal(size=4000), "arm": rng.integers(0, 2, 4000)})
     table["spend"] = table.x - 0.5 * table.arm + rng.normal(size=4000)
     evaluation = judge(table, "3 * y")
-    found, effect = evaluation.metrics["sensitivity"]["average_effect"]["1"], evaluation.metrics["average_effect"]["1"]
+    found = evaluation.metrics["sensitivity"]["average_effect"]["1"]
+    effect = evaluation.metrics["average_effect"]["1"]
     assert (found["curve"][0]["least"], found["curve"][0]["high"]) == pytest.approx(
         (effect["estimate"], effect["high"])
     )

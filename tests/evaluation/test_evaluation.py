@@ -71,7 +71,8 @@ def test_no_overlap_gives_finite_numbers_and_says_so():
 
 def test_no_row_or_cluster_is_judged_by_a_model_that_saw_it(monkeypatch, stand_in):
     x, arm, y = linear(400)
-    seen, cluster = [], np.arange(400) // 10
+    seen = []
+    cluster = np.arange(400) // 10
     monkeypatch.setattr(cross_fitting, "fit", lambda sample, *rest: seen.append(sample) or stand_in(sample))
     found = QUICK.evaluate(x, arm, y, cluster=cluster, utility=lambda y, row: y - row["x0"]).metrics
     unseen = [set(cluster) - set(cluster[sample.covariates.index]) for sample in seen]
@@ -126,8 +127,11 @@ def test_the_command_writes_a_report_in_which_names_stay_text(tmp_path, ccn):
     assert 95 <= found["budget"]["spent"] <= 100
     assert found["overlap"]["propensity"] == "known"
 
-    tags, words, parser = [], [], HTMLParser()
-    parser.handle_starttag, parser.handle_data = lambda tag, attrs: tags.append((tag, dict(attrs))), words.append
+    tags = []
+    words = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attrs: tags.append((tag, dict(attrs)))
+    parser.handle_data = words.append
     parser.feed((tmp_path / "out" / "report.html").read_text("utf-8"))
     assert name in "".join(words)
     assert found["verdict"]["headline"] in "".join(words)

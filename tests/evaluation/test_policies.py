@@ -48,7 +48,8 @@ def test_a_tie_goes_to_the_cheaper_arm_as_in_scoring(judge):
 def test_every_policy_keeps_to_the_open_arms(judge, covers):
     table = shop(2000).assign(fee=lambda t: np.where((t.region == "North") | (t.arm != "control"), 0.0, np.nan))
     evaluation = judge(table, "E-Mail: y - fee", eligible='E-Mail: region == "North"', rule='"E-Mail"', ignore=["fee"])
-    found, north = evaluation.metrics, table.region == "North"
+    found = evaluation.metrics
+    north = table.region == "North"
     assert set(evaluation.scores.decision[~north]) == {"control"}
     assert found["rules"]["rule"]["assigned"]["E-Mail"] == pytest.approx(north.mean())
     assert found["rules"]["rule"]["value"] == found["treat_all"]["E-Mail"]
@@ -69,7 +70,8 @@ def test_a_discount_is_held_to_the_budget_and_so_is_the_tree(judge, covers):
 
 def test_a_risk_criterion_is_valued_for_each_person_and_not_as_a_mean(judge, covers):
     rng = np.random.default_rng(0)
-    x, arm = rng.normal(size=3000), rng.integers(0, 2, 3000)
+    x = rng.normal(size=3000)
+    arm = rng.integers(0, 2, 3000)
     table = pd.DataFrame({"x": x, "arm": arm, "spend": 3 * x + 0.5 * arm + (1 + arm) * rng.normal(size=3000)})
     found = judge(table, "cvar(y, 0.2)").metrics
     tail = stats.norm.pdf(stats.norm.ppf(0.2)) / 0.2

@@ -53,13 +53,16 @@ def test_arguments_that_do_not_fit_are_explained():
 
 
 def test_the_crps_of_one_normal_is_the_closed_form():
-    outcome, y = made_up(SUPPORTS["real"], rows=50, members=1, components=1), np.linspace(-3, 9, 50)
+    outcome = made_up(SUPPORTS["real"], rows=50, members=1, components=1)
+    y = np.linspace(-3, 9, 50)
     z = (y - outcome.mean()) / outcome.std()
     exact = outcome.std() * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
     np.testing.assert_allclose(calibration.crps(outcome, y), exact, atol=2e-4)
 
 
 def test_the_empirical_baseline_has_the_exact_crps():
-    y, weight, new = np.array([0.0, 0, 1, 5]), np.array([1.0, 2, 1, 4]) / 8, np.array([-1.0, 0, 2, 9])
+    y = np.array([0.0, 0, 1, 5])
+    weight = np.array([1.0, 2, 1, 4]) / 8
+    new = np.array([-1.0, 0, 2, 9])
     expected = np.abs(new[:, None] - y) @ weight - weight @ np.abs(y[:, None] - y) @ weight / 2
     np.testing.assert_allclose(calibration.Empirical(y, weight).crps(new), expected)

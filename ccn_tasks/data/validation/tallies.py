@@ -10,8 +10,10 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.validation.findings import MOST_REPORTED, Finding, missing, shown
 from ccn_tasks.data.validation.rules import BETWEEN, EXISTS, IN_SET, NOT_NULL, OF_TYPE, Cells, Form, Rule
 
-_NULL, _UNIQUE = "expect_column_values_to_be_null", "expect_column_values_to_be_unique"
-_GREATER, _EQUAL = "expect_column_pair_values_a_to_be_greater_than_b", "expect_column_pair_values_to_be_equal"
+_NULL = "expect_column_values_to_be_null"
+_UNIQUE = "expect_column_values_to_be_unique"
+_GREATER = "expect_column_pair_values_a_to_be_greater_than_b"
+_EQUAL = "expect_column_pair_values_to_be_equal"
 _ROW_COUNTS = ("expect_table_row_count_to_be_between", "expect_table_row_count_to_equal")
 
 
@@ -71,7 +73,8 @@ class Tally:
 
     def add(self, cells: Cells) -> np.ndarray:
         """Count a batch. Returns the rows that fail the rule whatever the other rows hold."""
-        rule, bad = self.rule, np.zeros(len(cells.table), bool)
+        rule = self.rule
+        bad = np.zeros(len(cells.table), bool)
         self._lacking = cells.lacking(rule)
         if self._lacking or rule.kind == EXISTS:
             return bad
@@ -95,7 +98,8 @@ class Tally:
 
     def finding(self, *, final: bool) -> Finding | None:
         """How the rule fails. Before the `final` batch, only a failure that no later row could undo counts."""
-        rule, failures = self.rule, self.failures
+        rule = self.rule
+        failures = self.failures
         if self._lacking:
             return missing(self._lacking, rule.kind, rule.blocks)
         if not (final or self.by_row):

@@ -13,8 +13,11 @@ from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import MAX_ATOMS
 
 REACH = 2.3  # standard deviations either side of each component's centre
-POINTS, LEAST_POINTS = 16, 7  # for each arm, and at least for each component
-SLACK, TINY, HUGE = 1e-11, 1e-250, 1e250
+POINTS = 16  # for each arm
+LEAST_POINTS = 7  # for each component
+SLACK = 1e-11
+TINY = 1e-250
+HUGE = 1e250
 
 
 class _Spread(NamedTuple):
@@ -29,14 +32,17 @@ def leads(laws: list[Law], payoffs: list[Node], columns: Mapping[Any, Array]) ->
 
     None unless each payoff only rises or only falls, or takes only a few values.
     """
-    xp, spreads = laws[0].xp, []
+    xp = laws[0].xp
+    spreads = []
     for law, payoff in zip(laws, payoffs, strict=True):
         if (spread := _few_values(law, payoff, columns) or _monotone(law, payoff, columns)) is None:
             return None
         spreads.append(spread)
     points = xp.concatenate([spread.points for spread in spreads])
     points = xp.where(xp.isnan(points), 0.0, points)  # a closed arm's utility may be unknown
-    cdfs, zeros, found = [spread.cdfs(points) for spread in spreads], laws[0].zeros[0], []
+    cdfs = [spread.cdfs(points) for spread in spreads]
+    zeros = laws[0].zeros[0]
+    found = []
     for first, (first_upto, first_under) in enumerate(cdfs):
         for second, (upto, under) in enumerate(cdfs):
             if first == second:
@@ -50,16 +56,19 @@ def leads(laws: list[Law], payoffs: list[Node], columns: Mapping[Any, Array]) ->
 
 
 def _few_values(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread | None:
-    xp, support = law.xp, law.support
+    xp = law.xp
+    support = law.support
     stepped = Pieces(xp, payoff, columns).degree == FLAT and not (support.step and payoff.is_personal)
     if len(support.atoms) > MAX_ATOMS or (support.body and not stepped):
         return None
-    values, masses = [], []
+    values = []
+    masses = []
     for value, mass, over_nodes in portions(law, payoff, columns):
         value = value + 0.0 * mass
         values.append(value[0] if over_nodes else value)
         masses.append(mass[0] if over_nodes else mass)
-    value, mass = xp.concatenate(values), xp.concatenate(masses)
+    value = xp.concatenate(values)
+    mass = xp.concatenate(masses)
 
     def cdfs(t: Array) -> tuple[Array, Array]:
         upto, under = (
@@ -71,7 +80,9 @@ def _few_values(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread
 
 
 def _monotone(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread | None:
-    xp, support, slope = law.xp, law.support, direction(payoff)
+    xp = law.xp
+    support = law.support
+    slope = direction(payoff)
     steps = {node.op for node in payoff.walk() if node.has_y}
     if slope is None or not (support.body and steps) or steps & COMPARISONS.keys():
         return None
@@ -113,7 +124,8 @@ def _crossing(xp: Ops, node: Node, t: Array, side: int, columns: Mapping[Any, Ar
         inner, *others = sorted(node.args, key=lambda arg: not arg.has_y)
         if node.op in ("+", "-", "*", "/"):
             if others[0].has_y:  # then the whole is straight
-                line, inner = node, Y
+                line = node
+                inner = Y
             else:
                 line = node._replace(args=tuple(Y if arg.has_y else arg for arg in node.args))
             slope = evaluate(xp, cast(Node, direction(line)), None, columns) + 0.0  # which turns -0 into 0

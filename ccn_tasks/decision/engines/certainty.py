@@ -26,7 +26,8 @@ def margin_from(
     every: np.ndarray, variances: np.ndarray, members: Members, first: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
     """From the utilities as (arms, members, rows), and their variances as (arms, rows)."""
-    rows, weights = np.arange(len(first)), np.array(members.weights)
+    rows = np.arange(len(first))
+    weights = np.array(members.weights)
     gains = (every[first, :, rows] - every[second, :, rows]).T.copy().reshape(len(weights), members.folds, len(rows))
     # Each member lacks one fold, which makes their spread a grouped jackknife.
     jackknife = (members.folds - 1) * np.einsum("r,rfn->fn", weights, gains).var(0)
@@ -55,11 +56,14 @@ def benefit_bounds(
     low, high = np.empty((2, len(first)))
     for block in outcomes[0].blocks(128 * len(outcomes)):
         utility, mass = map(np.stack, zip(*spread_out(goal, outcomes, columns, block, 128, sure=True), strict=True))
-        a, b, rows = first[block], second[block], np.arange(utility.shape[2])
+        a = first[block]
+        b = second[block]
+        rows = np.arange(utility.shape[2])
         # At a tie the first arm's mass comes first, which is what the strict inequality asks for.
         order = np.argsort(np.hstack([utility[a, :, rows], utility[b, :, rows]]), 1, kind="stable")
         lead = np.take_along_axis(np.hstack([mass[a, :, rows], -mass[b, :, rows]]), order, 1).cumsum(1)
-        low[block], high[block] = np.clip(-lead.min(1), 0, 1), np.clip(1 - lead.max(1), 0, 1)
+        low[block] = np.clip(-lead.min(1), 0, 1)
+        high[block] = np.clip(1 - lead.max(1), 0, 1)
     return np.minimum(low, high), high
 
 
@@ -70,7 +74,8 @@ def spread_out(
 
     A utility is `Criterion.observed`, whose mean is the criterion, or with `sure`, that of getting the node for sure.
     """
-    found, part = [], columns.part(block)
+    found = []
+    part = columns.part(block)
     for outcome, utility in zip(outcomes, goal.utilities, strict=True):
         y, mass = outcome[block].nodes(count)
         with np.errstate(all="ignore"):

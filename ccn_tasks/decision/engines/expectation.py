@@ -15,8 +15,11 @@ from ccn_tasks.outcome.law import FARTHEST_STEP, REACH, Law
 from ccn_tasks.outcome.support import Support
 
 NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
-SMOOTH_NODES, ROUGH_NODES = 26, 1024
-COARSE_SMOOTH_NODES, COARSE_ROUGH_NODES, COARSE_REACH = 12, 128, 5.0
+SMOOTH_NODES = 26
+ROUGH_NODES = 1024
+COARSE_SMOOTH_NODES = 12
+COARSE_ROUGH_NODES = 128
+COARSE_REACH = 5.0
 
 Payoff = Node | Callable  # a function of the outcome: a tree that has no statistic, or Python's
 
@@ -52,7 +55,8 @@ def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
 
 def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterator[tuple[Array, Array, bool]]:
     """For each part of the distribution: the utility's mean there, its mass, and whether they have an axis of nodes."""
-    xp, support = law.xp, law.support
+    xp = law.xp
+    support = law.support
     pieces = Pieces(xp, utility, columns) if isinstance(utility, Node) else None
 
     def of_body(y: Array) -> Array:
@@ -76,7 +80,8 @@ def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterato
             return
         if support.step and breaks:
             nearest = [xp.for_values([b]).floor(b / support.step + 0.5) for b in breaks]
-            breaks, degree = ordered(xp, [(k + d) * support.step for k in nearest for d in (-1, 0, 1)]), max(degree, 1)
+            breaks = ordered(xp, [(k + d) * support.step for k in nearest for d in (-1, 0, 1)])
+            degree = max(degree, 1)
         breaks = [b for b in breaks if not is_number(b) or _inside(support, b)]
         edges = [None, *(xp.double(b).reshape((1, -1)) for b in breaks), None]
 
@@ -94,8 +99,10 @@ def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterato
                 yield of_body(values), masses, True
                 continue
             # A straight utility's mean over an interval is its value at the interval's mean.
-            before, after = below(at), below(at + 1)
-            mass, y = xp.maximum(after[0] - before[0], 0.0), xp.constant(support.origin)
+            before = below(at)
+            after = below(at + 1)
+            mass = xp.maximum(after[0] - before[0], 0.0)
+            y = xp.constant(support.origin)
             if degree != FLAT:
                 y = support.origin + (after[1] - before[1]) / xp.maximum(mass, 1e-30)
             yield of_body(_within(law, y, start, stop)), mass, False
@@ -114,7 +121,8 @@ def _inside(support: Support, y: float) -> bool:
 
 def _levels(law: Law, utility: Node, breaks: list[Array]) -> Iterator[tuple[Array, Array]]:
     """Each level of a staircase that is the same for everyone, and the rounded body's mass on it."""
-    xp, support = law.xp, law.support
+    xp = law.xp
+    support = law.support
     nearest = np.clip(np.round([b / support.step for b in breaks or [np.float64(0)]]), -FARTHEST_STEP, FARTHEST_STEP)
     multiples = np.unique(nearest[:, None] + (-1, 0, 1))
     with np.errstate(all="ignore"):
@@ -127,7 +135,8 @@ def _levels(law: Law, utility: Node, breaks: list[Array]) -> Iterator[tuple[Arra
 
 def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Array:
     """Keep y strictly inside the interval, so that a comparison at its edge falls the right way."""
-    xp, support = law.xp, law.support
+    xp = law.xp
+    support = law.support
     unit = 1e-9 * (np.exp(support.centre - 5 * support.scale) if support.log else support.scale)
     if support.low is not None and start is None:
         start = xp.constant(support.low)

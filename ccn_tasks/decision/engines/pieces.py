@@ -9,9 +9,13 @@ import numpy as np
 from ccn_tasks.arrays import NUMPY, Array, Ops
 from ccn_tasks.decision.language import COMPARISONS, Node, apply, call, evaluate
 
-FLAT, STRAIGHT, CURVED = 0, 1, 2
-MAX_LINES, MAX_BREAKS = 16, 40
-_ZERO, _ONE = np.float64(0), np.float64(1)
+FLAT = 0
+STRAIGHT = 1
+CURVED = 2
+MAX_LINES = 16
+MAX_BREAKS = 40
+_ZERO = np.float64(0)
+_ONE = np.float64(1)
 _UNDO = {"exp": "log", "log": "exp", "+": "-", "-": "+", "*": "/", "/": "*"}
 
 
@@ -26,7 +30,9 @@ class Pieces:
     """`breaks` are the sorted values of y at which the utility may change form. With `rough`, some were not found."""
 
     def __init__(self, xp: Ops, tree: Node, columns: Mapping[Any, Array]) -> None:
-        self.xp, self.columns, self.rough = xp, columns, False
+        self.xp = xp
+        self.columns = columns
+        self.rough = False
         self._roots: list[Array] = []
         degree = self._shape(tree).degree
         self.degree = CURVED if self.rough else degree
@@ -66,17 +72,22 @@ class Pieces:
         """A comparison of a curve with a constant, as one of what is inside the curve, which breaks at the same y."""
         inner, other = node.args if node.args[0].has_y else node.args[::-1]
         while not other.has_y and any(part.op in ("exp", "log", "sqrt", "**") for part in inner.walk()):
-            op, (first, *rest) = inner.op, inner.args
+            op = inner.op
+            (first, *rest) = inner.args
             if op in ("exp", "log", "sqrt"):
                 if op != "exp":
                     self._break_at_zero(self._shape(first), needed=False)
-                inner, other = first, call("**", other, 2.0) if op == "sqrt" else call(_UNDO[op], other)
+                inner = first
+                other = call("**", other, 2.0) if op == "sqrt" else call(_UNDO[op], other)
             elif op == "**" and rest[0].op == "number" and rest[0].value == 2:
-                inner, other = call("abs", first), call("sqrt", other)
+                inner = call("abs", first)
+                other = call("sqrt", other)
             elif op in _UNDO and not rest[0].has_y:
-                inner, other = first, call(_UNDO[op], other, rest[0])
+                inner = first
+                other = call(_UNDO[op], other, rest[0])
             elif op in ("+", "-", "*") and not first.has_y:
-                inner, other = rest[0], call("-", first, other) if op == "-" else call(_UNDO[op], other, first)
+                inner = rest[0]
+                other = call("-", first, other) if op == "-" else call(_UNDO[op], other, first)
             else:
                 break
         return Node(node.op, (inner, other))
@@ -136,7 +147,8 @@ def ordered(xp: Ops, values: list[Array]) -> list[Array]:
     done = [np.float64(value) for value in sorted({float(value) for value in values if is_number(value)})]
     for value in (value for value in values if not is_number(value)):
         for at, other in enumerate(done):
-            done[at], value = xp.minimum(other, value), xp.maximum(other, value)
+            done[at] = xp.minimum(other, value)
+            value = xp.maximum(other, value)
         done.append(value)
     return done
 

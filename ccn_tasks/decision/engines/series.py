@@ -22,7 +22,8 @@ class Term(NamedTuple):
 
 
 Series = dict[Term, Array]  # each term's coefficient
-CONSTANT, LINEAR = Term(), Term(1)
+CONSTANT = Term()
+LINEAR = Term(1)
 
 
 class _NoSeries(Exception):

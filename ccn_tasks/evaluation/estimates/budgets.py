@@ -13,21 +13,22 @@ POINTS = 20
 
 def gain_curve(pooled: Pooled) -> dict[str, Any] | None:
     """Spend and gains are per person, over giving everyone their cheapest arm. None if all arms cost the same."""
-    held, fold, average = pooled.held, pooled.fold, pooled.average
+    held = pooled.held
+    fold = pooled.fold
+    average = pooled.average
     steps = hull(held.utilities, held.costs, held.open, only_gains=False)
     spend = average.mean(steps.cost.sum(1))
     if spend <= 0:
         return None
-    path, rows = np.column_stack([steps.start, steps.arm]), np.arange(len(fold))[:, None]
+    path = np.column_stack([steps.start, steps.arm])
+    rows = np.arange(len(fold))[:, None]
     gains, outcome_gains = (np.diff(scores[path, rows]) for scores in (pooled.scores, pooled.outcome_scores))
 
     # Each fold has its own model, so steps are ranked within folds: by the share of the fold's spend before them.
     rank = np.zeros(steps.cost.shape)
     for own in (fold == each for each in np.unique(fold)):
-        cost, order = (
-            (steps.cost[own] * average.weight[own, None]).ravel(),
-            np.argsort(-steps.slope[own], None, stable=True),
-        )
+        cost = (steps.cost[own] * average.weight[own, None]).ravel()
+        order = np.argsort(-steps.slope[own], None, stable=True)
         place = np.empty(len(cost))
         place[order] = (cost[order].cumsum() - cost[order] / 2) / max(cost.sum(), 1e-300)
         rank[own] = place.reshape(own.sum(), -1)

@@ -24,7 +24,8 @@ def crps(outcome: Distribution, y: np.ndarray, censoring: Censoring | None = Non
     for rows in outcome.blocks(128):
         values, masses = (part.T for part in outcome[rows].nodes())
         order = np.argsort(values, 1)
-        values, masses = np.take_along_axis(values, order, 1) - y[rows, None], np.take_along_axis(masses, order, 1)
+        values = np.take_along_axis(values, order, 1) - y[rows, None]
+        masses = np.take_along_axis(masses, order, 1)
         found[rows] = 2 * (masses * values * ((values > 0) - masses.cumsum(1) + masses / 2)).sum(1)
     return found
 
@@ -60,7 +61,8 @@ class Empirical:
     def __init__(self, y: np.ndarray, weight: np.ndarray) -> None:
         order = np.argsort(y)
         self.centre = y.mean()
-        self.y, mass = y[order], weight[order] / weight.sum()
+        self.y = y[order]
+        mass = weight[order] / weight.sum()
         self.below = np.append(0, mass.cumsum())
         self.moment = np.append(0, (mass * (self.y - self.centre)).cumsum())
         self.half_spread = float((mass * (self.y - self.centre) * (2 * self.below[1:] - mass - 1)).sum())
@@ -80,7 +82,8 @@ def baseline(
     """The CRPS and log score of each test row under its arm's plain empirical distribution."""
     scores = np.empty((2, len(test)))
     for arm in range(len(train.arms)):
-        own, rows = train[train.arm == arm], test.arm == arm
+        own = train[train.arm == arm]
+        rows = test.arm == arm
         if censoring:
             judged = censoring[rows]
             low, high = (kaplan_meier(own, end) for end in judged.window(eps))

@@ -22,7 +22,9 @@ from ccn_tasks.regression.hazards import at_risk, ended, hazard_ratios
 if TYPE_CHECKING:  # scoring uses this module, and must not import what fits
     from ccn_tasks.data.study.sample import Sample
 
-PERIODS, FOLDS, BRIER_TIMES = 100, 4, 100
+PERIODS = 100
+FOLDS = 4
+BRIER_TIMES = 100
 MOST_WEIGHT = 30.0
 
 
@@ -124,7 +126,8 @@ class Censoring:
         """
         upto = outcome.cdf(np.minimum(self.y, self.horizon))
         is_past = self.y > self.horizon
-        low, high = np.where(is_past, upto, outcome.cdf_below(self.y)), np.where(is_past, 1.0, upto)
+        low = np.where(is_past, upto, outcome.cdf_below(self.y))
+        high = np.where(is_past, 1.0, upto)
         before = outcome.cdf(self.times[:, None])
 
         def borrowed(level: np.ndarray) -> np.ndarray:

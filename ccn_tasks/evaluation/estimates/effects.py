@@ -15,8 +15,11 @@ def on_average(pooled: Pooled, scores: np.ndarray, average: Averager) -> dict[st
 
 def on_treated(pooled: Pooled) -> dict[str, Interval]:
     """E[Y(a) - Y(reference) | A = a]. The reference arm's rows, weighted by e_a / e_reference, correct the model."""
-    sample, average, base = pooled.sample, pooled.average, pooled.base
-    means, y = pooled.held.means, pooled.held.y
+    sample = pooled.sample
+    average = pooled.average
+    base = pooled.base
+    means = pooled.held.means
+    y = pooled.held.y
     found = {}
     for name, at in pooled.contrasts.items():
         treated = sample.arm == at

@@ -15,7 +15,8 @@ MOST_BALANCED = 40
 def overlap(
     sample: Sample, chances: np.ndarray, inverse: np.ndarray, supported: np.ndarray, average: Averager
 ) -> dict[str, Any]:
-    weights, arms = inverse * sample.weight, {}
+    weights = inverse * sample.weight
+    arms = {}
     for at, name in enumerate(sample.arms.names):
         own = sample.arm == at
         arms[name] = {

@@ -85,7 +85,8 @@ class Curve:
 
     def cvar(self, level: float) -> Interval:
         """The mean of the worst share: v - E max(v - Y, 0) / level at the quantile v, or its mirror image."""
-        values, sign = self.outcomes.values, -1 if self.lower_is_better else 1
+        values = self.outcomes.values
+        sign = -1 if self.lower_is_better else 1
         at = self._find(self._edge(level))
         tail = slice(at, len(values) - 1) if self.lower_is_better else slice(at)
         widths = np.diff(values)[tail]
@@ -158,7 +159,8 @@ def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     bases = base.quantiles() if len(outcomes.values) > 2 else {}
     cuts = np.quantile(outcomes.position, QUANTILES, method="inverted_cdf")
     cuts = np.unique(np.minimum(cuts, len(outcomes.values) - 2))
-    quantiles, chances = {}, {}
+    quantiles = {}
+    chances = {}
     for name, arm in pooled.contrasts.items():
         own = curve(arm)
         gaps = {
@@ -175,7 +177,8 @@ def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
 
 def _difference(own: Quantile, base: Quantile, average: Averager) -> Interval:
     """Zou and Donner's interval for a difference, which keeps each side's skew."""
-    first, second = average.moves(own.scores), average.moves(base.scores)
+    first = average.moves(own.scores)
+    second = average.moves(base.scores)
     # Quantiles that move in jumps do not move together as their CDFs do.
     correlation = 0.0
     if not (own.on_mass or base.on_mass):

@@ -12,7 +12,8 @@ from ccn_tasks.evaluation.estimates.means import Averager, Interval
 
 INTERCEPT = "(intercept)"
 MOST_TERMS = 40
-ROWS_PER_TERM, UNITS_PER_TERM = 8, 3  # rows of the smallest arm, and clusters
+ROWS_PER_TERM = 8  # of the smallest arm
+UNITS_PER_TERM = 3  # clusters
 LEAST_APART = 5  # rows of each arm that a term must set apart from its commonest value
 
 

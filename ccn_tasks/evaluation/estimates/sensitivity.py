@@ -15,7 +15,8 @@ from ccn_tasks.evaluation.estimates.tails import SIGNS, STRENGTHS
 
 def of_advantage(pooled: Pooled) -> dict[str, Any]:
     """The worst-case advantage at each strength, and the strengths at which it, and its interval, reach zero."""
-    held, chosen = pooled.held, pooled.chosen
+    held = pooled.held
+    chosen = pooled.chosen
     curve = []
     for step, strength in enumerate(STRENGTHS):
         lower, upper = _bounds(pooled, held.utilities, held.realised, held.tails, held.tilted, step)
@@ -27,7 +28,9 @@ def of_advantage(pooled: Pooled) -> dict[str, Any]:
 
 def of_effects(pooled: Pooled) -> dict[str, Any]:
     """For each arm, bounds on its average effect at each strength, and the strengths at which they reach zero."""
-    held, average, base = pooled.held, pooled.average, pooled.base
+    held = pooled.held
+    average = pooled.average
+    base = pooled.base
     tails = (held.outcome_tails, held.outcome_tilted) if held.outcome_tails.size else (held.tails, held.tilted)
     curves: dict[str, list[dict[str, float]]] = {name: [] for name in pooled.contrasts}
     for step, strength in enumerate(STRENGTHS):
@@ -75,7 +78,8 @@ def _robustness(pooled: Pooled, arm: int, effect: float) -> float:
 
     Chernozhukov and others bound the bias by share * sqrt(noise * leverage / (1 - share)).
     """
-    sample, pair = pooled.sample, [arm, pooled.base]
+    sample = pooled.sample
+    pair = [arm, pooled.base]
     rows = np.isin(sample.arm, pair)
     noise = pooled.average[rows].mean(pooled.held.squares[rows])
     leverage = pooled.average.mean((1 / np.maximum(pooled.chances[pair], floors(sample)[pair, None])).sum(0))

@@ -39,7 +39,8 @@ def learn_trees(pooled: Pooled) -> tuple[trees.Tree, list[trees.Tree]]:
 
 
 def policy_tree(pooled: Pooled) -> dict[str, Any]:
-    sample, table = pooled.sample, _columns(pooled)
+    sample = pooled.sample
+    table = _columns(pooled)
     tree, by_fold = learn_trees(pooled)
     printed = pooled.allowed(tree.arms(table))
     judged = pooled.allowed(along(np.stack([each.arms(table) for each in by_fold]), pooled.fold))
@@ -59,7 +60,8 @@ def policy_tree(pooled: Pooled) -> dict[str, Any]:
 
 def unsupported_groups(pooled: Pooled) -> list[dict[str, Any]]:
     """The leaves of a tree in which most people lack support."""
-    supported, covariates = pooled.held.supported, pooled.sample.covariates
+    supported = pooled.held.supported
+    covariates = pooled.sample.covariates
     if supported.all():
         return []
     problem = Problem(np.stack([supported, ~supported]) * pooled.average.weight, price=0.05 * np.mean(~supported))
@@ -84,7 +86,8 @@ def _learn(pooled: Pooled, rows: np.ndarray, drivers: pd.DataFrame) -> trees.Tre
     noise = scores - np.take_along_axis(pooled.held.utilities, pooled.treat_all, 0)[:, rows]
     errors = [average.error(noise[at] - noise[pooled.base]) for at in pooled.contrasts.values()]
     price = max(float(np.median(errors)), ROUNDING * np.ptp(scores, axis=0).mean())
-    costs, budget = None, math.inf
+    costs = None
+    budget = math.inf
     if pooled.goal.budget is not None:
         costs = np.take_along_axis(pooled.held.costs, pooled.treat_all, 0)[:, rows] * pooled.sample.counts[rows]
         budget = pooled.goal.budget * np.average(rows, weights=pooled.sample.counts)

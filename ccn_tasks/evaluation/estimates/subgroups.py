@@ -11,7 +11,9 @@ from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import effects
 from ccn_tasks.evaluation.estimates.policy import show
 
-MOST_GROUPS, LEAST_ROWS, LEAST_UNITS = 6, 20, 4
+MOST_GROUPS = 6
+LEAST_ROWS = 20
+LEAST_UNITS = 4
 DRIVERS = 3  # columns to show where the user names none
 
 
@@ -19,7 +21,8 @@ def subgroups(pooled: Pooled, named: Sequence[str]) -> dict[str, list[dict[str, 
     """Columns that were picked for their look in these data pay for every covariate that they were picked from."""
     covariates = pooled.sample.covariates
     tried = 1 if named or covariates.shape[1] <= DRIVERS else covariates.shape[1]
-    rows, tests = [], []
+    rows = []
+    tests = []
     for column in named or pooled.drivers.index[:DRIVERS]:
         groups = {name: own for name, own in _groups(covariates[column]).items() if _is_enough(pooled, own)}
         rows += [{"column": column, "group": name} | _describe(pooled, own) for name, own in groups.items()]

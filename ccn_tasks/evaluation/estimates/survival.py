@@ -11,7 +11,8 @@ from ccn_tasks.evaluation.estimates.population import Curve, Outcomes
 
 
 def survival(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any] | None:
-    sample, average = pooled.sample, pooled.average
+    sample = pooled.sample
+    average = pooled.average
     if sample.horizon is None:
         return None
     times = round_times(sample.horizon)

@@ -11,8 +11,10 @@ import pandas as pd
 from ccn_tasks.evaluation.estimates.trees import Branch, Leaf, Split, Tree, numbers
 
 COLUMNS = 10  # the search takes time in the square of the number of splits
-COARSE, FINE = 20, 80  # cuts of a column: to choose the columns, and then to place their cuts
-LEAST_SHARE, LEAST_ROWS = 0.03, 10  # of a leaf
+COARSE = 20  # cuts of a column, to choose the columns
+FINE = 80  # and then to place their cuts
+LEAST_SHARE = 0.03  # of the rows, in a leaf
+LEAST_ROWS = 10  # in a leaf
 BLOCK = 8192
 STEPS = 400  # into which a budget is cut
 
@@ -97,7 +99,9 @@ def _cells(holds: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         for arm, amount in enumerate(amounts[:, start : start + BLOCK]):
             scale = np.abs(amount).max() or 1.0
             both[arm] += scale * ((part * (amount / scale).astype(np.float32)) @ part.T).astype(np.float64)
-    first, second, total = both[:, :, :1], both[:, :1], both[:, :1, :1]
+    first = both[:, :, :1]
+    second = both[:, :1]
+    total = both[:, :1, :1]
     sides = [[both, first - both], [second - both, total - first - second + both]]
     return np.stack([np.stack(side, 1) for side in sides], 1)
 

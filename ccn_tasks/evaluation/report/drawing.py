@@ -20,7 +20,9 @@ _STYLE: Any = {
     "axes.titlesize": 10,
     "legend.frameon": False,
 }
-BLUE, ORANGE, GREY = "#1f77b4", "#ff7f0e", "#8a8f98"
+BLUE = "#1f77b4"
+ORANGE = "#ff7f0e"
+GREY = "#8a8f98"
 
 
 def colour(arm: int) -> Any:

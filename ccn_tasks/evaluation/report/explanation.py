@@ -17,7 +17,8 @@ def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
     """What shuffling each covariate does: how far it moves the gains between arms, and how many choices it changes."""
     rng = np.random.default_rng(0)
     few = test[rng.permutation(len(test))[: SHUFFLED_ROWS if model.ensemble.members.folds > 1 else 20]]
-    cells, columns = model.encoder.cells(few.covariates), Columns(few.personal, levels=few.levels)
+    cells = model.encoder.cells(few.covariates)
+    columns = Columns(few.personal, levels=few.levels)
 
     def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         parts = [goal.prospects(outcomes, part) for outcomes, part, _ in blocks(model, cells, columns)]

@@ -94,7 +94,8 @@ def balance(figure: Figure, found: Metrics) -> None:
 
 
 def spending(figure: Figure, found: Metrics) -> None:
-    curve, study = found["budget"]["curve"], found["study"]
+    curve = found["budget"]["curve"]
+    study = found["study"]
     labels = {"outcome_gain": f"gain in {short(study['outcome'])} per person"}
     if set(study["utility"].values()) != {"y"}:
         labels["gain"] = "gain in utility per person"
@@ -111,7 +112,8 @@ def spending(figure: Figure, found: Metrics) -> None:
 
 
 def sensitivity(figure: Figure, found: Metrics) -> None:
-    (axes,), curve = panels(figure, 1, height=2.8), found["sensitivity"]["curve"]
+    (axes,) = panels(figure, 1, height=2.8)
+    curve = found["sensitivity"]["curve"]
     strength, estimate, low = ([point[key] for point in curve] for key in ("strength", "estimate", "low"))
     axes.plot(strength, estimate, color=BLUE, label="worst case")
     axes.fill_between(strength, low, estimate, color=BLUE, alpha=0.2, linewidth=0, label="down to its 95% limit")

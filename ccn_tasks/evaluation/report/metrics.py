@@ -28,7 +28,8 @@ NEED_REFERENCE = (
 
 
 def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
-    sample, average = pooled.sample, pooled.average
+    sample = pooled.sample
+    average = pooled.average
     names = sample.arms.names
     outcomes = population.Outcomes(sample)
     found = policy.values(pooled.offer_scores, pooled.chosen, pooled.held.realised, names, average)
@@ -75,7 +76,8 @@ def _calibration(pooled: Pooled) -> dict[str, Any]:
 
 def _budget(pooled: Pooled) -> dict[str, Any] | None:
     """With no costs, every arm but the reference is taken to cost 1."""
-    sample, goal = pooled.sample, pooled.goal
+    sample = pooled.sample
+    goal = pooled.goal
     if not goal.costs and sample.arms.reference is None:
         return None
     if (curve := budgets.gain_curve(pooled)) is None:
@@ -91,7 +93,8 @@ def _budget(pooled: Pooled) -> dict[str, Any] | None:
 
 def _study(pooled: Pooled) -> dict[str, Any]:
     sample = pooled.sample
-    names, reference = sample.arms.names, sample.arms.reference
+    names = sample.arms.names
+    reference = sample.arms.reference
     facts = {
         "rows": len(sample),
         "units": pooled.average.units,

@@ -12,7 +12,9 @@ from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval
 from ccn_tasks.evaluation.estimates.policy import show
 from ccn_tasks.evaluation.estimates.tails import STRENGTHS
 
-POOR_OVERLAP, NO_OVERLAP = 0.05, 0.5  # shares of people for whom some arm is out of reach
+# Shares of people for whom some arm is out of reach.
+POOR_OVERLAP = 0.05
+NO_OVERLAP = 0.5
 PLACES = {
     "coverage_50": "in its 50% intervals",
     "coverage_90": "in its 90% intervals",
@@ -68,7 +70,8 @@ def verdict(found: Metrics) -> dict[str, Any]:
 
 
 def _finding(found: Metrics) -> str:
-    outcome, effects = found["study"]["outcome"], found["average_effect"]
+    outcome = found["study"]["outcome"]
+    effects = found["average_effect"]
     if found["survival"]:
         outcome += f" up to {spelt(found['survival']['horizon'])}"
     if not effects:
@@ -79,7 +82,8 @@ def _finding(found: Metrics) -> str:
             f"and next under {quote(second)}, at {spell(means[second])}."
         )
     name = _leading(found)
-    effect, against = effects[name], quote(found["study"]["reference"])
+    effect = effects[name]
+    against = quote(found["study"]["reference"])
     if _is_clear(effect, len(effects)):
         size = effect if effect["estimate"] > 0 else _negated(effect)
         verb = "raises" if effect["estimate"] > 0 else "lowers"
@@ -128,7 +132,8 @@ def _loses(advantage: Interval) -> bool:
 
 
 def _choice(found: Metrics) -> str:
-    best, study = found["advantage"]["over"], found["study"]
+    best = found["advantage"]["over"]
+    study = found["study"]
     advantage = found["advantage_over"][best]
     if found["advantage"]["low"] > 0:
         return "Choosing person by person beats giving everyone the same arm."
@@ -142,7 +147,8 @@ def _choice(found: Metrics) -> str:
 
 def _rival(found: Metrics) -> str:
     """The best single arm, unless the policy is shown to beat that and not another, whose value is less certain."""
-    leads, best = found["advantage_over"], found["advantage"]["over"]
+    leads = found["advantage_over"]
+    best = found["advantage"]["over"]
     closest = min(leads, key=lambda name: leads[name]["low"])
     return closest if leads[best]["low"] > 0 >= leads[closest]["low"] else best
 
@@ -158,7 +164,8 @@ def _follow_up(found: Metrics) -> Iterator[str]:
     yield from (f"{doubt}." for doubt in study.get("doubts", ()))
     if not found["survival"]:
         return
-    horizon, capped = spelt(found["survival"]["horizon"]), found["survival"]["weights_capped"]
+    horizon = spelt(found["survival"]["horizon"])
+    capped = found["survival"]["weights_capped"]
     yield (
         f"{study['outcome']} is a time to an event, and is censored in {study['follow_up']['censored']:,} of "
         f"{study['rows']:,} rows. Every mean is the restricted mean, of the time up to {horizon}, and nothing is said "
@@ -183,7 +190,8 @@ def _effects(found: Metrics) -> Iterator[str]:
 
 
 def _policies(found: Metrics) -> Iterator[str]:
-    rival, tree = _rival(found), found["tree"]
+    rival = _rival(found)
+    tree = found["tree"]
     yield (
         f"Per person, the policy's advantage over giving {_everyone(found, rival)} is "
         f"{spell(found['advantage_over'][rival])}, and over current practice "
@@ -222,9 +230,11 @@ def calibration_finding(calibration: Metrics) -> str:
     if calibration["calibrated"]:
         return f"The model is calibrated on rows that it did not see: {_tested(calibration, 'coverage_90')}."
     off = [name for name, arm in calibration["arms"].items() if arm["failed"]]
-    rows, where = calibration, "over all arms"
+    rows = calibration
+    where = "over all arms"
     if not calibration["failed"]:
-        rows, where = calibration["arms"][off[0]], f"in {quote(off[0])}"
+        rows = calibration["arms"][off[0]]
+        where = f"in {quote(off[0])}"
     tests = ", and ".join(_tested(rows, test) for test in rows["failed"])
     arms = f" for {listing(off)}" if off else ""
     return f"The model is not calibrated{arms}: {where}, {tests}. Distrust its distributions."
@@ -240,7 +250,8 @@ def _tested(rows: Metrics, test: str) -> str:
 
 def _reach(found: Metrics) -> Iterator[str]:
     """For whom the findings hold, counting the rows that never reached the evaluation."""
-    study, unsupported = found["study"], 1 - found["overlap"]["supported"]
+    study = found["study"]
+    unsupported = 1 - found["overlap"]["supported"]
     left_out = study["left_out"]
     lost = sum(left_out["no_outcome"].values())
     if unsupported:
@@ -270,7 +281,8 @@ def _reach(found: Metrics) -> Iterator[str]:
 
 
 def _confounding(found: Metrics, claimed: bool) -> list[str]:
-    sensitivity, effects = found["sensitivity"], found["average_effect"]
+    sensitivity = found["sensitivity"]
+    effects = found["average_effect"]
     strengths = {}
     if effects and _is_clear(effects[name := _leading(found)], len(effects)):
         strengths[f"the effect of {quote(name)}"] = sensitivity["average_effect"][name]["to_overturn"]
