@@ -3,14 +3,39 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from ccn_tasks import __version__
+from ccn_tasks.data.files.options import Reading
+from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, quote
+from ccn_tasks.options import Option, options_of
+from ccn_tasks.settings import Settings
 
-Parser = argparse.ArgumentParser
+
+class _Once(argparse.Action):
+    """Stores a flag's value, and refuses a second. Left to argparse, the last would win in silence."""
+
+    given = False
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        if self.given:
+            first = getattr(namespace, self.dest)
+            raise argparse.ArgumentError(self, f"takes one value, but was given {quote(first)} and {quote(value)}")
+        self.given = True
+        setattr(namespace, self.dest, value)
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser, good for one use, in which a flag that takes one value may be given once."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _Once)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one `ccn` command, and return its exit status."""
     options = _parser().parse_args(_joined(sys.argv[1:] if arguments is None else arguments))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -69,13 +94,15 @@ def _parser() -> Parser:
     run.add_argument("--table", metavar="FILE", help="IHDP's official files, EDU's prepared file, or the study's table")
     run.add_argument("--first-seed", type=int, default=0, metavar="N", help="of a benchmark's draws")
     run.add_argument("--dask", metavar="ADDRESS", help="a Dask scheduler to do the work")
-    _settings(run)
+    add_flags(run, Settings)
 
     fit = command("fit", "Train on a table, and write a bundle.", "table", output="BUNDLE")
-    evaluate = command("evaluate", "Judge the policy by cross-fitting, and write a report.", "table", output="DIR")
+    evaluate = command(
+        "evaluate", "Estimate the policy's value by cross-fitting, and write a report.", "table", output="DIR"
+    )
     for each in (fit, evaluate):
-        _roles(each)
-        _settings(each)
+        add_flags(each, Roles)
+        add_flags(each, Settings)
     evaluate.add_argument(
         "--subgroup", action="append", default=[], metavar="COL", help="default: the top three drivers"
     )
@@ -115,7 +142,7 @@ def _parser() -> Parser:
     for each in (evaluate, score):
         each.add_argument("--budget", type=float, metavar="N", help="a cap on the whole table's cost")
     for each in (fit, evaluate, score):
-        _reading(each)
+        add_flags(each, Reading)
 
     command("data", "Write the raw tables that data.dvc pins.")
     stage = command("stage", "Run one stage of dvc.yaml.")
@@ -139,45 +166,21 @@ def _parser() -> Parser:
     return parser
 
 
-def _roles(parser: Parser) -> None:
-    group = parser.add_argument_group("roles")
-    for role in ("treatment", "outcome", "id", "cluster", "weight"):
-        group.add_argument(f"--{role}", metavar="COL", required=role in ("treatment", "outcome"))
-    group.add_argument("--event", metavar="COL", help="the outcome is a time: 1 if the event was seen, 0 if censored")
-    group.add_argument("--horizon", type=float, metavar="TIME", help="with --event; default: as far as the follow-up")
-    group.add_argument("--reference", metavar="ARM", help="the arm that effects are measured against")
-    for flag, name, about in (
-        ("covariate", "covariates", "default: every column with no other role"),
-        ("ignore", "ignore", "not a covariate"),
-        ("categorical", "categorical", "its numbers are codes"),
-        ("allow", "allow", "a covariate, though it looks like an id or a leak"),
-        ("propensity", "propensity", "known assignment probabilities; ARM:COL for each of many arms"),
-    ):
-        group.add_argument(f"--{flag}", dest=name, action="append", default=[], metavar="COL", help=about)
+def add_flags(parser: Parser, declaring: type) -> None:
+    """Add a flag for each option that a dataclass declares. A flag that is not given leaves the field's default."""
+    group = parser.add_argument_group(declaring.__name__.lower())
+    for option in options_of(declaring):
+        flag = "--" + (option.flag or option.name).replace("_", "-")
+        group.add_argument(flag, dest=option.name, help=option.about, **_how_to_parse(option))
 
 
-def _settings(parser: Parser) -> None:
-    group = parser.add_argument_group("settings")
-    for name, kind in (
-        ("seed", int),
-        ("steps", int),
-        ("members", int),
-        ("alpha", float),
-        ("beta", float),
-        ("device", str),
-    ):
-        group.add_argument(f"--{name}", type=kind)
-    group.add_argument("--method", choices=("FCCN", "CCN"), type=str.upper)
-    group.add_argument("--learner", choices=("T", "S"), type=str.upper)
-    group.add_argument("--architecture", choices=("monotone", "paper"))
-    group.add_argument("--z", choices=("uniform", "learned"))
-    group.add_argument("--outcome-type", choices=("auto", "real", "positive", "count"))
-
-
-def _reading(parser: Parser) -> None:
-    group = parser.add_argument_group("reading")
-    group.add_argument("--encoding", default="utf-8")
-    group.add_argument("--decimal", choices=(".", ","), metavar=".|,")
-    group.add_argument("--dates", choices=("day-first", "month-first"))
-    group.add_argument("--first-year", type=int, metavar="YEAR", help="of the century that two-digit years lie in")
-    group.add_argument("--sheet")
+def _how_to_parse(option: Option) -> dict[str, Any]:
+    if option.kind is bool:
+        return {"action": "store_true"}
+    how: dict[str, Any] = {"type": option.kind, "metavar": option.metavar, "required": option.required}
+    if option.repeated:
+        how |= {"action": "append", "default": []}
+    if option.choices:
+        spelt = {choice.casefold(): choice for choice in option.choices}
+        how |= {"choices": option.choices, "type": lambda given: spelt.get(given.casefold(), given)}
+    return how

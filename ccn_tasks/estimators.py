@@ -1,9 +1,10 @@
 """The estimators, in scikit-learn's style."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import make_dataclass, replace
+from inspect import cleandoc
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,13 @@ from ccn_tasks import storage
 from ccn_tasks.answers import Answers, as_rows, per_row
 from ccn_tasks.data.files.reading import as_frame
 from ccn_tasks.data.study.dropped import what_was_dropped
-from ccn_tasks.data.study.sample import Roles, Sample, make_sample
+from ccn_tasks.data.study.roles import Roles, Trait
+from ccn_tasks.data.study.sample import Sample, make_sample
 from ccn_tasks.decision.goal import Goal, columns_used
 from ccn_tasks.decision.request import check_names
 from ccn_tasks.errors import InputError
 from ccn_tasks.model.fitting import fit
+from ccn_tasks.options import options_of
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.settings import Settings
@@ -28,71 +31,114 @@ if TYPE_CHECKING:
     from ccn_tasks.evaluation.report.page import Evaluation
 
 _EVALUATE_OPTIONS = ("utility", "cost", "budget", "eligible", "rule", "subgroups")
+_CONSTRUCTOR_ROLES = ("reference",)
+_Estimator = TypeVar("_Estimator", bound=type)
 
 
+def _takes_settings(*, but: Sequence[str]) -> Callable[[_Estimator], _Estimator]:
+    """Give an estimator a keyword argument for each setting, in its constructor and in its docstring.
+
+    scikit-learn finds an estimator's parameters in its constructor's signature, so `**settings` would not do.
+    """
+    options = [option for option in options_of(Settings) if option.name not in but]
+    options += [option for option in options_of(Roles) if option.name in _CONSTRUCTOR_ROLES]
+    types = Settings.__annotations__ | Roles.__annotations__
+
+    def decorate(estimator: Any) -> Any:
+        parameters = [(option.name, types[option.name], option.default) for option in options]
+        holder: Any = make_dataclass(estimator.__name__, parameters, kw_only=True)
+        estimator.__init__ = holder.__init__
+        lines = [f"    {option.name}={option.default!r}: {option.about}" for option in options]
+        estimator.__doc__ = "\n".join([cleandoc(estimator.__doc__ or ""), "", "Parameters:", *lines])
+        return estimator
+
+    return decorate
+
+
+@_takes_settings(but=("method", "alpha", "beta"))
 class CCN(Answers, BaseEstimator):
-    """Collaborating Causal Networks: the distribution of the outcome under each arm, trained with the g-loss.
+    """Collaborating Causal Networks: each person's outcome distribution under each arm of a treatment.
 
-    docs/models.md explains the parameters.
+    A network g(z, x) learns each arm's conditional CDF by classifying whether the outcome lies below z (Zhou, Carson
+    and Carlson, 2022). The answers are causal if the covariates hold every confounder and the arms overlap.
+    docs/models.md explains the parameters. In this example, the drug adds 2 to the outcome:
 
-    >>> model = CCN(seed=0).fit(X, treatment, outcome)
-    >>> model.predict(X)[1].quantile(0.9)
+    >>> import numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> people = pd.DataFrame({"age": rng.integers(20, 80, 300), "arm": rng.choice(["control", "drug"], 300)})
+    >>> people["y"] = people["age"] / 10 + 2 * (people["arm"] == "drug") + rng.normal(0, 0.5, 300)
+    >>> model = CCN(steps=20, members=2).fit(people, "arm", "y")
+    >>> model.arms_, model.covariates_
+    (['control', 'drug'], ['age'])
     """
 
-    def __init__(
-        self,
-        *,
-        architecture: str = "monotone",
-        learner: str = "T",
-        reference: Any = None,
-        outcome_type: str = "auto",
-        members: int = 4,
-        steps: int | None = None,
-        z: str = "uniform",
-        device: str = "auto",
-        seed: int = 0,
-    ) -> None:
-        self.architecture, self.learner, self.reference, self.outcome_type = (
-            architecture,
-            learner,
-            reference,
-            outcome_type,
-        )
-        self.members, self.steps, self.z, self.device, self.seed = members, steps, z, device, seed
+    if TYPE_CHECKING:
+        reference: Any
+
+        def __init__(self, **parameters: Any) -> None: ...
 
     def fit(self, X: Any, treatment: Any, outcome: Any, sample_weight: Any = None, **roles: Any) -> Self:
-        """Train on a DataFrame or an array.
+        """Train on a DataFrame or a 2-D array, whose columns are then called x0, x1 and so on.
 
         `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster`, `propensity` and `event` are each one
         value per row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and `allow` name
-        columns. With an `event`, the outcome is a censored time, which is told as far as the `horizon`.
-        A warning lists any rows or columns that are dropped, and `left_out_` and `unused_` keep them.
+        columns. With an `event`, the outcome is a right-censored time, which is modelled up to the `horizon`.
+        docs/studies.md explains each role. A warning lists any rows or columns that are dropped.
+
+        The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcome_type_` and `horizon_`. `left_out_`
+        counts the rows that were dropped, and `unused_` says why each dropped column was.
+
+        >>> X = people[["age"]].to_numpy()  # the table is from this class's example
+        >>> treated = (people["arm"] == "drug").to_numpy()
+        >>> from_arrays = CCN(steps=20, members=2).fit(X, treated, people["y"].to_numpy())
+        >>> from_arrays.reference_, from_arrays.covariates_
+        (False, ['x0'])
         """
         sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
         self.model_ = fit(sample, self._settings())
-        self.arms_, self.reference_ = list(sample.arms.values), sample.arms.reference
-        if self.reference_ is not None:
-            self.reference_ = self.arms_[self.reference_]
-        self.covariates_, self.outcome_type_ = self.model_.encoder.names, self.model_.support.describe()
-        self.left_out_, self.n_features_in_ = sample.notes["left_out"], len(sample.notes["input_order"])
-        self.unused_ = sample.notes["unused"]
+        self.arms_ = list(sample.arms.values)
+        self.reference_ = None if sample.arms.reference is None else self.arms_[sample.arms.reference]
+        self.covariates_ = self.model_.encoder.names
+        self.outcome_type_ = self.model_.support.describe()
         self.horizon_ = sample.horizon
+        self.left_out_ = sample.notes["left_out"]
+        self.unused_ = sample.notes["unused"]
+        self.n_features_in_ = len(sample.notes["input_order"])
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(sample.notes["input_order"], dtype=object)
         return self
 
     def predict(self, X: Any) -> dict[Any, Distribution]:
-        """For each arm, the distribution of the outcome for each row."""
+        """A dict from each arm to the outcome's distribution under that arm, for every row of X.
+
+        X is a table, an array in the order of training, or one person as a dict or a Series. A distribution has
+        `mean`, `std`, `quantile`, `cdf` and `sample`, each with one answer for each row.
+
+        >>> under_drug = model.predict(pd.DataFrame({"age": [30, 60]}))["drug"]  # the model of this class's example
+        >>> under_drug.mean().round().tolist()
+        [5.0, 8.0]
+        >>> (under_drug.cdf(6.5) > 0.5).tolist()
+        [True, False]
+        """
         check_is_fitted(self)
         return self.model_.predict(as_rows(X))
 
     def effect(self, X: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
-        """The CATE against the reference arm: an array for one arm, else a column for each other arm."""
+        """The conditional average treatment effect (CATE): the mean outcome under an arm, less the reference arm's.
+
+        With two arms, or a named `arm`, it is an array. Otherwise it is a DataFrame with a column for each other arm.
+
+        >>> model.effect(pd.DataFrame({"age": [30, 60]})).round().tolist()  # the model of this class's example
+        [2.0, 2.0]
+        """
         check_is_fitted(self)
         return self.model_.effect(as_rows(X), arm)
 
     def export(self, bundle: Location) -> None:
-        """Write the ONNX bundle, once its graphs are shown to agree with this model."""
+        """Write the model to a folder of ONNX graphs, which `ccn_tasks.load` opens without torch.
+
+        Nothing is written unless the graphs agree with this model.
+        """
         from ccn_tasks.bundle.export import export
 
         check_is_fitted(self)
@@ -113,9 +159,13 @@ class CCN(Answers, BaseEstimator):
         subgroups: Sequence[str] = (),
         **roles: Any,
     ) -> "Evaluation":
-        """Cross-fit models with these parameters, and judge their policy. This estimator need not be fitted.
+        """Estimate the policy's value, the effects and the calibration by cross-fitting, with AIPW estimates.
 
-        Returns an `Evaluation`, with `metrics` and `save(folder)`.
+        This estimator need not be fitted: each fold trains a model with its parameters. The data and the roles are as
+        in `fit`, and `utility`, `cost`, `budget` and `eligible` as in `decide`. `rule` is a policy of your own to
+        compare with, and `subgroups` names the columns to report effects by.
+
+        Returns an `Evaluation`, with `metrics` and `save(folder)`. docs/evaluation.md explains the metrics.
         """
         from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
 
@@ -130,77 +180,67 @@ class CCN(Answers, BaseEstimator):
         return self.model_
 
     def _settings(self) -> Settings:
-        parameters = self.get_params()
-        del parameters["reference"]
-        return Settings(method="FCCN" if isinstance(self, FCCN) else "CCN", **parameters)
+        settings = {name: value for name, value in self.get_params().items() if name not in _CONSTRUCTOR_ROLES}
+        return Settings(method="FCCN" if isinstance(self, FCCN) else "CCN", **settings)
 
     def _sample(
         self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: list[str] | None, /, **roles: Any
     ) -> Sample:
-        if weight is None:
-            weight = roles.pop("weight", None)
+        """`personal` names the columns that an evaluation's expressions use, and is None for a fit."""
+        weight = roles.pop("weight", None) if weight is None else weight
+        positional = {"treatment": treatment, "outcome": outcome, "weight": weight}
         for name in sorted(roles.keys() & self.get_params()):
             raise InputError(f"{name} is a parameter of the estimator, as in {type(self).__name__}({name}=...).")
-        known = [
-            field.name for field in fields(Roles) if field.name not in ("treatment", "outcome", "weight", "reference")
-        ]
-        check_names(
-            roles, [*known, "sample_weight", *(() if personal is None else _EVALUATE_OPTIONS)], "role or option"
-        )
-        table = as_frame(as_rows(X))
-        inputs = list(table.columns)
-        given = {"treatment": treatment, "outcome": outcome, "weight": weight}
-        given |= {role: roles.pop(role, None) for role in ("id", "cluster", "propensity", "event")}
-        for role, values in given.items():
-            if values is None or isinstance(values, str):
-                roles[role] = values
-                continue
-            column = per_row(values, role, len(table))
-            name = column.name if isinstance(column.name, str) else role
-            # X may still hold the same column, which must not then pass for a covariate.
-            while name in table and not table[name].reset_index(drop=True).equals(column.reset_index(drop=True)):
-                name += "_"
-            added = pd.Series(column.array, table.index, name=name)
-            table = table if name in table else pd.concat([table, added], axis=1)
-            roles[role] = name
-        for role in ("propensity", "covariates", "ignore", "categorical", "allow"):
-            roles[role] = [roles[role]] if isinstance(roles.get(role), str) else list(roles.get(role) or ())
-        sample = make_sample(
-            table, Roles(reference=self.reference, **roles), personal=personal or (), every_number=personal is not None
-        )
-        if dropped := what_was_dropped(sample.notes) + sample.notes.get("doubts", []):
-            warnings.warn(". ".join(dropped) + ".", stacklevel=3)
+        known = [role.name for role in options_of(Roles) if role.name not in (*positional, *_CONSTRUCTOR_ROLES)]
+        known += ["sample_weight", *(() if personal is None else _EVALUATE_OPTIONS)]
+        check_names(roles, known, "role or option")
+
+        inputs = as_frame(as_rows(X))
+        own = {name: getattr(self, name) for name in _CONSTRUCTOR_ROLES}
+        table, named = _as_study(inputs, positional | roles | own)
+        sample = make_sample(table, named, personal=personal or (), every_number=personal is not None)
+        if remarks := what_was_dropped(sample.notes) + sample.notes.get("doubts", []):
+            warnings.warn(". ".join(remarks) + ".", stacklevel=3)
         digest = storage.fingerprint(int(pd.util.hash_array(sample.y).dot(sample.key)))
-        return replace(sample, notes=sample.notes | {"input_order": inputs, "hash": digest})
+        return replace(sample, notes=sample.notes | {"input_order": list(inputs.columns), "hash": digest})
 
 
+@_takes_settings(but=("method",))
 class FCCN(CCN):
-    """CCN on the representation [phi_W, phi_A, e], trained with g-loss + alpha * Wass-loss + beta * Assign-loss."""
+    """CCN with a learned representation that adjusts for confounding. This is the estimator to start with.
 
-    def __init__(
-        self,
-        *,
-        alpha: float | None = None,
-        beta: float | None = None,
-        architecture: str = "monotone",
-        learner: str = "T",
-        reference: Any = None,
-        outcome_type: str = "auto",
-        members: int = 4,
-        steps: int | None = None,
-        z: str = "uniform",
-        device: str = "auto",
-        seed: int = 0,
-    ) -> None:
-        self.alpha, self.beta = alpha, beta
-        super().__init__(
-            architecture=architecture,
-            learner=learner,
-            z=z,
-            device=device,
-            seed=seed,
-            reference=reference,
-            outcome_type=outcome_type,
-            members=members,
-            steps=steps,
-        )
+    g sees the covariates through phi_W, which a Wasserstein penalty balances between the arms, and through phi_A and
+    the propensity e, which predict the arm. The loss is g-loss + alpha * Wass-loss + beta * Assign-loss. The methods
+    are those of `CCN`. In this example, the drug helps only the old, who are also likelier to get it:
+
+    >>> import numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> age = rng.integers(20, 80, 400)
+    >>> treated = rng.random(400) < age / 100
+    >>> y = age / 10 + treated * (age - 50) / 10 + rng.normal(0, 0.5, 400)
+    >>> model = FCCN(steps=20, members=2).fit(pd.DataFrame({"age": age}), np.where(treated, "drug", "control"), y)
+    >>> model.decide(pd.DataFrame({"age": [30, 70]}), utility="y")["decision"].tolist()
+    ['control', 'drug']
+    """
+
+
+def _as_study(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFrame, Roles]:
+    """The table with a column for each role that was given as values, and the roles as columns' names."""
+    roles = dict(given)
+    for role in Roles.having(Trait.COLUMN | Trait.BY_ARM):
+        if given.get(role) is not None and not isinstance(given[role], str):
+            table, roles[role] = _with_column(table, per_row(given[role], role, len(table)), role)
+    for role in Roles.having(Trait.COLUMNS | Trait.BY_ARM):
+        names = roles.get(role)
+        roles[role] = [names] if isinstance(names, str) else list(() if names is None else names)
+    return table, Roles(**roles)
+
+
+def _with_column(table: pd.DataFrame, column: pd.Series, role: str) -> tuple[pd.DataFrame, str]:
+    """The table with this column, and its name there. A copy that X already holds must not pass for a covariate."""
+    name = column.name if isinstance(column.name, str) else role
+    while name in table:
+        if table[name].reset_index(drop=True).equals(column.reset_index(drop=True)):
+            return table, name
+        name += "_"
+    return pd.concat([table, pd.Series(column.array, table.index, name=name)], axis=1), name

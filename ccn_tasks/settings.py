@@ -2,39 +2,42 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from typing import Any
 
-from ccn_tasks.errors import InputError, listing, quote, suggestion
-from ccn_tasks.outcome.support import OUTCOME_TYPES
-
-_CHOICES = {
-    "method": ("FCCN", "CCN"),
-    "architecture": ("monotone", "paper"),
-    "learner": ("T", "S"),
-    "z": ("uniform", "learned"),
-    "outcome_type": OUTCOME_TYPES,
-}
+from ccn_tasks.errors import InputError, quote, suggestion
+from ccn_tasks.options import check_options, option
 
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves a value to the architecture. docs/models.md explains each."""
+    """How a model is built and trained. None leaves a value to the architecture. docs/models.md has the details.
 
-    method: str = "FCCN"
-    architecture: str = "monotone"
-    learner: str = "T"
-    alpha: float | None = None
-    beta: float | None = None
-    members: int = 4
-    steps: int | None = None
-    z: str = "uniform"
-    outcome_type: str = "auto"
-    device: str = "auto"
-    seed: int = 0
+    Each field is a flag, a key under `settings` in a study file, and an argument of the estimators.
+    """
+
+    method: str = option("FCCN adds a balanced representation and a propensity to CCN", "FCCN", choices=("FCCN", "CCN"))
+    architecture: str = option(
+        "a CDF network that is monotone by construction, or the paper's", "monotone", choices=("monotone", "paper")
+    )
+    learner: str = option("T gives each arm its own output; S takes the arm as an input", "T", choices=("T", "S"))
+    alpha: float | None = option("the weight of the Wasserstein loss, which balances the arms", None, bounds=(0, 10**6))
+    beta: float | None = option("the weight of the propensity's cross-entropy", None, bounds=(0, 10**6))
+    members: int = option("the number of folds in the ensemble", 4, bounds=(2, 32))
+    steps: int | None = option("training steps for each network; by default, set by the rows", None, bounds=(1, 10**7))
+    z: str = option(
+        "how the paper's architecture draws the points at which the CDF is trained",
+        "uniform",
+        choices=("uniform", "learned"),
+    )
+    outcome_type: str = option(
+        "the values that the outcome can take", "auto", choices=("auto", "real", "positive", "count")
+    )
+    device: str = option("where to train: auto (the CPU), cpu or cuda", "auto")
+    seed: int = option("the same seed and rows give the same model", 0, bounds=(0, 2**32 - 1))
 
     @classmethod
     def from_mapping(cls, given: Mapping[str, Any]) -> "Settings":
+        """As `Settings(**given)`, but an unknown name is an `InputError` that offers the nearest setting."""
         names = [field.name for field in fields(cls)]
         for name in given:
             if name not in names:
@@ -42,23 +45,7 @@ class Settings:
         return cls(**given)
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise InputError(f"{name} must be one of {listing(choices)}, but it is {getattr(self, name)!r}.")
-        for name, kind, low, high in (
-            ("alpha", Real, 0, 1e6),
-            ("beta", Real, 0, 1e6),
-            ("members", Integral, 2, 32),
-            ("steps", Integral, 1, 10**7),
-            ("seed", Integral, 0, 2**32 - 1),
-        ):
-            value = getattr(self, name)
-            if value is None and name in ("alpha", "beta", "steps"):
-                continue
-            if not isinstance(value, kind) or not low <= float(value) <= high:
-                what = "a whole number" if kind is Integral else "a number"
-                raise InputError(f"{name} must be {what} from {low} to {high:,.0f}, but it is {value!r}.")
-            object.__setattr__(self, name, int(value) if isinstance(value, Integral) else float(value))
+        check_options(self)
         if self.device.partition(":")[0] not in ("auto", "cpu", "cuda"):
             raise InputError(f'device must be "auto", "cpu" or "cuda", but it is {self.device!r}.')
         if self.z == "learned" and self.architecture != "paper":

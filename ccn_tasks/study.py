@@ -2,19 +2,21 @@
 
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from ccn_tasks import storage
-from ccn_tasks.data.files.reading import Reading
+from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.sample import Roles, Sample, read_sample
+from ccn_tasks.data.study.roles import Roles, Trait
+from ccn_tasks.data.study.sample import Sample, read_sample
 from ccn_tasks.data.validation.suites import Suite, rules
 from ccn_tasks.decision.goal import Goal, columns_used
 from ccn_tasks.decision.request import MOST_REASONS, Request
 from ccn_tasks.errors import SetupError, private, quote, suggestion
+from ccn_tasks.options import Option, options_of
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 
@@ -38,32 +40,43 @@ class Operations(BaseModel):
     explore: Annotated[float, Field(ge=0, le=1)] = 0
 
 
-class Study(BaseModel):
-    """docs/studies.md explains each key."""
+def _role_key(role: Option) -> tuple[Any, Any]:
+    """The type and the default of a role's key."""
+    if role.name in Roles.having(Trait.BY_ARM):
+        return Names | dict[str, str], []
+    if role.repeated:
+        return Names, []
+    if role.required:
+        return role.kind, ...
+    return role.kind | None if role.default is None else role.kind, role.default
+
+
+_ROLE_KEYS: dict[str, Any] = {role.name: _role_key(role) for role in options_of(Roles)}
+
+if TYPE_CHECKING:  # a type checker cannot follow a class that is built at run time
+
+    class _TableAndRoles(BaseModel, Roles):  # type: ignore[misc]
+        table: str
+
+else:
+    _TableAndRoles = create_model("_TableAndRoles", table=(str, ...), **_ROLE_KEYS)
+
+
+class Study(_TableAndRoles):  # type: ignore[misc]
+    """The content of a study file: a `table`, a key for each field of `Roles`, and the keys below.
+
+    `read_study` makes one from a file. docs/studies.md explains each key.
+    """
 
     model_config = ConfigDict(extra="forbid")
-    table: str
-    treatment: str
-    outcome: str
-    id: str | None = None
-    cluster: str | None = None
-    weight: str | None = None
-    event: str | None = None
-    horizon: float | None = None
-    propensity: Names | dict[str, str] = []
-    reference: str | None = None
-    covariates: Names = []
-    ignore: Names = []
-    categorical: Names = []
-    allow: Names = []
     utility: ByArm = None
     cost: ByArm = None
     budget: float | None = None
     eligible: ByArm | dict[str, Names] = None
     rule: ByArm = None
     reasons: Annotated[int, Field(ge=0, le=MOST_REASONS)] = 0
-    quantiles: Annotated[list[float], _one_or_many] = []
-    subgroups: Names = []
+    quantiles: Annotated[list[float], _one_or_many] = Field([])
+    subgroups: Names = Field([])
     repetitions: Annotated[int, Field(ge=1, le=1000)] = 5
     cohort: str | None = None
     expectations: str | None = None
@@ -74,9 +87,11 @@ class Study(BaseModel):
 
     @property
     def roles(self) -> Roles:
-        given = {field.name: getattr(self, field.name) for field in fields(Roles)}
-        if isinstance(self.propensity, dict):
-            given["propensity"] = [f"{arm}:{column}" for arm, column in self.propensity.items()]
+        """The roles of the table's columns."""
+        given = {role: getattr(self, role) for role in _ROLE_KEYS}
+        for role in Roles.having(Trait.BY_ARM):
+            if isinstance(given[role], dict):
+                given[role] = [f"{arm}:{column}" for arm, column in given[role].items()]
         return Roles(**given)
 
     @property
@@ -91,10 +106,11 @@ class Study(BaseModel):
         return columns_used(self.utility, self.cost, self.eligible, rule=self.rule)
 
     def goal(self, arms: Arms) -> Goal:
-        """What an evaluation of this study judges."""
+        """The utilities, costs and rules whose value an evaluation of this study estimates."""
         return Goal.of(arms, self.utility, self.cost, self.budget, eligible=self.eligible, rule=self.rule)
 
     def sample(self) -> Sample:
+        """Read the table, check it against the roles, and type its columns."""
         return read_sample(self.table, self.roles, self.reading, self.personal)
 
     def suite(self) -> Suite | None:
@@ -124,7 +140,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def read_study(location: Location) -> Study:
-    """Paths in the file are taken from the file's own folder."""
+    """Read and check a study file. Paths in it start at the file's own folder."""
     try:
         content = yaml.load(storage.read_bytes(location), _TextLoader)
         study = Study.model_validate(content)
@@ -141,7 +157,7 @@ def read_study(location: Location) -> Study:
     except ValidationError as error:
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
         raise SetupError(f"In the study file {quote(location)}, {_explain(problems[0])}") from None
-    columns_used(study.utility, study.cost, study.eligible, rule=study.rule)  # a slip in one is reported at once
+    columns_used(study.utility, study.cost, study.eligible, rule=study.rule)  # a mistake in one is reported at once
 
     def placed(path: str | None) -> str | None:
         if path is None or storage.is_url(path):
@@ -161,7 +177,8 @@ def _explain(problem: Any) -> str:
     section = Study.model_fields.get(problem["loc"][0])
     name = ".".join(map(str, problem["loc"][: 2 if problem["loc"][0] in _keys_by_section() else 1]))
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        word, sections = str(problem["loc"][-1]), _keys_by_section()
+        word = str(problem["loc"][-1])
+        sections = _keys_by_section()
         if homes := [home for home, keys in sections.items() if word in keys]:
             return f"the key {quote(name)} belongs under {quote(homes[0])}."
         known = sections[problem["loc"][0]] if section else list(Study.model_fields)

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from ccn_tasks import storage
 from ccn_tasks.commands.console import describe, is_store, picked, print_totals, progress_bar
-from ccn_tasks.data.files.reading import Reading
+from ccn_tasks.data.files.options import Reading
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.settings import Settings
 
 if TYPE_CHECKING:
     from ccn_tasks.bundle.scorer import Bundle
@@ -13,9 +15,9 @@ if TYPE_CHECKING:
 
 
 def fit(options: Namespace) -> None:
-    from ccn_tasks.settings import Settings
-
-    settings, sample = Settings(**picked(options, Settings)), _sample(options)
+    """Train on a table, and export the bundle."""
+    settings = Settings(**picked(options, Settings))
+    sample = _sample(options)
     from ccn_tasks.bundle.export import earlier_manifest, export
     from ccn_tasks.model import fitting
 
@@ -28,8 +30,8 @@ def fit(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
+    """Cross-fit on a table, and write the metrics and the report."""
     from ccn_tasks.decision.goal import Goal, columns_used
-    from ccn_tasks.settings import Settings
 
     settings = Settings(**picked(options, Settings))
     sample = _sample(options, columns_used(options.utility, options.cost, options.eligible, rule=options.rule))
@@ -52,11 +54,13 @@ def evaluate(options: Namespace) -> None:
 
 
 def score(options: Namespace) -> None:
+    """Score a cohort, and print the totals."""
     from ccn_tasks.cohorts.scoring import score_file
     from ccn_tasks.decision.scores import Request
 
     request = Request(quantiles=options.quantile, **picked(options, Request))
-    reading, bundle = Reading(**picked(options, Reading)), _bundle(options.bundle)
+    reading = Reading(**picked(options, Reading))
+    bundle = _bundle(options.bundle)
     with progress_bar("Scoring", "rows") as advance:
         counts = score_file(bundle, options.cohort, options.output, request, reading, progress=advance)
     outcome = bundle.study["roles"]["outcome"]
@@ -74,17 +78,18 @@ def score(options: Namespace) -> None:
 
 
 def compile(options: Namespace) -> None:
+    """Write one ONNX graph from raw columns to the decision."""
     more = {name: getattr(options, name) for name in ("eligible", "rule", "cost", "reference")}
     _bundle(options.bundle).compile(options.output, options.utility, **more)
     print(f"Wrote {options.output}")
 
 
 def _sample(options: Namespace, personal: list[str] | None = None) -> "Sample":
-    from ccn_tasks.data.study.sample import Roles, read_sample
+    from ccn_tasks.data.study.sample import read_sample
 
-    sample = read_sample(
-        options.table, Roles(**picked(options, Roles)), Reading(**picked(options, Reading)), personal or ()
-    )
+    roles = Roles(**picked(options, Roles))
+    reading = Reading(**picked(options, Reading))
+    sample = read_sample(options.table, roles, reading, personal or ())
     counts = ", ".join(f"{name}: {(sample.arm == at).sum():,}" for at, name in enumerate(sample.arms.names))
     reference = "none" if sample.arms.reference is None else sample.arms.names[sample.arms.reference]
     print(f"Rows: {len(sample):,} ({counts}). Reference arm: {reference}")

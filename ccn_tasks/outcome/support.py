@@ -10,7 +10,6 @@ from ccn_tasks.arrays import Array, Ops
 MAX_ATOMS = 12
 ON_LATTICE = 1e-13  # the relative rounding error that a multiple of a step may carry
 FAR_BELOW = -1e4  # where zero lies on a log scale
-OUTCOME_TYPES = ("auto", "real", "positive", "count")
 
 
 def just_past(horizon: float) -> float:

@@ -12,24 +12,20 @@ from ccn_tasks.data.cells.values import Spelling
 _ID_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|uid|uuid|guid|key|seqn|rownames?|row|unnamed)($|[^a-z])|^\W*index\W*$)|[a-z]I[Dd]$"
 )
-_DECLARE = "If they differ, name the column as categorical."
 
 
-def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False, strict: bool = True) -> pd.Series:
-    """The column as floats (numbers and booleans), as dates, or as a categorical of labels.
-
-    Labels that may or may not be spellings of one another are an error if `strict`, and otherwise stay apart.
-    """
+def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False) -> pd.Series:
+    """The column as floats (numbers and booleans), as dates, or as a categorical of labels."""
     parsed = None if categorical else _quantities(column, spelling)
     if parsed is None:
-        codes, _, spelt = values.labels(column, _DECLARE if strict and not categorical else None)
-        parsed = pd.Categorical.from_codes(codes, pd.Index(spelt, dtype="str"))
+        codes, levels = values.labels(column)
+        parsed = pd.Categorical.from_codes(codes, pd.Index(levels, dtype="str"))
     return pd.Series(parsed, index=column.index, name=column.name, copy=False)
 
 
 def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
     """As `typed`, but fit to be an id too: whole numbers stay whole, and labels that name rows stay as written."""
-    found = typed(column, spelling, strict=False)
+    found = typed(column, spelling)
     named = is_named_as_id(column)
     if isinstance(found.dtype, pd.CategoricalDtype):
         text = values.as_text(column).str.strip()
@@ -76,6 +72,13 @@ def is_id(column: pd.Series) -> bool:
     low, high = numbers.min(), numbers.max()
     counter = np.ptp(np.diff(numbers)) == 0
     return bool(counter or high - low < 3 * len(numbers) or (low >= 1e5 and high < 1.2 * low and high < 1e9))
+
+
+def holds_decimals(column: pd.Series) -> bool:
+    """Whether a typed column is text that mostly has one decimal number in each label, such as "12.5 kg"."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    return bool(column.cat.categories.str.fullmatch(r"\D*(\d+[,. ])?\d+[.,]\d+\D*").mean() > 0.5)
 
 
 def _quantities(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ccn_tasks.data.cells.spellings import is_genotype
+from ccn_tasks.data.cells.letter_case import is_genotype
 from ccn_tasks.errors import InputError, cell, listing, private, quote, suggestion
 
 MAX_COLUMNS = 5000

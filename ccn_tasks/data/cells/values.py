@@ -5,6 +5,7 @@ A column's index holds the row numbers that messages cite.
 
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,8 +18,8 @@ import pyarrow as pa
 from pandas.api import types
 from pyarrow import compute
 
+from ccn_tasks.data.cells.letter_case import is_one_label
 from ccn_tasks.data.cells.names import Labels, cased_key, label
-from ccn_tasks.data.cells.spellings import Verdict, judge_cases
 from ccn_tasks.errors import InputError, cell, quote
 
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a", ".", "<na>", "nat")
@@ -192,37 +193,27 @@ def quantities(column: pd.Series, spelling: Spelling) -> np.ndarray:
     return numbers(column, spelling, ", since an expression uses it")
 
 
-def labels(column: pd.Series, advice: str | None = None) -> tuple[np.ndarray, list[str], list[str]]:
-    """Codes (-1 where missing), and for each code its key and its commonest spelling.
-
-    Where letter case may or may not carry meaning, the labels stay apart. With `advice`, that is an error instead.
-    """
+def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each cell's code (-1 where missing), and each code's commonest spelling. The commonest label comes first."""
     codes, distinct = _factorize(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
-    order = np.argsort(-counts, kind="stable")
     cased = [cased_key(value) for value in distinct]
-    groups: dict[str, dict[str, int]] = {}
+    order = [at for at in np.argsort(-counts, kind="stable") if cased[at].casefold() not in MISSING]
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for at in order:
-        if (name := cased[at].casefold()) not in MISSING:
-            group = groups.setdefault(name, {})
-            group[cased[at]] = group.get(cased[at], 0) + counts[at]
-    verdicts = judge_cases(groups)
-    unclear = [list(groups[name]) for name, verdict in verdicts.items() if verdict is Verdict.UNCLEAR]
-    if advice and unclear:
-        usual, other = unclear[0][:2]
-        rows = np.array([name == other for name in cased] + [False])[codes]
-        hint = f" Other rows hold {cell(usual)}. If they mean the same, spell them alike. {advice}"
-        refuse(column, rows, "show whether letter case matters", hint)
-    spelt, position = list[str](), dict[str, int]()
+        spellings[cased[at].casefold()][cased[at]] += counts[at]
+    merging = {folded for folded, rows in spellings.items() if is_one_label(folded, rows.values())}
+    levels: list[str] = []
+    code_of: dict[str, int] = {}
     merged = np.full(len(distinct) + 1, -1)
     for at in order:
-        if (name := cased[at].casefold()) in groups:
-            name = name if verdicts.get(name, Verdict.SAME) is Verdict.SAME else cased[at]
-            if name not in position:
-                position[name] = len(spelt)
-                spelt.append(label(distinct[at]))
-            merged[at] = position[name]
-    return merged[codes], list(position), spelt
+        folded = cased[at].casefold()
+        name = folded if folded in merging else cased[at]
+        if name not in code_of:
+            code_of[name] = len(levels)
+            levels.append(label(distinct[at]))
+        merged[at] = code_of[name]
+    return merged[codes], levels
 
 
 def positions(column: pd.Series, levels: Sequence[str]) -> np.ndarray:

@@ -4,7 +4,6 @@ import errno
 import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,10 +18,11 @@ from ccn_tasks.data.files import columnar
 from ccn_tasks.data.files.compressed import COMPRESSED, unpacked
 from ccn_tasks.data.files.delimited import Delimited
 from ccn_tasks.data.files.json_lines import JSON_LINES, read_json_lines
+from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.statistical import STATISTICAL, read_statistical
 from ccn_tasks.data.files.summaries import check_summaries
 from ccn_tasks.data.files.workbooks import EXCEL, read_worksheet
-from ccn_tasks.errors import InputError, SetupError, listing, private, quote
+from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.storage import Location, fetched
 
 BATCH_CELLS = 1_700_000
@@ -31,24 +31,6 @@ _UNREAD = {
     (".tar", ".tgz", ".7z", ".rar"): "an archive of a kind that is not read. Unpack it first",
     (".rds", ".rda", ".rdata", ".pkl", ".pickle"): "a saved object of R or Python. Save it as CSV or Parquet",
 }
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What a file may leave unclear about itself."""
-
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    dates: str | None = None
-    sheet: str | None = None
-    first_year: int | None = None  # of the hundred that a two-digit year can mean
-
-    def __post_init__(self) -> None:
-        for name, choices in (("decimal", (".", ",")), ("dates", ("day-first", "month-first"))):
-            if getattr(self, name) not in (None, *choices):
-                raise SetupError(f"{name} must be one of {listing(choices)}, but it is {quote(getattr(self, name))}.")
-        if self.first_year is not None and not 1700 <= self.first_year <= 2100:
-            raise SetupError(f"first_year must be a year such as 1900, but it is {self.first_year}.")
 
 
 class Source(Protocol):
@@ -164,10 +146,21 @@ def _damage(path: Path) -> Iterator[None]:
 
 
 def read_table(location: Location, **reading: Any) -> pd.DataFrame:
-    """Read a table of any format as the commands do, with numbers and dates typed.
+    """Read a file, a folder of Parquet parts or a URL as the commands do. Its ending gives its format.
 
-    Whole numbers stay whole, and digits with leading zeros stay text. The options are `encoding`, `decimal`, `dates`,
-    `first_year` and `sheet`.
+    Numbers, booleans and dates are typed however they are spelt, and other text becomes categories. Whole numbers stay
+    whole, and digits with leading zeros stay text. The index holds the row numbers that messages cite. What is
+    ambiguous raises an `InputError` that names the option to give: `encoding`, `decimal`, `dates`, `first_year` or
+    `sheet`. docs/studies.md has the formats and the rules.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "people.csv")
+    ...     _ = path.write_text("Spring campaign\\nid;balance;joined\\n007;1.250,50;01/02/2024\\n008;(12,25);\\n")
+    ...     read_table(path, dates="day-first")
+        id  balance     joined
+    3  007  1250.50 2024-02-01
+    4  008   -12.25        NaT
     """
     with open_table(os.fspath(location), Reading(**reading)) as table:
         table.guess_ids()

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.letter_case import unclear_pair
 from ccn_tasks.data.cells.names import Labels, key, natural
 from ccn_tasks.errors import InputError, cell, listing, private, quote, suggestion
 
-MAX_ARMS, MIN_ROWS = 20, 10
+MAX_ARMS = 20
+MIN_ROWS = 10  # in each arm
+MOST_SPELLINGS = 1000  # with more distinct cells, a treatment is refused before any are merged
 _REFERENCES = ("0", "false", "control", "ctrl", "placebo", "untreated", "no treatment", "none", "no", "holdout")
-_RENAME = "If they are different arms, rename one."
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Arms:
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Each row's arm, or -1 where it has none."""
-        codes, _, spelt = values.labels(column)
+        codes, spelt = values.labels(column)
         found = np.array([-2 if (at := self.get(name)) is None else at for name in spelt] + [-1])[codes]
         if (found == -2).any():
             values.refuse(column, found == -2, f"hold one of the arms {listing(self.names, MAX_ARMS)}")
@@ -63,29 +65,51 @@ class Arms:
 
 
 def find_arms(column: pd.Series, reference: Any = None) -> Arms:
-    distinct = column.nunique()
-    _, keys, spelt = values.labels(column, _RENAME) if distinct <= 1000 else (None, [], [])
-    if len(keys) > MAX_ARMS or distinct > 1000:
-        raise InputError(
-            f"The treatment {quote(column.name)} may have up to {MAX_ARMS} arms, but it has {len(keys) or distinct:,} "
-            "distinct values. If it is continuous, group it into arms first."
-        )
-    if len(keys) < 2:
-        has = f"only one arm, {cell(spelt[0])}" if keys else "no values"
-        raise InputError(f"The treatment {quote(column.name)} must have at least two arms, but it has {has}.")
-    named: list[Any] = sorted(spelt, key=natural)
-    if set(keys) == {"true", "false"}:
-        named = [False, True]
-    elif all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in spelt):
-        named = sorted(map(int, spelt))
-    elif pd.api.types.is_float_dtype(column):
-        named = sorted(int(v) if v.is_integer() else v for v in map(float, spelt))
-    arms = Arms(tuple(named), None)
+    """The arms in a treatment column. Unless it is given, the reference is the one arm with a name like "control"."""
+    arms = Arms(_as_given(_arm_labels(column), column), None)
     if reference is not None:
         return Arms(arms.values, arms.index(reference))
-    plain = [at for at, value in enumerate(named) if key(value) in _REFERENCES]
-    plain = plain or [at for at, value in enumerate(named) if key(value).startswith(("no ", "control "))]
-    return Arms(arms.values, plain[0] if len(plain) == 1 else None)
+    keys = [key(value) for value in arms.values]
+    controls = [at for at, name in enumerate(keys) if name in _REFERENCES]
+    controls = controls or [at for at, name in enumerate(keys) if name.startswith(("no ", "control "))]
+    return Arms(arms.values, controls[0] if len(controls) == 1 else None)
+
+
+def _arm_labels(column: pd.Series) -> list[str]:
+    if (distinct := column.nunique()) > MOST_SPELLINGS:
+        raise _too_many_arms(column, distinct)
+    codes, labels = values.labels(column)
+    if len(labels) > MAX_ARMS:
+        raise _too_many_arms(column, len(labels))
+    if len(labels) < 2:
+        has = f"only one arm, {cell(labels[0])}" if labels else "no values"
+        raise InputError(f"The treatment {quote(column.name)} must have at least two arms, but it has {has}.")
+    if pair := unclear_pair(labels):
+        usual, other = pair
+        advice = (
+            f" Other rows hold {cell(usual)}. If they mean the same, spell them alike. If they are different arms, "
+            "rename one."
+        )
+        values.refuse(column, codes == labels.index(other), "show whether letter case matters", advice)
+    return labels
+
+
+def _too_many_arms(column: pd.Series, count: int) -> InputError:
+    return InputError(
+        f"The treatment {quote(column.name)} may have up to {MAX_ARMS} arms, but it has {count:,} distinct values. "
+        "If it is continuous, group it into arms first."
+    )
+
+
+def _as_given(labels: list[str], column: pd.Series) -> tuple[Any, ...]:
+    """The labels in order, as booleans or numbers if that is what they all are."""
+    if set(map(key, labels)) == {"true", "false"}:
+        return False, True
+    if all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in labels):
+        return tuple(sorted(map(int, labels)))
+    if pd.api.types.is_float_dtype(column):
+        return tuple(sorted(int(number) if number.is_integer() else number for number in map(float, labels)))
+    return tuple(sorted(labels, key=natural))
 
 
 def check_sizes(arms: Arms, codes: np.ndarray, index: pd.Index, column: str, least: int = MIN_ROWS) -> None:

@@ -112,7 +112,7 @@ def _as_read(column: pd.Series, given: list[Rule], spelling: values.Spelling) ->
         return (
             pd.Series(values.days(column, spelling), column.index) if is_date else numbers_among_text(column, spelling)
         )
-    codes, _, spelt = values.labels(column)
+    codes, spelt = values.labels(column)
     known = Labels(levels)
     matched = [text if (at := known.get(text)) is None else levels[at] for text in spelt]
     return pd.Series(np.array([*matched, None], object)[codes], column.index, object)

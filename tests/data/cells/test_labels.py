@@ -3,6 +3,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from studies import shop
 
 from ccn_tasks import InputError
 from ccn_tasks.data.cells import values
@@ -10,6 +11,8 @@ from ccn_tasks.data.cells.columns import is_id, typed
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.arms import find_arms
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import make_sample
 
 
 def levels(cells, **options):
@@ -39,12 +42,14 @@ def test_spellings_of_one_label_merge(cells, expected):
     assert levels(cells) == expected
 
 
-def test_case_that_may_or_may_not_matter_is_asked_about():
-    cells = ["M", "M", "m", "F"]
-    with pytest.raises(InputError, match=r'whether letter case matters, but row 2 holds "m".*categorical'):
-        levels(cells)
-    assert levels(cells, categorical=True) == ["F", "M", "m"]
-    with pytest.raises(InputError, match="rename one"):
+def test_case_that_may_or_may_not_matter_stops_a_fit_only_in_the_treatment():
+    cells = ["D", "D", "d", "E"]
+    table = shop(80).assign(grade=cells * 20)
+    sample = make_sample(table, Roles("arm", "spend"))
+    assert set(sample.covariates["grade"]) == {"D", "d", "E"}
+    assert 'labels of "grade" differ only in letter case' in sample.notes["doubts"][0]
+    assert "doubts" not in make_sample(table, Roles("arm", "spend", categorical=["grade"])).notes
+    with pytest.raises(InputError, match=r'whether letter case matters, but row 2 holds "d".*rename one'):
         find_arms(pd.Series(cells))
 
 

@@ -1,0 +1,103 @@
+"""Choosing and typing the columns that describe a person: the covariates, and those that utilities and costs use."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.columns import holds_decimals, is_id, typed
+from ccn_tasks.data.cells.letter_case import unclear_pair
+from ccn_tasks.data.cells.names import Header, key, natural
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study.roles import Roles, Trait
+from ccn_tasks.errors import InputError, quote
+
+MAX_COVARIATES = 2000
+MAX_CATEGORIES = 10_000
+
+
+class Covariates(NamedTuple):
+    """The outcome of `choose_covariates`."""
+
+    table: pd.DataFrame  # typed, and sorted by name so that the file's order of columns cannot matter
+    unused: dict[str, str]  # why each other candidate is not a covariate
+    warnings: list[str]  # these go into the bundle, so they quote no cell
+
+
+def choose_covariates(table: pd.DataFrame, roles: Roles, spelling: Spelling, taken: Collection[str]) -> Covariates:
+    """The named covariates, or else each column that has no role and is not `taken`, less constants and ids."""
+    others = set(table.columns) - {*roles.named, *roles.ignore, *taken}
+    names = sorted(set(roles.covariates) or others, key=natural)
+    if len(names) > MAX_COVARIATES:
+        raise InputError(f"A study may have {MAX_COVARIATES:,} covariates, but this one has {len(names):,}.")
+    kept = {}
+    unused = {}
+    warnings = []
+    for name in names:
+        column = typed(table[name], spelling, categorical=name in roles.categorical)
+        if column.isna().all():
+            unused[name] = "empty"
+        elif column.notna().all() and (column == column.iloc[0]).all():
+            unused[name] = "constant"
+        elif name not in (*roles.allow, *roles.covariates) and is_id(column):
+            unused[name] = "an id"
+            if holds_decimals(column):
+                warnings.append(
+                    f"Column {quote(name)} is not used, since it holds numbers with other text, such as a unit. If it "
+                    "is a covariate, leave only the numbers in it"
+                )
+        elif isinstance(column.dtype, pd.CategoricalDtype):
+            kept[name] = _sorted_levels(column)
+            if name not in roles.categorical and unclear_pair(list(column.cat.categories)):
+                warnings.append(
+                    f"Some short labels of {quote(name)} differ only in letter case, and are kept apart. If they mean "
+                    "the same, spell them alike. If not, name the column as categorical"
+                )
+        else:
+            kept[name] = column
+    if not kept:
+        why = "".join(f" {quote(name)} is {reason}." for name, reason in list(unused.items())[:5])
+        raise InputError(f"A study needs at least one covariate that varies, but this one has none.{why}")
+    return Covariates(pd.DataFrame(kept, copy=False), unused, warnings)
+
+
+def personal_columns(
+    table: pd.DataFrame, names: Sequence[str], roles: Roles, spelling: Spelling, *, every_number: bool
+) -> pd.DataFrame:
+    """The named columns, typed for expressions. With `every_number`, all the other numeric columns too."""
+    header = Header(table.columns)
+    later = roles.columns(Trait.AFTER_CHOICE)
+    personal = pd.DataFrame(index=table.index)
+    for given in names:
+        name = header.find(given, "used by a utility or a cost")
+        if name in later:
+            raise InputError(
+                f"A utility or a cost cannot use {quote(name)}, which is not known when the choice is made."
+            )
+        personal[name] = _for_expressions(table[name], spelling, categorical=name in roles.categorical)
+    if every_number:
+        return table.drop(columns=later).select_dtypes(["number", "bool"]).assign(**personal)
+    return personal
+
+
+def _sorted_levels(column: pd.Series) -> pd.Series:
+    levels = column.cat.categories
+    if len(levels) > MAX_CATEGORIES:
+        raise InputError(
+            f"A covariate may have {MAX_CATEGORIES:,} categories, but {quote(column.name)} has {len(levels):,}. "
+            "Group them, or ignore the column."
+        )
+    return column.cat.reorder_categories(sorted(levels, key=key))
+
+
+def _for_expressions(column: pd.Series, spelling: Spelling, *, categorical: bool) -> pd.Series | np.ndarray:
+    """Numbers if the column holds numbers or dates, and otherwise categories."""
+    parsed = typed(column, spelling, categorical=categorical)
+    if isinstance(parsed.dtype, pd.CategoricalDtype):
+        has_codes = parsed.cat.categories.str.fullmatch(r"0\d+").any()  # as numbers, 01 and 1 would be one
+        _, unreadable = values.try_numbers(column, spelling)
+        if has_codes or unreadable.any():
+            return parsed
+    return values.quantities(column, spelling)

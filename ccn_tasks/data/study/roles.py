@@ -1,0 +1,88 @@
+"""The roles of a study's columns, each declared once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
+from enum import Flag, auto
+from typing import Any
+
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.options import option
+
+
+class Trait(Flag):
+    """What the rest of the package needs to know about a role."""
+
+    COLUMN = auto()  # it names one column, which is then no covariate by default
+    COLUMNS = auto()  # it names any number of columns
+    BY_ARM = auto()  # it names one column, or ARM:COLUMN for each arm
+    EXCLUSIVE = auto()  # a column can have only one such role
+    AFTER_CHOICE = auto()  # not known when the arm is chosen, so no utility or cost may use its column
+
+
+_VALUE = Trait(0)  # the role names no column
+_OWN_COLUMN = Trait.COLUMN | Trait.EXCLUSIVE
+_LATER_COLUMN = _OWN_COLUMN | Trait.AFTER_CHOICE
+
+
+def _role(traits: Trait, about: str, default: Any = MISSING, metavar: str = "COL", **details: Any) -> Any:
+    declared = option(about, default, metavar=metavar, **details)
+    return field(default=default, metadata={**declared.metadata, "traits": traits})
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What each column of a study is for. Each field is a flag, a study key and an option of `fit`."""
+
+    treatment: str = _role(_LATER_COLUMN, "the arm that each row got")
+    outcome: str = _role(_LATER_COLUMN, "a number or a boolean")
+    id: str | None = _role(_OWN_COLUMN, "copied to the scores, and decides the splits", None)
+    cluster: str | None = _role(Trait.COLUMN, "rows that share it stay together in splits and standard errors", None)
+    weight: str | None = _role(_OWN_COLUMN, "each row's weight, of zero or more", None)
+    propensity: Sequence[str] = _role(Trait.BY_ARM, "known assignment probabilities; ARM:COL for each of many arms", ())
+    reference: Any = _role(_VALUE, "the arm that effects are measured against", None, "ARM")  # noqa: RUF009
+    covariates: Sequence[str] = _role(
+        Trait.COLUMNS | Trait.EXCLUSIVE, "default: every column with no other role", (), flag="covariate"
+    )
+    ignore: Sequence[str] = _role(Trait.COLUMNS, "not a covariate", ())
+    categorical: Sequence[str] = _role(Trait.COLUMNS, "its numbers are codes", ())
+    allow: Sequence[str] = _role(Trait.COLUMNS, "a covariate, though it looks like an id, a leak or an event flag", ())
+    event: str | None = _role(_LATER_COLUMN, "the outcome is a time: 1 if the event was seen, 0 if censored", None)
+    horizon: float | None = _role(_VALUE, "with an event; default: as far as the follow-up reaches", None, "TIME")
+
+    @classmethod
+    def having(cls, traits: Trait) -> list[str]:
+        """The names of the roles that have any of these traits."""
+        return [each.name for each in fields(cls) if each.metadata["traits"] & traits]
+
+    def columns(self, traits: Trait) -> list[str]:
+        """The columns that were given a role with any of these traits."""
+        return [name for role in self.having(traits) for name in self._columns_of(role)]
+
+    @property
+    def named(self) -> list[str]:
+        """The columns of the roles that take one each, such as the treatment and the id."""
+        return self.columns(Trait.COLUMN)
+
+    def resolved(self, find: Callable[[str, str], str]) -> "Roles":
+        """These roles, with each column named as the table names it. `find` is the table's `Header.find`."""
+        exact: dict[str, Any] = {}
+        for role in self.having(Trait.COLUMN):
+            if (name := getattr(self, role)) is not None:
+                exact[role] = find(name, f"the {role}")
+        for role in self.having(Trait.COLUMNS):
+            exact[role] = [find(name, f"named under {role}") for name in getattr(self, role)]
+        roles = replace(self, **exact)
+        roles._check_exclusive()
+        return roles
+
+    def _columns_of(self, role: str) -> Sequence[str]:
+        given = getattr(self, role) or ()
+        return [given] if isinstance(given, str) else given
+
+    def _check_exclusive(self) -> None:
+        claims = [(name, role) for role in self.having(Trait.EXCLUSIVE) for name in self._columns_of(role)]
+        claims += [(name, "ignore") for name in self.ignore if name in self.covariates]
+        taken: dict[str, str] = {}
+        for name, role in claims:
+            if taken.setdefault(name, role) != role:
+                raise InputError(f"Column {quote(name)} can have one role, but is named as {taken[name]} and {role}.")
