@@ -40,11 +40,11 @@ class Answers:
     def _predictor(self) -> Predictor:
         raise NotImplementedError
 
-    def scoring(self, request: Request, rows: int, spelling: values.Spelling | None = None) -> Scoring:
+    def scoring(self, request: Request, rows: int) -> Scoring:
         """Ready to score a cohort of at least this many rows."""
         model = self._predictor
         goal = request.goal(model.arms).within(model.support.horizon)
-        return Scoring(model, request, goal, PlainEngine(model, goal, list(request.levels.values())), spelling)
+        return Scoring(model, request, goal, PlainEngine(model, goal, list(request.levels.values())))
 
     def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
         """The scores, with their totals in `attrs["totals"]`.
@@ -56,14 +56,12 @@ class Answers:
         """
         table = self._predictor.frame(as_rows(X))
         scoring = self.scoring(Request.of(utility, options), len(table))
-        scores = scoring.score_all(table)
-        unused = identity.strangers(scoring, Header(table.columns.tolist()))
-        if unused and (slip := identity.renamed_id(str(scoring.model.id), table[unused])):
-            scoring.notes.append(str(InputError(slip)))
-        for note in scoring.notes:
+        scores, notes = scoring.score_all(table)
+        unknown = identity.unknown_columns(scoring, Header(table.columns.tolist()))
+        if unknown and (slip := identity.renamed_id(str(scoring.model.id), table[unknown])):
+            notes.append(str(InputError(slip)))
+        for note in notes:
             warnings.warn(note, stacklevel=2)
-        if scoring.totals:
-            scores.attrs["totals"] = scoring.totals
         return scores
 
     def effect_interval(self, X: Any, arm: Any = None, *, alpha: float = 0.05) -> tuple[Any, Any]:

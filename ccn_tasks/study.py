@@ -12,7 +12,7 @@ from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample, read_sample
-from ccn_tasks.data.validation.suites import Suite, rules
+from ccn_tasks.data.validation.rules import Suite, rules
 from ccn_tasks.decision.goal import Goal, columns_used
 from ccn_tasks.decision.request import MOST_REASONS, Request
 from ccn_tasks.errors import SetupError, private, quote, suggestion

@@ -10,8 +10,7 @@ from ccn_tasks import storage
 from ccn_tasks.blocks import StudyFile
 from ccn_tasks.bundle.scorer import load
 from ccn_tasks.cohorts.checking import check_cohort
-from ccn_tasks.cohorts.part_checks import check_parts
-from ccn_tasks.cohorts.part_scores import in_parts, score_parts
+from ccn_tasks.cohorts.parts import in_parts
 from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.decision.request import Request
@@ -114,7 +113,7 @@ def validate_cohort(
     details = _local(report) if report else None
     if output and in_parts(cohort, output):
         with part_workers(dask) as workers:
-            return check_parts(load(bundle), cohort, output, reading or Reading(), details, workers)
+            return check_cohort(load(bundle), cohort, reading or Reading(), details, output=output, workers=workers)
     return check_cohort(load(bundle), cohort, reading or Reading(), details, docs=True)
 
 
@@ -129,7 +128,7 @@ def score_cohort(
 ) -> dict[str, Any]:
     if in_parts(cohort, output):
         with part_workers(dask) as workers:
-            return score_parts(load(bundle), cohort, output, request or Request(), reading or Reading(), workers)
+            return score_file(load(bundle), cohort, output, request, reading, workers=workers)
     with partitions(dask) as submit:
         return score_file(load(bundle), cohort, output, request, reading, submit=submit)
 

@@ -12,7 +12,6 @@ from ccn_tasks.answers import Answers, as_rows
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_name, read_checked, read_manifest, sha256
-from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.decision.engines.batch import Expectations, PlainEngine
@@ -65,8 +64,8 @@ class Bundle(Answers, Predictor):
     def frame(self, data: Any) -> pd.DataFrame:
         return super().frame(as_rows(data))
 
-    def scoring(self, request: Request, rows: int, spelling: Spelling | None = None) -> Scoring:
-        plain = replace(super().scoring(request, rows, spelling), suite=self.edits)
+    def scoring(self, request: Request, rows: int) -> Scoring:
+        plain = replace(super().scoring(request, rows), suite=self.edits)
         coarse = all(FINEST_LEVEL <= level <= 1 - FINEST_LEVEL for level in request.quantiles)
         if plain.goal.compilable and coarse and rows >= COMPILE_FROM:
             return replace(plain, engine=CompiledEngine.of(self, plain.goal, request))

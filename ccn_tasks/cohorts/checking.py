@@ -1,115 +1,197 @@
-"""Checking a cohort against a bundle: its suite, and how far it has drifted from the training rows."""
+"""Checking a stored cohort against a bundle's suite, and measuring its drift. The parts' counts are merged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ccn_tasks.bundle.scorer import Bundle
+from ccn_tasks.cohorts import uniqueness
+from ccn_tasks.cohorts.drift import BinCounts
+from ccn_tasks.cohorts.parts import Cohort, Opened, in_parts, open_file, open_folder
+from ccn_tasks.cohorts.staging import open_staging
+from ccn_tasks.cohorts.workers import Workers
+from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.cells.values import Spelling
-from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.data.validation import checkpoint, gates
 from ccn_tasks.data.validation.findings import Finding, refuse_blocking, write_offending_rows
 from ccn_tasks.data.validation.rules import Cells, Rule, rules
-from ccn_tasks.data.validation.tallies import Tally
+from ccn_tasks.data.validation.streaming import StreamingChecks, can_stream
 from ccn_tasks.storage import Location
 
-DRIFTED = 0.25  # the usual line for a population stability index
 MOST_SHOWN = 12  # covariates in the Data Docs, which take longer for each than scoring does
 NAME = "cohort"
 
 
+class _Checked(NamedTuple):
+    """The counts of one part, or of several."""
+
+    checks: StreamingChecks
+    bins: BinCounts
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.checks.findings(final=not self.checks.blocked)
+
+
+class _Kept:
+    """What Great Expectations needs of a file, kept as its batches go by so that it is read only once."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+        self.batches: list[pd.DataFrame] = []  # of the columns that the user's rules name
+        self.shown: Cells | None = None  # for the Data Docs: the batch that blocked, or else the first with a flag
+        self._flagged = False
+
+    def add(self, cells: Cells, checks: StreamingChecks) -> None:
+        if self.shown is None or checks.blocked or (checks.failures and not self._flagged):
+            self.shown = cells
+        self._flagged = bool(checks.failures)
+        self.batches.append(cells.table[self.names])
+
+
 def check_cohort(
-    bundle: Bundle, cohort: Location, reading: Reading, report: Path | None = None, *, docs: bool = False
+    bundle: Bundle,
+    cohort: Location,
+    reading: Reading,
+    report: Path | None = None,
+    *,
+    docs: bool = False,
+    output: Location | None = None,
+    workers: Workers | None = None,
 ) -> dict[str, Any]:
-    """Counts of flags by column and rule, and each covariate's drift. Neither holds a value from any row.
+    """Refuse a cohort that fails a blocking rule. Otherwise return its `flags` and `drift`, which show no row's values.
 
-    The derived rules are tallied as the batches go by. The user's go to Great Expectations, with their columns whole.
+    `report` is a local folder for the offending rows and, with `docs`, the Data Docs. A file's derived rules are
+    streamed, and the user's go to Great Expectations. A folder of parts that is to be scored into the folder `output`
+    is checked part by part on `workers`, with every rule streamed that can be, and gets no Data Docs.
     """
-    given = rules(bundle.suite)
-    tallies = [Tally(rule) for rule in given if rule.covariate]
-    own = [rule for rule in given if not rule.covariate]
-    counts = no_counts(bundle)
-    with open_table(cohort, reading, bundle.encoder.names) as table:
-        named = sorted({spelt for rule in own for name in rule.columns if (spelt := table.header.get(name))})
-        kept = []
-        shown = None  # the batch for the Data Docs
-        blocked = False
-        for batch in table.batches():
-            cells = Cells(batch, table.spelling)
-            flagged_before = any(tally.failures for tally in tallies)
-            for tally in tallies:
-                tally.add(cells)
-            blocked = is_blocked(tallies)
-            if shown is None or blocked or (not flagged_before and any(tally.failures for tally in tallies)):
-                shown = cells
-            if blocked:
-                break
-            kept.append(batch[named])
-            count_bins(counts, bundle, batch, table.spelling)
-    findings = [found for tally in tallies if (found := tally.finding(final=not blocked))]
-    checks = []
-    if docs and report and shown:
-        checks.append(gates.as_the_product_reads(NAME, _worth_showing(tallies, findings), shown))
-    if blocked or not own:
-        checkpoint.run(checks, report, cohort)
+    if output and in_parts(cohort, output):
+        findings, bins = _check_folder(bundle, cohort, reading, output, workers)
     else:
-        whole = Cells(pd.concat(kept), table.spelling)
-        added, lacking = gates.as_written(NAME, own, whole, table.header.names)
-        results = checkpoint.run(checks + added, report if docs else None, cohort)[len(checks) :]
-        findings += lacking + [found for each in results for found in gates.failures(each, whole)]
-    return conclude(bundle, findings, counts, report, cohort)
-
-
-def no_counts(bundle: Bundle) -> dict[str, np.ndarray]:
-    return {column.name: np.zeros(len(column.shares)) for column in bundle.encoder.columns}
-
-
-def count_bins(counts: dict[str, np.ndarray], bundle: Bundle, batch: pd.DataFrame, spelling: Spelling) -> None:
-    encoded = bundle.encoder.cells(batch, spelling)
-    for column in bundle.encoder.columns:
-        counts[column.name] += np.bincount(column.bins(encoded[column.name]), minlength=len(column.shares))
-
-
-def is_blocked(tallies: Sequence[Tally]) -> bool:
-    return any(tally.rule.blocks and tally.finding(final=False) for tally in tallies)
-
-
-def conclude(
-    bundle: Bundle, findings: list[Finding], counts: dict[str, np.ndarray], report: Path | None, cohort: Location
-) -> dict[str, Any]:
-    """Write the offending rows, refuse a blocked cohort, and sum up any other."""
+        findings, bins = _check_file(bundle, cohort, reading, report if docs else None)
     if report:
         write_offending_rows(findings, report, NAME, cohort)
     refuse_blocking(findings, report)
     return {
         "flags": [{"column": flag.column, "rule": flag.rule, "count": flag.failures} for flag in findings],
-        "drift": _drift(bundle, counts),
+        "drift": bins.drift(bundle),
     }
 
 
-def _worth_showing(tallies: Sequence[Tally], findings: Sequence[Finding]) -> list[Rule]:
+def _check_parts(
+    bundle: Bundle, opened: Opened, streamed: list[Rule], names: list[str] | None, kept: _Kept | None = None
+) -> tuple[_Checked, Spelling]:
+    """Stream the parts through these rules, and count their bins, until a rule blocks."""
+    cohort, workers, spill = opened
+    encoder = bundle.encoder
+
+    def settle_spelling() -> Spelling:
+        first, spelling = cohort.first_batch(names)
+        if len(cohort) > 1:  # later parts must spell dates as these rows do
+            StreamingChecks(streamed).add(Cells(first, spelling))
+        return spelling
+
+    settled = workers.one(settle_spelling)
+
+    def check_part(at: int) -> _Checked:
+        part = _Checked(StreamingChecks(streamed), BinCounts(encoder))
+        spelling = deepcopy(settled) if len(cohort) > 1 else settled
+        for batch in cohort.batches(at, names):
+            cells = Cells(batch, spelling)
+            part.checks.add(cells)
+            if kept:
+                kept.add(cells, part.checks)
+            if part.checks.blocked:
+                break
+            part.bins.add(encoder, batch, spelling)
+        uniqueness.spill_hashes(part.checks, cohort, spill, at)
+        return part
+
+    whole = _Checked(StreamingChecks(streamed), BinCounts(encoder))
+    with closing(workers.each(check_part, len(cohort))) as parts:
+        for part in parts:
+            whole.checks.merge(part.checks)
+            whole.bins.merge(part.bins)
+            if whole.checks.blocked:
+                return whole, settled
+    uniqueness.count_spilled(whole.checks, opened)
+    return whole, settled
+
+
+def _check_file(
+    bundle: Bundle, location: Location, reading: Reading, docs: Path | None
+) -> tuple[list[Finding], BinCounts]:
+    given = rules(bundle.suite)
+    derived = [rule for rule in given if rule.covariate]
+    own = [rule for rule in given if not rule.covariate]
+    with open_file(location, reading, bundle.encoder.names) as opened:
+        header = opened.cohort.whole().header
+        kept = _Kept(_named(own, header))
+        checked, spelling = _check_parts(bundle, opened, derived, None, kept)
+    findings = checked.findings
+    shown = []
+    if docs and kept.shown:
+        shown.append(gates.as_the_product_reads(NAME, _worth_showing(derived, findings), kept.shown))
+    if checked.checks.blocked or not own:
+        checkpoint.run(shown, docs, location)
+    else:
+        findings += _on_whole_columns(own, Cells(pd.concat(kept.batches), spelling), header, shown, docs, location)
+    return findings, checked.bins
+
+
+def _check_folder(
+    bundle: Bundle, location: Location, reading: Reading, output: Location, workers: Workers | None
+) -> tuple[list[Finding], BinCounts]:
+    given = rules(bundle.suite)
+    streamed = [rule for rule in given if can_stream(rule)]
+    rest = [rule for rule in given if not can_stream(rule)]
+    with open_staging(output, location) as staging, open_folder(location, reading, staging, workers) as opened:
+        cohort = opened.cohort
+        header = cohort.whole().header
+        names = _present([*bundle.encoder.names, *_named(streamed, header)], header) or header.names[:1]
+        checked, spelling = _check_parts(bundle, opened, streamed, names)
+        findings = checked.findings
+        if rest and not checked.checks.blocked:
+            findings += opened.workers.one(
+                lambda: _on_whole_columns(rest, Cells(_read(cohort, _named(rest, header)), spelling), header)
+            )
+    return findings, checked.bins
+
+
+def _on_whole_columns(
+    given: list[Rule],
+    whole: Cells,
+    header: Header,
+    shown: Sequence[checkpoint.Check] = (),
+    docs: Path | None = None,
+    source: Location | None = None,
+) -> list[Finding]:
+    """Have Great Expectations check these rules. `shown` are further checks, which only add to the Data Docs."""
+    checks, lacking = gates.as_written(NAME, given, whole, header.names)
+    results = checkpoint.run([*shown, *checks], docs, source)[len(shown) :]
+    return lacking + [finding for each in results for finding in gates.failures(each, whole)]
+
+
+def _read(cohort: Cohort, names: list[str]) -> pd.DataFrame:
+    return pd.concat(cohort.whole().batches(names)) if names else pd.DataFrame(index=range(cohort.known_rows))
+
+
+def _named(given: list[Rule], header: Header) -> list[str]:
+    return sorted(set(_present((name for rule in given for name in rule.columns), header)))
+
+
+def _present(names: Iterable[str], header: Header) -> list[str]:
+    """Those of the columns that the cohort has, as it spells them."""
+    return [spelt for name in names if (spelt := header.get(name))]
+
+
+def _worth_showing(derived: list[Rule], findings: Sequence[Finding]) -> list[Rule]:
     """The derived rules of the first few covariates, with those that failed first."""
     failed = [finding.column for finding in sorted(findings, key=lambda finding: not finding.blocks)]
-    columns = list(dict.fromkeys([*failed, *(tally.rule.subjects[0] for tally in tallies)]))[:MOST_SHOWN]
-    return [tally.rule for tally in tallies if tally.rule.subjects[0] in columns and not tally.rule.condition]
-
-
-def _drift(bundle: Bundle, counts: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    trained = sum(bundle.study["rows"].values())
-    drift = []
-    for column in bundle.encoder.columns:
-        index = _stability_index(np.array(column.shares) * trained, counts[column.name])
-        drift.append({"column": column.name, "psi": round(index, 4), "drifted": index > DRIFTED})
-    return sorted(drift, key=lambda row: -row["psi"])
-
-
-def _stability_index(before: np.ndarray, now: np.ndarray) -> float:
-    """The population stability index, less what sampling alone would give."""
-    if not now.any():
-        return 0.0
-    used = before + now > 0.5
-    p, q = ((counts[used] + 0.5) / (counts[used] + 0.5).sum() for counts in (before, now))
-    return max(float((q - p) @ np.log(q / p) - (used.sum() - 1) * (1 / before.sum() + 1 / now.sum())), 0.0)
+    columns = list(dict.fromkeys([*failed, *(rule.subjects[0] for rule in derived)]))[:MOST_SHOWN]
+    return [rule for rule in derived if rule.subjects[0] in columns and not rule.condition]

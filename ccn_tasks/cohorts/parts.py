@@ -1,156 +1,97 @@
-"""A folder of Parquet parts as one table, of which any worker can read any part."""
+"""A stored cohort as a list of parts, each of which is one job. A file is a single part."""
 
-import errno
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import copy
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import PurePath
+from typing import NamedTuple, Protocol
 
 import pandas as pd
-import pyarrow as pa
 
-from ccn_tasks import scratch, storage
-from ccn_tasks.cohorts.spreading import Workers
-from ccn_tasks.data.files.columnar import Columnar, Parquet
-from ccn_tasks.data.files.reading import Reading, Table
-from ccn_tasks.errors import InputError, SetupError, cell, private, quote
+from ccn_tasks import storage
+from ccn_tasks.cohorts.folders import Folder
+from ccn_tasks.cohorts.spilling import Spill, TemporaryFiles
+from ccn_tasks.cohorts.staging import Staging
+from ccn_tasks.cohorts.workers import HERE, Workers, on_threads
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.files.reading import Reading, Table, open_table
 from ccn_tasks.storage import Location
 
-FOOTERS = 16  # read by one job, since each takes less time than a job takes to start
 
+class Cohort(Protocol):
+    """Rows that are read part by part. `names` are the columns to read, or None for all."""
 
-class Footer(NamedTuple):
-    rows: int
-    size: int
-    schema: pa.Schema
-
-
-class Part(NamedTuple):
-    name: str  # within the folder. It may show a column's value, as in `region=North/0.parquet`
-    keys: dict[str, str]
-    start: int  # the rows before it
-    rows: int
-    size: int
-
-
-@dataclass(frozen=True)
-class Cohort:
-    folder: str
-    reading: Reading
-    parts: list[Part]
-    outline: Parquet  # has the columns and types of all the parts, and no rows
-
-    @classmethod
-    def survey(cls, location: Location, reading: Reading, workers: Workers) -> "Cohort":
-        """The workers read the parts' footers. Parts with no rows are left out, unless all are such."""
-        from pyarrow import parquet
-
-        folder = absolute(location)
-        listed = _files(folder)
-        names = [path.as_posix() for path in listed if not any(step[0] in "._" for step in path.parts)]
-
-        def read_footers(at: int) -> list[Footer]:
-            return [_footer(folder, name) for name in names[at * FOOTERS : (at + 1) * FOOTERS]]
-
-        found = (footer for some in workers.each(read_footers, -(-len(names) // FOOTERS)) for footer in some)
-        footers = dict(zip(names, found, strict=True))
-        parts = []
-        start = 0
-        # The reader of whole folders settles the order, the types and the keys, from a copy that has no rows.
-        with scratch.folder() as private_folder:
-            (empty := private_folder / Path(folder).name).mkdir()
-            if any(path.parts[0] == "_delta_log" for path in listed):
-                (empty / "_delta_log").mkdir()
-            for name, footer in footers.items():
-                (empty / name).parent.mkdir(parents=True, exist_ok=True)
-                parquet.ParquetWriter(empty / name, footer.schema).close()
-            try:
-                outline = Parquet(empty)
-            except pa.ArrowException as error:
-                raise InputError(f"The parts of {quote(folder)} must agree in their types: {private(error)}") from None
-        for path, keys in outline.parts.items():
-            footer = footers[name := Path(path).relative_to(empty).as_posix()]
-            parts.append(Part(name, keys, start, footer.rows, footer.size))
-            start += footer.rows
-        outline.parts = {}
-        return cls(folder, reading, [part for part in parts if part.rows] or parts[:1], outline)
+    def __len__(self) -> int:
+        """The number of parts."""
 
     @property
-    def rows(self) -> int:
-        return sum(part.rows for part in self.parts)
+    def known_rows(self) -> int:
+        """The number of rows, if it is known before they are read, and otherwise 0."""
 
     def whole(self) -> Table:
-        """All the parts. Each is fetched when its rows are reached."""
-        return Table(Path(self.folder), _Fetching(self, self.parts), self.reading)
+        """All the parts as one table."""
 
-    def batches(self, at: int, names: list[str] | None = None) -> Iterator[pd.DataFrame]:
+    def first_batch(self, names: list[str] | None) -> tuple[pd.DataFrame, Spelling]:
+        """The cohort's first rows, and what they show of how it spells numbers."""
+
+    def batches(self, at: int, names: list[str] | None) -> Iterator[pd.DataFrame]:
         """One part's rows, numbered as in the whole cohort."""
-        part = self.parts[at]
-        for batch in Table(Path(self.folder), _Fetching(self, [part]), self.reading).batches(names):
-            batch.index += part.start
-            yield batch
 
 
-class _Fetching(Columnar):
-    def __init__(self, cohort: Cohort, parts: list[Part]) -> None:
-        super().__init__(cohort.outline.schema)
-        self.cohort = cohort
-        self.parts = parts
+class OneTable:
+    """A `Cohort` of one part: a file, or a folder that is read from end to end."""
 
-    def records(self, stored: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        folder = self.cohort.folder
-        reader = copy(self.cohort.outline)
-        schema = pa.schema([self.schema.field(name) for name in stored])
-        for part in self.parts:
-            with _reading(folder, part.name), storage.fetched(storage.join(folder, part.name)) as path:
-                reader.parts = {str(path): part.keys}
-                if _footer(str(path.parent), path.name)[:2] != (part.rows, part.size):
-                    raise InputError(f"The part {cell(part.name)} changed while the cohort was being read.")
-                for batch in reader.records(stored, size):
-                    yield batch.select(stored).cast(schema)
+    known_rows = 0
 
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._begun: Iterator[pd.DataFrame] | None = None
 
-def absolute(location: Location) -> str:
-    """The same place from any working folder, since a worker has its own."""
-    local = storage.local_path(location)
-    return str(local.resolve()) if local else str(location).rstrip("/")
+    def __len__(self) -> int:
+        return 1
 
+    def whole(self) -> Table:
+        return self._table
 
-def _files(folder: str) -> list[Path]:
-    from pyarrow.fs import FileSelector, LocalFileSystem
+    def first_batch(self, names: list[str] | None) -> tuple[pd.DataFrame, Spelling]:
+        """The next pass, which must be over the same columns, carries on from this batch and need not read it again."""
+        source = self._table.batches(names)
+        first = next(source)
+        self._begun = chain([first], source)
+        return first, self._table.spelling
 
-    fs, root = storage.filesystem(folder)
-    if storage.local_path(folder):  # fsspec would not follow a link to a folder
-        entries = LocalFileSystem().get_file_info(FileSelector(root, recursive=True))
-        found = [entry.path for entry in entries if entry.is_file]
-    else:
-        found = [path for path in fs.find(root) if not path.endswith("/")]
-    return [Path(path).relative_to(root) for path in found]
+    def batches(self, at: int, names: list[str] | None) -> Iterator[pd.DataFrame]:
+        source = self._begun or self._table.batches(names)
+        self._begun = None
+        return source
 
 
-def _footer(folder: str, name: str) -> Footer:
-    from pyarrow import parquet
+class Opened(NamedTuple):
+    """A cohort, the workers that run its parts, and where they keep what a later round needs."""
 
-    fs, path = storage.filesystem(storage.join(folder, name))
-    with _reading(folder, name), fs.open(path, cache_type="none") as file:
-        found = parquet.ParquetFile(file)
-        return Footer(found.metadata.num_rows, file.size, found.schema_arrow.remove_metadata())
+    cohort: Cohort
+    workers: Workers
+    spill: Spill
+
+
+def in_parts(cohort: Location, output: Location) -> bool:
+    """Whether the cohort is a folder, and the output is named as one: with no ending, or with a closing slash."""
+    if PurePath(output).suffix and not str(output).endswith("/"):
+        return False
+    fs, path = storage.filesystem(cohort)
+    return bool(fs.isdir(path))
 
 
 @contextmanager
-def _reading(folder: str, name: str) -> Iterator[None]:
-    """Keeps a part's name out of what is logged."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise SetupError(
-            f"Every worker must be able to read {quote(folder)}, but one finds no part {cell(name)} there."
-        ) from None
-    except (pa.ArrowInvalid, OSError) as error:
-        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):  # Arrow's own have no number
-            code = error.errno or (errno.EACCES if isinstance(error, PermissionError) else errno.EIO)
-            raise OSError(code, os.strerror(code), folder) from None
-        raise InputError(f"The part {cell(name)} cannot be read as Parquet: {private(error)}") from None
+def open_file(location: Location, reading: Reading, covariates: list[str]) -> Iterator[Opened]:
+    """Open any table as one part, which runs in the calling thread."""
+    with open_table(location, reading, covariates) as table, ExitStack() as files:
+        yield Opened(OneTable(table), HERE, TemporaryFiles(files))
+
+
+@contextmanager
+def open_folder(location: Location, reading: Reading, staging: Staging, workers: Workers | None) -> Iterator[Opened]:
+    """Open a folder of Parquet parts. With no `workers`, this machine's threads run them."""
+    with ExitStack() as stack:
+        workers = workers or stack.enter_context(on_threads())
+        yield Opened(Folder.survey(location, reading, workers), workers, staging)

@@ -1,12 +1,18 @@
-"""Spending a budget: each row climbs the upper hull of its arms' costs and utilities, steepest steps first."""
+"""Spending a budget, as a multiple-choice knapsack.
 
-import tempfile
-from collections.abc import Iterable
+Each row climbs the upper convex hull of its arms' costs and utilities, and the steepest steps are paid for first.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ccn_tasks.errors import InputError
+
+RADIX = 1 << 16
+SHIFTS = (48, 32, 16, 0)  # of the four digits of a float, highest first
 
 
 class Steps(NamedTuple):
@@ -18,9 +24,14 @@ class Steps(NamedTuple):
     slope: np.ndarray  # utility gained per unit of cost
     cost: np.ndarray
 
+    def payable(self) -> np.ndarray:
+        """The slope and the cost of each step that costs something, as (steps, 2)."""
+        paid = self.cost > 0
+        return np.column_stack([self.slope[paid], self.cost[paid]])
+
 
 def hull(utilities: np.ndarray, costs: np.ndarray, open: np.ndarray | None = None, *, only_gains: bool = True) -> Steps:
-    """From (arms, rows) arrays. Without `only_gains` the climb goes on to the dearest open arm, downhill too."""
+    """Each row's steps, from (arms, rows) arrays. Without `only_gains` they go on downhill, to the dearest open arm."""
     rows = np.arange(utilities.shape[1])
     if open is not None:
         costs = np.where(open, costs, np.inf)
@@ -50,42 +61,79 @@ def left_over(budget: float, unavoidable: float) -> float:
     return left
 
 
+class Histogram(NamedTuple):
+    """What steps cost, by one 16-bit digit of their slopes. Only the digits that occur are listed."""
+
+    digits: np.ndarray
+    costs: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: Iterable[np.ndarray], prefix: int = 0, shift: int = SHIFTS[0]) -> "Histogram":
+        """From blocks of `Steps.payable`. It counts the slopes whose bits above the digit at `shift` are `prefix`."""
+        costs = np.zeros(RADIX)
+        for block in blocks:
+            slope, cost = block.T
+            bits = np.ascontiguousarray(slope).view(np.int64) >> shift
+            near = bits >> 16 == prefix
+            costs += np.bincount(bits[near] & (RADIX - 1), cost[near], RADIX)
+        digits = np.flatnonzero(costs)
+        return cls(digits, costs[digits])
+
+
+@dataclass
 class Allocator:
-    """Finds the shadow price in one pass over a cohort's batches. `assign` then takes the same batches, in order.
+    """Pays for every step that is steeper than the shadow `price`, and has `left` for those that are exactly at it."""
 
-    Steps wait in a temporary file, so memory does not grow with the cohort.
-    """
+    price: float
+    left: float
 
-    def __init__(self, batches: Iterable[Steps], budget: float) -> None:
-        with tempfile.TemporaryFile() as spill:
-            unavoidable = 0.0
-            for steps in batches:
-                unavoidable += steps.least.sum()
-                spill.write(np.column_stack([steps.slope[steps.cost > 0], steps.cost[steps.cost > 0]]).tobytes())
-            self.left = left_over(budget, unavoidable)
-            # Positive floats sort as their bits do, so four histograms of 16 bits each pin the price exactly.
-            prefix = 0
-            for shift in (48, 32, 16, 0):
-                spill.seek(0)
-                spend = np.zeros(1 << 16)
-                while block := spill.read(1 << 22):
-                    slope, cost = np.frombuffer(block).reshape(-1, 2).T
-                    bits = np.ascontiguousarray(slope).view(np.int64) >> shift
-                    near = bits >> 16 == prefix
-                    spend += np.bincount(bits[near] & 0xFFFF, cost[near], 1 << 16)
-                from_top = np.append(spend[::-1].cumsum()[::-1], 0)
-                digit = max(int((from_top > self.left).sum()) - 1, 0)
-                self.left -= from_top[digit + 1]
-                prefix = prefix << 16 | digit
-        self.price = float(np.array(prefix, np.int64).view(np.float64))
+    @classmethod
+    def of(cls, steps: Steps, budget: float) -> "Allocator":
+        """For a cohort that is all in memory."""
+        blocks = [steps.payable()]
+        left = left_over(budget, steps.least.sum())
+        (allocator,) = find_price([Histogram.of(blocks)], lambda *digit: [Histogram.of(blocks, *digit)], left)
+        return allocator
 
     def assign(self, steps: Steps) -> np.ndarray:
-        """Each row's arm. Steps that are exactly at the price are taken in row order while the budget lasts."""
+        """Each row's arm. Batches must come in order, since ties at the price go to the first rows."""
         tied = (steps.slope == self.price) & (steps.cost > 0)
         spent = np.where(tied, steps.cost, 0).cumsum().reshape(tied.shape)
         taken = ((steps.slope > self.price) | (tied & (spent <= self.left))).sum(1)
         self.left -= steps.cost[tied].sum()
         return np.column_stack([steps.start, steps.arm])[np.arange(len(taken)), taken]
+
+
+def find_price(
+    first: Sequence[Histogram], refine: Callable[[int, int], Iterable[Histogram]], left: float
+) -> list[Allocator]:
+    """Find the shadow price exactly, by radix selection, and return an allocator for each part of the cohort.
+
+    Positive floats sort as their bits do, so each round of histograms fixes one digit of the price. `first` has each
+    part's histogram of the highest digit, and `refine(prefix, shift)` gives each part's histogram of a later one.
+    """
+    if sum(part.costs.sum() for part in first) <= left:
+        return [Allocator(0.0, 0.0) for _ in first]
+    prefix = 0
+    parts: Iterable[Histogram] = first
+    for shift in SHIFTS:
+        if shift != SHIFTS[0]:
+            parts = refine(prefix, shift)
+        if shift == SHIFTS[-1]:
+            parts = list(parts)  # read again below, for the ties
+        costs = np.zeros(RADIX)
+        for part in parts:
+            costs[part.digits] += part.costs
+        from_top = np.append(costs[::-1].cumsum()[::-1], 0)
+        digit = max(int((from_top > left).sum()) - 1, 0)
+        left -= from_top[digit + 1]
+        prefix = prefix << 16 | digit
+    price = float(np.array(prefix, np.int64).view(np.float64))
+    allocators = []
+    for part in parts:
+        allocators.append(Allocator(price, left))
+        left -= part.costs[part.digits == digit].sum()
+    return allocators
 
 
 def choose(
@@ -95,7 +143,7 @@ def choose(
     if costs is None or budget is None:
         return top_two(utilities, open, costs)[0]
     steps = hull(utilities, costs, open)
-    return Allocator([steps], budget).assign(steps)
+    return Allocator.of(steps, budget).assign(steps)
 
 
 def top_two(

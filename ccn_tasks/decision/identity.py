@@ -11,7 +11,7 @@ from ccn_tasks.errors import private, quote
 _NAMED_AS_ID = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid)($|[^a-z]))|[a-z]I[Dd]$")
 
 
-def strangers(scoring: Scoring, header: Header) -> list[str] | None:
+def unknown_columns(scoring: Scoring, header: Header) -> list[str] | None:
     """If the scores would lack the training id unasked, the cohort's columns that have no known use."""
     model = scoring.model
     if not model.id or scoring.request.id is not None or scoring.id_column(header):

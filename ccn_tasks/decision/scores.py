@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,137 +14,202 @@ from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.encoding import Category
-from ccn_tasks.data.validation import suites
+from ccn_tasks.data.validation.rules import Suite
+from ccn_tasks.data.validation.streaming import StreamingChecks
 from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
 from ccn_tasks.decision.columns import USED, Columns, level_named, levels_of
-from ccn_tasks.decision.engines.batch import Engine, Expectations, PlainEngine, blocks
+from ccn_tasks.decision.engines.batch import Engine, Expectations, blocks
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.language import Label
 from ccn_tasks.decision.reasons import reasons
 from ccn_tasks.decision.request import Request
-from ccn_tasks.decision.totals import Totals
+from ccn_tasks.decision.summary import Summary
+from ccn_tasks.decision.totals import Accumulator, Totals
 from ccn_tasks.errors import InputError, SetupError, private, quote, suggestion
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
-__all__ = ["PlainEngine", "Request", "Scoring", "Submit", "blocks"]
+__all__ = ["BatchRunner", "Request", "Scoring", "Submit", "blocks"]
 
 Submit = Callable[[Callable[[], Any]], Any]  # starts a job, and returns something with a `result` method
+Write = Callable[[pd.DataFrame], None]  # takes each batch's scores, in order
+_CERTAINTY = ("gain_low", "gain_high", "benefit_low", "benefit_high")
+
+
+def run_now(job: Callable[[], Any]) -> Future:
+    """The `Submit` that runs a job in the calling thread."""
+    future: Future = Future()
+    future.set_result(job())
+    return future
+
+
+class BatchRunner(NamedTuple):
+    """Where the model is run on each batch, and how many batches may be read ahead of the one that is awaited."""
+
+    submit: Submit
+    ahead: int
+
+
+ONE_BY_ONE = BatchRunner(run_now, 0)
 
 
 class _Batch(NamedTuple):
     table: pd.DataFrame
     cells: Cells
     columns: Columns
-    clear: np.ndarray  # of the flags in an edited suite
-    luck: np.ndarray | None  # below 1 for a row that is randomised, and evenly spread there
+    unflagged: np.ndarray  # by the rules of an edited suite
+    draws: np.ndarray | None  # as `Scoring.exploration_draws` gives them
 
 
 @dataclass
 class Scoring:
+    """A model and a request, ready to score rows.
+
+    A cohort's parts each go through `score_batches`, after `steps` if there is a budget. Their merged summary then
+    goes through `check` and `describe`. `score_all` does all of that for a table in memory.
+    """
+
     model: Predictor
     request: Request
     goal: Goal
     engine: Engine
-    spelling: Spelling | None = None
-    suite: suites.Suite | None = None
-    notes: list[str] = field(default_factory=list)  # what the user should be told, once the cohort is scored
-    totals: dict[str, Any] = field(default_factory=dict)  # likewise
+    spelling: Spelling | None = None  # if None, the first batch settles it
+    suite: Suite | None = None
+
+    @property
+    def budget_to_allocate(self) -> float | None:
+        """The budget, unless a rule makes the decisions."""
+        return None if self.goal.rules else self.goal.budget
 
     def needs(self, header: Header) -> list[str]:
-        """The columns to read."""
+        """The columns to read, as the cohort spells them. One that it lacks is an error."""
         names = [header.find(name, "a covariate in training") for name in self.model.encoder.names]
         names += [header.find(name, USED) for name in self.goal.columns]
-        names += [header.find(name, "named in the bundle's suite") for name in suites.Gate(self.suite).columns]
+        names += [header.find(name, "named in the bundle's suite") for name in StreamingChecks.of(self.suite).columns]
         return names + [name for name in [self.id_column(header)] if name]
 
     def id_column(self, header: Header) -> str | None:
+        """The cohort's column that is copied into the scores: the one asked for, or else the id of training."""
         if self.request.id is not None:
             return header.find(self.request.id, "the id") if self.request.id else None
         return self.model.id and header.get(self.model.id)
 
-    def score_all(self, table: pd.DataFrame) -> pd.DataFrame:
-        """One person with no budget gets no totals, which would take longer than the decision."""
-        (scores,) = self.stream(lambda: [table], _now, add_up=len(table) != 1 or self.goal.budget is not None)
-        return scores
+    def score_all(self, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+        """The scores, with their totals in `attrs`, and the notes for the user.
 
-    def stream(
-        self, batches: Callable[[], Iterable[pd.DataFrame]], submit: Submit, ahead: int = 1, *, add_up: bool = True
-    ) -> Iterator[pd.DataFrame]:
-        """Each batch's scores, in order. A budget calls for the batches twice."""
-        goal = self.goal
+        One person with no budget gets no totals, which would take longer than the decision.
+        """
         allocator = None
-        totals = Totals(self.model, self.goal)
-        if goal.budget is not None and not goal.rules:
-            allocator = Allocator(self.steps(batches(), submit, ahead), goal.budget)
-        unmatched = set(goal.labels)
-        for batch, (found, details) in self._measured(batches(), submit, ahead, self.request):
-            yield self._decided(batch, found, details, allocator, totals if add_up else None, unmatched)
-        self.conclude(totals, unmatched, allocator, add_up=add_up)
-
-    def steps(self, tables: Iterable[pd.DataFrame], submit: Submit | None = None, ahead: int = 0) -> Iterator[Steps]:
-        """What each batch could buy with a budget."""
-        for batch, (found, _) in self._measured(tables, submit or _now, ahead, Request()):
-            yield _steps(batch, found)[0]
-
-    def conclude(
-        self, totals: Totals, unmatched: set[Label], allocator: Allocator | None, *, add_up: bool = True
-    ) -> None:
-        """The checks and the totals that take the whole cohort."""
-        goal = self.goal
-        if goal.rules and goal.budget is not None and (spend := totals.spend.sum()) > goal.budget * (1 + 1e-12):
-            raise InputError(f"The budget must cover the rule, {spend:g} in all, but it is {goal.budget:g}.")
-        self._check_labels(unmatched, totals.people.sum())
+        if self.budget_to_allocate is not None:
+            (steps,) = self.steps([table])
+            allocator = Allocator.of(steps, self.budget_to_allocate)
+        add_up = len(table) != 1 or self.goal.budget is not None
+        written: list[pd.DataFrame] = []
+        summary = self.score_batches([table], written.append, allocator, add_up=add_up)
+        notes = self.check(summary)
+        (scores,) = written
         if add_up:
-            self.totals = totals.describe() | ({"budget": goal.budget, "cutoff": allocator.price} if allocator else {})
+            scores.attrs["totals"] = self.describe(summary, allocator)
+        return scores, notes
 
-    def _decided(
+    def steps(self, tables: Iterable[pd.DataFrame], runner: BatchRunner = ONE_BY_ONE) -> Iterator[Steps]:
+        """The first pass under a budget: what each batch could buy."""
+        checks = StreamingChecks.of(self.suite).that_block_by_row()
+        for batch, (expected, _) in self._predicted(tables, checks, runner, Request()):
+            yield _steps(batch, expected)[0]
+
+    def empty_summary(self) -> Summary:
+        """The summary of no rows."""
+        return Summary(StreamingChecks.of(self.suite), Totals(len(self.goal.arms)), set(self.goal.labels))
+
+    def score_batches(
         self,
-        batch: _Batch,
-        found: Expectations,
-        details: dict[str, Any],
-        allocator: Allocator | None,
-        totals: Totals | None,
-        unmatched: set[Label],
-    ) -> pd.DataFrame:
-        """A batch's scores. It is added to the totals, and the labels that it holds leave `unmatched`."""
-        chosen, _, gain = top_two(found.utilities, found.open, found.costs)
-        for rule in self.goal.rules.values():
-            chosen = self.goal.allowed(rule.arms(batch.columns), found.open)
-        if allocator:
-            steps, slopes = _steps(batch, found)
-            chosen = allocator.assign(steps)
-            details["priority"] = slopes[np.arange(len(chosen)), (steps.arm == chosen[:, None]).argmax(1)]
-        decision = chosen if batch.luck is None else np.where(batch.luck < 1, _drawn(batch.luck, found), chosen)
-        if totals:
-            totals.add(batch.cells, batch.columns, found, decision)
-        unmatched -= {label for label in unmatched if (batch.columns[label] == 1).any()}
-        return self._table(batch, found, details, chosen, decision, gain)
+        tables: Iterable[pd.DataFrame],
+        write: Write,
+        allocator: Allocator | None = None,
+        runner: BatchRunner = ONE_BY_ONE,
+        *,
+        add_up: bool = True,
+    ) -> Summary:
+        """Score one part of a cohort, and sum it up."""
+        summary = self.empty_summary()
+        accumulator = Accumulator(self.model, self.goal, summary.totals)
+        for batch, (expected, details) in self._predicted(tables, summary.checks, runner, self.request):
+            chosen, _, gain = top_two(expected.utilities, expected.open, expected.costs)
+            for rule in self.goal.rules.values():
+                chosen = self.goal.allowed(rule.arms(batch.columns), expected.open)
+            if allocator:
+                steps, slopes = _steps(batch, expected)
+                chosen = allocator.assign(steps)
+                details["priority"] = slopes[np.arange(len(chosen)), (steps.arm == chosen[:, None]).argmax(1)]
+            decision = chosen
+            if batch.draws is not None:
+                decision = np.where(batch.draws < 1, _drawn_arms(batch.draws, expected), chosen)
+            if add_up:
+                accumulator.add(batch.cells, batch.columns, expected, decision)
+            summary.unmatched -= {label for label in summary.unmatched if (batch.columns[label] == 1).any()}
+            summary.unsupported += len(decision) - int(np.count_nonzero(expected.supported & batch.unflagged))
+            write(self._table(batch, expected, details, chosen, decision, gain))
+        accumulator.flush()
+        if self.spelling:
+            summary.date_orders = set(self.spelling.day_first.items())
+        return summary
 
-    def _measured(
-        self, tables: Iterable[pd.DataFrame], submit: Submit, ahead: int, request: Request
-    ) -> Iterator[tuple]:
-        """Cells are read here, since earlier rows settle how later ones are spelt. The rest may run anywhere."""
+    def check(self, summary: Summary) -> list[str]:
+        """Raise for a fault that only the whole cohort shows, and return what the user should be told."""
+        # A column that is empty in the first batch is settled by each part for itself.
+        for column, day_first in sorted(summary.date_orders):
+            if (column, not day_first) in summary.date_orders:
+                raise InputError(
+                    f"Column {quote(column)} has the day first in some parts, and the month first in others."
+                )
+        notes = summary.checks.finish()
+        budget = self.goal.budget
+        spend = summary.totals.spend.sum()
+        if self.goal.rules and budget is not None and spend > budget * (1 + 1e-12):
+            raise InputError(f"The budget must cover the rule, {spend:g} in all, but it is {budget:g}.")
+        return notes + self._check_labels(summary)
+
+    def describe(self, summary: Summary, allocator: Allocator | None) -> dict[str, Any]:
+        """The whole cohort's totals, as docs/scoring.md gives them."""
+        totals = summary.totals.describe(self.goal, self.model.members.arm_rows)
+        return totals | ({"budget": self.goal.budget, "cutoff": allocator.price} if allocator else {})
+
+    def exploration_draws(self, table: pd.DataFrame, cells: Cells) -> np.ndarray | None:
+        """For each row, a number that is uniform on (0, 1) if the row is randomised, and otherwise at least 1.
+
+        It depends on the seed and the row alone. With no exploring, there are none.
+        """
+        if not self.request.explore:
+            return None
+        id_column = self.id_column(Header(table.columns))
+        by_position = partial(splits.position_keys, table.index, cells)
+        keys = splits.cohort_keys(table[id_column], by_position) if id_column else by_position()
+        # Salted apart from the splits, so that exploring says nothing about which rows are held out.
+        return splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
+
+    def _predicted(
+        self, tables: Iterable[pd.DataFrame], checks: StreamingChecks, runner: BatchRunner, request: Request
+    ) -> Iterator[tuple[_Batch, tuple[Expectations, dict[str, Any]]]]:
+        """Cells are read here, since earlier rows settle how later ones are spelt. The model may run anywhere."""
         waiting: deque[tuple[_Batch, Any]] = deque()
-        gate = suites.Gate(self.suite)
         for table in tables:
             self.spelling = self.spelling or self._spelling(table)
             cells = self.model.encoder.cells(table, self.spelling)
             columns = Columns(table, self.spelling, levels_of(self.model.encoder) if self.goal.inputs else None)
             columns.load(self.goal.inputs)
-            batch = _Batch(table, cells, columns, gate.check(table, self.spelling), self._luck(table, cells))
-            waiting.append(
-                (batch, submit(partial(_measure, self.model, self.goal, self.engine, request, cells, columns)))
-            )
-            if len(waiting) > ahead:
-                yield waiting[0][0], waiting.popleft()[1].result()
-        self.notes = list(gate.finish())
+            unflagged = checks.enforce(table, self.spelling)
+            batch = _Batch(table, cells, columns, unflagged, self.exploration_draws(table, cells))
+            job = runner.submit(partial(_predict, self.model, self.goal, self.engine, request, cells, columns))
+            waiting.append((batch, job))
+            if len(waiting) > runner.ahead:
+                batch, job = waiting.popleft()
+                yield batch, job.result()
         for batch, job in waiting:
             yield batch, job.result()
 
     def _table(
         self,
         batch: _Batch,
-        found: Expectations,
+        expected: Expectations,
         details: dict[str, Any],
         chosen: np.ndarray,
         decision: np.ndarray,
@@ -155,21 +220,21 @@ class Scoring:
         names = pd.Series(arms.values).array
         rows = np.arange(len(decision))
         scores: dict[str, Any] = {"decision": names.take(decision), "gain": gain}
-        quantiles = self.model.support.unless_beyond(found.quantiles)
-        by_arm = {"utility": found.utilities, "mean": found.means}
+        quantiles = self.model.support.unless_beyond(expected.quantiles)
+        by_arm = {"utility": expected.utilities, "mean": expected.means}
         for kind, values in (by_arm | dict(zip(self.request.levels, quantiles, strict=True))).items():
             scores |= {f"{kind}_{name}": row for name, row in zip(arms.names, values, strict=True)}
         scores |= {name: details.pop(name) for name in _CERTAINTY if name in details}
-        scores["supported"] = found.supported & batch.clear
+        scores["supported"] = expected.supported & batch.unflagged
         if explore is not None:
             scores["recommended"] = names.take(chosen)
-            scores["probability"] = explore / found.open.sum(0) + (1 - explore) * (decision == chosen)
+            scores["probability"] = explore / expected.open.sum(0) + (1 - explore) * (decision == chosen)
         if arms.reference is not None:
-            scores["uplift"] = found.utilities[decision, rows] - found.utilities[arms.reference]
+            scores["uplift"] = expected.utilities[decision, rows] - expected.utilities[arms.reference]
             scores["cost"] = (decision != arms.reference).astype(int)
         if self.goal.costs:
-            scores["cost"] = found.costs[decision, rows]
-        scores |= {f"eligible_{arms.names[at]}": found.open[at] for at in sorted(self.goal.eligible)} | details
+            scores["cost"] = expected.costs[decision, rows]
+        scores |= {f"eligible_{arms.names[at]}": expected.open[at] for at in sorted(self.goal.eligible)} | details
         if id_column := self.id_column(batch.columns.header):
             if (name := self.request.id or self.model.id or id_column) in scores:
                 raise InputError(f"The id column must not be named like a score, but it is {quote(name)}.")
@@ -184,69 +249,54 @@ class Scoring:
         typed = self.goal.compilable and not self.suite and all(kinds.get(name, "O") in "biufM" for name in read)
         return Spelling() if typed else Spelling.of(table)
 
-    def _luck(self, table: pd.DataFrame, cells: Cells) -> np.ndarray | None:
-        """A draw depends on the seed and the row alone."""
-        if not self.request.explore:
-            return None
-        id_column = self.id_column(Header(table.columns))
-        by_position = partial(splits.position_keys, table.index, cells)
-        keys = splits.cohort_keys(table[id_column], by_position) if id_column else by_position()
-        # Salted apart from the splits, so that exploring says nothing about which rows are held out.
-        return splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
-
-    def _check_labels(self, unmatched: set[Label], rows: int) -> None:
+    def _check_labels(self, summary: Summary) -> list[str]:
         """A category that neither the cohort nor the training rows hold may be a slip of the keyboard."""
-        for column, text in sorted(unmatched):
+        notes = []
+        for column, text in sorted(summary.unmatched):
             levels = levels_of(self.model.encoder).get(key(column), [])
             if level_named(text, levels) is None:
                 message = f"No row has {quote(text)} in column {quote(column)}."
                 if hint := suggestion(text, levels):
                     raise SetupError(f"{message} Nor had any in training.{private(hint)}")
-                if rows > 1:
-                    self.notes.append(message)
+                if summary.totals.rows > 1:
+                    notes.append(message)
+        return notes
 
 
-_CERTAINTY = ("gain_low", "gain_high", "benefit_low", "benefit_high")
+def _drawn_arms(draws: np.ndarray, expected: Expectations) -> np.ndarray:
+    """An arm drawn uniformly from each row's open ones."""
+    place = (np.minimum(draws, 1 - 1e-12) * expected.open.sum(0)).astype(int)
+    return (expected.open.cumsum(0) <= place).sum(0)
 
 
-def _drawn(luck: np.ndarray, found: Expectations) -> np.ndarray:
-    """An arm drawn evenly from each row's open ones."""
-    place = (np.minimum(luck, 1 - 1e-12) * found.open.sum(0)).astype(int)
-    return (found.open.cumsum(0) <= place).sum(0)
-
-
-def _steps(batch: _Batch, found: Expectations) -> tuple[Steps, np.ndarray]:
+def _steps(batch: _Batch, expected: Expectations) -> tuple[Steps, np.ndarray]:
     """The steps that are worth paying for, and the slope of every step, downhill too.
 
     Rows that are randomised pay for the arm that they drew, whatever the model prefers.
     """
-    steps = hull(found.utilities, found.costs, found.open, only_gains=False)
+    steps = hull(expected.utilities, expected.costs, expected.open, only_gains=False)
     least = steps.least
     payable = steps.slope > 0
-    if batch.luck is not None:
-        least = np.where(batch.luck < 1, found.costs[_drawn(batch.luck, found), np.arange(len(least))], least)
-        payable &= batch.luck[:, None] >= 1
+    if batch.draws is not None:
+        drawn_cost = expected.costs[_drawn_arms(batch.draws, expected), np.arange(len(least))]
+        least = np.where(batch.draws < 1, drawn_cost, least)
+        payable &= batch.draws[:, None] >= 1
     return steps._replace(least=least, cost=steps.cost * payable), np.where(steps.cost > 0, steps.slope, np.nan)
 
 
-def _measure(
+def _predict(
     model: Predictor, goal: Goal, engine: Engine, request: Request, cells: Cells, columns: Columns
 ) -> tuple[Expectations, dict[str, Any]]:
     """The expectations, and the columns that take further runs of a model."""
-    found = engine(cells, columns)
-    goal.check(found.prospects, columns)
+    expected = engine(cells, columns)
+    goal.check(expected.prospects, columns)
     details: dict[str, Any] = {}
     if request.interval:
-        best, second, gain = top_two(found.utilities, found.open, found.costs)
-        contest = cells, columns, best, second
-        margin, low, high = np.where(best == second, 0.0, [engine.margin(*contest), *engine.benefit(*contest)])
+        best, second, gain = top_two(expected.utilities, expected.open, expected.costs)
+        margin = engine.margin(cells, columns, best, second)
+        bounds = engine.benefit(cells, columns, best, second)
+        margin, low, high = np.where(best == second, 0.0, [margin, *bounds])
         details |= zip(_CERTAINTY, (gain - margin, gain + margin, low, high), strict=True)
     if request.reasons:
-        details |= reasons(int(request.reasons), model.encoder, goal, engine, found, cells, columns)
-    return found, details
-
-
-def _now(job: Callable[[], Any]) -> Future:
-    future: Future = Future()
-    future.set_result(job())
-    return future
+        details |= reasons(int(request.reasons), model.encoder, goal, engine, expected, cells, columns)
+    return expected, details

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import Expectations, blocks
-from ccn_tasks.decision.engines.certainty import utility_variances
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.engines.certainty import Z95, utility_variances
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
 SAMPLED = 128  # variances come from every nth row of an arm, where n is the arm's rows so far over this
@@ -14,88 +15,110 @@ MOST_WAITING = 32  # batches whose samples are worked on together, since that ha
 KINDS = ("outcome", "utility", "uplift")
 
 
+class Totals:
+    """People and spend by arm, and the sums of the expected outcome, utility and uplift, with their variances."""
+
+    def __init__(self, arms: int) -> None:
+        self.people = np.zeros(arms, int)
+        self.ineligible = np.zeros(arms, int)
+        self.spend = np.zeros(arms)
+        self.sums = dict.fromkeys(KINDS, 0.0)
+        self.variances = {kind: np.zeros(arms) for kind in KINDS}
+
+    @property
+    def rows(self) -> int:
+        """The number of people in all arms."""
+        return int(self.people.sum())
+
+    def merge(self, other: "Totals") -> None:
+        """Add the totals of other rows."""
+        self.people += other.people
+        self.ineligible += other.ineligible
+        self.spend += other.spend
+        for kind in KINDS:
+            self.sums[kind] += other.sums[kind]
+            self.variances[kind] += other.variances[kind]
+
+    def describe(self, goal: Goal, training_rows: list[float]) -> dict[str, Any]:
+        """The totals as users get them, each sum with a 95% range. `training_rows` are by arm.
+
+        If the rows given an arm have variances that sum to V, their total varies by V through chance. The model's mean
+        for them rests on their share of the arm's n training rows, and its error adds V * N / n for a cohort of N.
+        """
+
+        def by_arm(values: np.ndarray) -> dict[str, Any]:
+            return dict(zip(goal.arms.names, values.tolist(), strict=True))
+
+        described: dict[str, Any] = {"people": by_arm(self.people)}
+        if goal.eligible:
+            described["ineligible"] = by_arm(self.ineligible)
+        if goal.costs:
+            described["spend"] = by_arm(self.spend)
+        for kind in KINDS[:2] if goal.arms.reference is None else KINDS:
+            variance = self.variances[kind] @ (1 + self.rows / np.array(training_rows))
+            total = float(self.sums[kind])
+            margin = Z95 * float(np.sqrt(variance))
+            described[kind] = {"estimate": total, "low": total - margin, "high": total + margin}
+        return described
+
+
 class _Sample(NamedTuple):
     cells: Cells
     columns: Columns
-    given: np.ndarray  # (arms, rows): how many rows of its arm each stands for
+    weight: np.ndarray  # (arms, rows): how many rows of its arm each stands for
 
 
-class Totals:
-    """People and spend by arm, and the expected total outcome, utility and uplift, each with a 95% range.
+class Accumulator:
+    """Adds batches of decisions to `totals`. The variances are estimated from a systematic sample of the rows."""
 
-    If the rows given an arm have variances that sum to V, their total varies by V through chance. The model's mean for
-    them rests on their share of the arm's n training rows, and its error adds V * N / n for a cohort of N.
-    """
-
-    def __init__(self, model: Predictor, goal: Goal) -> None:
+    def __init__(self, model: Predictor, goal: Goal, totals: Totals) -> None:
         self.model = model
         self.goal = goal
-        self.people, self.closed = np.zeros((2, len(goal.arms)), int)
-        self.spend = np.zeros(len(goal.arms))
-        self.sums = dict.fromkeys(KINDS, 0.0)
-        self._variances = {kind: np.zeros(len(goal.arms)) for kind in KINDS}
+        self.totals = totals
         self._waiting: list[_Sample] = []
 
-    @property
-    def variances(self) -> dict[str, np.ndarray]:
-        """By kind, and then by arm."""
-        if self._waiting:
-            self._add_variances()
-        return self._variances
-
-    @variances.setter
-    def variances(self, value: dict[str, np.ndarray]) -> None:
-        self._variances = value
-
-    def add(self, cells: Cells, columns: Columns, found: Expectations, decision: np.ndarray) -> None:
+    def add(self, cells: Cells, columns: Columns, expected: Expectations, decision: np.ndarray) -> None:
+        """Add a batch, in which `decision` is each row's arm."""
+        totals = self.totals
         reference = self.goal.arms.reference
+        arms = len(self.goal.arms)
         sampled = []
         weights = []
-        for arm in range(len(self.people)):
+        for arm in range(arms):
             rows = np.flatnonzero(decision == arm)
-            self.people[arm] += len(rows)
-            self.closed[arm] += len(decision) - np.count_nonzero(found.open[arm])
-            self.spend[arm] += found.costs[arm, rows].sum()
-            self.sums["outcome"] += found.means[arm, rows].sum()
-            self.sums["utility"] += (utility := found.utilities[arm, rows].sum())
+            utility = expected.utilities[arm, rows].sum()
+            totals.people[arm] += len(rows)
+            totals.ineligible[arm] += len(decision) - np.count_nonzero(expected.open[arm])
+            totals.spend[arm] += expected.costs[arm, rows].sum()
+            totals.sums["outcome"] += expected.means[arm, rows].sum()
+            totals.sums["utility"] += utility
             if reference is not None:
-                self.sums["uplift"] += utility - found.utilities[reference, rows].sum()
-            sampled.append(few := rows[:: 1 + self.people[arm] // SAMPLED])
+                totals.sums["uplift"] += utility - expected.utilities[reference, rows].sum()
+            few = rows[:: 1 + totals.people[arm] // SAMPLED]
+            sampled.append(few)
             weights.append(np.full(len(few), len(rows) / max(len(few), 1)))
         rows = np.concatenate(sampled)
-        given = (decision[rows] == np.arange(len(self.people))[:, None]) * np.concatenate(weights)
+        weight = (decision[rows] == np.arange(arms)[:, None]) * np.concatenate(weights)
         drawn = {name: column[rows] for name, column in cells.items()}
-        self._waiting.append(_Sample(drawn, columns.take(rows, only_read=self.goal.compilable), given))
+        self._waiting.append(_Sample(drawn, columns.take(rows, only_read=self.goal.compilable), weight))
         if len(self._waiting) == MOST_WAITING:
-            self._add_variances()
+            self.flush()
 
-    def describe(self) -> dict[str, Any]:
-        def by_arm(values: np.ndarray) -> dict[str, Any]:
-            return dict(zip(self.goal.arms.names, values.tolist(), strict=True))
-
-        found: dict[str, Any] = {"people": by_arm(self.people)}
-        if self.goal.eligible:
-            found["ineligible"] = by_arm(self.closed)
-        if self.goal.costs:
-            found["spend"] = by_arm(self.spend)
-        for kind in KINDS[:2] if self.goal.arms.reference is None else KINDS:
-            variance = self.variances[kind] @ (1 + self.people.sum() / np.array(self.model.members.arm_rows))
-            total = float(self.sums[kind])
-            margin = 1.96 * float(np.sqrt(variance))
-            found[kind] = {"estimate": total, "low": total - margin, "high": total + margin}
-        return found
-
-    def _add_variances(self) -> None:
+    def flush(self) -> None:
+        """Add the variances of the rows that wait. The totals are complete only after this."""
+        if not self._waiting:
+            return
         cells, columns, weights = zip(*self._waiting, strict=True)
         self._waiting = []
         reference = self.goal.arms.reference
+        variances = self.totals.variances
         weight = np.hstack(weights)
         few = {name: np.concatenate([each[name] for each in cells]) for name in cells[0]}
         for outcomes, part, _ in blocks(self.model, few, Columns.joined(columns)):
             given = weight[:, part.positions]
             noise = utility_variances(self.goal, outcomes, part)
-            self._variances["outcome"] += (given * [outcome.var() for outcome in outcomes]).sum(1)
-            self._variances["utility"] += (given * noise).sum(1)
+            variances["outcome"] += (given * [outcome.var() for outcome in outcomes]).sum(1)
+            variances["utility"] += (given * noise).sum(1)
             if reference is not None:
                 given[reference] = given.sum(0) - given[reference]  # whoever is treated forgoes the reference arm
-                self._variances["uplift"] += (given * noise).sum(1)
+                variances["uplift"] += (given * noise).sum(1)

@@ -5,7 +5,6 @@ import pandas as pd
 
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.cells.names import Header
-from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study import splits
 from ccn_tasks.decision.scores import Request, Scoring
 from ccn_tasks.outcome.predictor import Cells
@@ -17,13 +16,13 @@ class FirstDraws(Bundle):
     def __init__(self, bundle: Bundle) -> None:
         vars(self).update(vars(bundle))
 
-    def scoring(self, request: Request, rows: int, spelling: Spelling | None = None) -> Scoring:
-        return _Scoring(**vars(super().scoring(request, rows, spelling)))
+    def scoring(self, request: Request, rows: int) -> Scoring:
+        return _Scoring(**vars(super().scoring(request, rows)))
 
 
 class _Scoring(Scoring):
-    def _luck(self, table: pd.DataFrame, cells: Cells) -> np.ndarray | None:
+    def exploration_draws(self, table: pd.DataFrame, cells: Cells) -> np.ndarray | None:
         if not self.request.explore or not (id_column := self.id_column(Header(table.columns))):
-            return super()._luck(table, cells)
+            return super().exploration_draws(table, cells)
         keys = splits.label_keys(table[id_column], lambda: splits.position_keys(table.index, cells))
         return splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore

@@ -1,5 +1,4 @@
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -126,13 +125,14 @@ def test_a_write_that_fails_midway_leaves_earlier_scores_whole(cohort, shop_bund
 
 
 @pytest.mark.parametrize("utility", ["(y - v) * (y > 11)", lambda y, row: y * row["v"]], ids=["expression", "function"])
-def test_totals_do_not_depend_on_the_batches(utility, shop_bundle, monkeypatch):
+def test_totals_do_not_depend_on_the_batches_or_the_parts(utility, shop_bundle, monkeypatch):
     monkeypatch.setattr(totals, "MOST_WAITING", 3)
     bundle = load(shop_bundle)
     few = COHORT[:100].assign(v=np.linspace(1, 30, 100))
     expected = bundle.decide(few, utility).attrs["totals"]
     scoring = bundle.scoring(Request(utility), len(few))
-    with ThreadPoolExecutor(1) as pool:
-        list(scoring.stream(lambda: (few[at : at + 25] for at in range(0, 100, 25)), pool.submit))
+    summary = scoring.empty_summary()
+    for part in (few[:75], few[75:]):
+        summary.merge(scoring.score_batches([part[at : at + 15] for at in range(0, len(part), 15)], lambda _: None))
     for kind in totals.KINDS:
-        assert scoring.totals[kind] == pytest.approx(expected[kind])
+        assert scoring.describe(summary, None)[kind] == pytest.approx(expected[kind])

@@ -15,12 +15,12 @@ from processes import open_to_others
 from studies import shop
 
 from ccn_tasks import InputError, load, storage
-from ccn_tasks.cohorts import part_budget, part_output, part_rules
+from ccn_tasks.cohorts import budget, staging, uniqueness
 from ccn_tasks.cohorts.checking import check_cohort
-from ccn_tasks.cohorts.part_checks import check_parts
-from ccn_tasks.cohorts.parts import Cohort
+from ccn_tasks.cohorts.folders import Folder
+from ccn_tasks.cohorts.parts import Opened
 from ccn_tasks.cohorts.scoring import score_file
-from ccn_tasks.cohorts.spreading import on_threads
+from ccn_tasks.cohorts.workers import on_threads
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.decision.allocation import choose, hull
 from ccn_tasks.decision.request import Request
@@ -58,8 +58,7 @@ def with_rules(shop_bundle, tmp_path, *rules):
 
 
 def checked(bundle, report=None):
-    with on_threads() as workers:
-        return check_parts(bundle, "cohort", "scores", Reading(), report, workers)
+    return check_cohort(bundle, "cohort", Reading(), report, output="scores")
 
 
 @pytest.mark.parametrize(
@@ -95,12 +94,12 @@ def test_parts_share_a_budget_as_one_cohort_does(seed, spread, share):
     rng = np.random.default_rng(seed)
     costs = np.array([[0.5], [1.5], [2.5]]) * np.ones(60)
     utilities = costs * (1 + spread * rng.integers(0, 4, (3, 60)))
-    budget = 30 + round(120 * share)
+    cap = 30 + round(120 * share)
     steps = [hull(utilities[:, rows], costs[:, rows]) for rows in np.split(np.arange(60), [7, 30])]
-    with on_threads() as workers, part_output.staging("memory://work/scores", "cohort") as staging:
-        allocators = part_budget.allocators(lambda at: [steps[at]], 3, budget, workers, staging)
+    with on_threads() as workers, staging.open_staging("memory://work/scores", "cohort") as spill:
+        allocators = budget.allocators(Opened(steps, workers, spill), lambda at: [steps[at]], cap)
     found = np.concatenate([allocator.assign(own) for allocator, own in zip(allocators, steps, strict=True)])
-    assert found.tolist() == choose(utilities, costs, budget).tolist()
+    assert found.tolist() == choose(utilities, costs, cap).tolist()
 
 
 @pytest.mark.parametrize(
@@ -115,7 +114,7 @@ def test_parts_share_a_budget_as_one_cohort_does(seed, spread, share):
     ],
 )
 def test_a_rule_is_judged_on_the_whole_cohort(shop_bundle, tmp_path, monkeypatch, rule, message):
-    monkeypatch.setattr(part_rules, "BUCKET_ROWS", 1000)
+    monkeypatch.setattr(uniqueness, "BUCKET_ROWS", 1000)
     table = shop(2400).assign(visits=np.where(np.arange(2400) < 2000, 1, 9))
     table.loc[2399, "id"] = table.loc[0, "id"]
     write_parts(table)
@@ -171,7 +170,7 @@ def test_earlier_scores_are_replaced_whole_or_kept_and_nothing_else_ever_is(bund
     score_file(bundle, "cohort", "scores")
     assert len(pd.read_parquet("scores")) == 1500
 
-    shutil.copytree("scores", "theirs", ignore=shutil.ignore_patterns(part_output.MARK))
+    shutil.copytree("scores", "theirs", ignore=shutil.ignore_patterns(staging.MARK))
     (tmp_path / "scores" / ".notes").touch()
     (tmp_path / "file").touch()
     for output in ("theirs", "scores", "file", "cohort/scores", "memory://bucket"):
@@ -212,13 +211,13 @@ def test_links_to_parts_and_to_folders_are_followed(bundle, tmp_path):
 
 def test_a_worker_that_has_another_disk_is_refused(tmp_path):
     with pytest.raises(InputError, match="shared disk"):
-        part_output.Staging(str(tmp_path / "elsewhere"), "scores").part(0)
+        staging.Staging(str(tmp_path / "elsewhere"), "scores").part(0)
 
 
 def test_a_part_that_changes_between_passes_is_refused():
     write_parts()
     with on_threads() as workers:
-        cohort = Cohort.survey("cohort", Reading(), workers)
+        cohort = Folder.survey("cohort", Reading(), workers)
     shop(41).to_parquet("cohort/wave=00/0.parquet")
     with pytest.raises(InputError, match="changed while"):
         next(cohort.batches(0))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from ccn_tasks import InputError
-from ccn_tasks.decision.allocation import Allocator, choose, hull
+from ccn_tasks.decision.allocation import Histogram, choose, find_price, hull, left_over
 
 
 @given(st.integers(0, 10**6), st.integers(2, 5), st.floats(0, 60), st.booleans())
@@ -23,7 +23,9 @@ def test_a_budget_is_kept_and_spent_within_one_row_of_the_optimum(seed, arms, bu
     assert utilities[chosen, rows].sum() >= best - np.ptp(utilities, axis=0).max() - 1e-6
 
     batches = [hull(utilities[:, part], costs[:, part]) for part in np.array_split(rows, 4)]
-    allocator = Allocator(batches, budget)
+    blocks = [batch.payable() for batch in batches]
+    left = left_over(budget, sum(batch.least.sum() for batch in batches))
+    (allocator,) = find_price([Histogram.of(blocks)], lambda *digit: [Histogram.of(blocks, *digit)], left)
     np.testing.assert_array_equal(np.concatenate([allocator.assign(steps) for steps in batches]), chosen)
 
 

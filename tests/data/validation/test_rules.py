@@ -16,7 +16,7 @@ from ccn_tasks.data.files import delimited
 from ccn_tasks.data.files.reading import Reading, open_table
 from ccn_tasks.data.validation import arguments
 from ccn_tasks.data.validation.rules import BadSuite
-from ccn_tasks.data.validation.suites import Gate
+from ccn_tasks.data.validation.streaming import StreamingChecks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated as of GX")
 ROWS = np.arange(200)
@@ -108,9 +108,9 @@ def cohort(tmp_path, monkeypatch):
 
 def gate(cohort, *expectations):
     """Which rows are clear, and the notes."""
-    gate = Gate({"expectations": expectations})
+    gate = StreamingChecks.of({"expectations": expectations})
     with open_table(cohort, Reading()) as table:
-        clear = [gate.check(batch, table.spelling) for batch in table.batches(gate.columns)]
+        clear = [gate.enforce(batch, table.spelling) for batch in table.batches(gate.columns)]
     assert len(clear) > 2
     return np.concatenate(clear), gate.finish()
 
@@ -178,7 +178,9 @@ def test_the_scorer_marks_rows_or_names_the_rule(cohort):
 )
 def test_a_malformed_rule_or_one_that_would_run_code_is_the_suites_fault(kwargs):
     with pytest.raises(BadSuite):
-        Gate({"expectations": [rule("column_values_to_be_between", {"column": "age", "min_value": 0} | kwargs)]})
+        StreamingChecks.of(
+            {"expectations": [rule("column_values_to_be_between", {"column": "age", "min_value": 0} | kwargs)]}
+        )
 
 
 def test_a_report_is_as_private_as_its_cohort(cohort, shop_bundle, tmp_path):

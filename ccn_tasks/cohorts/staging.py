@@ -1,19 +1,20 @@
 """A folder of scores that many workers write, and that no reader can see half of."""
 
-import io
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-import numpy as np
+import pandas as pd
 
 from ccn_tasks import scratch, storage
-from ccn_tasks.cohorts.parts import absolute
-from ccn_tasks.cohorts.spreading import Workers
+from ccn_tasks.cohorts.folders import absolute
+from ccn_tasks.cohorts.workers import Workers
+from ccn_tasks.data.files.writing import table_writer
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
@@ -25,13 +26,16 @@ _OURS = re.compile(rf"part-\d+\.parquet|{MARK}|{SUCCESS}|{UNFINISHED}|\.DS_Store
 
 @dataclass(frozen=True)
 class Staging:
-    """A hidden folder beside the output, which every worker can reach and no other account can."""
+    """A hidden folder beside the output, which every worker can reach and no other account can.
+
+    The parts of the scores wait there until they are published. It is also the run's `Spill`.
+    """
 
     folder: str
     output: str
 
     def path(self, name: str) -> str:
-        """A worker that wrote to a folder of the same name on a disk of its own would lose the rows."""
+        """Where a file goes. A worker that wrote to a folder of the same name on its own disk would lose the rows."""
         if not storage.exists(storage.join(self.folder, MARK)):
             raise SetupError(
                 f"Every worker must be able to write beside {quote(self.output)}, but one cannot see the run's files "
@@ -40,18 +44,25 @@ class Staging:
         return storage.join(self.folder, name)
 
     def part(self, at: int) -> str:
+        """Where one part of the scores waits."""
         return self.path(_part_name(at))
 
-    def save(self, name: str, array: np.ndarray) -> None:
-        with storage.atomic_file(self.path(name)) as unfinished, unfinished.open("wb") as file:
-            np.save(file, array)
+    def scores_writer(self, at: int) -> AbstractContextManager[Callable[[pd.DataFrame], None]]:
+        """Write one part of the scores."""
+        return table_writer(self.part(at), marks=())
 
-    def load(self, name: str) -> np.ndarray:
-        return np.load(io.BytesIO(storage.read_bytes(storage.join(self.folder, name))))
+    @contextmanager
+    def writer(self, name: str) -> Iterator[IO[bytes]]:
+        with storage.atomic_file(self.path(name)) as unfinished, unfinished.open("wb") as file:
+            yield file
+
+    def reader(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        fs, path = storage.filesystem(storage.join(self.folder, name))
+        return fs.open(path, "rb")
 
     def publish(self, parts: int, workers: Workers, source: Location) -> None:
         """Put the parts in the place of any earlier scores."""
-        check_replaceable(self.output, source)
+        _check_replaceable(self.output, source)
         if target := storage.local_path(self.output):
             self._rename(parts, target, source)
         else:
@@ -87,10 +98,10 @@ class Staging:
 
 
 @contextmanager
-def staging(output: Location, cohort: Location) -> Iterator[Staging]:
-    """Whatever a killed run left for this output goes."""
+def open_staging(output: Location, cohort: Location) -> Iterator[Staging]:
+    """Make the hidden folder for one run, and clear away whatever a killed run left for this output."""
     target = absolute(output)
-    check_replaceable(target, cohort)
+    _check_replaceable(target, cohort)
     with ExitStack() as stack:
         if local := storage.local_path(target):
             folder = str(stack.enter_context(scratch.folder(local.parent)))
@@ -103,7 +114,7 @@ def staging(output: Location, cohort: Location) -> Iterator[Staging]:
         yield Staging(folder, target)
 
 
-def check_replaceable(output: str, cohort: Location) -> None:
+def _check_replaceable(output: str, cohort: Location) -> None:
     if f"{output}/".startswith(f"{absolute(cohort)}/"):
         raise SetupError(f"The scores must lie outside the cohort's folder, but they are {quote(output)}.")
     if output.rpartition("/")[0].endswith(":/"):

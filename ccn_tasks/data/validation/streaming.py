@@ -1,20 +1,22 @@
-"""The rules that can be applied to a table batch by batch, with Great Expectations' verdict but without it."""
+"""Streaming checks: rules that are applied batch by batch, with Great Expectations' verdict but without it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells import values
-from ccn_tasks.data.validation.findings import MOST_REPORTED, Finding, missing, shown
-from ccn_tasks.data.validation.rules import BETWEEN, EXISTS, IN_SET, NOT_NULL, OF_TYPE, Cells, Form, Rule
+from ccn_tasks.data.validation.findings import MOST_REPORTED, Finding, missing, refuse_blocking, shown
+from ccn_tasks.data.validation.rules import BETWEEN, EXISTS, IN_SET, NOT_NULL, OF_TYPE, Cells, Form, Rule, Suite, rules
+from ccn_tasks.errors import quote
 
 _NULL = "expect_column_values_to_be_null"
 _UNIQUE = "expect_column_values_to_be_unique"
 _GREATER = "expect_column_pair_values_a_to_be_greater_than_b"
 _EQUAL = "expect_column_pair_values_to_be_equal"
 _ROW_COUNTS = ("expect_table_row_count_to_be_between", "expect_table_row_count_to_equal")
+_NO_HASHES = np.empty(0, np.uint64)
 
 
 def _within(numbers: Any, given: dict[str, Any]) -> np.ndarray:
@@ -50,20 +52,28 @@ _TESTS: dict[str, Callable[[pd.Series, dict[str, Any]], Any]] = {
 }
 
 
-def can_tally(rule: Rule) -> bool:
+def can_stream(rule: Rule) -> bool:
+    """Whether a rule can be checked without holding its columns whole."""
     if rule.kind == EXISTS:
         return bool(rule.covariate) or (rule.blocks and rule.kwargs.get("column_index") is None)
     known = (*_TESTS, *_ROW_COUNTS, BETWEEN, NOT_NULL, _NULL, _UNIQUE, _GREATER, _EQUAL)
     return rule.kind in known or bool(rule.covariate)
 
 
-class Tally:
-    """One rule's count of the rows so far."""
+def count_repeats(hashes: Sequence[np.ndarray]) -> int:
+    """How many of these hashes are equal to another."""
+    counts = np.unique(np.concatenate([_NO_HASHES, *hashes]), return_counts=True)[1]
+    return int(counts[counts > 1].sum())
+
+
+class StreamingCheck:
+    """One rule's counts of the rows so far. `by_row` says whether a row can fail it whatever the others hold."""
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
-        self.judged = 0
+        self.tested = 0
         self.failures = 0
+        self.repeats = 0  # among the hashes that were taken away, as counted by whoever took them
         self._rows: list[Any] = []
         self._cells: list[str] = []
         self._lacking: str | None = None
@@ -78,16 +88,16 @@ class Tally:
         self._lacking = cells.lacking(rule)
         if self._lacking or rule.kind == EXISTS:
             return bad
-        judged = cells.selected(rule)
+        tested = cells.selected(rule)
         columns = [cells.read(name, rule.form) for name in rule.subjects]
         if columns and rule.kind not in (NOT_NULL, _NULL):
-            judged = judged & ~self._ignored(columns)
-        self.judged += int(judged.sum())
-        if not columns or not judged.any():
+            tested = tested & ~self._ignored(columns)
+        self.tested += int(tested.sum())
+        if not columns or not tested.any():
             return bad
-        if not judged.all():
-            columns = [column[judged] for column in columns]
-        bad[judged] = ~np.asarray(self._passing(*columns), bool)
+        if not tested.all():
+            columns = [column[tested] for column in columns]
+        bad[tested] = ~np.asarray(self._passing(*columns), bool)
         if not bad.any():
             return bad
         self.failures += int(bad.sum())
@@ -95,6 +105,22 @@ class Tally:
             self._rows += cells.table.index[listed].tolist()
             self._cells += shown(cells.given(rule.subjects[0]).iloc[listed])
         return bad & self.by_row
+
+    def merge(self, later: "StreamingCheck") -> None:
+        """Add the same rule's counts of the rows that follow."""
+        self.tested += later.tested
+        self.failures += later.failures
+        self._rows = (self._rows + later._rows)[:MOST_REPORTED]
+        self._cells = (self._cells + later._cells)[:MOST_REPORTED]
+        self._lacking = self._lacking or later._lacking
+        self._unreadable |= later._unreadable
+        self._hashes += later._hashes
+
+    def take_hashes(self) -> np.ndarray:
+        """Hand over the hashes that a rule on uniqueness has kept. The caller must count them, and set `repeats`."""
+        hashes = np.concatenate([_NO_HASHES, *self._hashes])
+        self._hashes = []
+        return hashes
 
     def finding(self, *, final: bool) -> Finding | None:
         """How the rule fails. Before the `final` batch, only a failure that no later row could undo counts."""
@@ -105,15 +131,14 @@ class Tally:
         if not (final or self.by_row):
             return None
         if rule.kind in _ROW_COUNTS:
-            fine = _within(self.judged, rule.kwargs)
-            return None if fine else Finding("", rule.kind, rule.blocks, reason=f"it has {self.judged:,} rows")
+            fine = _within(self.tested, rule.kwargs)
+            return None if fine else Finding("", rule.kind, rule.blocks, reason=f"it has {self.tested:,} rows")
         reason = ""
-        if self._hashes:
-            repeats = np.unique(np.concatenate(self._hashes), return_counts=True)[1]
-            failures = int(repeats[repeats > 1].sum())
+        if rule.kind == _UNIQUE:
+            failures = self.repeats + count_repeats(self._hashes)
             reason = f"{failures:,} rows share their value with another"
         if not failures or (
-            not self._unreadable and (self.judged - failures) / self.judged >= rule.kwargs.get("mostly", 1)
+            not self._unreadable and (self.tested - failures) / self.tested >= rule.kwargs.get("mostly", 1)
         ):
             return None
         return Finding(rule.subjects[0], rule.kind, rule.blocks, failures, self._rows, self._cells, reason)
@@ -157,3 +182,77 @@ class Tally:
         except TypeError:
             self._unreadable = True
             return np.zeros(len(first), bool)
+
+
+class StreamingChecks:
+    """The streaming checks of several rules, for one cohort or one part of it. Other rules are only noted."""
+
+    def __init__(self, given: Iterable[Rule]) -> None:
+        self._checks: list[StreamingCheck] = []
+        self._skipped: list[Rule] = []
+        for rule in given:
+            if can_stream(rule):
+                self._checks.append(StreamingCheck(rule))
+            else:
+                self._skipped.append(rule)
+
+    @classmethod
+    def of(cls, suite: Suite | None) -> "StreamingChecks":
+        """The checks of a suite's rules, or none."""
+        return cls(rules(suite) if suite else [])
+
+    def that_block_by_row(self) -> "StreamingChecks":
+        """New checks, of only the rules by which one row can stop the work."""
+        return StreamingChecks(check.rule for check in self._checks if check.rule.blocks and check.by_row)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the checks read."""
+        return list(dict.fromkeys(name for check in self._checks for name in check.rule.columns))
+
+    @property
+    def of_uniqueness(self) -> list[StreamingCheck]:
+        """The checks that keep a hash of each value."""
+        return [check for check in self._checks if check.rule.kind == _UNIQUE]
+
+    @property
+    def failures(self) -> int:
+        """The failures so far, over all rules and rows."""
+        return sum(check.failures for check in self._checks)
+
+    @property
+    def blocked(self) -> bool:
+        """Whether a blocking rule has failed in a way that no later row could undo."""
+        return any(check.rule.blocks and check.finding(final=False) for check in self._checks)
+
+    def add(self, cells: Cells) -> np.ndarray:
+        """Count a batch, and return which of its rows are free of flags."""
+        unflagged = np.ones(len(cells.table), bool)
+        for check in self._checks:
+            unflagged &= ~check.add(cells)
+        return unflagged
+
+    def merge(self, later: "StreamingChecks") -> None:
+        """Add the same rules' counts of the rows that follow."""
+        for check, other in zip(self._checks, later._checks, strict=True):
+            check.merge(other)
+
+    def findings(self, *, final: bool) -> list[Finding]:
+        """The rules that fail, as `StreamingCheck.finding` tells them."""
+        return [finding for check in self._checks if (finding := check.finding(final=final))]
+
+    def enforce(self, table: pd.DataFrame, spelling: values.Spelling) -> np.ndarray:
+        """As `add`, but raise if the batch fails a blocking rule."""
+        unflagged = self.add(Cells(table, spelling))
+        refuse_blocking(self.findings(final=False))
+        return unflagged
+
+    def finish(self) -> list[str]:
+        """After the last batch: raise if the whole cohort fails a rule, and return what the user should be told."""
+        findings = [finding for check in self._checks if not check.by_row and (finding := check.finding(final=True))]
+        refuse_blocking(findings)
+        notes = [f"{finding.subject} fails the rule {finding.rule}, which marks no row." for finding in findings]
+        for rule in self._skipped:
+            on = f" on {quote(rule.subjects[0])}" if rule.subjects else ""
+            notes.append(f"The scorer does not check the rule {rule.kind}{on}. The flows do, with Great Expectations.")
+        return notes

@@ -1,0 +1,49 @@
+"""How far a cohort's covariates have drifted from the training rows, by the population stability index (PSI)."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.bundle.scorer import Bundle
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study.encoding import Encoder
+
+DRIFTED = 0.25  # the usual line for the PSI
+
+
+class BinCounts:
+    """The rows so far in each bin of each covariate. The bins are the deciles or the categories of training."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.counts = {column.name: np.zeros(len(column.shares)) for column in encoder.columns}
+
+    def add(self, encoder: Encoder, batch: pd.DataFrame, spelling: Spelling) -> None:
+        """Count a batch."""
+        encoded = encoder.cells(batch, spelling)
+        for column in encoder.columns:
+            self.counts[column.name] += np.bincount(column.bins(encoded[column.name]), minlength=len(column.shares))
+
+    def merge(self, other: "BinCounts") -> None:
+        """Add another part's counts."""
+        for name, counts in other.counts.items():
+            self.counts[name] += counts
+
+    def drift(self, bundle: Bundle) -> list[dict[str, Any]]:
+        """Each covariate's PSI against the bundle's training rows, highest first."""
+        trained = sum(bundle.study["rows"].values())
+        drift = []
+        for column in bundle.encoder.columns:
+            index = _stability_index(np.array(column.shares) * trained, self.counts[column.name])
+            drift.append({"column": column.name, "psi": round(index, 4), "drifted": index > DRIFTED})
+        return sorted(drift, key=lambda row: -row["psi"])
+
+
+def _stability_index(before: np.ndarray, now: np.ndarray) -> float:
+    """The PSI of two histograms, less what sampling alone would give."""
+    if not now.any():
+        return 0.0
+    used = before + now > 0.5
+    p, q = ((counts[used] + 0.5) / (counts[used] + 0.5).sum() for counts in (before, now))
+    by_chance = (used.sum() - 1) * (1 / before.sum() + 1 / now.sum())
+    return max(float((q - p) @ np.log(q / p) - by_chance), 0.0)
