@@ -9,54 +9,68 @@ import pandas as pd
 from ccn_tasks.data.cells import values
 from ccn_tasks.errors import InputError, quote
 
-LOOKED_AT, LEAST_TIMES, LEAST_ROWS = 20_000, 5, 5
-LEAST_AT_END = 0.05  # the share of rows that were all still in view when a study closed
-MANY_TIMES = 20
-PLAIN_VALUES, MOST_VALUES = 3, 8  # of a flag, which has one for each competing event
+MOST_ROWS = 20_000  # that are looked at
+LEAST_TIMES = 5  # distinct outcomes, below which it is no time
+MANY_TIMES = 20  # distinct outcomes, from which it may be a time whatever its name
+LEAST_ROWS = 10  # that can show a pattern
+LEAST_AT_END = 0.05  # the share of rows that administrative censoring leaves at the longest time
+FEW_VALUES = 3  # of a flag whose pattern is looked at
+MOST_VALUES = 8  # of a flag, which has one for each competing event
 NEAR_ZERO = 0.15  # of the median
+
+# The patterns are for a name's words, in lower case and joined by spaces. A plain name must match whole.
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+\w*")
-# Each is sought among a name's words, which are joined by spaces.
-_TIME = re.compile(
-    r"\b(\w{0,5}time(to\w*)?|tt[edfpr]|(day|week|month|year|hour)s|dur(at(ion)?)?|tenure|surv(ival|t)?|follow ?up|fu"
+_ENDPOINT = r"surv(ival)?|follow ?up|fu|os|[dpre]fs|event|death|relapse|failure|churn"
+_UNIT = r"time|days|weeks|months|years"
+_PLAIN_TIME = re.compile(
+    rf"(({_ENDPOINT}|[a-z](?=time)) ?)?({_UNIT})( ?to ?({_ENDPOINT}))?( (in )?({_UNIT}))?"
+    rf"|(surv(ival)?|follow ?up|os|[dpre]fs|tte|lenfol|duration|tenure)( ({_UNIT}))?"
+)
+_PLAIN_FLAG = re.compile(
+    rf"(({_ENDPOINT}|vital|is|has|had) ?)?"
+    r"(f?stat(us)?|event|cens(or(ed|ing)?)?|cnsr|dead|death|died|deceased|relapsed?|churn(ed)?)( (flag|ind|event))?"
+)
+_MAYBE_TIME = re.compile(
+    r"\b(\w{0,8}time(to\w*)?|tt[edfpr]|(day|week|month|year|hour)s|dur(at(ion)?)?|tenure|surv(ival|t)?|follow ?up|fu"
     r"|lenfol|os|[dpre]fs|lifespan)\d?\b|^(t\d?|t?stop|exit|week|spell|account length)$"
 )
-_CENSORING = re.compile(r"\b(\w*cens(or(ed|ing)?)?|cnsr)\d?\b|^(\w{0,4}|(is|had|has) )event\d?( \w+)?$")
-_EVENT = re.compile(
-    r"^((is|has|had) )?(d\d?|e|delta|dead|death|died|deceased|alive|mort(ality)?|fail(ed|ure)?|relapsed?"
-    r"|recur(red|rence)?|progress(ed|ion)|churn(ed)?|arrest(ed)?|observed|attrition|exited|cancell?ed|default(ed)?)"
-    r"( (flag|ind|event))?$"
-    r"|^((vital|surv\w*|death|os|[dpre]fs|fu|pg|event) ?)?(stat(us)?|event)\d?$|^fstat$"
+_MAYBE_FLAG = re.compile(
+    r"^((is|has|had) )?(d\d?|e|delta|alive|mort(ality)?|fail(ed|ure)?|recur(red|rence)?|progress(ed|ion)|arrest(ed)?"
+    r"|observed|attrition|exited|cancell?ed|default(ed)?|(pg ?)?stat(us)?\d?)( (flag|ind|event))?$"
 )
-_CENSORED = re.compile(r"^((right|admin\w*) )?cens(or(ed|ing)?)?$")  # as a value
-_TIME_ENDING, _FLAG_ENDING = re.compile(r" ?(time|days|months|years)$"), r" ?(stat(us)?|event|ind)"
+_CENSORING = re.compile(r"\b(\w*cens(or(ed|ing)?)?|cnsr)\d?\b|^(\w{0,4}|(is|had|has) )event\d?( \w+)?$")
+_CENSORED_VALUE = re.compile(r"((right|admin\w*) )?cens(or(ed|ing)?)?")
+_VITAL_VALUE = re.compile(r"\b(dead|death|died|deceased|alive|living|event)\b")
 
 
 def check(others: pd.DataFrame, y: np.ndarray, outcome: str, ignored: Sequence[str] = ()) -> list[str]:
-    """Refuse a table whose names leave little doubt, and return a warning for one that only looks the part.
+    """Refuse a table whose names and values leave little doubt, and return a warning for one that may be such.
 
     `others` holds the columns that have no role, are covariates, or are `ignored`.
     """
     distinct = len(np.unique(y))
     if y.min() < 0 or distinct < LEAST_TIMES:
         return []
-    rows = np.random.default_rng(0).permutation(len(y))[:LOOKED_AT] if len(y) > LOOKED_AT else slice(None)
-    y, is_time = y[rows], _is_named(outcome, _TIME)
+    rows = np.random.default_rng(0).permutation(len(y))[:MOST_ROWS] if len(y) > MOST_ROWS else slice(None)
     flags = dict(_flags(others, rows))
-    telling = [name for name, flag in flags.items() if _says_censored(flag) or _is_paired(name, outcome)]
-    named = [name for name in flags if name in telling or _is_named(name, _CENSORING) or _is_named(name, _EVENT)]
-    plain = [name for name, flag in flags.items() if len(flag.categories) <= PLAIN_VALUES]
-    if is_time and (sure := telling or [name for name in named if name in plain]):
-        raise InputError(f"{_advice(outcome, sure)} If not, name the column with --allow (allow).")
+    if _PLAIN_TIME.fullmatch(_words(outcome)):
+        paired = [name for name in flags if _is_paired(name, outcome)]
+        named = paired or [name for name in flags if _PLAIN_FLAG.fullmatch(_words(name))]
+        if sure := [name for name in named if _holds_events(flags[name])]:
+            raise InputError(f"{_advice(outcome, sure)} If not, name the column with --allow (allow).")
+
+    is_time = bool(_PLAIN_TIME.fullmatch(_words(outcome)) or _MAYBE_TIME.search(_words(outcome)))
     suspects = []
     for name, flag in flags.items():
-        is_event = name in named
-        if name in plain:
-            is_named = (name in telling or _is_named(name, _CENSORING)) and name not in ignored
-            closes = (is_time or is_event or distinct >= MANY_TIMES) and _closes(y, flag.codes)
-            is_suspect = is_named or closes or ((is_time or is_event) and _tops(y, flag.codes))
-        else:
-            is_suspect = (is_time and is_event) or (name in telling and name not in ignored)
-        if is_suspect:
+        words = _words(name)
+        says_censored = _has_value_censored(flag) or _is_paired(name, outcome) or bool(_CENSORING.search(words))
+        is_flag = says_censored or bool(_PLAIN_FLAG.fullmatch(words) or _MAYBE_FLAG.search(words))
+        by_names = (is_time and is_flag) or (says_censored and name not in ignored)
+        by_pattern = len(flag.categories) <= FEW_VALUES and (
+            ((is_time or is_flag or distinct >= MANY_TIMES) and _is_censored_at_end(y[rows], flag.codes))
+            or ((is_time or is_flag) and _marks_early_times(y[rows], flag.codes))
+        )
+        if by_names or by_pattern:
             suspects.append(name)
     return [f"{_advice(outcome, suspects)} Until then, every time counts as an event"] if suspects else []
 
@@ -69,22 +83,25 @@ def _advice(outcome: str, flags: list[str]) -> str:
     )
 
 
-def _is_named(name: str, pattern: re.Pattern) -> bool:
-    return bool(pattern.search(_words(name)))
-
-
-def _words(name: str) -> str:
-    return " ".join(_WORD.findall(name)).lower()
+def _words(name: object) -> str:
+    return " ".join(_WORD.findall(str(name))).lower()
 
 
 def _is_paired(name: str, outcome: str) -> bool:
     """As `pstat` is with `ptime`, or `graft_status` with `graft_days`."""
-    stem, endings = _TIME_ENDING.subn("", _words(outcome))
-    return bool(stem and endings and re.fullmatch(re.escape(stem) + _FLAG_ENDING, _words(name)))
+    stem, endings = re.subn(rf" ?({_UNIT})$", "", _words(outcome))
+    return bool(stem and endings and re.fullmatch(rf"{re.escape(stem)} ?(stat(us)?|event|ind)", _words(name)))
 
 
-def _says_censored(flag: pd.Categorical) -> bool:
-    return any(_is_named(str(value), _CENSORED) for value in flag.categories)
+def _has_value_censored(flag: pd.Categorical) -> bool:
+    return any(_CENSORED_VALUE.fullmatch(_words(value)) for value in flag.categories)
+
+
+def _holds_events(flag: pd.Categorical) -> bool:
+    """Whether its values are booleans, R's codes (0 and 1, 1 and 2, or all three), or words such as "dead"."""
+    numbers, _ = values.try_numbers(pd.Series(flag.categories), values.Spelling("."))
+    is_vital = any(_VITAL_VALUE.search(_words(value)) for value in flag.categories)
+    return bool(np.isin(numbers, (0, 1, 2)).all()) or is_vital or _has_value_censored(flag)
 
 
 def _flags(table: pd.DataFrame, rows: np.ndarray | slice) -> Iterator[tuple[str, pd.Categorical]]:
@@ -97,17 +114,17 @@ def _flags(table: pd.DataFrame, rows: np.ndarray | slice) -> Iterator[tuple[str,
                 yield str(name), pd.Categorical.from_codes(codes, list(distinct))
 
 
-def _closes(y: np.ndarray, flag: np.ndarray) -> bool:
+def _is_censored_at_end(y: np.ndarray, flag: np.ndarray) -> bool:
     """Whether many rows share the longest time and one value of the flag, which the other rows mostly lack."""
     last = y == y.max()
-    many = last.sum() >= max(2 * LEAST_ROWS, LEAST_AT_END * len(y))
+    many = last.sum() >= max(LEAST_ROWS, LEAST_AT_END * len(y))
     return bool(many and np.ptp(flag[last]) == 0 and np.mean(flag[~last] == flag[last][0]) < 0.5)
 
 
-def _tops(y: np.ndarray, flag: np.ndarray) -> bool:
+def _marks_early_times(y: np.ndarray, flag: np.ndarray) -> bool:
     """Whether one value of the flag holds most of the shortest times, which are near zero, and few of the longest."""
     if y.min() > NEAR_ZERO * np.median(y):
         return False
     ordered = flag[np.argsort(y, kind="stable")]
-    tenth = max(2 * LEAST_ROWS, len(y) // 10)
+    tenth = max(LEAST_ROWS, len(y) // 10)
     return any(np.mean(ordered[:tenth] == code) > 0.7 and np.mean(ordered[-tenth:] == code) < 0.15 for code in (0, 1))
