@@ -1,14 +1,12 @@
 """Noticing that a cohort has the training id under another name."""
 
-import re
 
 import pandas as pd
 
+from ccn_tasks.data.cells.columns import ID_NAME
 from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import private, quote
-
-_NAMED_AS_ID = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid)($|[^a-z]))|[a-z]I[Dd]$")
 
 
 def unknown_columns(scoring: Scoring, header: Header) -> list[str] | None:
@@ -27,7 +25,7 @@ def renamed_id(id: str, unused: pd.DataFrame) -> str | None:
     for name, column in unused.iloc[:1000].items():
         text = column.dropna().astype("str")
         distinct = len(text) > 1 and text.is_unique and not text.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any()
-        if distinct or _NAMED_AS_ID.search(str(name)) or key(id) in key(name):
+        if distinct or ID_NAME.search(str(name)) or key(id) in key(name):
             return (
                 f"The cohort lacks the id column {quote(id)}, but {private(quote(name))} looks like one. Name the id "
                 'with --id, or id= in Python. For scores with no id, give "".'

@@ -9,9 +9,8 @@ import pyarrow as pa
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.values import Spelling
 
-_ID_NAME = re.compile(
-    r"(?i:(^|[^a-z])(id|uid|uuid|guid|key|seqn|rownames?|row|unnamed)($|[^a-z])|^\W*index\W*$)|[a-z]I[Dd]$"
-)
+ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid)($|[^a-z]))|[a-z]I[Dd]$")
+_COUNTER_NAME = re.compile(r"(^|[^a-z])(key|seqn|rownames?|row|unnamed)($|[^a-z])|^\W*index\W*$", re.IGNORECASE)
 
 
 def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False) -> pd.Series:
@@ -47,7 +46,9 @@ def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def is_named_as_id(column: pd.Series) -> bool:
-    return _ID_NAME.search(str(column.name)) is not None
+    """Whether it is called an id, or has a name that programs give to row numbers."""
+    name = str(column.name)
+    return bool(ID_NAME.search(name) or _COUNTER_NAME.search(name))
 
 
 def from_days(days: np.ndarray) -> pd.DatetimeIndex:
