@@ -17,6 +17,7 @@ from ccn_tasks.cohorts.workers import Workers
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.columnar import Columnar, Parquet
 from ccn_tasks.data.files.reading import Reading, Table
+from ccn_tasks.data.files.schemas import open_parquet, part_schema
 from ccn_tasks.errors import InputError, SetupError, cell, private, quote
 from ccn_tasks.storage import Location
 
@@ -70,10 +71,7 @@ class Folder:
             for name, footer in footers.items():
                 (empty / name).parent.mkdir(parents=True, exist_ok=True)
                 parquet.ParquetWriter(empty / name, footer.schema).close()
-            try:
-                outline = Parquet(empty)
-            except pa.ArrowException as error:
-                raise InputError(f"The parts of {quote(folder)} must agree in their types: {private(error)}") from None
+            outline = Parquet(empty)
         for path, keys in outline.parts.items():
             footer = footers[name := Path(path).relative_to(empty).as_posix()]
             parts.append(_Part(name, keys, start, footer.rows, footer.size))
@@ -142,12 +140,10 @@ def _files(folder: str) -> list[Path]:
 
 
 def _footer(folder: str, name: str) -> _Footer:
-    from pyarrow import parquet
-
     fs, path = storage.filesystem(storage.join(folder, name))
     with _reading(folder, name), fs.open(path, cache_type="none") as file:
-        opened = parquet.ParquetFile(file)
-        return _Footer(opened.metadata.num_rows, file.size, opened.schema_arrow.remove_metadata())
+        opened = open_parquet(file)
+        return _Footer(opened.metadata.num_rows, file.size, part_schema(opened))
 
 
 @contextmanager

@@ -234,7 +234,7 @@ def test_bad_folders_are_refused_without_naming_a_value(bundle, tmp_path):
         score_file(bundle, "cohort", "scores")
     shop(5).to_parquet("cohort/0.parquet")
     shop(5).astype({"age": str}).to_parquet("cohort/1.parquet")
-    with pytest.raises(InputError, match=r"agree in their types.* age"):
+    with pytest.raises(InputError, match=r'agree in their types.* "age"'):
         score_file(bundle, "cohort", "scores")
     storage.write_text("cohort/name=Private/0.parquet", "not Parquet")
     with pytest.raises(InputError, match=r"Private.* cannot be read as Parquet") as caught:

@@ -26,10 +26,15 @@ MISSING = ("", "na", "n/a", "nan", "null", "#n/a", ".", "<na>", "nat")
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d*)?"
 _SPELT = r"[+-]?(?:\d+%s?\d*|%s\d+)(?:e[+-]?\d+)?"
-_UNIT = r"^(-?)[$€£¥₹]? ?([\d.,' +-]*\d) ?[$€£¥₹%]?$"  # how a spreadsheet saves money and percentages
+_UNIT = r"^(-?)[$€£¥₹]? *([\d.,' +-]*\d) ?[$€£¥₹%]?$"  # how a spreadsheet saves money and percentages
+_IN_BRACKETS = r"^[$€£¥₹]? *\(([^+-]*\d[^+-]*)\) ?([$€£¥₹%]?)$"  # an accountant's negative
+_TRAILING_MINUS = r"^([^+-]*\d ?[$€£¥₹%]?) ?-$"  # a ledger's
+_ACCOUNTING_ZERO = r"^[$€£¥₹] *-$|^- *[$€£¥₹]$"
+_DURATION = r"(?:-?\d{1,5} days?,? \+?|-)?\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d+)?"  # 25:00:00, or as Python writes it
+_MARKS = {".": (r"\.", "[, ']"), ",": (",", "[. ']")}  # the patterns of a decimal mark, and of its thousands marks
 _NUMBER = {
     mark: re.compile(f"{_SPELT % (point, point)}|{_GROUPED % (group, point)}")
-    for mark, point, group in ((".", r"\.", "[, ']"), (",", ",", "[. ']"))
+    for mark, (point, group) in _MARKS.items()
 }
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"(?:[ t]\d{1,2}:\d{2}.*)?"
@@ -73,7 +78,8 @@ class Spelling:
 
 
 def is_text(column: pd.Series) -> bool:
-    return _is_str(column) or not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
+    """Whether the cells need parsing: that is, they are not stored as numbers, dates or durations."""
+    return _is_str(column) or not (types.is_numeric_dtype(column) or column.dtype.kind in "Mm")
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -111,39 +117,57 @@ def row_name(index: pd.Index, position: int) -> str:
 
 
 def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
-    """The values, NaN where missing, and which cells are neither a number, a boolean nor missing."""
-    fine = np.zeros(len(column), bool)
+    """The values, NaN where missing, and which cells are unreadable. A boolean is 0 or 1, and a duration is seconds."""
+    unreadable = np.zeros(len(column), bool)
     if not is_text(column):
         if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type is Decimal:
             # Arrow's direct cast may miss the nearest float.
-            return np.asarray(pa.array(column).cast(pa.string()).cast(pa.float64())), fine
+            return np.asarray(pa.array(column).cast(pa.string()).cast(pa.float64())), unreadable
+        if column.dtype.kind == "m":
+            column = column.dt.total_seconds()
         if types.is_numeric_dtype(column):
-            return column.to_numpy(np.float64, na_value=np.nan), fine
+            return column.to_numpy(np.float64, na_value=np.nan), unreadable
         return np.full(len(column), np.nan), column.notna().to_numpy()
     if _content(column) != "string" and (is_number := np.array([_is_number(v) for v in column.tolist()], bool)).any():
-        found = np.empty(len(column))
-        found[is_number] = [float(value) for value in column[is_number].tolist()]
-        found[~is_number], fine[~is_number] = try_numbers(as_text(column[~is_number]), spelling)
-        return found, fine
-    text = as_text(column)
+        parsed = np.empty(len(column))
+        parsed[is_number] = [float(value) for value in column[is_number].tolist()]
+        parsed[~is_number], unreadable[~is_number] = try_numbers(as_text(column[~is_number]), spelling)
+        return parsed, unreadable
     has_point = spelling.decimal == "." or (spelling.decimal is None and spelling.point_is_safe)
-    if has_point and (plain := _plain_numbers(pa.array(text.array))) is not None:
-        return plain, fine
-    codes, distinct = pd.factorize(text, use_na_sentinel=False)
-    clean = _clean(pd.Series(distinct))
-    percent, clean = clean.str.endswith("%").to_numpy(), clean.str.replace(_UNIT, r"\1\2", regex=True)
-    mark = spelling.decimal or _decimal_shown(clean.tolist())
+    if has_point and (plain := _plain_numbers(pa.array(as_text(column).array))) is not None:
+        return plain, unreadable
+    return _spelt_numbers(column, spelling)
+
+
+def _spelt_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
+    """As `try_numbers`, for text in any of the ways that people and spreadsheets write a number."""
+    codes, distinct = pd.factorize(as_text(column), use_na_sentinel=False)
+    text = _with_leading_minus(_clean(pd.Series(distinct)))
+    is_percent = text.str.endswith("%").to_numpy()
+    text = text.str.replace(_UNIT, r"\1\2", regex=True)
+    mark = spelling.decimal or _decimal_shown(text.tolist())
     if mark is None:
-        unclear = clean.str.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("," if spelling.point_is_safe else "[.,]") + r"\d{3}")
+        unclear = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("," if spelling.point_is_safe else "[.,]") + r"\d{3}")
         if unclear.any():
             advice = ' Say which with the decimal option: "." or ",".'
             refuse(column, unclear.to_numpy()[codes], "show whether its mark means decimals or thousands", advice)
-    point, group = (",", r"[. ']") if mark == "," else (r"\.", r"[, ']")
-    clean = clean.mask(clean.str.fullmatch(_GROUPED % (group, point)), clean.str.replace(group, "", regex=True))
-    valid = clean.str.fullmatch(_SPELT % (point, point) + r"|[+-]?inf(?:inity)?")
-    values = np.asarray(pa.array(clean.where(valid).str.replace(",", ".").str.lstrip("+")).cast(pa.float64()))
-    values = np.where(valid, values / np.where(percent, 100, 1), clean.map(BOOLEANS).to_numpy(np.float64))
-    return values[codes], (np.isnan(values) & ~clean.isin(MISSING).to_numpy())[codes]
+    point, group = _MARKS[mark or "."]
+    text = text.mask(text.str.fullmatch(_GROUPED % (group, point)), text.str.replace(group, "", regex=True))
+    valid = text.str.fullmatch(_SPELT % (point, point) + r"|[+-]?inf(?:inity)?")
+    parsed = np.asarray(pa.array(text.where(valid).str.replace(",", ".").str.lstrip("+")).cast(pa.float64()))
+    parsed = np.where(valid, parsed / np.where(is_percent, 100, 1), text.map(BOOLEANS).to_numpy(np.float64))
+    if (is_duration := text.str.fullmatch(_DURATION).to_numpy()).any():
+        parsed[is_duration] = pd.to_timedelta(text[is_duration], errors="coerce").dt.total_seconds()
+    return parsed[codes], (np.isnan(parsed) & ~text.isin(MISSING).to_numpy())[codes]
+
+
+def _with_leading_minus(text: pd.Series) -> pd.Series:
+    """Accounts write -12.50 as (12.50) or 12.50-, and zero as a dash beside the currency's sign."""
+    if not text.str.contains(r"\(|-$|- *[$€£¥₹]$").any():
+        return text
+    text = text.str.replace(_IN_BRACKETS, r"-\1\2", regex=True)
+    text = text.str.replace(_TRAILING_MINUS, r"-\1", regex=True)
+    return text.str.replace(_ACCOUNTING_ZERO, "0", regex=True)
 
 
 def numbers(column: pd.Series, spelling: Spelling, why: str = "", advice: str = "") -> np.ndarray:
@@ -281,7 +305,7 @@ def _decimal_shown(cells: list[str]) -> str | None:
     if whole.isascii() and not set(whole) & set(".,"):
         return None
     texts = {unicodedata.normalize("NFKC", value).strip().lower() for value in cells} - set(MISSING)
-    texts = {text.strip("-$€£¥₹% ") for text in texts}
+    texts = {text.strip("-$€£¥₹%() ") for text in texts}
     counts = {mark: sum(1 for text in texts if pattern.fullmatch(text)) for mark, pattern in _NUMBER.items()}
     if counts["."] == counts[","] or 2 * max(counts.values()) < len(texts):
         return None

@@ -5,23 +5,35 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ccn_tasks.data.cells.names import check_header, label, natural
-from ccn_tasks.errors import InputError, listing, quote
+from ccn_tasks.data.files.schemas import (
+    common_schema,
+    conformed,
+    open_parquet,
+    part_schema,
+    range_indexes,
+    table_schema,
+)
+from ccn_tasks.errors import InputError, quote
 
 PARQUET = (".parquet", ".pq")
 FEATHER = (".feather", ".arrow")
 
 
 class Columnar:
+    """A source of Arrow record batches, which it hands on as DataFrames."""
+
     def __init__(self, schema: pa.Schema) -> None:
         self.schema = schema
         self.names = [label(name) for name in schema.names]
         check_header(self.names)
 
     def records(self, stored: list[str], size: int) -> Iterable[pa.RecordBatch]:
+        """Batches of up to `size` rows, of the columns that the file calls `stored`."""
         raise NotImplementedError
 
     def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
@@ -48,41 +60,63 @@ class Parquet(Columnar):
     """One file, or a folder of parts. Subfolders named `column=value` add that column, as text."""
 
     def __init__(self, path: Path) -> None:
-        from pyarrow import parquet
-
         self.parts: dict[str, dict[str, str]] = _parts(path) if path.is_dir() else {str(path): {}}
-        schemas = [parquet.read_schema(part) for part in self.parts]
-        for part, schema in zip(self.parts, schemas, strict=True):
-            if odd := set(schema.names) ^ set(schemas[0].names):
-                raise InputError(
-                    f"The parts of {quote(path.name)} must have the same columns, but {quote(Path(part).name)} "
-                    f"differs from the first in {listing(sorted(odd))}."
-                )
-        schema = pa.unify_schemas(schemas, promote_options="permissive") if len(schemas) > 1 else schemas[0]
+        schemas = {}
+        for part in self.parts:
+            with open_parquet(part) as file:
+                schemas[part] = part_schema(file)
+        schema = common_schema(schemas, path.name)
         self.keys = sorted({name for keys in self.parts.values() for name in keys} - set(schema.names))
-        super().__init__(pa.schema([*schema, *((name, pa.string()) for name in self.keys)]))
+        # As NaN, a column that is empty throughout is much quicker to read.
+        own = [(field.name, pa.float64()) if field.type == pa.null() else field for field in schema]
+        super().__init__(pa.schema([*own, *((name, pa.string()) for name in self.keys)]))
 
     def records(self, stored: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        from pyarrow import parquet
-
-        inside = [name for name in stored if name not in self.keys]
         schema = pa.schema([self.schema.field(name) for name in stored])
         for part, keys in self.parts.items():
-            with parquet.ParquetFile(part, pre_buffer=False, buffer_size=1 << 16) as file:
-                for batch in file.iter_batches(size, columns=inside, use_threads=False):
-                    for name in set(stored) & set(self.keys):
-                        batch = batch.append_column(name, pa.repeat(pa.scalar(keys.get(name), pa.string()), len(batch)))
-                    yield batch.select(stored).cast(schema) if len(self.parts) > 1 else batch
+            constants = {name: keys.get(name) for name in self.keys}
+            with open_parquet(part) as file:
+                indexes = range_indexes(file.schema_arrow, file.metadata.num_rows)
+                inside = [name for name in stored if name not in constants and name not in indexes]
+                batches = file.iter_batches(size, columns=inside, use_threads=False)
+                yield from _completed(batches, schema, indexes, constants)
 
 
 class Feather(Columnar):
+    """One Arrow IPC file."""
+
     def __init__(self, path: Path) -> None:
+        from pyarrow import dataset
+
         self.file = pa.ipc.open_file(pa.OSFile(str(path)))
-        super().__init__(self.file.schema)
+        rows = dataset.dataset(path, format="feather").count_rows()
+        self.indexes = range_indexes(self.file.schema, rows)
+        super().__init__(table_schema(self.file.schema, rows))
 
     def records(self, stored: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        for at in range(self.file.num_record_batches):
-            yield from pa.table(self.file.get_batch(at).select(stored)).to_batches(size)
+        schema = pa.schema([self.schema.field(name) for name in stored])
+        batches = map(self.file.get_batch, range(self.file.num_record_batches))
+        for batch in _completed(batches, schema, self.indexes, {}):
+            yield from pa.table(batch).to_batches(size)
+
+
+def _completed(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, indexes: dict[str, range], constants: dict[str, str | None]
+) -> Iterator[pa.RecordBatch]:
+    """One file's batches in this schema, with the columns that its metadata and its path give."""
+    start = 0
+    for batch in batches:
+        for name in indexes.keys() & schema.names:
+            steps = indexes[name][start : start + len(batch)]
+            batch = batch.append_column(name, pa.array(np.arange(steps.start, steps.stop, steps.step)))
+        for name in constants.keys() & schema.names:
+            batch = batch.append_column(name, pa.repeat(pa.scalar(constants[name], pa.string()), len(batch)))
+        start += len(batch)
+        batch = batch.select(schema.names)
+        if batch.schema != schema:
+            columns = [conformed(column, kind) for column, kind in zip(batch.columns, schema.types, strict=True)]
+            batch = pa.record_batch(columns, schema=schema)
+        yield batch
 
 
 def _parts(folder: Path) -> dict[str, dict[str, str]]:
@@ -92,10 +126,10 @@ def _parts(folder: Path) -> dict[str, dict[str, str]]:
     if (folder / "_delta_log").exists():
         raise InputError(f"{quote(folder.name)} is a Delta table, whose parts include deleted rows. Export it first.")
     # Left to infer the types, Arrow would take the code 007 for the number 7.
-    found = dataset.dataset(folder, pa.schema([]), "parquet").files
-    if not found:
+    files = dataset.dataset(folder, pa.schema([]), "parquet").files
+    if not files:
         raise InputError(f"The folder {quote(folder.name)} must hold Parquet files, but it is empty.")
-    paths = {part: Path(part).relative_to(folder) for part in sorted(found, key=natural)}
+    paths = {part: Path(part).relative_to(folder) for part in sorted(files, key=natural)}
     names = {step.partition("=")[0] for path in paths.values() for step in path.parent.parts if "=" in step}
     hive = dataset.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
     return {part: dataset.get_partition_keys(hive.parse(path.as_posix())) for part, path in paths.items()}
@@ -108,7 +142,8 @@ def _filled(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
     for batch in batches:
         if waiting and rows + len(batch) > size:
             yield pa.Table.from_batches(waiting)
-            waiting, rows = [], 0
+            waiting = []
+            rows = 0
         waiting.append(batch)
         rows += len(batch)
     if waiting:

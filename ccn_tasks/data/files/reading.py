@@ -59,7 +59,7 @@ class Table:
     def __init__(self, path: Path, source: Source, reading: Reading) -> None:
         self.path = path
         self._source = source
-        self.header = Header(name for name in source.names if name and not name.startswith("__index_level_"))
+        self.header = Header(filter(None, source.names))
         semicolons = isinstance(source, Delimited) and source.separator == ";"
         self.spelling = Spelling(reading.decimal, reading.dates, reading.first_year, point_is_safe=not semicolons)
 

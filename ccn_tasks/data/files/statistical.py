@@ -1,7 +1,6 @@
 """The files of Stata, SPSS and SAS."""
 
-from collections.abc import Callable
-from functools import partial
+import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,29 +16,48 @@ STATISTICAL = (*STATA, *SPSS, *SAS)
 
 def read_statistical(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
     """The table, and the codes of each column that was given its value labels."""
-    suffix = path.suffix.lower()
-    labelled: dict[str, Any] = {}
-    if suffix in STATA:
-        table, labelled = _labelled(partial(pd.read_stata, path, order_categoricals=False))
-    elif suffix in SPSS:
-        table, labelled = _labelled(partial(pd.read_spss, path))
-    else:
-        import pyreadstat
-
-        # Unlike pandas' reader, this one gives a transport file's zeros and dates as they are.
-        read = pyreadstat.read_xport if suffix == ".xpt" else pyreadstat.read_sas7bdat
-        table, _ = read(path, dates_as_pandas_datetime=True, encoding=None if encoding == "utf-8" else encoding)
+    table, value_labels = _read_stata(path) if path.suffix.lower() in STATA else _read_spss_or_sas(path, encoding)
     table.attrs = {}  # pandas would copy the file's metadata at every step
     table = table.set_axis(range(1, len(table) + 1))
-    codes = {name: table[name].convert_dtypes() for name in labelled}
-    return table.assign(**labelled), codes
+    codes = {}
+    for name, labels in value_labels.items():
+        if (labelled := _labelled(table[name], labels)) is not None:
+            codes[name] = table[name].convert_dtypes()
+            table[name] = labelled
+    return table, codes
 
 
-def _labelled(read: Callable[..., pd.DataFrame]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Codes get their labels where most have one. A number that labels a few values, like "89 or older", stays one."""
-    labelled = {}
-    for name, column in read(convert_categoricals=True).select_dtypes("category").items():
-        used = column.dropna().unique()
-        if 2 * sum(isinstance(value, str) for value in used) > len(used):
-            labelled[str(name)] = column.astype(object).map(label, na_action="ignore").astype("category").array
-    return read(convert_categoricals=False), labelled
+def _read_stata(path: Path) -> tuple[pd.DataFrame, dict[str, dict]]:
+    """pandas knows all of Stata's kinds of date, but refuses a label that two codes share."""
+    import pyreadstat
+
+    table = pd.read_stata(path, convert_categoricals=False)
+    _, metadata = pyreadstat.read_dta(path, metadataonly=True)
+    return table, metadata.variable_value_labels
+
+
+def _read_spss_or_sas(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, dict]]:
+    """Unlike pandas' own reader, pyreadstat gives a SAS transport file's zeros and dates as they are."""
+    import pyreadstat
+
+    readers: dict[str, Any] = {".xpt": pyreadstat.read_xport, ".sas7bdat": pyreadstat.read_sas7bdat}
+    read = readers.get(path.suffix.lower(), pyreadstat.read_sav)
+    named = None if encoding == "utf-8" else encoding
+    table, metadata = read(path, dates_as_pandas_datetime=True, encoding=named)
+    # pyreadstat takes every duration for a time of day, which wraps round at 24 hours. The file stores seconds.
+    if durations := [name for name, column in table.items() if _holds_times(column)]:
+        seconds, _ = read(path, usecols=durations, disable_datetime_conversion=True, encoding=named)
+        table[durations] = seconds[durations]
+    return table, metadata.variable_value_labels
+
+
+def _holds_times(column: pd.Series) -> bool:
+    return column.dtype == object and any(isinstance(value, datetime.time) for value in column.dropna().iloc[:1])
+
+
+def _labelled(codes: pd.Series, labels: dict[Any, str]) -> pd.Series | None:
+    """The labels, if most of the codes have one. A number that labels a few values, like "89 or older", stays one."""
+    shown = {code: labels.get(code, code) for code in codes.dropna().unique()}
+    if 2 * sum(isinstance(value, str) for value in shown.values()) <= len(shown):
+        return None
+    return codes.map({code: label(value) for code, value in shown.items()}).astype("category")

@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
+import datetime
 import re
 import zipfile
 from collections.abc import Collection
@@ -15,6 +16,9 @@ from ccn_tasks.errors import InputError, listing, quote
 
 EXCEL = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _FORMULA_TAG = re.compile(rb"<(\w+:)?f[ >]")
+# A program that writes formulas without calculating them stores 0 for each, and sets one of these.
+_NOT_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"|calcOnSave="(0|false)"')
+_ZEROS = (0, datetime.time(0), datetime.timedelta(0))  # as a number, a date or time, and a duration
 
 
 def read_worksheet(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.DataFrame:
@@ -71,19 +75,22 @@ def _whole(number: float) -> float:
 
 
 def _check_formulas(path: Path, sheet: str, cells: list[list[Any]], header: list[str], first: int) -> None:
-    """Refuse a formula that was never calculated, which calamine cannot tell from an empty cell."""
+    """Refuse a formula that was never calculated, which calamine reads as an empty cell or as 0."""
     with zipfile.ZipFile(path) as archive:  # openpyxl is slow, so it reads only a workbook that has formulas
-        if not any(_FORMULA_TAG.search(archive.read(name)) for name in archive.namelist() if "worksheets/" in name):
+        names = archive.namelist()
+        if not any(_FORMULA_TAG.search(archive.read(name)) for name in names if "worksheets/" in name):
             return
+        is_stale = any(_NOT_CALCULATED.search(archive.read(name)) for name in names if name.endswith("workbook.xml"))
     import openpyxl
 
+    placeholders = (None, *_ZEROS) if is_stale else (None,)
     with path.open("rb") as file, closing(openpyxl.load_workbook(file, read_only=True)) as book:
         book[sheet].reset_dimensions()
         for number, row in enumerate(book[sheet].iter_rows(min_row=first, max_col=len(header)), first):
             saved = cells[number - 1] if number <= len(cells) else [None] * len(header)
             for name, cell, value in zip(header, row, saved, strict=False):
-                if name and value is None and cell.data_type == "f":
+                if name and cell.data_type == "f" and value in placeholders:
                     raise InputError(
-                        f"Every formula in {quote(path.name)} must have a saved value, but the one in cell "
-                        f"{cell.coordinate} has none. Open the workbook in a spreadsheet, and save it again."
+                        f"Every formula in {quote(path.name)} must have a calculated value, but the one in cell "
+                        f"{cell.coordinate} has none. Open the workbook in a spreadsheet, recalculate it, and save it."
                     )

@@ -179,7 +179,7 @@ def _typed(text: pd.Series, column: pd.Series, spelling: values.Spelling) -> pd.
         stamps = pd.Series(pd.to_datetime(np.round(values.days(column, spelling) * 86_400), unit="s"), column.index)
         return stamps.astype("str")
     numbers, stray = values.try_numbers(column, spelling)
-    if stray.any() or words & set(values.BOOLEANS):
+    if stray.any() or words & set(values.BOOLEANS) or text.str.contains(":").any():  # a time of day stays text
         return text
     try:
         return pd.Series(np.asarray(pa.array(text).cast(pa.int64())), column.index)

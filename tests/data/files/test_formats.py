@@ -100,7 +100,7 @@ def test_value_labels_make_a_category_only_where_most_values_have_one(suffix, tm
 
 
 def test_a_hidden_sheet_is_read_only_by_name(tmp_path):
-    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx", engine="openpyxl") as book:
         pd.DataFrame({"years": [1]}).to_excel(book, sheet_name="new", index=False)
         pd.DataFrame({"age": [2, 3], "more": 1}).to_excel(book, sheet_name="old", index=False)
         book.sheets["old"].sheet_state = "hidden"
