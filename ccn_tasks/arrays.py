@@ -1,22 +1,144 @@
-"""The array operations that formulas are written in.
+"""The array types and operations that formulas are written in.
 
-Encoding, networks, distributions and utilities are each written once, against this interface. With `NUMPY` they
-compute, with `ccn_tasks.model.tensors.TORCH` they train, and with `ccn_tasks.bundle.graph.Graph` they write ONNX nodes.
+Encoding, networks, distributions and utilities are each written once, against `Array` and `Ops`. With `NUMPY` they
+compute, with torch's operations they train, and with `ccn_tasks.bundle.graph.Graph` they write ONNX nodes.
+
+>>> def softplus(xp: Ops, x: Array) -> Array:
+...     return xp.log(1.0 + xp.exp(x))
+>>> softplus(NUMPY, np.array([0.0, 10.0])).round(3)
+array([ 0.693, 10.   ])
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-Array = Any  # a NumPy array, or a tensor of a graph being written
-Ops = Any  # `NUMPY` or a `Graph`
+
+class Array(Protocol):
+    """What a formula may ask of a NumPy array, a torch tensor, or a tensor of a graph that is being written.
+
+    The other side of an operator is an array of the same kind, a NumPy array or a number.
+    """
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+    def reshape(self, shape: Sequence[int], /) -> Self: ...
+    def __getitem__(self, index: Any, /) -> Self: ...
+    def __neg__(self) -> Self: ...
+    def __add__(self, other: Any, /) -> Self: ...
+    def __radd__(self, other: Any, /) -> Self: ...
+    def __sub__(self, other: Any, /) -> Self: ...
+    def __rsub__(self, other: Any, /) -> Self: ...
+    def __mul__(self, other: Any, /) -> Self: ...
+    def __rmul__(self, other: Any, /) -> Self: ...
+    def __truediv__(self, other: Any, /) -> Self: ...
+    def __rtruediv__(self, other: Any, /) -> Self: ...
+    def __matmul__(self, other: Any, /) -> Self: ...
+    def __lt__(self, other: Any, /) -> Any: ...
+    def __le__(self, other: Any, /) -> Any: ...
+    def __gt__(self, other: Any, /) -> Any: ...
+    def __ge__(self, other: Any, /) -> Any: ...
+    def __and__(self, other: Any, /) -> Any: ...
+    def __or__(self, other: Any, /) -> Any: ...
+
+
+A = TypeVar("A", bound=Array)
+Constant = np.ndarray | float  # may stand beside an array of any backend
+Operand = Array | float  # a number stands for the same value everywhere
+
+
+class Ops(Protocol[A]):
+    """The operations that every backend has, which are those that training differentiates.
+
+    `Ops[np.ndarray]` and `Ops[torch.Tensor]` say which arrays they give. A bare `Ops` stands for any backend. Most
+    are named as in NumPy, and take their arguments by position.
+    """
+
+    def for_values(self, values: Sequence[Any], /) -> "Ops":
+        """The operations to use on these values: NumPy's if all of them are constants."""
+
+    def constant(self, value: Any, like: Any = None, /) -> A:
+        """Numbers as an array, in the precision of `like`, or else in double precision."""
+
+    def indices(self, value: Any, like: Any, /) -> A:
+        """Whole numbers as an array that can be added to the indices `like`."""
+
+    def double(self, x: A, /) -> A:
+        """In double precision. True is 1 and false is 0."""
+
+    def single(self, x: A, /) -> A:
+        """Allow single precision from here on. NumPy keeps double, and the others take the speed."""
+
+    def abs(self, x: A, /) -> A: ...
+    def exp(self, x: A, /) -> A: ...
+    def log(self, x: A, /) -> A: ...
+    def sqrt(self, x: A, /) -> A: ...
+    def tanh(self, x: A, /) -> A: ...
+    def sigmoid(self, x: A, /) -> A: ...
+    def elu(self, x: A, /) -> A: ...
+    def silu(self, x: A, /) -> A: ...
+    def maximum(self, x: A, low: A | Constant, /) -> A: ...
+    def minimum(self, x: A, high: A | Constant, /) -> A: ...
+    def clip(self, x: A, low: A | Constant, high: A | Constant, /) -> A: ...
+    def sum(self, x: A, axis: int, /) -> A: ...
+    def concatenate(self, parts: Sequence[A], axis: int = 0, /) -> A: ...
+
+    def ndtr(self, x: A, /) -> A:
+        """The standard normal CDF."""
+
+    def softmax(self, logits: A, /) -> A:
+        """Over axis 1."""
+
+    def split(self, x: A, sizes: list[int], axis: int, /) -> Sequence[A]:
+        """Into pieces of these sizes."""
+
+    def take(self, x: A, indices: Sequence[int] | np.ndarray, /) -> A:
+        """Along the first axis."""
+
+    def affine(self, weight: Any, x: A, bias: Any = None, /) -> A:
+        """`weight @ x + bias`. Every member of an ensemble reads an x that has no axis of members."""
+
+    def gather(self, table: Any, index: A, /) -> A:
+        """A table's last axis at these indices, where -1 is its end."""
+
+
+class InferenceOps(Ops[A], Protocol[A]):
+    """The further operations of NumPy and of graphs, which encode cells and take expectations."""
+
+    resolution: float  # the least difference between probabilities that can be trusted
+
+    def for_values(self, values: Sequence[Any], /) -> "InferenceOps": ...
+    def asinh(self, x: A, /) -> A: ...
+    def floor(self, x: A, /) -> A: ...
+    def power(self, x: A, exponent: A | Constant, /) -> A: ...
+    def equal(self, x: A, other: A | Constant, /) -> A: ...
+    def isfinite(self, x: A, /) -> A: ...
+    def isnan(self, x: A, /) -> A: ...
+    def nan_to_zero(self, x: A, /) -> A: ...
+    def where(self, condition: A, yes: A | Constant, no: A | Constant, /) -> A: ...
+    def max(self, x: A, axis: int, /) -> A: ...
+    def argmax(self, x: A, axis: int, /) -> A: ...
+    def cumsum(self, x: A, axis: int, /) -> A: ...
+    def stack(self, parts: Sequence[A], /) -> A: ...
+
+    def sort(self, x: A, /) -> A:
+        """Along the first axis."""
+
+    def lookup(self, x: A, known: np.ndarray, /) -> A:
+        """The position of each value's whole part among the sorted whole numbers `known`, or -1."""
+
+    def iterate(self, step: Callable[..., tuple[Any, list[A]]], state: list[A], most: int, /) -> list[A]:
+        """Repeat a step, which gives whether each row is unsettled and the next state, until every row has settled."""
+
 
 _erfc = np.frompyfunc(math.erfc, 1, 1)
 
 
 class NumPy:
+    """The `InferenceOps` that compute at once, in double precision."""
+
     abs = np.abs
     asinh = np.arcsinh
     concatenate = staticmethod(np.concatenate)
@@ -29,94 +151,89 @@ class NumPy:
     minimum = np.minimum
     power = np.power
     sqrt = np.sqrt
+    tanh = np.tanh
     stack = staticmethod(np.stack)
-    where = staticmethod(np.where)
-    clip = staticmethod(np.clip)
     equal = np.equal
-    resolution = 1e-14  # the least difference between probabilities that can be trusted
+    resolution = 1e-14
 
-    def for_values(self, values: Sequence[Array]) -> Ops:
-        """The operations to use on these values. A graph hands constants back to NumPy."""
+    def for_values(self, values: Sequence[Any]) -> InferenceOps:
         return self
 
-    def constant(self, value: Any, like: Array = None) -> Array:
+    def constant(self, value: Any, like: Any = None) -> np.ndarray:
         return np.asarray(value, dtype=np.float64)
 
-    def double(self, x: Array) -> Array:
+    def double(self, x: Constant) -> np.ndarray:
         return np.asarray(x, dtype=np.float64)
 
-    def single(self, x: Array) -> Array:
-        """Allow single precision from here on. NumPy keeps double; a graph takes the speed."""
+    def single(self, x: Constant) -> np.ndarray:
         return self.double(x)
 
-    def nan_to_zero(self, x: Array) -> Array:
+    def where(self, condition: np.ndarray, yes: Constant, no: Constant) -> np.ndarray:
+        return np.where(condition, yes, no)
+
+    def clip(self, x: np.ndarray, low: Constant, high: Constant) -> np.ndarray:
+        return np.clip(x, low, high)
+
+    def nan_to_zero(self, x: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(x), 0.0, x)
 
-    def sum(self, x: Array, axis: int) -> Array:
+    def sum(self, x: np.ndarray, axis: int) -> np.ndarray:
         return x.sum(axis)
 
-    def max(self, x: Array, axis: int) -> Array:
+    def max(self, x: np.ndarray, axis: int) -> np.ndarray:
         return x.max(axis)
 
-    def argmax(self, x: Array, axis: int) -> Array:
+    def argmax(self, x: np.ndarray, axis: int) -> np.ndarray:
         return x.argmax(axis)
 
-    def take(self, x: Array, indices: Sequence[int]) -> Array:
+    def take(self, x: np.ndarray, indices: Sequence[int] | np.ndarray) -> np.ndarray:
         return x[list(indices)]
 
-    def cumsum(self, x: Array, axis: int) -> Array:
+    def cumsum(self, x: np.ndarray, axis: int) -> np.ndarray:
         return x.cumsum(axis)
 
-    def iterate(self, step: Callable[..., tuple[Array, list[Array]]], state: list[Array], most: int) -> list[Array]:
-        """Repeat a step, which gives whether each row is unsettled and the next state, until every row has settled."""
+    def iterate(
+        self, step: Callable[..., tuple[np.ndarray, list[np.ndarray]]], state: list[np.ndarray], most: int
+    ) -> list[np.ndarray]:
         for _ in range(most):
             unsettled, state = step(*state)
             if not unsettled.any():
                 break
         return state
 
-    def tanh(self, x: Array) -> Array:
-        return np.tanh(x)
-
-    def sigmoid(self, x: Array) -> Array:
+    def sigmoid(self, x: np.ndarray) -> np.ndarray:
         return 0.5 + 0.5 * np.tanh(0.5 * x)
 
-    def elu(self, x: Array) -> Array:
+    def elu(self, x: np.ndarray) -> np.ndarray:
         return np.maximum(x, np.expm1(np.minimum(x, 0.0)))
 
-    def silu(self, x: Array) -> Array:
+    def silu(self, x: np.ndarray) -> np.ndarray:
         return x * self.sigmoid(x)
 
-    def softmax(self, logits: Array) -> Array:
-        """Over axis 1."""
+    def softmax(self, logits: np.ndarray) -> np.ndarray:
         odds = np.exp(np.clip(logits - logits.max(1, keepdims=True), -80.0, 0.0))
         return odds / odds.sum(1, keepdims=True)
 
-    def sort(self, x: Array) -> Array:
-        """Along the first axis."""
+    def sort(self, x: np.ndarray) -> np.ndarray:
         return np.sort(x, 0)
 
-    def split(self, x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
+    def split(self, x: np.ndarray, sizes: Sequence[int], axis: int) -> list[np.ndarray]:
         return np.split(x, np.cumsum(sizes)[:-1], axis)
 
-    def affine(self, weight: Array, x: Array, bias: Array = None) -> Array:
-        """`weight @ x + bias`. Every member reads an x that has no axis of members."""
+    def affine(self, weight: np.ndarray, x: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
         return weight @ x if bias is None else weight @ x + bias
 
-    def gather(self, table: Array, index: Array) -> Array:
-        """A table's last axis at these indices, where -1 is its end."""
+    def gather(self, table: np.ndarray, index: np.ndarray) -> np.ndarray:
         return self.double(table[..., index])
 
-    def indices(self, value: Any, like: Array = None) -> Array:
+    def indices(self, value: Any, like: Any = None) -> np.ndarray:
         return np.asarray(value, dtype=np.int64)
 
-    def lookup(self, x: Array, known: np.ndarray) -> Array:
-        """The position of each value's whole part among the sorted whole numbers `known`, or -1."""
+    def lookup(self, x: np.ndarray, known: np.ndarray) -> np.ndarray:
         at = np.minimum(np.searchsorted(known, np.trunc(x)), len(known) - 1)
         return np.where(known[at] == np.trunc(x), at, -1)
 
-    def ndtr(self, x: Array) -> Array:
-        """The standard normal CDF."""
+    def ndtr(self, x: np.ndarray) -> np.ndarray:
         if np.size(x) <= 20_000:  # importing SciPy takes longer than scoring a small cohort
             return 0.5 * np.asarray(_erfc(-x / math.sqrt(2)), dtype=np.float64)
         from scipy.special import ndtr
@@ -124,4 +241,4 @@ class NumPy:
         return ndtr(x)
 
 
-NUMPY = NumPy()
+NUMPY: InferenceOps[np.ndarray] = NumPy()

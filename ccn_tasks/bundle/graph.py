@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partialmethod
 from itertools import pairwise
 from typing import Any
 
@@ -10,18 +9,26 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ccn_tasks.arrays import NUMPY, Ops
+from ccn_tasks.arrays import NUMPY, InferenceOps
 from ccn_tasks.bundle.runtime import WIDEST
 
 OPSET = 18
 ML_OPSET = 3
 IR_VERSION = 8
 ROWS = 1_000_003  # stands for the number of rows while shapes are worked out
-SINGLE, DOUBLE, BOOL, INDEX, TEXT = map(np.dtype, (np.float32, np.float64, np.bool_, np.int64, object))
+SINGLE = np.dtype(np.float32)
+DOUBLE = np.dtype(np.float64)
+BOOL = np.dtype(np.bool_)
+INDEX = np.dtype(np.int64)
+TEXT = np.dtype(object)
 
 
 def _method(op: str, *, swap: bool = False, result: np.dtype | None = None) -> Callable[["Tensor", Any], "Tensor"]:
     return lambda self, other: self.graph.each(op, *((other, self) if swap else (self, other)), result=result)
+
+
+def _elementwise(op: str, result: np.dtype | None = None) -> Callable[..., "Tensor"]:
+    return lambda graph, *args: graph.each(op, *args, result=result)
 
 
 class Tensor:
@@ -159,17 +166,28 @@ class Graph:
             self._made[key] = Tensor(self, name, dtype, array.shape)
         return self._made[key]
 
-    def for_values(self, values: Sequence[Any]) -> Ops:
+    def for_values(self, values: Sequence[Any]) -> InferenceOps:
         return self if any(isinstance(value, Tensor) for value in values) else NUMPY
 
-    abs, asinh, exp, floor, log, maximum, minimum, power, sigmoid, sqrt, tanh = (
-        partialmethod(lambda self, op, *args: self.each(op, *args), op)
-        for op in ("Abs", "Asinh", "Exp", "Floor", "Log", "Max", "Min", "Pow", "Sigmoid", "Sqrt", "Tanh")
-    )
-    isnan = partialmethod(each, "IsNaN", result=BOOL)
-    equal = partialmethod(each, "Equal", result=BOOL)
-    single = partialmethod(cast, dtype=SINGLE)
-    double = partialmethod(cast, dtype=DOUBLE)
+    abs = _elementwise("Abs")
+    asinh = _elementwise("Asinh")
+    exp = _elementwise("Exp")
+    floor = _elementwise("Floor")
+    log = _elementwise("Log")
+    maximum = _elementwise("Max")
+    minimum = _elementwise("Min")
+    power = _elementwise("Pow")
+    sigmoid = _elementwise("Sigmoid")
+    sqrt = _elementwise("Sqrt")
+    tanh = _elementwise("Tanh")
+    isnan = _elementwise("IsNaN", BOOL)
+    equal = _elementwise("Equal", BOOL)
+
+    def single(self, x: Any) -> Tensor:
+        return self.cast(x, SINGLE)
+
+    def double(self, x: Any) -> Tensor:
+        return self.cast(x, DOUBLE)
 
     def isfinite(self, x: Tensor) -> Tensor:
         return self.abs(x) < math.inf
@@ -245,7 +263,7 @@ class Graph:
         """Along the first axis."""
         return self.node("TopK", [x, self.indices([x.shape[0]])], x.dtype, x.shape, axis=0, largest=0)
 
-    def take(self, x: Tensor, indices: Sequence[int]) -> Tensor:
+    def take(self, x: Tensor, indices: Sequence[int] | np.ndarray) -> Tensor:
         return self.node("Gather", [x, self.indices(indices)], x.dtype, (len(indices), *x.shape[1:]), axis=0)
 
     def concatenate(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:

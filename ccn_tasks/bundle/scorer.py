@@ -53,7 +53,7 @@ class Bundle(Answers, Predictor):
         laws = []
         for arm in range(len(self.arms)):
             names = (f"{part}_{arm}" for part in ("chance", "location", "scale"))
-            chance, location, scale = (NUMPY.double(found.get(name, np.nan)) for name in names)
+            chance, location, scale = (np.asarray(found.get(name, np.nan), np.float64) for name in names)
             laws.append(make_law(NUMPY, self.support, chance / chance.sum(1, keepdims=True), location, scale))
         return laws, found["supported"]
 

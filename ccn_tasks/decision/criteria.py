@@ -1,22 +1,21 @@
 """A criterion turns one person's distribution into a number: a mean, a measure of risk, or a mix of those."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array
+from ccn_tasks.arrays import NUMPY, A, Array
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.expectation import Payoff, expected, nodes_needed, payoff_at
 from ccn_tasks.decision.engines.pieces import Pieces, direction
-from ccn_tasks.decision.language import Expression, Label, Node, Y, call, evaluate
+from ccn_tasks.decision.language import Expression, Inputs, Label, Node, Y, call, evaluate
 from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.outcome.law import Law
 
-Inputs = Mapping[Any, Array]
 WINDOW = 0.25  # of the nearer tail: how far either side of a quantile its density is measured
 WIDEST = 64.0  # bisection for a payoff's quantile starts from this bound on its asinh
 HALVINGS = 54  # which narrow that to 1e-14
@@ -41,7 +40,7 @@ class Criterion:
         payoffs: list[Payoff] = [call("**", s.args[0], 2.0) if s.op == "std" else s.args[0] for s in self.statistics]
         return max(map(nodes_needed, payoffs or [self.payoff]))
 
-    def value(self, law: Law, columns: Inputs) -> Array:
+    def value(self, law: Law[A], columns: Inputs) -> A:
         """As (1, rows), for a law of one member. With no statistic, any number of members will do."""
         if not self.has_y and not self.statistics:
             return payoff_at(law.xp, self.payoff, None, columns) + law.zeros
@@ -65,7 +64,7 @@ class Criterion:
         """
         return payoff_at(NUMPY, self._linearised(law, columns), y, columns)
 
-    def variance(self, members: Law, share: np.ndarray, columns: Inputs) -> Array:
+    def variance(self, members: Law[A], share: np.ndarray, columns: Inputs) -> A:
         """Of what would be `observed`, roughly, as (1, rows). Each member has its `share` of the mass."""
         members = replace(members, coarse=True)
         weights = members.xp.constant(share[None])
@@ -98,7 +97,7 @@ class Criterion:
 
     def landmarks(self, law: Law, columns: Inputs) -> list[float]:
         """For one row, the outcomes at which the criterion jumps, bends, or cuts off a tail."""
-        found = []
+        found: list[Any] = []
         payoffs: list[Payoff] = [each.args[0] for each in self.statistics]
         with np.errstate(all="ignore"):
             for payoff in payoffs or [self.payoff]:
@@ -108,7 +107,7 @@ class Criterion:
                     found.append(_tail(law, slope, evaluate(NUMPY, level, None, columns), columns)[0])
         return [float(np.squeeze(each)) for each in found]
 
-    def _mixed(self, law: Law, found: dict[Node, Array], columns: Inputs) -> Array:
+    def _mixed(self, law: Law[A], found: dict[Node, Array], columns: Inputs) -> A:
         assert isinstance(self.payoff, Node)
         tree = self.payoff.with_statistics(lambda each: Node("given", value=found[each]))
         return evaluate(law.xp, tree, None, columns)

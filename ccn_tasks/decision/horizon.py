@@ -3,22 +3,20 @@
 A payoff is known if it is flat past the horizon. The mean of a straight one is taken to ask for the restricted mean.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
 from ccn_tasks.data.study.follow_up import spelt
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.engines.expectation import Payoff, payoff_at
 from ccn_tasks.decision.engines.pieces import Pieces, direction, is_straight
-from ccn_tasks.decision.language import Node, call, evaluate
+from ccn_tasks.decision.language import Inputs, Node, call, evaluate
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import just_past
 
-Inputs = Mapping[Any, Array]
 # Multiples of the horizon at which a payoff is tried. A function's jumps cannot be read off, so it gets more.
 TRIED = (1.01, 2.0, 1e6)
 TRIED_BLIND = tuple(1 + np.geomspace(1e-3, 1e6, 64))
@@ -32,7 +30,7 @@ class Guarded(Criterion):
         self.doubtful = doubtful
         self.horizon = horizon
 
-    def value(self, law: Law, columns: Inputs) -> Array:
+    def value(self, law: Law[A], columns: Inputs) -> A:
         xp = law.xp
         found = super().value(law, columns)
         for payoff, level in self.doubtful:
@@ -75,14 +73,14 @@ def beyond(horizon: float) -> str:
     )
 
 
-def _varies(xp: Ops, payoff: Payoff, columns: Inputs, horizon: float) -> Array:
+def _varies(xp: InferenceOps, payoff: Payoff, columns: Inputs, horizon: float) -> Operand:
     """Positive where the payoff is not the same at all times past the horizon. It is tried at each of its breaks."""
     start = just_past(horizon)
     if not isinstance(payoff, Node):
         values = payoff_at(xp, payoff, start * np.array([1.0, *TRIED_BLIND])[:, None], columns)
         return (values != values[0]).sum(0)
     pieces = Pieces(xp, payoff, columns)
-    times: list[Array] = [np.float64(start * multiple) for multiple in (TRIED_BLIND if pieces.rough else TRIED)]
+    times: list[Operand] = [np.float64(start * multiple) for multiple in (TRIED_BLIND if pieces.rough else TRIED)]
     for edge in pieces.breaks:
         edge = xp.for_values([edge]).maximum(edge, start)
         times += [edge, just_past(edge)]

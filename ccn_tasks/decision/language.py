@@ -4,14 +4,14 @@ import ast
 import operator
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
 from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.cells.values import MISSING
 from ccn_tasks.errors import InputError, quote, suggestion
@@ -60,6 +60,8 @@ _SYMBOLS = {
     ast.And: "and",
     ast.Or: "or",
 }
+
+Inputs = Mapping[Any, Operand]  # the values of the columns that a tree reads, by name or by `Label`
 
 
 class Label(NamedTuple):
@@ -277,7 +279,7 @@ class Expression:
         )
 
 
-def evaluate(xp: Ops, node: Node, y: Array, columns: Mapping[Any, Array]) -> Array:
+def evaluate(xp: InferenceOps[A], node: Node, y: Operand | None, columns: Inputs) -> A:
     """The value of a tree that has no statistic. True is 1 and false is 0.
 
     A missing value stays missing, unless the other side of an `and` or an `or` settles the matter.
@@ -285,14 +287,14 @@ def evaluate(xp: Ops, node: Node, y: Array, columns: Mapping[Any, Array]) -> Arr
     if node.op == "given":
         return node.value
     if node.op == "number":
-        return NUMPY.constant(node.value)
+        return cast(A, NUMPY.constant(node.value))  # every backend takes NumPy's constants for its own
     if not node.args:
-        return y if node.op == "y" else columns[node.value]
+        return cast(A, y if node.op == "y" else columns[node.value])
     return apply(xp, node.op, [evaluate(xp, arg, y, columns) for arg in node.args])
 
 
-def apply(xp: Ops, op: str, args: list[Array]) -> Array:
-    xp = xp.for_values(args)
+def apply(backend: InferenceOps[A], op: str, args: Sequence[Operand]) -> A:
+    xp = backend.for_values(args)
     if op in ARITHMETIC:
         return ARITHMETIC[op](*args)
     if op in ("and", "or"):

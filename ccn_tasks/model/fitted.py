@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.categories import Category
 from ccn_tasks.data.study.encoding import Encoder
@@ -51,7 +51,7 @@ class Fitted(Predictor):
         members = Members(["distilled"], [1.0], 1, self.members.arm_rows)
         return replace(self, members=members, architecture=student, teacher=self)
 
-    def forward(self, xp: Ops, cells: dict[str, Array]) -> tuple[list[Law], Array]:
+    def forward(self, xp: InferenceOps[A], cells: dict[str, A]) -> tuple[list[Law], A]:
         """The whole model: each arm's law, and whether the training data can speak for each row."""
         rows = self.representation(xp, self.encoder, cells)
         return [restricted(law, self.support.horizon) for law in self.architecture.laws(xp, rows)], rows.supported

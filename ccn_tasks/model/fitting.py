@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.data.study.training_rows import encode_rows
@@ -94,7 +95,7 @@ def fit(sample: Sample, settings: Settings, progress: Progress = lambda steps: N
 
 def _target(y: np.ndarray, support: Support) -> Target:
     def latent(outcomes: np.ndarray) -> np.ndarray:
-        return support.latent(np, np.maximum(outcomes, y[y > 0].min() / 2) if support.log else outcomes)
+        return support.latent(NUMPY, np.maximum(outcomes, y[y > 0].min() / 2) if support.log else outcomes)
 
     return Target.of(y, latent if support.body and np.isin(y, support.atoms).mean() <= MOSTLY_BODY else None)
 

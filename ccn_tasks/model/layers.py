@@ -9,14 +9,14 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, Ops
 
-Weight = Annotated[Array, "learned"]  # a field that training may change
+Weight = Annotated[Any, "learned"]  # a field that training may change
 
 
 @dataclass(frozen=True)
 class Layer:
-    def map(self, change: Callable[[Array], Array]) -> Self:
+    def map(self, change: Callable[[Any], Any]) -> Self:
         """A copy with each weight changed, in inner layers too."""
         changed: dict[str, Any] = {}
         for each in fields(self):
@@ -35,11 +35,11 @@ class Layer:
         self.map(found.append)
         return np.concatenate([weight.ravel() for weight in found]).astype(np.float32)
 
-    def holding(self, vector: Array) -> Self:
+    def holding(self, vector: A) -> Self:
         """The same layer, with views of this vector for its weights."""
         used = 0
 
-        def view(weight: Array) -> Array:
+        def view(weight: A) -> A:
             nonlocal used
             start, used = used, used + int(np.prod(weight.shape))
             return vector[start:used].reshape(tuple(weight.shape))
@@ -60,7 +60,7 @@ class Dense(Layer):
     def random(cls, rng: np.random.Generator, shape: tuple[int, int, int], sd: float, bias_sd: float) -> "Dense":
         return cls(rng.normal(0, sd, shape), rng.normal(0, bias_sd, (*shape[:2], 1)))
 
-    def __call__(self, xp: Ops, x: Array) -> Array:
+    def __call__(self, xp: Ops[A], x: A) -> A:
         return xp.affine(self.weight, x, self.bias)
 
 
@@ -86,7 +86,7 @@ class Piecewise(Layer):
         middle = np.clip(x[:, None, :2000], low, high).mean(2, keepdims=True)
         return cls(np.zeros((members, len(x), size, low.shape[1])), low, high, middle)
 
-    def __call__(self, xp: Ops, x: Array) -> Array:
+    def __call__(self, xp: Ops[A], x: A) -> A:
         own = xp.for_values([self.steps])
         slopes = self.steps * own.constant(1 / np.maximum(self.high - self.low, self.NARROWEST).mT, self.steps)
         curves = xp.affine(
@@ -119,7 +119,7 @@ class Ranks:
         steps = [rank(at, high) - rank(at, low) for at, low, high in zip(columns, blank.low, blank.high, strict=True)]
         return cls(np.array(columns), replace(blank, steps=np.array(steps).mT[None]))
 
-    def __call__(self, xp: Ops, x: Array) -> Array:
+    def __call__(self, xp: Ops[A], x: A) -> A:
         return self.curves(xp, xp.take(x, self.columns)[None])[0]
 
 
@@ -136,7 +136,7 @@ class Embedding(Layer):
         edges = np.cumsum([0, *(codes.max(1) + 2)])
         return cls(np.zeros((members, size, edges[-1])), edges[:-1, None] + 1)
 
-    def __call__(self, xp: Ops, codes: Array) -> Array:
+    def __call__(self, xp: Ops[A], codes: A) -> A:
         """`codes` is (members or 1, categories, rows)."""
         members, size, _ = self.table.shape
         index = codes + xp.indices(self.starts, codes)

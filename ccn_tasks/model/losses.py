@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.layers import Dense
 from ccn_tasks.model.mixtures import COMPONENTS
 from ccn_tasks.model.tensors import TORCH, each_part, tensor
@@ -69,7 +70,7 @@ def draw_probes(laws: Sequence[Law], noise: Tensor, horizon: float | None = None
     z, weight = (TORCH.concatenate(parts, 1) for parts in zip(*(_around(law, noise) for law in laws), strict=True))
     weight = weight * (NATS / len(laws))
     if horizon is not None:
-        z = z.clamp(max=float(support.latent(np, horizon)))
+        z = z.clamp(max=float(support.latent(NUMPY, horizon)))
     if support.limits != (None, None):
         z = z.clamp(*support.limits)
     if support.atoms:

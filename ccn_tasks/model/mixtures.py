@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps, Ops
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import make_law
 from ccn_tasks.outcome.support import Support
@@ -32,7 +33,7 @@ class Family:
     def of(cls, support: Support, y: np.ndarray) -> "Family":
         """The reach is the outcomes' range again on each side, but on a log scale no more than a doubling."""
         body = y[y > 0] if support.log else y
-        least, most = (float(support.latent(np, end)) for end in (body.min(), body.max()))
+        least, most = (float(support.latent(NUMPY, end)) for end in (body.min(), body.max()))
         margin = most - least + 1
         return cls(
             support, least - margin, most + (min(margin, math.log(2) / support.scale) if support.log else margin)
@@ -53,13 +54,15 @@ class Family:
         rest = max(1 - shares.sum(), 1e-3) / k if k else 1.0
         return np.concatenate([np.log((shares + 1e-6) / rest), np.zeros(k), np.linspace(-0.6, 0.6, k), [-0.1] * k])
 
-    def law(self, xp: Ops, centre: Array, spread: Array, parts: Array | None, *, pinned: bool = False) -> Law:
+    def law(self, xp: Ops[A], centre: A, spread: A, parts: A | None, *, pinned: bool = False) -> Law:
         """With no parts, one normal. If `pinned`, the components average to the centre, whatever their weights."""
         support = self.support
         if not support.body:
             return make_law(xp, support, xp.softmax(parts + xp.constant(ramp(support), centre) * centre), None, None)
         if parts is None:
-            return self._within_reach(Law(xp, support, 0.0 * centre + 1.0, centre, self._scale(xp, spread), None))
+            return self._within_reach(
+                Law(cast(InferenceOps[A], xp), support, 0.0 * centre + 1.0, centre, self._scale(xp, spread), None)
+            )
         logits, offsets, widths = xp.split(parts, [self.atoms + COMPONENTS, COMPONENTS, COMPONENTS], 1)
         unit = self._scale(xp, spread)
         if self._heaped.any():
@@ -75,7 +78,7 @@ class Family:
     def _within_reach(self, law: Law) -> Law:
         return kept_near_bounds(replace(law, location=law.xp.clip(law.location, self.lowest, self.highest)))
 
-    def _scale(self, xp: Ops, log_scale: Array) -> Array:
+    def _scale(self, xp: Ops[A], log_scale: A) -> A:
         low, high = self.support.limits
         widest = WIDEST_LOG / self.support.scale if self.support.log else self.highest - self.lowest
         if low is not None and high is not None:
@@ -88,7 +91,7 @@ class Family:
         own = (0.0, self.support.low, self.support.high)
         return np.array([atom not in own for atom in self.support.atoms] + [False] * COMPONENTS)[:, None]
 
-    def _nearness(self, xp: Ops, centre: Array, unit: Array) -> Array:
+    def _nearness(self, xp: Ops[A], centre: A, unit: A) -> A:
         """A heap draws on the body round it, so its odds follow a density there. Student's is slow to reach zero."""
         places = np.where(self._heaped, np.array(self.support.latent_atoms + [0.0] * COMPONENTS)[:, None], 0.0)
         away = (xp.constant(places, centre) - centre) / unit
@@ -111,7 +114,7 @@ def kept_near_bounds(law: Law) -> Law:
     return replace(law, location=location)
 
 
-def body_moments(law: Law) -> tuple[Array, Array]:
+def body_moments(law: Law[A]) -> tuple[A, A]:
     """The mean and the variance of Z before any truncation, each as (members, 1, rows)."""
     xp = law.xp
     share = law.weight + 1e-12

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, InferenceOps, Ops
 from ccn_tasks.model.calibration import Calibration
 from ccn_tasks.model.layers import Ranks
 from ccn_tasks.model.mixtures import Family
@@ -17,7 +17,7 @@ from ccn_tasks.outcome.law import Law
 
 
 class Architecture(Protocol):
-    def laws(self, xp: Ops, rows: Represented) -> list[Law]:
+    def laws(self, xp: InferenceOps, rows: Represented) -> list[Law]:
         """Each arm's law, for every member. This one code serves torch, NumPy and ONNX."""
 
 
@@ -28,7 +28,7 @@ class Baseline:
     scaling: np.ndarray  # (2, features, 1): a centre and a factor for the features that it adds
     shares: np.ndarray | None  # what CCN takes for everyone's propensities
 
-    def __call__(self, xp: Ops, family: Family, rows: Represented) -> tuple[Array, list[Given]]:
+    def __call__(self, xp: Ops[A], family: Family, rows: Represented) -> tuple[A, list[Given]]:
         """The sparse networks' features, and what they are given under each arm."""
         e = rows.e if self.shares is None else 0.0 * rows.e + xp.constant(self.shares[:, None], rows.e)
         bases, features = as_baseline(xp, family, self.wide(xp, self.wide.inputs(xp, rows.x, rows.codes))[0], e)
@@ -47,14 +47,14 @@ class Monotone:
     networks: tuple[Network, ...]
     calibration: Calibration
 
-    def laws(self, xp: Ops, rows: Represented) -> list[Law]:
+    def laws(self, xp: Ops[A], rows: Represented) -> list[Law]:
         return self.laws_from(xp, *self.inputs(xp, rows))
 
-    def inputs(self, xp: Ops, rows: Represented) -> tuple[Array, list[Given]]:
+    def inputs(self, xp: Ops[A], rows: Represented) -> tuple[A, list[Given]]:
         if self.baseline:
             return self.baseline(xp, self.family, rows)
         return rows.x, [Given.everyone(arm, rows.e.shape[0]) for arm in range(rows.e.shape[0])]
 
-    def laws_from(self, xp: Ops, x: Array, arms: list[Given]) -> list[Law]:
+    def laws_from(self, xp: Ops[A], x: A, arms: list[Given]) -> list[Law]:
         by_network = [network.laws(xp, self.family, x, arms) for network in self.networks]
         return self.calibration([joined(laws, 0) for laws in zip(*by_network, strict=True)])

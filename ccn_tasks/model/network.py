@@ -5,11 +5,11 @@ the arms share and one for each arm, and each head gives four channels. A table 
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, Ops
 from ccn_tasks.model.layers import Dense, Layer, Weight
 from ccn_tasks.model.mixtures import COMPONENTS, Family
 from ccn_tasks.outcome.law import Law
@@ -21,15 +21,15 @@ LOCATION, SPREAD, SHAPE, MASS = range(CHANNELS := 4)
 class Given(NamedTuple):
     """What g is told of the arm."""
 
-    design: Array  # (1 + arms, rows), as `Rows.design`
-    base: Array = None  # (centre, spread and parts; rows): a baseline's outputs, to which the channels are added
+    design: Any  # (1 + arms, rows), as `Rows.design`
+    base: Any = None  # (centre, spread and parts; rows): a baseline's outputs, to which the channels are added
     arm: int | None = None  # where the design is this arm's indicator in every row
 
     @classmethod
     def everyone(cls, arm: int, arms: int) -> "Given":
         return cls(np.append(1.0, np.arange(arms) == arm)[:, None], arm=arm)
 
-    def levels(self, xp: Ops, by_design: Array) -> Array:
+    def levels(self, xp: Ops[A], by_design: A) -> A:
         """From (members, outputs, 1 + arms)."""
         if self.arm is None:
             return xp.affine(by_design, self.design)
@@ -48,7 +48,7 @@ class PhiW(Layer):
     bent: int
     ceiling: np.ndarray  # (members, indices, 1): where each exponential stops growing
 
-    def __call__(self, xp: Ops, inputs: Array) -> Array:
+    def __call__(self, xp: Ops[A], inputs: A) -> A:
         indices = self.ceiling.shape[1]
         bounded, bent, index = xp.split(self.units(xp, inputs), [self.bounded, self.bent, indices], 1)
         found = [xp.tanh(bounded)] if self.bounded else []
@@ -64,11 +64,11 @@ class Table(Layer):
     level: Weight  # (members, parts, 1 + arms)
     slopes: Weight  # (members, parts, channels)
 
-    def __call__(self, xp: Ops, channels: Array, given: Given, atoms: int) -> Array:
+    def __call__(self, xp: Ops[A], channels: A, given: Given, atoms: int) -> A:
         level = self.level if self.level.shape[1] == atoms else self._centred(xp.for_values([self.level]), atoms)
         return xp.affine(self.slopes, channels) + _as(xp, given.levels(xp, level), channels)
 
-    def _centred(self, xp: Ops, atoms: int) -> Array:
+    def _centred(self, xp: Ops[A], atoms: int) -> A:
         """Each arm's offsets average zero, so that a change of spread does not move its mean."""
         shared, own = self.level[..., :1], self.level[..., 1:]
         _, logits, offsets, _ = xp.split(shared + own, [atoms, *[COMPONENTS] * 3], 1)
@@ -88,7 +88,7 @@ class G(Layer):
     loadings: Weight
     table: Table | None
 
-    def heads(self, xp: Ops, inputs: Array, phi_w: Array | None) -> Array:
+    def heads(self, xp: Ops[A], inputs: A, phi_w: A | None) -> A:
         """(members, 1 + arms, channels, rows): what the arms share, and what each adds."""
         members, channels, heads = self.level.shape
         by_arm = self.by_arm()
@@ -101,20 +101,20 @@ class G(Layer):
         """The same g, with a head for each arm."""
         return self if self.loadings is None else self.mixed(self.loadings)
 
-    def mixed(self, loadings: Array) -> "G":
-        def mix(weight: Array) -> Array:
+    def mixed(self, loadings: A) -> "G":
+        def mix(weight: A) -> A:
             members, heads, channels, inputs = weight.shape
-            flat = loadings @ weight.reshape(members, heads, channels * inputs)
-            return flat.reshape(members, loadings.shape[-2], channels, inputs)
+            flat = loadings @ weight.reshape((members, heads, channels * inputs))
+            return flat.reshape((members, loadings.shape[-2], channels, inputs))
 
         return replace(self, slopes=mix(self.slopes), readout=mix(self.readout), loadings=None)
 
-    def channels(self, xp: Ops, heads: Array, given: Given) -> Array:
+    def channels(self, xp: Ops[A], heads: A, given: Given) -> A:
         arm = given.arm
         found = xp.sum(heads * given.design[:, None], 1) if arm is None else heads[:, 0] + heads[:, 1 + arm]
         return found + _as(xp, given.levels(xp, self.level), found)
 
-    def law(self, xp: Ops, family: Family, heads: Array, given: Given) -> Law:
+    def law(self, xp: Ops[A], family: Family, heads: A, given: Given) -> Law:
         channels = self.channels(xp, heads, given)
         centre, spread, _ = xp.split(channels, [1, 1, channels.shape[1] - 2], 1)
         parts = None if self.table is None else self.table(xp, channels, given, family.atoms)
@@ -137,19 +137,19 @@ class Network(Layer):
     g: G
     critic: Dense | None
 
-    def inputs(self, xp: Ops, x: Array) -> Array:
+    def inputs(self, xp: Ops[A], x: A) -> A:
         found = self.terms(xp, x)
         if self.scaling is None:
             return found
         return (found - xp.constant(self.scaling[0], x)) * xp.constant(self.scaling[1], x)
 
-    def heads(self, xp: Ops, inputs: Array) -> Array:
-        return self.g.heads(xp, inputs, self.phi_w and self.phi_w(xp, inputs))
+    def heads(self, xp: Ops[A], inputs: A) -> A:
+        return self.g.heads(xp, inputs, self.phi_w(xp, inputs) if self.phi_w else None)
 
-    def laws(self, xp: Ops, family: Family, x: Array, arms: list[Given]) -> list[Law]:
+    def laws(self, xp: Ops[A], family: Family, x: A, arms: list[Given]) -> list[Law]:
         heads = self.heads(xp, self.inputs(xp, x))
         return [self.g.law(xp, family, heads, given) for given in arms]
 
 
-def _as(xp: Ops, value: Array, like: Array) -> Array:
+def _as(xp: Ops[A], value: A, like: A) -> A:
     return xp.constant(value, like) if isinstance(value, np.ndarray) else value

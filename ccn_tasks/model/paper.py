@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps, Ops
 from ccn_tasks.model.layers import Dense, Layer
 from ccn_tasks.model.optimiser import Weights
 from ccn_tasks.model.representation import Represented
@@ -40,7 +41,7 @@ class Perceptron(Layer):
             layers.append(Dense(rng.normal(0, sd, weight.shape) if sd else weight, bias))
         return cls(tuple(layers))
 
-    def __call__(self, xp: Ops, x: Array, last: Array = None) -> Array:
+    def __call__(self, xp: Ops[A], x: A, last: Any = None) -> A:
         """`last` is one more input, which may have axes of its own before the features."""
         first, *rest = self.layers
         if last is None:
@@ -67,9 +68,9 @@ class Paper(Layer):
 
     @property
     def grid(self) -> np.ndarray:
-        return self.support.latent(np, np.array(self.support.atoms))
+        return self.support.latent(NUMPY, np.array(self.support.atoms))
 
-    def represent(self, xp: Ops, x: Array) -> tuple[Array, Array | None]:
+    def represent(self, xp: Ops[A], x: A) -> tuple[A, A | None]:
         """S, and the logits of the propensity."""
         if not (self.phi_w and self.phi_a and self.e):
             return x, None
@@ -77,13 +78,13 @@ class Paper(Layer):
         logits = xp.concatenate([0.0 * x[:1], self.e(xp, phi_a)])
         return xp.concatenate([self.phi_w(xp, x), phi_a, xp.softmax(logits[None])[0][1:]]), logits
 
-    def ask(self, xp: Ops, networks: tuple[Perceptron, ...], arm: int, s: Array, value: Array) -> Array:
+    def ask(self, xp: Ops[A], networks: tuple[Perceptron, ...], arm: int, s: A, value: A) -> A:
         """The output of an arm's g or f at `value`, which is z or q."""
         if len(networks) > 1:
             return networks[arm](xp, s, value)
         return networks[0](xp, xp.concatenate([s, 0.0 * s[:1] + xp.constant(np.eye(self.arms)[:, [arm]], s)]), value)
 
-    def laws(self, xp: Ops, rows: Represented) -> list[Law]:
+    def laws(self, xp: InferenceOps, rows: Represented) -> list[Law]:
         """The mass at each point of the grid. Sorting makes a CDF of a g that is not monotone."""
         s, zero, laws = self.represent(xp, rows.encoded)[0], 0.0 * rows.encoded[:1], []
         for arm in range(self.arms):
@@ -111,7 +112,7 @@ def train_paper(rows: Rows, settings: Settings, device: torch.device, progress: 
     network = weights.layer
     alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
     beta = BETA if settings.beta is None else settings.beta
-    x, y, arm = (tensor(values, device) for values in (rows.x.T, network.support.latent(np, rows.y), rows.arm))
+    x, y, arm = (tensor(values, device) for values in (rows.x.T, network.support.latent(NUMPY, rows.y), rows.arm))
     weight = tensor(rows.weight / rows.weight.mean(), device)
     indicator = tensor(rows.indicators / rows.shares[:, None], device) * weight
     contrast = indicator[1:] - indicator[:1]

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.regression.levels import Levels, learn_levels
 from ccn_tasks.regression.propensity import Propensity, fit_propensity
@@ -19,11 +19,11 @@ SUREST = 5.0  # log-odds: beyond these a propensity tells the networks nothing m
 class Represented(NamedTuple):
     """The rows are the last axis."""
 
-    encoded: Array  # the encoder's features
-    x: Array  # those, the levels' scores, and for FCCN the features of e
-    codes: Array | None  # (categories, rows)
-    e: Array  # (arms, rows)
-    supported: Array
+    encoded: Any  # the encoder's features
+    x: Any  # those, the levels' scores, and for FCCN the features of e
+    codes: Any  # (categories, rows)
+    e: Any  # (arms, rows)
+    supported: Any
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Representation:
         scaling = np.stack([features.mean(1), 1 / (features.std(1) + 1e-3)])[..., None]
         return replace(found, scaling=scaling), rows.extended((features - scaling[0]) * scaling[1])
 
-    def __call__(self, xp: Ops, encoder: Encoder, cells: Mapping[str, Array]) -> Represented:
+    def __call__(self, xp: InferenceOps[A], encoder: Encoder, cells: Mapping[str, A]) -> Represented:
         encoded, flags = encoder.encode(xp, cells)
         x = xp.concatenate([encoded, *(levels(xp, cells) for levels in self.levels)])
         e = self.propensity.e(xp, x)
@@ -68,12 +68,12 @@ class Representation:
         )
 
 
-def _features_of(xp: Ops, e: Array) -> Array:
+def _features_of(xp: InferenceOps[A], e: A) -> A:
     """Each arm's chance and its log-odds. Of two arms, one says it all."""
     e = e[1:] if e.shape[0] == 2 else e
     least = float(np.exp(-SUREST))
     return xp.concatenate([e, xp.log((e + least) / (1.0 + least - e))])
 
 
-def _codes(xp: Ops, encoder: Encoder, cells: Mapping[str, Array]) -> Array | None:
+def _codes(xp: InferenceOps[A], encoder: Encoder, cells: Mapping[str, A]) -> A | None:
     return xp.stack([cells[column.name] for column in encoder.categories]) if encoder.categories else None

@@ -23,7 +23,6 @@ class Torch:
     silu = staticmethod(F.silu)
     sqrt = staticmethod(torch.sqrt)
     split = staticmethod(torch.split)
-    sum = staticmethod(torch.sum)
     tanh = staticmethod(torch.tanh)
     double = staticmethod(Tensor.double)
     single = staticmethod(Tensor.float)
@@ -51,6 +50,9 @@ class Torch:
     def minimum(self, x: Tensor, high: Any) -> Tensor:
         return self.clip(x, None, high)
 
+    def sum(self, x: Tensor, axis: int) -> Tensor:
+        return x.sum(axis)
+
     def softmax(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
 
@@ -58,10 +60,10 @@ class Torch:
         # Further out the gradient is a subnormal number, on which processors crawl.
         return (F.hardtanh(x, -8.0, 8.0) * 0.5**0.5).erf().mul_(0.5).add_(0.5)
 
-    def take(self, x: Tensor, indices: Sequence[int]) -> Tensor:
+    def take(self, x: Tensor, indices: Sequence[int] | np.ndarray) -> Tensor:
         return x.index_select(0, torch.tensor(indices, device=x.device))
 
-    def affine(self, weight: Array, x: Tensor, bias: Array = None) -> Tensor:
+    def affine(self, weight: Any, x: Tensor, bias: Any = None) -> Tensor:
         weight = self.constant(weight, x)
         if weight.ndim == 3 and x.ndim == 2:
             product = (weight.flatten(0, 1) @ x).view(*weight.shape[:2], -1)
@@ -71,13 +73,13 @@ class Torch:
             product = weight @ x
         return product if bias is None else product + self.constant(bias, x)
 
-    def gather(self, table: Array, index: Tensor) -> Tensor:
+    def gather(self, table: Any, index: Tensor) -> Tensor:
         table = torch.as_tensor(table, device=index.device)
         flat = index.reshape(len(index), 1, -1).expand(*table.shape[:2], -1)
         return table.gather(2, flat).view(*table.shape[:2], *index.shape[1:])
 
 
-TORCH = Torch()
+TORCH: Ops[Tensor] = Torch()
 
 
 def tensor(array: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
@@ -86,7 +88,7 @@ def tensor(array: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
     return torch.from_numpy(np.array(array, kind, order="C")).to(device)
 
 
-def each_part(law: Law, change: Any, xp: Ops = None) -> Law:
+def each_part(law: Law, change: Any, xp: Any = None) -> Law:
     parts = {name: change(part) for name in PARTS if (part := getattr(law, name)) is not None}
     return replace(law, xp=xp or law.xp, **parts)
 

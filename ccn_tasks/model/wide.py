@@ -1,11 +1,11 @@
 """The wide network: embedded covariates, a residual trunk, and a whole mixture for each arm."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, Ops
 from ccn_tasks.model.layers import Dense, Embedding, Layer, Piecewise, Weight
 from ccn_tasks.model.mixtures import Family
 from ccn_tasks.outcome.law import Law
@@ -16,9 +16,9 @@ SOFT_LIMIT = 4.0  # standard deviations: a plain feature levels off beyond this
 class Inputs(NamedTuple):
     """Each is (members or 1, columns, rows)."""
 
-    plain: Array
-    curved: Array
-    codes: Array
+    plain: Any
+    curved: Any
+    codes: Any
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class Wide(Layer):
     shared: Dense  # gives the centre, the spread and the parts of a `Family`
     own: Dense  # and what each arm adds to them
 
-    def inputs(self, xp: Ops, x: Array, codes: Array | None) -> Inputs:
+    def inputs(self, xp: Ops[A], x: A, codes: A | None) -> Inputs:
         """From (features, rows) and (categories, rows)."""
         plain = xp.take(x, self.plain)
         plain = xp.tanh(plain * (1 / SOFT_LIMIT)) * SOFT_LIMIT
         curved = self.numbers and xp.take(x, self.curved)[None]
         return Inputs(plain[None], curved, self.categories and codes[None])  # type: ignore[index]
 
-    def __call__(self, xp: Ops, inputs: Inputs) -> Array:
+    def __call__(self, xp: Ops[A], inputs: Inputs) -> A:
         """(members, arms, outputs, rows)."""
         parts = [inputs.plain]
         parts += [self.numbers(xp, inputs.curved)] if self.numbers else []
@@ -51,19 +51,19 @@ class Wide(Layer):
         members, outputs, _ = self.shared.weight.shape
         arms = self.own.weight.shape[1] // outputs
 
-        def by_arm(shared: Array, own: Array) -> Array:
-            return (shared[:, None] + own.reshape(members, arms, outputs, -1)).reshape(members, arms * outputs, -1)
+        def by_arm(shared: A, own: A) -> A:
+            return (shared[:, None] + own.reshape((members, arms, outputs, -1))).reshape((members, arms * outputs, -1))
 
         found = xp.affine(by_arm(self.shared.weight, self.own.weight), hidden, by_arm(self.shared.bias, self.own.bias))
         return found.reshape((members, arms, outputs, -1))
 
 
-def wide_law(xp: Ops, family: Family, outputs: Array) -> Law:
+def wide_law(xp: Ops[A], family: Family, outputs: A) -> Law:
     """From one arm's outputs, as (members, outputs, rows)."""
     return family.law(xp, *xp.split(outputs, [1, 1, outputs.shape[1] - 2], 1), pinned=True)
 
 
-def as_baseline(xp: Ops, family: Family, outputs: Array, e: Array) -> tuple[list[Array], Array]:
+def as_baseline(xp: Ops[A], family: Family, outputs: A, e: A) -> tuple[list[A], A]:
     """For one member's (arms, outputs, rows): each arm's base, and the features that the baseline adds.
 
     What moves the mean is averaged over the arms by their propensities, and is the same in every base. The arms' own

@@ -21,7 +21,7 @@ class Distribution:
     row, and `cdf(grid[:, None])` gives (points, rows).
     """
 
-    def __init__(self, members: Law, share: np.ndarray) -> None:
+    def __init__(self, members: Law[np.ndarray], share: np.ndarray) -> None:
         self.members = members
         self.share = share
         self.support = members.support
@@ -175,5 +175,5 @@ class TimeToEvent(Distribution):
         return times
 
 
-def _select(law: Law, index: slice | tuple) -> Law:
+def _select(law: Law[np.ndarray], index: slice | tuple) -> Law[np.ndarray]:
     return replace(law, **{name: part[index] for name in PARTS if (part := getattr(law, name)) is not None})

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Generic
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, InferenceOps, Ops
 from ccn_tasks.outcome.support import ON_LATTICE, Support
 
 PARTS = ("weight", "location", "scale", "mass")
@@ -29,25 +30,25 @@ MOST_STEPS = 100  # of the search for a quantile, which usually takes three to s
 
 
 @dataclass(frozen=True)
-class Law:
+class Law(Generic[A]):
     """Point masses plus a mixture of truncated normals for Z, for each ensemble member and row.
 
     `weight`, `location` and `scale` have the shape (members, components, rows), and `mass` has the shape
     (members, atoms, rows). Each is None if the support has no such part. Results are (members, rows).
     """
 
-    xp: Ops
+    xp: InferenceOps[A]
     support: Support
-    weight: Array
-    location: Array
-    scale: Array
-    mass: Array
+    weight: A | Any
+    location: A | Any
+    scale: A | Any
+    mass: A | Any
     coarse: bool = False  # whether three digits are enough of an integral over it
 
-    def pooled(self, share: np.ndarray) -> "Law":
+    def pooled(self, share: np.ndarray) -> "Law[A]":
         """The ensemble as a single member, in which member i has the weight `share[i]`."""
         xp = self.xp
-        parts = {}
+        parts: dict[str, Any] = {}
         if self.mass is not None:
             parts["mass"] = xp.sum(self.mass * xp.constant(share[:, None, None], self.mass), 0)[None]
         if self.support.body:
@@ -57,17 +58,19 @@ class Law:
             parts["scale"] = self.scale.reshape(shape)
         return replace(self, **parts)
 
-    def side_by_side(self) -> "Law":
+    def side_by_side(self) -> "Law[A]":
         """A single member, which has the rows of the first member, then those of the second, and so on."""
         given = {name: part for name in PARTS if (part := getattr(self, name)) is not None}
-        joined = {name: self.xp.concatenate(self.xp.split(x, [1] * x.shape[0], 0), 2) for name, x in given.items()}
+        joined: dict[str, Any] = {
+            name: self.xp.concatenate(self.xp.split(x, [1] * x.shape[0], 0), 2) for name, x in given.items()
+        }
         return replace(self, **joined)
 
-    def mean(self) -> Array:
+    def mean(self) -> A:
         body = self.below(None)[1] if self.support.body else 0.0
         return self.support.origin + body + self.over_atoms(self.atoms - self.support.origin)
 
-    def cdf(self, y: Array) -> Array:
+    def cdf(self, y: A) -> A:
         """Pr(Y <= y), where y is (1, rows) or (points, rows)."""
         xp = self.xp
         support = self.support
@@ -79,7 +82,7 @@ class Law:
             total = total + self.probability_below(y)
         return xp.clip(total, 0.0, 1.0)
 
-    def moment(self, power: int, rate: float) -> Array:
+    def moment(self, power: int, rate: float) -> A:
         """The mean over the body of Z or Z ** 2, or with a rate, of exp(rate * Z), before any rounding."""
         xp = self.xp
         weight = xp.double(self.weight)
@@ -98,7 +101,8 @@ class Law:
                 each = each - xp.exp(size + _log_ndtr(xp, sign * (far - shift)))
             each = each / xp.double(self._kept) if truncated else each
         else:
-            offset = variance = 0.0
+            offset: A | float = 0.0
+            variance: A | float = 0.0
             for sign, end in ((1.0, self.ends[0]), (-1.0, self.ends[1])):
                 if end is not None:
                     pull = sign * self._bell(end) / self._kept
@@ -108,7 +112,7 @@ class Law:
             each = mean if power == 1 else mean * mean + scale * scale * (1.0 + variance - offset * offset)
         return xp.sum(weight * each, 1) / xp.maximum(xp.sum(weight, 1), 1e-300)
 
-    def quantile(self, level: Array) -> Array:
+    def quantile(self, level: A | float) -> A:
         """The least y at which `cdf(y) >= level`, for a single member. `level` is a number or (1, rows)."""
         xp = self.xp
         support = self.support
@@ -133,7 +137,7 @@ class Law:
             y = xp.where(on_atom, atom, y)
         return y
 
-    def _latent_quantile(self, share: Array) -> Array:
+    def _latent_quantile(self, share: A) -> A:
         """The Z below which this share of the body lies.
 
         Newton's method on the log-odds, which are nearly straight. No step crosses more than half of the bracket
@@ -148,7 +152,7 @@ class Law:
         share = xp.single(xp.clip(share, 2 * tiny, 1 - 2 * tiny))
         odds = share / (1.0 - share)
 
-        def step(z: Array, low: Array, high: Array, error: Array) -> tuple[Array, list[Array]]:
+        def step(z: A, low: A, high: A, error: A) -> tuple[A, list[A]]:
             u = (z[:, None] - self.location) / self.scale
             below = xp.clip(xp.sum(density * xp.ndtr(u), 1) - floor, tiny, 1 - tiny)
             above = 1.0 - below
@@ -179,31 +183,31 @@ class Law:
         return xp.iterate(step, [start, low, high, 0.0 * start + 1.0], MOST_STEPS)[0]
 
     @cached_property
-    def atoms(self) -> Array:
+    def atoms(self) -> A:
         return self.xp.constant(np.array(self.support.atoms)[None, :, None])
 
     @cached_property
-    def zeros(self) -> Array:
+    def zeros(self) -> A:
         """In the shape of a result."""
         return 0.0 * self.xp.double((self.weight if self.support.body else self.mass)[:, 0])
 
-    def over_atoms(self, values: Array) -> Array:
+    def over_atoms(self, values: A) -> A | Any:
         """The sum of `values`, given per atom, weighted by the point masses."""
         return 0.0 if self.mass is None else self.xp.sum(self.xp.double(self.mass) * values, 1)
 
-    def probability_below(self, y: Array | None) -> Array:
+    def probability_below(self, y: A | None) -> A:
         """The body's mass at or below y, before any rounding. None stands for infinity."""
         xp = self.xp
         if y is None:
             return xp.double(xp.sum(self.weight, 1))
         return xp.double(self.latent_below(self.support.latent(xp, y)))
 
-    def latent_below(self, z: Array) -> Array:
+    def latent_below(self, z: A) -> A:
         """The body's mass at or below a point of the latent scale. Training and scoring both take the CDF from here."""
         below = self.xp.ndtr(self._standard(z))
         return self.xp.sum(self._density * (below if self.ends[0] is None else below - self._floor), 1)
 
-    def rounded_below(self, multiple: Array) -> Array:
+    def rounded_below(self, multiple: A) -> A:
         """The body's mass at or below a multiple of the step, after rounding: its average CDF over the next step."""
         step = self.support.step
         origin = self.support.origin
@@ -212,12 +216,12 @@ class Law:
         (p1, m1) = self.below(stop)
         return p0 + self.xp.clip(((stop - origin) * (p1 - p0) - (m1 - m0)) / step, 0.0, p1 - p0)
 
-    def below(self, y: Array | None) -> tuple[Array, Array]:
+    def below(self, y: A | None) -> tuple[A, A]:
         """The body's mass at or below y, and its integral there of Y less the support's origin."""
         xp = self.xp
         support = self.support
         low, high = self.ends
-        top = high if y is None else self.standard(y)
+        top: A | Any = high if y is None else self.standard(y)
         if support.log:
             spread = self.scale * support.scale
             size = xp.exp(self.location * support.scale + 0.5 * spread * spread)
@@ -232,24 +236,24 @@ class Law:
             moment = moment + self._density * self.scale * (self._bell(low) - self._bell(top))
         return xp.double(xp.sum(kept, 1)), support.scale * xp.double(xp.sum(moment, 1))
 
-    def standard(self, y: Array) -> Array:
+    def standard(self, y: A) -> A:
         """How many standard deviations y lies above each component's centre."""
         return self._standard(self.support.latent(self.xp, y))
 
-    def _standard(self, z: Array) -> Array:
+    def _standard(self, z: A) -> A:
         low, high = self.support.limits
         z = self.xp.clip(z, -1e9 if low is None else low, 1e9 if high is None else high)
         return (self.xp.single(z)[:, None] - self.location) / self.scale
 
     @cached_property
-    def ends(self) -> tuple[Array | None, Array | None]:
+    def ends(self) -> tuple[A | None, A | None]:
         """`standard` at the two bounds."""
         low, high = (None if z is None else (z - self.location) / self.scale for z in self.support.limits)
         return low, high
 
     def nodes(
-        self, points: np.ndarray, weights: np.ndarray, start: Array | None, stop: Array | None, reach: float = REACH
-    ) -> list[Array]:
+        self, points: np.ndarray, weights: np.ndarray, start: A | None, stop: A | None, reach: float = REACH
+    ) -> list[A]:
         """Values of the body between `start` and `stop`, and their masses, as (members, nodes, rows).
 
         `points` and `weights` are a quadrature rule on (0, 1), applied to each component.
@@ -267,31 +271,31 @@ class Law:
         return [values.reshape(shape), xp.double(masses.reshape(shape))]
 
     @cached_property
-    def _floor(self) -> Array:
+    def _floor(self) -> A | Any:
         return 0.0 if self.ends[0] is None else self.xp.ndtr(self.ends[0])
 
     @cached_property
-    def _density(self) -> Array:
+    def _density(self) -> A:
         """The weights, raised to make up for the mass that truncation removes."""
         if self.support.limits == (None, None):
             return self.weight
         return self.weight / self._kept
 
     @cached_property
-    def _kept(self) -> Array:
+    def _kept(self) -> A:
         """The share of each normal that lies between the bounds."""
         return (1.0 if self.ends[1] is None else self.xp.ndtr(self.ends[1])) - self._floor
 
-    def _bell(self, u: Array | None) -> Array:
+    def _bell(self, u: A | None) -> A | float:
         if u is None:
             return 0.0
         return self.xp.exp(-0.5 * self.xp.minimum(u * u, 150.0)) * (1 / math.sqrt(2 * math.pi))
 
 
-def _log_ndtr(xp: Ops, u: Array) -> Array:
+def _log_ndtr(xp: Ops[A], u: A) -> A:
     """The log of the standard normal CDF, precise far into the lower tail. ONNX has no such operator."""
     t = 1.0 / (1.0 + xp.abs(u) * math.sqrt(0.125))
-    series = _ERFC[0]
+    series: A | float = _ERFC[0]
     for coefficient in _ERFC[1:]:
         series = series * t + coefficient
     lower = xp.double(u < 0.0)

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, InferenceOps, Ops
 from ccn_tasks.data.files.reading import as_frame
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.encoding import Encoder
@@ -42,7 +42,7 @@ class Predictor(ABC):
     teacher: "Predictor | None" = None  # the ensemble that this model was distilled from
 
     @abstractmethod
-    def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
+    def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
         """Each arm's law, and whether the training data can speak for each row."""
 
     @property
@@ -85,8 +85,9 @@ class Predictor(ABC):
         return effects.popitem()[1] if len(others) == 1 else pd.DataFrame(effects, index=table.index)
 
 
-def make_law(xp: Ops, support: Support, chance: Array, location: Array, scale: Array) -> Law:
+def make_law(xp: Ops[A], support: Support, chance: A, location: A | None, scale: A | None) -> Law[A]:
     """From a network's output for one arm, in which `chance` covers the atoms and then the components."""
+    xp = cast(InferenceOps[A], xp)  # training calls none of the methods that need more than `Ops`
     atoms = len(support.atoms)
     if not support.body:
         return Law(xp, support, None, None, None, chance)

@@ -2,10 +2,11 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import NUMPY, A, Operand, Ops
 
 MAX_ATOMS = 12
 ON_LATTICE = 1e-13  # the relative rounding error that a multiple of a step may carry
@@ -45,15 +46,15 @@ class Support:
         """Only a censored time has the key that format 2 lacks."""
         return {name: value for name, value in asdict(self).items() if name != "horizon" or value is not None}
 
-    def latent(self, xp: Ops, y: Array) -> Array:
+    def latent(self, xp: Ops, y: Operand) -> Any:
         """Z for a value of the body."""
         return ((xp.log(xp.maximum(y, 1e-300)) if self.log else y) - self.centre) / self.scale
 
-    def outcome(self, xp: Ops, z: Array) -> Array:
+    def outcome(self, xp: Ops[A], z: A) -> A:
         y = self.centre + self.scale * xp.double(z)
         return xp.exp(y) if self.log else y
 
-    def on_lattice(self, multiple: Array) -> Array:
+    def on_lattice(self, multiple: Operand) -> Any:
         """A multiple of the step, to the last bit as a user would type it: 3 / 10 is 0.3, and 3 * 0.1 is not."""
         assert self.step
         per_unit = round(1 / self.step)
@@ -61,7 +62,7 @@ class Support:
 
     @cached_property
     def latent_atoms(self) -> list[float]:
-        return [FAR_BELOW if self.log and atom <= 0 else float(self.latent(np, atom)) for atom in self.atoms]
+        return [FAR_BELOW if self.log and atom <= 0 else float(self.latent(NUMPY, atom)) for atom in self.atoms]
 
     @property
     def origin(self) -> float:
@@ -79,8 +80,8 @@ class Support:
     @cached_property
     def limits(self) -> tuple[float | None, float | None]:
         """The bounds on Z."""
-        low = None if self.low is None or (self.log and self.low <= 0) else float(self.latent(np, self.low))
-        return low, None if self.high is None else float(self.latent(np, self.high))
+        low = None if self.low is None or (self.log and self.low <= 0) else float(self.latent(NUMPY, self.low))
+        return low, None if self.high is None else float(self.latent(NUMPY, self.high))
 
     def unless_beyond(self, quantiles: np.ndarray) -> np.ndarray:
         """With NaN for any that is not reached within the follow-up."""

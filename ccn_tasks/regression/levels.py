@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.regression.rows import Rows
 
 LEAST_LEVELS, LEAST_ROWS, MOST_CODES = 8, 3, 10_000
@@ -26,7 +26,7 @@ class Levels:
     codes: np.ndarray | None  # the numbers that stand for levels, or None for a category
     table: np.ndarray
 
-    def __call__(self, xp: Ops, cells: Mapping[str, Array]) -> Array:
+    def __call__(self, xp: InferenceOps[A], cells: Mapping[str, A]) -> A:
         given = cells[self.column]
         return xp.gather(self.table, given if self.codes is None else xp.lookup(given, self.codes))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.regression.terms import Terms
 
@@ -29,16 +29,16 @@ class Propensity:
     intercepts: np.ndarray
     shares: np.ndarray
 
-    def logits(self, xp: Ops, x: Array) -> Array:
+    def logits(self, xp: InferenceOps[A], x: A) -> A:
         """(arms, rows), for features of shape (features, rows)."""
         return xp.affine(self.slopes, self.phi_a(xp, x), self.intercepts[:, None])
 
-    def e(self, xp: Ops, x: Array) -> Array:
+    def e(self, xp: InferenceOps[A], x: A) -> A:
         logits = self.logits(xp, x)
         odds = xp.exp(xp.maximum(logits - xp.max(logits, 0)[None], -40.0))
         return odds / xp.sum(odds, 0)[None]
 
-    def overlaps(self, xp: Ops, e: Array) -> Array:
+    def overlaps(self, xp: InferenceOps[A], e: A) -> A:
         return xp.sum(xp.single(e < THIN * self.shares[:, None]), 0) < 0.5
 
     def predict(self, x: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, Ops
 
 
 class Factor(NamedTuple):
@@ -78,7 +78,7 @@ class Terms:
     def __getitem__(self, which: np.ndarray) -> "Terms":
         return Terms(self.factors[..., which])
 
-    def __call__(self, xp: Ops, x: Array) -> Array:
+    def __call__(self, xp: Ops[A], x: A) -> A:
         """The features, (features, rows), and after them the terms."""
         if not len(self):
             return x

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, InferenceOps
 from ccn_tasks.data.cells import values
 
 MOST_INDICATORS = 24
@@ -49,7 +49,7 @@ class Category:
     def bins(self, cells: np.ndarray) -> np.ndarray:
         return np.where(cells < 0, self.features, np.minimum(cells, self.features))
 
-    def encode(self, xp: Ops, cells: Array) -> tuple[Array, Array]:
+    def encode(self, xp: InferenceOps[A], cells: A) -> tuple[A, A]:
         """The indicators, and a flag on a level with no name, which stands for the average one."""
         codes = xp.single(cells)
         hot = xp.single(xp.equal(codes[None], xp.constant(np.arange(self.features)[:, None], codes)))
@@ -59,7 +59,7 @@ class Category:
         )
 
 
-def indicator(hot: Array, share: np.ndarray) -> Array:
+def indicator(hot: A, share: np.ndarray) -> A:
     # A rare level is not blown up to unit variance, which would invite the model to fit its few rows.
     return (hot - share) / np.sqrt(np.maximum(share * (1 - share), 0.04))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study.categories import Category
@@ -90,7 +90,7 @@ class Encoder:
         cells = self.cells(table, spelling)
         return {column.name: column.typed(cells[column.name]) for column in self.columns}
 
-    def encode(self, xp: Ops, cells: Mapping[str, Array]) -> tuple[Array, Array]:
+    def encode(self, xp: InferenceOps[A], cells: Mapping[str, A]) -> tuple[A, Any]:
         """The features as (features, rows), and for each row a number that is positive if it is flagged."""
         blocks, flags = encode_numbers(xp, self.numbers, cells) if self.numbers else ([], 0.0)
         for column in self.categories:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.arrays import Array, Ops
+from ccn_tasks.arrays import A, InferenceOps
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.columns import from_days
 from ccn_tasks.data.study.categories import indicator
@@ -82,7 +82,7 @@ class Number:
         return np.where(np.isnan(cells), len(self.deciles) + 1, np.searchsorted(self.deciles, cells))
 
 
-def encode_numbers(xp: Ops, numbers: Sequence[Number], cells: Mapping[str, Array]) -> tuple[list[Array], Array]:
+def encode_numbers(xp: InferenceOps[A], numbers: Sequence[Number], cells: Mapping[str, A]) -> tuple[list[A], A]:
     """All the numbers at once: their features, then indicators of gaps. Also each row's count of flags."""
 
     def each(field: str) -> np.ndarray:

@@ -1,14 +1,14 @@
 """Makarov's bounds from each arm's CDF on a grid, which is quick in a graph. `certainty` has them for any utility."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from typing import Generic, NamedTuple, cast
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
 from ccn_tasks.decision.engines.expectation import portions
 from ccn_tasks.decision.engines.pieces import FLAT, Pieces, direction
-from ccn_tasks.decision.language import COMPARISONS, Node, Y, evaluate
+from ccn_tasks.decision.language import COMPARISONS, Inputs, Node, Y, evaluate
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import MAX_ATOMS
 
@@ -20,14 +20,14 @@ TINY = 1e-250
 HUGE = 1e250
 
 
-class _Spread(NamedTuple):
+class _Spread(NamedTuple, Generic[A]):
     """A utility's distribution: where to look at it, and Pr(U <= t) and Pr(U < t) at such points."""
 
-    points: Array  # (points, rows)
-    cdfs: Callable[[Array], tuple[Array, Array]]
+    points: A  # (points, rows)
+    cdfs: Callable[[A], tuple[A, A]]
 
 
-def leads(laws: list[Law], payoffs: list[Node], columns: Mapping[Any, Array]) -> Array | None:
+def leads(laws: list[Law[A]], payoffs: list[Node], columns: Inputs) -> A | None:
     """For each pair of arms, the bounds on Pr(U(first) > U(second)), as (arms * arms * 2, rows).
 
     None unless each payoff only rises or only falls, or takes only a few values.
@@ -55,7 +55,7 @@ def leads(laws: list[Law], payoffs: list[Node], columns: Mapping[Any, Array]) ->
     return xp.clip(xp.stack(found), 0.0, 1.0)
 
 
-def _few_values(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread | None:
+def _few_values(law: Law[A], payoff: Node, columns: Inputs) -> _Spread[A] | None:
     xp = law.xp
     support = law.support
     stepped = Pieces(xp, payoff, columns).degree == FLAT and not (support.step and payoff.is_personal)
@@ -70,7 +70,7 @@ def _few_values(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread
     value = xp.concatenate(values)
     mass = xp.concatenate(masses)
 
-    def cdfs(t: Array) -> tuple[Array, Array]:
+    def cdfs(t: A) -> tuple[A, A]:
         upto, under = (
             xp.single(xp.sum(mass * xp.double(test), 1)) for test in (value <= t[:, None], value < t[:, None])
         )
@@ -79,7 +79,7 @@ def _few_values(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread
     return _Spread(value, cdfs)
 
 
-def _monotone(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread | None:
+def _monotone(law: Law[A], payoff: Node, columns: Inputs) -> _Spread[A] | None:
     xp = law.xp
     support = law.support
     slope = direction(payoff)
@@ -95,12 +95,12 @@ def _monotone(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread |
     edges = {edge for edge in (*support.atoms, support.low, support.high) if edge is not None}
     y = xp.concatenate([y, *(law.zeros + edge for edge in sorted(edges))])
 
-    def below(t: Array, side: int) -> Array:
+    def below(t: A, side: int) -> A:
         y, sign = _crossing(xp, payoff, t, side, columns)
         chance = law.cdf(y) if support.atoms or support.step else law.probability_below(y)
         return xp.single(chance * sign + 0.5 * (1.0 - sign))
 
-    def cdfs(t: Array) -> tuple[Array, Array]:
+    def cdfs(t: A) -> tuple[A, A]:
         if support.atoms or support.step or may_be_flat:
             return below(t, 1), below(t, -1)
         return (upto := below(t, 0)), upto
@@ -108,7 +108,7 @@ def _monotone(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> _Spread |
     return _Spread(evaluate(xp, payoff, y, columns), cdfs)
 
 
-def _crossing(xp: Ops, node: Node, t: Array, side: int, columns: Mapping[Any, Array]) -> tuple[Array, Array]:
+def _crossing(xp: InferenceOps[A], node: Node, t: A, side: int, columns: Inputs) -> tuple[A, Operand]:
     """The outcome at which a monotone payoff crosses t, and 1 if it rises there or -1 if it falls.
 
     The payoff's steps are undone from the outside in. With a `side` of 1 or -1, it crosses just above or just below t,

@@ -1,16 +1,16 @@
 """Expected utility: exact where the utility is piecewise linear, and by quadrature elsewhere."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
+from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
 from ccn_tasks.decision.engines.pieces import CURVED, FLAT, Pieces, is_number, is_straight, ordered
 from ccn_tasks.decision.engines.series import body_mean
-from ccn_tasks.decision.language import Node, evaluate
+from ccn_tasks.decision.language import Inputs, Node, evaluate
 from ccn_tasks.outcome.law import FARTHEST_STEP, REACH, Law
 from ccn_tasks.outcome.support import Support
 
@@ -24,7 +24,7 @@ COARSE_REACH = 5.0
 Payoff = Node | Callable  # a function of the outcome: a tree that has no statistic, or Python's
 
 
-def payoff_at(xp: Ops, payoff: Payoff, y: Array, columns: Mapping[Any, Array]) -> Array:
+def payoff_at(xp: InferenceOps[A], payoff: Payoff, y: Operand | None, columns: Inputs) -> A:
     """The payoff of outcomes whose last axis is the rows."""
     return evaluate(xp, payoff, y, columns) if isinstance(payoff, Node) else payoff(y, columns)
 
@@ -38,13 +38,13 @@ def nodes_needed(payoff: Payoff) -> int:
     return 1 if pieces.degree < CURVED else ROUGH_NODES if pieces.rough else SMOOTH_NODES
 
 
-def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
+def expected(law: Law[A], utility: Payoff, columns: Inputs) -> A:
     """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
     xp = law.xp
     if isinstance(utility, Node) and is_straight(utility):
         at_mean = evaluate(xp, utility, law.mean(), columns)
         return at_mean + 0.0 * at_mean if utility.has_y else at_mean + law.zeros  # infinity becomes NaN
-    sums = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and all the mass
+    sums: list[Any] = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and all the mass
     for value, mass, over_nodes in portions(law, utility, columns):
         finite = xp.isfinite(value := xp.double(value))
         for at, part in enumerate((xp.where(finite, value, 0.0) * mass, xp.double(finite) * mass, mass)):
@@ -53,13 +53,13 @@ def expected(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Array:
     return xp.where(sums[2] - sums[1] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
 
 
-def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterator[tuple[Array, Array, bool]]:
+def portions(law: Law[A], utility: Payoff, columns: Inputs) -> Iterator[tuple[A, A, bool]]:
     """For each part of the distribution: the utility's mean there, its mass, and whether they have an axis of nodes."""
     xp = law.xp
     support = law.support
     pieces = Pieces(xp, utility, columns) if isinstance(utility, Node) else None
 
-    def of_body(y: Array) -> Array:
+    def of_body(y: A) -> A:
         if not support.step:
             return payoff_at(xp, utility, y, columns)
         # Rounding at random averages the utility at the two nearest lattice points.
@@ -70,7 +70,8 @@ def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterato
 
     if support.atoms:
         yield payoff_at(xp, utility, law.atoms, columns), xp.double(law.mass), True
-    breaks, degree = (pieces.breaks, pieces.degree) if pieces else ([], CURVED)
+    breaks: list[Any] = pieces.breaks if pieces else []
+    degree = pieces.degree if pieces else CURVED
     if support.body and support.step and degree == FLAT and isinstance(utility, Node) and not utility.is_personal:
         for value, mass in _levels(law, utility, breaks):
             yield value, mass, False
@@ -86,7 +87,7 @@ def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterato
         edges = [None, *(xp.double(b).reshape((1, -1)) for b in breaks), None]
 
         @cache
-        def below(edge: int) -> tuple[Array, Array]:
+        def below(edge: int) -> tuple[Any, Any]:
             if edge == 0:
                 return 0.0, 0.0
             return (law.probability_below(edges[edge]), 0.0) if degree == FLAT else law.below(edges[edge])
@@ -108,7 +109,7 @@ def portions(law: Law, utility: Payoff, columns: Mapping[Any, Array]) -> Iterato
             yield of_body(_within(law, y, start, stop)), mass, False
 
 
-def _one_step(support: Support, start: Array, stop: Array) -> bool:
+def _one_step(support: Support, start: Any, stop: Any) -> bool:
     """Whether an interval lies between neighbours on the lattice, where rounding at random makes a utility straight."""
     if not (support.step and all(isinstance(end, int | float) or is_number(end) for end in (start, stop))):
         return False
@@ -119,7 +120,7 @@ def _inside(support: Support, y: float) -> bool:
     return (support.low is None or y > support.low) and (support.high is None or y < support.high)
 
 
-def _levels(law: Law, utility: Node, breaks: list[Array]) -> Iterator[tuple[Array, Array]]:
+def _levels(law: Law, utility: Node, breaks: list[Any]) -> Iterator[tuple[Any, Any]]:
     """Each level of a staircase that is the same for everyone, and the rounded body's mass on it."""
     xp = law.xp
     support = law.support
@@ -133,7 +134,7 @@ def _levels(law: Law, utility: Node, breaks: list[Array]) -> Iterator[tuple[Arra
         yield value, xp.maximum(after - before, 0.0)
 
 
-def _within(law: Law, y: Array, start: Array | None, stop: Array | None) -> Array:
+def _within(law: Law[A], y: A, start: A | None, stop: A | None) -> A:
     """Keep y strictly inside the interval, so that a comparison at its edge falls the right way."""
     xp = law.xp
     support = law.support

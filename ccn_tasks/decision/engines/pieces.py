@@ -1,13 +1,12 @@
 """Finding where a utility jumps or bends, and whether it is straight in between."""
 
-from collections.abc import Mapping
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, Array, Ops
-from ccn_tasks.decision.language import COMPARISONS, Node, apply, call, evaluate
+from ccn_tasks.arrays import NUMPY, InferenceOps, Operand
+from ccn_tasks.decision.language import COMPARISONS, Inputs, Node, apply, call, evaluate
 
 FLAT = 0
 STRAIGHT = 1
@@ -23,17 +22,17 @@ class Shape(NamedTuple):
     """`lines` holds every (slope, intercept) that a tree may equal, or is None if they are not known."""
 
     degree: int
-    lines: list[tuple[Array, Array]] | None
+    lines: list[tuple[Operand, Operand]] | None
 
 
 class Pieces:
     """`breaks` are the sorted values of y at which the utility may change form. With `rough`, some were not found."""
 
-    def __init__(self, xp: Ops, tree: Node, columns: Mapping[Any, Array]) -> None:
+    def __init__(self, xp: InferenceOps, tree: Node, columns: Inputs) -> None:
         self.xp = xp
         self.columns = columns
         self.rough = False
-        self._roots: list[Array] = []
+        self._roots: list[Operand] = []
         degree = self._shape(tree).degree
         self.degree = CURVED if self.rough else degree
         self.breaks = ordered(xp, self._roots)
@@ -97,7 +96,7 @@ class Pieces:
         lines = pairs and [(self._do(op, a, c), self._do(op, b, d)) for (a, b), (c, d) in pairs]
         return Shape(max(left.degree, right.degree), lines)
 
-    def _do(self, op: str, left: Array, right: Array) -> Array:
+    def _do(self, op: str, left: Operand, right: Operand) -> Operand:
         return _ZERO if op in "*/" and left is _ZERO else apply(self.xp, op, [left, right])
 
     def _break_at_zero(self, shape: Shape, needed: bool = True) -> None:
@@ -142,9 +141,11 @@ def is_straight(node: Node) -> bool:
     return not varied or (linear and all(is_straight(node.args[at]) for at in varied))
 
 
-def ordered(xp: Ops, values: list[Array]) -> list[Array]:
+def ordered(xp: InferenceOps, values: list[Operand]) -> list[Operand]:
     """Sort numbers, or arrays row by row."""
-    done = [np.float64(value) for value in sorted({float(value) for value in values if is_number(value)})]
+    done: list[Operand] = [
+        np.float64(value) for value in sorted({float(value) for value in values if is_number(value)})
+    ]
     for value in (value for value in values if not is_number(value)):
         for at, other in enumerate(done):
             done[at] = xp.minimum(other, value)
@@ -153,7 +154,7 @@ def ordered(xp: Ops, values: list[Array]) -> list[Array]:
     return done
 
 
-def is_number(value: Array) -> bool:
+def is_number(value: object) -> TypeGuard[np.float64]:
     return isinstance(value, np.ndarray | np.generic) and value.ndim == 0
 
 

@@ -3,12 +3,11 @@
 That covers variances, exponential utility on the plain scale, and power and log utility on the log scale.
 """
 
-from collections.abc import Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
-from ccn_tasks.arrays import Array
-from ccn_tasks.decision.language import Node, apply, evaluate
+from ccn_tasks.arrays import A, Operand
+from ccn_tasks.decision.language import Inputs, Node, apply, evaluate
 from ccn_tasks.outcome.law import Law
 
 MOST_TERMS = 8
@@ -21,7 +20,7 @@ class Term(NamedTuple):
     rate: float = 0.0
 
 
-Series = dict[Term, Array]  # each term's coefficient
+Series = dict[Term, Operand]  # each term's coefficient
 CONSTANT = Term()
 LINEAR = Term(1)
 
@@ -30,7 +29,7 @@ class _NoSeries(Exception):
     pass
 
 
-def body_mean(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> Array | None:
+def body_mean(law: Law[A], payoff: Node, columns: Inputs) -> A | None:
     """The payoff's mean over the body, as (members, rows), or None if it has no closed form."""
     try:
         series = _Expansion(law, columns).of(payoff)
@@ -45,7 +44,7 @@ def body_mean(law: Law, payoff: Node, columns: Mapping[Any, Array]) -> Array | N
 
 
 class _Expansion:
-    def __init__(self, law: Law, columns: Mapping[Any, Array]) -> None:
+    def __init__(self, law: Law, columns: Inputs) -> None:
         self.xp = law.xp
         self.support = law.support
         self.columns = columns
@@ -54,7 +53,7 @@ class _Expansion:
         if not node.has_y:
             return {CONSTANT: evaluate(self.xp, node, None, self.columns)}
         if node.op == "y":
-            latent = {CONSTANT: self.support.centre, LINEAR: self.support.scale}
+            latent: Series = {CONSTANT: self.support.centre, LINEAR: self.support.scale}
             return self._exp(latent) if self.support.log else latent
         first, *rest = (self.of(arg) for arg in node.args)
         match node.op:
@@ -90,7 +89,7 @@ class _Expansion:
         return {Term(rate=rate * exponent): apply(self.xp, "**", [coefficient, exponent])}
 
 
-def _sum(terms: list[tuple[Term, Array]]) -> Series:
+def _sum(terms: list[tuple[Term, Operand]]) -> Series:
     found: Series = {}
     for term, coefficient in terms:
         found[term] = found[term] + coefficient if term in found else coefficient
@@ -104,7 +103,7 @@ def _product(left: Series, right: Series) -> Series:
     return _sum([(Term(a.power + b.power, a.rate + b.rate), c * d) for (a, c), (b, d) in pairs])
 
 
-def _exponential(series: Series) -> tuple[float, Array]:
+def _exponential(series: Series) -> tuple[float, Operand]:
     """The rate and the coefficient of a series that is a single exponential."""
     (term, coefficient), *others = series.items()
     if others or term.power:
@@ -112,7 +111,7 @@ def _exponential(series: Series) -> tuple[float, Array]:
     return term.rate, coefficient
 
 
-def _number(value: Array) -> float:
+def _number(value: Any) -> float:
     """A value that is the same for every row."""
     if getattr(value, "shape", ()):
         raise _NoSeries

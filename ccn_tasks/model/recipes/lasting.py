@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.mixtures import COMPONENTS
 from ccn_tasks.model.network import LOCATION, MASS, SHAPE, SPREAD, Table
 from ccn_tasks.model.recipes.blank import FORM, Task, blank_network, blank_prior, by_input
@@ -63,7 +64,7 @@ def _shape(rows: Rows, support: Support) -> Noise:
     seen = np.isnan(rows.censored)
     time = np.where(seen, rows.y, rows.censored)
     body = time > 0
-    return censored_mixture(support.latent(np, time[body]), seen[body], rows.weight[body])
+    return censored_mixture(support.latent(NUMPY, time[body]), seen[body], rows.weight[body])
 
 
 def _sides(shape: Noise) -> np.ndarray:
