@@ -1,23 +1,31 @@
+# Each stage depends on its data, and then on the code that it imports. See "When a result is stale" in docs/pipeline.md.
 stages:
-  # Writes down the code, libraries, options and files that each stage below rests on. A stage reruns when its own
-  # file changes. See "When a result is stale" in docs/pipeline.md.
-  basis:
+  # Writes each stage's share of the options, and links to a study's files, at paths that the stages below can name.
+  # An edit to the study file changes links/study, and so reruns this.
+  options:
     foreach: ${datasets}
     do:
-      cmd: python -P -m ccn_tasks.pipeline.versioning "${key}"
-      always_changed: true
-      deps:
-        - ${item.table}
+      cmd: ccn stage options "${key}"
+      deps: [ccn_tasks, pyproject.toml]
+      params:
+        - datasets.${key}
+        - train
       outs:
-        - outputs/${key}/basis
+        - outputs/${key}/options
+        - outputs/${key}/links/study:
+            cache: false
 
   validate:
     foreach: ${datasets}
     do:
       cmd: ccn stage validate "${key}"
-      deps:
-        - outputs/${key}/basis/validate.json
-        - ${item.table}
+      deps: [
+        "outputs/${key}/options/validate.json", "${item.table}",
+        ccn_tasks/pipeline/stages/validate.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/plans.py,
+        ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision, ccn_tasks/outcome,
+        ccn_tasks/regression, expectations, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
+        ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
+      ]
       outs:
         - outputs/${key}/validated.json
 
@@ -25,10 +33,13 @@ stages:
     foreach: ${datasets}
     do:
       cmd: ccn stage prepare "${key}"
-      deps:
-        - outputs/${key}/basis/prepare.json
-        - ${item.table}
-        - outputs/${key}/validated.json
+      deps: [
+        "outputs/${key}/options/prepare.json", "${item.table}", "outputs/${key}/validated.json",
+        ccn_tasks/pipeline/stages/prepare.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/plans.py,
+        ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision, ccn_tasks/outcome,
+        ccn_tasks/regression, expectations, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
+        ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
+      ]
       params:
         - datasets.${key}
       outs:
@@ -38,9 +49,13 @@ stages:
     foreach: ${datasets}
     do:
       cmd: ccn stage train "${key}"
-      deps:
-        - outputs/${key}/basis/train.json
-        - outputs/${key}/prepared
+      deps: [
+        "outputs/${key}/options/train.json", "outputs/${key}/prepared",
+        ccn_tasks/pipeline/stages/train.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/data/cells,
+        ccn_tasks/data/study, ccn_tasks/datasets/benchmarks.py, ccn_tasks/datasets/ihdp.csv, ccn_tasks/model,
+        ccn_tasks/outcome, ccn_tasks/regression, ccn_tasks/processes.py, ccn_tasks/arrays.py, ccn_tasks/errors.py,
+        ccn_tasks/options.py, ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
+      ]
       params:
         - train
       outs:
@@ -50,10 +65,14 @@ stages:
     foreach: ${datasets}
     do:
       cmd: ccn stage evaluate "${key}"
-      deps:
-        - outputs/${key}/basis/evaluate.json
-        - outputs/${key}/prepared
-        - outputs/${key}/models
+      deps: [
+        "outputs/${key}/options/evaluate.json", "outputs/${key}/prepared", "outputs/${key}/models",
+        ccn_tasks/pipeline/stages/evaluate.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/evaluators.py,
+        ccn_tasks/pipeline/plans.py, ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision,
+        ccn_tasks/outcome, ccn_tasks/regression, expectations, ccn_tasks/evaluation, ccn_tasks/model,
+        ccn_tasks/processes.py, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py, ccn_tasks/scratch.py,
+        ccn_tasks/settings.py, ccn_tasks/storage.py,
+      ]
       params:
         - train.repetitions
       metrics:
@@ -68,11 +87,15 @@ stages:
     foreach: ${datasets}
     do:
       cmd: ccn stage export "${key}"
-      deps:
-        - outputs/${key}/basis/export.json
-        - outputs/${key}/prepared
-        - outputs/${key}/models
-        - outputs/${key}/metrics.json
+      deps: [
+        "outputs/${key}/options/export.json", "outputs/${key}/prepared", "outputs/${key}/models",
+        "outputs/${key}/metrics.json", "outputs/${key}/links/expectations",
+        ccn_tasks/pipeline/stages/export.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/bundle,
+        ccn_tasks/data/validation, expectations, ccn_tasks/data/cells, ccn_tasks/data/study,
+        ccn_tasks/datasets/benchmarks.py, ccn_tasks/datasets/ihdp.csv, ccn_tasks/model, ccn_tasks/outcome,
+        ccn_tasks/regression, ccn_tasks/__init__.py, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
+        ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
+      ]
       outs:
         - outputs/${key}/bundle:
             persist: true # so that edits to its suite are there for the export to keep
@@ -81,9 +104,14 @@ stages:
     foreach: ${datasets}
     do:
       cmd: ccn stage score "${key}"
-      deps:
-        - outputs/${key}/basis/score.json
-        - outputs/${key}/prepared
-        - outputs/${key}/bundle
+      deps: [
+        "outputs/${key}/options/score.json", "outputs/${key}/prepared", "outputs/${key}/bundle",
+        "outputs/${key}/links/cohort",
+        ccn_tasks/pipeline/stages/score.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/plans.py,
+        ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision, ccn_tasks/outcome,
+        ccn_tasks/regression, expectations, ccn_tasks/answers.py, ccn_tasks/bundle, ccn_tasks/cohorts,
+        ccn_tasks/evaluation/estimates, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
+        ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
+      ]
       outs:
         - outputs/${key}/scores.csv

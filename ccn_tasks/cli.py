@@ -146,7 +146,7 @@ def _parser() -> Parser:
 
     command("data", "Write the raw tables that data.dvc pins.")
     stage = command("stage", "Run one stage of dvc.yaml.")
-    stage.add_argument("stage", choices=("validate", "prepare", "train", "evaluate", "export", "score"))
+    stage.add_argument("stage", choices=("options", "validate", "prepare", "train", "evaluate", "export", "score"))
     stage.add_argument("dataset")
 
     unattended = {

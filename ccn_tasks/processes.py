@@ -2,21 +2,30 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
-Job = Callable[[], Any]
+R = TypeVar("R")
 
 
-def in_processes(jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+def in_processes(jobs: Sequence[Callable[[], R]]) -> Iterator[tuple[int, R]]:
     """Each job's position and result, as it finishes."""
     from joblib import Parallel, cpu_count, delayed
 
     workers = max(1, min(len(jobs), cpu_count()))
     pool = Parallel(workers, return_as="generator_unordered", max_nbytes=None, initializer=end_with_parent)
-    return pool(delayed(_numbered)(at, job) for at, job in enumerate(jobs))
+    return pool(delayed(_numbered)(position, job) for position, job in enumerate(jobs))
+
+
+def progress(results: Iterable[R], label: str, total: int, reused: int = 0) -> Iterable[R]:
+    """The same results, counted as models on a progress bar. `reused` of the `total` were there already."""
+    from tqdm import tqdm
+
+    label = f"{label} ({reused} reused)" if reused else label
+    return tqdm(results, label, total, initial=reused, unit="model", file=sys.stderr, mininterval=1)
 
 
 def end_with_parent() -> None:
@@ -31,5 +40,5 @@ def end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _numbered(at: int, job: Job) -> tuple[int, Any]:
-    return at, job()
+def _numbered(position: int, job: Callable[[], R]) -> tuple[int, R]:
+    return position, job()

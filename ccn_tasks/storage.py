@@ -227,6 +227,12 @@ def write_json(location: Location, content: Any, *, exclusive: bool = False, sou
     write_text(location, to_json(content), exclusive=exclusive, source=source)
 
 
+def make_folder(folder: Path, *, source: Location | None) -> None:
+    """Make a local folder if it is missing, and close it to the accounts that cannot read `source`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    restrict(folder, source)
+
+
 def restrict(path: Path, source: Location | None) -> None:
     """Take from a file, or from a folder and its files, whatever access other accounts lack to a local `source`."""
     origin = None if source is None else local_path(source)

@@ -1,4 +1,7 @@
-"""The Prefect tasks that our flows are made of, and that yours can import. docs/prefect.md has an example."""
+"""The Prefect tasks that our flows are made of, and that yours can import. docs/prefect.md has an example.
+
+Those that need torch import it when they run, so that a flow which only scores starts quickly.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,11 +18,13 @@ from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, quote
-from ccn_tasks.operations import inbox, repetitions
+from ccn_tasks.operations import inbox
 from ccn_tasks.operations.dispatch import local_task, part_workers, partitions
-from ccn_tasks.pipeline import stages, versioning
-from ccn_tasks.pipeline.prepared import Prepared
-from ccn_tasks.pipeline.stages import Plan
+from ccn_tasks.pipeline import versioning
+from ccn_tasks.pipeline.plans import Cohort, Plan, StudyPlan, make_plan
+from ccn_tasks.pipeline.prepared import open_prepared
+from ccn_tasks.pipeline.stages.prepare import prepare
+from ccn_tasks.pipeline.stages.validate import validate
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study
 
@@ -31,44 +36,53 @@ BLOCK = "block:"
 
 @local_task
 def plan_run(source: str, **options: Any) -> Plan:
-    """`source` is "ihdp", "edu", a study file, or `block:NAME`. The options are those of `Plan.of`."""
+    """Plan a run of "ihdp", "edu", a study file, or `block:NAME`. The options are those of the training flow."""
     if source.startswith(BLOCK):
         block: Any = StudyFile.load(source.removeprefix(BLOCK))
         source = block.location
-    return versioning.versioned(Plan.of(source, **options))
+    return versioning.with_tracked_table(make_plan(source, **options))
 
 
 @local_task
 def validate_table(plan: Plan, folder: Location) -> None:
-    stages.validate(plan, _run_folder(plan, folder) / "validation")
+    """Refuse a raw table that fails its suite. `folder` is the run's, and its `validation/` gets the details."""
+    validate(plan, _run_folder(plan, folder) / "validation")
 
 
 @local_task
 def prepare_table(plan: Plan, folder: Location) -> Path:
-    """In a DVC project that has this data, DVC does the preparing."""
-    if found := versioning.find(plan):
-        return versioning.reproduce(*found).folder
+    """Prepare the rows for training, and return their folder. In a DVC project that has this data, DVC does it."""
+    if dataset := versioning.find_dataset(plan):
+        return dataset.prepare()
     folder = _run_folder(plan, folder)
-    return stages.prepare(plan, folder / "prepared", folder / "validation").folder
+    return prepare(plan, folder / "prepared", folder / "validation").folder
 
 
 def map_training(plan: Plan, prepared: Path, folder: Location) -> Path:
     """Map the cached task `train_repetition` over the repetitions, and return the folder of models."""
-    data = Prepared(prepared)
-    stages.check(plan, data)
-    samples = stages.training_samples(data, plan.repetitions, plan.settings.seed)
-    return repetitions.train(plan, data, samples, _run_folder(plan, folder))
+    from ccn_tasks.operations.repetitions import train_all
+    from ccn_tasks.pipeline.stages.evaluate import check
+
+    data = open_prepared(prepared)
+    check(plan, data)
+    samples = data.training_samples(plan.repetitions, plan.settings.seed)
+    return train_all(plan, data, samples, _run_folder(plan, folder))
 
 
 def map_evaluation(plan: Plan, prepared: Path, models: Path, folder: Location) -> dict[str, Any]:
     """Map the task `evaluate_repetition` over the repetitions, and return the metrics."""
-    judged = repetitions.evaluate(plan, Prepared(prepared), models)
-    return summarise_repetitions(plan, prepared, opaque(judged), folder)
+    from ccn_tasks.operations.repetitions import evaluate_all
+
+    results = evaluate_all(plan, open_prepared(prepared), models)
+    return summarise_repetitions(plan, prepared, opaque(results), folder)
 
 
 @local_task
-def summarise_repetitions(plan: Plan, prepared: Path, judged: Any, folder: Location) -> dict[str, Any]:
-    return stages.summarise(plan, Prepared(prepared), judged, _run_folder(plan, folder))
+def summarise_repetitions(plan: Plan, prepared: Path, results: Any, folder: Location) -> dict[str, Any]:
+    """Write the metrics and figures of the repetitions' results to the run's folder, and return the metrics."""
+    from ccn_tasks.pipeline.stages.evaluate import summarise
+
+    return summarise(plan, open_prepared(prepared), results, _run_folder(plan, folder))
 
 
 # The same fan-outs as single steps, which a flow can submit or wait for.
@@ -85,16 +99,19 @@ def export_bundle(
     bundle: Location,
     facts: dict[str, Any] | None = None,
 ) -> str:
-    """`facts` adds to the manifest."""
-    found = versioning.find(plan)
-    versions = {"dvc": found and versioning.hashes(*found)}
-    stages.export(plan, Prepared(prepared), models, metrics, bundle, versions | (facts or {}))
+    """Write the run's bundle, and return its location. `facts` adds to its manifest."""
+    from ccn_tasks.pipeline.stages.export import export
+
+    dataset = versioning.find_dataset(plan)
+    facts = {"dvc": dataset.hashes() if dataset else None} | (facts or {})
+    export(open_prepared(prepared), models, metrics, bundle, facts=facts, suite=plan.suite(), source=plan.table)
     return str(bundle)
 
 
 @local_task
-def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> tuple[Location, Request, Reading]:
-    return stages.cohort(plan, Prepared(prepared), _run_folder(plan, folder))
+def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> Cohort:
+    """What a run scores at its end: a study's cohort or its own table, or a benchmark's first test rows."""
+    return plan.cohort(open_prepared(prepared), _run_folder(plan, folder))
 
 
 @local_task
@@ -135,10 +152,11 @@ def score_cohort(
 
 @local_task
 def publish_metrics(metrics: dict[str, Any]) -> None:
-    from ccn_tasks.pipeline.run_metrics import headline
+    """Publish a run's metrics as artifacts, and for a study its policy's value."""
+    from ccn_tasks.pipeline.evaluators import metrics_table
 
     about = f"{metrics['benchmark']}, {metrics['data']} data" if "benchmark" in metrics else "held-out rows"
-    _publish("ccn-metrics", headline(metrics), f"Mean and standard error over repetitions: {about}.")
+    _publish("ccn-metrics", metrics_table(metrics), f"Mean and standard error over repetitions: {about}.")
     if "policy_value" in metrics:
         _publish("ccn-policy", _policy_rows(metrics), "Doubly robust estimates, with 95% intervals.")
 
@@ -152,40 +170,45 @@ def publish_checks(checks: dict[str, dict[str, Any]]) -> None:
 
 @local_task
 def load_study(source: str) -> Study:
-    if (study := plan_run.fn(source).study) is None:
+    """Read a study file, or `block:NAME`."""
+    plan = plan_run.fn(source)
+    if not isinstance(plan, StudyPlan):
         raise InputError(f"This flow needs a study file, but {quote(source)} is a benchmark.")
-    return study
+    return plan.study
 
 
 @local_task
 def store_bundle(attempt: "Attempt", draft: Path) -> None:
-    attempt.keep(draft)
+    """Put a retraining's bundle in the store, without making it current."""
+    attempt.store_bundle(draft)
 
 
 @local_task
-def judge_bundle(attempt: "Attempt", prepared: Path) -> dict[str, Any]:
-    """Judge a retraining's bundle on the lasting holdout, and make it current if it passes."""
-    return attempt.conclude(Prepared(prepared).sample)
+def promote_bundle(attempt: "Attempt") -> dict[str, Any]:
+    """Test a retraining's bundle on the permanent holdout, and make it current if it passes."""
+    return attempt.conclude()
 
 
 @local_task
-def report_promotion(found: dict[str, Any]) -> None:
+def report_promotion(result: dict[str, Any]) -> None:
     """Publish what became of a retraining, and fail if it leaves in use a bundle that the study does not allow."""
-    _publish("ccn-promotion", [found], "What became of the retraining.")
-    if found.get("objection") and found["outcome"] != "promoted":
+    _publish("ccn-promotion", [result], "What became of the retraining.")
+    if result.get("objection") and result["outcome"] != "promoted":
         raise InputError(
-            f"The current bundle {found['against']} is still in use, though {found['objection']}. The new bundle "
-            f"{found['bundle']} was {found['outcome']}: {found['reason']}."
+            f"The current bundle {result['against']} is still in use, though {result['objection']}. The new bundle "
+            f"{result['bundle']} was {result['outcome']}: {result['reason']}."
         )
 
 
 @local_task
 def list_arrivals(study: Study) -> list[inbox.Arrival]:
+    """The files in the study's inbox that are ready to be scored."""
     return inbox.arrivals(study)
 
 
 @local_task
 def score_arrival(study: Study, arrival: inbox.Arrival) -> dict[str, Any]:
+    """Score one file of the inbox, or set it aside, and return what became of it."""
     with partitions(study.dask) as submit:
         return inbox.score_arrival(study, arrival, submit)
 
@@ -208,6 +231,7 @@ def report_inbox(results: list[dict[str, Any]]) -> None:
 
 @local_task
 def review_outcomes(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
+    """Review the scored cohorts against a table of outcomes, by default the study's, and publish that."""
     from ccn_tasks.operations.monitoring import review, summary
 
     reviews = review(study, outcomes)
@@ -228,7 +252,7 @@ def _publish(key: str, rows: list[dict[str, Any]], description: str) -> None:
 def _run_folder(plan: Plan, folder: Location) -> Path:
     """A folder that was there before may hold the user's own files, so only a new one is closed to others."""
     if not (path := _local(folder)).exists():
-        stages.guard(path, plan.origin)
+        storage.make_folder(path, source=plan.table)
     return path
 
 

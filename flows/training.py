@@ -5,12 +5,12 @@ from typing import Any
 from prefect import flow
 
 from ccn_tasks import tasks
-from ccn_tasks.operations.dispatch import discreet, local_workers, privately_served
+from ccn_tasks.operations.dispatch import local_workers, privately_served, redact_errors
 
 
 @privately_served
 @flow(name="ccn-train", persist_result=False, task_runner=local_workers())
-@discreet
+@redact_errors
 def train(
     source: str,
     output: str,

@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING, Any
 from prefect import flow
 
 from ccn_tasks import storage, tasks
-from ccn_tasks.operations import repetitions
-from ccn_tasks.operations.dispatch import discreet, privately_served
-from ccn_tasks.pipeline.prepared import Prepared
-from ccn_tasks.pipeline.stages import FINAL
+from ccn_tasks.operations.dispatch import privately_served, redact_errors
+from ccn_tasks.pipeline.prepared import FINAL
 
 if TYPE_CHECKING:
     from ccn_tasks.operations.promotion import Attempt
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 
 @privately_served
 @flow(name="ccn-retrain", persist_result=False)
-@discreet
+@redact_errors
 def retrain(study: str) -> dict[str, Any]:
     """Retrain if anything has changed, and promote the bundle if it passes. Then review any outcomes that have come."""
     from ccn_tasks.operations import promotion  # the inbox runs often, and needs none of the evaluation
@@ -24,26 +22,29 @@ def retrain(study: str) -> dict[str, Any]:
     loaded = tasks.load_study(study)
     try:
         with promotion.attempt(loaded) as attempt:
-            found = promotion.BUSY if attempt is None else attempt.settled() or _train_and_judge(attempt)
-        tasks.report_promotion(found)
-        return found
+            result = promotion.BUSY if attempt is None else _train_and_promote(attempt)
+        tasks.report_promotion(result)
+        return result
     finally:
         if loaded.operations.outcomes and storage.exists(loaded.operations.outcomes):
             tasks.review_outcomes(loaded)
 
 
-def _train_and_judge(attempt: "Attempt") -> dict[str, Any]:
+def _train_and_promote(attempt: "Attempt") -> dict[str, Any]:
+    from ccn_tasks.operations.repetitions import train_all
+
     tasks.validate_table(attempt.plan, attempt.folder)
     prepared = tasks.prepare_table(attempt.plan, attempt.folder)
+    if attempt.is_settled():
+        return attempt.skipped()
     if not attempt.has_bundle():
-        data = Prepared(prepared)
-        rows = attempt.training_rows(data.sample)
-        models = repetitions.train(attempt.plan, data, {FINAL: rows}, attempt.folder)
+        rows = attempt.training_rows()
+        models = train_all(attempt.plan, attempt.data, {FINAL: rows}, attempt.folder)
         attempt.check_overlap(rows, models)
-        draft = attempt.draft(data.sample)
+        draft = attempt.draft()
         tasks.export_bundle(attempt.plan, prepared, models, {}, draft, attempt.facts(rows))
         tasks.store_bundle(attempt, draft)
-    return tasks.judge_bundle(attempt, prepared)
+    return tasks.promote_bundle(attempt)
 
 
 @privately_served

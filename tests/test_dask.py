@@ -16,7 +16,7 @@ from ccn_tasks import InputError, load, storage
 from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.files import delimited
 from ccn_tasks.decision.request import Request
-from ccn_tasks.pipeline import stages
+from ccn_tasks.pipeline.stages import train as training
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -70,9 +70,9 @@ def test_training_gives_the_same_results_though_a_worker_is_killed(tmp_path, clu
         wait_for(lambda: any(each.processing for each in list(cluster.scheduler.workers.values())))
         process.kill()
 
-    fit = stages.fit
+    fit = training.fit
     ungate(monkeypatch)
-    monkeypatch.setattr(stages, "fit", lambda *arguments: get_worker() and fit(*arguments))  # raises anywhere else
+    monkeypatch.setattr(training, "fit", lambda *arguments: get_worker() and fit(*arguments))  # raises anywhere else
     monkeypatch.setattr(delimited, "BLOCK", 1 << 12)
     with doomed_worker(cluster, kill_when_busy):
         assert train(study, "cluster", dask=cluster.scheduler_address)["policy_value"] == alone["policy_value"]

@@ -19,7 +19,7 @@ from ccn_tasks import load
 from ccn_tasks.datasets import ihdp
 from ccn_tasks.operations import inbox
 from ccn_tasks.operations.store import Store
-from ccn_tasks.pipeline import stages
+from ccn_tasks.pipeline.stages import train as training
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"steps": 20, "members": 2}
@@ -38,11 +38,11 @@ def with_bundle(folder, bundle):
 
 
 def test_a_broken_run_resumes_from_the_cache_in_worker_processes(prefect_server, ccn, monkeypatch):
-    command, fits = ["run", "ihdp", "--repetitions", 2, "--steps", 60, "--members", 2, "-o", "out"], [stages.fit]
+    command, fits = ["run", "ihdp", "--repetitions", 2, "--steps", 60, "--members", 2, "-o", "out"], [training.fit]
     with monkeypatch.context() as breaking:
         train_in_threads(breaking)
         ungate(breaking)
-        breaking.setattr(stages, "fit", lambda *arguments: fits.pop()(*arguments))
+        breaking.setattr(training, "fit", lambda *arguments: fits.pop()(*arguments))
         assert "IndexError" in ccn(*command, fails=True)
     monkeypatch.setattr("ccn_tasks.flows.training.train.task_runner._max_workers", 1)
     assert "simulated data, 2 repetitions" in ccn(*command)
@@ -56,7 +56,7 @@ def test_a_broken_run_resumes_from_the_cache_in_worker_processes(prefect_server,
     model = base64.b64encode(Path("out/models/000.npz").read_bytes()).decode()
     assert model[:200] not in json.dumps([listed(prefect_server, kind) for kind in ("task_runs", "artifacts", "logs")])
     metrics = json.loads(Path("out/metrics.json").read_text())
-    assert metrics["true_model"]["ll"]["mean"] - metrics["model"]["ll"]["mean"] < 0.3
+    assert metrics["true_model"]["ll"]["mean"] - metrics["model"]["ll"]["mean"] < 0.15
     assert len(pd.read_csv("out/scores.csv")) == 75
     assert {path.name for path in Path("out/figures").iterdir()} == {"cdfs.png", "widths.png"}
     assert Path("out/validation/raw/data_docs/index.html").exists()
@@ -76,7 +76,7 @@ def test_our_tasks_in_another_flow_reuse_a_fit_only_while_it_is_fresh_and_whole(
 
     fitted = []
     ungate(monkeypatch)
-    monkeypatch.setattr(stages, "fit", lambda sample, settings: fitted.append(settings) or b"%d" % len(fitted))
+    monkeypatch.setattr(training, "fit", lambda sample, settings: fitted.append(settings) or b"%d" % len(fitted))
 
     @flow
     def own(**options):
@@ -96,7 +96,7 @@ def test_our_tasks_in_another_flow_reuse_a_fit_only_while_it_is_fresh_and_whole(
     assert (own(), Path("sprung").exists()) == (5, False)
     entry.write_bytes(entry.read_bytes()[:-5])
     assert own() == 6
-    monkeypatch.setattr(staleness, "code", lambda stage: {"files": "others"})
+    monkeypatch.setattr(staleness, "code_version", lambda stage: {"files": "others"})
     assert own() == 7
 
 

@@ -30,7 +30,7 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.restricting import restricted
 from ccn_tasks.outcome.support import Support
-from ccn_tasks.pipeline.prepared import Prepared
+from ccn_tasks.pipeline.prepared import PreparedStudy
 from ccn_tasks.regression.censored import censored_mixture
 from ccn_tasks.regression.rows import Rows
 from ccn_tasks.settings import Settings
@@ -277,8 +277,8 @@ def test_the_commands_take_an_event(ccn, tmp_path):
 
 
 def test_a_prepared_table_keeps_its_events(fresh, tmp_path):
-    Prepared.of_study(fresh, tmp_path / "prepared")
-    stored = Prepared(tmp_path / "prepared").sample
+    PreparedStudy.write(fresh, tmp_path / "prepared")
+    stored = PreparedStudy(tmp_path / "prepared").sample
     assert (stored.horizon, stored.event.tolist()) == (150, fresh.event.tolist())
 
 

@@ -39,10 +39,10 @@ def evaluate(options: Namespace) -> None:
         sample.arms, options.utility, options.cost, options.budget, eligible=options.eligible, rule=options.rule
     )
     from ccn_tasks.evaluation.crossfit import cross_fitting
-    from ccn_tasks.pipeline import stages
+    from ccn_tasks.processes import in_processes, progress
 
     def run_folds(jobs: list) -> list:
-        return [fold for _, fold in sorted(stages.progress(stages.in_processes(jobs), "Cross-fitting", len(jobs)))]
+        return [fold for _, fold in sorted(progress(in_processes(jobs), "Cross-fitting", len(jobs)))]
 
     evaluation = cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds)
     evaluation.save(options.output)

@@ -16,17 +16,18 @@ if TYPE_CHECKING:
 
 
 def run(options: Namespace) -> None:
-    from ccn_tasks.pipeline.stages import Plan
+    """Run the training flow, and print its metrics."""
+    from ccn_tasks.pipeline.plans import make_plan
     from ccn_tasks.settings import Settings
 
     given = {"table": options.table, "repetitions": options.repetitions, "settings": picked(options, Settings)}
     given |= {"first_seed": options.first_seed, "dask": options.dask}
     if not options.source.startswith("block:"):
-        Plan.of(options.source, **given)  # a slip in the study file should not wait for a server
+        make_plan(options.source, **given)  # a mistake in the study file should not wait for a server
     output = options.output or str(Path("runs", Path(options.source).stem.replace(":", "-")))
-    with _prefect("ccn_tasks.flows.training", "ccn_tasks.pipeline.run_metrics", "great_expectations"):
+    with _prefect("ccn_tasks.flows.training", "ccn_tasks.pipeline.evaluators", "great_expectations"):
         from ccn_tasks.flows.training import train
-        from ccn_tasks.pipeline.run_metrics import headline
+        from ccn_tasks.pipeline.evaluators import metrics_table
 
         metrics = train(options.source, output, **given)
     if "benchmark" in metrics:
@@ -37,24 +38,27 @@ def run(options: Namespace) -> None:
         describe(metrics["study"], metrics["study"]["covariates"])
         print(f"Outcome: {metrics['study']['outcome_type']}")
         print(metrics["verdict"]["headline"], *metrics["verdict"]["details"], sep="\n")
-    print_table(headline(metrics))
+    print_table(metrics_table(metrics))
     print(f"Wrote {'' if 'benchmark' in metrics else 'report.html, '}metrics.json, bundle/ and scores.csv to {output}")
 
 
 def data(options: Namespace) -> None:
-    from ccn_tasks.pipeline.prepared import write_raw
+    """Write the raw tables that data.dvc pins."""
+    from ccn_tasks.datasets.raw_tables import write_raw
 
     ihdp, edu = write_raw(Path("data"))
     print(f"Wrote {ihdp} (real covariates) and {edu} (stand-in data)")
 
 
 def stage(options: Namespace) -> None:
+    """Run one stage of dvc.yaml."""
     from ccn_tasks.pipeline.versioning import run_stage
 
     run_stage(options.stage, options.dataset)
 
 
 def serve(options: Namespace) -> None:
+    """Retrain and score on the study's schedules, until stopped."""
     from ccn_tasks.operations.deployments import serve_study
     from ccn_tasks.pipeline.server import prefect_api, secret_file
     from ccn_tasks.study import read_study
@@ -70,14 +74,16 @@ def serve(options: Namespace) -> None:
 
 
 def retrain(options: Namespace) -> None:
+    """Run one retraining now."""
     with _prefect("ccn_tasks.flows.unattended"):
         from ccn_tasks.flows import unattended
 
-        found = unattended.retrain(options.study)
-    print(f"{found['outcome'].capitalize()} {found.get('bundle', 'retraining')}: {found['reason']}.")
+        result = unattended.retrain(options.study)
+    print(f"{result['outcome'].capitalize()} {result.get('bundle', 'retraining')}: {result['reason']}.")
 
 
 def inbox(options: Namespace) -> None:
+    """Score the inbox's new files now."""
     with _prefect("ccn_tasks.flows.unattended"):
         from ccn_tasks.flows.unattended import score_inbox
 
@@ -89,6 +95,7 @@ def inbox(options: Namespace) -> None:
 
 
 def review(options: Namespace) -> None:
+    """Review the scored cohorts against their outcomes."""
     with _prefect("ccn_tasks.flows.unattended"):
         from ccn_tasks.flows import unattended
         from ccn_tasks.operations.monitoring import summary
@@ -97,6 +104,7 @@ def review(options: Namespace) -> None:
 
 
 def history(options: Namespace) -> None:
+    """List each retraining, and each switch of the current bundle."""
     store = _store(options.study)
     events = [
         (entry["time"], entry["bundle"], f"made current ({entry['action']})") for entry in store.records("history")
@@ -109,6 +117,7 @@ def history(options: Namespace) -> None:
 
 
 def rollback(options: Namespace) -> None:
+    """Make an earlier bundle current."""
     print(f"The current bundle is now {_store(options.study).roll_back(options.to)}")
 
 

@@ -5,6 +5,15 @@ import pandas as pd
 from ccn_tasks.data.study.sample import Roles, Sample, make_sample
 
 BENCHMARKS = ("ihdp", "edu")
+# The paper's utilities, each as that of control and that of treatment.
+UTILITIES = {
+    "ihdp": {
+        "linear": ("y", "y - 4"),
+        "threshold": ("y > mu0", "y > mu0 + 4"),
+        "average": ("y > average0", "y > average1"),
+    },
+    "edu": {"personal": ("y > v", "y > v + 1 - m")},
+}
 
 
 def covariates(drawn: pd.DataFrame) -> list[str]:

@@ -8,20 +8,13 @@ import pandas as pd
 from scipy import stats
 
 from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.datasets.benchmarks import UTILITIES
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.estimates.calibration import FLOOR, crps, log_score
 from ccn_tasks.outcome.distributions import Distribution
 
 EPS = {"ihdp": 0.5, "edu": 0.2}
-UTILITIES = {
-    "ihdp": {
-        "linear": ("y", "y - 4"),
-        "threshold": ("y > mu0", "y > mu0 + 4"),
-        "average": ("y > average0", "y > average1"),
-    },
-    "edu": {"personal": ("y > v", "y > v + 1 - m")},
-}
 TWO_ARMS = Arms((0, 1), 0)
 
 

@@ -29,18 +29,18 @@ _LASTING_KINDS = (FileNotFoundError, FileExistsError, PermissionError, IsADirect
 _LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EINVAL)
 
 
-class Unforeseen(RuntimeError):
+class RedactedError(RuntimeError):
     """Stands for an error whose text may show a row."""
 
 
-def discreet(function: Callable[P, R]) -> Callable[P, R]:
+def redact_errors(function: Callable[P, R]) -> Callable[P, R]:
     """Prefect sends an error's text to its server. This swaps it for one that shows no rows."""
 
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return function(*args, **kwargs)
-        except Unforeseen:
+        except RedactedError:
             raise
         except InputError as error:
             failure: Exception = error.withheld()
@@ -51,9 +51,9 @@ def discreet(function: Callable[P, R]) -> Callable[P, R]:
             whole = str(error)
         except Exception as error:
             where = "".join(traceback.format_tb(error.__traceback__))
-            failure = Unforeseen(f"{type(error).__name__}, with its text withheld, at:\n{where}")
+            failure = RedactedError(f"{type(error).__name__}, with its text withheld, at:\n{where}")
             whole = repr(error)
-        if runtime.deployment.id or isinstance(failure, Unforeseen):
+        if runtime.deployment.id or isinstance(failure, RedactedError):
             print(whole, file=sys.stderr)
         raise failure
 
@@ -84,7 +84,7 @@ def local_task(function: Callable[P, R]) -> Task[P, R]:
         retries=len(RETRY_SECONDS),
         retry_delay_seconds=RETRY_SECONDS,
         retry_condition_fn=_may_pass,
-    )(discreet(function))
+    )(redact_errors(function))
 
 
 def _may_pass(_task: Any, _run: Any, state: State) -> bool:
@@ -114,7 +114,7 @@ def partitions(dask: str | None) -> Iterator[Submit | None]:
         yield None
         return
     with _cluster(dask) as cluster:
-        yield lambda job: cluster.client.submit(discreet(job), pure=False)
+        yield lambda job: cluster.client.submit(redact_errors(job), pure=False)
 
 
 @contextmanager
@@ -130,7 +130,7 @@ def part_workers(dask: str | None) -> Iterator[Workers]:
 
 def on_cluster(client: Any) -> Workers:
     def hand_out(job: Callable[[int], Any]) -> Callable[[int], Any]:
-        guarded = discreet(job)
+        guarded = redact_errors(job)
         # Unlike what is scattered, the result of a task can be made again when the worker that held it dies.
         shared = client.submit(lambda: guarded, pure=False)
         return lambda at: client.submit(operator.call, shared, at, pure=False)

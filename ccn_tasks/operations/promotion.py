@@ -3,7 +3,8 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,12 @@ from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.policy import floors
 from ccn_tasks.evaluation.report.verdict import NO_OVERLAP
 from ccn_tasks.operations.store import PROMOTE, Store
-from ccn_tasks.pipeline import stages, staleness
-from ccn_tasks.pipeline.stages import FINAL, Plan
+from ccn_tasks.pipeline import staleness
+from ccn_tasks.pipeline.plans import StudyPlan
+from ccn_tasks.pipeline.prepared import FINAL, PreparedStudy, model_path
 from ccn_tasks.study import Study
 
-LEAST_HELD = 20
+MIN_HOLDOUT_ROWS = 20
 MOSTLY_CERTAIN = 0.9  # recorded assignments may be certain this often, if the rest were randomised
 BUSY = {"outcome": "skipped", "reason": "another retraining is running"}
 _TRAINED_FROM = {field.name for field in fields(Roles)} | {"reading", "settings", "expectations"}
@@ -35,85 +37,106 @@ _TRAINED_FROM = {field.name for field in fields(Roles)} | {"reading", "settings"
 
 @dataclass(frozen=True)
 class Attempt:
-    """One retraining: on all but the lasting holdout, which then judges it. Any step can resume after a crash."""
+    """One retraining, on all rows but the permanent holdout, which then tests it. Any step can resume after a crash.
+
+    Its methods need the table to have been prepared in `folder`.
+    """
 
     store: Store
-    plan: Plan
+    plan: StudyPlan
     folder: Path  # for its work
-    name: str  # of all that its bundle rests on, by the rule in `staleness`
-    inputs: str  # of the user's part of that: the table, and what the study says
-    head: dict[str, Any] | None  # the store's, at the start
+    inputs: str  # a hash of the user's part: the table, and what the study says
+    head: dict[str, Any] | None  # the last entry of the store's history, at the start
 
-    def settled(self) -> dict[str, Any] | None:
-        """The result, if this was tried before, and the study was then found to allow the bundle that is current."""
-        tried = self.store.read("attempts", f"{self.name}.json")
-        if not tried or not self.head:
-            return None
-        allowed = [self.name] if tried.get("objection") else [self.name, tried["against"]]
-        return self._skipped() if self.head["bundle"] in allowed else None
+    @cached_property
+    def data(self) -> PreparedStudy:
+        """The prepared table."""
+        return PreparedStudy(self.folder / "prepared")
+
+    @cached_property
+    def name(self) -> str:
+        """The bundle's name, which is a hash of all that decides its content."""
+        code = [staleness.code_version(stage) for stage in ("train", "export")]
+        return storage.fingerprint(self.data.facts, asdict(self.plan.settings), self.plan.suite(), code)[:16]
+
+    def is_settled(self) -> bool:
+        """Whether this was tried before, and the study was then seen to allow the bundle that is current."""
+        earlier = self.store.read("attempts", f"{self.name}.json")
+        if not earlier or not self.head:
+            return False
+        allowed = [self.name] if earlier.get("objection") else [self.name, earlier["against"]]
+        return self.head["bundle"] in allowed
+
+    def skipped(self) -> dict[str, Any]:
+        """The result of an attempt that has nothing new to try."""
+        return {"outcome": "skipped", "reason": "the data and the settings are unchanged", "bundle": self.name}
 
     def has_bundle(self) -> bool:
+        """Whether an earlier run got as far as storing this bundle."""
         try:
             self.store.load(self.name)
         except InputError:
             return False
         return True
 
-    def training_rows(self, sample: Sample) -> Sample:
-        held = splits.lasting_holdout(sample.key)
-        if held.sum() < LEAST_HELD:
-            raise InputError(f"Promotion needs {LEAST_HELD} rows in the lasting holdout, but it has {held.sum()}.")
-        rows = sample[~held]
+    def training_rows(self) -> Sample:
+        """The rows outside the permanent holdout. Refused if recorded propensities show too little overlap."""
+        in_holdout = splits.lasting_holdout(self.data.sample.key)
+        if in_holdout.sum() < MIN_HOLDOUT_ROWS:
+            raise InputError(
+                f"Promotion needs {MIN_HOLDOUT_ROWS} rows in the permanent holdout, but it has {in_holdout.sum()}."
+            )
+        rows = self.data.sample[~in_holdout]
         if rows.propensity is not None:
-            _need_overlap(np.nanmax(rows.propensity, 1) > 1 - floors(rows).min(), MOSTLY_CERTAIN)
+            _require_overlap(np.nanmax(rows.propensity, 1) > 1 - floors(rows).min(), MOSTLY_CERTAIN)
         return rows
 
     def check_overlap(self, rows: Sample, models: Path) -> None:
-        """Where no chances were recorded, only the fitted ones can show a lack of overlap."""
+        """Where no propensities were recorded, refuse a model whose fitted ones show too little overlap."""
         from ccn_tasks.model.fitted import Fitted
 
         if rows.propensity is None:
-            model = Fitted.from_bytes(stages.model_path(models, FINAL).read_bytes())
-            _need_overlap(np.any(model.chances(rows.covariates) < floors(rows), axis=1), NO_OVERLAP)
+            model = Fitted.from_bytes(model_path(models, FINAL).read_bytes())
+            _require_overlap(np.any(model.chances(rows.covariates) < floors(rows), axis=1), NO_OVERLAP)
 
-    def draft(self, sample: Sample) -> Path:
+    def draft(self) -> Path:
         """A folder to export to. It holds the current bundle, if allowed, so that the edits to its suite are kept."""
-        storage.remove(draft := self.folder / "draft")
-        if self.head and not _objection(self.store.load(self.head["bundle"]), sample):
+        draft = self.folder / "draft"
+        storage.remove(draft)
+        if self.head and not _objection(self.store.load(self.head["bundle"]), self.data.sample):
             with storage.fetched(self.store.path("bundles", self.head["bundle"])) as current:
                 storage.copy(current, draft)
         return draft
 
-    def keep(self, draft: Path) -> None:
+    def facts(self, rows: Sample) -> dict[str, Any]:
+        """What later retrainings need in this bundle's manifest."""
+        return {"holdout": _holdout_columns(rows), "inputs": self.inputs}
+
+    def store_bundle(self, draft: Path) -> None:
+        """Copy the exported bundle into the store."""
         with storage.atomic_folder(self.store.path("bundles", self.name), MANIFEST, source=draft) as folder:
             for name in (MANIFEST, SUITE, *read_manifest(draft)["files"]):
                 shutil.copyfile(draft / name, folder / name)
 
-    def facts(self, rows: Sample) -> dict[str, Any]:
-        """What later retrainings need in this bundle's manifest."""
-        return {"holdout": _holdout(rows), "inputs": self.inputs}
-
-    def conclude(self, sample: Sample) -> dict[str, Any]:
-        """Judge the bundle, promote it or not, and record why."""
+    def conclude(self) -> dict[str, Any]:
+        """Test the bundle, promote it or not, and record why."""
+        sample = self.data.sample
         against = self.head and self.head["bundle"]
         current = self.store.load(against) if against and against != self.name else None
         objection = _objection(current, sample) if current else None
         if not objection and self.store.read("attempts", f"{self.name}.json"):
-            return self._skipped()
+            return self.skipped()
         candidate = self.store.load(self.name)
-        found = _judge(candidate, current, objection, sample[splits.lasting_holdout(sample.key)])
-        found |= {"bundle": self.name, "against": against, "objection": objection}
-        if found["outcome"] == "promoted" and against != self.name:
+        result = _compare(candidate, current, objection, sample[splits.lasting_holdout(sample.key)])
+        result |= {"bundle": self.name, "against": against, "objection": objection}
+        if result["outcome"] == "promoted" and against != self.name:
             if self.head and self.head["action"] != PROMOTE:
-                found |= self._after_rollback(found["reason"], candidate, objection)
-            if found["outcome"] == "promoted":
+                result |= self._after_rollback(result["reason"], candidate, objection)
+            if result["outcome"] == "promoted":
                 self.store.promote(self.name, self.head)
-        self.store.add(found, "attempts", f"{self.name}.json", source=self.plan.origin)
+        self.store.add(result, "attempts", f"{self.name}.json", source=self.plan.table)
         storage.remove(self.folder / "cache")
-        return found
-
-    def _skipped(self) -> dict[str, Any]:
-        return {"outcome": "skipped", "reason": "the data and the settings are unchanged", "bundle": self.name}
+        return result
 
     def _after_rollback(self, reason: str, candidate: Bundle, objection: str | None) -> dict[str, str]:
         """A rollback lasts until the user's inputs change. New code or libraries alone do not end it."""
@@ -135,36 +158,36 @@ def attempt(study: Study) -> Iterator[Attempt | None]:
         raise InputError(f"The table {quote(study.table)} must be a file, but there is no such file.")
     store = Store(study.operations.store)
     if not store.local_folder().exists():
-        stages.guard(store.local_folder(), study.table)
+        storage.make_folder(store.local_folder(), source=study.table)
     storage.check_exclusive(store.location)
-    with store.lock("retrain") as mine:
-        if not mine:
+    with store.lock("retrain") as acquired:
+        if not acquired:
             yield None
             return
         folder = store.local_folder() / "work"
         with storage.snapshot(study.table) as table:
-            stages.guard(folder, table)
+            storage.make_folder(folder, source=table)
             # Utilities are left out. They change no bundle, and may use columns that only cohorts have.
-            given = Study(table=str(table), **{name: getattr(study, name) for name in _TRAINED_FROM})
-            plan = Plan("", given, None, 0, given.settings, dask=study.dask)
-            digest = storage.digest(table)
-            bases = [staleness.basis(stage, plan) for stage in ("validate", "prepare", "train", "export")]
-            name = storage.fingerprint(digest, bases, staleness.code(Attempt))[:16]
-            said = given.model_dump(mode="json", exclude={"table", "expectations"}, exclude_defaults=True)
+            bare = Study(table=str(table), **{name: getattr(study, name) for name in _TRAINED_FROM})
+            plan = StudyPlan(
+                source="", table=bare.table, repetitions=None, settings=bare.settings, dask=study.dask, study=bare
+            )
+            keys = bare.model_dump(mode="json", exclude={"table", "expectations"}, exclude_defaults=True)
+            inputs = storage.fingerprint(storage.digest(table), keys, bare.suite())
             try:
-                yield Attempt(store, plan, folder, name, storage.fingerprint(digest, said, given.suite()), store.head())
+                yield Attempt(store, plan, folder, inputs, store.head())
             finally:
-                for copy in ("prepared", "models", "draft"):
-                    storage.remove(folder / copy)
+                for name in ("prepared", "models", "draft"):
+                    storage.remove(folder / name)
 
 
-def _holdout(sample: Sample) -> list[str]:
-    """What the lasting holdout is hashed from."""
+def _holdout_columns(sample: Sample) -> list[str]:
+    """What the permanent holdout is hashed from."""
     unit = sample.roles.cluster or sample.roles.id
     return [name.casefold() for name in ([unit] if unit else [*sample.covariates, *sample.arms.names])]
 
 
-def _need_overlap(lacking: np.ndarray, limit: float) -> None:
+def _require_overlap(lacking: np.ndarray, limit: float) -> None:
     if lacking.mean() >= limit:
         raise InputError(
             f"Retraining needs overlap, but {lacking.mean():.0%} of the rows had next to no chance of some arm. "
@@ -175,10 +198,12 @@ def _need_overlap(lacking: np.ndarray, limit: float) -> None:
 def _objection(bundle: Bundle, sample: Sample) -> str | None:
     """Why the study, as it now is, does not allow a bundle."""
     for role in ("treatment", "outcome", "id"):
-        before, now = bundle.study["roles"][role], getattr(sample.roles, role)
+        before = bundle.study["roles"][role]
+        now = getattr(sample.roles, role)
         if before and not (now and Header([now]).get(before)):
             return f"its {role} is {quote(before)}, and the study's is not"
-    before, now = bundle.study["roles"].get("event"), sample.roles.event
+    before = bundle.study["roles"].get("event")
+    now = sample.roles.event
     if bool(before) != bool(now) or (before and now and not Header([now]).get(before)):
         return f"its event is {quote(before)}, and the study's is not" if before else "it takes no time to be censored"
     if sample.roles.horizon not in (None, bundle.support.horizon):
@@ -198,30 +223,32 @@ def _objection(bundle: Bundle, sample: Sample) -> str | None:
     return None
 
 
-def _judge(candidate: Bundle, current: Bundle | None, objection: str | None, test: Sample) -> dict[str, Any]:
-    # Censored times are judged over a span that both bundles cover.
+def _compare(candidate: Bundle, current: Bundle | None, objection: str | None, test: Sample) -> dict[str, Any]:
+    """The `outcome` of the candidate's tests on the holdout, its `reason`, and the scores behind it."""
+    # Censored times are scored over a span that both bundles cover.
     test = within_reach(test, candidate, *([current] if current and not objection else []))
     censoring = Censoring.of(test)
     scores = hold_out(candidate, test, None, window(test.y), censoring=censoring)
     calibrated = calibration.by_arm(test, scores.pit, {"crps": scores.crps})
-    found = {
+    result = {
         "holdout_rows": len(test),
         "crps": calibrated["crps"]["estimate"],
         "coverage_90": calibrated["coverage_90"]["estimate"],
     }
     if not calibrated["calibrated"]:
-        return found | {"outcome": "rejected", "reason": "it is not calibrated on the lasting holdout"}
+        return result | {"outcome": "rejected", "reason": "it is not calibrated on the permanent holdout"}
     if current is None:
-        return found | {"outcome": "promoted", "reason": "it is calibrated, and has no rival"}
-    if objection or current.manifest.get("holdout") != _holdout(test):
+        return result | {"outcome": "promoted", "reason": "it is calibrated, and has no rival"}
+    if objection or current.manifest.get("holdout") != _holdout_columns(test):
         why = objection or "it may have been trained on the rows that are now held out"
-        return found | {"outcome": "promoted", "reason": f"it is calibrated, and the current bundle is no rival: {why}"}
+        reason = f"it is calibrated, and the current bundle is no rival: {why}"
+        return result | {"outcome": "promoted", "reason": reason}
     arm = np.array([-1 if (at := current.arms.get(value)) is None else at for value in test.arms.values])[test.arm]
     shared = arm >= 0  # the current bundle may lack a new arm
     censoring = censoring and censoring[shared]
     before = hold_out(current, replace(test, arm=arm)[shared], None, window(test.y), censoring=censoring).crps
     change = Averager.of(test.weight[shared], test.key[shared]).interval(scores.crps[shared] - before)
-    found |= {"crps_change": change["estimate"], "crps_change_se": change["se"]}
+    result |= {"crps_change": change["estimate"], "crps_change_se": change["se"]}
     if change["estimate"] <= np.nan_to_num(change["se"]):
-        return found | {"outcome": "promoted", "reason": "it is calibrated, and its CRPS is no worse"}
-    return found | {"outcome": "rejected", "reason": "its CRPS is worse by more than one paired standard error"}
+        return result | {"outcome": "promoted", "reason": "it is calibrated, and its CRPS is no worse"}
+    return result | {"outcome": "rejected", "reason": "its CRPS is worse by more than one paired standard error"}

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,12 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from ccn_tasks import storage
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.operations.dispatch import discreet, local_task, task_runner
-from ccn_tasks.pipeline import stages, staleness
-from ccn_tasks.pipeline.prepared import Prepared
-from ccn_tasks.pipeline.stages import Plan, Repetition
+from ccn_tasks.operations.dispatch import local_task, redact_errors, task_runner
+from ccn_tasks.pipeline import staleness
+from ccn_tasks.pipeline.plans import Plan
+from ccn_tasks.pipeline.prepared import Prepared, Repetition, model_path
+from ccn_tasks.pipeline.stages import train
+from ccn_tasks.processes import progress
 from ccn_tasks.settings import Settings
 
 PLAIN_JSON: JSONSerializer = JSONSerializer(object_encoder=None, object_decoder=None)
@@ -33,67 +36,73 @@ class ByKey(CachePolicy):
 
 
 @task(cache_policy=ByKey(), result_serializer=PLAIN_JSON, task_run_name="train-{repetition}", log_prints=False)
-@discreet
+@redact_errors
 def train_repetition(repetition: Repetition, sample: Sample, settings: Settings, key: str) -> str:
-    """The fit's bytes, in Base64."""
-    return base64.b64encode(stages.fit(sample, settings)).decode()
+    """Train one model, and return its bytes in Base64."""
+    return base64.b64encode(train.fit(sample, settings)).decode()
 
 
 @local_task
 def evaluate_repetition(plan: Plan, repetition: int, model: bytes, rows: Any) -> Any:
-    return stages.judge(plan, repetition, model, rows)
+    """Evaluate one model on its test rows."""
+    from ccn_tasks.pipeline.stages.evaluate import evaluate_model  # a retraining has no use for its imports
+
+    return evaluate_model(plan, repetition, model, rows)
 
 
-def train(plan: Plan, data: Prepared, samples: Mapping[Repetition, Sample], folder: Path) -> Path:
+def train_all(plan: Plan, data: Prepared, samples: Mapping[Repetition, Sample], folder: Path) -> Path:
     """Map `train_repetition` over the samples that the run's cache has no fit of. Returns the folder of models.
 
     A worker may be on another machine, so it only hands its fit back. The cache is read and written here.
     """
-    cache, models = folder.absolute() / "cache", folder / "models"
+    cache = folder.absolute() / "cache"
     cache.mkdir(mode=0o700, exist_ok=True)
-    stages.guard(models, data.folder)
+    models = folder / "models"
+    storage.make_folder(models, source=data.folder)
     store = ResultStore(result_storage=LocalFileSystem(basepath=str(cache)), serializer=PLAIN_JSON)
-    basis = staleness.basis("train", plan)
-    keys = {at: f"{at}-{storage.fingerprint(basis, data.facts)}" for at in samples}
-    wanted = [at for at, key in keys.items() if not _holds(cache / key)]
+    version = storage.fingerprint(data.facts, asdict(plan.settings), staleness.code_version("train"))
+    keys = {repetition: f"{repetition}-{version}" for repetition in samples}
+    reused = [repetition for repetition in samples if _is_usable(cache / keys[repetition])]
+    missing = [repetition for repetition in samples if repetition not in reused]
 
-    cached = train_repetition.with_options(result_storage=cache)
-    for at in (at for at in samples if at not in wanted):
-        stages.keep_model(base64.b64decode(cached(at, samples[at], plan.settings, keys[at])), models, at, data)
-    fits = _mapped(
+    from_cache = train_repetition.with_options(result_storage=cache)
+    for repetition in reused:
+        model = from_cache(repetition, samples[repetition], plan.settings, keys[repetition])
+        train.save_model(base64.b64decode(model), models, repetition, data)
+    fits = _map(
         train_repetition.with_options(cache_policy=NO_CACHE, persist_result=False),
-        plan,
-        repetition=wanted,
-        sample=[samples[at] for at in wanted],
+        plan.dask,
+        repetition=missing,
+        sample=[samples[repetition] for repetition in missing],
         settings=unmapped(plan.settings),
-        key=[keys[at] for at in wanted],
+        key=[keys[repetition] for repetition in missing],
     )
-    for at, fit in stages.progress(fits, "Training", len(samples), len(samples) - len(wanted)):
-        for stale in cache.glob(f"{at}-*"):
+    for repetition, model in progress(fits, "Training", len(samples), len(reused)):
+        for stale in cache.glob(f"{repetition}-*"):
             stale.unlink()
-        store.write(fit, keys[at])
-        (cache / keys[at]).chmod(0o600)
-        stages.keep_model(base64.b64decode(fit), models, at, data)
+        store.write(model, keys[repetition])
+        (cache / keys[repetition]).chmod(0o600)
+        train.save_model(base64.b64decode(model), models, repetition, data)
     return models
 
 
-def evaluate(plan: Plan, data: Prepared, models: Path) -> dict[int, Any]:
-    """Map `evaluate_repetition` over the repetitions."""
-    rows = stages.judged_rows(plan, data)
-    judged = _mapped(
+def evaluate_all(plan: Plan, data: Prepared, models: Path) -> dict[int, Any]:
+    """Map `evaluate_repetition` over the repetitions, and return each one's result."""
+    tables = data.evaluation_rows(plan.repetitions, plan.settings.seed)
+    results = _map(
         evaluate_repetition.with_options(task_run_name="evaluate-{repetition}"),
-        plan,
+        plan.dask,
         plan=unmapped(plan),
-        repetition=list(rows),
-        model=[stages.model_path(models, at).read_bytes() for at in rows],
-        rows=list(rows.values()),
+        repetition=list(tables),
+        model=[model_path(models, repetition).read_bytes() for repetition in tables],
+        rows=list(tables.values()),
     )
-    return dict(stages.progress(judged, "Evaluating", len(rows)))
+    return dict(progress(results, "Evaluating", len(tables)))
 
 
-def _mapped(work: Task, plan: Plan, /, **parameters: Any) -> Iterator[tuple[Any, Any]]:
+def _map(work: Task, dask: str | None, /, **parameters: Any) -> Iterator[tuple[Any, Any]]:
     """Each repetition and its result, as it finishes."""
-    with task_runner(plan.dask) as runner:
+    with task_runner(dask) as runner:
         # If the API is Prefect's temporary server, a worker that is not told of it starts another.
         api = PREFECT_API_URL.value() or str(get_client(sync_client=True).api_url)
         with temporary_settings({PREFECT_API_URL: api}):
@@ -102,8 +111,8 @@ def _mapped(work: Task, plan: Plan, /, **parameters: Any) -> Iterator[tuple[Any,
             yield repetitions[future], future.result()
 
 
-def _holds(entry: Path) -> bool:
-    """Whether an entry is whole, and plain JSON. Prefect would use any serializer that it names, even pickle."""
+def _is_usable(entry: Path) -> bool:
+    """Whether a cache entry is whole, and plain JSON. Prefect would use any serializer that it names, even pickle."""
     try:
         return json.loads(entry.read_bytes())["metadata"]["serializer"] == PLAIN_JSON.model_dump()
     except (FileNotFoundError, ValueError, KeyError, TypeError):

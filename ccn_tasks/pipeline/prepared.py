@@ -1,120 +1,139 @@
-"""The prepared table: a study's typed rows, or a benchmark's repetitions. It is the data that DVC versions."""
+"""The prepared table: a study's typed rows, or a benchmark's draws. It is the data that DVC versions."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
 from ccn_tasks import storage
-from ccn_tasks.data.cells import values
-from ccn_tasks.data.cells.names import Header
-from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.datasets import benchmarks, edu, ihdp
+from ccn_tasks.datasets import benchmarks
 from ccn_tasks.errors import InputError, quote
 
-TABLE, FACTS = "table.parquet", "prepared.json"
-
-
-def write_raw(folder: Path) -> list[Path]:
-    """The raw tables that data.dvc pins."""
-    tables = {folder / "ihdp.csv": ihdp.TABLE.read_text("ascii"), folder / "edu.csv": edu.stand_in()}
-    for path, text in tables.items():
-        if path.exists() and path.read_bytes() != text.encode():
-            raise InputError(f"{quote(path)} differs from the table that belongs there. Move or delete it first.")
-    for path, text in tables.items():
-        storage.write_text(path, text)
-    return list(tables)
-
-
-def is_official(benchmark: str, table: Path) -> bool:
-    if benchmark != "ihdp" or table.is_dir() or table.suffix.lower() == ".npz":
-        return benchmark == "ihdp"
-    with table.open("rb") as file:
-        return table.suffix.lower() == ".csv" and file.readline(4096).removeprefix(b"\xef\xbb\xbf")[:1].isdigit()
-
-
-def read_raw(benchmark: str, location: Path) -> tuple[pd.DataFrame, values.Spelling]:
-    """A benchmark's raw table. EDU's covariates go by position, whatever their names."""
-    roles = ["treatment", "final"] if benchmark == "edu" else ["treatment", *ihdp.COVARIATES]
-    with open_table(location, Reading(), roles) as source:
-        table, header = source.read(), Header(source.header.names)
-    table = table.rename(columns={found: name for name in roles if (found := header.get(name))})
-    if benchmark == "edu":
-        others = [name for name in table if name not in roles]
-        if len(others) == len(edu.COVARIATES):
-            table = table.rename(columns=dict(zip(others, edu.COVARIATES, strict=True)))
-        elif set(roles) <= set(table) and not set(others) < set(edu.COVARIATES):
-            raise InputError(
-                f"EDU's file has 32 covariates beside treatment and final, but this one has {len(others)}."
-            )
-    return table, source.spelling
+Repetition = int | str  # a number, or FINAL
+FINAL = "final"  # the fit on all of a study's rows
+DEFAULT_DRAWS = 10
+TABLE = "table.parquet"
+FACTS = "prepared.json"
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Prepared(ABC):
+    """A folder that holds the table as Parquet, and facts about it as JSON. `open_prepared` opens either kind."""
+
     folder: Path
-
-    @classmethod
-    def of_study(cls, sample: Sample, folder: Path) -> "Prepared":
-        with storage.atomic_folder(folder, FACTS) as scratch:
-            _seal(scratch, {"benchmark": None} | sample.save(scratch / TABLE))
-        return cls(folder)
-
-    @classmethod
-    def of_benchmark(cls, benchmark: str, raw: Path, folder: Path, repetitions: int, first_seed: int) -> "Prepared":
-        if is_official(benchmark, raw):
-            data, draws = "official", list(islice(ihdp.read_official(raw), repetitions))
-        else:
-            cells, spelling = read_raw(benchmark, raw)
-            recipe = edu if benchmark == "edu" else ihdp
-            names = [name for name in ("treatment", "final", *recipe.COVARIATES) if name in cells]
-            table = pd.DataFrame({name: values.numbers(cells[name], spelling) for name in names})
-            data = "stand-in" if benchmark == "edu" and raw.read_bytes() == edu.stand_in().encode() else "simulated"
-            draws = [recipe.simulate(table, first_seed + at) for at in range(repetitions)]
-        with storage.atomic_folder(folder, FACTS) as scratch:
-            stacked = pd.concat([drawn.assign(repetition=at) for at, drawn in enumerate(draws)], ignore_index=True)
-            stacked.to_parquet(scratch / TABLE)
-            _seal(scratch, {"benchmark": benchmark, "data": data, "repetitions": len(draws), "first_seed": first_seed})
-        return cls(folder)
+    suite: ClassVar[str]  # the shipped suite that the table must pass
+    exported: ClassVar[Repetition]  # whose model becomes the bundle
 
     @cached_property
     def facts(self) -> dict[str, Any]:
+        """What is known of the table, which is checked against its `table_hash`."""
         facts = storage.read_json(self.folder / FACTS)
         if facts["table_hash"] != storage.digest(self.folder / TABLE):
             raise InputError(f"The prepared table in {quote(self.folder)} is damaged. Prepare it again.")
         return facts
 
-    @property
-    def benchmark(self) -> str | None:
-        return self.facts["benchmark"]
-
     @cached_property
     def table(self) -> pd.DataFrame:
+        """All the rows."""
         return pd.read_parquet(self.folder / TABLE)
+
+    @abstractmethod
+    def training_samples(self, repetitions: int | None, seed: int) -> dict[Repetition, Sample]:
+        """The rows to train each model on."""
+
+    @abstractmethod
+    def evaluation_rows(self, repetitions: int | None, seed: int) -> Mapping[int, Sample | pd.DataFrame]:
+        """For each repetition, the rows that its evaluation takes its test rows from."""
+
+
+class PreparedStudy(Prepared):
+    """A study's rows, which each repetition splits anew."""
+
+    suite = "study_prepared"
+    exported = FINAL
+
+    @classmethod
+    def write(cls, sample: Sample, folder: Path) -> Self:
+        """Save a sample."""
+        with storage.atomic_folder(folder, FACTS) as unfinished:
+            _write_facts(unfinished, {"benchmark": None} | sample.save(unfinished / TABLE))
+        return cls(folder)
 
     @cached_property
     def sample(self) -> Sample:
-        """A study's rows."""
+        """The sample that was saved."""
         return Sample.load(self.table, self.facts)
 
-    def drawn(self, repetition: int) -> pd.DataFrame:
-        """One of a benchmark's repetitions, truth and all."""
-        if repetition >= (count := self.facts["repetitions"]):
-            advice = (
-                "" if self.facts["data"] == "official" else " In a DVC project, raise its repetitions in params.yaml."
-            )
+    def training_samples(self, repetitions: int | None, seed: int) -> dict[Repetition, Sample]:
+        samples: dict[Repetition, Sample] = {FINAL: self.sample}
+        for repetition, is_test in self._test_masks(repetitions, seed).items():
+            samples[repetition] = self.sample[~is_test]
+        return samples
+
+    def evaluation_rows(self, repetitions: int | None, seed: int) -> dict[int, Sample]:
+        return dict.fromkeys(self._test_masks(repetitions, seed), self.sample)
+
+    def _test_masks(self, repetitions: int | None, seed: int) -> dict[int, np.ndarray]:
+        """The first five repetitions are the folds of cross-fitting, so they always run."""
+        count = max(repetitions or 0, splits.FOLDS)
+        masks = {repetition: splits.held_out(self.sample.key, repetition, seed) for repetition in range(count)}
+        return {repetition: mask for repetition, mask in masks.items() if mask.any()}
+
+
+class PreparedBenchmark(Prepared):
+    """A benchmark's draws, one for each repetition, with their true outcomes."""
+
+    suite = "benchmark_prepared"
+    exported = 0
+
+    @classmethod
+    def write(cls, draws: list[pd.DataFrame], facts: dict[str, Any], folder: Path) -> Self:
+        """Save the draws. `facts` names the `benchmark`, and the kind of `data`."""
+        numbered = [draw.assign(repetition=repetition) for repetition, draw in enumerate(draws)]
+        with storage.atomic_folder(folder, FACTS) as unfinished:
+            pd.concat(numbered, ignore_index=True).to_parquet(unfinished / TABLE)
+            _write_facts(unfinished, facts | {"repetitions": len(draws)})
+        return cls(folder)
+
+    def draw(self, repetition: int) -> pd.DataFrame:
+        """One repetition's rows, with their truth."""
+        count = self.facts["repetitions"]
+        if repetition >= count:
+            is_official = self.facts["data"] == "official"
+            advice = "" if is_official else " In a DVC project, raise its repetitions in params.yaml."
             raise InputError(f"The prepared data has {count} repetitions, but more were asked for.{advice}")
         return self.table[self.table["repetition"] == repetition].reset_index(drop=True)
 
-    def training_sample(self, repetition: int) -> Sample:
-        sample = benchmarks.training_sample(self.drawn(repetition))
-        about = {"benchmark": self.benchmark, "data": self.facts["data"], "hash": self.facts["table_hash"]}
-        return replace(sample, notes=sample.notes | about)
+    def training_samples(self, repetitions: int | None, seed: int) -> dict[Repetition, Sample]:
+        notes = {"benchmark": self.facts["benchmark"], "data": self.facts["data"], "hash": self.facts["table_hash"]}
+        samples: dict[Repetition, Sample] = {}
+        for repetition, draw in self.evaluation_rows(repetitions, seed).items():
+            sample = benchmarks.training_sample(draw)
+            samples[repetition] = replace(sample, notes=sample.notes | notes)
+        return samples
+
+    def evaluation_rows(self, repetitions: int | None, seed: int) -> dict[int, pd.DataFrame]:
+        count = repetitions or min(DEFAULT_DRAWS, self.facts["repetitions"])
+        return {repetition: self.draw(repetition) for repetition in range(count)}
 
 
-def _seal(folder: Path, facts: dict[str, Any]) -> None:
+def open_prepared(folder: Path) -> Prepared:
+    """What the stage `prepare` wrote to a folder."""
+    kind = PreparedBenchmark if storage.read_json(folder / FACTS)["benchmark"] else PreparedStudy
+    return kind(folder)
+
+
+def model_path(models: Path, repetition: Repetition) -> Path:
+    """Where a repetition's model lies in a run's folder of models."""
+    return models / f"{repetition:0>3}.npz"
+
+
+def _write_facts(folder: Path, facts: dict[str, Any]) -> None:
     storage.write_json(folder / FACTS, facts | {"table_hash": storage.digest(folder / TABLE)})

@@ -1,61 +1,71 @@
-"""The one rule for whether a result is stale, which DVC, the flows' cache and retraining share.
+"""The code that a stage's result depends on. The flows' cache and retraining key their results by it.
 
-A stage's result stands while its input data and its *basis* are the same. The basis is the code that the stage can
-reach, the versions of the libraries which that code imports, and the options and files that the plan gives it.
+dvc.yaml names the same files as dependencies, and a test holds it to that.
 """
 
-from collections.abc import Callable
-from dataclasses import asdict
+import sys
 from functools import cache
 from importlib.metadata import packages_distributions, version
-from typing import Any
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import grimp
 
 from ccn_tasks import storage
-from ccn_tasks.pipeline import stages
-from ccn_tasks.pipeline.imports import reach
-from ccn_tasks.pipeline.stages import Plan
 
-STAGES = ("validate", "prepare", "train", "evaluate", "export", "score")
-# A study's other keys count for every stage that reads the study, so a new key is never overlooked.
-_COUNTED_APART = {"table", "cohort", "expectations", "settings", "repetitions"}
-_CHANGE_NO_RESULT = {"dask", "operations"}
+PACKAGE = "ccn_tasks"
+# These stages start from the prepared table. The code that reads users' files can change their results only by
+# changing that table, though the modules that they use import it.
+READ_NO_USER_FILE = ("train", "export")
 
 
-def basis(stage: str, plan: Plan) -> dict[str, Any]:
-    """All that decides a stage's result, apart from the table and the results of earlier stages."""
-    return {"options": _options(stage, plan)} | code(getattr(stages, stage))
+class Dependencies(NamedTuple):
+    """What a stage's module imports, directly or not."""
+
+    files: dict[str, Path]  # of this package, by a name that is the same wherever it is installed
+    libraries: set[str]  # by the names that they are imported under
+
+
+def dependencies(stage: str) -> Dependencies:
+    """The modules that a stage can run, the data files that those may open, and the libraries that they import."""
+    graph = grimp.build_graph(
+        PACKAGE, include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
+    )
+    if stage in READ_NO_USER_FILE:
+        for reader in graph.find_descendants(f"{PACKAGE}.data.files"):
+            graph.remove_module(reader)
+    start = f"{PACKAGE}.pipeline.stages.{stage}"
+    modules = graph.find_upstream_modules(start) | {start}
+    ours = {module for module in modules if module.partition(".")[0] == PACKAGE}
+    paths = {module: _source(module) for module in ours}
+    packages = {module.rpartition(".")[0] for module in ours - {PACKAGE}}
+    if f"{PACKAGE}.data.validation" in packages:  # which opens the shipped suites by name
+        packages.add(f"{PACKAGE}.expectations")
+    for package in packages:
+        paths |= {f"{package}/{path.name}": path for path in _data_files(package)}
+    return Dependencies(paths, modules - ours - sys.stdlib_module_names)
 
 
 @cache
-def code(function: Callable[..., Any]) -> dict[str, dict[str, str]]:
-    """The hash of each file that a function can reach, and the version of each library."""
-    found = reach(function)
-    libraries = {name for module in found.libraries for name in _distributions().get(module, ())}
+def code_version(stage: str) -> dict[str, dict[str, str]]:
+    """The hash of each file that a stage depends on, and the installed version of each library."""
+    used = dependencies(stage)
+    libraries = {name for module in used.libraries for name in _distributions().get(module, ())}
     return {
-        "files": {name: storage.digest(found.files[name]) for name in sorted(found.files)},
+        "files": {name: storage.digest(used.files[name]) for name in sorted(used.files)},
         "libraries": {name: version(name) for name in sorted(libraries)},
     }
 
 
-def _options(stage: str, plan: Plan) -> dict[str, Any]:
-    study = plan.study
-    if stage == "train":  # how many repetitions there are does not change any one of them
-        return asdict(plan.settings)
-    if study is None:
-        return {"benchmark": plan.source, "first_seed": plan.first_seed}
-    if stage == "export":
-        return {"expectations": _content(study.expectations)}
-    keys = study.model_dump(mode="json", exclude=_COUNTED_APART | _CHANGE_NO_RESULT)
-    return keys | {"cohort": _content(study.cohort)} if stage == "score" else keys
+def _source(module: str) -> Path:
+    path = Path(str(files(PACKAGE))).joinpath(*module.split(".")[1:])
+    return path / "__init__.py" if (path / "__init__.py").exists() else path.with_suffix(".py")
 
 
-def _content(location: str | None) -> str | None:
-    if location is None:
-        return None
-    if not storage.exists(location):  # the stage that needs the file reports this
-        return "missing"
-    with storage.fetched(location) as path:
-        return storage.digest(path)
+def _data_files(package: str) -> list[Path]:
+    folder = Path(str(files(package)))
+    return [path for pattern in ("*.csv", "*.json", "*.html") for path in folder.glob(pattern)]
 
 
 _distributions = cache(packages_distributions)

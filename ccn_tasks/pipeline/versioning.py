@@ -6,127 +6,175 @@ import subprocess
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ccn_tasks import storage
+from ccn_tasks.datasets.raw_tables import write_raw
 from ccn_tasks.errors import InputError, listing, private, quote
-from ccn_tasks.pipeline import stages, staleness
-from ccn_tasks.pipeline.prepared import Prepared, write_raw
-from ccn_tasks.pipeline.stages import Plan
+from ccn_tasks.pipeline.plans import BenchmarkPlan, Plan, make_plan
+from ccn_tasks.pipeline.prepared import DEFAULT_DRAWS, open_prepared
+from ccn_tasks.pipeline.stages import STAGES
 from ccn_tasks.settings import Settings
 
-BASIS = "basis"
+
+class Dataset(NamedTuple):
+    """An entry under `datasets` in the params.yaml of the DVC project at `root`."""
+
+    root: Path
+    name: str
+
+    @property
+    def outputs(self) -> Path:
+        """The folder of its results."""
+        return self.root / "outputs" / self.name
+
+    def table(self) -> Path:
+        """Its raw table. The built-in ones are written if the project has no `data/` yet."""
+        if not (self.root / "data").exists():
+            write_raw(self.root / "data")
+        return self.root / _read_yaml(self.root / "params.yaml")["datasets"][self.name]["table"]
+
+    def prepare(self) -> Path:
+        """Have DVC bring the prepared table up to date, and return its folder."""
+        self.table()
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+        command = [sys.executable, "-m", "dvc", "repro", "--", f"prepare@{self.name}"]
+        done = subprocess.run(command, cwd=self.root, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+        if done.returncode:
+            raise InputError(f"dvc repro prepare@{self.name} failed: {private(done.stderr.strip()[-2000:])}")
+        return self.outputs / "prepared"
+
+    def hashes(self) -> dict[str, str] | None:
+        """DVC's hashes of the prepared data and of the data that it came from, by path."""
+        lock = self.root / "dvc.lock"
+        stage = _read_yaml(lock)["stages"].get(f"prepare@{self.name}") if lock.exists() else None
+        if not stage:
+            return None
+        entries = [entry for entry in stage["deps"] + stage["outs"] if "md5" in entry]
+        # Code is left out, or an edit that changes no prepared byte would still change the bundle.
+        not_data = ("ccn_tasks/", "expectations", f"outputs/{self.name}/options/")
+        return {entry["path"]: entry["md5"] for entry in entries if not entry["path"].startswith(not_data)}
+
+
+def find_dataset(plan: Plan) -> Dataset | None:
+    """This plan's data in the DVC project that the working folder is in, if there is one and it has that data."""
+    root = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / ".dvc").is_dir()), None)
+    # DVC needs the git repository, which a downloaded archive of the project lacks.
+    if root is None or not all((root / name).exists() for name in (".git", "dvc.yaml", "params.yaml")):
+        return None
+    datasets = _read_yaml(root / "params.yaml").get("datasets")
+    if not isinstance(datasets, dict) or "prepare" not in _read_yaml(root / "dvc.yaml").get("stages", {}):
+        return None
+    return next((Dataset(root, name) for name, entry in datasets.items() if _matches(plan, entry, root)), None)
+
+
+def with_tracked_table(plan: Plan) -> Plan:
+    """The plan, with the raw table that DVC tracks for it if it names none."""
+    dataset = None if plan.table else find_dataset(plan)
+    return replace(plan, table=str(dataset.table())) if dataset else plan
 
 
 def run_stage(stage: str, name: str) -> None:
-    """One stage of dvc.yaml, for the data set `name` of params.yaml. Paths here mirror the ones there."""
-    params = _read(Path("params.yaml"))
+    """Run one stage of dvc.yaml, for the data set `name` of params.yaml. Paths here mirror the ones there."""
+    params = _read_yaml(Path("params.yaml"))
     if name not in params["datasets"]:
         raise InputError(f"params.yaml has no data set {quote(name)}. It has {listing(params['datasets'])}.")
     entry = params["datasets"][name]
     plan = _plan(entry, dict(params["train"]))
-    folder = Path("outputs", name)
-    data, models = Prepared(folder / "prepared"), folder / "models"
-    match stage:
-        case "basis":
-            table = storage.local_path(entry["table"])
-            if table and not table.stat().st_mode & stat.S_IROTH:  # DVC makes its copies readable by all
-                for kept in (folder, Path(".dvc", "cache")):
-                    stages.guard(kept, table)
-            for each in staleness.STAGES:
-                storage.write_json(folder / BASIS / f"{each}.json", staleness.basis(each, plan))
+    dataset = Dataset(Path(), name)
+    folder = dataset.outputs
+    prepared = folder / "prepared"
+    models = folder / "models"
+    _keep_private(folder, entry["table"])
+    match stage:  # a stage is a process of its own, which should not wait for the others' imports
+        case "options":
+            _write_options(plan, folder)
         case "validate":
-            stages.validate(plan, folder / "validation")
+            from ccn_tasks.pipeline.stages.validate import validate
+
+            validate(plan, folder / "validation")
             storage.write_json(folder / "validated.json", {"table": entry["table"], "passed": True})
         case "prepare":
-            stages.prepare(replace(plan, repetitions=entry.get("repetitions", 10)), data.folder, folder / "validation")
+            from ccn_tasks.pipeline.stages.prepare import prepare
+
+            prepare(replace(plan, repetitions=entry.get("repetitions", DEFAULT_DRAWS)), prepared, folder / "validation")
         case "train":
-            stages.check(plan, data)
-            stages.train(data, plan.repetitions, plan.settings, models)
+            from ccn_tasks.pipeline.stages.evaluate import check
+            from ccn_tasks.pipeline.stages.train import train
+
+            data = open_prepared(prepared)
+            check(plan, data)
+            train(data, plan.repetitions, plan.settings, models)
         case "evaluate":
-            stages.evaluate(plan, data, models, folder)
+            from ccn_tasks.pipeline.stages.evaluate import evaluate
+
+            evaluate(plan, open_prepared(prepared), models, folder)
         case "export":
+            from ccn_tasks.pipeline.stages.export import export
+
+            data = open_prepared(prepared)
             metrics = storage.read_json(folder / "metrics.json")
-            stages.export(plan, data, models, metrics, folder / "bundle", {"dvc": hashes(Path(), name)})
+            facts = {"dvc": dataset.hashes()}
+            export(data, models, metrics, folder / "bundle", facts=facts, suite=plan.suite(), source=plan.table)
         case "score":
-            stages.score(plan, data, folder)
+            from ccn_tasks.pipeline.stages.score import score
+
+            score(plan, open_prepared(prepared), folder)
 
 
 def _plan(entry: dict[str, Any], settings: dict[str, Any]) -> Plan:
     """The settings are those of params.yaml, except where the study file changes one from its default."""
-    plan = Plan.of(
+    plan = make_plan(
         entry["source"],
         table=entry["table"],
         repetitions=settings.pop("repetitions"),
         first_seed=entry.get("first_seed", 0),
     )
     defaults = asdict(Settings())
-    own = {key: value for key, value in asdict(plan.settings).items() if value != defaults[key]}
-    return replace(plan, settings=Settings.from_mapping(settings | own))
+    changed = {key: value for key, value in asdict(plan.settings).items() if value != defaults[key]}
+    return replace(plan, settings=Settings.from_mapping(settings | changed))
 
 
-def find(plan: Plan) -> tuple[Path, str] | None:
-    """The DVC project that the working folder is in, and its name for this plan's data, if it has one."""
-    root = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / ".dvc").is_dir()), None)
-    # DVC needs the git repository, which a downloaded archive of the project lacks.
-    if root is None or not all((root / name).exists() for name in (".git", "dvc.yaml", "params.yaml")):
-        return None
-    datasets = _read(root / "params.yaml").get("datasets")
-    if not isinstance(datasets, dict) or "prepare" not in _read(root / "dvc.yaml").get("stages", {}):
-        return None
-    for name, entry in datasets.items():
-        if not isinstance(entry, dict) or not {"source", "table"} <= set(entry):
-            continue
-        table = plan.study.table if plan.study else plan.table
-        same_table = table is None or Path(table).resolve() == (root / entry["table"]).resolve()
-        same_source = (
-            (root / entry["source"]).resolve() == Path(plan.source).resolve()
-            if plan.study
-            else entry["source"] == plan.source
-        )
-        if same_source and same_table and plan.first_seed in (0, entry.get("first_seed")):
-            return root, name
-    return None
+def _write_options(plan: Plan, folder: Path) -> None:
+    """Write what DVC cannot see for itself at paths that dvc.yaml names: options, libraries and a study's files."""
+    from ccn_tasks.pipeline.staleness import code_version
+
+    # The export reads none of the study's keys.
+    own_options = {"train": asdict(plan.settings), "export": {}}
+    for stage in STAGES:
+        options = own_options.get(stage, plan.data_options())
+        content = {"options": options, "libraries": code_version(stage)["libraries"]}
+        storage.write_json(folder / "options" / f"{stage}.json", content)
+    links = folder / "links"
+    links.mkdir(exist_ok=True)
+    for name, location in plan.files().items():
+        link = links / name
+        link.unlink(missing_ok=True)
+        if target := location and storage.local_path(location):
+            link.symlink_to(os.path.relpath(target, links.resolve()))
+        else:
+            link.write_text(storage.fingerprint(location))  # a URL may hold a password
 
 
-def versioned(plan: Plan) -> Plan:
-    """The plan, with the raw table that DVC tracks for it."""
-    if plan.study or not (found := find(plan)):
-        return plan
-    root, name = found
-    if not (root / "data").exists():
-        write_raw(root / "data")
-    return replace(plan, table=str(root / _read(root / "params.yaml")["datasets"][name]["table"]))
+def _keep_private(folder: Path, table: str) -> None:
+    """DVC makes its copies readable by all, so the folders that hold them must keep others from a private table."""
+    path = storage.local_path(table)
+    if path and path.exists() and not path.stat().st_mode & stat.S_IROTH:
+        storage.make_folder(folder, source=path)
+        storage.make_folder(Path(".dvc", "cache"), source=path)
 
 
-def reproduce(root: Path, name: str) -> Prepared:
-    if not (root / "data").exists():
-        write_raw(root / "data")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    command = [sys.executable, "-m", "dvc", "repro", "--", f"prepare@{name}"]
-    done = subprocess.run(command, cwd=root, env=os.environ | {"PATH": path}, capture_output=True, text=True)
-    if done.returncode:
-        raise InputError(f"dvc repro prepare@{name} failed: {private(done.stderr.strip()[-2000:])}")
-    return Prepared(root / "outputs" / name / "prepared")
+def _matches(plan: Plan, entry: Any, root: Path) -> bool:
+    if not isinstance(entry, dict) or not {"source", "table"} <= set(entry):
+        return False
+    if plan.table and Path(plan.table).resolve() != (root / entry["table"]).resolve():
+        return False
+    if isinstance(plan, BenchmarkPlan):
+        return plan.source == entry["source"] and plan.first_seed in (0, entry.get("first_seed"))
+    return Path(plan.source).resolve() == (root / entry["source"]).resolve()
 
 
-def hashes(root: Path, name: str) -> dict[str, str] | None:
-    """DVC's hashes of the prepared data and of what it came from, by path."""
-    stage = _read(root / "dvc.lock")["stages"].get(f"prepare@{name}") if (root / "dvc.lock").exists() else None
-    if not stage:
-        return None
-    data = (item for item in stage["deps"] + stage["outs"] if Path(item["path"]).parent.name != BASIS)
-    return {item["path"]: item["md5"] for item in data if "md5" in item}
-
-
-def _read(path: Path) -> dict[str, Any]:
+def _read_yaml(path: Path) -> dict[str, Any]:
     from dvc.utils.serialize import load_yaml  # YAML 1.2, as DVC reads it: 1e-4 is a number
 
     return dict(load_yaml(path))
-
-
-if __name__ == "__main__":
-    try:
-        run_stage("basis", sys.argv[1])
-    except InputError as error:
-        sys.exit(f"Error: {error}")

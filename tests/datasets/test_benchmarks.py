@@ -6,8 +6,9 @@ import pytest
 
 from ccn_tasks import InputError
 from ccn_tasks.datasets import benchmarks, edu, ihdp
+from ccn_tasks.datasets.raw_tables import write_raw
 from ccn_tasks.datasets.truth import true_model_metrics
-from ccn_tasks.pipeline.prepared import Prepared, write_raw
+from ccn_tasks.pipeline.plans import make_plan
 
 RAW = pd.read_csv(ihdp.TABLE)
 
@@ -48,19 +49,20 @@ def test_official_files_are_read_in_both_formats(tmp_path):
         arrays = {key: np.stack([drawn[name][rows] for drawn in draws], -1) for key, name in names.items()}
         np.savez(tmp_path / f"ihdp.{part}.npz", **arrays)
     for name, last in (("ihdp_npci_1.csv", 0), ("ihdp.train.npz", 1)):
-        data = Prepared.of_benchmark("ihdp", tmp_path / name, tmp_path / "prepared", 10, 0)
-        assert (data.facts["data"], data.facts["repetitions"], data.drawn(last)["test"].sum()) == (
+        data = make_plan("ihdp", table=str(tmp_path / name)).write_prepared(tmp_path / "prepared")
+        assert (data.facts["data"], data.facts["repetitions"], data.draw(last)["test"].sum()) == (
             "official",
             last + 1,
             75,
         )
-        np.testing.assert_allclose(data.drawn(last)[ihdp.COLUMNS], draws[last][ihdp.COLUMNS])
+        np.testing.assert_allclose(data.draw(last)[ihdp.COLUMNS], draws[last][ihdp.COLUMNS])
 
 
 def test_a_users_edu_file_is_not_called_a_stand_in(tmp_path):
     table = pd.read_csv(io.StringIO(edu.stand_in()))[:2000]
     table.rename(columns=lambda name: name.replace("x", "question ")).to_csv(tmp_path / "edu.csv", index=False)
-    assert Prepared.of_benchmark("edu", tmp_path / "edu.csv", tmp_path / "prepared", 1, 0).facts["data"] == "simulated"
+    plan = make_plan("edu", table=str(tmp_path / "edu.csv"), repetitions=1)
+    assert plan.write_prepared(tmp_path / "prepared").facts["data"] == "simulated"
 
 
 def test_raw_tables_never_replace_a_users_file(tmp_path):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from processes import ungate
 from studies import clinic, hazard
 
 from ccn_tasks.operations import inbox, monitoring
 from ccn_tasks.operations.store import Store
-from ccn_tasks.pipeline import stages
 from ccn_tasks.study import read_study
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server"), pytest.mark.xdist_group("prefect")]
@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server"), pytes
 def test_censored_bundles_are_promoted_and_reviewed_within_the_follow_up(study_file, tmp_path, monkeypatch):
     from ccn_tasks.flows.unattended import retrain
 
-    monkeypatch.setattr(stages.validation, "validate", lambda *arguments, **options: [])
+    ungate(monkeypatch)
     keys = {"outcome": "days", "event": "died", "utility": "y > 100", "operations": {"outcomes": "outcomes.csv"}}
     assert retrain(str(study_file(clinic(900, seed=2), horizon=140, **keys)))["outcome"] == "promoted"
     assert "crps_change" in retrain(str(study_file(clinic(900, seed=2), **keys)))

@@ -10,14 +10,14 @@ from ccn_tasks import InputError, load
 
 
 def test_an_unexpected_error_reaches_the_server_without_its_text():
-    from ccn_tasks.operations.dispatch import discreet
+    from ccn_tasks.operations.dispatch import redact_errors
 
     secret = "Private Person"
     with pytest.raises(RuntimeError, match="KeyError") as caught:
-        discreet(discreet(lambda: {}[secret]))()
+        redact_errors(redact_errors(lambda: {}[secret]))()
     assert (secret in str(caught.value), caught.value.__context__) == (False, None)
     with pytest.raises(InputError, match="has none"):
-        discreet(load)("nowhere")
+        redact_errors(load)("nowhere")
 
 
 WORKING = """

@@ -17,7 +17,8 @@ from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Roles, make_sample
 from ccn_tasks.operations import promotion
 from ccn_tasks.operations.store import Store
-from ccn_tasks.pipeline import stages, staleness
+from ccn_tasks.pipeline import staleness
+from ccn_tasks.pipeline.stages import train as training
 
 pytestmark = pytest.mark.slow
 
@@ -55,8 +56,8 @@ def ungated(monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """The samples that have been fitted."""
-    samples, fit = [], stages.fit
-    monkeypatch.setattr(stages, "fit", lambda sample, settings: samples.append(sample) or fit(sample, settings))
+    samples, fit = [], training.fit
+    monkeypatch.setattr(training, "fit", lambda sample, settings: samples.append(sample) or fit(sample, settings))
     return samples
 
 
@@ -85,8 +86,8 @@ def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, 
 
     assert first in ccn("rollback", study_file(grown))
     assert retrain(study_file(grown))["outcome"] == "skipped"
-    code = staleness.code
-    monkeypatch.setattr(staleness, "code", lambda function: code(function) | {"libraries": {"torch": "newer"}})
+    code = staleness.code_version
+    monkeypatch.setattr(staleness, "code_version", lambda stage: code(stage) | {"libraries": {"torch": "newer"}})
     upgraded = retrain(study_file(grown))
     assert (upgraded["outcome"], len(trained), store.current()) == ("held", 4, first)
     assert "ends the rollback" in retrain(study_file(shop(700).iloc[:-1]))["reason"]

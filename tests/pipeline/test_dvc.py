@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from functools import wraps
+from importlib import import_module
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from studies import shop
 
 from ccn_tasks import load
 from ccn_tasks.cli import main
-from ccn_tasks.pipeline import imports, stages, staleness, versioning
+from ccn_tasks.pipeline import staleness
+from ccn_tasks.pipeline.stages import STAGES
 
 ROOT = Path(__file__).parents[2]
 OURS = (str(ROOT / "ccn_tasks"), str(ROOT / "expectations"))
@@ -36,7 +38,7 @@ class Project:
         self.used = defaultdict(set)  # by stage: our files that it ran or read, and the modules that those called
 
     def dvc(self, *arguments):
-        """The stages that the command ran, apart from those that always run."""
+        """The stages that the command ran, apart from `options`."""
         from dvc.cli import main as dvc
 
         self.ran = []
@@ -44,14 +46,22 @@ class Project:
         return self.ran
 
     def command(self, _shell, line, **_options):
-        program, *arguments = shlex.split(line)
-        if program == "python":
-            return versioning.run_stage("basis", arguments[-1])
-        self.ran.append("@".join(arguments[1:]))
+        _, *arguments = shlex.split(line)
+        if arguments[1] != "options":
+            self.ran.append("@".join(arguments[1:]))
         assert main(arguments) == 0
 
-    def watched(self, stage):
-        function, used = getattr(stages, stage), self.used[stage]
+    def stale(self):
+        """The stages that `dvc status` lists."""
+        from dvc.repo import Repo
+
+        with Repo() as repo:
+            return set(repo.status())
+
+    def watch(self, stage, patch):
+        module = import_module(f"ccn_tasks.pipeline.stages.{stage}")
+        function = getattr(module, stage)
+        used = self.used[stage]
 
         def note(frame, _event, _argument):
             if (file := frame.f_code.co_filename).startswith(OURS):
@@ -62,14 +72,14 @@ class Project:
                     used.add(frame.f_locals["self"])
 
         @wraps(function)
-        def run(*arguments):
+        def run(*arguments, **options):
             sys.settrace(note)
             try:
-                return function(*arguments)
+                return function(*arguments, **options)
             finally:
                 sys.settrace(None)
 
-        return run
+        patch.setattr(module, stage, run)
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +93,9 @@ def project(tmp_path_factory):
         Path(".dvc").mkdir()
         for name in (".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", "data.dvc", "dvc.yaml", "dvc.lock"):
             shutil.copy(ROOT / name, name)
+        shutil.copy(ROOT / "pyproject.toml", ".")
+        for name in ("ccn_tasks", "expectations"):  # for DVC to hash. The code that runs is the installed one
+            shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__"))
         params = yaml.safe_load((ROOT / "params.yaml").read_text())
         params["train"] |= {"repetitions": 1, "steps": 20, "members": 2}
         params["datasets"]["ihdp"]["repetitions"] = params["datasets"]["edu"]["repetitions"] = 1
@@ -100,26 +113,26 @@ def project(tmp_path_factory):
             without_data_docs(quickly)
             assert len(project.dvc("repro", "score@ihdp", "score@edu")) == 12
         with pytest.MonkeyPatch.context() as watching:
-            for stage in staleness.STAGES:
-                watching.setattr(stages, stage, project.watched(stage))
+            for stage in STAGES:
+                project.watch(stage, watching)
             assert len(project.dvc("repro")) == 6
         yield project
 
 
-@pytest.mark.parametrize("stage", staleness.STAGES)
-def test_no_file_that_a_stage_uses_is_left_out_of_its_basis(project, stage):
+@pytest.mark.parametrize("stage", STAGES)
+def test_no_file_that_a_stage_uses_is_left_out_of_its_dependencies(project, stage):
     used = {each for each in project.used[stage] if isinstance(each, Path) and str(each).startswith(OURS)}
     assert len(used) > 5
     assert stage != "validate" or ROOT / "expectations" / "study_raw.json" in used  # reading is seen, as running is
-    assert used <= set(imports.reach(getattr(stages, stage)).files.values())
+    assert used <= set(staleness.dependencies(stage).files.values())
 
 
-def test_no_library_that_a_fit_calls_is_left_out_of_its_basis(project):
+def test_no_library_that_a_fit_calls_is_left_out_of_its_dependencies(project):
     known = packages_distributions()
     called = {each.partition(".")[0] for each in project.used["train"] if isinstance(each, str)}
     libraries = {name for module in called - {"ccn_tasks", "typing_extensions"} for name in known.get(module, ())}
     assert "torch" in libraries
-    assert libraries <= set(staleness.code(stages.train)["libraries"])
+    assert libraries <= set(staleness.code_version("train")["libraries"])
 
 
 def test_results_are_shown_and_as_private_as_their_table(project):
@@ -132,9 +145,16 @@ def test_results_are_shown_and_as_private_as_their_table(project):
 
 def test_repro_reruns_what_has_changed_and_no_more(project, monkeypatch):
     without_data_docs(monkeypatch)
+    assert project.stale() == set()
     assert project.dvc("repro") == []
 
-    shop(35, seed=2).to_csv("new.csv", index=False)
+    for old, new, naming in (("new.csv", "next.csv", "shop.yaml"), ("shop.yaml", "study.yaml", "params.yaml")):
+        Path(naming).write_text(Path(naming).read_text().replace(old, new))
+        Path(old).rename(new)
+    assert project.dvc("repro") == ["prepare@shop"]  # whose params have changed, and whose table has not
+
+    shop(35, seed=2).to_csv("next.csv", index=False)
+    assert project.stale() == {"score@shop"}
     assert project.dvc("repro", "score@shop") == ["score@shop"]
     assert len(pd.read_csv("outputs/shop/scores.csv")) == 35
 
@@ -147,11 +167,25 @@ def test_repro_reruns_what_has_changed_and_no_more(project, monkeypatch):
     scores = pd.read_csv("outputs/shop/scores.csv")
     assert not scores["supported"][shop(35, seed=2)["age"] > 40].any()
 
-    code = staleness.code
+    rules = {"name": "mine", "expectations": [rule | {"kwargs": {"column": "age", "min_value": 1}}]}
+    Path("rules.json").write_text(json.dumps(rules))
+    Path("study.yaml").write_text(Path("study.yaml").read_text().replace("}", ", expectations: rules.json}"))
+    assert project.stale() == {"options@shop"}
+    assert project.dvc("repro", "export@shop") == ["export@shop"]
+    Path("rules.json").write_text(json.dumps(rules | {"expectations": []}))
+    assert project.dvc("repro") == ["export@shop", "score@shop"]
+    assert project.stale() == set()
+
+    reader = Path("ccn_tasks/data/files/workbooks.py")
+    reader.write_text(reader.read_text() + "# edited\n")
+    assert project.dvc("repro", "train@ihdp") == ["validate@ihdp", "prepare@ihdp"]
+
+    version = staleness.version
     with monkeypatch.context() as upgraded:
-        newer = {"libraries": {"torch": "newer"}}
-        upgraded.setattr(staleness, "code", lambda stage: code(stage) | (newer if stage is stages.train else {}))
-        assert project.dvc("repro", "score@ihdp") == ["train@ihdp"]  # whose models are the same
+        upgraded.setattr(staleness, "version", lambda name: "newer" if name == "torch" else version(name))
+        upgraded.setattr(staleness, "code_version", staleness.code_version.__wrapped__)
+        project.dvc("repro", "--force", "options@ihdp")
+        assert project.dvc("repro", "train@ihdp") == ["train@ihdp"]
 
     assert project.dvc("exp", "run", "-S", "train.seed=1", "score@ihdp") == [
         f"{stage}@ihdp" for stage in ("train", "evaluate", "export", "score")

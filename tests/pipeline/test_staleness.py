@@ -1,22 +1,30 @@
-"""tests/test_dvc.py has the other half: that no file which a stage really uses is left out of its basis."""
+"""test_dvc.py has the other half: that no file which a stage really uses is left out of its dependencies."""
 
-import json
+from pathlib import Path
 
 import pytest
+import yaml
 
-from ccn_tasks.pipeline import stages, staleness
-from ccn_tasks.pipeline.stages import Plan
+from ccn_tasks.pipeline import staleness, versioning
+from ccn_tasks.pipeline.plans import make_plan
+from ccn_tasks.pipeline.stages import STAGES
 from ccn_tasks.study import Study
 
+ROOT = Path(__file__).parents[2]
 READ_THE_STUDY = {"validate", "prepare", "evaluate", "score"}
 
 
-def bases(path):
-    return {stage: staleness.basis(stage, Plan.of(str(path))) for stage in staleness.STAGES}
+def named_in_dvc_yaml(stage):
+    paths = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"][stage]["do"]["deps"]
+    return [ROOT / path for path in paths if "${" not in path]
 
 
-def changed(before, after):
-    return {stage for stage in before if before[stage] != after[stage]}
+@pytest.mark.parametrize("stage", STAGES)
+def test_dvc_yaml_names_all_that_a_stage_imports_and_nothing_else(stage):
+    named = named_in_dvc_yaml(stage)
+    imported = staleness.dependencies(stage).files.values()
+    assert [file for file in imported if not any(file.is_relative_to(path) for path in named)] == []
+    assert [path for path in named if not any(file.is_relative_to(path) for file in imported)] == []
 
 
 @pytest.mark.parametrize(
@@ -25,34 +33,32 @@ def changed(before, after):
         ({"settings": {"steps": 81, "members": 2}}, {"train"}),
         ({"utility": "y - age"}, READ_THE_STUDY),
         ({"ignore": ["age"]}, READ_THE_STUDY),
-        ({"cohort": "shop.csv"}, {"score"}),
+        ({"cohort": "shop.csv", "expectations": "rules.json"}, set()),  # files count by their content
         ({"dask": "tcp://127.0.0.1:1", "operations": {"explore": 0.1}}, set()),
     ],
 )
-def test_a_key_changes_only_the_bases_that_it_is_part_of(study_file, keys, stale):
-    assert changed(bases(study_file()), bases(study_file(**keys))) == stale
+def test_a_key_changes_the_options_of_only_the_stages_that_read_it(study_file, tmp_path, keys, stale):
+    def options(study):
+        versioning._write_options(make_plan(str(study)), tmp_path)
+        return {stage: (tmp_path / "options" / f"{stage}.json").read_text() for stage in STAGES}
+
+    before = options(study_file())
+    after = options(study_file(**keys))
+    assert {stage for stage in STAGES if before[stage] != after[stage]} == stale
 
 
-@pytest.mark.parametrize(("key", "stage"), [("cohort", "score"), ("expectations", "export")])
-def test_a_file_counts_by_its_content_and_not_by_its_place(study_file, tmp_path, key, stage):
-    for name in ("here", "there"):
-        (tmp_path / name).write_text("one")
-    before = bases(study_file(**{key: "here"}))
-    assert bases(study_file(**{key: "there"})) == before
-    (tmp_path / "there").write_text("two")
-    assert changed(before, bases(tmp_path / "study.yaml")) == {stage}
+def test_every_key_that_can_change_a_result_is_tracked(study_file):
+    plan = make_plan(str(study_file()))
+    elsewhere = {"table", "settings", "repetitions", "dask", "operations"}
+    assert set(Study.model_fields) - set(plan.data_options()) - set(plan.files()) == elsewhere
 
 
-def test_every_key_that_can_change_a_result_is_in_some_basis(study_file):
-    options = bases(study_file())["score"]["options"]
-    elsewhere = {"table", "expectations", "settings", "repetitions", "dask", "operations"}
-    assert set(Study.model_fields) - set(options) == elsewhere
-
-
-def test_a_fit_rests_on_the_model_and_its_libraries_and_not_on_what_comes_after():
-    code = staleness.code(stages.train)
-    needed = {"ccn_tasks.pipeline.stages", "ccn_tasks.data.study.encoding", "ccn_tasks.model.fitting"}
-    assert needed <= set(code["files"])
-    assert {"torch", "numpy"} <= set(code["libraries"])
-    assert not [name for name in code["files"] if ".evaluation" in name or ".operations" in name]
-    assert "prefect" not in json.dumps([staleness.code(getattr(stages, stage)) for stage in staleness.STAGES])
+def test_a_bundle_depends_on_the_model_and_not_on_the_readers_or_what_comes_after():
+    train = staleness.code_version("train")
+    assert {"ccn_tasks.model.fitted", "ccn_tasks.data.study.encoding"} <= set(train["files"])
+    assert {"torch", "numpy"} <= set(train["libraries"])
+    for stage in ("train", "export"):
+        code = staleness.code_version(stage)
+        assert not [name for name in code["files"] if name.startswith(("ccn_tasks.data.files", "ccn_tasks.eval"))]
+        assert "openpyxl" not in code["libraries"]
+    assert not [stage for stage in STAGES if "prefect" in staleness.code_version(stage)["libraries"]]

@@ -1,0 +1,171 @@
+"""What a training run is asked to do, and where its rows come from: a study's table, or a benchmark's recipe."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.data.files.writing import write_table
+from ccn_tasks.data.validation import suites
+from ccn_tasks.data.validation.rules import Suite
+from ccn_tasks.datasets import benchmarks, raw_tables
+from ccn_tasks.decision.request import Request
+from ccn_tasks.errors import InputError
+from ccn_tasks.pipeline.prepared import DEFAULT_DRAWS, Prepared, PreparedBenchmark, PreparedStudy
+from ccn_tasks.settings import Settings
+from ccn_tasks.storage import Location
+from ccn_tasks.study import Study, read_study
+
+# A study's other keys are all among a plan's `data_options`, so a new key is never overlooked.
+_TRACKED_APART = {"table", "cohort", "expectations", "settings", "repetitions"}
+_CHANGE_NO_RESULT = {"dask", "operations"}
+
+
+class RawTable(NamedTuple):
+    """A table as it was read, and the suite that it must pass."""
+
+    cells: pd.DataFrame
+    spelling: Spelling
+    suite: Suite
+
+
+class Cohort(NamedTuple):
+    """The rows that a run scores at its end, what is asked of them, and how to read them."""
+
+    location: Location
+    request: Request
+    reading: Reading
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(ABC):
+    """One training run. `make_plan` makes one."""
+
+    source: str  # a benchmark's name, or a study file
+    table: str | None  # the user's, if any. Nothing made from it may be more open to other accounts than it is
+    repetitions: int | None
+    settings: Settings
+    dask: str | None = None
+
+    @abstractmethod
+    def read_raw(self) -> RawTable | None:
+        """The raw table, or None if the data comes already prepared."""
+
+    @abstractmethod
+    def write_prepared(self, folder: Path) -> Prepared:
+        """Write the rows that training reads."""
+
+    @abstractmethod
+    def cohort(self, data: Prepared, folder: Path) -> Cohort:
+        """What the run scores at its end. `folder` is the run's own."""
+
+    @abstractmethod
+    def data_options(self) -> dict[str, Any]:
+        """All that decides the run's results, other than files, the settings and the number of repetitions."""
+
+    def files(self) -> dict[str, str | None]:
+        """The user's files other than the table: the `study`, its `cohort` and its `expectations`."""
+        return dict.fromkeys(("study", "cohort", "expectations"))
+
+    def suite(self) -> Suite | None:
+        """The user's own expectations for cohorts."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyPlan(Plan):
+    """A run on a study. Each repetition is a new split of its rows."""
+
+    study: Study
+
+    def read_raw(self) -> RawTable:
+        study = self.study
+        roles = {role: getattr(study, role) for role in ("treatment", "outcome", "id", "cluster", "weight")}
+        with open_table(study.table, study.reading, study.roles.named) as table:
+            return RawTable(table.read(), table.spelling, suites.shipped("study_raw", **roles))
+
+    def write_prepared(self, folder: Path) -> Prepared:
+        return PreparedStudy.write(self.study.sample(), folder)
+
+    def cohort(self, data: Prepared, folder: Path) -> Cohort:
+        """The study's cohort, or else its own table."""
+        return Cohort(self.study.cohort or self.study.table, self.study.request, self.study.reading)
+
+    def data_options(self) -> dict[str, Any]:
+        return self.study.model_dump(mode="json", exclude=_TRACKED_APART | _CHANGE_NO_RESULT)
+
+    def files(self) -> dict[str, str | None]:
+        return {"study": self.source, "cohort": self.study.cohort, "expectations": self.study.expectations}
+
+    def suite(self) -> Suite | None:
+        return self.study.suite()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkPlan(Plan):
+    """A run on IHDP or EDU. Each repetition is a new draw of the data, with seeds counted from `first_seed`."""
+
+    first_seed: int = 0
+
+    def read_raw(self) -> RawTable | None:
+        with raw_tables.fetched(self.source, self.table) as path:
+            if raw_tables.is_official(self.source, path):
+                return None
+            cells, spelling = raw_tables.read_raw(self.source, path)
+        return RawTable(cells, spelling, suites.shipped(f"{self.source}_raw"))
+
+    def write_prepared(self, folder: Path) -> Prepared:
+        seeds = range(self.first_seed, self.first_seed + (self.repetitions or DEFAULT_DRAWS))
+        with raw_tables.fetched(self.source, self.table) as path:
+            kind, draws = raw_tables.draw(self.source, path, seeds)
+        facts = {"benchmark": self.source, "data": kind, "first_seed": self.first_seed}
+        return PreparedBenchmark.write(draws, facts, folder)
+
+    def cohort(self, data: Prepared, folder: Path) -> Cohort:
+        """The test rows of the first draw, under the first of the benchmark's utilities."""
+        assert isinstance(data, PreparedBenchmark)
+        rows = benchmarks.held_out(data.draw(0)).rename_axis("id").reset_index()
+        columns = ["id", *benchmarks.covariates(rows), *rows.columns.intersection(["m", "v"])]
+        write_table(rows[columns], folder / "cohort.csv", self.table)
+        by_arm = next(iter(benchmarks.UTILITIES[self.source].values()))
+        return Cohort(folder / "cohort.csv", Request(dict(enumerate(by_arm)), id="id"), Reading())
+
+    def data_options(self) -> dict[str, Any]:
+        return {"benchmark": self.source, "first_seed": self.first_seed}
+
+
+def make_plan(
+    source: str,
+    *,
+    table: str | None = None,
+    repetitions: int | None = None,
+    settings: dict[str, Any] | None = None,
+    first_seed: int = 0,
+    dask: str | None = None,
+) -> Plan:
+    """The plan for "ihdp", "edu" or a study file. What is given here overrides the study file."""
+    if repetitions is not None and not 1 <= repetitions <= 1000:
+        raise InputError(f"The repetitions must number from 1 to 1,000, but they number {repetitions}.")
+    if source in benchmarks.BENCHMARKS:
+        return BenchmarkPlan(
+            source=source,
+            table=table,
+            repetitions=repetitions,
+            settings=Settings.from_mapping(settings or {}),
+            dask=dask,
+            first_seed=first_seed,
+        )
+    study = read_study(source)
+    study = study.model_copy(update={"table": table or study.table})
+    return StudyPlan(
+        source=source,
+        table=study.table,
+        repetitions=repetitions or study.repetitions,
+        settings=Settings.from_mapping(asdict(study.settings) | (settings or {})),
+        dask=dask or study.dask,
+        study=study,
+    )
