@@ -1,4 +1,4 @@
-"""What a fitted estimator and a loaded bundle both answer."""
+"""The questions that a fitted estimator and a loaded bundle both answer."""
 
 import warnings
 from collections.abc import Mapping
@@ -12,9 +12,10 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study import follow_up
 from ccn_tasks.decision import identity
+from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import PlainEngine, blocks
 from ccn_tasks.decision.engines.certainty import Z95
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import InputError
@@ -34,25 +35,45 @@ def as_rows(data: Any) -> Any:
 
 
 class Answers:
-    """Each method takes a table, an array in the order of training, or one person as a dict or a Series."""
+    """Decisions, intervals, scores and plots from a trained model.
+
+    Each method takes a table, an array in the order of training, or one person as a dict or a Series.
+    """
 
     @property
     def _predictor(self) -> Predictor:
         raise NotImplementedError
 
     def scoring(self, request: Request, rows: int) -> Scoring:
-        """Ready to score a cohort of at least this many rows."""
+        """Prepare to score a cohort of at least this many rows, which may decide how utilities are worked out."""
         model = self._predictor
         goal = request.goal(model.arms).within(model.support.horizon)
         return Scoring(model, request, goal, PlainEngine(model, goal, list(request.levels.values())))
 
     def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
-        """The scores, with their totals in `attrs["totals"]`.
+        """Choose the best arm for each row, and return the table of scores, with their totals in `attrs["totals"]`.
 
-        `utility` is an expression or a function, or a mapping from arms to those. The options are `quantiles`, `cost`,
-        `budget`, `eligible`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed` and `id`.
+        `utility` says what an outcome is worth, and higher is better. It is an expression or a function, or a
+        mapping from arms to those, and by default the outcome itself. The options are `quantiles`, `cost`, `budget`,
+        `eligible`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed` and `id`. docs/scoring.md explains
+        them, and each column.
 
-        >>> model.decide(X, "cvar(y, 0.1)", eligible="drug: prob(y < 60) < 0.05", reasons=3)
+        Here an e-mail raises what the old spend by about 2, and lowers what the young spend:
+
+        >>> people["age"].tolist()
+        [25, 35, 55, 65]
+        >>> model.decide(people)["decision"].tolist()
+        ['control', 'control', 'E-Mail', 'E-Mail']
+
+        It is not worth a price of 5 to anyone, and a budget goes to those who gain most for their cost:
+
+        >>> model.decide(people, {"E-Mail": "y - 5"})["decision"].unique().tolist()
+        ['control']
+        >>> scores = model.decide(people, cost={"E-Mail": "where(age > 60, 1, 4)"}, budget=4)
+        >>> scores["decision"].tolist()
+        ['control', 'control', 'control', 'E-Mail']
+        >>> scores.attrs["totals"]["spend"]
+        {'control': 0.0, 'E-Mail': 1.0}
         """
         table = self._predictor.frame(as_rows(X))
         scoring = self.scoring(Request.of(utility, options), len(table))
@@ -65,7 +86,12 @@ class Answers:
         return scores
 
     def effect_interval(self, X: Any, arm: Any = None, *, alpha: float = 0.05) -> tuple[Any, Any]:
-        """The two ends of a 1 - alpha interval for each row's `effect`, each in the shape of that."""
+        """The two ends of a 1 - alpha interval for each row's `effect` (its CATE), each in the shape of that.
+
+        >>> low, high = model.effect_interval(people)
+        >>> (high < 0).tolist(), (low > 0).tolist()
+        ([True, True, False, False], [False, False, True, True])
+        """
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie strictly between 0 and 1, but it is {alpha}.")
         model = self._predictor
@@ -139,9 +165,12 @@ class Answers:
         `threshold` is a number, or an expression of the person's columns. A `utility` marks its own thresholds and
         quantiles, and adds its value to the legend.
 
-        >>> model.plot(people.iloc[0], threshold="baseline + 5")
+        >>> from matplotlib.figure import Figure
+        >>> axes = model.plot(people.iloc[0], threshold="10 + age / 20", ax=Figure().add_subplot())
+        >>> axes.get_xlabel()
+        'spend'
         """
-        from ccn_tasks.decision.portrait import draw
+        from ccn_tasks.decision.plot import draw
 
         model = self._predictor
         table = model.frame(as_rows(person))
@@ -151,6 +180,7 @@ class Answers:
 
 
 def per_row(given: Any, role: str, rows: int) -> pd.Series:
+    """An argument that has one value for each row, as a Series. `role` names it in the error for any other shape."""
     if np.shape(given) not in ((rows,), (rows, 1)):
         raise InputError(
             f"The {role} must have a value for each of X's {rows:,} rows, but its shape is {np.shape(given)}."

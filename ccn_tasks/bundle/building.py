@@ -18,7 +18,7 @@ CLOSE_ROWS = 0.95  # the rest may lie on the ramp of a step, which magnifies the
 
 
 def build_graphs(fitted: Fitted) -> dict[str, bytes]:
-    """By file name."""
+    """The serialised graphs of a bundle, by file name."""
     graphs = _graphs(fitted)
     if fitted.teacher:
         graphs[ENSEMBLE] = _graphs(fitted.teacher)[MODEL]
@@ -61,7 +61,7 @@ def _check(fitted: Fitted, graphs: dict[str, bytes]) -> None:
     rng = np.random.default_rng(0)
     cells = {column.name: column.made_up(rng, rows) for column in fitted.encoder.columns}
     inputs = runtime.feeds(fitted.encoder, cells)
-    found = runtime.run(graphs[MODEL], inputs, rows)
+    outputs = runtime.run(graphs[MODEL], inputs, rows)
     levels = np.linspace(0.05, 0.95, rows)
     for arm, law in enumerate(fitted.laws(cells)[0]):
         outcome = Distribution(law, fitted.members.share)
@@ -72,6 +72,6 @@ def _check(fitted: Fitted, graphs: dict[str, bytes]) -> None:
         # Where the noise is tiny, a shift within the tolerance moves the CDF a long way.
         for tolerance, share in ((TOLERANCE, CLOSE_ROWS), (100 * TOLERANCE, 1.0)):
             least, most = (outcome.cdf(z + sign * tolerance * scale) + sign * 10 * tolerance for sign in (-1, 1))
-            close = (np.abs(found[f"mean_{arm}"] - mean) <= tolerance * scale) & (least <= cdf) & (cdf <= most)
+            close = (np.abs(outputs[f"mean_{arm}"] - mean) <= tolerance * scale) & (least <= cdf) & (cdf <= most)
             if close.mean() < share:
                 raise RuntimeError(f"The ONNX graphs disagree with the model for arm {quote(fitted.arms.names[arm])}.")

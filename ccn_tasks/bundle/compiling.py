@@ -48,14 +48,14 @@ class _Compiler:
     @cached_property
     def open(self) -> Tensor:
         g = self.g
-        found = []
+        by_arm = []
         for arm, law in enumerate(self.laws):
             passed = law.zeros + 1.0
             for test in self.goal.eligible.get(arm, []):
                 with np.errstate(all="ignore"):
                     passed = passed * g.double(g.abs(test.value(law, self.columns)) > 0.0)
-            found.append(passed)
-        return g.concatenate(found) > 0.0
+            by_arm.append(passed)
+        return g.concatenate(by_arm) > 0.0
 
 
 class EngineGraphs(_Compiler):
@@ -68,6 +68,7 @@ class EngineGraphs(_Compiler):
         self.g.take_codes_as_given()  # handing onnxruntime strings is slow, and holds Python's lock
 
     def utilities(self) -> Program:
+        """Each arm's expected utility, and nothing else."""
         return self._program({"/utilities": self.g.stack(self.values(self.goal.utilities))})
 
     def disagreement(self) -> Program:
@@ -88,11 +89,13 @@ class EngineGraphs(_Compiler):
         return self._program({"/members": self.g.concatenate(every), "/variances": self.g.concatenate(variances)})
 
     def benefit(self) -> Program | None:
+        """Makarov's bounds for each pair of arms, or None if a utility has no quick form of them."""
         with np.errstate(all="ignore"):
-            found = leads(self.laws, [utility.sure_tree for utility in self.goal.utilities], self.columns)
-        return None if found is None else self._program({"/bounds": found})
+            bounds = leads(self.laws, [utility.sure_tree for utility in self.goal.utilities], self.columns)
+        return None if bounds is None else self._program({"/bounds": bounds})
 
     def expectations(self, levels: Sequence[float]) -> Program:
+        """All that a decision needs, with the outcome's quantiles at these levels."""
         g = self.g
         goal = self.goal
         outputs = {
@@ -113,7 +116,7 @@ class EngineGraphs(_Compiler):
 
 
 class DecisionGraph(_Compiler):
-    """The graph that docs/bundle.md describes."""
+    """One graph from raw columns to the decision, as docs/bundle.md describes it."""
 
     def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
         super().__init__(model, base, goal)
@@ -123,6 +126,7 @@ class DecisionGraph(_Compiler):
             self.columns[each] = self._test(each) if isinstance(each, Label) else self._number(each)
 
     def model(self) -> bytes:
+        """The serialised ONNX model."""
         g = self.g
         goal = self.goal
         positions = np.arange(len(goal.arms))[:, None]
@@ -184,8 +188,8 @@ def _answers(label: Label, levels: Sequence[str]) -> dict[str, int]:
     words += [word.lstrip("0") or "0" for word in words if word.isdecimal()]
     words += [f"{word}.0" for word in words if word.isdecimal()]
     cells = sorted({case(word) for word in words for case in (str.lower, str.upper, str.title, str)})
-    found = np.nan_to_num(matches(pd.Series(cells, dtype="str"), label, levels), nan=_UNKNOWN)
-    return {text: int(answer) for text, answer in zip(cells, found, strict=True) if answer}
+    answers = np.nan_to_num(matches(pd.Series(cells, dtype="str"), label, levels), nan=_UNKNOWN)
+    return {text: int(answer) for text, answer in zip(cells, answers, strict=True) if answer}
 
 
 def _as_number(label: Label) -> float:

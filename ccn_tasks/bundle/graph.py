@@ -32,6 +32,8 @@ def _elementwise(op: str, result: np.dtype | None = None) -> Callable[..., "Tens
 
 
 class Tensor:
+    """A value in a graph that is being written. It is an `Array`, whose operators add nodes."""
+
     __array_ufunc__ = None  # makes NumPy hand `array * tensor` to us
 
     def __init__(self, graph: "Graph", name: str, dtype: np.dtype, shape: Sequence[int]) -> None:
@@ -88,12 +90,13 @@ class Tensor:
         return result
 
     def reshape(self, shape: Sequence[int]) -> "Tensor":
+        """As in NumPy. One size may be -1."""
         known = [size if size > 0 else math.prod(self.shape) // -math.prod(shape) for size in shape]
         return self.graph.node("Reshape", [self, self.graph.indices(shape)], self.dtype, known)
 
 
 class Graph:
-    """Has the operations of `ccn_tasks.arrays.NumPy`. It starts empty, or from a model to extend."""
+    """The `InferenceOps` that write ONNX nodes in place of computing. It starts empty, or from a model to extend."""
 
     resolution = 2e-7
 
@@ -112,6 +115,7 @@ class Graph:
         return max(math.prod(tensor.shape) // ROWS for tensor in self._made.values())
 
     def input(self, name: str, dtype: np.dtype) -> Tensor:
+        """The input of this name, with one value for each row. It is added if it is new."""
         return self.inputs.setdefault(name, Tensor(self, name, dtype, [ROWS]))
 
     def model(self, outputs: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
@@ -135,6 +139,7 @@ class Graph:
         return model.SerializeToString()
 
     def node(self, op: str, args: Sequence[Tensor], dtype: np.dtype, shape: Sequence[int], **attributes: Any) -> Tensor:
+        """Add an operator whose result has this type and shape. One that is already there is used again."""
         key = (op, *(arg.name for arg in args), repr(attributes))
         if key not in self._made:
             name = f"{self._prefix}{len(self._made)}"
@@ -156,6 +161,7 @@ class Graph:
         return self.cast(value, INDEX)
 
     def cast(self, value: Any, dtype: np.dtype) -> Tensor:
+        """A tensor of this type, from a tensor or from constants."""
         if isinstance(value, Tensor):
             to = helper.np_dtype_to_tensor_dtype(dtype)
             return value if value.dtype == dtype else self.node("Cast", [value], dtype, value.shape, to=to)
@@ -317,6 +323,7 @@ class Graph:
                 self.inputs[name] = Tensor(self, name, INDEX, [ROWS])
 
     def names(self, codes: Tensor, names: Sequence[str]) -> Tensor:
+        """Each code's name, or the empty string."""
         attributes = {"keys_int64s": list(range(len(names))), "values_strings": list(names), "default_string": ""}
         return self.node("LabelEncoder", [codes], TEXT, codes.shape, domain="ai.onnx.ml", **attributes)
 

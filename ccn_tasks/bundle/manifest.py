@@ -28,6 +28,7 @@ def input_name(column: str) -> str:
 
 
 def sha256(content: bytes) -> str:
+    """The hash by which a manifest names a file's content."""
     return hashlib.sha256(content).hexdigest()
 
 
@@ -53,6 +54,7 @@ def switching(bundle: Location) -> bool:
 
 
 def read_file(bundle: Location, name: str) -> bytes:
+    """One of a bundle's files, from the staged export if that has taken over."""
     if switching(bundle):
         with suppress(FileNotFoundError):
             return storage.read_bytes(storage.join(bundle, STAGED, name))
@@ -60,6 +62,7 @@ def read_file(bundle: Location, name: str) -> bytes:
 
 
 def read_manifest(bundle: Location) -> dict[str, Any]:
+    """A bundle's manifest. One that is missing, damaged or of a newer format is an error."""
     try:
         manifest = json.loads(read_file(bundle, MANIFEST))
     except (FileNotFoundError, NotADirectoryError):
@@ -79,6 +82,7 @@ def read_manifest(bundle: Location) -> dict[str, Any]:
 
 
 def read_checked(bundle: Location, manifest: dict[str, Any], name: str) -> bytes:
+    """A graph that the manifest lists, once it has matched its hash."""
     if not re.fullmatch(r"\w+\.onnx", name):
         raise damaged(bundle, f"it lists the foreign file {quote(name)}")
     try:
@@ -91,4 +95,5 @@ def read_checked(bundle: Location, manifest: dict[str, Any], name: str) -> bytes
 
 
 def damaged(bundle: Location, why: str) -> SetupError:
+    """The error for a bundle whose files are not as they were written."""
     return SetupError(f"The bundle {quote(bundle)} is damaged: {why}. Copy or export it again.")

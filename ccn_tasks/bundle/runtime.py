@@ -16,12 +16,15 @@ ROOM = 2**21  # values in one tensor. Beyond this, going to memory costs more th
 
 
 class Program(NamedTuple):
+    """A serialised graph, ready to `run`."""
+
     graph: bytes
     block: int  # the rows to run at a time
 
 
 @lru_cache(maxsize=8)
 def session(graph: bytes) -> onnxruntime.InferenceSession:
+    """An onnxruntime session for a serialised graph. The latest few are kept."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # batches run side by side instead, which scales better
     options.log_severity_level = 3
@@ -29,11 +32,12 @@ def session(graph: bytes) -> onnxruntime.InferenceSession:
 
 
 def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
-    found = {}
+    """A bundle's inputs by name, from encoded cells."""
+    inputs = {}
     for column in encoder.columns:
         values = cells[column.name]
-        found[input_name(column.name)] = column.typed(values) if isinstance(column, Category) else values
-    return found
+        inputs[input_name(column.name)] = column.typed(values) if isinstance(column, Category) else values
+    return inputs
 
 
 def run(graph: bytes, inputs: dict[str, np.ndarray], block: int) -> dict[str, np.ndarray]:

@@ -14,11 +14,12 @@ from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_name, read_checked, read_manifest, sha256
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import Expectations, PlainEngine
 from ccn_tasks.decision.engines.certainty import margin_from
-from ccn_tasks.decision.goal import Columns, Goal
-from ccn_tasks.decision.request import check_names
-from ccn_tasks.decision.scores import Request, Scoring
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.request import Request, check_names
+from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import InputError, listing
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
@@ -30,7 +31,10 @@ FINEST_LEVEL = 1e-4  # a quantile further out than this needs double precision
 
 
 class Bundle(Answers, Predictor):
-    """Answers as the model that was exported does."""
+    """An exported model, as `load` gives it. It has the `predict`, `effect`, `decide` and `plot` of the fitted one.
+
+    `manifest` and `suite` are its two JSON files.
+    """
 
     def __init__(self, manifest: dict[str, Any], graphs: dict[str, bytes], suite: bytes) -> None:
         self.manifest = manifest
@@ -49,22 +53,25 @@ class Bundle(Answers, Predictor):
         self.block = 4 if manifest["settings"]["architecture"] == "paper" else int(np.clip(2**19 // width, 1024, 8192))
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
-        found = runtime.run(self.graph, runtime.feeds(self.encoder, cells), self.block)
+        """Run the model's graph. Gives each arm's law, and whether each row is supported."""
+        outputs = runtime.run(self.graph, runtime.feeds(self.encoder, cells), self.block)
         laws = []
         for arm in range(len(self.arms)):
             names = (f"{part}_{arm}" for part in ("chance", "location", "scale"))
-            chance, location, scale = (np.asarray(found.get(name, np.nan), np.float64) for name in names)
-            laws.append(make_law(NUMPY, self.support, chance / chance.sum(1, keepdims=True), location, scale))
-        return laws, found["supported"]
+            mass, location, scale = (np.asarray(outputs.get(name, np.nan), np.float64) for name in names)
+            laws.append(make_law(NUMPY, self.support, mass / mass.sum(1, keepdims=True), location, scale))
+        return laws, outputs["supported"]
 
     @property
     def _predictor(self) -> Predictor:
         return self
 
     def frame(self, data: Any) -> pd.DataFrame:
+        """The data as a table. A dict or a Series is one person."""
         return super().frame(as_rows(data))
 
     def scoring(self, request: Request, rows: int) -> Scoring:
+        """Prepare to score. Edits to the suite are enforced, and a large cohort's utilities are compiled."""
         plain = replace(super().scoring(request, rows), suite=self.edits)
         coarse = all(FINEST_LEVEL <= level <= 1 - FINEST_LEVEL for level in request.quantiles)
         if plain.goal.compilable and coarse and rows >= COMPILE_FROM:
@@ -82,7 +89,15 @@ class Bundle(Answers, Predictor):
         reference: Any = None,
         **unknown: Any,
     ) -> None:
-        """Write one ONNX graph that goes from raw columns to the decision. A cost is only reported."""
+        """Write one ONNX graph that goes from raw columns to the decision. A cost is only reported.
+
+        The arguments are those of `decide`, and docs/bundle.md lists the graph's inputs and outputs.
+
+        >>> import onnxruntime
+        >>> load(folder).compile("decision.onnx", {"E-Mail": "y - 0.1"})
+        >>> [output.name for output in onnxruntime.InferenceSession("decision.onnx").get_outputs()][:3]
+        ['decision', 'arm', 'gain']
+        """
         from ccn_tasks.bundle.compiling import DecisionGraph
 
         if uncompiled := [name for name in unknown if name in Request.__dataclass_fields__]:
@@ -101,7 +116,7 @@ class Bundle(Answers, Predictor):
 
 @dataclass(frozen=True)
 class CompiledEngine:
-    """Takes expectations in onnxruntime."""
+    """The `Engine` that takes expectations in onnxruntime. What has no graph is left to `PlainEngine`."""
 
     bundle: Bundle
     goal: Goal
@@ -109,6 +124,7 @@ class CompiledEngine:
 
     @classmethod
     def of(cls, bundle: Bundle, goal: Goal, request: Request) -> "CompiledEngine":
+        """Compile the graphs that this request needs."""
         from ccn_tasks.bundle.compiling import EngineGraphs
 
         def graphs(model: Bundle) -> EngineGraphs:
@@ -124,15 +140,15 @@ class CompiledEngine:
         return cls(bundle, goal, programs)
 
     def __call__(self, cells: Cells, columns: Columns) -> Expectations:
-        found = self._run("expectations", cells, columns)
-        shape = found["/utilities"].shape
+        outputs = self._run("expectations", cells, columns)
+        shape = outputs["/utilities"].shape
         return Expectations(
-            found["/utilities"],
-            found.get("/costs", self.goal.unit_costs(shape[1])),
-            found.get("/open", np.ones(shape, bool)),
-            found["/means"],
-            found["/quantiles"].reshape(-1, *shape) if "/quantiles" in found else np.empty((0, *shape)),
-            found["supported"],
+            outputs["/utilities"],
+            outputs.get("/costs", self.goal.unit_costs(shape[1])),
+            outputs.get("/open", np.ones(shape, bool)),
+            outputs["/means"],
+            outputs["/quantiles"].reshape(-1, *shape) if "/quantiles" in outputs else np.empty((0, *shape)),
+            outputs["supported"],
         )
 
     def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
@@ -141,10 +157,10 @@ class CompiledEngine:
     def margin(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         if "disagreement" not in self.programs:
             return PlainEngine(self.bundle, self.goal).margin(cells, columns, first, second)
-        found = self._run("disagreement", cells, columns)
+        outputs = self._run("disagreement", cells, columns)
         members = self.bundle.ensemble.members
-        every = found["/members"].reshape(len(self.goal.arms), len(members.share), -1)
-        return margin_from(every, found["/variances"], members, first, second)
+        every = outputs["/members"].reshape(len(self.goal.arms), len(members.share), -1)
+        return margin_from(every, outputs["/variances"], members, first, second)
 
     def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         if "benefit" not in self.programs:
@@ -162,7 +178,18 @@ class CompiledEngine:
 
 
 def load(bundle: Location) -> Bundle:
-    """Open a bundle, from a folder or an fsspec URL, and check every graph against its hash."""
+    """Open a bundle, from a folder or an fsspec URL. Every graph is checked against its hash, and no code is run.
+
+    Here `folder` is where `export` or `ccn fit` wrote a model of what customers spend:
+
+    >>> bundle = load(folder)
+    >>> bundle.decide(people)[["id", "decision"]]
+      id decision
+    0  a  control
+    1  b  control
+    2  c   E-Mail
+    3  d   E-Mail
+    """
     manifest = read_manifest(bundle)
     try:
         graphs = {name: read_checked(bundle, manifest, name) for name in manifest["files"]}

@@ -84,6 +84,7 @@ class Folder:
 
     @property
     def known_rows(self) -> int:
+        """The rows that the footers tell of."""
         return sum(part.rows for part in self.parts)
 
     def whole(self) -> Table:

@@ -21,8 +21,9 @@ from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.data.files.writing import table_writer
 from ccn_tasks.decision import identity
 from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.jobs import ONE_BY_ONE, BatchRunner, Submit
 from ccn_tasks.decision.request import Request
-from ccn_tasks.decision.scores import ONE_BY_ONE, BatchRunner, Scoring, Submit, Write
+from ccn_tasks.decision.scores import Scoring, Write
 from ccn_tasks.decision.summary import Summary
 from ccn_tasks.errors import InputError, SetupError, quote
 from ccn_tasks.storage import Location

@@ -1,15 +1,14 @@
 """Running one job for each part of a cohort, on threads or on a cluster."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from ccn_tasks.decision.scores import run_now
+from ccn_tasks.decision.jobs import in_order, run_now
 
 R = TypeVar("R")
 
@@ -27,19 +26,7 @@ class Workers:
     def each(self, job: Callable[[int], R], count: int) -> Generator[R, None, None]:
         """The job's result for each number below `count`, in order. A job may be run twice, if its worker dies."""
         start = self.hand_out(job)
-        waiting: deque[Any] = deque()
-        try:
-            for at in range(count):
-                waiting.append(start(at))
-                if len(waiting) >= self.ahead:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
-        except (Exception, GeneratorExit):
-            for future in waiting:  # none may still be writing when the caller clears up
-                with suppress(Exception):
-                    future.result()
-            raise
+        return in_order((start(at).result for at in range(count)), self.ahead - 1)
 
     def one(self, job: Callable[[], R]) -> R:
         """Run a single job on a worker, and return its result."""

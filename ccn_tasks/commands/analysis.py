@@ -56,7 +56,7 @@ def evaluate(options: Namespace) -> None:
 def score(options: Namespace) -> None:
     """Score a cohort, and print the totals."""
     from ccn_tasks.cohorts.scoring import score_file
-    from ccn_tasks.decision.scores import Request
+    from ccn_tasks.decision.request import Request
 
     request = Request(quantiles=options.quantile, **picked(options, Request))
     reading = Reading(**picked(options, Reading))

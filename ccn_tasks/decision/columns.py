@@ -43,6 +43,7 @@ class Columns(Mapping[str | Label, np.ndarray]):
         return self.table.shape[1]
 
     def load(self, names: Iterable[str | Label]) -> None:
+        """Read these inputs now, for the whole table, so that a bad cell is refused here."""
         for name in names:
             if name in self._read:
                 continue
@@ -53,10 +54,11 @@ class Columns(Mapping[str | Label, np.ndarray]):
 
     def typed(self, inputs: list[str | Label]) -> pd.DataFrame:
         """The columns behind these inputs, in a form that no longer depends on how their file spelt numbers."""
-        found = {name: self[name] if name in inputs else self._column(name).array for name in column_names(inputs)}
-        return pd.DataFrame(found, index=self.table.index)
+        columns = {name: self[name] if name in inputs else self._column(name).array for name in column_names(inputs)}
+        return pd.DataFrame(columns, index=self.table.index)
 
     def part(self, rows: slice) -> "Columns":
+        """A view of some rows, which shares what has been read."""
         part = copy(self)
         part.positions = self.positions[rows]
         return part
@@ -77,6 +79,7 @@ class Columns(Mapping[str | Label, np.ndarray]):
         return whole
 
     def row(self, at: int) -> str:
+        """What a message calls the row at this position."""
         return values.row_name(self.table.index, self.positions[at])
 
     def gap(self, inputs: list[str | Label], at: int) -> str | None:
@@ -94,24 +97,29 @@ def spellings(text: str) -> list[str]:
 
 
 def levels_of(encoder: Encoder) -> Levels:
+    """The categories that training told apart, as `Columns` takes them."""
     return {key(column.name): column.levels for column in encoder.categories}
 
 
 def level_named(text: str, levels: Sequence[str]) -> int | None:
+    """The position of the level that this text spells, if any."""
     known = Labels(levels)
     return next((at for word in (text, *spellings(text)) if (at := known.get(word)) is not None), None)
 
 
 def matches(column: pd.Series, label: Label, levels: Sequence[str]) -> np.ndarray:
-    """A cell that the model reads as one of its `levels` is that level. No cell's answer depends on another row."""
+    """Whether each cell passes a `Label`'s test: 1, 0, or NaN for an empty cell.
+
+    A cell that the model reads as one of its `levels` is that level. No cell's answer depends on another row.
+    """
     if label.asks_if_empty:
         return values.is_missing(column).astype(np.float64)
     wanted = spellings(label.text)
     # Only training can show that 1 is 01 with its zero dropped, and not another code.
     rivals = [label.text.strip().lstrip("0") or "0"] if re.fullmatch(r"0\d+", label.text.strip()) else []
-    found = values.positions(column, ["", *wanted, *rivals])
-    equal = (found > 0) & (found <= len(wanted))
+    position = values.positions(column, ["", *wanted, *rivals])
+    equal = (position > 0) & (position <= len(wanted))
     if levels:
         level = values.positions(column, levels)
         equal = np.where(level < 0, equal, level == level_named(label.text, levels))
-    return np.where(found == 0, np.nan, equal)
+    return np.where(position == 0, np.nan, equal)

@@ -22,7 +22,20 @@ HALVINGS = 54  # which narrow that to 1e-14
 
 
 class Criterion:
-    """An expression or a Python function. With no statistic in it, it stands for its own mean."""
+    """A utility, a cost or a test, given as an expression or a Python function.
+
+    Its *payoff* is a function of the outcome. With no statistic in it, the criterion is the payoff's mean.
+
+    >>> from ccn_tasks.outcome.support import Support
+    >>> coin = Law(NUMPY, Support(0, 1, atoms=(0.0, 10.0), body=False), None, None, None, np.full((1, 2, 1), 0.5))
+    >>> for text in ["y", "min(y, 4)", "prob(y > 3)", "mean(y) - 0.5 * std(y)", "cvar(y, 0.8)"]:
+    ...     print(text, "is", Criterion(text).value(coin, {}).item())
+    y is 5.0
+    min(y, 4) is 2.0
+    prob(y > 3) is 0.5
+    mean(y) - 0.5 * std(y) is 2.5
+    cvar(y, 0.8) is 3.75
+    """
 
     def __init__(self, given: str | float | Callable) -> None:
         self.source = _Function(given) if callable(given) else Expression(str(given))
@@ -41,7 +54,10 @@ class Criterion:
         return max(map(nodes_needed, payoffs or [self.payoff]))
 
     def value(self, law: Law[A], columns: Inputs) -> A:
-        """As (1, rows), for a law of one member. With no statistic, any number of members will do."""
+        """The criterion for each row, as (1, rows), under a law of one member.
+
+        With no statistic, the law may have any number of members.
+        """
         if not self.has_y and not self.statistics:
             return payoff_at(law.xp, self.payoff, None, columns) + law.zeros
         if not self.statistics:
@@ -54,6 +70,7 @@ class Criterion:
 
     @property
     def sure_tree(self) -> Node:
+        """The expression for an outcome that is certain: each statistic is its argument, and a `std` is 0."""
         assert isinstance(self.payoff, Node)
         return self.payoff.with_statistics(lambda each: Node("number", value=0.0) if each.op == "std" else each.args[0])
 
@@ -65,7 +82,7 @@ class Criterion:
         return payoff_at(NUMPY, self._linearised(law, columns), y, columns)
 
     def variance(self, members: Law[A], share: np.ndarray, columns: Inputs) -> A:
-        """Of what would be `observed`, roughly, as (1, rows). Each member has its `share` of the mass."""
+        """The rough variance of what would be `observed`, as (1, rows). Each member has its `share` of the mass."""
         members = replace(members, coarse=True)
         weights = members.xp.constant(share[None])
         observed = self._linearised(members.pooled(share), columns)
@@ -97,19 +114,19 @@ class Criterion:
 
     def landmarks(self, law: Law, columns: Inputs) -> list[float]:
         """For one row, the outcomes at which the criterion jumps, bends, or cuts off a tail."""
-        found: list[Any] = []
+        marks: list[Any] = []
         payoffs: list[Payoff] = [each.args[0] for each in self.statistics]
         with np.errstate(all="ignore"):
             for payoff in payoffs or [self.payoff]:
-                found += Pieces(NUMPY, payoff, columns).breaks if isinstance(payoff, Node) else []
+                marks += Pieces(NUMPY, payoff, columns).breaks if isinstance(payoff, Node) else []
             for payoff, level in (each.args for each in self.statistics if len(each.args) == 2):
                 if (slope := direction(payoff)) is not None:
-                    found.append(_tail(law, slope, evaluate(NUMPY, level, None, columns), columns)[0])
-        return [float(np.squeeze(each)) for each in found]
+                    marks.append(_tail(law, slope, evaluate(NUMPY, level, None, columns), columns)[0])
+        return [float(np.squeeze(each)) for each in marks]
 
-    def _mixed(self, law: Law[A], found: dict[Node, Array], columns: Inputs) -> A:
+    def _mixed(self, law: Law[A], statistics: dict[Node, Array], columns: Inputs) -> A:
         assert isinstance(self.payoff, Node)
-        tree = self.payoff.with_statistics(lambda each: Node("given", value=found[each]))
+        tree = self.payoff.with_statistics(lambda each: Node("given", value=statistics[each]))
         return evaluate(law.xp, tree, None, columns)
 
 
@@ -199,21 +216,21 @@ class _Function:
     def __call__(self, y: np.ndarray, columns: Columns) -> np.ndarray:
         """Some values are worked out again on their own, since a function that looks at others gives wrong numbers."""
         y = np.broadcast_to(y, (*y.shape[:-1], len(columns.positions)))
-        found = self._apply(y, columns)
+        values = self._apply(y, columns)
         for flat in {int(y.argmin()), int(y.argmax()), y.size // 3, y.size - 1} if y.size else ():
             place = np.unravel_index(flat, y.shape)
             one = tuple(slice(at, at + 1) for at in place)
-            if not np.allclose(self._apply(y[one], columns.part(one[-1])), found[place], 1e-5, 1e-12, equal_nan=True):
+            if not np.allclose(self._apply(y[one], columns.part(one[-1])), values[place], 1e-5, 1e-12, equal_nan=True):
                 raise self._refusal("its value at one outcome depends on the others")
-        return found
+        return values
 
     def __str__(self) -> str:
         return getattr(self.function, "__name__", "function")
 
     def _apply(self, y: np.ndarray, columns: Columns) -> np.ndarray:
         try:
-            found = self.function(y.copy(), columns) if self.takes_columns else self.function(y.copy())
-            return np.broadcast_to(np.asarray(found, dtype=np.float64), y.shape)
+            values = self.function(y.copy(), columns) if self.takes_columns else self.function(y.copy())
+            return np.broadcast_to(np.asarray(values, dtype=np.float64), y.shape)
         except InputError:
             raise
         except (TypeError, ValueError, IndexError) as error:

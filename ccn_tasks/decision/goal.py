@@ -14,7 +14,7 @@ from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.horizon import Guarded, beyond, within
 from ccn_tasks.decision.language import QUOTED, Expression, Label, Node, column_names
-from ccn_tasks.decision.rules import Rule
+from ccn_tasks.decision.rules import TreatmentRule
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 
@@ -35,7 +35,7 @@ class Prospects(NamedTuple):
 
 
 class Observed(NamedTuple):
-    """One value for each row, under the arm that it had."""
+    """Each row's realised utility and cost, under the arm that it had."""
 
     utility: np.ndarray
     cost: np.ndarray
@@ -43,14 +43,17 @@ class Observed(NamedTuple):
 
 @dataclass(frozen=True)
 class Goal:
-    """`costs` is None if there is neither a cost nor a budget. `eligible` has the tests of each arm that has any."""
+    """The user's utilities, costs, budget, eligibility tests and rules, parsed and matched to the arms.
+
+    `costs` is None if there is neither a cost nor a budget. `eligible` has the tests of each arm that has any.
+    """
 
     arms: Arms
     utilities: list[Criterion]
     costs: list[Criterion] | None = None
     budget: float | None = None
     eligible: dict[int, list[Criterion]] = field(default_factory=dict)
-    rules: dict[str, Rule] = field(default_factory=dict)
+    rules: dict[str, TreatmentRule] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -72,7 +75,7 @@ class Goal:
         own, shared = _resolve(arms, utility)
         utilities = [own.get(at, shared or Criterion("y")) for at in range(len(arms))]
         costs = _costs(arms, cost) if budget is not None or by_arm(cost) else None
-        rules = {name: Rule(text, arms) for name, text in _rule_texts(rule).items()}
+        rules = {name: TreatmentRule(text, arms) for name, text in _rule_texts(rule).items()}
         return cls(arms, utilities, costs, budget, _tests(arms, eligible), rules)
 
     def within(self, horizon: float | None) -> "Goal":
@@ -88,20 +91,23 @@ class Goal:
 
     @property
     def criteria(self) -> list[Criterion]:
+        """Every utility, cost and eligibility test."""
         return [*self.utilities, *(self.costs or []), *(test for tests in self.eligible.values() for test in tests)]
 
     @property
     def compilable(self) -> bool:
+        """Whether all are expressions, which a graph can hold, and none is a Python function."""
         return all(isinstance(each.payoff, Node) for each in self.criteria)
 
     @cached_property
     def inputs(self) -> list[str | Label]:
         """What to ask of `Columns`."""
-        readers: list[Criterion | Rule] = [*self.criteria, *self.rules.values()]
+        readers: list[Criterion | TreatmentRule] = [*self.criteria, *self.rules.values()]
         return sorted({name for each in readers for name in each.inputs}, key=str)
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that the goal reads."""
         return column_names(self.inputs)
 
     @property
@@ -118,18 +124,19 @@ class Goal:
         return next(always) if self.arms.reference is None else self.arms.reference
 
     def describe(self) -> dict[str, Any]:
+        """The goal as text, by arm, for metrics and for a graph's metadata."""
         names = self.arms.names
         costs = self.costs and dict(zip(names, map(str, self.costs), strict=True))
-        found: dict[str, Any] = {
+        described: dict[str, Any] = {
             "utility": dict(zip(names, map(str, self.utilities), strict=True)),
             "cost": costs,
             "budget": self.budget,
         }
         if self.eligible:
-            found["eligible"] = {names[at]: list(map(str, tests)) for at, tests in self.eligible.items()}
+            described["eligible"] = {names[at]: list(map(str, tests)) for at, tests in self.eligible.items()}
         if self.rules:
-            found["rule"] = {name: str(rule) for name, rule in self.rules.items()}
-        return found
+            described["rule"] = {name: str(rule) for name, rule in self.rules.items()}
+        return described
 
     def prospects(self, outcomes: list[Distribution], columns: Columns) -> Prospects:
         """Each arm's utility and expected cost, and whether it is open, from each arm's distributions.
@@ -145,8 +152,8 @@ class Goal:
             costs = np.stack([_value(*pair, columns) for pair in zip(self.costs, outcomes, strict=True)])
         else:
             costs = self.unit_costs(len(columns.positions))
-        self.check(found := Prospects(utilities, costs, open), columns)
-        return found
+        self.check(prospects := Prospects(utilities, costs, open), columns)
+        return prospects
 
     def unchecked(self, outcomes: list[Distribution], columns: Columns) -> np.ndarray:
         """The utilities as (arms, rows), whether or not they are finite."""
@@ -165,8 +172,8 @@ class Goal:
             for at, (criterion, outcome) in enumerate(zip(criteria, outcomes, strict=True)):
                 for rows in outcome.blocks(criterion.work if criterion.statistics else 1):
                     with np.errstate(all="ignore"):
-                        found = criterion.observed(outcome[rows].law, y[..., rows], columns.part(rows))
-                    every[at, ..., rows] = np.where(arm[rows] == at, found, 0)
+                        values = criterion.observed(outcome[rows].law, y[..., rows], columns.part(rows))
+                    every[at, ..., rows] = np.where(arm[rows] == at, values, 0)
             faults = np.any(~np.isfinite(every), axis=tuple(range(1, y.ndim)))
             self._need_finite(criteria, kind, faults, columns)
             return every.sum(0)
@@ -198,23 +205,25 @@ class Goal:
 
     def prices(self, columns: Columns) -> np.ndarray:
         """What is known of the costs without a model, as (arms, rows): 0 for one that depends on the outcome."""
-        found = self.unit_costs(len(columns.positions)).copy()
+        prices = self.unit_costs(len(columns.positions)).copy()
         for at, cost in enumerate(self.costs or []):
             with np.errstate(all="ignore"):
-                found[at] = 0.0 if cost.has_y else cost.sure(None, columns)
-        open = np.array([[at not in self.eligible] for at in range(len(found))])
-        self.check(Prospects(np.zeros_like(found), found, open), columns)
-        return np.nan_to_num(found)
+                prices[at] = 0.0 if cost.has_y else cost.sure(None, columns)
+        open = np.array([[at not in self.eligible] for at in range(len(prices))])
+        self.check(Prospects(np.zeros_like(prices), prices, open), columns)
+        return np.nan_to_num(prices)
 
     def unit_costs(self, rows: int) -> np.ndarray:
+        """The default costs, as (arms, rows): 0 for the reference arm, and 1 for any other."""
         paid = [[float(at != self.arms.reference)] for at in range(len(self.arms))]
         return np.broadcast_to(paid, (len(self.arms), rows))
 
-    def check(self, found: Prospects, columns: Columns) -> None:
-        self._need_finite(self.utilities, "utility", ~np.isfinite(found.utilities) & found.open, columns)
+    def check(self, prospects: Prospects, columns: Columns) -> None:
+        """Refuse an open arm's utility or cost that is not finite, or its cost that is negative."""
+        self._need_finite(self.utilities, "utility", ~np.isfinite(prospects.utilities) & prospects.open, columns)
         if self.costs:
-            self._need_finite(self.costs, "cost", ~np.isfinite(found.costs) & found.open, columns)
-            for cost, bad in zip(self.costs, (found.costs < 0) & found.open, strict=True):
+            self._need_finite(self.costs, "cost", ~np.isfinite(prospects.costs) & prospects.open, columns)
+            for cost, bad in zip(self.costs, (prospects.costs < 0) & prospects.open, strict=True):
                 if bad.any():
                     row = columns.row(int(bad.argmax()))
                     raise InputError(f"The cost {quote(cost)} must be finite and not negative, but is not so in {row}.")
@@ -238,14 +247,14 @@ class Goal:
 
 def by_arm(given: Any) -> dict[Any, Any]:
     """From one expression, a mapping from arms to expressions, or a list of `[ARM:]EXPR`."""
-    found: dict[Any, Any] = {}
+    expressions: dict[Any, Any] = {}
     for arm, expression in _entries(given):
-        if arm in found:
+        if arm in expressions:
             raise InputError(
                 f"There are two expressions for {'all arms' if arm == EVERY_ARM else quote(arm)}. Give one."
             )
-        found[arm] = expression
-    return found
+        expressions[arm] = expression
+    return expressions
 
 
 def columns_used(*given: Any, rule: Any = None) -> list[str]:
@@ -290,7 +299,7 @@ def _costs(arms: Arms, given: Any) -> list[Criterion]:
 
 def _tests(arms: Arms, given: Any) -> dict[int, list[Criterion]]:
     """A test with no arm is for all but the reference. An arm must pass all of its tests."""
-    found: dict[int, list[Criterion]] = {}
+    tests: dict[int, list[Criterion]] = {}
     for arm, entry in _entries(given):
         test = Criterion(entry)
         if test.has_y and not test.statistics:
@@ -309,19 +318,19 @@ def _tests(arms: Arms, given: Any) -> dict[int, list[Criterion]]:
         if arms.reference in tested:
             raise InputError(f"The reference arm {quote(arm)} is always open, so it can have no eligibility test.")
         for at in sorted(tested):
-            found.setdefault(at, []).append(test)
-    if len(found) == len(arms):
+            tests.setdefault(at, []).append(test)
+    if len(tests) == len(arms):
         raise InputError("One arm must always be open, but every arm has an eligibility test.")
-    return found
+    return tests
 
 
 def _rule_texts(given: Any) -> dict[str, str]:
-    found: dict[str, str] = {}
+    texts: dict[str, str] = {}
     for name, entry in _entries(given):
         if callable(entry):
             raise InputError("A rule must be an expression or a column's name, but this one is a Python function.")
         name = "rule" if name == EVERY_ARM else str(name)
-        if name in found:
+        if name in texts:
             raise InputError(f'There are two rules called {quote(name)}. Name each, as in "today: EXPR".')
-        found[name] = str(entry)
-    return found
+        texts[name] = str(entry)
+    return texts

@@ -31,8 +31,9 @@ class Guarded(Criterion):
         self.horizon = horizon
 
     def value(self, law: Law[A], columns: Inputs) -> A:
+        """As `Criterion.value`, but NaN for a row whose value depends on times past the horizon."""
         xp = law.xp
-        found = super().value(law, columns)
+        value = super().value(law, columns)
         for payoff, level in self.doubtful:
             open_ended = _varies(xp, payoff, columns, self.horizon) + law.zeros
             if level is not None and isinstance(payoff, Node) and (slope := direction(payoff)) is not None:
@@ -40,8 +41,8 @@ class Guarded(Criterion):
                 reached = call(">=", law.cdf(xp.constant([[self.horizon]])), level)
                 known = evaluate(xp, call("and", call(">=", slope, 0.0), reached), None, columns)
                 open_ended = open_ended * (1.0 - known)
-            found = xp.where(open_ended > 0.0, np.nan, found)
-        return found
+            value = xp.where(open_ended > 0.0, np.nan, value)
+        return value
 
 
 def within(criterion: Criterion, horizon: float, *, is_test: bool = False) -> Criterion:
@@ -66,6 +67,7 @@ def within(criterion: Criterion, horizon: float, *, is_test: bool = False) -> Cr
 
 
 def beyond(horizon: float) -> str:
+    """Why such a criterion is unknown, and what to write instead, for a message."""
     end = spelt(horizon)
     return (
         f"it depends on times beyond the follow-up, which reaches {end}. Use a threshold of at most that, or write "

@@ -1,6 +1,5 @@
 """Noticing that a cohort has the training id under another name."""
 
-
 import pandas as pd
 
 from ccn_tasks.data.cells.columns import ID_NAME

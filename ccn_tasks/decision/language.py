@@ -1,4 +1,18 @@
-"""The utility language. Text is parsed into a tree of known operations, and never executed."""
+"""The utility language. Text is parsed into a tree of known operations, and never executed.
+
+An expression has the outcome `y`, numbers, columns, arithmetic, comparisons, logic and the `FUNCTIONS`.
+docs/scoring.md is its manual.
+
+>>> utility = Expression("max(y - `list price`, 0) - 2 * (age < 30)")
+>>> utility.columns
+['age', 'list price']
+>>> columns = {"list price": np.array([4.0, 4.0, 12.0]), "age": np.array([25.0, 60.0, 60.0])}
+>>> evaluate(NUMPY, utility.tree, 10.0, columns)
+array([4., 6., 0.])
+>>> Expression("y + lg(y)")
+Traceback (most recent call last):
+ccn_tasks.errors.InputError: The expression "y + lg(y)" calls "lg". The functions are ... Did you mean "log"?
+"""
 
 import ast
 import operator
@@ -75,6 +89,7 @@ class Label(NamedTuple):
 
     @property
     def asks_if_empty(self) -> bool:
+        """Whether the test is for an empty cell, and not for a category."""
         return key(self.text) in MISSING
 
 
@@ -89,6 +104,7 @@ class Node(NamedTuple):
     value: Any = None
 
     def walk(self) -> Iterator["Node"]:
+        """This node and all those below it."""
         waiting = [self]
         while waiting:
             yield (node := waiting.pop())
@@ -96,14 +112,17 @@ class Node(NamedTuple):
 
     @property
     def has_y(self) -> bool:
+        """Whether the tree reads the outcome."""
         return any(node.op == "y" for node in self.walk())
 
     @property
     def is_personal(self) -> bool:
+        """Whether the tree has a value that may differ from row to row, besides the outcome."""
         return any(node.op in ("column", "given") for node in self.walk())
 
     @property
     def statistics(self) -> list["Node"]:
+        """The tree's calls of `mean`, `std`, `quantile` and `cvar`."""
         return [node for node in self.walk() if node.op in STATISTICS]
 
     @property
@@ -131,11 +150,15 @@ def call(op: str, *args: Any) -> Node:
 
 
 def column_names(inputs: Iterable[str | Label]) -> list[str]:
+    """The distinct columns that these inputs read, sorted."""
     return sorted({each.column if isinstance(each, Label) else each for each in inputs})
 
 
 class Expression:
-    """Parsed text. Only a rule, which `gives_arm`, may have text as its value."""
+    """Text that has been parsed into a `tree`, which reads `columns`. Text outside the language is an error.
+
+    Only a rule, which `gives_arm`, may have text as its value.
+    """
 
     def __init__(self, text: str, *, gives_arm: bool = False) -> None:
         self.text = text = text.strip()
@@ -166,6 +189,7 @@ class Expression:
         return self.text
 
     def refusal(self, why: str) -> InputError:
+        """The error that quotes this expression, and goes on with `why`."""
         return InputError(f"The expression {quote(self.text)} {why}.")
 
     def _stand_in(self, match: re.Match) -> str:
@@ -203,7 +227,8 @@ class Expression:
     def _compare(self, op: str, left: Node, right: Node) -> Node:
         """A date in quotes is a number of days. Other text is a category."""
         left, right = (self._as_days(side) for side in (left, right))
-        column, text = (right, left) if left.op == "text" else (left, right)
+        text = left if left.op == "text" else right
+        column = right if left.op == "text" else left
         if text.op != "text" or op not in ("==", "!=") or column.op != "column" or not isinstance(column.value, str):
             return Node(op, (left, right))
         test = Node("column", value=Label(column.value, text.value))
@@ -294,6 +319,7 @@ def evaluate(xp: InferenceOps[A], node: Node, y: Operand | None, columns: Inputs
 
 
 def apply(backend: InferenceOps[A], op: str, args: Sequence[Operand]) -> A:
+    """One operation of the language, on values that have been worked out."""
     xp = backend.for_values(args)
     if op in ARITHMETIC:
         return ARITHMETIC[op](*args)

@@ -7,20 +7,21 @@ import pandas as pd
 
 from ccn_tasks.data.study.encoding import Category, Encoder, Number
 from ccn_tasks.decision.allocation import top_two
+from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import Engine, Expectations
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.outcome.predictor import Cells
 
 
 def reasons(
-    count: int, encoder: Encoder, goal: Goal, engine: Engine, found: Expectations, cells: Cells, columns: Columns
+    count: int, encoder: Encoder, goal: Goal, engine: Engine, expected: Expectations, cells: Cells, columns: Columns
 ) -> dict[str, Any]:
     """The columns `reason_N` and `contribution_N`. They are empty where no further covariate makes a difference."""
-    first, second = _contest(goal, found)
+    first, second = _contest(goal, expected)
     rows = np.arange(len(first))
     first = first * len(rows) + rows
     second = second * len(rows) + rows
-    lead = found.utilities.take(first) - found.utilities.take(second)
+    lead = expected.utilities.take(first) - expected.utilities.take(second)
     moves = np.empty((len(rows), len(encoder.columns)), np.float32)
     for at, column in enumerate(encoder.columns):
         ordinary = _ordinary(column)
@@ -40,9 +41,9 @@ def reasons(
     return table
 
 
-def _contest(goal: Goal, found: Expectations) -> tuple[np.ndarray, np.ndarray]:
+def _contest(goal: Goal, expected: Expectations) -> tuple[np.ndarray, np.ndarray]:
     """The best open arm other than the reference, and the reference. With no reference, the two best."""
-    best, second, _ = top_two(found.utilities, found.open, found.costs)
+    best, second, _ = top_two(expected.utilities, expected.open, expected.costs)
     if (reference := goal.arms.reference) is None:
         return best, second
     return np.where(best == reference, second, best), np.full(len(best), reference)

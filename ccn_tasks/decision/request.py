@@ -13,7 +13,7 @@ MOST_REASONS = 20
 
 @dataclass(frozen=True)
 class Request:
-    """What to score. docs/scoring.md explains each field."""
+    """The options of `decide` and `ccn score`. docs/scoring.md explains each."""
 
     utility: Any = None
     quantiles: Sequence[float] = ()
@@ -30,6 +30,7 @@ class Request:
 
     @classmethod
     def of(cls, utility: Any, options: dict[str, Any]) -> "Request":
+        """From keyword options. One that is unknown is an error, which offers the nearest."""
         check_names(options, [field.name for field in fields(cls)], "option")
         return cls(utility, **options)
 
@@ -39,6 +40,7 @@ class Request:
         return {f"q{level:.12g}": float(level) for level in self.quantiles}
 
     def goal(self, arms: Arms) -> Goal:
+        """Check the options, and parse their expressions for these arms."""
         for level in self.quantiles:
             if not 0 < level < 1:
                 raise InputError(f"A quantile's level must lie strictly between 0 and 1, but it is {level}.")

@@ -1,4 +1,4 @@
-"""A user's own rule: an expression or a column that gives each row an arm."""
+"""A treatment rule that the user wrote: an expression or a column that gives each row an arm."""
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from ccn_tasks.decision.language import Expression, Label, Node, call, evaluate
 from ccn_tasks.errors import InputError, listing, quote
 
 
-class Rule:
-    """`tree` gives the position of each row's arm, or NaN where the rule gives none.
+class TreatmentRule:
+    """A parsed rule. `tree` gives the position of each row's arm, or NaN where the rule gives none.
 
-    >>> Rule('where(age > 50, "call", "control")', arms).arms(Columns(table))
+    >>> rule = TreatmentRule('where(age > 60, "E-Mail", "control")', load(folder).arms)
+    >>> rule.arms(Columns(people))
+    array([0, 0, 0, 1])
     """
 
     def __init__(self, text: str, arms: Arms) -> None:
@@ -29,9 +31,9 @@ class Rule:
     def arms(self, columns: Columns) -> np.ndarray:
         """The position of each row's arm, whether or not it is open. `Goal.allowed` holds it to the open ones."""
         with np.errstate(all="ignore"):
-            found = evaluate(NUMPY, self.tree, None, columns) + np.zeros(len(columns.positions))
-        if np.isnan(found).any():
-            at = int(np.isnan(found).argmax())
+            positions = evaluate(NUMPY, self.tree, None, columns) + np.zeros(len(columns.positions))
+        if np.isnan(positions).any():
+            at = int(np.isnan(positions).argmax())
             gap = columns.gap(self.inputs, at)
             why = (
                 f"column {quote(gap)} is empty there. Test for that with missing()" if gap else "it gives another value"
@@ -40,7 +42,7 @@ class Rule:
                 f"The rule {quote(self)} must give one of the arms {listing(self._arms.names)}, but in "
                 f"{columns.row(at)} {why}."
             )
-        return found.astype(int)
+        return positions.astype(int)
 
     def _positions(self, node: Node) -> Node:
         if node.op == "where":
@@ -48,13 +50,13 @@ class Rule:
         if node.op in ("text", "number"):
             named = int(node.value) if node.op == "number" and node.value.is_integer() else node.value
             return Node("number", value=float(self._arms.index(named)))
-        found = Node("number", value=np.nan)
+        position = Node("number", value=np.nan)
         for at, arm in enumerate(self._arms.values):
             if node.op == "column" and isinstance(node.value, str):
-                found = call("where", Node("column", value=Label(node.value, str(arm))), at, found)
+                position = call("where", Node("column", value=Label(node.value, str(arm))), at, position)
             elif not isinstance(arm, str):
-                found = call("where", call("==", node, float(arm)), at, found)
-        if found.op == "number":
+                position = call("where", call("==", node, float(arm)), at, position)
+        if position.op == "number":
             example = f"where(TEST, {quote(self._arms.names[-1])}, {quote(self._arms.names[0])})"
             raise self.expression.refusal(f"gives a number, but the arms have names. Write {example}")
-        return found
+        return position

@@ -1,8 +1,6 @@
 """The table of scores, for a cohort in memory or one that arrives in batches."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,8 +16,9 @@ from ccn_tasks.data.validation.rules import Suite
 from ccn_tasks.data.validation.streaming import StreamingChecks
 from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
 from ccn_tasks.decision.columns import USED, Columns, level_named, levels_of
-from ccn_tasks.decision.engines.batch import Engine, Expectations, blocks
+from ccn_tasks.decision.engines.batch import Engine, Expectations
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.jobs import ONE_BY_ONE, BatchRunner, in_order
 from ccn_tasks.decision.reasons import reasons
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.summary import Summary
@@ -27,28 +26,8 @@ from ccn_tasks.decision.totals import Accumulator, Totals
 from ccn_tasks.errors import InputError, SetupError, private, quote, suggestion
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
-__all__ = ["BatchRunner", "Request", "Scoring", "Submit", "blocks"]
-
-Submit = Callable[[Callable[[], Any]], Any]  # starts a job, and returns something with a `result` method
 Write = Callable[[pd.DataFrame], None]  # takes each batch's scores, in order
 _CERTAINTY = ("gain_low", "gain_high", "benefit_low", "benefit_high")
-
-
-def run_now(job: Callable[[], Any]) -> Future:
-    """The `Submit` that runs a job in the calling thread."""
-    future: Future = Future()
-    future.set_result(job())
-    return future
-
-
-class BatchRunner(NamedTuple):
-    """Where the model is run on each batch, and how many batches may be read ahead of the one that is awaited."""
-
-    submit: Submit
-    ahead: int
-
-
-ONE_BY_ONE = BatchRunner(run_now, 0)
 
 
 class _Batch(NamedTuple):
@@ -190,8 +169,8 @@ class Scoring:
         self, tables: Iterable[pd.DataFrame], checks: StreamingChecks, runner: BatchRunner, request: Request
     ) -> Iterator[tuple[_Batch, tuple[Expectations, dict[str, Any]]]]:
         """Cells are read here, since earlier rows settle how later ones are spelt. The model may run anywhere."""
-        waiting: deque[tuple[_Batch, Any]] = deque()
-        for table in tables:
+
+        def start(table: pd.DataFrame) -> Callable[[], tuple[_Batch, tuple[Expectations, dict[str, Any]]]]:
             self.spelling = self.spelling or self._spelling(table)
             cells = self.model.encoder.cells(table, self.spelling)
             columns = Columns(table, self.spelling, levels_of(self.model.encoder) if self.goal.inputs else None)
@@ -199,12 +178,9 @@ class Scoring:
             unflagged = checks.enforce(table, self.spelling)
             batch = _Batch(table, cells, columns, unflagged, self.exploration_draws(table, cells))
             job = runner.submit(partial(_predict, self.model, self.goal, self.engine, request, cells, columns))
-            waiting.append((batch, job))
-            if len(waiting) > runner.ahead:
-                batch, job = waiting.popleft()
-                yield batch, job.result()
-        for batch, job in waiting:
-            yield batch, job.result()
+            return lambda: (batch, job.result())
+
+        return in_order(map(start, tables), runner.ahead)
 
     def _table(
         self,

@@ -16,7 +16,7 @@ from prefect.context import FlowRunContext
 from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
 
 from ccn_tasks.cohorts.workers import Workers, on_threads
-from ccn_tasks.decision.scores import Submit
+from ccn_tasks.decision.jobs import Submit
 from ccn_tasks.errors import InputError, SetupError
 from ccn_tasks.pipeline.server import in_place_of_the_temporary_server
 from ccn_tasks.processes import end_with_parent

@@ -6,7 +6,8 @@ import pandas as pd
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study import splits
-from ccn_tasks.decision.scores import Request, Scoring
+from ccn_tasks.decision.request import Request
+from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.outcome.predictor import Cells
 
 

@@ -21,8 +21,8 @@ from ccn_tasks.cohorts.checking import check_cohort
 from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.files.columnar import PARQUET
 from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.decision.jobs import Submit
 from ccn_tasks.decision.request import Request
-from ccn_tasks.decision.scores import Submit
 from ccn_tasks.errors import InputError, SetupError
 from ccn_tasks.operations.store import Store
 from ccn_tasks.storage import Location

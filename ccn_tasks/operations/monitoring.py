@@ -136,7 +136,7 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
     if (arm != chosen).sum() < LEAST_ROWS / 2:
         refusal = "The policy cannot be compared with others: there is no overlap. Raise operations.explore."
         return found | {"refused": refusal}
-    scores = policy.robust_scores(held.utilities, realised, (arm == np.arange(len(arms))[:, None]) / chance)
+    scores = policy.aipw_scores(held.utilities, realised, (arm == np.arange(len(arms))[:, None]) / chance)
     # Treating everyone alike gives an arm only to those who are eligible for it.
     alike = np.stack([policy.along(scores, goal.allowed(np.full(len(y), at), held.open)) for at in range(len(arms))])
     # Only cohorts with randomised decisions can show what the other arms would have given.

@@ -15,10 +15,20 @@ FEW_COMPONENTS = 8  # with fewer, each gets more nodes, since there are no other
 
 
 class Distribution:
-    """The distribution of the outcome under one arm, for each of a number of rows.
+    """The distribution of the outcome under one arm, for each of a number of rows. `predict` gives one for each arm.
 
-    Arguments broadcast against the rows, which are on the last axis: `cdf(3.0)` and `cdf(y)` give one value per
-    row, and `cdf(grid[:, None])` gives (points, rows).
+    Arguments broadcast against the rows, which are on the last axis: `cdf(3.0)` and `cdf(y)` give one value per row,
+    and `cdf(grid[:, None])` gives (points, rows). Indexing selects rows.
+
+    >>> spend = model.predict(people)["E-Mail"]
+    >>> len(spend)
+    4
+    >>> spend.cdf(spend.quantile(0.9)).round(3)
+    array([0.9, 0.9, 0.9, 0.9])
+    >>> spend.cdf(np.linspace(5, 20, 7)[:, None]).shape
+    (7, 4)
+    >>> spend[:2].sample(1000, seed=0).shape
+    (1000, 2)
     """
 
     def __init__(self, members: Law[np.ndarray], share: np.ndarray) -> None:
@@ -28,7 +38,7 @@ class Distribution:
         self.law = members.pooled(share)
 
     def member(self, at: int) -> "Distribution":
-        """What one member of the ensemble says."""
+        """The distribution as one member of the ensemble predicts it."""
         return type(self)(_select(self.members, np.s_[at : at + 1]), np.ones(1))
 
     def __len__(self) -> int:
@@ -42,9 +52,12 @@ class Distribution:
         return f"<Distribution of {len(self):,} rows: {self.support.describe()}>"
 
     def mean(self) -> np.ndarray:
+        """Each row's expected outcome."""
         return self.law.mean()[0]
 
     def var(self) -> np.ndarray:
+        """The variance of each row's outcome, by quadrature."""
+
         def spread(part: "Distribution") -> np.ndarray:
             values, masses = part.nodes()
             return (masses * (values - part.mean()) ** 2).sum(0)
@@ -52,6 +65,7 @@ class Distribution:
         return np.concatenate([spread(self[rows]) for rows in self.blocks(200)])
 
     def std(self) -> np.ndarray:
+        """The standard deviation of each row's outcome."""
         return np.sqrt(self.var())
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
@@ -79,10 +93,10 @@ class Distribution:
         rng = np.random.default_rng(seed)
         law = self.law
         support = self.support
-        chances = np.concatenate([part[0] for part in (law.mass, law.weight) if part is not None]).cumsum(0)
-        u = rng.random((size, len(self))) * chances[-1]
+        cumulative = np.concatenate([part[0] for part in (law.mass, law.weight) if part is not None]).cumsum(0)
+        u = rng.random((size, len(self))) * cumulative[-1]
         pick = np.zeros(u.shape, int)
-        for edge in chances[:-1]:
+        for edge in cumulative[:-1]:
             pick += u >= edge
         atoms = len(support.atoms)
         draws = np.append(support.atoms, np.nan)[np.minimum(pick, atoms)]
@@ -148,12 +162,17 @@ class Distribution:
 
 
 class TimeToEvent(Distribution):
-    """Tells nothing past the horizon. Its mean, variance and draws are those of min(T, horizon)."""
+    """The distribution of a time T to an event, which is known only up to the horizon of the follow-up.
+
+    Its mean, variance and draws are those of min(T, horizon), so `mean` is the restricted mean survival time.
+    """
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
+        """Pr(T <= y). A time past the horizon is an error."""
         return super().cdf(self._within(y))
 
     def cdf_below(self, y: ArrayLike) -> np.ndarray:
+        """Pr(T < y). A time past the horizon is an error."""
         return Distribution(self.members, self.share).cdf_below(self._within(y))
 
     def survival(self, y: ArrayLike) -> np.ndarray:
@@ -161,7 +180,7 @@ class TimeToEvent(Distribution):
         return 1 - self.cdf(y)
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
-        """NaN where it is not reached within the follow-up."""
+        """The least time by which a share q have had the event, or NaN if that is past the horizon."""
         return self.support.unless_beyond(super().quantile(q))
 
     def _within(self, y: ArrayLike) -> np.ndarray:

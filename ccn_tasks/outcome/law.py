@@ -1,4 +1,4 @@
-"""The formulas of an outcome's distribution, for NumPy and for ONNX alike."""
+"""The formulas of an outcome's distribution, written once for NumPy, torch and ONNX."""
 
 import math
 from dataclasses import dataclass, replace
@@ -31,10 +31,11 @@ MOST_STEPS = 100  # of the search for a quantile, which usually takes three to s
 
 @dataclass(frozen=True)
 class Law(Generic[A]):
-    """Point masses plus a mixture of truncated normals for Z, for each ensemble member and row.
+    """A mixture of point masses (*atoms*) and truncated normals (the *body*), for each ensemble member and row.
 
-    `weight`, `location` and `scale` have the shape (members, components, rows), and `mass` has the shape
-    (members, atoms, rows). Each is None if the support has no such part. Results are (members, rows).
+    The normals are of the latent Z, which `support` maps to the outcome. `weight`, `location` and `scale` have the
+    shape (members, components, rows), and `mass` has the shape (members, atoms, rows). Each is None if the support
+    has no such part. Results are (members, rows).
     """
 
     xp: InferenceOps[A]
@@ -67,6 +68,7 @@ class Law(Generic[A]):
         return replace(self, **joined)
 
     def mean(self) -> A:
+        """E[Y]."""
         body = self.below(None)[1] if self.support.body else 0.0
         return self.support.origin + body + self.over_atoms(self.atoms - self.support.origin)
 
@@ -94,7 +96,8 @@ class Law(Generic[A]):
             # Tilting moves a normal by rate * scale, perhaps far past a bound, where only logs keep their precision.
             shift = rate * scale
             size = rate * location + 0.5 * shift * shift
-            near, far = (high, low) if rate > 0 else (low, high)
+            near = high if rate > 0 else low
+            far = low if rate > 0 else high
             sign = math.copysign(1.0, rate)
             each = xp.exp(size if near is None else size + _log_ndtr(xp, sign * (near - shift)))
             if far is not None:
@@ -184,11 +187,12 @@ class Law(Generic[A]):
 
     @cached_property
     def atoms(self) -> A:
+        """The values that have a point mass, as (1, atoms, 1)."""
         return self.xp.constant(np.array(self.support.atoms)[None, :, None])
 
     @cached_property
     def zeros(self) -> A:
-        """In the shape of a result."""
+        """Zeros in the shape of a result. Adding them broadcasts a value to that shape."""
         return 0.0 * self.xp.double((self.weight if self.support.body else self.mass)[:, 0])
 
     def over_atoms(self, values: A) -> A | Any:

@@ -1,4 +1,4 @@
-"""What a torch model and an ONNX bundle have in common: from a table to distributions."""
+"""What a fitted model and a loaded bundle have in common: from a table to distributions."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -21,19 +21,22 @@ Cells = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Members:
-    """The ensemble's weights. Member `r * folds + k` has recipe r and never saw fold k."""
+    """The ensemble's weights, as a manifest has them. Member `r * folds + k` is learner r, trained without fold k."""
 
-    recipes: list[str]
+    recipes: list[str]  # the learners' names
     weights: list[float]
     folds: int
     arm_rows: list[float]  # the effective number of training rows in each arm
 
     @property
     def share(self) -> np.ndarray:
+        """Each member's weight in the mixture. They sum to one."""
         return np.repeat(self.weights, self.folds) / self.folds
 
 
 class Predictor(ABC):
+    """A trained model. A subclass gives `laws`, and the distributions and effects follow from that."""
+
     encoder: Encoder
     support: Support
     arms: Arms
@@ -61,16 +64,27 @@ class Predictor(ABC):
 
     @property
     def id(self) -> str | None:
+        """The name of the id column in training, if there was one."""
         return self.study["roles"]["id"]
 
     def predict(self, data: Any) -> dict[Any, Distribution]:
-        """The distribution of the outcome under each arm, for each row."""
+        """The distribution of the outcome under each arm, for each row.
+
+        >>> list(model.predict(people))
+        ['control', 'E-Mail']
+        """
         laws, _ = self.laws(self.encoder.cells(self.frame(data)))
         kind = Distribution if self.support.horizon is None else TimeToEvent
         return {arm: kind(law, self.members.share) for arm, law in zip(self.arms.values, laws, strict=True)}
 
     def effect(self, data: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
-        """The CATE against the reference arm: an array for one arm, else a column for each other arm."""
+        """Each row's conditional average treatment effect (CATE), against the reference arm.
+
+        It is an array if there is one other arm or `arm` names one, and else a table with a column for each.
+
+        >>> np.sign(model.effect(people))
+        array([-1., -1.,  1.,  1.])
+        """
         reference = self.arms.need_reference("An effect")
         table = self.frame(data)
         cells = self.encoder.cells(table)
@@ -85,12 +99,12 @@ class Predictor(ABC):
         return effects.popitem()[1] if len(others) == 1 else pd.DataFrame(effects, index=table.index)
 
 
-def make_law(xp: Ops[A], support: Support, chance: A, location: A | None, scale: A | None) -> Law[A]:
-    """From a network's output for one arm, in which `chance` covers the atoms and then the components."""
+def make_law(xp: Ops[A], support: Support, mass: A, location: A | None, scale: A | None) -> Law[A]:
+    """From a network's output for one arm, in which `mass` covers the atoms and then the components."""
     xp = cast(InferenceOps[A], xp)  # training calls none of the methods that need more than `Ops`
     atoms = len(support.atoms)
     if not support.body:
-        return Law(xp, support, None, None, None, chance)
+        return Law(xp, support, None, None, None, mass)
     if not atoms:
-        return Law(xp, support, chance, location, scale, None)
-    return Law(xp, support, chance[:, atoms:], location, scale, chance[:, :atoms])
+        return Law(xp, support, mass, location, scale, None)
+    return Law(xp, support, mass[:, atoms:], location, scale, mass[:, :atoms])

@@ -13,7 +13,10 @@ ROUNDING_NODES = 4
 
 
 def restricted_support(support: Support, horizon: float) -> Support:
-    """On a lattice the body stops at the last point, and what would have been rounded down to that is an atom."""
+    """The support of min(T, horizon).
+
+    On a lattice the body stops at the last point, and what would have been rounded down to that is an atom.
+    """
     last = horizon
     if support.step:
         last = float(support.on_lattice(math.floor(horizon / support.step * (1 + ON_LATTICE))))

@@ -10,7 +10,7 @@ from ccn_tasks import InputError
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.sample import Roles, make_sample
 from ccn_tasks.decision.columns import Columns
-from ccn_tasks.decision.rules import Rule
+from ccn_tasks.decision.rules import TreatmentRule
 from ccn_tasks.evaluation.estimates import trees
 from ccn_tasks.evaluation.estimates.tree_search import Problem, best_tree
 
@@ -64,7 +64,7 @@ def test_a_discount_is_held_to_the_budget_and_so_is_the_tree(judge, covers):
     found = judge(table, cost="E-Mail: 0.1 * y", budget=600).metrics
     assert 590 < found["budget"]["spent"] <= 600
     assert covers(found["budget"]["spend"], 600)
-    mailed = Rule(found["tree"]["expression"], Arms(("control", "E-Mail"), 0)).arms(Columns(table))
+    mailed = TreatmentRule(found["tree"]["expression"], Arms(("control", "E-Mail"), 0)).arms(Columns(table))
     assert 450 < (mailed * 0.1 * (12 + 0.05 * table.age + (table.region == "North"))).sum() < 630
 
 
@@ -125,7 +125,7 @@ def test_a_trees_expression_gives_the_trees_arms_on_the_raw_table(seed):
     arms = Arms(("no", 'a "b"', "7"), 0)
     assert tree.splits
     np.testing.assert_array_equal(
-        Rule(tree.expression(columns, arms.names), arms).arms(Columns(table)), tree.arms(columns)
+        TreatmentRule(tree.expression(columns, arms.names), arms).arms(Columns(table)), tree.arms(columns)
     )
     assert sum(
         rule["share"] for rule in trees.rules(tree, columns, arms.names, np.ones(len(columns)))
@@ -146,7 +146,10 @@ def test_a_budget_is_for_the_rows_that_were_left_out_too(column, judge):
 def test_the_trees_table_counts_weights_and_eligibility(judge):
     table = shop().assign(w=lambda table: np.where(table["age"] > 45, 3, 1))
     evaluation = judge(table, eligible="income > 1000", weight="w")
-    followed = Rule(evaluation.metrics["tree"]["expression"], Arms(["control", "E-Mail"], 0)).arms(Columns(table)) == 1
+    followed = (
+        TreatmentRule(evaluation.metrics["tree"]["expression"], Arms(["control", "E-Mail"], 0)).arms(Columns(table))
+        == 1
+    )
     mailed = [leaf for leaf in evaluation.metrics["tree"]["rules"] if leaf["then"] == "E-Mail"]
     expected = np.average(followed & (table["income"] > 1000), weights=table["w"])
     assert 0.3 < sum(leaf["share"] * leaf["eligible"] for leaf in mailed) == pytest.approx(expected)

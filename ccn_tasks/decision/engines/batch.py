@@ -6,8 +6,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.certainty import benefit_bounds, gain_margin
-from ccn_tasks.decision.goal import Columns, Goal, Prospects
+from ccn_tasks.decision.goal import Goal, Prospects
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
@@ -15,7 +16,7 @@ BLOCK = 4096
 
 
 class Expectations(NamedTuple):
-    """The first four are (arms, rows)."""
+    """What a model expects of a batch. The first four are (arms, rows), and `open` is whether the row is eligible."""
 
     utilities: np.ndarray
     costs: np.ndarray
@@ -26,10 +27,13 @@ class Expectations(NamedTuple):
 
     @property
     def prospects(self) -> Prospects:
+        """The part that `Goal.check` reads."""
         return Prospects(self.utilities, self.costs, self.open)
 
 
 class Engine(Protocol):
+    """Works out a goal's expectations under a model. Calling it gives a batch's `Expectations`."""
+
     def __call__(self, cells: Cells, columns: Columns) -> Expectations: ...
 
     def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
@@ -39,7 +43,7 @@ class Engine(Protocol):
         """Half the width of a 95% interval for each row's gain from one arm over another."""
 
     def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """As (2, rows), the bounds on the chance that one arm turns out better than another."""
+        """As (2, rows), Makarov's bounds on the probability that one arm turns out better than another."""
 
 
 def blocks(
@@ -55,7 +59,7 @@ def blocks(
 
 @dataclass(frozen=True)
 class PlainEngine:
-    """Takes expectations in NumPy, which works for any model and any utility."""
+    """The `Engine` that takes expectations in NumPy, which works for any model and any utility."""
 
     model: Predictor
     goal: Goal

@@ -20,7 +20,7 @@ TINY = 1e-250
 HUGE = 1e250
 
 
-class _Spread(NamedTuple, Generic[A]):
+class _UtilityCdf(NamedTuple, Generic[A]):
     """A utility's distribution: where to look at it, and Pr(U <= t) and Pr(U < t) at such points."""
 
     points: A  # (points, rows)
@@ -33,29 +33,29 @@ def leads(laws: list[Law[A]], payoffs: list[Node], columns: Inputs) -> A | None:
     None unless each payoff only rises or only falls, or takes only a few values.
     """
     xp = laws[0].xp
-    spreads = []
+    distributions = []
     for law, payoff in zip(laws, payoffs, strict=True):
-        if (spread := _few_values(law, payoff, columns) or _monotone(law, payoff, columns)) is None:
+        if (distribution := _few_values(law, payoff, columns) or _monotone(law, payoff, columns)) is None:
             return None
-        spreads.append(spread)
-    points = xp.concatenate([spread.points for spread in spreads])
+        distributions.append(distribution)
+    points = xp.concatenate([distribution.points for distribution in distributions])
     points = xp.where(xp.isnan(points), 0.0, points)  # a closed arm's utility may be unknown
-    cdfs = [spread.cdfs(points) for spread in spreads]
+    cdfs = [distribution.cdfs(points) for distribution in distributions]
     zeros = laws[0].zeros[0]
-    found = []
+    bounds = []
     for first, (first_upto, first_under) in enumerate(cdfs):
         for second, (upto, under) in enumerate(cdfs):
             if first == second:
-                found += [zeros, zeros]
+                bounds += [zeros, zeros]
             else:
                 behind = upto - first_upto
                 if under is not upto or first_under is not first_upto:  # the lead may peak just before a jump
                     behind = xp.maximum(behind, under - first_under)
-                found += [xp.double(xp.max(behind, 0)), 1.0 - xp.double(xp.max(first_upto - under, 0))]
-    return xp.clip(xp.stack(found), 0.0, 1.0)
+                bounds += [xp.double(xp.max(behind, 0)), 1.0 - xp.double(xp.max(first_upto - under, 0))]
+    return xp.clip(xp.stack(bounds), 0.0, 1.0)
 
 
-def _few_values(law: Law[A], payoff: Node, columns: Inputs) -> _Spread[A] | None:
+def _few_values(law: Law[A], payoff: Node, columns: Inputs) -> _UtilityCdf[A] | None:
     xp = law.xp
     support = law.support
     stepped = Pieces(xp, payoff, columns).degree == FLAT and not (support.step and payoff.is_personal)
@@ -76,10 +76,10 @@ def _few_values(law: Law[A], payoff: Node, columns: Inputs) -> _Spread[A] | None
         )
         return upto, under
 
-    return _Spread(value, cdfs)
+    return _UtilityCdf(value, cdfs)
 
 
-def _monotone(law: Law[A], payoff: Node, columns: Inputs) -> _Spread[A] | None:
+def _monotone(law: Law[A], payoff: Node, columns: Inputs) -> _UtilityCdf[A] | None:
     xp = law.xp
     support = law.support
     slope = direction(payoff)
@@ -97,15 +97,15 @@ def _monotone(law: Law[A], payoff: Node, columns: Inputs) -> _Spread[A] | None:
 
     def below(t: A, side: int) -> A:
         y, sign = _crossing(xp, payoff, t, side, columns)
-        chance = law.cdf(y) if support.atoms or support.step else law.probability_below(y)
-        return xp.single(chance * sign + 0.5 * (1.0 - sign))
+        below_y = law.cdf(y) if support.atoms or support.step else law.probability_below(y)
+        return xp.single(below_y * sign + 0.5 * (1.0 - sign))
 
     def cdfs(t: A) -> tuple[A, A]:
         if support.atoms or support.step or may_be_flat:
             return below(t, 1), below(t, -1)
         return (upto := below(t, 0)), upto
 
-    return _Spread(evaluate(xp, payoff, y, columns), cdfs)
+    return _UtilityCdf(evaluate(xp, payoff, y, columns), cdfs)
 
 
 def _crossing(xp: InferenceOps[A], node: Node, t: A, side: int, columns: Inputs) -> tuple[A, Operand]:

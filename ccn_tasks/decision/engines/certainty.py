@@ -1,8 +1,9 @@
-"""How sure a decision is: an interval for the expected gain, and bounds on the chance of benefit."""
+"""How sure a decision is: an interval for the expected gain, and bounds on the probability of benefit."""
 
 import numpy as np
 
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Members
 
@@ -25,14 +26,14 @@ def gain_margin(
 def margin_from(
     every: np.ndarray, variances: np.ndarray, members: Members, first: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
-    """From the utilities as (arms, members, rows), and their variances as (arms, rows)."""
+    """`gain_margin`, from the utilities as (arms, members, rows) and their variances as (arms, rows)."""
     rows = np.arange(len(first))
     weights = np.array(members.weights)
     gains = (every[first, :, rows] - every[second, :, rows]).T.copy().reshape(len(weights), members.folds, len(rows))
     # Each member lacks one fold, which makes their spread a grouped jackknife.
     jackknife = (members.folds - 1) * np.einsum("r,rfn->fn", weights, gains).var(0)
-    by_recipe = gains.mean(1)
-    between = weights @ (by_recipe - weights @ by_recipe) ** 2
+    by_learner = gains.mean(1)
+    between = weights @ (by_learner - weights @ by_learner) ** 2
     noise = variances / np.array(members.arm_rows)[:, None]
     return Z95 * np.sqrt(
         FEW_FOLDS * jackknife + between + HIDDEN_PARAMETERS * (noise[first, rows] + noise[second, rows])
@@ -41,12 +42,12 @@ def margin_from(
 
 def utility_variances(goal: Goal, outcomes: list[Distribution], columns: Columns) -> np.ndarray:
     """The variance of the utility that would be observed, as (arms, rows)."""
-    found = np.empty((len(outcomes), len(columns.positions)))
+    variances = np.empty((len(outcomes), len(columns.positions)))
     for at, (outcome, utility) in enumerate(zip(outcomes, goal.utilities, strict=True)):
         for block in outcome.blocks(max(utility.work, 32)):
             with np.errstate(all="ignore"):
-                found[at, block] = utility.variance(outcome[block].members, outcome.share, columns.part(block))[0]
-    return np.where(np.isfinite(found), found, 0.0)  # a closed arm's utility may be unknown
+                variances[at, block] = utility.variance(outcome[block].members, outcome.share, columns.part(block))[0]
+    return np.where(np.isfinite(variances), variances, 0.0)  # a closed arm's utility may be unknown
 
 
 def benefit_bounds(
@@ -74,12 +75,12 @@ def spread_out(
 
     A utility is `Criterion.observed`, whose mean is the criterion, or with `sure`, that of getting the node for sure.
     """
-    found = []
+    by_arm = []
     part = columns.part(block)
     for outcome, utility in zip(outcomes, goal.utilities, strict=True):
         y, mass = outcome[block].nodes(count)
         with np.errstate(all="ignore"):
             value = utility.sure(y, part) if sure else utility.observed(outcome[block].law, y, part)
         finite = np.isfinite(value + np.zeros_like(y))
-        found.append((np.where(finite, value, 0), np.where(finite, mass, 0)))
-    return found
+        by_arm.append((np.where(finite, value, 0), np.where(finite, mass, 0)))
+    return by_arm

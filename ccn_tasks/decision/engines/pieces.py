@@ -19,14 +19,20 @@ _UNDO = {"exp": "log", "log": "exp", "+": "-", "-": "+", "*": "/", "/": "*"}
 
 
 class Shape(NamedTuple):
-    """`lines` holds every (slope, intercept) that a tree may equal, or is None if they are not known."""
+    """How a tree varies with y: `degree` is FLAT, STRAIGHT or CURVED between its breaks.
+
+    `lines` holds every (slope, intercept) that it may equal, or is None if they are not known.
+    """
 
     degree: int
     lines: list[tuple[Operand, Operand]] | None
 
 
 class Pieces:
-    """`breaks` are the sorted values of y at which the utility may change form. With `rough`, some were not found."""
+    """A utility as a piecewise function of y.
+
+    `breaks` are the sorted values of y at which it may change form. With `rough`, some could not be solved for.
+    """
 
     def __init__(self, xp: InferenceOps, tree: Node, columns: Inputs) -> None:
         self.xp = xp
@@ -155,6 +161,7 @@ def ordered(xp: InferenceOps, values: list[Operand]) -> list[Operand]:
 
 
 def is_number(value: object) -> TypeGuard[np.float64]:
+    """Whether a value is one NumPy number, and so the same for every row."""
     return isinstance(value, np.ndarray | np.generic) and value.ndim == 0
 
 

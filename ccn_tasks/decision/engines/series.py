@@ -13,16 +13,16 @@ from ccn_tasks.outcome.law import Law
 MOST_TERMS = 8
 
 
-class Term(NamedTuple):
+class Monomial(NamedTuple):
     """Z ** power * exp(rate * Z), for the outcome's latent Z."""
 
     power: int = 0
     rate: float = 0.0
 
 
-Series = dict[Term, Operand]  # each term's coefficient
-CONSTANT = Term()
-LINEAR = Term(1)
+Series = dict[Monomial, Operand]  # each term's coefficient
+CONSTANT = Monomial()
+LINEAR = Monomial(1)
 
 
 class _NoSeries(Exception):
@@ -80,27 +80,27 @@ class _Expansion:
         if not series.keys() <= {CONSTANT, LINEAR}:
             raise _NoSeries
         exponent = series.get(CONSTANT, 0.0)
-        return {Term(rate=_number(series.get(LINEAR, 0.0))): apply(self.xp, "exp", [exponent])}
+        return {Monomial(rate=_number(series.get(LINEAR, 0.0))): apply(self.xp, "exp", [exponent])}
 
     def _power(self, series: Series, exponent: float) -> Series:
         if exponent == 2:
             return _product(series, series)
         rate, coefficient = _exponential(series)
-        return {Term(rate=rate * exponent): apply(self.xp, "**", [coefficient, exponent])}
+        return {Monomial(rate=rate * exponent): apply(self.xp, "**", [coefficient, exponent])}
 
 
-def _sum(terms: list[tuple[Term, Operand]]) -> Series:
-    found: Series = {}
+def _sum(terms: list[tuple[Monomial, Operand]]) -> Series:
+    series: Series = {}
     for term, coefficient in terms:
-        found[term] = found[term] + coefficient if term in found else coefficient
-    if len(found) > MOST_TERMS:
+        series[term] = series[term] + coefficient if term in series else coefficient
+    if len(series) > MOST_TERMS:
         raise _NoSeries
-    return found
+    return series
 
 
 def _product(left: Series, right: Series) -> Series:
     pairs = product(left.items(), right.items())
-    return _sum([(Term(a.power + b.power, a.rate + b.rate), c * d) for (a, c), (b, d) in pairs])
+    return _sum([(Monomial(a.power + b.power, a.rate + b.rate), c * d) for (a, c), (b, d) in pairs])
 
 
 def _exponential(series: Series) -> tuple[float, Operand]:

@@ -45,7 +45,7 @@ def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> F
             rows=np.flatnonzero(held),
             held=found,
             chances=model.chances(test.covariates).T,
-            plain=np.stack(calibration.baseline(sample[~held], test, eps, censoring)),
+            plain=np.stack(calibration.marginal_scores(sample[~held], test, eps, censoring)),
             drivers=explanation.drivers(model, test, goal),
             people=_people(model, test, goal, found),
             outcome=model.support.describe(),

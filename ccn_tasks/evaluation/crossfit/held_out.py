@@ -8,9 +8,9 @@ import numpy as np
 from ccn_tasks.data.study import follow_up
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.columns import Columns, levels_of
+from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.engines.certainty import spread_out
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.scores import blocks
 from ccn_tasks.evaluation.estimates import calibration, tails
 from ccn_tasks.evaluation.estimates.censoring import Censoring, Spread, known_outcomes
 from ccn_tasks.evaluation.estimates.policy import along

@@ -37,7 +37,7 @@ class Pooled:
         return self.joined([np.full(len(fold.rows), at) for at, fold in enumerate(self.folds)])
 
     @cached_property
-    def chances(self) -> np.ndarray:
+    def propensities(self) -> np.ndarray:
         """Known propensities, with the fitted ones sharing out whatever is left for the other arms."""
         fitted = self.joined([fold.chances for fold in self.folds])
         if self.sample.propensity is None:
@@ -50,21 +50,21 @@ class Pooled:
     @cached_property
     def inverse(self) -> np.ndarray:
         """The weight of each row's residual in each arm's value."""
-        return policy.inverse_weights(self.sample, self.chances)
+        return policy.inverse_weights(self.sample, self.propensities)
 
     @cached_property
     def scores(self) -> np.ndarray:
         """Doubly robust scores of the utility."""
-        return policy.robust_scores(self.held.utilities, self.held.realised, self.inverse)
+        return policy.aipw_scores(self.held.utilities, self.held.realised, self.inverse)
 
     @cached_property
     def outcome_scores(self) -> np.ndarray:
-        return policy.robust_scores(self.held.means, self.held.y, self.inverse)
+        return policy.aipw_scores(self.held.means, self.held.y, self.inverse)
 
     @cached_property
     def cost_scores(self) -> np.ndarray:
         """A cost that is known before the outcome is its own score."""
-        return policy.robust_scores(self.held.costs, self.held.realised_cost, self.inverse)
+        return policy.aipw_scores(self.held.costs, self.held.realised_cost, self.inverse)
 
     @cached_property
     def chosen(self) -> np.ndarray:
@@ -135,7 +135,11 @@ class Pooled:
         found = {"fold": self.fold, "weight": self.sample.weight, "arm": labels.take(self.sample.arm)}
         found |= {"decision": labels.take(self.chosen), "policy": policy.along(self.scores, self.chosen)}
         utilities = np.where(self.held.open, self.scores, np.nan)
-        for prefix, rows in (("utility", utilities), ("outcome", self.outcome_scores), ("propensity", self.chances)):
+        for prefix, rows in (
+            ("utility", utilities),
+            ("outcome", self.outcome_scores),
+            ("propensity", self.propensities),
+        ):
             found |= {f"{prefix}_{name}": row for name, row in zip(arms.names, rows, strict=True)}
         if arms.reference is not None:
             effects = self.outcome_scores - self.outcome_scores[arms.reference]

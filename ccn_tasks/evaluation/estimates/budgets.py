@@ -1,4 +1,4 @@
-"""Gain against spend, as the policy's ranking is followed further and further."""
+"""The Qini curve: gain against spend, as the policy's ranking is followed further and further."""
 
 from typing import Any
 

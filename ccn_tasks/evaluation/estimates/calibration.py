@@ -17,17 +17,17 @@ FLOOR = 1e-8  # on a probability inside a log, so that one outlier cannot decide
 
 
 def crps(outcome: Distribution, y: np.ndarray, censoring: Censoring | None = None) -> np.ndarray:
-    """E|Y - y| - E|Y - Y'| / 2 for each row."""
+    """The continuous ranked probability score of each row: E|Y - y| - E|Y - Y'| / 2."""
     if censoring:
         return censoring.crps(outcome.cdf(censoring.brier_times))
-    found = np.empty(len(y))
+    scores = np.empty(len(y))
     for rows in outcome.blocks(128):
         values, masses = (part.T for part in outcome[rows].nodes())
         order = np.argsort(values, 1)
         values = np.take_along_axis(values, order, 1) - y[rows, None]
         masses = np.take_along_axis(masses, order, 1)
-        found[rows] = 2 * (masses * values * ((values > 0) - masses.cumsum(1) + masses / 2)).sum(1)
-    return found
+        scores[rows] = 2 * (masses * values * ((values > 0) - masses.cumsum(1) + masses / 2)).sum(1)
+    return scores
 
 
 def pit(outcome: Distribution, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -56,7 +56,7 @@ def log_score(outcome: Distribution, y: np.ndarray, eps: float, censoring: Censo
 
 
 class Empirical:
-    """The baseline that ignores covariates: the weighted outcomes of one arm's training rows."""
+    """The marginal forecast, which ignores covariates: the weighted outcomes of one arm's training rows."""
 
     def __init__(self, y: np.ndarray, weight: np.ndarray) -> None:
         order = np.argsort(y)
@@ -68,26 +68,28 @@ class Empirical:
         self.half_spread = float((mass * (self.y - self.centre) * (2 * self.below[1:] - mass - 1)).sum())
 
     def crps(self, y: np.ndarray) -> np.ndarray:
+        """The exact CRPS at each outcome."""
         at = np.searchsorted(self.y, y)
         return (y - self.centre) * (2 * self.below[at] - 1) + self.moment[-1] - 2 * self.moment[at] - self.half_spread
 
     def log_score(self, y: np.ndarray, eps: float) -> np.ndarray:
+        """The log of the mass within `eps` of each outcome, which counts as at least half a row's."""
         low, high = (self.below[np.searchsorted(self.y, y + shift, "right")] for shift in (-eps, eps))
         return np.log(np.maximum(high - low, 0.5 / len(self.y)))
 
 
-def baseline(
+def marginal_scores(
     train: "Sample", test: "Sample", eps: float, censoring: Censoring | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The CRPS and log score of each test row under its arm's plain empirical distribution."""
+    """The CRPS and log score of each test row under its arm's `Empirical` or Kaplan-Meier distribution."""
     scores = np.empty((2, len(test)))
     for arm in range(len(train.arms)):
         own = train[train.arm == arm]
         rows = test.arm == arm
         if censoring:
-            judged = censoring[rows]
-            low, high = (kaplan_meier(own, end) for end in judged.window(eps))
-            scores[0, rows] = judged.crps(kaplan_meier(own, judged.brier_times))
+            followed = censoring[rows]
+            low, high = (kaplan_meier(own, end) for end in followed.window(eps))
+            scores[0, rows] = followed.crps(kaplan_meier(own, followed.brier_times))
             scores[1, rows] = np.log(np.maximum(high - low, 0.5 / len(own)))
         else:
             plain = Empirical(own.y, own.weight)
@@ -101,20 +103,20 @@ def coverage(below: np.ndarray, average: Averager) -> dict[str, Any]:
     A share passes if it is within three standard errors of its level, plus `SLACK`. `failed` names those that do not.
     """
     events = {"coverage_50": (0.25, 0.75), "coverage_90": (0.05, 0.95), "below_median": (0.0, 0.5)}
-    found: dict[str, Any] = {}
+    shares: dict[str, Any] = {}
     failed = []
     for name, (low, high) in events.items():
         level = high - low
-        found[name] = average.interval(between(below, low, high))
-        error = np.fmax(found[name]["se"], np.sqrt(level * (1 - level) * (average.weight**2).sum()))
-        if not abs(found[name]["estimate"] - level) <= 3 * error + SLACK:
+        shares[name] = average.interval(between(below, low, high))
+        error = np.fmax(shares[name]["se"], np.sqrt(level * (1 - level) * (average.weight**2).sum()))
+        if not abs(shares[name]["estimate"] - level) <= 3 * error + SLACK:
             failed.append(name)
     if len(below) > len(LEVELS):  # where events are rare, those shares would hardly show twice as many
-        found["surplus_events"] = surplus = average.interval(below[-1].astype(np.float64))
+        shares["surplus_events"] = surplus = average.interval(below[-1].astype(np.float64))
         if abs(surplus["estimate"]) > 3 * surplus["se"] + SLACK:
             failed.append("surplus_events")
     tenths = [average.mean(between(below, 0, tenth / 10)) for tenth in range(1, 10)]
-    return found | {"calibrated": not failed, "failed": failed, "pit_histogram": np.diff([0, *tenths, 1])}
+    return shares | {"calibrated": not failed, "failed": failed, "pit_histogram": np.diff([0, *tenths, 1])}
 
 
 def by_arm(sample: "Sample", below: np.ndarray, scores: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -126,5 +128,8 @@ def by_arm(sample: "Sample", below: np.ndarray, scores: dict[str, np.ndarray]) -
         return {"rows": int(rows.sum())} | coverage(below[:, rows], average[rows]) | means
 
     arms = {name: summary(sample.arm == at) for at, name in enumerate(sample.arms.names) if (sample.arm == at).any()}
-    found = summary(np.ones(len(sample), bool))
-    return found | {"calibrated": found["calibrated"] and all(arm["calibrated"] for arm in arms.values()), "arms": arms}
+    overall = summary(np.ones(len(sample), bool))
+    return overall | {
+        "calibrated": overall["calibrated"] and all(arm["calibrated"] for arm in arms.values()),
+        "arms": arms,
+    }

@@ -1,6 +1,6 @@
-"""Judging by censored times. A row that stayed in view stands in for those like it who did not.
+"""Inverse probability of censoring weights (IPCW), and their augmented form.
 
-With G(t) the chance of being still in view, a function f of the time is scored as
+With G(t) the probability of being still uncensored, a function f of the time is scored as
 
     seen * f(y) / G(y) + sum over periods k at risk of (lost in k - hazard of that) / G(k) * E[f(T) | T > k]
 
@@ -35,24 +35,29 @@ class Spread(NamedTuple):
     masses: np.ndarray
 
     def mean(self, of_values: np.ndarray) -> np.ndarray:
+        """Each row's score of a function, from the function's result at each of the `values`."""
         return (self.masses * of_values).sum(0)
 
 
 @dataclass(frozen=True)
 class Censoring:
-    """People are taken to leave at the nearest of the `times`. A row that reaches the horizon is whole."""
+    """A proportional hazards model of censoring, and the weights that it gives each row. Indexing selects rows.
+
+    People are taken to be censored at the nearest of the `times`. A row that reaches the horizon is not censored.
+    """
 
     horizon: float
     times: np.ndarray
-    baseline: np.ndarray  # (arms, 1 + times): the cumulative hazard of leaving
+    baseline_hazard: np.ndarray  # (arms, 1 + times): the cumulative hazard of censoring
     arm: np.ndarray
     y: np.ndarray  # just past the horizon, for a row that got there
     lost: np.ndarray
     periods: np.ndarray  # how many of the times a row lasted to
-    ratio: np.ndarray  # of its hazard to the baseline
+    ratio: np.ndarray  # of its hazard to the baseline hazard
 
     @classmethod
     def of(cls, sample: "Sample") -> "Censoring | None":
+        """Fit to a sample, unless its outcome is not a time to an event."""
         if sample.event is None or sample.horizon is None:
             return None
         rows = sample.arm, sample.y, sample.event, sample.weight
@@ -69,6 +74,7 @@ class Censoring:
         keys: np.ndarray | None,
         horizon: float,
     ) -> "Censoring":
+        """Fit to these rows. Those that share one of the `keys` stay together in the folds."""
         lost = ~event & (y < horizon)
         times = _times_of_leaving(y[lost], horizon)
         y = restricted_times(y, event, horizon)
@@ -87,10 +93,11 @@ class Censoring:
     @cached_property
     def weights(self) -> np.ndarray:
         """1 / G after each number of periods, as (1 + times, rows)."""
-        return np.exp(np.minimum(self.baseline[self.arm].T * self.ratio, np.log(MOST_WEIGHT)))
+        return np.exp(np.minimum(self.baseline_hazard[self.arm].T * self.ratio, np.log(MOST_WEIGHT)))
 
     @cached_property
     def last_weight(self) -> np.ndarray:
+        """1 / G at the time when each row was last seen."""
         return self.weights[self.periods, np.arange(len(self.y))]
 
     @property
@@ -100,6 +107,7 @@ class Censoring:
 
     @property
     def capped(self) -> int:
+        """The number of rows whose weight has reached `MOST_WEIGHT`."""
         return int(np.isclose(self.last_weight, MOST_WEIGHT).sum())
 
     @cached_property
@@ -110,7 +118,7 @@ class Censoring:
         return left * self.weights[1:] - (period <= self.periods) * np.diff(self.weights, axis=0)
 
     def spread(self, outcome: Distribution) -> Spread:
-        """`outcome` is under each row's own arm."""
+        """The augmented weights, as masses on values of the time. `outcome` is under each row's own arm."""
         values, masses = outcome.nodes()
         masses = masses + 1e-12 * (values > self.horizon)  # however sure the model is that nobody lasts
         passed = np.searchsorted(self.times, values)
@@ -120,7 +128,7 @@ class Censoring:
         return Spread(np.vstack([self.y, values]), np.vstack([self.own, masses * factors[passed, row]]))
 
     def ranks_below(self, outcome: Distribution, levels: np.ndarray) -> np.ndarray:
-        """Scores of whether the PIT is below each level, and last of the event less its chance by the horizon.
+        """Scores of whether the PIT is below each level, and last of the event less its probability by the horizon.
 
         Across a point mass, and above F(t) for a row that lasted to t, the PIT is taken to be even.
         """
@@ -139,6 +147,7 @@ class Censoring:
 
     @property
     def brier_times(self) -> np.ndarray:
+        """The even grid on which the Brier score is integrated, as (times, 1)."""
         return (np.arange(BRIER_TIMES)[:, None] + 0.5) / BRIER_TIMES * self.horizon
 
     def crps(self, cdf: np.ndarray) -> np.ndarray:
@@ -151,7 +160,7 @@ class Censoring:
         return self.horizon * np.where(lasted, self.weights[passed] * cdf**2, self.own * (1 - cdf) ** 2).mean(0)
 
     def window(self, eps: float) -> tuple[np.ndarray, np.ndarray]:
-        """The times between which a log score asks for the chance: round an event, or all after the last sight."""
+        """The times between which a log score takes the mass: round an event, or all after the last sight."""
         open_ended = self.lost | (self.y > self.horizon)
         start = np.where(open_ended, np.minimum(self.y, self.horizon), self.y - eps)
         return start, np.where(open_ended, np.inf, np.minimum(self.y + eps, self.horizon))

@@ -10,24 +10,28 @@ from ccn_tasks.evaluation.estimates.means import Averager, Interval
 
 
 def on_average(pooled: Pooled, scores: np.ndarray, average: Averager) -> dict[str, Interval]:
+    """Each arm's average treatment effect (ATE) against the reference, from AIPW scores as (arms, rows)."""
     return {name: average.interval(scores[at] - scores[pooled.base]) for name, at in pooled.contrasts.items()}
 
 
 def on_treated(pooled: Pooled) -> dict[str, Interval]:
-    """E[Y(a) - Y(reference) | A = a]. The reference arm's rows, weighted by e_a / e_reference, correct the model."""
+    """The effect on the treated (ATT): E[Y(a) - Y(reference) | A = a].
+
+    The reference arm's rows, weighted by e_a / e_reference, correct the model.
+    """
     sample = pooled.sample
     average = pooled.average
     base = pooled.base
     means = pooled.held.means
     y = pooled.held.y
-    found = {}
+    effects = {}
     for name, at in pooled.contrasts.items():
         treated = sample.arm == at
-        total = (treated - pooled.chances[at] * pooled.inverse[base]) * (y - means[base])
+        total = (treated - pooled.propensities[at] * pooled.inverse[base]) * (y - means[base])
         share = average.mean(treated)
         estimate = average.mean(total) / share
-        found[name] = average.around(estimate, average.error((total - estimate * treated) / share))
-    return found
+        effects[name] = average.around(estimate, average.error((total - estimate * treated) / share))
+    return effects
 
 
 def heterogeneity(pooled: Pooled) -> dict[str, Any]:

@@ -13,13 +13,22 @@ MOST_SKEW = 0.4  # of a mean. Past this, Hall's transformation nears its flat po
 
 @dataclass(frozen=True)
 class Averager:
-    """Rows that share a `unit` (a cluster, or one person's id) may err together."""
+    """Weighted means with cluster-robust intervals. Indexing selects rows.
+
+    Rows that share a `unit` (a cluster, or one person's id) may err together.
+
+    >>> average = Averager.of(np.ones(4), np.array([7, 7, 8, 8]))
+    >>> interval = average.interval(np.array([1.0, 1.0, 3.0, 3.0]))
+    >>> interval["estimate"], round(interval["se"], 6)
+    (2.0, 1.0)
+    """
 
     weight: np.ndarray
     unit: np.ndarray
 
     @classmethod
     def of(cls, weight: np.ndarray, keys: np.ndarray) -> "Averager":
+        """From each row's weight, on any scale, and the key of its unit."""
         return cls(weight / weight.sum(), np.unique(keys, return_inverse=True)[1])
 
     def __getitem__(self, rows: np.ndarray) -> "Averager":
@@ -32,10 +41,12 @@ class Averager:
 
     @property
     def units(self) -> int:
+        """The number of units."""
         return len(self.shares)
 
     @property
     def freedom(self) -> int:
+        """The degrees of freedom of Student's t."""
         return max(self.units - 1, 1)
 
     @property
@@ -44,6 +55,7 @@ class Averager:
         return float(special.stdtrit(self.freedom, 1 - SIGNIFICANT / 2))
 
     def mean(self, values: np.ndarray) -> float:
+        """The weighted mean."""
         return float(self.weight @ values)
 
     def share(self, flags: np.ndarray) -> float:
@@ -60,20 +72,22 @@ class Averager:
         return float(np.linalg.norm(self.moves(values))) if self.units > 1 else np.nan
 
     def interval(self, values: np.ndarray) -> Interval:
+        """The mean, its standard error and its 95% interval."""
         return self.around(self.mean(values), self.error(values))
 
     def skewed_interval(self, values: np.ndarray) -> Interval:
         """For a mean that rests on a few far values. Hall's transformation takes the skew out of the t statistic."""
-        found = self.interval(values)
-        if not found["se"] > 0:
-            return found
-        skew = np.clip(((self.moves(values) / found["se"]) ** 3).sum(), -MOST_SKEW, MOST_SKEW)
+        symmetric = self.interval(values)
+        if not symmetric["se"] > 0:
+            return symmetric
+        skew = np.clip(((self.moves(values) / symmetric["se"]) ** 3).sum(), -MOST_SKEW, MOST_SKEW)
         shifted = np.array([self.critical, -self.critical]) - skew / 6
         root = np.cbrt(1 + skew * shifted)
-        low, high = found["estimate"] - found["se"] * 3 * shifted / (root**2 + root + 1)
-        return found | {"low": float(low), "high": float(high)}
+        low, high = symmetric["estimate"] - symmetric["se"] * 3 * shifted / (root**2 + root + 1)
+        return symmetric | {"low": float(low), "high": float(high)}
 
     def around(self, estimate: float, error: float) -> Interval:
+        """The 95% t interval for an estimate with this standard error."""
         margin = self.critical * error
         return {"estimate": estimate, "low": estimate - margin, "high": estimate + margin, "se": error}
 
@@ -82,6 +96,7 @@ class Averager:
         return float(special.stdtr(self.freedom, -estimate / error)) if error > 0 else 1.0
 
     def p_either_way(self, estimate: float, error: float) -> float:
+        """The two-sided p-value."""
         return min(1.0, 2 * self.p_above_zero(abs(estimate), error))
 
     def ranked(self, values: np.ndarray) -> tuple[Interval, float]:

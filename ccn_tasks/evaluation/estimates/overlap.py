@@ -13,8 +13,9 @@ MOST_BALANCED = 40
 
 
 def overlap(
-    sample: Sample, chances: np.ndarray, inverse: np.ndarray, supported: np.ndarray, average: Averager
+    sample: Sample, propensities: np.ndarray, inverse: np.ndarray, supported: np.ndarray, average: Averager
 ) -> dict[str, Any]:
+    """The `overlap` of metrics.json. `propensities` and their `inverse` weights are (arms, rows)."""
     weights = inverse * sample.weight
     arms = {}
     for at, name in enumerate(sample.arms.names):
@@ -22,14 +23,14 @@ def overlap(
         arms[name] = {
             "rows": int(own.sum()),
             "effective_rows": weights[at].sum() ** 2 / (weights[at] ** 2).sum(),
-            "histogram": np.histogram(chances[at, own], 20, (0, 1))[0],
-            "histogram_of_others": np.histogram(chances[at, ~own], 20, (0, 1))[0],
+            "histogram": np.histogram(propensities[at, own], 20, (0, 1))[0],
+            "histogram_of_others": np.histogram(propensities[at, ~own], 20, (0, 1))[0],
         }
     return {
         "propensity": "estimated" if sample.propensity is None else "known",
         "supported": 1 - _with_unheard(sample, ~supported, average),
-        "no_overlap": _with_unheard(sample, np.any(chances < floors(sample)[:, None], axis=0), average),
-        "weights_capped": int(((chances < floors(sample)[:, None]) & (inverse > 0)).sum()),
+        "no_overlap": _with_unheard(sample, np.any(propensities < floors(sample)[:, None], axis=0), average),
+        "weights_capped": int(((propensities < floors(sample)[:, None]) & (inverse > 0)).sum()),
         "arms": arms,
         "balance": _balance(sample, (inverse > 0) * sample.weight, weights),
     }

@@ -1,4 +1,4 @@
-"""Doubly robust (AIPW) estimates of policy values."""
+"""Policy values by augmented inverse propensity weighting (AIPW), which is doubly robust."""
 
 from typing import Any
 
@@ -18,24 +18,26 @@ def floors(sample: Sample) -> np.ndarray:
     return thin if sample.propensity is None else np.minimum(thin, KNOWN_FLOOR)
 
 
-def inverse_weights(sample: Sample, chances: np.ndarray) -> np.ndarray:
-    """1[arm = a] / e_a(x) as (arms, rows), from chances of the same shape."""
+def inverse_weights(sample: Sample, propensities: np.ndarray) -> np.ndarray:
+    """The inverse propensity weights 1[arm = a] / e_a(x), capped, as (arms, rows) like the propensities."""
     given = sample.arm == np.arange(len(sample.arms))[:, None]
-    return given / np.maximum(chances, np.maximum(floors(sample), 1e-6)[:, None])
+    return given / np.maximum(propensities, np.maximum(floors(sample), 1e-6)[:, None])
 
 
-def robust_scores(predicted: np.ndarray, realised: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+def aipw_scores(predicted: np.ndarray, realised: np.ndarray, inverse: np.ndarray) -> np.ndarray:
     """For each arm and row, a score whose mean is the arm's value if either the model or the propensity is right."""
     return predicted + inverse * (realised - predicted)
 
 
 def along(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """From a table of (arms, rows), each row's entry for its `chosen` arm."""
     return scores[chosen, np.arange(len(chosen))]
 
 
 def values(
     scores: np.ndarray, chosen: np.ndarray, realised: np.ndarray, names: list[str], average: Averager
 ) -> dict[str, Any]:
+    """The value of the `chosen` arms, of each treat-all policy and of current practice, and their differences."""
     ours = along(scores, chosen)
     leads = {name: average.interval(ours - row) for name, row in zip(names, scores, strict=True)}
     best = min(leads, key=lambda name: leads[name]["estimate"])
@@ -53,6 +55,7 @@ def values(
 
 
 def show(value: Any) -> str:
+    """A value as a report prints it."""
     if value is None or value != value:
         return "unknown"
     if isinstance(value, pd.Timestamp):

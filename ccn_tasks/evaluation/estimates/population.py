@@ -21,6 +21,8 @@ OF = (
 
 
 class Quantile(NamedTuple):
+    """A quantile of the population's outcomes, with what is needed to compare it with another."""
+
     interval: Interval
     scores: np.ndarray  # of the CDF at the quantile
     on_mass: bool  # whether it lies on a value that holds more mass than the CDF's standard error
@@ -41,7 +43,7 @@ class Outcomes:
 
 
 class Curve:
-    """The doubly robust CDF of the outcome under a policy."""
+    """The AIPW estimate of the outcome's CDF under a policy, which gives each row one of the `arms`."""
 
     def __init__(self, pooled: Pooled, outcomes: Outcomes, arms: np.ndarray, inverse: np.ndarray) -> None:
         self.average = average = pooled.average
@@ -79,9 +81,11 @@ class Curve:
         return Quantile(_between(self.average, self.outcomes.values[at], low, high), scores, bool(on_mass))
 
     def quantiles(self) -> dict[float, Quantile]:
-        """Less any whose interval runs past the follow-up."""
+        """The `QUANTILES`, less any whose interval runs past the follow-up."""
         every = {level: self.quantile(level) for level in QUANTILES}
-        return {level: found for level, found in every.items() if found.interval["high"] <= self.outcomes.horizon}
+        return {
+            level: quantile for level, quantile in every.items() if quantile.interval["high"] <= self.outcomes.horizon
+        }
 
     def cvar(self, level: float) -> Interval:
         """The mean of the worst share: v - E max(v - Y, 0) / level at the quantile v, or its mirror image."""
@@ -96,13 +100,18 @@ class Curve:
             return widths.sum() - area if self.lower_is_better else area
 
         beyond = np.maximum(sign * (values[at] - self.outcomes.y), 0) if self.seen is None else expected(self.seen)
-        found = self.average.skewed_interval(values[at] - sign * self._scores(expected(self.predicted), beyond) / level)
-        return found | {end: float(np.clip(found[end], values[0], values[-1])) for end in ("estimate", "low", "high")}
+        interval = self.average.skewed_interval(
+            values[at] - sign * self._scores(expected(self.predicted), beyond) / level
+        )
+        return interval | {
+            end: float(np.clip(interval[end], values[0], values[-1])) for end in ("estimate", "low", "high")
+        }
 
     def describe(self, drawn: np.ndarray) -> dict[str, Any]:
+        """The quantiles, the CVaR, and the CDF at the outcomes that are `drawn`."""
         quantiles = self.quantiles()
         return {
-            "quantiles": {str(level): found.interval for level, found in quantiles.items()},
+            "quantiles": {str(level): quantile.interval for level, quantile in quantiles.items()},
             "cvar": {str(level): self.cvar(level) for level in TAILS if self._edge(level) in quantiles},
             "cdf": self.cdf[np.searchsorted(self.outcomes.values, drawn)].round(5),
         }
@@ -121,6 +130,7 @@ class Curve:
 
 
 def distributions(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
+    """The population's outcomes under our policy, each treat-all policy, current practice and each rule."""
     sample = pooled.sample
     # Levels of the distinct values too, or an outcome that is mostly zero would be drawn as one point.
     drawn = np.unique([np.quantile(each, DRAWN, method="inverted_cdf") for each in (outcomes.y, outcomes.values)])
@@ -145,10 +155,10 @@ def distributions(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
 
 
 def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
-    """Each arm's whole distribution against the reference's: at quantiles, and in the chance of passing a value.
+    """Each arm's distribution against the reference's: at quantiles, and in the probability of passing a value.
 
     A quantile hides any change within a point mass. So a level is left out where the data pin both arms' quantiles
-    to one value each, and all are for an outcome with two values. The chances say what those cannot.
+    to one value each, and all are for an outcome with two values. The probabilities say what those cannot.
     """
     average = pooled.average
 
@@ -160,19 +170,19 @@ def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     cuts = np.quantile(outcomes.position, QUANTILES, method="inverted_cdf")
     cuts = np.unique(np.minimum(cuts, len(outcomes.values) - 2))
     quantiles = {}
-    chances = {}
+    exceedances = {}
     for name, arm in pooled.contrasts.items():
         own = curve(arm)
         gaps = {
-            str(level): _difference(found, bases[level], average)
-            for level, found in own.quantiles().items()
+            str(level): _difference(quantile, bases[level], average)
+            for level, quantile in own.quantiles().items()
             if level in bases
         }
         quantiles[name] = {level: gap for level, gap in gaps.items() if gap["low"] < gap["high"]}
-        chances[name] = [
+        exceedances[name] = [
             {"above": outcomes.values[at]} | average.interval(base.scores_at(at) - own.scores_at(at)) for at in cuts
         ]
-    return {"quantile_effects": quantiles, "chance_effects": chances}
+    return {"quantile_effects": quantiles, "chance_effects": exceedances}
 
 
 def _difference(own: Quantile, base: Quantile, average: Averager) -> Interval:

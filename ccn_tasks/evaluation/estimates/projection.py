@@ -1,4 +1,4 @@
-"""The best linear projection of each effect on the covariates: least squares on the doubly robust scores."""
+"""The best linear projection of each effect on the covariates: least squares on the AIPW scores."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,17 +24,17 @@ def project(pooled: Pooled, first: Sequence[str]) -> dict[str, dict[str, Interva
     x = np.column_stack(list(terms.values()))
     root = np.sqrt(average.weight)
     basis, triangle = np.linalg.qr(x * root[:, None])
-    found = {}
+    projections = {}
     for name, at in pooled.contrasts.items():
         scores = root * (pooled.outcome_scores[at] - pooled.outcome_scores[pooled.base])
         fitted = basis.T @ scores
         coefficients = np.linalg.solve(triangle, fitted)
         moves = np.linalg.solve(triangle, _moves(basis, scores - basis @ fitted, average).T)
-        found[name] = {
+        projections[name] = {
             term: average.around(estimate, error) | {"p": average.p_either_way(estimate, error)}
             for term, estimate, error in zip(terms, coefficients, np.linalg.norm(moves, axis=1), strict=True)
         }
-    return found
+    return projections
 
 
 def _moves(basis: np.ndarray, residuals: np.ndarray, average: Averager) -> np.ndarray:

@@ -40,13 +40,13 @@ def of_effects(pooled: Pooled) -> dict[str, Any]:
             most = average.interval(upper[at] - lower[base])
             ends = {"least": least["estimate"], "most": most["estimate"], "low": least["low"], "high": most["high"]}
             curves[name].append({"strength": strength} | ends)
-    found: dict[str, Any] = {}
+    by_arm: dict[str, Any] = {}
     for name, curve in curves.items():
         effect = curve[0]["least"]
         nearest_zero = ("least", "low") if effect > 0 else ("most", "high")
-        found[name] = _crossings(*([np.sign(effect) * point[end] for point in curve] for end in nearest_zero))
-        found[name] |= {"robustness_value": _robustness(pooled, pooled.contrasts[name], effect), "curve": curve}
-    return found
+        by_arm[name] = _crossings(*([np.sign(effect) * point[end] for point in curve] for end in nearest_zero))
+        by_arm[name] |= {"robustness_value": _robustness(pooled, pooled.contrasts[name], effect), "curve": curve}
+    return by_arm
 
 
 def _bounds(
@@ -82,6 +82,6 @@ def _robustness(pooled: Pooled, arm: int, effect: float) -> float:
     pair = [arm, pooled.base]
     rows = np.isin(sample.arm, pair)
     noise = pooled.average[rows].mean(pooled.held.squares[rows])
-    leverage = pooled.average.mean((1 / np.maximum(pooled.chances[pair], floors(sample)[pair, None])).sum(0))
+    leverage = pooled.average.mean((1 / np.maximum(pooled.propensities[pair], floors(sample)[pair, None])).sum(0))
     ratio = effect**2 / max(noise * leverage, 1e-300)
     return float(2 * np.sqrt(ratio) / (np.sqrt(ratio + 4) + np.sqrt(ratio)))

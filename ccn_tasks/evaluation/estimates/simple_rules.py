@@ -39,22 +39,23 @@ def learn_trees(pooled: Pooled) -> tuple[trees.Tree, list[trees.Tree]]:
 
 
 def policy_tree(pooled: Pooled) -> dict[str, Any]:
+    """The tree from all rows, in words and as a rule, with the cross-fitted estimate of its value."""
     sample = pooled.sample
     table = _columns(pooled)
     tree, by_fold = learn_trees(pooled)
     printed = pooled.allowed(tree.arms(table))
-    judged = pooled.allowed(along(np.stack([each.arms(table) for each in by_fold]), pooled.fold))
-    found = beside_ours(pooled, judged)
+    cross_fitted = pooled.allowed(along(np.stack([each.arms(table) for each in by_fold]), pooled.fold))
+    compared = beside_ours(pooled, cross_fitted)
     if tree.splits:
-        found["advantage"], _ = pooled.average.ranked(
-            along(pooled.scores, pooled.chosen) - along(pooled.scores, judged)
+        compared["advantage"], _ = pooled.average.ranked(
+            along(pooled.scores, pooled.chosen) - along(pooled.scores, cross_fitted)
         )
     return {
         "expression": tree.expression(table, sample.arms.names),
         "rules": trees.rules(tree, table, sample.arms.names, sample.weight, pooled.held.open),
         "agreement": pooled.average.share(printed == pooled.chosen),
-        "value": found["value"],
-        "value_given_up": found["advantage"],
+        "value": compared["value"],
+        "value_given_up": compared["advantage"],
     }
 
 
@@ -67,8 +68,8 @@ def unsupported_groups(pooled: Pooled) -> list[dict[str, Any]]:
     problem = Problem(np.stack([supported, ~supported]) * pooled.average.weight, price=0.05 * np.mean(~supported))
     apart = covariates.apply(lambda column: _apartness(column, supported)).sort_values(ascending=False, kind="stable")
     table = covariates[apart.index[:COLUMNS]]
-    found = trees.rules(best_tree(table, problem), table, ["supported", "unsupported"], pooled.sample.weight)
-    return [rule for rule in found if rule["then"] == "unsupported"]
+    leaves = trees.rules(best_tree(table, problem), table, ["supported", "unsupported"], pooled.sample.weight)
+    return [rule for rule in leaves if rule["then"] == "unsupported"]
 
 
 def _columns(pooled: Pooled) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Each arm's chance of lasting, by three routes: Kaplan and Meier's, the doubly robust one, and the model alone."""
+"""Each arm's survival curve, three ways: by Kaplan-Meier, by AIPW, and from the model alone."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from ccn_tasks.evaluation.estimates.population import Curve, Outcomes
 
 
 def survival(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any] | None:
+    """The curves at a few round times, or None if the outcome is not a time to an event."""
     sample = pooled.sample
     average = pooled.average
     if sample.horizon is None:
@@ -23,11 +24,11 @@ def survival(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any] | None:
         plain = kaplan_meier(sample[sample.arm == arm], times)
         arms[name] = [
             {"time": time, "kaplan_meier": 1 - cdf, "model": 1 - average.mean(curve.predicted @ outcomes.filling[at])}
-            | _as_chance(average.interval(1 - curve.scores_at(at)))
+            | _as_probability(average.interval(1 - curve.scores_at(at)))
             for time, cdf, at in zip(times, plain, places, strict=True)
         ]
     return {"horizon": sample.horizon, "weights_capped": sum(fold.capped for fold in pooled.folds), "arms": arms}
 
 
-def _as_chance(interval: dict[str, float]) -> dict[str, float]:
+def _as_probability(interval: dict[str, float]) -> dict[str, float]:
     return interval | {end: float(np.clip(interval[end], 0, 1)) for end in ("estimate", "low", "high")}

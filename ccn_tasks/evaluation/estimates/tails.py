@@ -24,12 +24,12 @@ def tails(values: np.ndarray, masses: np.ndarray) -> np.ndarray:
     values = values - (masses * values).sum(0)
     below = masses.cumsum(0)
     moment = (masses * values).cumsum(0)
-    found = np.empty((len(SIGNS), 2, len(STRENGTHS), len(rows)), np.float32)
+    table = np.empty((len(SIGNS), 2, len(STRENGTHS), len(rows)), np.float32)
     for side, sign in enumerate(SIGNS):
         for step, strength in enumerate(STRENGTHS):
             at = np.minimum((below < 1 / (1 + strength**-sign)).sum(0), len(values) - 1)
             cut = values[at, rows]
             under = moment[at, rows] - cut * below[at, rows]
             over = -cut - under
-            found[side, :, step] = cut, under * (strength**-sign - 1) + over * (strength**sign - 1)
-    return found
+            table[side, :, step] = cut, under * (strength**-sign - 1) + over * (strength**sign - 1)
+    return table

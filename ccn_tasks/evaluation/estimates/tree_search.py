@@ -30,6 +30,7 @@ class Problem:
 
 
 def best_tree(table: pd.DataFrame, problem: Problem) -> Tree:
+    """Search coarse cuts of every column, and then fine cuts of the columns that were chosen."""
     rough = _search(table, COARSE, problem)
     used = list(dict.fromkeys(split.column for split in rough.splits))
     return _search(table[used], FINE, problem) if used else rough

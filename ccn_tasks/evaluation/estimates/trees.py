@@ -25,6 +25,7 @@ class Split:
     value: Any = None
 
     def holds(self, column: pd.Series) -> np.ndarray:
+        """Which of the column's cells pass the test."""
         if self.op == "missing":
             return column.isna().to_numpy()
         if self.op == "==":
@@ -43,6 +44,7 @@ class Split:
         return f"{self.column} {_IN_WORDS[self.op]} {value}", f"{self.column} {_OPPOSITE[self.op]} {value}{gaps}"
 
     def expression(self, table: pd.DataFrame) -> str:
+        """The test in the utility language."""
         is_plain = self.column.isidentifier() and self.column.isascii() and not keyword.iskeyword(self.column)
         name = self.column if is_plain and self.column != "y" else f"`{self.column}`"
         if self.op == "missing":
@@ -57,6 +59,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Leaf:
+    """A tree that gives everyone one arm. It has the methods of `Branch`."""
+
     arm: int
 
     splits = ()
@@ -73,15 +77,19 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Branch:
+    """A tree that sends the rows where its split holds to `yes`, and the rest to `no`."""
+
     split: Split
     yes: "Tree"
     no: "Tree"
 
     @property
     def splits(self) -> tuple[Split, ...]:
+        """All the tree's splits, from the root down."""
         return (self.split, *self.yes.splits, *self.no.splits)
 
     def arms(self, table: pd.DataFrame) -> np.ndarray:
+        """The position of each row's arm."""
         return np.where(self.split.holds(table[self.split.column]), self.yes.arms(table), self.no.arms(table))
 
     def leaves(self, table: pd.DataFrame) -> Iterator[tuple[list[str], int, pd.DataFrame]]:
@@ -92,6 +100,7 @@ class Branch:
                 yield [words, *conditions], arm, own
 
     def expression(self, table: pd.DataFrame, names: list[str]) -> str:
+        """The tree as a rule in the utility language. `names` are the arms'."""
         yes, no = (child.expression(table, names) for child in (self.yes, self.no))
         return f"where({self.split.expression(table)}, {yes}, {no})"
 
@@ -103,14 +112,14 @@ def rules(
     tree: Tree, table: pd.DataFrame, names: list[str], weight: np.ndarray, open: np.ndarray | None = None
 ) -> list[dict[str, Any]]:
     """Each leaf's `share` of people, and the share of those who are `eligible` for its arm."""
-    found = []
+    leaves = []
     for words, arm, own in tree.leaves(table.reset_index(drop=True)):
         rows = own.index.to_numpy()
         closed = 0.0 if open is None else weight[rows] @ ~open[arm, rows] / weight[rows].sum()
-        found.append(
+        leaves.append(
             {"if": words, "then": names[arm], "share": weight[rows].sum() / weight.sum(), "eligible": 1 - closed}
         )
-    return found
+    return leaves
 
 
 def numbers(column: pd.Series) -> np.ndarray:

@@ -26,15 +26,18 @@ GREY = "#8a8f98"
 
 
 def colour(arm: int) -> Any:
+    """The colour of the arm at this position."""
     return matplotlib.colormaps["tab20"](2 * arm % 20 + arm // 10)
 
 
 def short(name: object, width: int = 36) -> str:
+    """A name that is fit for a label: printable, and cut to this width."""
     printable = "".join(c if c.isprintable() else " " for c in str(name))
     return printable if len(printable) <= width else textwrap.wrap(printable, width - 1)[0] + "…"
 
 
 def panels(figure: Figure, count: int, columns: int = 4, height: float = 2.3) -> list[Any]:
+    """Size the figure, and add this many axes in rows."""
     columns = min(count, columns)
     rows = -(-count // columns)
     figure.set_size_inches(9, rows * height)
@@ -42,6 +45,7 @@ def panels(figure: Figure, count: int, columns: int = 4, height: float = 2.3) ->
 
 
 def render(draw: Callable[[Figure], object], kind: str) -> bytes:
+    """Draw on a new figure, and return it as an image of this `kind`: "svg" or "png"."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         draw(figure := Figure(layout="constrained"))

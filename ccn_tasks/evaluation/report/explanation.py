@@ -1,4 +1,4 @@
-"""Why the policy decides as it does: the covariates that drive it."""
+"""Why the policy decides as it does: the permutation importance of each covariate."""
 
 import numpy as np
 import pandas as pd
@@ -6,8 +6,8 @@ import pandas as pd
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import top_two
 from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.scores import blocks
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
 SHUFFLED_ROWS = 200
@@ -26,8 +26,8 @@ def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
         return np.nan_to_num(utilities, posinf=0, neginf=0), top_two(utilities, is_open, costs)[0]
 
     before, chosen = decide(cells)
-    found = {}
+    importance = {}
     for name, column in cells.items():
         after, rechosen = decide(cells | {name: rng.permutation(column)})
-        found[name] = {"shift": np.ptp(after - before, axis=0).mean(), "changed": np.mean(rechosen != chosen)}
-    return pd.DataFrame(found).T
+        importance[name] = {"shift": np.ptp(after - before, axis=0).mean(), "changed": np.mean(rechosen != chosen)}
+    return pd.DataFrame(importance).T

@@ -28,12 +28,13 @@ NEED_REFERENCE = (
 
 
 def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
+    """Every metric, from the pooled folds. `groups` are the columns that the user named as subgroups."""
     sample = pooled.sample
     average = pooled.average
     names = sample.arms.names
     outcomes = population.Outcomes(sample)
-    found = policy.values(pooled.offer_scores, pooled.chosen, pooled.held.realised, names, average)
-    found |= {
+    metrics = policy.values(pooled.offer_scores, pooled.chosen, pooled.held.realised, names, average)
+    metrics |= {
         "interval_covers": COVERS,
         "rules": {name: simple_rules.beside_ours(pooled, arms) for name, arms in pooled.rules.items()},
         "tree": simple_rules.policy_tree(pooled),
@@ -43,15 +44,15 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
         "distributions": population.distributions(pooled, outcomes),
         "survival": survival(pooled, outcomes),
         "calibration": _calibration(pooled),
-        "overlap": overlap(sample, pooled.chances, pooled.inverse, pooled.held.supported, average),
+        "overlap": overlap(sample, pooled.propensities, pooled.inverse, pooled.held.supported, average),
         "unsupported_groups": simple_rules.unsupported_groups(pooled),
         "sensitivity": sensitivity.of_advantage(pooled),
         "drivers": [{"covariate": name, **row} for name, row in pooled.drivers.iterrows()],
         "budget": _budget(pooled),
         "study": _study(pooled),
     }
-    found["sensitivity"]["average_effect"] = found["average_effect"] and sensitivity.of_effects(pooled)
-    return {"verdict": verdict(found)} | found
+    metrics["sensitivity"]["average_effect"] = metrics["average_effect"] and sensitivity.of_effects(pooled)
+    return {"verdict": verdict(metrics)} | metrics
 
 
 def _effects(pooled: Pooled, outcomes: population.Outcomes, groups: Sequence[str]) -> dict[str, Any]:
@@ -68,9 +69,9 @@ def _effects(pooled: Pooled, outcomes: population.Outcomes, groups: Sequence[str
 
 def _calibration(pooled: Pooled) -> dict[str, Any]:
     held = pooled.held
-    plain_crps, plain_log_score = pooled.joined([fold.plain for fold in pooled.folds])
-    scores = {"crps": held.crps, "baseline_crps": plain_crps, "crps_gain": plain_crps - held.crps}
-    scores |= {"log_score": held.log_score, "baseline_log_score": plain_log_score}
+    baseline_crps, baseline_log_score = pooled.joined([fold.plain for fold in pooled.folds])
+    scores = {"crps": held.crps, "baseline_crps": baseline_crps, "crps_gain": baseline_crps - held.crps}
+    scores |= {"log_score": held.log_score, "baseline_log_score": baseline_log_score}
     return calibration.by_arm(pooled.sample, held.pit, scores)
 
 
@@ -83,12 +84,12 @@ def _budget(pooled: Pooled) -> dict[str, Any] | None:
     if (curve := budgets.gain_curve(pooled)) is None:
         return None
     spent = policy.along(pooled.held.costs, pooled.chosen) @ sample.counts
-    found = curve | {"cap": goal.budget, "rows": round(sample.counts.sum()), "spent": spent, "spend": None}
+    budget = curve | {"cap": goal.budget, "rows": round(sample.counts.sum()), "spent": spent, "spend": None}
     if any(cost.has_y for cost in goal.costs or ()):
         # A budget counts each row once, whatever its weight.
         unweighted = Averager.of(sample.counts, sample.key)
-        found["spend"] = unweighted.interval(sample.counts.sum() * policy.along(pooled.cost_scores, pooled.chosen))
-    return found
+        budget["spend"] = unweighted.interval(sample.counts.sum() * policy.along(pooled.cost_scores, pooled.chosen))
+    return budget
 
 
 def _study(pooled: Pooled) -> dict[str, Any]:

@@ -18,9 +18,10 @@ from ccn_tasks.storage import Location
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation:
-    """`metrics` holds only aggregates. `people` are the few rows that the report draws.
+    """What `evaluate` returns. It prints as the verdict, and in a notebook shows as the report.
 
-    `scores` has each row's doubly robust scores, and is never saved.
+    `metrics` is metrics.json, which holds only aggregates. `people` are the few rows that the report draws. `scores`
+    has each row's AIPW scores, and is never saved.
     """
 
     metrics: dict[str, Any]
@@ -36,21 +37,22 @@ class Evaluation:
         return f'<iframe title="Evaluation" sandbox="" style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'
 
     def html(self) -> str:
+        """The report, as one page that opens offline."""
         # Matplotlib is slow to import, and neither a fold's worker nor a caller who wants only metrics needs it.
         from ccn_tasks.evaluation.report import figures
         from ccn_tasks.evaluation.report.drawing import render
 
-        found = self.metrics | {"people": self.people}
+        shown = self.metrics | {"people": self.people}
 
         def picture(name: str) -> str:
-            svg = render(partial(getattr(figures, name), found=found), "svg")
+            svg = render(partial(getattr(figures, name), metrics=shown), "svg")
             return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
         pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
         pages.filters.update(spell=spell, show=show, percent="{:.1%}".format, count="{:,.0f}".format)
         pages.filters.update(p=spell_p, strength=spell_strength)
         template = pages.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
-        return template.render(found, picture=picture)
+        return template.render(shown, picture=picture)
 
     def save(self, folder: Location) -> None:
         """Write `metrics.json` and `report.html`."""

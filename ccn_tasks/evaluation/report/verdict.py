@@ -37,75 +37,76 @@ def spell(interval: Interval) -> str:
 
 
 def spell_p(p: float) -> str:
+    """A p-value, to three places."""
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
-def verdict(found: Metrics) -> dict[str, Any]:
+def verdict(metrics: Metrics) -> dict[str, Any]:
     """First which arm works, then whether choosing person by person adds to it, then how far to trust both."""
-    identified = found["overlap"]["no_overlap"] < NO_OVERLAP
-    claimed = bool(identified and found["advantage"]["low"] > 0)
+    identified = metrics["overlap"]["no_overlap"] < NO_OVERLAP
+    claimed = bool(identified and metrics["advantage"]["low"] > 0)
     finding = "These data cannot compare the arms: most people had next to no chance of one of them."
     choice = ""
     if identified:
-        finding = _finding(found)
-        choice = _choice(found)
+        finding = _finding(metrics)
+        choice = _choice(metrics)
     details = [
-        _direction(found["study"]),
-        *_follow_up(found),
-        *_effects(found),
-        *_policies(found),
-        *_trust(found),
-        *_reach(found),
+        _direction(metrics["study"]),
+        *_follow_up(metrics),
+        *_effects(metrics),
+        *_policies(metrics),
+        *_trust(metrics),
+        *_reach(metrics),
     ]
     if identified:
-        details += _confounding(found, claimed)
+        details += _confounding(metrics, claimed)
     return {
         "headline": f"{finding} {choice}".strip(),
         "finding": finding,
         "choice": choice,
         "beats_treat_all": claimed,
-        "calibrated": found["calibration"]["calibrated"],
+        "calibrated": metrics["calibration"]["calibrated"],
         "details": details,
     }
 
 
-def _finding(found: Metrics) -> str:
-    outcome = found["study"]["outcome"]
-    effects = found["average_effect"]
-    if found["survival"]:
-        outcome += f" up to {spelt(found['survival']['horizon'])}"
+def _finding(metrics: Metrics) -> str:
+    outcome = metrics["study"]["outcome"]
+    effects = metrics["average_effect"]
+    if metrics["survival"]:
+        outcome += f" up to {spelt(metrics['survival']['horizon'])}"
     if not effects:
-        means = found["average_outcome"]
+        means = metrics["average_outcome"]
         best, second = sorted(means, key=lambda name: -means[name]["estimate"])[:2]
         return (
-            f"Average {outcome} is estimated to be highest under {_arm(found, best)}, at {spell(means[best])}, "
+            f"Average {outcome} is estimated to be highest under {_arm(metrics, best)}, at {spell(means[best])}, "
             f"and next under {quote(second)}, at {spell(means[second])}."
         )
-    name = _leading(found)
+    name = _leading(metrics)
     effect = effects[name]
-    against = quote(found["study"]["reference"])
+    against = quote(metrics["study"]["reference"])
     if _is_clear(effect, len(effects)):
         size = effect if effect["estimate"] > 0 else _negated(effect)
         verb = "raises" if effect["estimate"] > 0 else "lowers"
-        return f"Against {against}, {_arm(found, name)} {verb} average {outcome} by {spell(size)}."
+        return f"Against {against}, {_arm(metrics, name)} {verb} average {outcome} by {spell(size)}."
     if len(effects) == 1:
-        return f"Against {against}, {_arm(found, name)} has no clear effect on average {outcome}: {spell(effect)}."
+        return f"Against {against}, {_arm(metrics, name)} has no clear effect on average {outcome}: {spell(effect)}."
     return (
         f"Against {against}, no arm has a clear effect on average {outcome}, allowing for their number. "
         f"The highest estimate is {spell(effect)}, for {quote(name)}."
     )
 
 
-def _arm(found: Metrics, name: str) -> str:
+def _arm(metrics: Metrics, name: str) -> str:
     """An arm such as "1" or "True" says nothing without its column."""
     is_bare = name in ("True", "False") or not any(letter.isalpha() for letter in name)
-    return f"{found['study']['treatment']} {quote(name)}" if is_bare else quote(name)
+    return f"{metrics['study']['treatment']} {quote(name)}" if is_bare else quote(name)
 
 
-def _leading(found: Metrics) -> str:
+def _leading(metrics: Metrics) -> str:
     """The largest clear gain, or else the largest clear harm, or else the highest estimate."""
-    effects = found["average_effect"]
-    sign = -1 if found["study"]["better_outcome"] == "lower" else 1
+    effects = metrics["average_effect"]
+    sign = -1 if metrics["study"]["better_outcome"] == "lower" else 1
     gains = {name: sign * each["estimate"] for name, each in effects.items() if _is_clear(each, len(effects))}
     if not gains:
         return max(effects, key=lambda name: effects[name]["estimate"])
@@ -122,8 +123,8 @@ def _negated(interval: Interval) -> Interval:
     return {"estimate": -interval["estimate"], "low": -interval["high"], "high": -interval["low"]}
 
 
-def _everyone(found: Metrics, arm: str) -> str:
-    return f"everyone {'eligible ' if found['study']['open_to'][arm] < 1 else ''}{quote(arm)}"
+def _everyone(metrics: Metrics, arm: str) -> str:
+    return f"everyone {'eligible ' if metrics['study']['open_to'][arm] < 1 else ''}{quote(arm)}"
 
 
 def _loses(advantage: Interval) -> bool:
@@ -131,24 +132,26 @@ def _loses(advantage: Interval) -> bool:
     return advantage["estimate"] + math.sqrt(2) * (advantage["high"] - advantage["estimate"]) < 0
 
 
-def _choice(found: Metrics) -> str:
-    best = found["advantage"]["over"]
-    study = found["study"]
-    advantage = found["advantage_over"][best]
-    if found["advantage"]["low"] > 0:
+def _choice(metrics: Metrics) -> str:
+    best = metrics["advantage"]["over"]
+    study = metrics["study"]
+    advantage = metrics["advantage_over"][best]
+    if metrics["advantage"]["low"] > 0:
         return "Choosing person by person beats giving everyone the same arm."
     if advantage["estimate"] == advantage["se"] == 0:
-        return f"The policy gives {_everyone(found, best)}. It finds nobody who would do better on another arm."
+        return f"The policy gives {_everyone(metrics, best)}. It finds nobody who would do better on another arm."
     if _loses(advantage):
         capped = study["budget"] is not None and best != study["reference"]
-        return f"Giving {_everyone(found, best)} beats this policy{', if the budget can stretch to it' * capped}."
-    return f"There is no clear evidence that choosing person by person beats giving {_everyone(found, _rival(found))}."
+        return f"Giving {_everyone(metrics, best)} beats this policy{', if the budget can stretch to it' * capped}."
+    return (
+        f"There is no clear evidence that choosing person by person beats giving {_everyone(metrics, _rival(metrics))}."
+    )
 
 
-def _rival(found: Metrics) -> str:
+def _rival(metrics: Metrics) -> str:
     """The best single arm, unless the policy is shown to beat that and not another, whose value is less certain."""
-    leads = found["advantage_over"]
-    best = found["advantage"]["over"]
+    leads = metrics["advantage_over"]
+    best = metrics["advantage"]["over"]
     closest = min(leads, key=lambda name: leads[name]["low"])
     return closest if leads[best]["low"] > 0 >= leads[closest]["low"] else best
 
@@ -159,13 +162,13 @@ def _direction(study: Metrics) -> str:
     return f"A higher utility is taken to be better. Effects are on {study['outcome']}, and values are in utility."
 
 
-def _follow_up(found: Metrics) -> Iterator[str]:
-    study = found["study"]
+def _follow_up(metrics: Metrics) -> Iterator[str]:
+    study = metrics["study"]
     yield from (f"{doubt}." for doubt in study.get("doubts", ()))
-    if not found["survival"]:
+    if not metrics["survival"]:
         return
-    horizon = spelt(found["survival"]["horizon"])
-    capped = found["survival"]["weights_capped"]
+    horizon = spelt(metrics["survival"]["horizon"])
+    capped = metrics["survival"]["weights_capped"]
     yield (
         f"{study['outcome']} is a time to an event, and is censored in {study['follow_up']['censored']:,} of "
         f"{study['rows']:,} rows. Every mean is the restricted mean, of the time up to {horizon}, and nothing is said "
@@ -178,26 +181,26 @@ def _follow_up(found: Metrics) -> Iterator[str]:
         )
 
 
-def _effects(found: Metrics) -> Iterator[str]:
-    effects = found["average_effect"]
+def _effects(metrics: Metrics) -> Iterator[str]:
+    effects = metrics["average_effect"]
     if not effects:
         yield "Effects need a reference arm. Name one with --reference to see them."
     elif len(effects) > 1:
         yield f"Average effects: {'; '.join(f'{quote(name)} {spell(each)}' for name, each in effects.items())}."
-    p = found["heterogeneity"]["p"]
+    p = metrics["heterogeneity"]["p"]
     evidence = "There is evidence" if p < SIGNIFICANT else "There is no clear evidence"
     yield f"{evidence} that the effect differs between people in a way that the model can rank ({spell_p(p)})."
 
 
-def _policies(found: Metrics) -> Iterator[str]:
-    rival = _rival(found)
-    tree = found["tree"]
+def _policies(metrics: Metrics) -> Iterator[str]:
+    rival = _rival(metrics)
+    tree = metrics["tree"]
     yield (
-        f"Per person, the policy's advantage over giving {_everyone(found, rival)} is "
-        f"{spell(found['advantage_over'][rival])}, and over current practice "
-        f"{spell(found['advantage_over_current_practice'])}. Ranges are 95% intervals."
+        f"Per person, the policy's advantage over giving {_everyone(metrics, rival)} is "
+        f"{spell(metrics['advantage_over'][rival])}, and over current practice "
+        f"{spell(metrics['advantage_over_current_practice'])}. Ranges are 95% intervals."
     )
-    for name, rule in found["rules"].items():
+    for name, rule in metrics["rules"].items():
         yield (
             f"The rule {quote(name)} is worth {spell(rule['value'])} per person. "
             f"The policy's advantage over it is {spell(rule['advantage'])}."
@@ -209,14 +212,14 @@ def _policies(found: Metrics) -> Iterator[str]:
         )
 
 
-def _trust(found: Metrics) -> Iterator[str]:
-    overlap = found["overlap"]
-    if found["study"]["weighs_risk"]:
+def _trust(metrics: Metrics) -> Iterator[str]:
+    overlap = metrics["overlap"]
+    if metrics["study"]["weighs_risk"]:
         yield (
             "The utility weighs each person's own risk, which no one outcome shows. So its values lean on the model's "
             "distributions, even in a randomised study."
         )
-    yield calibration_finding(found["calibration"])
+    yield calibration_finding(metrics["calibration"])
     if overlap["no_overlap"] > POOR_OVERLAP:
         yield (
             f"Overlap is poor: {overlap['no_overlap']:.0%} of people had almost no chance of some arm, and "
@@ -248,10 +251,10 @@ def _tested(rows: Metrics, test: str) -> str:
     return f"{share:.1%} of outcomes fell {PLACES[test]}"
 
 
-def _reach(found: Metrics) -> Iterator[str]:
+def _reach(metrics: Metrics) -> Iterator[str]:
     """For whom the findings hold, counting the rows that never reached the evaluation."""
-    study = found["study"]
-    unsupported = 1 - found["overlap"]["supported"]
+    study = metrics["study"]
+    unsupported = 1 - metrics["overlap"]["supported"]
     left_out = study["left_out"]
     lost = sum(left_out["no_outcome"].values())
     if unsupported:
@@ -261,7 +264,7 @@ def _reach(found: Metrics) -> Iterator[str]:
         yield "It can speak for everyone in the table."
     if lost:
         shares = ", ".join(
-            f"{quote(name)} {count / (count + found['overlap']['arms'][name]['rows']):.0%}"
+            f"{quote(name)} {count / (count + metrics['overlap']['arms'][name]['rows']):.0%}"
             for name, count in left_out["no_outcome"].items()
         )
         yield (
@@ -280,11 +283,11 @@ def _reach(found: Metrics) -> Iterator[str]:
             yield f"It does not speak for the rows with {why}, of which there are {left_out[key]:,}."
 
 
-def _confounding(found: Metrics, claimed: bool) -> list[str]:
-    sensitivity = found["sensitivity"]
-    effects = found["average_effect"]
+def _confounding(metrics: Metrics, claimed: bool) -> list[str]:
+    sensitivity = metrics["sensitivity"]
+    effects = metrics["average_effect"]
     strengths = {}
-    if effects and _is_clear(effects[name := _leading(found)], len(effects)):
+    if effects and _is_clear(effects[name := _leading(metrics)], len(effects)):
         strengths[f"the effect of {quote(name)}"] = sensitivity["average_effect"][name]["to_overturn"]
     if claimed:
         strengths["the advantage"] = sensitivity["to_overturn"]
@@ -296,4 +299,5 @@ def _confounding(found: Metrics, claimed: bool) -> list[str]:
 
 
 def spell_strength(strength: float | None) -> str:
+    """A confounder's strength. None stands for more than the greatest that was tried."""
     return f"{strength:.2f}" if strength else f"more than {STRENGTHS[-1]:g}"

@@ -1,4 +1,4 @@
-"""A picture of one person's distributions."""
+"""A plot of one person's distributions."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ccn_tasks.decision.columns import levels_of
+from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.criteria import Criterion
-from ccn_tasks.decision.goal import Columns, Goal
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
@@ -19,6 +19,7 @@ TAIL = 0.005
 
 
 def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None) -> Axes:
+    """Draw a table of one row, as `Answers.plot` describes."""
     outcomes = list(model.predict(person).values())
     columns = Columns(person, levels=levels_of(model.encoder))
     goal = Goal.of(model.arms, utility).within(model.support.horizon)
@@ -70,9 +71,9 @@ def _distribution(ax: Axes, outcome: Distribution, low: float, high: float, arm:
     elif support.step and high - low <= POINTS * support.step:
         points = support.on_lattice(np.arange(np.floor(low / support.step), np.ceil(high / support.step) + 1))
     if points is not None:
-        chances = (outcome.cdf(points[:, None]) - outcome.cdf_below(points[:, None]))[:, 0]
+        masses = (outcome.cdf(points[:, None]) - outcome.cdf_below(points[:, None]))[:, 0]
         width = 0.8 * np.diff(points).min(initial=np.ptp(points) or 1.0) / arms
-        ax.bar(points + width * (arm - (arms - 1) / 2), chances, width, color=colour, label=label)
+        ax.bar(points + width * (arm - (arms - 1) / 2), masses, width, color=colour, label=label)
         ax.set_ylabel("probability")
         return
     edges = np.linspace(low, high, POINTS if support.body else MOST_BARS)
