@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from studies import SUPPORTS, made_up, shop
 
 from ccn_tasks import CCN, InputError, load
-from ccn_tasks.decision.portrait import _distribution
+from ccn_tasks.decision.plot import _distribution
 from ccn_tasks.outcome.support import Support
 
 TABLE = shop(300, seed=3).assign(v=12.5)
