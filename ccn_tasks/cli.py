@@ -112,7 +112,7 @@ def _parser() -> Parser:
     )
     score.add_argument("--quantile", action="append", default=[], type=float, metavar="Q")
     score.add_argument(
-        "--interval", action="store_true", help="add the gain's 95%% interval, and bounds on the chance of benefit"
+        "--interval", action="store_true", help="add the gain's 95%% interval, and bounds on the probability of benefit"
     )
     score.add_argument("--explore", type=float, metavar="SHARE", help="randomise this share of the decisions")
     score.add_argument("--seed", type=int, default=0, metavar="N", help="for --explore")

@@ -9,13 +9,21 @@ _PRIVATE = re.compile("\x02(.*?)\x03", re.DOTALL)
 
 
 class InputError(ValueError):
-    """Something that the user can fix. `public` is the message less any values from the user's rows."""
+    """A fault in a table, an option or an expression, which the user can fix. It is a `ValueError`.
+
+    Its message may quote cells of the user's rows. Log `public`, which does not.
+
+    >>> error = InputError(f"Row 3 holds {cell('forty')}.")
+    >>> str(error), error.public
+    ('Row 3 holds "forty".', 'Row 3 holds (withheld).')
+    """
 
     def __str__(self) -> str:
         return _PRIVATE.sub(r"\1", self.args[0])
 
     @property
     def public(self) -> str:
+        """The message less any values from the user's rows."""
         return _PRIVATE.sub("(withheld)", self.args[0])
 
     @property
@@ -51,6 +59,7 @@ def cell(value: object) -> str:
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
+    """Quoted names for a message, of which only the first `most` are shown."""
     quoted = [quote(name) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 

@@ -64,6 +64,7 @@ class CCN(Answers, BaseEstimator):
     docs/models.md explains the parameters. In this example, the drug adds 2 to the outcome:
 
     >>> import numpy as np, pandas as pd
+    >>> from ccn_tasks import CCN
     >>> rng = np.random.default_rng(0)
     >>> people = pd.DataFrame({"age": rng.integers(20, 80, 300), "arm": rng.choice(["control", "drug"], 300)})
     >>> people["y"] = people["age"] / 10 + 2 * (people["arm"] == "drug") + rng.normal(0, 0.5, 300)
@@ -214,6 +215,7 @@ class FCCN(CCN):
     are those of `CCN`. In this example, the drug helps only the old, who are also likelier to get it:
 
     >>> import numpy as np, pandas as pd
+    >>> from ccn_tasks import FCCN
     >>> rng = np.random.default_rng(0)
     >>> age = rng.integers(20, 80, 400)
     >>> treated = rng.random(400) < age / 100

@@ -28,6 +28,7 @@ class Option:
 
     @property
     def required(self) -> bool:
+        """Whether it has no default."""
         return self.default is MISSING
 
     def checked(self, value: Any, error: type[InputError]) -> Any:

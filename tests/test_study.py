@@ -48,7 +48,8 @@ eligible: {call: [age > 18, region == "EU"]}
 rule:
   today: where(vip, "call", "none")
 """
-    found, arms = study(tmp_path, BASE + text), Arms(("none", "call"), 0)
+    found = study(tmp_path, BASE + text)
+    arms = Arms(("none", "call"), 0)
     assert (found.personal, found.request.reasons) == (["age", "region", "vip"], 2)
     assert found.request.goal(arms).describe()["eligible"] == {"call": ["age > 18", 'region == "EU"']}
     assert (list(found.goal(arms).rules), found.request.goal(arms).rules) == (["today"], {})

@@ -19,6 +19,7 @@ def picked(options: Namespace, kind: type) -> dict[str, Any]:
 
 
 def describe(notes: dict[str, Any], covariates: list[str]) -> None:
+    """Print what a sample's notes say, and its covariates."""
     for line in what_was_dropped(notes):
         print(line)
     for doubt in notes.get("doubts", ()):
@@ -58,7 +59,9 @@ def _amount(number: float) -> str:
 @contextmanager
 def progress_bar(what: str, unit: str) -> Iterator[Any]:
     """A counter on stderr. Work that ends within a second shows none, and does not pay for importing one."""
-    start, done, bar = time.monotonic(), 0, None
+    start = time.monotonic()
+    done = 0
+    bar = None
 
     def advance(count: int) -> None:
         nonlocal done, bar
@@ -78,10 +81,12 @@ def progress_bar(what: str, unit: str) -> Iterator[Any]:
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
+    """Print rows that have the same keys, in aligned columns."""
     import pandas as pd
 
     print(pd.DataFrame(rows).to_string(index=False) if rows else "Nothing yet.")
 
 
 def is_store(location: str) -> bool:
+    """Whether a location is a store of bundles, and not one bundle."""
     return storage.exists(storage.join(location, "history"))

@@ -24,23 +24,23 @@ def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False) -
 
 def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
     """As `typed`, but fit to be an id too: whole numbers stay whole, and labels that name rows stay as written."""
-    found = typed(column, spelling)
+    parsed = typed(column, spelling)
     named = is_named_as_id(column)
-    if isinstance(found.dtype, pd.CategoricalDtype):
+    if isinstance(parsed.dtype, pd.CategoricalDtype):
         text = values.as_text(column).str.strip()
         text = text.mask(text == "")
-        return text.astype("category") if named or text.nunique() > 0.9 * text.count() > 1 else found
-    if found.dtype.kind != "f" or column.dtype.kind in "fb" or not (found.dropna() % 1 == 0).all():
-        return found
-    digits = values.as_text(column).str.strip().where(found.notna())
+        return text.astype("category") if named or text.nunique() > 0.9 * text.count() > 1 else parsed
+    if parsed.dtype.kind != "f" or column.dtype.kind in "fb" or not (parsed.dropna() % 1 == 0).all():
+        return parsed
+    digits = values.as_text(column).str.strip().where(parsed.notna())
     if not digits.count() or not digits.dropna().str.fullmatch(r"-?[0-9]+").all():
-        return found
+        return parsed
     try:
         whole = pa.array(digits).cast(pa.int64())
     except pa.ArrowInvalid:  # too long for any type of number
         return digits
-    if whole.null_count and not (named or is_id(found) or found.abs().max() >= 2**53):
-        return found
+    if whole.null_count and not (named or is_id(parsed) or parsed.abs().max() >= 2**53):
+        return parsed
     kind = {pa.int64(): pd.Int64Dtype()} if whole.null_count else {}
     return whole.to_pandas(types_mapper=kind.get).set_axis(column.index)
 
@@ -52,6 +52,7 @@ def is_named_as_id(column: pd.Series) -> bool:
 
 
 def from_days(days: np.ndarray) -> pd.DatetimeIndex:
+    """Timestamps, to the second, from days since 1970-01-01."""
     return pd.to_datetime(np.round(days * 86_400), unit="s")
 
 
@@ -59,7 +60,8 @@ def is_id(column: pd.Series) -> bool:
     """Whether a typed column names rows instead of describing them."""
     if pd.api.types.is_datetime64_any_dtype(column):
         return False
-    filled, named = column.dropna(), is_named_as_id(column)
+    filled = column.dropna()
+    named = is_named_as_id(column)
     if isinstance(column.dtype, pd.CategoricalDtype):
         distinct = len(column.cat.categories)
         return distinct >= 20 and distinct > (0.5 if named else 0.9) * len(filled)
@@ -70,7 +72,8 @@ def is_id(column: pd.Series) -> bool:
     if named or distinct < len(numbers):
         return named and distinct > 0.5 * len(numbers)
     # Distinct whole numbers may be amounts. A counter has one step or few gaps, and a code has one length.
-    low, high = numbers.min(), numbers.max()
+    low = numbers.min()
+    high = numbers.max()
     counter = np.ptp(np.diff(numbers)) == 0
     return bool(counter or high - low < 3 * len(numbers) or (low >= 1e5 and high < 1.2 * low and high < 1e9))
 
@@ -91,7 +94,7 @@ def _quantities(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index 
             return None
         numbers, text = values.try_numbers(column, spelling)
         count = int((np.isfinite(numbers) & values.as_text(column).str.contains(r"\d")).sum())  # less any "yes" or "no"
-        # A stray word among numbers is a slip to report. A common one among a few numbers ("1", "2", "3+") is a level.
+        # A stray word among numbers is a typo to report. A common one among a few numbers ("1", "2", "3+") is a level.
         stray = text.sum() <= max(2, 0.02 * count) or len(np.unique(numbers)) > 20
         if text.any() and (count <= text.sum() or not stray):
             return None

@@ -16,6 +16,7 @@ from ccn_tasks.errors import InputError, cell, listing, private, quote, suggesti
 MAX_COLUMNS = 5000
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,14})([.,]0+)?")
 _THOUSAND = re.compile(r"[+-]?[1-9]\d{0,2}[.,]000")
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
 
 
 def label(value: Any) -> str:
@@ -38,6 +39,11 @@ def key(value: Any) -> str:
     return cased_key(value).casefold()
 
 
+def plain_punctuation(text: str) -> str:
+    """Less the curly quotes and long dashes that editors put in. `key` keeps them, since splits hash it."""
+    return text if text.isascii() else text.translate(_PLAIN_PUNCTUATION)
+
+
 class Labels:
     """Known labels, to look values up in. The same spelling wins; otherwise the one label that is near."""
 
@@ -46,16 +52,17 @@ class Labels:
         self._near: dict[str, list[int]] = {}
         for at, name in enumerate(map(cased_key, known)):
             self._exact.setdefault(name, at)
-            forms = {name.casefold(), _less_decimals(name)}
+            forms = {plain_punctuation(name.casefold()), _less_decimals(name)}
             if name.isdecimal() and len(name) < 19:  # a spreadsheet drops leading zeros
                 forms.add(str(int(name)))
             for form in forms:
                 self._near.setdefault(form, []).append(at)
 
     def get(self, value: Any) -> int | None:
+        """The position of the label that this value means, or None."""
         if (name := cased_key(value)) in self._exact:
             return self._exact[name]
-        near = self._near.get(name.casefold()) or self._near.get(_less_decimals(name), [])
+        near = self._near.get(plain_punctuation(name.casefold())) or self._near.get(_less_decimals(name), [])
         return near[0] if len(near) == 1 and not is_genotype(name) else None
 
 
@@ -69,6 +76,7 @@ def natural(name: str) -> tuple:
 
 
 def check_header(names: Sequence[str]) -> None:
+    """Refuse too many columns, and a name that is repeated."""
     if len(names) > MAX_COLUMNS:
         raise InputError(f"A table may have {MAX_COLUMNS:,} columns, but this one has {len(names):,}.")
     for name, count in Counter(names).items():
@@ -90,20 +98,22 @@ class Header:
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
+        by_key: dict[str, list[str]] = {}
         for name in self.names:
-            found.setdefault(key(name), []).append(name)
-        return found
+            by_key.setdefault(key(name), []).append(name)
+        return by_key
 
     def get(self, name: str) -> str | None:
-        found = [name] if name in self._exact else self._by_key.get(key(name), [])
-        if len(found) > 1:
-            raise InputError(f"Column {quote(name)} must match one column, but it matches {private(listing(found))}.")
-        return found[0] if found else None
+        """The table's own spelling of a column's name, or None if it has no such column."""
+        matches = [name] if name in self._exact else self._by_key.get(key(name), [])
+        if len(matches) > 1:
+            raise InputError(f"Column {quote(name)} must match one column, but it matches {private(listing(matches))}.")
+        return matches[0] if matches else None
 
     def find(self, name: str, role: str) -> str:
-        if (found := self.get(name)) is None:
+        """As `get`, but a missing column is an error, in which `role` says why it is needed."""
+        if (match := self.get(name)) is None:
             # With no header in the file, the "names" are somebody's data.
             hint = suggestion(name, self.names) or f" Its columns are {listing(self.names)}."
             raise InputError(f"The table needs the column {quote(name)} ({role}), but it is missing.{private(hint)}")
-        return found
+        return match

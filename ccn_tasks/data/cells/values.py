@@ -19,7 +19,7 @@ from pandas.api import types
 from pyarrow import compute
 
 from ccn_tasks.data.cells.letter_case import is_one_label
-from ccn_tasks.data.cells.names import Labels, cased_key, label
+from ccn_tasks.data.cells.names import Labels, cased_key, label, plain_punctuation
 from ccn_tasks.errors import InputError, cell, quote
 
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a", ".", "<na>", "nat")
@@ -61,10 +61,12 @@ class Spelling:
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Spelling":
+        """The spelling that a table in memory shows."""
         (spelling := cls()).learn_decimal(table)
         return spelling
 
     def learn_decimal(self, table: pd.DataFrame) -> None:
+        """Unless it is known, take the decimal mark that most of the text columns show."""
         if self.decimal is not None:
             return
         lead = 0  # of the point over the comma
@@ -92,6 +94,7 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def bytes_as_text(value: Any) -> Any:
+    """Bytes as UTF-8 text if they are that, and otherwise in hexadecimal. Any other value is left alone."""
     if not isinstance(value, bytes):
         return value
     text = value.decode(errors="replace")
@@ -99,10 +102,12 @@ def bytes_as_text(value: Any) -> Any:
 
 
 def is_missing(column: pd.Series) -> np.ndarray:
+    """Which cells are empty, or hold a word for a missing value such as NA."""
     return (_clean(column).isin(MISSING) if is_text(column) else column.isna()).to_numpy()
 
 
 def refuse(column: pd.Series, bad: np.ndarray, requirement: str, advice: str = "") -> NoReturn:
+    """Raise the error that the column must meet a `requirement`, citing the first of the `bad` rows."""
     at = int(np.argmax(bad))
     holds = "is empty" if pd.isna(column.iloc[at]) or column.iloc[at] == "" else f"holds {cell(column.iloc[at])}"
     others = f" ({int(bad.sum()) - 1:,} more like it)" if bad.sum() > 1 else ""
@@ -112,6 +117,7 @@ def refuse(column: pd.Series, bad: np.ndarray, requirement: str, advice: str = "
 
 
 def row_name(index: pd.Index, position: int) -> str:
+    """How a message refers to a row. An index of text may identify somebody, so it is private."""
     name = index[position]
     return f"row {name}" if isinstance(name, int | np.integer) else f"row {cell(name)}"
 
@@ -171,6 +177,7 @@ def _with_leading_minus(text: pd.Series) -> pd.Series:
 
 
 def numbers(column: pd.Series, spelling: Spelling, why: str = "", advice: str = "") -> np.ndarray:
+    """As `try_numbers`, but an unreadable or infinite cell is an error, which `why` and `advice` go into."""
     values, bad = try_numbers(column, spelling)
     if bad.any():
         refuse(column, bad, f"be numeric{why}", advice)
@@ -189,25 +196,30 @@ def date_share(column: pd.Series) -> float:
 
 
 def days(column: pd.Series, spelling: Spelling, why: str = "") -> np.ndarray:
-    """Dates as days since 1970-01-01, in UTC where a zone is given."""
-    if types.is_datetime64_any_dtype(column):
-        stamps = pd.to_datetime(column, utc=True)
-    else:
-        codes, distinct = pd.factorize(as_text(column), use_na_sentinel=False)
-        clean = _with_centuries(column, _clean(pd.Series(distinct)), codes, spelling)
-        text, year_last = clean.where(clean.str.fullmatch(_DATE)).str.upper(), clean.str.extract(_YEAR_LAST)
-        parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
-        for rows, ordered in ((year_last[0].notna(), True), (year_last[0].isna(), False)):
-            if (rows := rows & parsed.isna() & text.notna()).any():
-                first = ordered and _day_first(column, year_last, codes, spelling)
-                found = pd.to_datetime(text[rows], format="mixed", dayfirst=first, errors="coerce", utc=True)
-                if ordered:  # pandas swaps day and month where the stated order does not fit
-                    found = found.where(found.dt.month == year_last[2 if first else 0][rows].astype(int))
-                parsed[rows] = found.dt.as_unit("us")
-        if (bad := (parsed.isna() & ~clean.isin(MISSING)).to_numpy()[codes]).any():
-            refuse(column, bad, f"hold dates such as 2024-01-31{why}")
-        stamps = parsed.iloc[codes]
+    """Dates as days since 1970-01-01, in UTC where a zone is given. `why` goes into the error for any other cell."""
+    is_typed = types.is_datetime64_any_dtype(column)
+    stamps = pd.to_datetime(column, utc=True) if is_typed else _spelt_dates(column, spelling, why)
     return ((stamps - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1)).to_numpy(np.float64)
+
+
+def _spelt_dates(column: pd.Series, spelling: Spelling, why: str) -> pd.Series:
+    codes, distinct = pd.factorize(as_text(column), use_na_sentinel=False)
+    clean = _with_centuries(column, _clean(pd.Series(distinct)), codes, spelling)
+    text = clean.where(clean.str.fullmatch(_DATE)).str.upper()
+    parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+    parts = clean.str.extract(_YEAR_LAST)
+    unparsed = parsed.isna() & text.notna()
+    if (numeric := unparsed & parts[0].notna()).any():
+        day_first = _day_first(column, parts, codes, spelling)
+        stamps = pd.to_datetime(text[numeric], format="mixed", dayfirst=day_first, errors="coerce", utc=True)
+        month = parts[2 if day_first else 0][numeric].astype(int)
+        # pandas swaps day and month where the stated order does not fit.
+        parsed[numeric] = stamps.where(stamps.dt.month == month).dt.as_unit("us")
+    if (others := unparsed & ~numeric).any():
+        parsed[others] = pd.to_datetime(text[others], format="mixed", errors="coerce", utc=True).dt.as_unit("us")
+    if (bad := (parsed.isna() & ~clean.isin(MISSING)).to_numpy()[codes]).any():
+        refuse(column, bad, f"hold dates such as 2024-01-31{why}")
+    return parsed.iloc[codes]
 
 
 def quantities(column: pd.Series, spelling: Spelling) -> np.ndarray:
@@ -221,7 +233,7 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each cell's code (-1 where missing), and each code's commonest spelling. The commonest label comes first."""
     codes, distinct = _factorize(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
-    cased = [cased_key(value) for value in distinct]
+    cased = [plain_punctuation(cased_key(value)) for value in distinct]
     order = [at for at in np.argsort(-counts, kind="stable") if cased[at].casefold() not in MISSING]
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for at in order:
@@ -244,8 +256,8 @@ def positions(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
     """Each cell's position among `levels`, in which "" stands for missing, or -1 if it is none of them."""
     codes, distinct = _factorize(column)
     known = Labels(levels)
-    found = [known.get("" if cased_key(value).casefold() in MISSING else value) for value in [*distinct, ""]]
-    return np.array([-1 if at is None else at for at in found])[codes]
+    matches = [known.get("" if cased_key(value).casefold() in MISSING else value) for value in [*distinct, ""]]
+    return np.array([-1 if at is None else at for at in matches])[codes]
 
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
@@ -335,7 +347,8 @@ def _day_first(column: pd.Series, parts: pd.DataFrame, codes: np.ndarray, spelli
     if spelling.dates:
         return spelling.dates == "day-first"
     if name not in spelling.day_first:
-        first, second = parts[0].astype(float), parts[2].astype(float)
+        first = parts[0].astype(float)
+        second = parts[2].astype(float)
         if (first > 12).any() or (second > 12).any():
             spelling.day_first[name] = bool((first > 12).sum() >= (second > 12).sum())
         elif (unclear := (parts[0].notna() & (parts[1] != ".") & (first != second)).to_numpy()).any():

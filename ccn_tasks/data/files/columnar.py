@@ -163,4 +163,5 @@ def _kept_types(batch: pa.Table) -> Any:
 
 
 def is_binary(kind: pa.DataType) -> bool:
+    """Whether an Arrow type holds bytes."""
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)

@@ -24,8 +24,11 @@ _BREAK = re.compile("[\r\n]+")
 
 
 class Delimited:
+    """A text file, whose separator and header row are worked out from its first lines."""
+
     def __init__(self, path: Path, encoding: str, wanted: Collection[str]) -> None:
-        self.path, self.encoding = path, encoding
+        self.path = path
+        self.encoding = encoding
         try:
             with path.open(encoding=encoding, newline="") as file:
                 lines = list(islice(iter(lambda: file.readline(BLOCK), ""), HEAD))
@@ -45,7 +48,8 @@ class Delimited:
         self.names = [label(name) for name in parsed[self.separator][self.header_row - 1]]
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         list(islice(reader, self.header_row))
-        self.skip, self.has_rows = reader.line_num, any(line.strip() for line in lines[reader.line_num :])
+        self.skip = reader.line_num
+        self.has_rows = any(line.strip() for line in lines[reader.line_num :])
         padded = "".join(lines[self.skip - 1 :])
         self.padded = all(name.startswith(" ") for name in lines[self.skip - 1].split(self.separator)[1:])
         self.padded &= len(self.names) > 1

@@ -22,16 +22,19 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
     if not any(filled):
         return (0, 0, 0), 0
     width, even = Counter(len(row) for row, count in zip(rows, filled, strict=True) if count).most_common(1)[0]
-    hits, at = 0, next(at for at, count in enumerate(filled) if count > 0.6 * max(filled))
+    hits = 0
+    at = next(at for at, count in enumerate(filled) if count > 0.6 * max(filled))
     for position, row in enumerate(rows if keys else ()):
-        if (found := len(keys & {key(value) for value in row})) > hits:
-            hits, at = found, position
+        if (named := len(keys & {key(value) for value in row})) > hits:
+            hits = named
+            at = position
         if hits == len(keys):
             break
     return (hits, even * (width > 1), width), at
 
 
 def drop_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """The table less the rows in which every cell is empty or white space."""
     blank = np.ones(len(table), bool)
     for _, column in table.items():
         blank &= (column.isna() | (column.astype("str").str.strip() == "")).to_numpy(bool)

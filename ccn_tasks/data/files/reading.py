@@ -38,7 +38,8 @@ class Source(Protocol):
 
     names: list[str]
 
-    def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]: ...
+    def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
+        """The rows, about `size` at a time, indexed by the numbers that messages cite."""
 
 
 class Whole:
@@ -65,11 +66,11 @@ class Table:
 
     def take_as_id(self, name: str | None) -> None:
         """An id is its stored number, whatever value label it has."""
-        if isinstance(source := self._source, Whole) and name and (found := self.header.get(name)) in source.codes:
-            source.table[found] = source.codes[str(found)]
+        if isinstance(source := self._source, Whole) and name and (column := self.header.get(name)) in source.codes:
+            source.table[column] = source.codes[str(column)]
 
     def guess_ids(self) -> None:
-        """For a reader who is told of no roles."""
+        """Keep the stored numbers of each labelled column that looks like an id, where no roles say which is one."""
         for name, codes in self._source.codes.items() if isinstance(self._source, Whole) else ():
             if codes.is_unique and (is_named_as_id(codes) or is_id(codes)):
                 self.take_as_id(name)
@@ -103,7 +104,10 @@ class Table:
 
 @contextmanager
 def open_table(location: Location, reading: Reading, wanted: Collection[str] = ()) -> Iterator[Table]:
-    """`wanted` names columns that the table should have, which tells its header from any notes above it."""
+    """Open a table of any format, to be read whole or in batches.
+
+    `wanted` names columns that the table should have, which tells its header from any notes above it.
+    """
     with fetched(location) as path, ExitStack() as stack:
         if not (path.is_file() or path.is_dir()):
             raise InputError(f"The table {quote(path)} must be a file or a folder, but there is no such file.")
@@ -154,6 +158,7 @@ def read_table(location: Location, **reading: Any) -> pd.DataFrame:
     `sheet`. docs/studies.md has the formats and the rules.
 
     >>> import pathlib, tempfile
+    >>> from ccn_tasks import read_table
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "people.csv")
     ...     _ = path.write_text("Spring campaign\\nid;balance;joined\\n007;1.250,50;01/02/2024\\n008;(12,25);\\n")

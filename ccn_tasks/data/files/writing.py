@@ -50,7 +50,8 @@ def table_writer(
             arrays = [_array(column) for _, column in frame.items()]
             names = pa.array(list(frame.columns), pa.string())
             if suffix in _SEPARATORS:
-                arrays, names = [_inert(array) for array in arrays], _inert(names)
+                arrays = [_inert(array) for array in arrays]
+                names = _inert(names)
             table = pa.table(arrays, names.to_pylist())
             writer = writer or stack.enter_context(_open(file, suffix, table.schema))
             if writing:
@@ -65,6 +66,7 @@ def table_writer(
 
 
 def write_table(frame: pd.DataFrame, location: Location, source: Location | None = None) -> None:
+    """Write one DataFrame as CSV, TSV or Parquet, replacing any file that is there."""
     with table_writer(location, source, marks=()) as write:
         write(frame)
 

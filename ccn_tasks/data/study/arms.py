@@ -14,18 +14,23 @@ from ccn_tasks.errors import InputError, cell, listing, private, quote, suggesti
 MAX_ARMS = 20
 MIN_ROWS = 10  # in each arm
 MOST_SPELLINGS = 1000  # with more distinct cells, a treatment is refused before any are merged
+_UNKNOWN = -2
 _REFERENCES = ("0", "false", "control", "ctrl", "placebo", "untreated", "no treatment", "none", "no", "holdout")
 
 
 @dataclass(frozen=True)
 class Arms:
-    """`values` are as the user gave them: numbers, booleans or text. Their order carries no meaning."""
+    """A treatment's arms, and the position of the reference among them, if there is one.
+
+    `values` are as the user gave them: numbers, booleans or text. Their order carries no meaning.
+    """
 
     values: tuple[Any, ...]
     reference: int | None
 
     @classmethod
     def from_json(cls, stored: dict) -> "Arms":
+        """From what `dataclasses.asdict` gives, as a manifest stores it."""
         return cls(tuple(stored["values"]), stored["reference"])
 
     def __len__(self) -> int:
@@ -33,21 +38,25 @@ class Arms:
 
     @property
     def names(self) -> list[str]:
+        """The values as text."""
         return [str(value) for value in self.values]
 
     def get(self, arm: Any) -> int | None:
+        """An arm's position, however it is spelt, or None. 0 and 1 stand for False and True, and the reverse."""
         known = Labels(self.values)
-        if (found := known.get(arm)) is None and set(map(key, self.values)) in ({"0", "1"}, {"false", "true"}):
+        if (position := known.get(arm)) is None and set(map(key, self.values)) in ({"0", "1"}, {"false", "true"}):
             return known.get({"0": "false", "1": "true", "false": "0", "true": "1"}.get(key(arm), arm))
-        return found
+        return position
 
     def index(self, arm: Any) -> int:
-        if (found := self.get(arm)) is None:
+        """As `get`, but an unknown arm is an error."""
+        if (position := self.get(arm)) is None:
             hint = suggestion(str(arm), self.names)
             raise InputError(f"There is no arm {quote(arm)}. The arms are {listing(self.names, MAX_ARMS)}.{hint}")
-        return found
+        return position
 
     def need_reference(self, purpose: str) -> int:
+        """The reference arm's position. If there is none, the error says that `purpose` needs one."""
         if self.reference is None:
             raise InputError(
                 f"{purpose} needs a reference arm, but none of {listing(self.names, MAX_ARMS)} is plainly one. "
@@ -57,11 +66,11 @@ class Arms:
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Each row's arm, or -1 where it has none."""
-        codes, spelt = values.labels(column)
-        found = np.array([-2 if (at := self.get(name)) is None else at for name in spelt] + [-1])[codes]
-        if (found == -2).any():
-            values.refuse(column, found == -2, f"hold one of the arms {listing(self.names, MAX_ARMS)}")
-        return found
+        codes, labels = values.labels(column)
+        arm = np.array([_UNKNOWN if (at := self.get(name)) is None else at for name in labels] + [-1])[codes]
+        if (arm == _UNKNOWN).any():
+            values.refuse(column, arm == _UNKNOWN, f"hold one of the arms {listing(self.names, MAX_ARMS)}")
+        return arm
 
 
 def find_arms(column: pd.Series, reference: Any = None) -> Arms:
@@ -113,6 +122,7 @@ def _as_given(labels: list[str], column: pd.Series) -> tuple[Any, ...]:
 
 
 def check_sizes(arms: Arms, codes: np.ndarray, index: pd.Index, column: str, least: int = MIN_ROWS) -> None:
+    """Refuse an arm with fewer rows than `least`. `index` numbers the rows, and `column` is the treatment."""
     for at, count in enumerate(np.bincount(codes, minlength=len(arms))):
         if count < least:
             first = f", from {values.row_name(index, int(np.argmax(codes == at)))}" if count else ""

@@ -5,7 +5,8 @@ from typing import Any
 
 def what_was_dropped(notes: dict[str, Any]) -> list[str]:
     """From a sample's notes: a line for its rows and a line for its columns, where any were dropped."""
-    lines, left = [], notes["left_out"]
+    lines = []
+    left = notes["left_out"]
     if left["no_treatment"] or left["zero_weight"] or any(left["no_outcome"].values()):
         by_arm = ", ".join(f"{arm}: {count:,}" for arm, count in left["no_outcome"].items())
         weightless = f", {left['zero_weight']:,} with no weight" if left["zero_weight"] else ""

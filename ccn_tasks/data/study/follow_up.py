@@ -9,7 +9,8 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.errors import InputError, quote
 
 # Were there no events, each arm would still have this share of its people in view at the horizon, and this number.
-LEAST_SHARE, LEAST_FOLLOWED = 0.05, 20
+LEAST_SHARE = 0.05
+LEAST_FOLLOWED = 20
 LEAST_EVENTS = 8
 _TYPABLE = Context(prec=6, rounding=ROUND_FLOOR)
 
@@ -38,13 +39,14 @@ def reach(y: np.ndarray, event: np.ndarray, arm: np.ndarray) -> float:
     for own in (arm == each for each in np.unique(arm)):
         times, lost = np.unique(y[own & ~event], return_counts=True)
         later = own.sum() - np.searchsorted(np.sort(y[own]), times, "right")
-        followed = np.cumprod(later / (later + lost))
+        followed = np.cumprod(later / (later + lost))  # the reverse Kaplan-Meier estimate
         too_few = followed < np.clip(LEAST_FOLLOWED / own.sum(), LEAST_SHARE, 0.5)
         latest = float(times[too_few].min(initial=latest))
     return float(_TYPABLE.create_decimal(repr(latest)))
 
 
 def choose_horizon(y: np.ndarray, event: np.ndarray, arm: np.ndarray, wanted: float | None, outcome: str) -> float:
+    """The horizon: the one that is `wanted`, or else the `reach` of the follow-up. It must hold enough events."""
     latest = reach(y, event, arm)
     if wanted is not None and not 0 < wanted <= latest:
         raise InputError(

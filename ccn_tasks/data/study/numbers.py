@@ -34,6 +34,7 @@ class Number:
 
     @classmethod
     def learn(cls, column: pd.Series) -> "Number":
+        """The encoding of a typed training column, from its median and its median absolute deviation."""
         is_date = pd.api.types.is_datetime64_any_dtype(column)
         cells = values.days(column, values.Spelling()) if is_date else column.to_numpy()
         if (huge := np.abs(cells) > 1e30).any():
@@ -68,10 +69,12 @@ class Number:
         )
 
     def cells(self, column: pd.Series, spelling: values.Spelling) -> np.ndarray:
+        """A cohort's column as floats, with dates as days and NaN where missing."""
         parse = values.days if self.kind == "date" else values.numbers
         return parse(column, spelling, ", as it was in training")
 
     def typed(self, cells: np.ndarray) -> Any:
+        """The cells as a column, with days as dates again."""
         return from_days(cells) if self.kind == "date" else cells
 
     def made_up(self, rng: np.random.Generator, rows: int) -> np.ndarray:
@@ -79,6 +82,7 @@ class Number:
         return rng.choice([*self.deciles * 3, np.nan], rows)
 
     def bins(self, cells: np.ndarray) -> np.ndarray:
+        """Each cell's bin between the training deciles. The last bin is for the missing."""
         return np.where(np.isnan(cells), len(self.deciles) + 1, np.searchsorted(self.deciles, cells))
 
 
@@ -88,7 +92,8 @@ def encode_numbers(xp: InferenceOps[A], numbers: Sequence[Number], cells: Mappin
     def each(field: str) -> np.ndarray:
         return np.array([[getattr(column, field)] for column in numbers], dtype=np.float64)
 
-    centre, spread = each("centre"), each("spread")
+    centre = each("centre")
+    spread = each("spread")
     scale = each("scale") * np.where(each("heavy"), 1, spread)  # with no asinh between them, two scalings are one
     raw = xp.single(xp.stack([cells[column.name] for column in numbers]) - centre) * (1 / scale)
     x = xp.clip(xp.nan_to_zero(raw), (each("low") - centre) / scale, (each("high") - centre) / scale)

@@ -20,44 +20,49 @@ def known_propensities(
     """
     if not given:
         return None, []
-    header, rows = Header(table.columns), np.arange(len(arm))
-
-    def read(name: str) -> np.ndarray:
-        column = table[header.find(name, "a propensity")]
-        chance = values.numbers(column, spelling)
-        if (bad := ~((chance >= 0) & (chance <= 1))).any():
-            values.refuse(column, bad, "hold a probability from 0 to 1")
-        return chance
-
-    known = np.full((len(arm), len(arms)), np.nan)
-    if len(given) == 1 and (":" not in given[0] or header.get(given[0])):
-        names, chance = [given[0]], read(given[0])
-        known[rows, arm] = chance
-        if len(arms) == 2:
-            known[rows, 1 - arm] = 1 - chance
-            # With two arms the column may as well be one arm's probability. Only the true reading fits the counts.
-            readings = [np.column_stack(pair) for pair in ((1 - chance, chance), (chance, 1 - chance))]
-            readings = [
-                *(readings[::-1] if arms.reference == 1 else readings)[: 2 - (arms.reference is not None)],
-                known,
-            ]
-            misfit = [_misfit(reading, arm) for reading in readings]
-            known = readings[0] if misfit[0] < min(misfit) + 3 else readings[int(np.argmin(misfit))]
-    else:
-        pairs = [entry.rpartition(":")[::2] for entry in given]
-        names = [name for _, name in pairs]
-        for which, name in pairs:
-            known[:, arms.index(which)] = read(name)
-        if (absent := np.isnan(known[0])).sum() == 1:
-            known[:, absent] = np.maximum(1 - np.nansum(known, 1, keepdims=True), 0)
-        if not (np.abs(known.sum(1) - 1) < 0.02).all():
-            raise InputError(f"The propensities {listing(names)} must cover the arms and sum to 1 in every row.")
-    return known, [header.find(name, "a propensity") for name in names]
+    header = Header(table.columns)
+    is_single = len(given) == 1 and (":" not in given[0] or header.get(given[0]))
+    pairs = [("", given[0])] if is_single else [entry.rpartition(":")[::2] for entry in given]
+    names = [header.find(name, "a propensity") for _, name in pairs]
+    columns = [_probabilities(table[name], spelling) for name in names]
+    if is_single:
+        return _from_one_column(columns[0], arms, arm), names
+    propensity = np.full((len(arm), len(arms)), np.nan)
+    for (which, _), column in zip(pairs, columns, strict=True):
+        propensity[:, arms.index(which)] = column
+    if (absent := np.isnan(propensity[0])).sum() == 1:
+        propensity[:, absent] = np.maximum(1 - np.nansum(propensity, 1, keepdims=True), 0)
+    if not (np.abs(propensity.sum(1) - 1) < 0.02).all():
+        raise InputError(f"The propensities {listing(names)} must cover the arms and sum to 1 in every row.")
+    return propensity, names
 
 
-def _misfit(known: np.ndarray, arm: np.ndarray) -> float:
-    """The largest gap, in standard errors, between an arm's count and its expected count in a band of chances."""
-    chance = known[:, 1]
-    bands = np.minimum((chance * 4).astype(int), 3)
-    gap, variance = np.bincount(bands, arm - chance), np.bincount(bands, chance * (1 - chance))
+def _probabilities(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
+    numbers = values.numbers(column, spelling)
+    if (bad := ~((numbers >= 0) & (numbers <= 1))).any():
+        values.refuse(column, bad, "hold a probability from 0 to 1")
+    return numbers
+
+
+def _from_one_column(given: np.ndarray, arms: Arms, arm: np.ndarray) -> np.ndarray:
+    """The column is the propensity of the arm that each row got or, with two arms, may be that of one arm."""
+    rows = np.arange(len(arm))
+    received = np.full((len(arm), len(arms)), np.nan)
+    received[rows, arm] = given
+    if len(arms) > 2:
+        return received
+    received[rows, 1 - arm] = 1 - given
+    of_arm = {1: np.column_stack([1 - given, given]), 0: np.column_stack([given, 1 - given])}
+    meanings = [*(propensity for at, propensity in of_arm.items() if at != arms.reference), received]
+    # Only the true meaning fits the counts. The first is the usual one, and stands unless another fits clearly better.
+    misfit = [_misfit(propensity, arm) for propensity in meanings]
+    return meanings[0] if misfit[0] < min(misfit) + 3 else meanings[int(np.argmin(misfit))]
+
+
+def _misfit(propensity: np.ndarray, arm: np.ndarray) -> float:
+    """The largest gap, in standard errors, between an arm's count and its expected count in a band of propensities."""
+    second = propensity[:, 1]
+    bands = np.minimum((second * 4).astype(int), 3)
+    gap = np.bincount(bands, arm - second)
+    variance = np.bincount(bands, second * (1 - second))
     return float(np.max(np.abs(gap) / np.sqrt(variance + 1)))

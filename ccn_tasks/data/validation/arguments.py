@@ -1,4 +1,4 @@
-"""The arguments of the rules that we apply without Great Expectations, which would refuse a slip in one."""
+"""The arguments of the rules that we apply without Great Expectations, which would refuse a mistake in one."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ _KEYS = ("type", "kwargs", "meta", "notes", "description", "severity", "id")
 _SAVED_KEYS = ("success_on_last_run", "expectation_context", "rendered_content")
 _SHARED = (*_KEYS[2:], "result_format", "windows", "batch_id", "catch_exceptions", "rendered_content")
 _BOUNDS = ("min_value", "max_value", "strict_min", "strict_max")
-_COLUMN, _PAIR = ("column", "mostly"), ("column_A", "column_B", "mostly", "ignore_row_if")
+_COLUMN = ("column", "mostly")
+_PAIR = ("column_A", "column_B", "mostly", "ignore_row_if")
 ARGUMENTS = {
     "expect_column_to_exist": ("column", "column_index"),
     "expect_column_values_to_be_of_type": (*_COLUMN, "type_"),
@@ -31,7 +32,7 @@ _IGNORED_ROWS = ("both_values_are_missing", "either_value_is_missing", "neither"
 
 
 def check_arguments(stored: dict[str, Any], kwargs: dict[str, Any]) -> None:
-    """Raise a ValueError for a slip. `kwargs` are the rule's, less its condition."""
+    """Raise a ValueError for a mistake. `kwargs` are the rule's, less its condition."""
     kind = stored["type"]
     _check_names(kind, stored, (*_KEYS, *_SAVED_KEYS), "key")
     if (own := ARGUMENTS.get(kind)) is None:

@@ -25,7 +25,10 @@ _TOKEN = re.compile(
 
 
 class Condition:
-    """Raises `ValueError`, `SyntaxError`, `KeyError` or `TypeError` for one that is malformed."""
+    """A test that selects the rows that a rule is about, and names the `columns` that it reads.
+
+    Raises `ValueError`, `SyntaxError`, `KeyError` or `TypeError` for one that is malformed.
+    """
 
     def __init__(self, given: str | dict[str, Any]) -> None:
         self._aliases: dict[str, str] = {}
@@ -45,6 +48,7 @@ class Condition:
         return re.sub(r"_column\d+", lambda alias: f"`{self._aliases.get(alias[0], alias[0])}`", self._query)
 
     def holds(self, columns: dict[str, pd.Series]) -> np.ndarray:
+        """Which rows pass, given the typed cells of each of its `columns`."""
         table = pd.DataFrame({alias: columns[name] for alias, name in self._columns.items()})
         return pd.Series(table.eval(self._query, engine="python")).to_numpy(bool, na_value=False)
 

@@ -27,22 +27,27 @@ class Finding(NamedTuple):
 
     @property
     def subject(self) -> str:
+        """What failed, as a message begins."""
         return f"Column {quote(self.column)}" if self.column else "The table"
 
 
 def observed(value: Any) -> str:
+    """The reason for a failure that rests on one value, such as a column's mean."""
     return f"it has {private(str(value)[:300])}"
 
 
 def missing(column: str, rule: str, blocks: bool) -> Finding:
+    """The finding that a rule cannot be checked, since the table lacks its column."""
     return Finding(column, rule, blocks, reason="it is missing")
 
 
 def shown(cells: pd.Series) -> list[str]:
+    """Cells as a report shows them."""
     return ["" if gap else str(value) for value, gap in zip(cells.tolist(), cells.isna(), strict=True)]
 
 
 def refuse_blocking(findings: Sequence[Finding], report: Path | None = None) -> None:
+    """If any finding blocks, raise an error that cites the most urgent, and points to the `report`."""
     if not (blocking := sorted((finding for finding in findings if finding.blocks), key=_urgency)):
         return
     first = blocking[0]
@@ -60,6 +65,7 @@ def refuse_blocking(findings: Sequence[Finding], report: Path | None = None) -> 
 
 
 def write_offending_rows(findings: Sequence[Finding], report: Path, suite: str, source: Location | None) -> None:
+    """Write `<suite>_offending_rows.csv` in the report, or remove the old one if no row offends."""
     path = report / f"{suite}_offending_rows.csv"
     path.unlink(missing_ok=True)
     listed = [

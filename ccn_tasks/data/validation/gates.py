@@ -83,25 +83,27 @@ def as_written(
 
 
 def failures(results: Sequence[Any], cells: Cells) -> list[Finding]:
+    """A finding for each of Great Expectations' results that is no success."""
     return [_finding(result, cells) for result in results if not result.success]
 
 
 def _finding(result: Any, cells: Cells) -> Finding:
-    config, found = result.expectation_config, result.result or {}
+    config = result.expectation_config
+    details = result.result or {}
     kwargs = {} if "table_column" in config.type else config.kwargs
     column = kwargs.get("column") or kwargs.get("column_A") or next(iter(kwargs.get("column_list", ())), "")
     blocks = getattr(config.severity, "value", config.severity) == "critical"
     if column and cells.header.get(column) is None:
         return missing(column, config.type, blocks)
-    rows = list(found.get("partial_unexpected_index_list") or ()) if column else []
-    value = found.get("details", {}).get("mismatched") or found.get("observed_value")
+    rows = list(details.get("partial_unexpected_index_list") or ()) if column else []
+    value = details.get("details", {}).get("mismatched") or details.get("observed_value")
     if value is None:
-        value = found.get("partial_unexpected_list") or None
+        value = details.get("partial_unexpected_list") or None
     reason = "it has values that cannot be checked" if value is None else observed(value)
-    if absent := found.get("partial_missing_list"):
+    if absent := details.get("partial_missing_list"):
         reason = f"it lacks {private(str(absent)[:300])}"
     held = shown(cells.given(column).loc[rows]) if rows else []
-    return Finding(column, config.type, blocks, found.get("unexpected_count") or 0, rows, held, reason)
+    return Finding(column, config.type, blocks, details.get("unexpected_count") or 0, rows, held, reason)
 
 
 def _as_read(column: pd.Series, given: list[Rule], spelling: values.Spelling) -> pd.Series:

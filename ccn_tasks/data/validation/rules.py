@@ -17,8 +17,10 @@ from ccn_tasks.data.validation.conditions import Condition
 from ccn_tasks.errors import InputError, SetupError
 
 Suite = dict[str, Any]
-EXISTS, OF_TYPE = "expect_column_to_exist", "expect_column_values_to_be_of_type"
-BETWEEN, IN_SET = "expect_column_values_to_be_between", "expect_column_values_to_be_in_set"
+EXISTS = "expect_column_to_exist"
+OF_TYPE = "expect_column_values_to_be_of_type"
+BETWEEN = "expect_column_values_to_be_between"
+IN_SET = "expect_column_values_to_be_in_set"
 NOT_NULL = "expect_column_values_to_not_be_null"
 _ORDERED = re.compile(r"expect_column_(values|min|max|mean|median)_to_be_between")
 _TEXTUAL = re.compile(r"regex|like_pattern|lengths|strftime|parseable|json|be_null|be_unique")
@@ -32,6 +34,8 @@ class BadSuite(SetupError):
 
 
 class Form(Enum):
+    """How a rule needs its cells to be typed."""
+
     HEADER = auto()  # no cells at all
     TEXT = auto()  # as the file has them
     ORDERED = auto()  # numbers, with dates as days. A cell that is neither stays text
@@ -42,7 +46,10 @@ class Form(Enum):
 
 @dataclass(frozen=True)
 class Rule:
-    """`covariate` is the kind of column, if the rule was derived from training and so reads cells as the model does."""
+    """One expectation of a suite, parsed and checked.
+
+    `covariate` is the kind of column, if the rule was derived from training and so reads cells as the model does.
+    """
 
     stored: dict[str, Any]
     kind: str
@@ -59,10 +66,12 @@ class Rule:
 
     @cached_property
     def columns(self) -> list[str]:
+        """The columns that the rule or its condition reads."""
         return [*self.subjects, *(self.condition.columns if self.condition else ())]
 
     @cached_property
     def form(self) -> Form:
+        """How the rule needs its cells to be typed."""
         if self.kind == EXISTS or "table_column" in self.kind:
             return Form.HEADER
         if self.covariate:
@@ -75,6 +84,7 @@ class Rule:
 
 
 def rules(suite: Any) -> list[Rule]:
+    """A suite's expectations. Raises `BadSuite` for a malformed one."""
     try:
         return [_rule(each) for at, each in enumerate(suite["expectations"]) if at or each != _RETIRED]
     except (KeyError, TypeError, AttributeError, ValueError, SyntaxError, RecursionError, re.error) as error:
@@ -85,7 +95,8 @@ def rules(suite: Any) -> list[Rule]:
 
 
 def _rule(stored: dict[str, Any]) -> Rule:
-    kind, kwargs = stored["type"], dict(stored["kwargs"])
+    kind = stored["type"]
+    kwargs = dict(stored["kwargs"])
     given = kwargs.pop("row_condition", None)
     kwargs.pop("condition_parser", None)
     check_arguments(stored, kwargs)
@@ -128,12 +139,15 @@ class Cells:
         self._read: dict[tuple[str, Form], pd.Series] = {}
 
     def lacking(self, rule: Rule) -> str | None:
+        """A column that the rule reads and the table lacks, if there is one."""
         return next((name for name in rule.columns if self.header.get(name) is None), None)
 
     def given(self, name: str) -> pd.Series:
+        """A column as the file has it."""
         return self.table[self.header.find(name, "named in the bundle's suite")]
 
     def read(self, name: str, form: Form) -> pd.Series:
+        """A column, typed in this form."""
         if (name, form) not in self._read:
             self._read[name, form] = _in_form(self.given(name), form, self.spelling)
         return self._read[name, form]

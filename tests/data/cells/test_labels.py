@@ -35,6 +35,7 @@ def test_labels_that_differ_stay_apart_however_rare(distinct):
         (["North", "North", "north", "NORTH ", "South"], ["North", "South"]),
         (["E-Mail", "E-Mail", "e-mail", "E-mail.", "no", "no", "No"], ["E-Mail", "no"]),
         (["iPhone", "iPhone", "IPHONE", "Iphone", "other"], ["iPhone", "other"]),
+        (["Men's 18-24", "Men's 18-24", "Men\u2019s 18\u201324", "other"], ["Men's 18-24", "other"]),
         (["M"] * 30 + ["m", "F"], ["F", "M"]),
     ],
 )
@@ -57,6 +58,7 @@ def test_a_cohorts_label_matches_loosely_only_where_one_level_is_near():
     cohort = pd.Series(["north", "aA", "7", "1.000", "1,000", "NA"])
     assert values.positions(cohort, ["North", "AA", "Aa", "007", "1", ""]).tolist() == [0, -1, 3, 4, -1, 5]
     assert values.positions(pd.Series(["AA", "Aa", "aa"]), ["aa"]).tolist() == [-1, -1, 0]
+    assert values.positions(pd.Series(["O\u2019Hare", "18-24"]), ["O'Hare", "18\u201324"]).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("names", [["0", "1", "1,000", "2,000"], ["1", "1.000", "500"], ["AA", "Aa", "aa"]])

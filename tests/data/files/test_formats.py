@@ -175,7 +175,8 @@ def test_nested_values_are_refused_by_name(tmp_path):
     "ids", [[2**60 + 1, 2**60 + 2], [2**60 + 1, None], [3698, 12], ["NA", "na", "Abc", "ABC"], [str(10**25 + 1), "7"]]
 )
 def test_read_table_keeps_ids(ids, suffix, tmp_path):
-    table, path = pd.DataFrame({"customer": pd.array(ids), "x": 0.5}), tmp_path / f"a.{suffix}"
+    table = pd.DataFrame({"customer": pd.array(ids), "x": 0.5})
+    path = tmp_path / f"a.{suffix}"
     table.to_csv(path, index=False) if suffix == "csv" else table.to_parquet(path)
     assert list(map(str, read_table(path)["customer"].tolist())) == list(map(str, table["customer"].tolist()))
 
@@ -183,7 +184,8 @@ def test_read_table_keeps_ids(ids, suffix, tmp_path):
 @pytest.mark.parametrize("suffix", ["dta", "sav"])
 def test_value_labels_do_not_replace_an_id(suffix, tmp_path, shop_bundle, ccn):
     cohort = {"age": 30, "income": 5.0, "region": "North", "joined": "2024-05-05", "member": 1}
-    table, names = pd.DataFrame({"id": [7, 8], "who": [7, 8]} | cohort), {7: "first", 8: "second"}
+    table = pd.DataFrame({"id": [7, 8], "who": [7, 8]} | cohort)
+    names = {7: "first", 8: "second"}
     write = pyreadstat.write_dta if suffix == "dta" else pyreadstat.write_sav
     write(table, path := tmp_path / f"a.{suffix}", variable_value_labels={"id": names, "who": names})
     ccn("score", shop_bundle, path, "--id", "who", "-o", tmp_path / "s.csv")

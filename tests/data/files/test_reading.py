@@ -15,7 +15,8 @@ from ccn_tasks.data.files.reading import Reading, open_table
 from ccn_tasks.data.files.writing import write_table
 from ccn_tasks.data.study.sample import Roles, make_sample, read_sample
 
-TABLE, ROLES = shop(80), Roles("arm", "spend", id="id")
+TABLE = shop(80)
+ROLES = Roles("arm", "spend", id="id")
 CLEAN = TABLE.to_csv(index=False)
 SPELLINGS = {
     "clean": CLEAN,

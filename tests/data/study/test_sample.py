@@ -87,7 +87,8 @@ def test_too_many_categories_are_refused():
 @settings(max_examples=12)
 @given(st.integers(60, 299), st.sampled_from([{}, {"id": "id"}, {"cluster": "age"}]))
 def test_a_row_stays_on_its_side_as_the_table_grows(rows, roles):
-    before, after = sample(TABLE[:rows], **roles), sample(**roles)
+    before = sample(TABLE[:rows], **roles)
+    after = sample(**roles)
     np.testing.assert_array_equal(splits.lasting_holdout(before.key), splits.lasting_holdout(after.key)[:rows])
 
 

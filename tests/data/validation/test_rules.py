@@ -36,7 +36,8 @@ TEXT = (
     .to_csv(index=False)
 )
 LATE = {"type": "comparison", "column": {"name": "visits"}, "operator": ">=", "parameter": 20}
-PANDAS, LEGACY = {"condition_parser": "pandas"}, {"condition_parser": "great_expectations"}
+PANDAS = {"condition_parser": "pandas"}
+LEGACY = {"condition_parser": "great_expectations"}
 STREAMED = [
     ("column_pair_values_a_to_be_greater_than_b", {"column_A": "high", "column_B": "low"}),
     ("column_pair_values_a_to_be_greater_than_b", {"column_A": "low", "column_B": "high"}),

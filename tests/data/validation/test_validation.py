@@ -37,12 +37,10 @@ def test_other_blocking_rules(table, message):
 
 def test_the_suite_flags_the_rows_that_the_graph_does_and_drift_is_seen(shop_bundle, tmp_path):
     cohort = shop(300, seed=1).assign(income=lambda table: table["income"].clip(upper=1e4), member=True)
-    cohort.loc[0, "region"], cohort.loc[1, "age"], cohort.loc[2, "age"], cohort.loc[3, "region"] = (
-        "Mars",
-        500,
-        None,
-        "NORTH",
-    )
+    cohort.loc[0, "region"] = "Mars"
+    cohort.loc[1, "age"] = 500
+    cohort.loc[2, "age"] = None
+    cohort.loc[3, "region"] = "NORTH"
     cohort.rename(columns=str.upper).to_csv(tmp_path / "cohort.csv", index=False)
     found = check_cohort(load(shop_bundle), tmp_path / "cohort.csv", Reading(), tmp_path)
     assert sorted((flag["column"], flag["count"]) for flag in found["flags"]) == [("age", 1), ("age", 1), ("region", 1)]
