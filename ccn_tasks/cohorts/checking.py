@@ -19,7 +19,7 @@ from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.data.validation import checkpoint, gates
 from ccn_tasks.data.validation.findings import Finding, refuse_blocking, write_offending_rows
-from ccn_tasks.data.validation.rules import Cells, Rule, rules
+from ccn_tasks.data.validation.rules import Cells, SuiteRule, rules
 from ccn_tasks.data.validation.streaming import StreamingChecks, can_stream
 from ccn_tasks.storage import Location
 
@@ -84,7 +84,7 @@ def check_cohort(
 
 
 def _check_parts(
-    bundle: Bundle, opened: Opened, streamed: list[Rule], names: list[str] | None, kept: _Kept | None = None
+    bundle: Bundle, opened: Opened, streamed: list[SuiteRule], names: list[str] | None, kept: _Kept | None = None
 ) -> tuple[_Checked, Spelling]:
     """Stream the parts through these rules, and count their bins, until a rule blocks."""
     cohort, workers, spill = opened
@@ -164,7 +164,7 @@ def _check_folder(
 
 
 def _on_whole_columns(
-    given: list[Rule],
+    given: list[SuiteRule],
     whole: Cells,
     header: Header,
     shown: Sequence[checkpoint.Check] = (),
@@ -181,7 +181,7 @@ def _read(cohort: Cohort, names: list[str]) -> pd.DataFrame:
     return pd.concat(cohort.whole().batches(names)) if names else pd.DataFrame(index=range(cohort.known_rows))
 
 
-def _named(given: list[Rule], header: Header) -> list[str]:
+def _named(given: list[SuiteRule], header: Header) -> list[str]:
     return sorted(set(_present((name for rule in given for name in rule.columns), header)))
 
 
@@ -190,7 +190,7 @@ def _present(names: Iterable[str], header: Header) -> list[str]:
     return [spelt for name in names if (spelt := header.get(name))]
 
 
-def _worth_showing(derived: list[Rule], findings: Sequence[Finding]) -> list[Rule]:
+def _worth_showing(derived: list[SuiteRule], findings: Sequence[Finding]) -> list[SuiteRule]:
     """The derived rules of the first few covariates, with those that failed first."""
     failed = [finding.column for finding in sorted(findings, key=lambda finding: not finding.blocks)]
     columns = list(dict.fromkeys([*failed, *(rule.subjects[0] for rule in derived)]))[:MOST_SHOWN]

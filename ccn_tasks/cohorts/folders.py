@@ -16,7 +16,7 @@ from ccn_tasks import scratch, storage
 from ccn_tasks.cohorts.workers import Workers
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.columnar import Columnar, Parquet
-from ccn_tasks.data.files.reading import Reading, Table
+from ccn_tasks.data.files.reading import Reading, TableReader
 from ccn_tasks.data.files.schemas import open_parquet, part_schema
 from ccn_tasks.errors import InputError, SetupError, cell, private, quote
 from ccn_tasks.storage import Location
@@ -87,9 +87,9 @@ class Folder:
         """The rows that the footers tell of."""
         return sum(part.rows for part in self.parts)
 
-    def whole(self) -> Table:
+    def whole(self) -> TableReader:
         """All the parts. Each is fetched when its rows are reached."""
-        return Table(Path(self.folder), _Fetching(self, self.parts), self.reading)
+        return TableReader(Path(self.folder), _Fetching(self, self.parts), self.reading)
 
     def first_batch(self, names: list[str] | None) -> tuple[pd.DataFrame, Spelling]:
         table = self.whole()
@@ -98,7 +98,7 @@ class Folder:
     def batches(self, at: int, names: list[str] | None = None) -> Iterator[pd.DataFrame]:
         """One part's rows, numbered as in the whole cohort."""
         part = self.parts[at]
-        for batch in Table(Path(self.folder), _Fetching(self, [part]), self.reading).batches(names):
+        for batch in TableReader(Path(self.folder), _Fetching(self, [part]), self.reading).batches(names):
             batch.index += part.start
             yield batch
 

@@ -14,7 +14,7 @@ from ccn_tasks.cohorts.spilling import Spill, TemporaryFiles
 from ccn_tasks.cohorts.staging import Staging
 from ccn_tasks.cohorts.workers import HERE, Workers, on_threads
 from ccn_tasks.data.cells.values import Spelling
-from ccn_tasks.data.files.reading import Reading, Table, open_table
+from ccn_tasks.data.files.reading import Reading, TableReader, open_table
 from ccn_tasks.storage import Location
 
 
@@ -28,7 +28,7 @@ class Cohort(Protocol):
     def known_rows(self) -> int:
         """The number of rows, if it is known before they are read, and otherwise 0."""
 
-    def whole(self) -> Table:
+    def whole(self) -> TableReader:
         """All the parts as one table."""
 
     def first_batch(self, names: list[str] | None) -> tuple[pd.DataFrame, Spelling]:
@@ -43,14 +43,14 @@ class OneTable:
 
     known_rows = 0
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: TableReader) -> None:
         self._table = table
         self._begun: Iterator[pd.DataFrame] | None = None
 
     def __len__(self) -> int:
         return 1
 
-    def whole(self) -> Table:
+    def whole(self) -> TableReader:
         return self._table
 
     def first_batch(self, names: list[str] | None) -> tuple[pd.DataFrame, Spelling]:

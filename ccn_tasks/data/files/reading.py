@@ -54,7 +54,7 @@ class Whole:
         return (self.table.iloc[start : start + size] for start in range(0, max(len(self.table), 1), size))
 
 
-class Table:
+class TableReader:
     """A table's header, and its rows in batches. Text files give text cells; the others keep their types."""
 
     def __init__(self, path: Path, source: Source, reading: Reading) -> None:
@@ -103,7 +103,7 @@ class Table:
 
 
 @contextmanager
-def open_table(location: Location, reading: Reading, wanted: Collection[str] = ()) -> Iterator[Table]:
+def open_table(location: Location, reading: Reading, wanted: Collection[str] = ()) -> Iterator[TableReader]:
     """Open a table of any format, to be read whole or in batches.
 
     `wanted` names columns that the table should have, which tells its header from any notes above it.
@@ -114,7 +114,7 @@ def open_table(location: Location, reading: Reading, wanted: Collection[str] = (
         with _damage(path):
             packed = path.is_file() and path.suffix.lower() in COMPRESSED
             source = _source(stack.enter_context(unpacked(path)) if packed else path, reading, wanted)
-        yield Table(path, source, reading)
+        yield TableReader(path, source, reading)
 
 
 def _source(path: Path, reading: Reading, wanted: Collection[str]) -> Source:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ccn_tasks import scratch, storage
 from ccn_tasks.data.validation.findings import MOST_REPORTED
-from ccn_tasks.data.validation.rules import BadSuite, Rule
+from ccn_tasks.data.validation.rules import BadSuite, SuiteRule
 from ccn_tasks.storage import Location
 
 _LOCK = threading.Lock()  # Great Expectations keeps its context in a global
@@ -21,7 +21,7 @@ class Check(NamedTuple):
     """Rules, and the rows and cells that they are to see. Any condition has been applied."""
 
     name: str
-    rules: Sequence[Rule]
+    rules: Sequence[SuiteRule]
     table: pd.DataFrame
 
 
@@ -76,7 +76,7 @@ def _validate(context: Any, batch: Any, check: Check) -> list[Any]:
     return list(definition.run(batch_parameters={"dataframe": check.table}, result_format=detail).results)
 
 
-def _configuration(rule: Rule) -> dict[str, Any]:
+def _configuration(rule: SuiteRule) -> dict[str, Any]:
     notes = {"notes": f"For the rows where {rule.condition}"} if rule.condition else {}
     # A suite that Great Expectations saved has ids, which a new context refuses.
     return {name: value for name, value in rule.stored.items() if name != "id"} | {"kwargs": rule.kwargs} | notes

@@ -18,8 +18,8 @@ from ccn_tasks.data.validation.rules import (
     OF_TYPE,
     Cells,
     Form,
-    Rule,
     Suite,
+    SuiteRule,
     numbers_among_text,
     rules,
 )
@@ -48,9 +48,9 @@ def validate(
     return findings
 
 
-def as_the_product_reads(name: str, given: Sequence[Rule], cells: Cells) -> Check:
+def as_the_product_reads(name: str, given: Sequence[SuiteRule], cells: Cells) -> Check:
     """For shipped and derived rules: every number is a float, and a label matches however it is spelt."""
-    by_column: dict[str, list[Rule]] = {}
+    by_column: dict[str, list[SuiteRule]] = {}
     for rule in given:
         if "column" in rule.kwargs and not cells.lacking(rule):
             by_column.setdefault(rule.kwargs["column"], []).append(rule)
@@ -60,10 +60,10 @@ def as_the_product_reads(name: str, given: Sequence[Rule], cells: Cells) -> Chec
 
 
 def as_written(
-    name: str, given: Sequence[Rule], cells: Cells, header: Sequence[str]
+    name: str, given: Sequence[SuiteRule], cells: Cells, header: Sequence[str]
 ) -> tuple[list[Check], list[Finding]]:
     """For the user's rules: a check for each form of cells and each condition, and the rules that lack a column."""
-    groups: dict[tuple[Form, str], list[Rule]] = {}
+    groups: dict[tuple[Form, str], list[SuiteRule]] = {}
     lacking = []
     for rule in given:
         if column := cells.lacking(rule):
@@ -106,7 +106,7 @@ def _finding(result: Any, cells: Cells) -> Finding:
     return Finding(column, config.type, blocks, details.get("unexpected_count") or 0, rows, held, reason)
 
 
-def _as_read(column: pd.Series, given: list[Rule], spelling: values.Spelling) -> pd.Series:
+def _as_read(column: pd.Series, given: list[SuiteRule], spelling: values.Spelling) -> pd.Series:
     allowed = [value for rule in given if rule.kind == IN_SET for value in rule.kwargs.get("value_set") or ()]
     levels = [value for value in allowed if isinstance(value, str)]
     if len(levels) < len(allowed) or any(rule.kind in (OF_TYPE, BETWEEN) for rule in given):

@@ -45,7 +45,7 @@ class Form(Enum):
 
 
 @dataclass(frozen=True)
-class Rule:
+class SuiteRule:
     """One expectation of a suite, parsed and checked.
 
     `covariate` is the kind of column, if the rule was derived from training and so reads cells as the model does.
@@ -83,7 +83,7 @@ class Rule:
         return Form.TEXT if is_text else Form.TYPED
 
 
-def rules(suite: Any) -> list[Rule]:
+def rules(suite: Any) -> list[SuiteRule]:
     """A suite's expectations. Raises `BadSuite` for a malformed one."""
     try:
         return [_rule(each) for at, each in enumerate(suite["expectations"]) if at or each != _RETIRED]
@@ -94,7 +94,7 @@ def rules(suite: Any) -> list[Rule]:
         ) from None
 
 
-def _rule(stored: dict[str, Any]) -> Rule:
+def _rule(stored: dict[str, Any]) -> SuiteRule:
     kind = stored["type"]
     kwargs = dict(stored["kwargs"])
     given = kwargs.pop("row_condition", None)
@@ -114,7 +114,7 @@ def _rule(stored: dict[str, Any]) -> Rule:
     re.compile(kwargs.get("regex", ""))
     derived = kind in (EXISTS, OF_TYPE, BETWEEN, IN_SET, NOT_NULL) and (stored.get("meta") or {}).get("kind")
     covariate = derived if derived in ("number", "date", "category") else None
-    rule = Rule(stored, kind, kwargs, severity == "critical", Condition(given) if given else None, covariate)
+    rule = SuiteRule(stored, kind, kwargs, severity == "critical", Condition(given) if given else None, covariate)
     if not all(isinstance(name, str) for name in rule.columns) or (
         "_column" in kind and not rule.subjects and rule.form != Form.HEADER
     ):
@@ -138,7 +138,7 @@ class Cells:
         self.header = Header(table.columns)
         self._read: dict[tuple[str, Form], pd.Series] = {}
 
-    def lacking(self, rule: Rule) -> str | None:
+    def lacking(self, rule: SuiteRule) -> str | None:
         """A column that the rule reads and the table lacks, if there is one."""
         return next((name for name in rule.columns if self.header.get(name) is None), None)
 
@@ -152,7 +152,7 @@ class Cells:
             self._read[name, form] = _in_form(self.given(name), form, self.spelling)
         return self._read[name, form]
 
-    def selected(self, rule: Rule) -> np.ndarray:
+    def selected(self, rule: SuiteRule) -> np.ndarray:
         """The rows that the rule is about."""
         if rule.condition is None or not len(self.table):
             return np.ones(len(self.table), bool)

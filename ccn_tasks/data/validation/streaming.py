@@ -8,7 +8,18 @@ import pandas as pd
 
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.validation.findings import MOST_REPORTED, Finding, missing, refuse_blocking, shown
-from ccn_tasks.data.validation.rules import BETWEEN, EXISTS, IN_SET, NOT_NULL, OF_TYPE, Cells, Form, Rule, Suite, rules
+from ccn_tasks.data.validation.rules import (
+    BETWEEN,
+    EXISTS,
+    IN_SET,
+    NOT_NULL,
+    OF_TYPE,
+    Cells,
+    Form,
+    Suite,
+    SuiteRule,
+    rules,
+)
 from ccn_tasks.errors import quote
 
 _NULL = "expect_column_values_to_be_null"
@@ -52,7 +63,7 @@ _TESTS: dict[str, Callable[[pd.Series, dict[str, Any]], Any]] = {
 }
 
 
-def can_stream(rule: Rule) -> bool:
+def can_stream(rule: SuiteRule) -> bool:
     """Whether a rule can be checked without holding its columns whole."""
     if rule.kind == EXISTS:
         return bool(rule.covariate) or (rule.blocks and rule.kwargs.get("column_index") is None)
@@ -69,7 +80,7 @@ def count_repeats(hashes: Sequence[np.ndarray]) -> int:
 class StreamingCheck:
     """One rule's counts of the rows so far. `by_row` says whether a row can fail it whatever the others hold."""
 
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: SuiteRule) -> None:
         self.rule = rule
         self.tested = 0
         self.failures = 0
@@ -187,9 +198,9 @@ class StreamingCheck:
 class StreamingChecks:
     """The streaming checks of several rules, for one cohort or one part of it. Other rules are only noted."""
 
-    def __init__(self, given: Iterable[Rule]) -> None:
+    def __init__(self, given: Iterable[SuiteRule]) -> None:
         self._checks: list[StreamingCheck] = []
-        self._skipped: list[Rule] = []
+        self._skipped: list[SuiteRule] = []
         for rule in given:
             if can_stream(rule):
                 self._checks.append(StreamingCheck(rule))
