@@ -10,6 +10,7 @@ import pandas as pd
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.reading import Reading, open_table
 from ccn_tasks.data.files.writing import write_table
+from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.validation import suites
 from ccn_tasks.data.validation.rules import Suite
 from ccn_tasks.datasets import benchmarks, raw_tables
@@ -84,7 +85,7 @@ class StudyPlan(Plan):
 
     def read_raw(self) -> RawTable:
         study = self.study
-        roles = {role: getattr(study, role) for role in ("treatment", "outcome", "id", "cluster", "weight")}
+        roles = {role: getattr(study, role) for role in Roles.having(Trait.COLUMN)}
         with open_table(study.table, study.reading, study.roles.named) as table:
             return RawTable(table.read(), table.spelling, suites.shipped("study_raw", **roles))
 
