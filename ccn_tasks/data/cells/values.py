@@ -162,7 +162,8 @@ def _spelt_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, n
     valid = text.str.fullmatch(_SPELT % (point, point) + r"|[+-]?inf(?:inity)?")
     parsed = np.asarray(pa.array(text.where(valid).str.replace(",", ".").str.lstrip("+")).cast(pa.float64()))
     parsed = np.where(valid, parsed / np.where(is_percent, 100, 1), text.map(BOOLEANS).to_numpy(np.float64))
-    if (is_duration := text.str.fullmatch(_DURATION).to_numpy()).any():
+    if text.str.contains(":", regex=False).any():
+        is_duration = text.str.fullmatch(_DURATION).to_numpy()
         parsed[is_duration] = pd.to_timedelta(text[is_duration], errors="coerce").dt.total_seconds()
     return parsed[codes], (np.isnan(parsed) & ~text.isin(MISSING).to_numpy())[codes]
 

@@ -9,13 +9,15 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
 from ccn_tasks.data.cells import values
 from ccn_tasks.errors import InputError, cell
 
 _TOTAL = r"((grand |sub[ -]?)?totals?|sum|average|avg|mean|median|all|overall)\.?:? *(\(.*\))?:?"
 _NOTE = r"(sources?|notes?) ?:.*"
-_HEADING = rf"\s*({_TOTAL}|total .*|.* total|{_NOTE})\s*"
+_HEADING = rf"^\s*({_TOTAL}|total .*|.* total|{_NOTE})\s*$"
 LEADING = 2  # columns that are searched for a heading
 MOST_COLUMNS = 40  # that are asked to bear one out
 MOST_HEADINGS = 9  # that are looked into, in a column of a batch
@@ -29,7 +31,9 @@ def check_summaries(batch: pd.DataFrame, before: pd.DataFrame | None, spelling: 
         if not values.is_text(column):
             continue
         text = values.as_text(column)
-        marked = text.str.fullmatch(_HEADING, case=False).to_numpy(bool)
+        # pandas would hand this pattern to Python's engine, which takes as long as reading the file.
+        matches = compute.match_substring_regex(pa.array(text), _HEADING, ignore_case=True)
+        marked = np.asarray(matches.fill_null(False))
         for heading, rows in _headings(text, marked):
             others = table.iloc[:, [other for other in range(min(table.shape[1], MOST_COLUMNS)) if other != at]]
             if _stands_among_ids(heading, text[~marked]) or _are_summaries(rows[:3], others, marked, spelling):
