@@ -12,6 +12,10 @@ deployments:
     entrypoint: ccn_tasks.flows.unattended.retrain
     parameters:
       study: "{{ $CCN_STUDY }}"
+    # One run does all that is waiting, so those that fell behind while no worker was up are cancelled.
+    concurrency_limit: &one_at_a_time
+      limit: 1
+      collision_strategy: CANCEL_NEW
     schedules:
       - cron: "0 2 * * *"
     work_pool:
@@ -21,6 +25,7 @@ deployments:
     entrypoint: ccn_tasks.flows.unattended.score_inbox
     parameters:
       study: "{{ $CCN_STUDY }}"
+    concurrency_limit: *one_at_a_time
     schedules:
       - cron: "*/5 * * * *"
     work_pool:

@@ -19,6 +19,7 @@ class StudyFile(Block):
     location: str = Field(description="The study file, as an absolute path or an fsspec URL.")
 
     def read(self) -> "Study":
+        """Read and check the study file."""
         from ccn_tasks.study import read_study
 
         return read_study(self.location)
@@ -33,6 +34,7 @@ class BundleStore(Block):
     location: str = Field(description="The store, as an absolute path or an fsspec URL.")
 
     def open(self) -> "Store":
+        """The store, with its bundles and their history."""
         from ccn_tasks.operations.store import Store
 
         return Store(self.location)

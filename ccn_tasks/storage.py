@@ -23,13 +23,27 @@ from ccn_tasks.errors import SetupError, quote
 Location = str | os.PathLike[str]
 _CACHES = re.compile(r"^((simplecache|filecache|blockcache|cached)::)+")
 _EXCLUSIVE = {"s3", "gs", "abfs", "memory"}  # fsspec's others look and then write, so two writers can both win
+_OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "abfs://", "abfss://", "az://")
+# What s3fs, gcsfs and adlfs let through when a connection fails. These go by name, since each library is optional.
+_CONNECTION_ERRORS = {
+    "aiohttp.client_exceptions.ClientConnectionError",
+    "aiohttp.client_exceptions.ClientPayloadError",
+    "azure.core.exceptions.IncompleteReadError",
+    "azure.core.exceptions.ServiceRequestError",
+    "azure.core.exceptions.ServiceResponseError",
+    "botocore.exceptions.ConnectionError",
+    "botocore.exceptions.HTTPClientError",
+    "botocore.exceptions.IncompleteReadError",
+}
 
 
 def is_url(location: Location) -> bool:
+    """Whether a location is for fsspec to open, and not a plain path."""
     return "://" in str(location) or bool(_CACHES.match(str(location)))
 
 
 def filesystem(location: Location) -> tuple[Any, str]:
+    """The fsspec file system of a location, with no cache, and the location's path in it."""
     import fsspec
 
     if not is_url(location):  # fsspec would take "::" in a name for a chain of file systems
@@ -37,7 +51,20 @@ def filesystem(location: Location) -> tuple[Any, str]:
         return fs, fs._strip_protocol(os.fspath(location))
     # Another process may have written since a file or a listing was cached.
     url = _CACHES.sub("", str(location))
-    return fsspec.url_to_fs(url, **({"use_listings_cache": False} if url.startswith(("s3", "gs", "gcs")) else {}))
+    options = {"use_listings_cache": False} if url.startswith(_OBJECT_STORES) else {}  # others may refuse the option
+    return fsspec.url_to_fs(url, **options)
+
+
+@contextmanager
+def connection_errors() -> Iterator[None]:
+    """Raise a failed connection to an object store as `ConnectionError`. Their libraries' own are not `OSError`s."""
+    try:
+        yield
+    except Exception as error:
+        if _CONNECTION_ERRORS.isdisjoint(f"{kind.__module__}.{kind.__name__}" for kind in type(error).__mro__):
+            raise
+        message = f"The connection to an object store failed ({type(error).__name__})"
+        raise ConnectionError(errno.ECONNABORTED, message) from error
 
 
 def local_path(location: Location) -> Path | None:
@@ -49,10 +76,12 @@ def local_path(location: Location) -> Path | None:
 
 
 def join(location: Location, *names: str) -> str:
+    """A location inside a folder, which may be a URL."""
     return "/".join([str(location).rstrip("/"), *names])
 
 
 def exists(location: Location) -> bool:
+    """Whether there is a file or a folder at a location."""
     if local := local_path(location):
         return local.exists()
     fs, path = filesystem(location)
@@ -85,6 +114,7 @@ def remove(location: Location) -> None:
 
 
 def read_bytes(location: Location) -> bytes:
+    """The content of a file."""
     if local := local_path(location):
         return local.read_bytes()
     fs, path = filesystem(location)
@@ -92,6 +122,7 @@ def read_bytes(location: Location) -> bytes:
 
 
 def read_json(location: Location) -> Any:
+    """The content of a JSON file."""
     return json.loads(read_bytes(location))
 
 
@@ -104,6 +135,7 @@ def digest(path: Path) -> str:
 
 
 def fingerprint(*parts: object) -> str:
+    """The SHA-256 of some values as JSON. The order of a mapping's keys does not count."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
@@ -122,10 +154,14 @@ def snapshot(location: Location) -> Iterator[Path]:
     with scratch.folder() as folder, ExitStack() as stack:
         local = folder / path.rpartition("/")[2]
         copies = {path: local}
-        if not fs.isfile(path) and fs.isdir(path):
+        if fs.info(path)["type"] == "directory":  # `isdir` and `isfile` would take a lost connection for a no
             local.mkdir()
-            names = {found: Path(found).relative_to(path) for found in fs.find(path)}
-            copies = {found: local / name for found, name in names.items() if not _hidden(name) and fs.isfile(found)}
+            copies = {}
+            for original, info in fs.find(path, detail=True).items():
+                name = Path(original).relative_to(path)
+                is_file = fs.isfile(original) if info.get("islink") else info["type"] == "file"
+                if is_file and not _hidden(name):
+                    copies[original] = local / name
             scratch.allow_open_files(len(copies))
         for original, duplicate in copies.items():
             fs.get_file(original, str(stack.enter_context(scratch.file(duplicate))))
@@ -146,7 +182,7 @@ def atomic_file(location: Location, *, exclusive: bool = False, source: Location
             yield unfinished
             if exclusive:
                 check_exclusive(str(location).rpartition("/")[0])
-                fs.pipe_file(path, unfinished.read_bytes(), mode="create")
+                _create(fs, path, unfinished.read_bytes())
             else:
                 fs.put_file(str(unfinished), path)
         return
@@ -213,6 +249,7 @@ def move(origin: Location, location: Location) -> None:
 
 
 def write_text(location: Location, text: str, *, exclusive: bool = False, source: Location | None = None) -> None:
+    """Write UTF-8 text, through `atomic_file`."""
     with atomic_file(location, exclusive=exclusive, source=source) as unfinished:
         unfinished.write_bytes(text.encode(errors="backslashreplace"))  # a file's name need not be valid Unicode
 
@@ -224,6 +261,7 @@ def to_json(content: Any) -> str:
 
 
 def write_json(location: Location, content: Any, *, exclusive: bool = False, source: Location | None = None) -> None:
+    """Write strict JSON, through `atomic_file`."""
     write_text(location, to_json(content), exclusive=exclusive, source=source)
 
 
@@ -238,9 +276,8 @@ def restrict(path: Path, source: Location | None) -> None:
     origin = None if source is None else local_path(source)
     if origin is None or not origin.exists():
         return
-    allowed, group = 0o777, origin.stat().st_gid
-    if origin.is_dir():
-        allowed = origin.stat().st_mode
+    group = origin.stat().st_gid
+    allowed = origin.stat().st_mode if origin.is_dir() else 0o777
     for file in files_in(origin) if origin.is_dir() else [origin]:
         allowed &= file.stat().st_mode | 0o111
     for readable, enterable in ((stat.S_IRGRP, stat.S_IXGRP), (stat.S_IROTH, stat.S_IXOTH)):
@@ -290,14 +327,26 @@ def _creates_exclusively(folder: str) -> bool:
     fs, path = filesystem(join(folder, f".trial-{uuid.uuid4().hex}"))
     if not _EXCLUSIVE & _protocols(fs):
         return False
-    fs.pipe_file(path, b"first", mode="create")
+    _create(fs, path, b"first")
     try:
-        fs.pipe_file(path, b"second", mode="create")  # some servers that speak S3 ignore the condition
+        _create(fs, path, b"second")  # some servers that speak S3 ignore the condition
     except FileExistsError:
         return True
     finally:
         fs.rm_file(path)
     return False
+
+
+def _create(fs: Any, path: str, content: bytes) -> None:
+    """Write a remote file, or raise `FileExistsError` if it is there."""
+    try:
+        fs.pipe_file(path, content, mode="create")
+    except OSError as error:
+        # s3fs knows that refusal only by a <Condition> in its body, which servers other than AWS may leave out.
+        response = getattr(error.__cause__, "response", None)
+        if isinstance(response, dict) and response["ResponseMetadata"]["HTTPStatusCode"] == 412:
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from error
+        raise
 
 
 def _link(file: Path, target: Path) -> None:

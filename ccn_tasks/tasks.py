@@ -19,7 +19,7 @@ from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.operations import inbox
-from ccn_tasks.operations.dispatch import local_task, part_workers, partitions
+from ccn_tasks.operations.dispatch import cohort_runners, local_task
 from ccn_tasks.pipeline import versioning
 from ccn_tasks.pipeline.plans import Cohort, Plan, StudyPlan, make_plan
 from ccn_tasks.pipeline.prepared import open_prepared
@@ -123,15 +123,16 @@ def validate_cohort(
     dask: str | None = None,
     output: Location | None = None,
 ) -> dict[str, Any]:
-    """Gate a cohort with the bundle's suite, and measure its drift. `report` is a local folder for the details.
+    """Validate a cohort by the bundle's suite, and measure its drift. `report` is a local folder for the details.
 
     If a folder of parts is to be scored into the folder `output`, each worker checks its own parts.
     """
+    reading = reading or Reading()
     details = _local(report) if report else None
     if output and in_parts(cohort, output):
-        with part_workers(dask) as workers:
-            return check_cohort(load(bundle), cohort, reading or Reading(), details, output=output, workers=workers)
-    return check_cohort(load(bundle), cohort, reading or Reading(), details, docs=True)
+        with cohort_runners(dask) as runners:
+            return check_cohort(load(bundle), cohort, reading, details, output=output, workers=runners.workers)
+    return check_cohort(load(bundle), cohort, reading, details, docs=True)
 
 
 @local_task
@@ -143,11 +144,9 @@ def score_cohort(
     reading: Reading | None = None,
     dask: str | None = None,
 ) -> dict[str, Any]:
-    if in_parts(cohort, output):
-        with part_workers(dask) as workers:
-            return score_file(load(bundle), cohort, output, request, reading, workers=workers)
-    with partitions(dask) as submit:
-        return score_file(load(bundle), cohort, output, request, reading, submit=submit)
+    """Write a cohort's scores, and return the counts of rows and decisions. `dask` is a scheduler's address."""
+    with cohort_runners(dask) as (submit, workers):
+        return score_file(load(bundle), cohort, output, request, reading, submit=submit, workers=workers)
 
 
 @local_task
@@ -209,8 +208,8 @@ def list_arrivals(study: Study) -> list[inbox.Arrival]:
 @local_task
 def score_arrival(study: Study, arrival: inbox.Arrival) -> dict[str, Any]:
     """Score one file of the inbox, or set it aside, and return what became of it."""
-    with partitions(study.dask) as submit:
-        return inbox.score_arrival(study, arrival, submit)
+    with cohort_runners(study.dask) as runners:
+        return inbox.score_arrival(study, arrival, runners.submit)
 
 
 @local_task

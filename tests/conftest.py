@@ -1,3 +1,4 @@
+import asyncio
 import os
 import sys
 import tempfile
@@ -48,12 +49,27 @@ def ccn(capsys):
 
 
 @pytest.fixture(scope="session")
-def prefect_server():
-    """A real server with its scheduler, which this process and its children all use."""
+def session_server():
     from ccn_tasks.pipeline.server import prefect_api
 
     with prefect_api(free_port()) as url:
         yield url
+
+
+@pytest.fixture
+def prefect_server(session_server):
+    """A real server with its scheduler, which this process and its children all use.
+
+    Prefect sends events over a websocket, from a thread of its own. Left open, that would send a ping every 20 seconds
+    during later tests, and each ping draws on Python's global random state.
+    """
+    from prefect._internal.concurrency.threads import get_global_loop
+
+    from ccn_tasks.pipeline.server import drain_workers
+
+    yield session_server
+    drain_workers()
+    assert not [task for task in asyncio.all_tasks(get_global_loop().loop) if "keepalive" in repr(task.get_coro())]
 
 
 @pytest.fixture

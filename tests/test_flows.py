@@ -7,15 +7,17 @@ import json
 import pickle
 import runpy
 import shutil
+import socket
 import sys
 from pathlib import Path
 
+import fsspec
 import pandas as pd
 import pytest
-from processes import listed, train_in_threads, ungate, wait_for
+from processes import listed, object_store, train_in_threads, ungate, wait_for
 from studies import shop
 
-from ccn_tasks import load
+from ccn_tasks import load, storage
 from ccn_tasks.datasets import ihdp
 from ccn_tasks.operations import inbox
 from ccn_tasks.operations.store import Store
@@ -160,10 +162,38 @@ def test_a_worker_runs_what_prefect_yaml_deploys(tmp_path, study_file, shop_bund
         client.create_work_pool(WorkPoolCreate(name="ccn", type="process", base_job_template=template))
     monkeypatch.setenv("CCN_STUDY", "block:shop")
     invoke_and_assert(["--no-prompt", "deploy", "--all"])
-    assert {"retrain", "score"} <= {deployment["name"] for deployment in listed(prefect_server, "deployments")}
-    run_deployment("ccn-score-inbox/score", timeout=0)
+    deployed = {deployment["name"]: deployment for deployment in listed(prefect_server, "deployments")}
+    assert [deployed[name]["global_concurrency_limit"]["limit"] for name in ("retrain", "score")] == [1, 1]
+    late = [str(run_deployment("ccn-score-inbox/score", timeout=0).id) for _ in range(3)]
     asyncio.run(ProcessWorker("ccn").start(run_once=True))
+    states = [run["state_type"] for run in listed(prefect_server, "flow_runs", flow_runs={"id": {"any_": late}})]
+    assert (states.count("CANCELLED") >= 2, set(states) <= {"CANCELLED", "COMPLETED"}) == (True, True)
     assert len(Store(tmp_path / "store").records("scored")) == 1
+
+
+def test_a_task_is_retried_after_a_lost_connection_to_s3(shop_bundle, monkeypatch):
+    from prefect import flow
+
+    from ccn_tasks import tasks
+
+    shop(30).to_csv("cohort.csv", index=False)
+    with object_store(monkeypatch) as s3, socket.socket() as dead:
+        s3.mkdir("retried")
+        storage.copy(shop_bundle, "s3://retried/bundle")
+        dead.bind(("127.0.0.1", 0))  # and never listens
+        working = fsspec.config.conf["s3"]
+        lost = {"endpoint_url": f"http://127.0.0.1:{dead.getsockname()[1]}"}
+        lost["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
+        connections = [working | lost, working]
+
+        def load_on_next_connection(bundle):
+            monkeypatch.setitem(fsspec.config.conf, "s3", connections.pop(0))
+            return load(bundle)
+
+        monkeypatch.setattr(tasks, "load", load_on_next_connection)
+        score = tasks.score_cohort.with_options(retry_delay_seconds=[0])
+        assert flow(lambda: score("s3://retried/bundle", "cohort.csv", "scores.csv"), name="own")()["rows"] == 30
+    assert connections == []
 
 
 def test_the_example_flow_runs(shop_bundle, monkeypatch):

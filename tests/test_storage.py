@@ -4,10 +4,13 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pandas as pd
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from ccn_tasks import storage
 from ccn_tasks.data.files.writing import table_writer, write_table
@@ -94,6 +97,73 @@ def test_the_first_exclusive_writer_wins(remote, bucket, tmp_path):
     with pytest.raises(FileExistsError):
         storage.write_text(path, "second", exclusive=True)
     assert storage.read_bytes(path) == b"first"
+
+
+class TerseS3(BaseHTTPRequestHandler):
+    """Refuses a second write with 412, and does not say which condition failed."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_PUT(self):
+        content = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.headers["If-None-Match"] == "*" and self.path in self.server.files:
+            return self.reply(412, b"<Error><Code>PreconditionFailed</Code><Message>No</Message></Error>")
+        self.server.files[self.path] = content
+        self.reply(200)
+
+    def do_DELETE(self):
+        del self.server.files[self.path]
+        self.reply(204)
+
+    def reply(self, status, body=b""):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def test_the_first_writer_wins_on_an_s3_server_that_names_no_condition(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), TerseS3) as server:
+        server.files = {}
+        options = {"endpoint_url": f"http://127.0.0.1:{server.server_port}", "key": "test", "secret": "test"}
+        monkeypatch.setitem(fsspec.config.conf, "s3", options)
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            storage.write_text("s3://terse/a.json", "first", exclusive=True)
+            with pytest.raises(FileExistsError):
+                storage.write_text("s3://terse/a.json", "second", exclusive=True)
+        finally:
+            server.shutdown()
+    assert server.files == {"/terse/a.json": b"first"}
+
+
+@pytest.mark.parametrize("scheme", ["abfs", "abfss", "az", "gs", "gcs", "s3a"])
+def test_an_object_stores_listing_is_never_stale(scheme, bucket, monkeypatch):
+    class Caching(MemoryFileSystem):
+        """Keeps its listings in fsspec's cache, as adlfs, gcsfs and s3fs do."""
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix(f"{scheme}://"))
+
+        def ls(self, path, detail=True):
+            self.dircache[path] = names = self.dircache.get(path) or super().ls(path, detail)
+            return names
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, scheme, Caching)
+    for count in (1, 2):
+        storage.write_text(f"{bucket}/{count}.json", "by another process")
+        assert len(storage.names_in(bucket.replace("memory", scheme))) == count
+
+
+def test_a_lost_connection_never_leaves_a_part_out_of_a_copy(bucket, monkeypatch):
+    for name in ("a", "b"):
+        storage.write_text(f"{bucket}/{name}.parquet", name)
+    # On any error, fsspec's `isfile` says no.
+    monkeypatch.setattr(MemoryFileSystem, "isfile", lambda self, path: path.endswith("a.parquet"))
+    with storage.snapshot(bucket) as copy:
+        assert [file.read_text() for file in storage.files_in(copy)] == ["a", "b"]
 
 
 def test_a_file_system_that_cannot_create_exclusively_is_refused(bucket, tmp_path, monkeypatch):

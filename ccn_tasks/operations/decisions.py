@@ -16,7 +16,7 @@ from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.operations.first_draws import FirstDraws
-from ccn_tasks.operations.inbox import Terms
+from ccn_tasks.operations.inbox import ScoringSpec
 from ccn_tasks.operations.store import Store
 from ccn_tasks.storage import Location
 
@@ -24,30 +24,38 @@ NOBODY = 0  # the key of a row with no id
 
 
 def id_keys(ids: pd.Series) -> np.ndarray:
+    """The hash of each id, by which outcomes are joined to decisions."""
     return splits.label_keys(ids, partial(np.full, len(ids), NOBODY, np.uint64))
 
 
-def decisions(store: Store, record: dict[str, Any], terms: Terms, keys: np.ndarray, scores: Location) -> pd.DataFrame:
+def decisions(
+    store: Store,
+    record: dict[str, Any],
+    spec: ScoringSpec,
+    keys: np.ndarray,
+    scores: Location,
+) -> pd.DataFrame:
     """Each person's `decision`, `recommended` arm and `probability`, by the key of their id.
 
     `keys` are those of the cohort's rows, and `scores` is the folder that the scores were delivered to. Somebody with
     two different decisions in the cohort is left out.
     """
-    arms = terms.bundle.arms
-    for location, in_cohort_order in _copies(store, record, terms, scores):
+    arms = spec.bundle.arms
+    for location, in_cohort_order in _copies(store, record, spec, scores):
         with suppress(InputError), open_table(location, Reading()) as source:
-            table, header = source.read(), source.header
-            found = pd.DataFrame(
+            table = source.read()
+            header = source.header
+            decided = pd.DataFrame(
                 {name: _arm_codes(table[header.find(name, "a score")], arms) for name in ("decision", "recommended")}
             )
-            found["probability"] = values.numbers(table[header.find("probability", "a score")], source.spelling)
-            ids = header.get(terms.request.id or terms.bundle.id or "")
+            decided["probability"] = values.numbers(table[header.find("probability", "a score")], source.spelling)
+            ids = header.get(spec.request.id or spec.bundle.id or "")
             people = _people(table[ids], keys) if ids else None
             if people is None and in_cohort_order:
                 people = keys
-            counts = {name: int((found["decision"] == at).sum()) for at, name in enumerate(arms.names)}
+            counts = {name: int((decided["decision"] == at).sum()) for at, name in enumerate(arms.names)}
             if people is not None and counts == record["decisions"]:
-                distinct = found.assign(key=people).drop_duplicates()
+                distinct = decided.assign(key=people).drop_duplicates()
                 return distinct.drop_duplicates("key", keep=False).set_index("key")
     raise InputError(
         f"The scores {quote(record['output'])} are missing or changed, and scoring their cohort again does not give "
@@ -55,26 +63,29 @@ def decisions(store: Store, record: dict[str, Any], terms: Terms, keys: np.ndarr
     )
 
 
-def _copies(store: Store, record: dict[str, Any], terms: Terms, scores: Location) -> Iterator[tuple[Location, bool]]:
+def _copies(
+    store: Store, record: dict[str, Any], spec: ScoringSpec, scores: Location
+) -> Iterator[tuple[Location, bool]]:
     """Where the scores may be had, and whether those are sure to be in the order of the cohort.
 
     A store may have cohorts with nothing under `decisions`. Their delivered scores may since have been sorted or lost.
     """
-    kept, delivered = store.path("decisions", record["output"]), storage.join(scores, record["output"])
+    kept = store.path("decisions", record["output"])
+    delivered = storage.join(scores, record["output"])
     yield from ((location, location == kept) for location in (kept, delivered) if storage.exists(location))
     with scratch.folder() as folder:
         cohort = store.path("cohorts", record["cohort"])
-        bundle = terms.bundle if "terms_hash" in record else FirstDraws(terms.bundle)
-        score_file(bundle, cohort, folder / "scores.parquet", terms.request, terms.reading)
+        bundle = spec.bundle if "terms_hash" in record else FirstDraws(spec.bundle)
+        score_file(bundle, cohort, folder / "scores.parquet", spec.request, spec.reading)
         yield folder / "scores.parquet", True
 
 
 def _people(ids: pd.Series, keys: np.ndarray) -> np.ndarray | None:
     """The key of each row of the scores, if those are the cohort's people, in any order."""
-    found = id_keys(ids)
-    if (strangers := ~np.isin(found, keys)).any():
-        found = np.where(strangers, id_keys(_unescaped(ids)), found)
-    return found if np.array_equal(np.sort(found), np.sort(keys)) else None
+    scored = id_keys(ids)
+    if (unmatched := ~np.isin(scored, keys)).any():
+        scored = np.where(unmatched, id_keys(_unescaped(ids)), scored)
+    return scored if np.array_equal(np.sort(scored), np.sort(keys)) else None
 
 
 def _arm_codes(column: pd.Series, arms: Arms) -> np.ndarray:

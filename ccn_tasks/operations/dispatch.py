@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from joblib import cpu_count
 from prefect import Flow, State, Task, runtime, task
@@ -15,7 +15,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
 
-from ccn_tasks.cohorts.workers import Workers, on_threads
+from ccn_tasks import storage
+from ccn_tasks.cohorts.workers import Workers
 from ccn_tasks.decision.jobs import Submit
 from ccn_tasks.errors import InputError, SetupError
 from ccn_tasks.pipeline.server import in_place_of_the_temporary_server
@@ -24,9 +25,9 @@ from ccn_tasks.processes import end_with_parent
 P = ParamSpec("P")
 R = TypeVar("R")
 RETRY_SECONDS = [1.0, 4.0, 15.0]
-LEAST_AHEAD = 32  # jobs, so that a cluster which grows with its work has some to grow for
-_LASTING_KINDS = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
-_LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EINVAL)
+MIN_JOBS_AHEAD = 32  # jobs, so that a cluster which grows with its work has some to grow for
+_PERMANENT_KINDS = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
+_PERMANENT_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EINVAL)
 
 
 class RedactedError(RuntimeError):
@@ -39,7 +40,8 @@ def redact_errors(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            return function(*args, **kwargs)
+            with storage.connection_errors():
+                return function(*args, **kwargs)
         except RedactedError:
             raise
         except InputError as error:
@@ -70,26 +72,28 @@ class _PrivateFlow(Flow):
 
 
 def privately_served(flow: Flow[P, R]) -> Flow[P, R]:
-    """Called with no API configured, the flow gets a server that lets in only its owner."""
+    """A decorator, to go above `@flow`. Called with no API configured, the flow gets a server for its owner only."""
     flow.__class__ = _PrivateFlow  # neither `@flow` nor `with_options` can be asked for a subclass
     return flow
 
 
 def local_task(function: Callable[P, R]) -> Task[P, R]:
-    """A task whose inputs, results and errors stay off the server. It is retried after a passing fault of I/O."""
+    """A task whose inputs, results and errors stay off the server. It is retried after a transient fault of I/O."""
     return task(
         cache_policy=NO_CACHE,
         persist_result=False,
         log_prints=False,
         retries=len(RETRY_SECONDS),
         retry_delay_seconds=RETRY_SECONDS,
-        retry_condition_fn=_may_pass,
+        retry_condition_fn=_is_transient,
     )(redact_errors(function))
 
 
-def _may_pass(_task: Any, _run: Any, state: State) -> bool:
+def _is_transient(_task: Any, _run: Any, state: State) -> bool:
     error = state.data
-    return isinstance(error, OSError) and not isinstance(error, _LASTING_KINDS) and error.errno not in _LASTING_CODES
+    if not isinstance(error, OSError) or isinstance(error, _PERMANENT_KINDS):
+        return False
+    return error.errno not in _PERMANENT_CODES
 
 
 def local_workers() -> ProcessPoolTaskRunner:
@@ -107,35 +111,32 @@ def task_runner(dask: str | None) -> Iterator[TaskRunner]:
         yield runner
 
 
-@contextmanager
-def partitions(dask: str | None) -> Iterator[Submit | None]:
-    """A way to send a cohort's batches to the cluster, if there is one. They are too small to be tasks of their own."""
-    if not dask:
-        yield None
-        return
-    with _cluster(dask) as cluster:
-        yield lambda job: cluster.client.submit(redact_errors(job), pure=False)
+class CohortRunners(NamedTuple):
+    """Where a file's batches run, and where a folder's parts do. None stands for this machine's threads."""
+
+    submit: Submit | None = None
+    workers: Workers | None = None
 
 
 @contextmanager
-def part_workers(dask: str | None) -> Iterator[Workers]:
-    """The cluster's workers, if there is one, and else this machine's threads."""
+def cohort_runners(dask: str | None) -> Iterator[CohortRunners]:
+    """The Dask cluster at this address, if there is one. Batches and parts are too small to be Prefect tasks."""
     if not dask:
-        with on_threads() as workers:
-            yield workers
+        yield CohortRunners()
         return
     with _cluster(dask) as cluster:
-        yield on_cluster(cluster.client)
+        client = cluster.client
 
+        def submit(job: Callable[[], Any]) -> Any:
+            return client.submit(redact_errors(job), pure=False)
 
-def on_cluster(client: Any) -> Workers:
-    def hand_out(job: Callable[[int], Any]) -> Callable[[int], Any]:
-        guarded = redact_errors(job)
-        # Unlike what is scattered, the result of a task can be made again when the worker that held it dies.
-        shared = client.submit(lambda: guarded, pure=False)
-        return lambda at: client.submit(operator.call, shared, at, pure=False)
+        def hand_out(job: Callable[[int], Any]) -> Callable[[int], Any]:
+            guarded = redact_errors(job)
+            # Unlike what is scattered, the result of a task can be made again when the worker that held it dies.
+            shared = client.submit(lambda: guarded, pure=False)
+            return lambda part: client.submit(operator.call, shared, part, pure=False)
 
-    return Workers(hand_out, max(4 * sum(client.nthreads().values()), LEAST_AHEAD))
+        yield CohortRunners(submit, Workers(hand_out, max(4 * sum(client.nthreads().values()), MIN_JOBS_AHEAD)))
 
 
 @contextmanager

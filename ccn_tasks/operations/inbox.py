@@ -34,6 +34,8 @@ LONGEST_NAME = 200  # bytes, which leaves room for a hash and an ending within a
 
 
 class Arrival(NamedTuple):
+    """A file in the inbox, or a folder of Parquet parts."""
+
     name: str
     state: str  # changes whenever the file does
 
@@ -46,32 +48,37 @@ class Arrival(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What a claim asks of its file."""
+class ScoringSpec:
+    """How a claim says that its file is to be read and scored."""
 
     bundle: Bundle
     request: Request
     reading: Reading
 
     @classmethod
-    def of(cls, store: Store, claim: dict[str, Any]) -> "Terms":
+    def of(cls, store: Store, claim: dict[str, Any]) -> "ScoringSpec":
+        """From a claim, or from the record of a scored file."""
         return cls(store.load(claim["bundle"]), Request(**claim["request"]), Reading(**claim["reading"]))
 
     @property
     def hash(self) -> str:
+        """Is the same for two files that are held to the same rules, and scored in the same way."""
         bundle = self.bundle
         return storage.fingerprint(bundle.manifest["hash"], bundle.suite, asdict(self.request), asdict(self.reading))
 
     def score(self, cohort: Location, output: Location, submit: Submit | None = None) -> dict[str, Any]:
+        """Validate and score a cohort, and return its counts, flags and drift."""
         checked = check_cohort(self.bundle, cohort, self.reading)
         return score_file(self.bundle, cohort, output, self.request, self.reading, submit=submit) | checked
 
-    def are_met_by(self, table: Location) -> bool:
+    def can_score(self, table: Location) -> bool:
+        """Whether a table passes the rules and can be scored. Its scores are thrown away."""
         with suppress(InputError), scratch.folder() as folder:
             return bool(self.score(table, folder / "scores.parquet"))
         return False
 
-    def find_covariates_in(self, table: Location) -> bool:
+    def can_read_covariates(self, table: Location) -> bool:
+        """Whether a table has the bundle's covariates, each in a form that it can read."""
         with suppress(InputError), open_table(table, self.reading, self.bundle.encoder.names) as source:
             for batch in source.batches():
                 self.bundle.encoder.cells(batch, source.spelling)
@@ -84,12 +91,12 @@ def arrivals(study: Study) -> list[Arrival]:
     store = Store(study.operations.store)
     seen = set(storage.names_in(store.path("seen")))
     settled = time.time() - study.operations.settle_seconds
-    found = [arrival for arrival, changed in _listing(study) if changed <= settled and arrival.state not in seen]
-    if len(found) < 2:
-        return found
+    ready = [arrival for arrival, changed in _listing(study) if changed <= settled and arrival.state not in seen]
+    if len(ready) < 2:
+        return ready
     unfinished = set(storage.names_in(store.path("claims"))) - set(storage.names_in(store.path("scored")))
     begun = {claim["file"] for name in unfinished if (claim := store.read("claims", name))}
-    return sorted(found, key=lambda arrival: arrival.plain_name in begun)
+    return sorted(ready, key=lambda arrival: arrival.plain_name in begun)
 
 
 def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) -> dict[str, Any]:
@@ -97,15 +104,16 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
 
     A fault that is not the file's own is raised, and the file stays where it is.
     """
-    store, about = Store(study.operations.store), {"file": arrival.plain_name}
+    store = Store(study.operations.store)
+    about = {"file": arrival.plain_name}
     if not _unchanged(study, arrival):
         return about | {"status": "left"}
     with (
         suppress(_Vanished),
         _snapshot(study, arrival) as copy,
-        store.lock((digest := storage.digest(copy))[:3]) as mine,
+        store.lock((digest := storage.digest(copy))[:3]) as acquired,
     ):
-        if not mine or not _unchanged(study, arrival):
+        if not acquired or not _unchanged(study, arrival):
             return about | {"status": "left"}
         result = {"status": "repeat"}
         if not store.read("scored", f"{digest}.json"):
@@ -122,7 +130,7 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
 def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any]:
     while (claim := store.read("claims", f"{digest}.json")) is None:
         request = replace(study.request, explore=study.operations.explore, seed=study.settings.seed)
-        wish = {
+        proposed = {
             "bundle": store.current(),
             "request": asdict(request),
             "reading": asdict(study.reading),
@@ -131,23 +139,25 @@ def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any
             "cohort": f"{digest[:12]}-{copy.name}",
             "output": f"{copy.stem}-{digest[:12]}.{study.operations.format}",
         }
-        store.add(wish, "claims", f"{digest}.json", source=copy)
+        store.add(proposed, "claims", f"{digest}.json", source=copy)
     return claim
 
 
 def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], submit: Submit | None) -> dict[str, Any]:
-    record, decisions = f"{claim['input_hash']}.json", store.path("decisions", claim["output"])
-    terms = None
+    record = f"{claim['input_hash']}.json"
+    decisions = store.path("decisions", claim["output"])
+    spec = None
     try:
-        terms = Terms.of(store, claim)
-        counts = terms.score(copy, decisions, submit)
+        with storage.connection_errors():
+            spec = ScoringSpec.of(store, claim)
+            counts = spec.score(copy, decisions, submit)
     except OSError:
         raise
     except Exception as error:
         # No run can finish this claim. Without it, the next one takes the study and the bundle as they are by then.
         if not storage.exists(decisions):
             storage.remove(store.path("claims", record))
-        if not (terms and isinstance(error, InputError) and _is_at_fault(copy, error, terms, study)):
+        if not (spec and isinstance(error, InputError) and _is_at_fault(copy, error, spec, study)):
             raise
         storage.copy(copy, store.path("rejected", claim["cohort"]))
         storage.write_text(store.path("rejected", f"{claim['cohort']}.reason.txt"), f"{error.detail}\n", source=copy)
@@ -157,26 +167,26 @@ def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], submit
         shutil.copyfile(scores, unfinished)
     storage.copy(copy, store.path("cohorts", claim["cohort"]))
     hashes = {
-        "bundle_hash": terms.bundle.manifest["hash"],
-        "utility_hash": storage.fingerprint(terms.request.goal(terms.bundle.arms).describe()),
-        "terms_hash": terms.hash,
+        "bundle_hash": spec.bundle.manifest["hash"],
+        "utility_hash": storage.fingerprint(spec.request.goal(spec.bundle.arms).describe()),
+        "terms_hash": spec.hash,
     }
     first = store.add(claim | hashes | counts, "scored", record, source=copy)
     return {"status": "scored" if first else "repeat", "bundle": claim["bundle"]} | counts
 
 
-def _is_at_fault(cohort: Path, error: InputError, terms: Terms, study: Study) -> bool:
+def _is_at_fault(cohort: Path, error: InputError, spec: ScoringSpec, study: Study) -> bool:
     """Whether an error is the file's own.
 
-    A slip in a utility or a rule fails in the same words as a file that lacks a column. So a file is blamed only if
-    another table can do what it could not.
+    A mistake in a utility or a rule fails in the same words as a file that lacks a column. So a file is blamed only
+    if another table can do what it could not.
     """
     if isinstance(error, SetupError):
         return False
-    if not terms.find_covariates_in(cohort):
-        return not storage.exists(study.table) or terms.find_covariates_in(study.table)
+    if not spec.can_read_covariates(cohort):
+        return not storage.exists(study.table) or spec.can_read_covariates(study.table)
     scored = Store(study.operations.store).records("scored")
-    return terms.hash in {record.get("terms_hash") for record in scored} or terms.are_met_by(study.table)
+    return spec.hash in {record.get("terms_hash") for record in scored} or spec.can_score(study.table)
 
 
 class _Vanished(Exception):
@@ -216,13 +226,13 @@ def _listing(study: Study, only: str | None = None) -> Iterator[tuple[Arrival, f
 
 def _parts(fs: Any, entry: dict[str, Any]) -> list[dict[str, Any]]:
     """The files of a folder that holds Parquet parts, unless its writer is still at work. Other folders have none."""
-    found = fs.find(entry["name"], detail=True) if entry["type"] == "directory" else {}
-    names = [name.removeprefix(entry["name"]).lower() for name in found]
+    listed = fs.find(entry["name"], detail=True) if entry["type"] == "directory" else {}
+    names = [name.removeprefix(entry["name"]).lower() for name in listed]
     is_unfinished = any(name.endswith(_UNFINISHED) or "/_temporary/" in name for name in names)
     if is_unfinished or not any(name.endswith(PARQUET) for name in names):
         return []
-    return [found[name] for name in sorted(found) if found[name]["type"] == "file"]
+    return [listed[name] for name in sorted(listed) if listed[name]["type"] == "file"]
 
 
 def _unchanged(study: Study, arrival: Arrival) -> bool:
-    return any(found == arrival for found, _ in _listing(study, arrival.name))
+    return any(listed == arrival for listed, _ in _listing(study, arrival.name))

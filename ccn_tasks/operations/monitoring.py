@@ -20,7 +20,7 @@ from ccn_tasks.evaluation.estimates import calibration, policy
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.report.verdict import spell
 from ccn_tasks.operations.decisions import decisions, id_keys
-from ccn_tasks.operations.inbox import Terms
+from ccn_tasks.operations.inbox import ScoringSpec
 from ccn_tasks.operations.store import Store
 from ccn_tasks.study import Study
 
@@ -72,11 +72,11 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
     for record in sorted(store.records("scored"), key=lambda record: record["time"], reverse=True):
         if not any(record["decisions"].values()):  # an empty cohort
             continue
-        terms = Terms.of(store, record)
-        bundle = terms.bundle
+        spec = ScoringSpec.of(store, record)
+        bundle = spec.bundle
         if (bundle.support.horizon is None) == bool(study.event):  # it is of another kind of outcome
             continue
-        with open_table(store.path("cohorts", record["cohort"]), terms.reading, bundle.encoder.names) as source:
+        with open_table(store.path("cohorts", record["cohort"]), spec.reading, bundle.encoder.names) as source:
             source.take_as_id(study.id)
             cohort, header = source.read(), source.header
         if not (id_column := header.get(str(study.id)) or header.get(bundle.id or "")):
@@ -87,22 +87,22 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
         cluster = study.cluster and header.get(study.cluster)
         rows: dict[str, Any] = {"key": keys, "unit": splits.label_keys(cohort[cluster], keys.copy) if cluster else keys}
         rows |= {f"x:{name}": cells for name, cells in bundle.encoder.typed(cohort, source.spelling).items()}
-        personal = Columns(cohort, source.spelling).typed(_goal(terms).inputs)
+        personal = Columns(cohort, source.spelling).typed(_goal(spec).inputs)
         rows |= {f"u:{name}": column.array for name, column in personal.items()}
-        rows["randomised"] = np.full(len(cohort), bool(terms.request.explore))
-        decided = decisions(store, record, terms, keys, study.operations.scores)
+        rows["randomised"] = np.full(len(cohort), bool(spec.request.explore))
+        decided = decisions(store, record, spec, keys, study.operations.scores)
         yield record, pd.DataFrame(rows)[found].join(decided, on="key", how="inner").join(known, on="key")
         known = known.drop(keys[found])
 
 
-def _goal(terms: Terms) -> Goal:
+def _goal(spec: ScoringSpec) -> Goal:
     """Less any budget, which held for each file and not for their rows together."""
-    return Goal.of(terms.bundle.arms, terms.request.utility, eligible=terms.request.eligible)
+    return Goal.of(spec.bundle.arms, spec.request.utility, eligible=spec.request.eligible)
 
 
 def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
-    terms = Terms.of(store, record)
-    bundle, arms, goal = terms.bundle, terms.bundle.arms, _goal(terms)
+    spec = ScoringSpec.of(store, record)
+    bundle, arms, goal = spec.bundle, spec.bundle.arms, _goal(spec)
     arm, chosen, y, chance = (rows[name].to_numpy() for name in ("decision", "recommended", "y", "probability"))
     x, own = (rows.filter(regex=f"^{prefix}").rename(columns=lambda name: name[2:]) for prefix in ("x:", "u:"))
     known = np.where(arm[:, None] == np.arange(len(arms)), chance[:, None], np.nan)

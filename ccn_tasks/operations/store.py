@@ -23,14 +23,18 @@ PROMOTE = "promote"  # the action of a retraining; every other entry of the hist
 
 
 class Store:
+    """A folder or fsspec URL that holds a study's bundles, their history, and a record of each scored cohort."""
+
     def __init__(self, location: Location) -> None:
         self.location = str(location)
         self._loaded: dict[str, Bundle] = {}  # many cohorts share a bundle
 
     def path(self, *names: str) -> str:
+        """A location inside the store."""
         return storage.join(self.location, *names)
 
     def read(self, *names: str) -> dict[str, Any] | None:
+        """The record at a path inside the store, or None if there is none."""
         try:
             record = storage.read_json(self.path(*names))
         except FileNotFoundError:
@@ -49,6 +53,7 @@ class Store:
         return True
 
     def records(self, folder: str) -> list[dict[str, Any]]:
+        """All the records in one of the store's folders, in the order of their names."""
         return [record for name in storage.names_in(self.path(folder)) if (record := self.read(folder, name))]
 
     def head(self) -> dict[str, Any] | None:
@@ -57,11 +62,13 @@ class Store:
         return self.read("history", names[-1]) if names else None
 
     def current(self) -> str:
+        """The name of the bundle that scores cohorts now."""
         if (head := self.head()) is None:
             raise SetupError(f"The store {quote(self.location)} has no current bundle. Run the retraining first.")
         return head["bundle"]
 
     def load(self, name: str | None = None) -> Bundle:
+        """A bundle by its name, or else the current one."""
         if (name := name or self.current()) not in self._loaded:
             self._loaded[name] = load(self.path("bundles", name))
         return self._loaded[name]

@@ -22,7 +22,8 @@ from filelock import FileLock
 from ccn_tasks import storage
 from ccn_tasks.errors import InputError, quote
 
-HOST, START_SECONDS = "127.0.0.1", 300
+HOST = "127.0.0.1"
+START_SECONDS = 300
 _LOOPBACK = (HOST, "localhost")
 _STARTING = threading.Lock()
 
@@ -84,7 +85,8 @@ def _server(port: int | None, secret: str, preload: Sequence[str]) -> Iterator[s
     from prefect import settings
 
     chosen = _free_port(port)
-    url, home = f"http://{HOST}:{chosen}/api", settings.PREFECT_HOME.value()
+    url = f"http://{HOST}:{chosen}/api"
+    home = settings.PREFECT_HOME.value()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     environment = os.environ | {
         "PREFECT_API_URL": url,
@@ -123,7 +125,7 @@ def _server(port: int | None, secret: str, preload: Sequence[str]) -> Iterator[s
                 unfinished.touch(0o600)
                 unfinished.write_text(secret)
             stack.callback(kept.unlink, missing_ok=True)
-        stack.callback(_drain)
+        stack.callback(drain_workers)
         yield url
 
 
@@ -175,8 +177,8 @@ def _answers(port: int) -> bool:
         connection.close()
 
 
-def _drain() -> None:
-    """Send what is still queued, while there is a server to take it."""
+def drain_workers() -> None:
+    """Send the events and logs that Prefect still has queued, and close its connections for them."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
