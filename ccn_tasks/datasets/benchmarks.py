@@ -17,6 +17,7 @@ UTILITIES = {
 
 
 def covariates(drawn: pd.DataFrame) -> list[str]:
+    """The names of a draw's covariates: x1, x2 and so on."""
     return list(drawn.columns[drawn.columns.str.fullmatch(r"x\d+")])
 
 

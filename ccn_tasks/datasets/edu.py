@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 
-ROWS, CONTINUOUS, BINARY, TEST_ROWS = 8627, 18, 14, 1000
+ROWS = 8627
+TEST_ROWS = 1000
+CONTINUOUS = 18
+BINARY = 14
 SCHOOLING = 23  # the position of m among the covariates
 COVARIATES = [f"x{j}" for j in range(1, CONTINUOUS + BINARY + 1)]
 
@@ -22,7 +25,8 @@ def stand_in() -> str:
     x = (traits @ rng.randint(-3, 4, (4, len(COVARIATES)), dtype=np.int64) + 9 * bell(ROWS, len(COVARIATES))) // 10
     x[:, CONTINUOUS:] = 1000 * (x[:, CONTINUOUS:] > rng.randint(-800, 801, BINARY, dtype=np.int64))
     treatment = rng.randint(0, 2, ROWS, dtype=np.int64)
-    level, effect = (x @ rng.randint(-10, 11, len(COVARIATES), dtype=np.int64) // 60 for _ in range(2))
+    level = x @ rng.randint(-10, 11, len(COVARIATES), dtype=np.int64) // 60
+    effect = x @ rng.randint(-10, 11, len(COVARIATES), dtype=np.int64) // 60
     bend = np.abs(x[:, 0] + x[:, 1]) // 4 + np.maximum(x[:, 2], 0) * x[:, SCHOOLING] // 2000
     final = level + bend + treatment * (effect + 100) + bell(ROWS)
     lines = [",".join([*COVARIATES, "treatment", "final"])]
@@ -38,8 +42,8 @@ def simulate(table: pd.DataFrame, seed: int) -> pd.DataFrame:
 
     rng = np.random.default_rng([seed, ROWS])
     x = table[COVARIATES].to_numpy(float, copy=True)
-    many = np.array([len(np.unique(column)) > 2 for column in x.T])
-    x[:, many] = (x[:, many] - x[:, many].mean(0)) / x[:, many].std(0)
+    is_continuous = np.array([len(np.unique(column)) > 2 for column in x.T])
+    x[:, is_continuous] = (x[:, is_continuous] - x[:, is_continuous].mean(0)) / x[:, is_continuous].std(0)
     surfaces = []
     for arm in (0, 1):
         rows = table["treatment"].to_numpy() == arm

@@ -20,7 +20,8 @@ TEST_SHARE = 0.1
 def simulate(table: pd.DataFrame, seed: int) -> pd.DataFrame:
     """One repetition: the table with outcomes, their truth, and a `test` flag."""
     rng = np.random.default_rng([seed, 747])
-    x, treated = table[COVARIATES].to_numpy(float, copy=True), table["treatment"].to_numpy() == 1
+    x = table[COVARIATES].to_numpy(float, copy=True)
+    treated = table["treatment"].to_numpy() == 1
     x[:, :6] = (x[:, :6] - x[:, :6].mean(0)) / x[:, :6].std(0, ddof=1)
     beta = rng.choice([0, 0.1, 0.2, 0.3, 0.4], x.shape[1], p=[0.6, 0.1, 0.1, 0.1, 0.1])
     mu0 = np.exp(rng.choice(np.linspace(-1, 1, 9)) + (x + 0.5) @ beta)

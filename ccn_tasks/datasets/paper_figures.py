@@ -37,6 +37,7 @@ def width_table(benchmark: str, outcomes: list[Distribution], truth: pd.DataFram
 
 
 def draw_cdfs(figure: Figure, table: pd.DataFrame, title: str) -> None:
+    """Draw `cdf_table`, with a panel for each person."""
     for axes, (person, curves) in zip(panels(figure, PEOPLE, height=2.9), table.groupby("person"), strict=True):
         for (arm, source), curve in curves.groupby(["arm", "source"]):
             style = "--" if source == "true" else "-"
@@ -47,7 +48,9 @@ def draw_cdfs(figure: Figure, table: pd.DataFrame, title: str) -> None:
 
 
 def draw_widths(figure: Figure, table: pd.DataFrame, title: str) -> None:
-    (axes,), groups = panels(figure, 1, height=3.5), table.groupby("group")
+    """Draw `width_table`: a box of each group's estimated widths, beside the true one."""
+    (axes,) = panels(figure, 1, height=3.5)
+    groups = table.groupby("group")
     axes.boxplot([rows["estimated"] for _, rows in groups], tick_labels=list(groups.groups), showfliers=False)
     axes.plot(np.arange(1, len(groups) + 1), groups["true"].mean(), "D", color=colour(0), label="true")
     axes.set(title=f"Estimated widths of the 90% intervals: {title}", ylabel="width", ylim=(0, None))

@@ -14,13 +14,14 @@ from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.estimates.calibration import FLOOR, crps, log_score
 from ccn_tasks.outcome.distributions import Distribution
 
-EPS = {"ihdp": 0.5, "edu": 0.2}
+EPS = {"ihdp": 0.5, "edu": 0.2}  # the log-likelihood is of the interval within this of the outcome
 TWO_ARMS = Arms((0, 1), 0)
 
 
 def true_outcomes(benchmark: str, truth: pd.DataFrame) -> list[Any]:
     """Each arm's true distribution, as frozen SciPy distributions."""
-    mu0, mu1 = truth["mu0"].to_numpy(), truth["mu1"].to_numpy()
+    mu0 = truth["mu0"].to_numpy()
+    mu1 = truth["mu1"].to_numpy()
     if benchmark == "ihdp":
         return [stats.norm(mu0), stats.norm(mu1)]
     spread = 0.5 * (2 - truth["m"].to_numpy())
@@ -31,30 +32,33 @@ def true_contrasts(benchmark: str, truth: pd.DataFrame) -> dict[str, np.ndarray]
     """E[U1] - E[U0] under each of the benchmark's utilities."""
     control, treated = true_outcomes(benchmark, truth)
     if benchmark == "edu":
-        return {"personal": _chance_gap(treated, truth["v"] + 1 - truth["m"], control, truth["v"])}
+        return {"personal": _probability_gap(treated, truth["v"] + 1 - truth["m"], control, truth["v"])}
     return {
         "linear": (truth["mu1"] - 4 - truth["mu0"]).to_numpy(),
-        "threshold": _chance_gap(treated, truth["mu0"] + 4, control, truth["mu0"]),
-        "average": _chance_gap(treated, truth["average1"], control, truth["average0"]),
+        "threshold": _probability_gap(treated, truth["mu0"] + 4, control, truth["mu0"]),
+        "average": _probability_gap(treated, truth["average1"], control, truth["average0"]),
     }
 
 
-def _chance_gap(first: Any, above: pd.Series, second: Any, other: pd.Series) -> np.ndarray:
+def _probability_gap(first: Any, above: pd.Series, second: Any, other: pd.Series) -> np.ndarray:
     """Pr(first > above) - Pr(second > other), from whichever tails keep its sign."""
     upper = first.sf(above) - second.sf(other)
     return np.where(upper == 0, second.cdf(other) - first.cdf(above), upper)
 
 
 def potential_outcomes(truth: pd.DataFrame) -> list[np.ndarray]:
+    """Each row's outcome under control, and under treatment."""
     return [np.where(truth["treatment"] == arm, truth["outcome"], truth["counterfactual"]) for arm in (0, 1)]
 
 
 def effect_metrics(effect: np.ndarray, truth: pd.DataFrame) -> dict[str, float]:
+    """The root mean square error of the estimated CATE (PEHE), and the error of its mean."""
     error = effect - (truth["mu1"] - truth["mu0"]).to_numpy()
     return {"pehe": float(np.sqrt(np.mean(error**2))), "ate_error": float(abs(error.mean()))}
 
 
 def distribution_metrics(outcomes: Sequence[Distribution], truth: pd.DataFrame, eps: float) -> dict[str, float]:
+    """The effect's metrics, and the log-likelihood, CRPS and 90% coverage over both potential outcomes."""
     pairs = list(zip(outcomes, potential_outcomes(truth), strict=True))
     return effect_metrics(outcomes[1].mean() - outcomes[0].mean(), truth) | {
         "ll": float(np.mean([log_score(outcome, y, eps) for outcome, y in pairs])),
@@ -64,8 +68,12 @@ def distribution_metrics(outcomes: Sequence[Distribution], truth: pd.DataFrame, 
 
 
 def decision_metrics(estimated: np.ndarray, true: np.ndarray, name: str) -> dict[str, float]:
-    """Rows where both arms are truly as good have no wrong choice, and are left out."""
-    estimated, better = estimated[true != 0], true[true != 0] > 0
+    """The AUC and the accuracy of an estimated utility contrast, against the sign of the true one.
+
+    Rows where both arms are truly as good have no wrong choice, and are left out.
+    """
+    estimated = estimated[true != 0]
+    better = true[true != 0] > 0
     pairs = better.sum() * (~better).sum()
     wins = stats.rankdata(estimated)[better].sum() - better.sum() * (better.sum() + 1) / 2
     accuracy = float(np.mean((estimated > 0) == better))
@@ -73,30 +81,34 @@ def decision_metrics(estimated: np.ndarray, true: np.ndarray, name: str) -> dict
 
 
 def model_metrics(benchmark: str, outcomes: list[Distribution], truth: pd.DataFrame) -> dict[str, float]:
-    found = distribution_metrics(outcomes, truth, EPS[benchmark])
+    """All of a benchmark's metrics, for a model's distribution under each arm."""
+    metrics = distribution_metrics(outcomes, truth, EPS[benchmark])
     for name, true in true_contrasts(benchmark, truth).items():
         goal = Goal.of(TWO_ARMS, dict(enumerate(UTILITIES[benchmark][name])))
         control, treated = goal.expectations(outcomes, Columns(truth))
-        found |= decision_metrics(treated - control, true, name)
+        metrics |= decision_metrics(treated - control, true, name)
     if benchmark == "edu":
-        found |= _widths([outcome.quantile(0.95) - outcome.quantile(0.05) for outcome in outcomes], truth)
-    return found
+        metrics |= _widths([outcome.quantile(0.95) - outcome.quantile(0.05) for outcome in outcomes], truth)
+    return metrics
 
 
 def true_model_metrics(benchmark: str, truth: pd.DataFrame) -> dict[str, float]:
-    outcomes, eps = true_outcomes(benchmark, truth), EPS[benchmark]
-    pairs, levels = list(zip(outcomes, potential_outcomes(truth), strict=True)), (np.arange(500)[:, None] + 0.5) / 500
+    """The same metrics for the true distributions, which no model can beat on average."""
+    outcomes = true_outcomes(benchmark, truth)
+    eps = EPS[benchmark]
+    pairs = list(zip(outcomes, potential_outcomes(truth), strict=True))
+    levels = (np.arange(500)[:, None] + 0.5) / 500
     gaps = [outcome.ppf(levels) - y for outcome, y in pairs]
-    found = effect_metrics(outcomes[1].mean() - outcomes[0].mean(), truth) | {
+    metrics = effect_metrics(outcomes[1].mean() - outcomes[0].mean(), truth) | {
         "ll": float(np.mean([np.log(np.maximum(o.cdf(y + eps) - o.cdf(y - eps), FLOOR)) for o, y in pairs])),
         "crps": float(np.mean([2 * gap * ((gap > 0) - levels) for gap in gaps])),
         "coverage_90": float(np.mean([np.abs(outcome.cdf(y) - 0.5) <= 0.45 for outcome, y in pairs])),
     }
     for name, true in true_contrasts(benchmark, truth).items():
-        found |= decision_metrics(true, true, name)
+        metrics |= decision_metrics(true, true, name)
     if benchmark == "edu":
-        found |= _widths([outcome.ppf(0.95) - outcome.ppf(0.05) for outcome in outcomes], truth)
-    return found
+        metrics |= _widths([outcome.ppf(0.95) - outcome.ppf(0.05) for outcome in outcomes], truth)
+    return metrics
 
 
 def summarise(repetitions: Sequence[dict[str, float]]) -> dict[str, dict[str, float]]:

@@ -24,7 +24,7 @@ from ccn_tasks.operations.inbox import ScoringSpec
 from ccn_tasks.operations.store import Store
 from ccn_tasks.study import Study
 
-LEAST_ROWS = 20
+MIN_ROWS = 20
 
 
 def review(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
@@ -34,17 +34,18 @@ def review(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
     """
     if not (outcomes := outcomes or study.operations.outcomes) or not study.id:
         raise InputError("A review needs an id in the study, and a table of outcomes (operations.outcomes).")
-    store, known = Store(study.operations.store), _read_outcomes(study, outcomes)
+    store = Store(study.operations.store)
+    known = _read_outcomes(study, outcomes)
     groups: dict[tuple[str, str], list[tuple[dict[str, Any], pd.DataFrame]]] = {}
     for record, rows in _scored_rows(study, store, known):
         groups.setdefault((record["bundle"], record["utility_hash"]), []).append((record, rows))
     joined = [(parts[0][0], pd.concat([rows for _, rows in parts], ignore_index=True)) for parts in groups.values()]
-    reviews = [_review(study, store, record, rows) for record, rows in joined if len(rows) >= LEAST_ROWS]
+    reviews = [_review(study, store, record, rows) for record, rows in joined if len(rows) >= MIN_ROWS]
     matched = sum(len(rows) for _, rows in joined)
     if len(known) and not reviews:
-        refusal = f"A review needs {LEAST_ROWS} outcomes of people who were scored by one bundle under one utility."
+        refusal = f"A review needs {MIN_ROWS} outcomes of people who were scored by one bundle under one utility."
         reviews = [{"bundle": None, "rows": matched, "refused": refusal}]
-    reviews = [found | {"outcomes": len(known), "unmatched": len(known) - matched} for found in reviews]
+    reviews = [entry | {"outcomes": len(known), "unmatched": len(known) - matched} for entry in reviews]
     storage.write_json(store.path("review.json"), reviews, source=outcomes)
     return reviews
 
@@ -53,18 +54,23 @@ def _read_outcomes(study: Study, location: str) -> pd.DataFrame:
     """Indexed by the hash of the id."""
     with open_table(location, study.reading, [str(study.id), study.outcome]) as source:
         source.take_as_id(study.id)
-        table, header = pd.concat(source.batches()), source.header
+        table = pd.concat(source.batches())
+        header = source.header
     outcome = table[header.find(study.outcome, "the outcome")]
     if study.event:
         y, event = follow_up.read_times(outcome, table[header.find(study.event, "the event")], source.spelling)
     else:
-        y, event = values.numbers(outcome, source.spelling), np.ones(len(table), bool)
-    table, event, y = (part[~np.isnan(y)] for part in (table, event, y))
-    keys = splits.label_keys(ids := table[header.find(str(study.id), "the id")])
+        y = values.numbers(outcome, source.spelling)
+        event = np.ones(len(table), bool)
+    has_outcome = ~np.isnan(y)
+    table = table[has_outcome]
+    ids = table[header.find(str(study.id), "the id")]
+    keys = splits.label_keys(ids)
     if (repeated := pd.Index(keys).duplicated()).any():
         values.refuse(ids, repeated, "name each person once")
     given = header.get(study.treatment)
-    return pd.DataFrame({"y": y, "event": event, "given": table[given].array if given else None}, keys)
+    columns = {"y": y[has_outcome], "event": event[has_outcome], "given": table[given].array if given else None}
+    return pd.DataFrame(columns, keys)
 
 
 def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -78,11 +84,13 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
             continue
         with open_table(store.path("cohorts", record["cohort"]), spec.reading, bundle.encoder.names) as source:
             source.take_as_id(study.id)
-            cohort, header = source.read(), source.header
+            cohort = source.read()
+            header = source.header
         if not (id_column := header.get(str(study.id)) or header.get(bundle.id or "")):
             continue
         keys = id_keys(cohort[id_column])
-        if not (found := pd.Index(keys).isin(known.index) & ~pd.Index(keys).duplicated()).any():
+        matched = pd.Index(keys).isin(known.index) & ~pd.Index(keys).duplicated()
+        if not matched.any():
             continue
         cluster = study.cluster and header.get(study.cluster)
         rows: dict[str, Any] = {"key": keys, "unit": splits.label_keys(cohort[cluster], keys.copy) if cluster else keys}
@@ -91,8 +99,8 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
         rows |= {f"u:{name}": column.array for name, column in personal.items()}
         rows["randomised"] = np.full(len(cohort), bool(spec.request.explore))
         decided = decisions(store, record, spec, keys, study.operations.scores)
-        yield record, pd.DataFrame(rows)[found].join(decided, on="key", how="inner").join(known, on="key")
-        known = known.drop(keys[found])
+        yield record, pd.DataFrame(rows)[matched].join(decided, on="key", how="inner").join(known, on="key")
+        known = known.drop(keys[matched])
 
 
 def _goal(spec: ScoringSpec) -> Goal:
@@ -102,16 +110,31 @@ def _goal(spec: ScoringSpec) -> Goal:
 
 def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
     spec = ScoringSpec.of(store, record)
-    bundle, arms, goal = spec.bundle, spec.bundle.arms, _goal(spec)
-    arm, chosen, y, chance = (rows[name].to_numpy() for name in ("decision", "recommended", "y", "probability"))
-    x, own = (rows.filter(regex=f"^{prefix}").rename(columns=lambda name: name[2:]) for prefix in ("x:", "u:"))
-    known = np.where(arm[:, None] == np.arange(len(arms)), chance[:, None], np.nan)
-    sample = Sample(x, arm, y, np.ones(len(y)), rows["unit"].to_numpy(), known, own, arms, study.roles)
+    bundle = spec.bundle
+    arms = bundle.arms
+    goal = _goal(spec)
+    arm = rows["decision"].to_numpy()
+    recommended = rows["recommended"].to_numpy()
+    y = rows["y"].to_numpy()
+    propensity = rows["probability"].to_numpy()
+    sample = Sample(
+        covariates=_prefixed(rows, "x:"),
+        arm=arm,
+        y=y,
+        weight=np.ones(len(y)),
+        key=rows["unit"].to_numpy(),
+        propensity=np.where(arm[:, None] == np.arange(len(arms)), propensity[:, None], np.nan),
+        personal=_prefixed(rows, "u:"),
+        arms=arms,
+        roles=study.roles,
+    )
     sample = within_reach(replace(sample, event=rows["event"].to_numpy(bool)), bundle) if study.event else sample
 
     # Calibration is about the arm that was really given. Values are about the arm that was decided.
-    given = np.where((codes := arms.codes(rows["given"].rename(study.treatment))) < 0, arm, codes)
-    held, refusal = None, None
+    codes = arms.codes(rows["given"].rename(study.treatment))
+    given = np.where(codes < 0, arm, codes)
+    held = None
+    refusal = None
     try:
         held = hold_out(bundle, sample, goal, window(y))
     except InputError as error:
@@ -119,52 +142,58 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
             raise
         refusal = f"These people have not been followed long enough to value the policy. {error.public}"
     as_given = replace(sample, arm=given)
-    judged = held if held and (given == arm).all() else hold_out(bundle, as_given, None, window(y))
-    found = {
+    as_given_scores = held if held and (given == arm).all() else hold_out(bundle, as_given, None, window(y))
+    entry = {
         "bundle": record["bundle"],
         "utility": goal.describe()["utility"],
         "rows": len(y),
         "not_as_decided": int((given != arm).sum()),
-        "calibration": calibration.by_arm(as_given, judged.pit, {"crps": judged.crps}),
+        "calibration": calibration.by_arm(as_given, as_given_scores.pit, {"crps": as_given_scores.crps}),
         "horizon": sample.horizon,
     } | dict.fromkeys(("predicted_value", "realised_value", "comparison"))
     if held is None:
-        return found | {"refused": refusal}
-    average, realised = Averager.of(sample.weight, sample.key), held.realised
-    found["predicted_value"] = average.mean(policy.along(held.utilities, arm))
-    found["realised_value"] = average.interval(realised)
-    if (arm != chosen).sum() < LEAST_ROWS / 2:
+        return entry | {"refused": refusal}
+    average = Averager.of(sample.weight, sample.key)
+    realised = held.realised
+    entry["predicted_value"] = average.mean(policy.along(held.utilities, arm))
+    entry["realised_value"] = average.interval(realised)
+    if (arm != recommended).sum() < MIN_ROWS / 2:
         refusal = "The policy cannot be compared with others: there is no overlap. Raise operations.explore."
-        return found | {"refused": refusal}
-    scores = policy.aipw_scores(held.utilities, realised, (arm == np.arange(len(arms))[:, None]) / chance)
+        return entry | {"refused": refusal}
+    scores = policy.aipw_scores(held.utilities, realised, (arm == np.arange(len(arms))[:, None]) / propensity)
     # Treating everyone alike gives an arm only to those who are eligible for it.
     alike = np.stack([policy.along(scores, goal.allowed(np.full(len(y), at), held.open)) for at in range(len(arms))])
     # Only cohorts with randomised decisions can show what the other arms would have given.
     used = rows["randomised"].to_numpy()
-    return found | {
-        "comparison": policy.values(alike[:, used], chosen[used], realised[used], arms.names, average[used])
+    return entry | {
+        "comparison": policy.values(alike[:, used], recommended[used], realised[used], arms.names, average[used])
     }
+
+
+def _prefixed(rows: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    return rows.filter(regex=f"^{prefix}").rename(columns=lambda name: name.removeprefix(prefix))
 
 
 def summary(reviews: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [_summary(found) | _unmatched(found) for found in reviews]
+    """Each review as one row of a table, for people to read."""
+    return [_summary(entry) | _unmatched(entry) for entry in reviews]
 
 
-def _summary(found: dict[str, Any]) -> dict[str, Any]:
-    if found["bundle"] is None:
-        return {"rows": found["rows"], "refused": found["refused"]}
+def _summary(entry: dict[str, Any]) -> dict[str, Any]:
+    if entry["bundle"] is None:
+        return {"rows": entry["rows"], "refused": entry["refused"]}
     return {
-        "bundle": found["bundle"],
-        "rows": found["rows"],
-        **({} if found.get("horizon") is None else {"horizon": found["horizon"]}),
-        "calibrated": found["calibration"]["calibrated"],
-        "coverage_90": round(found["calibration"]["coverage_90"]["estimate"], 3),
-        "predicted_value": policy.show(found["predicted_value"]),
-        "realised_value": spell(found["realised_value"]) if found["realised_value"] else "unknown",
-        "advantage": spell(found["comparison"]["advantage"]) if found["comparison"] else found["refused"],
+        "bundle": entry["bundle"],
+        "rows": entry["rows"],
+        **({} if entry.get("horizon") is None else {"horizon": entry["horizon"]}),
+        "calibrated": entry["calibration"]["calibrated"],
+        "coverage_90": round(entry["calibration"]["coverage_90"]["estimate"], 3),
+        "predicted_value": policy.show(entry["predicted_value"]),
+        "realised_value": spell(entry["realised_value"]) if entry["realised_value"] else "unknown",
+        "advantage": spell(entry["comparison"]["advantage"]) if entry["comparison"] else entry["refused"],
     }
 
 
-def _unmatched(found: dict[str, Any]) -> dict[str, str]:
-    counts = f"{found['unmatched']:,} of {found['outcomes']:,} outcomes match no decision."
-    return {"note": f"{counts} Ids must be spelt alike, with any leading zeros."} if found["unmatched"] else {}
+def _unmatched(entry: dict[str, Any]) -> dict[str, str]:
+    counts = f"{entry['unmatched']:,} of {entry['outcomes']:,} outcomes match no decision."
+    return {"note": f"{counts} Ids must be spelt alike, with any leading zeros."} if entry["unmatched"] else {}
