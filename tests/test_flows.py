@@ -40,7 +40,8 @@ def with_bundle(folder, bundle):
 
 
 def test_a_broken_run_resumes_from_the_cache_in_worker_processes(prefect_server, ccn, monkeypatch):
-    command, fits = ["run", "ihdp", "--repetitions", 2, "--steps", 60, "--members", 2, "-o", "out"], [training.fit]
+    command = ["run", "ihdp", "--repetitions", 2, "--steps", 60, "--members", 2, "-o", "out"]
+    fits = [training.fit]
     with monkeypatch.context() as breaking:
         train_in_threads(breaking)
         ungate(breaking)

@@ -43,7 +43,9 @@ assert load(bundle).predict(read_table("c.csv"))["control"].sample(2).shape == (
 @pytest.fixture(scope="module")
 def light_files():
     """What the light install puts in site-packages, by name."""
-    found, seen, waiting = {}, set(), list(map(Requirement, LIGHT))
+    found = {}
+    seen = set()
+    waiting = list(map(Requirement, LIGHT))
     while waiting:
         wanted = waiting.pop()
         if wanted.name not in seen and (not wanted.marker or wanted.marker.evaluate({"extra": ""})):

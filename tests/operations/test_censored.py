@@ -25,7 +25,8 @@ def test_censored_bundles_are_promoted_and_reviewed_within_the_follow_up(study_f
         120,
     )
 
-    study, people = read_study(path), clinic(1200, seed=1)[["id", "risk", "age"]]
+    study = read_study(path)
+    people = clinic(1200, seed=1)[["id", "risk", "age"]]
     (tmp_path / "inbox").mkdir()
     people.to_csv(tmp_path / "inbox" / "a.csv", index=False)
     (arrival,) = inbox.arrivals(study)

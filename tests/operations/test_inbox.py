@@ -148,7 +148,8 @@ def killed(study, moment):
 
 @pytest.mark.slow
 def test_kills_in_scoring_lose_nothing_and_hold_up_no_other_file(folder, study_file, shop_bundle):
-    study, store = read_study(study_file()), Store(folder / "store")
+    study = read_study(study_file())
+    store = Store(folder / "store")
     cohort(0).to_csv(folder / "inbox" / "a.csv", index=False)
     killed(study, "/scores/")
     assert storage.names_in(folder / "scores") == []
@@ -212,7 +213,8 @@ def test_a_review_holds_every_policy_to_eligibility_and_sees_risk(folder, study_
     people.to_csv(folder / "inbox" / "a.csv", index=False)
     sweep(study)
     mailed = (scores(folder)["decision"] == "E-Mail").to_numpy()
-    north, lift = (people["region"] == "North").to_numpy(), np.where(people["age"] > 45, 2, -2)
+    north = (people["region"] == "North").to_numpy()
+    lift = np.where(people["age"] > 45, 2, -2)
     assert not mailed[north].any()
     mean = 10 + 0.05 * people["age"] + north + lift * mailed
     people[["id"]].assign(spend=mean + np.random.default_rng(0).normal(size=900)).to_csv(
@@ -230,7 +232,8 @@ def test_a_review_holds_every_policy_to_eligibility_and_sees_risk(folder, study_
 def test_a_store_of_format_1_is_reviewed_whatever_has_become_of_its_scores(tmp_path, study_file):
     shutil.copytree(HERE / "format-1", tmp_path, dirs_exist_ok=True)
     shutil.copytree(HERE.parent / "bundle" / "format-2" / "bundle", tmp_path / "store" / "bundles" / "first")
-    store, study = Store(tmp_path / "store"), read_study(study_file(operations={"outcomes": "outcomes.csv"}))
+    store = Store(tmp_path / "store")
+    study = read_study(study_file(operations={"outcomes": "outcomes.csv"}))
     assert (store.current(), [record["rows"] for record in store.records("scored")]) == ("first", [60])
     (path,) = (tmp_path / "scores").iterdir()
     delivered = scores(tmp_path)
@@ -264,7 +267,8 @@ def test_ids_that_look_like_formulas_are_reviewed(folder, study_file):
 
 
 def test_a_folder_of_parts_is_a_cohort(folder, study_file):
-    study, people = read_study(study_file(operations={"outcomes": "outcomes.csv"})), cohort(0)
+    study = read_study(study_file(operations={"outcomes": "outcomes.csv"}))
+    people = cohort(0)
     for name, table in (("march", people), ("bad", people.drop(columns="age")), ("busy/_temporary", people)):
         table.to_parquet(folder / "inbox" / name, partition_cols=["region"])
     (folder / "inbox" / "done").mkdir()

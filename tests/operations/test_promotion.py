@@ -19,6 +19,7 @@ from ccn_tasks.operations import promotion
 from ccn_tasks.operations.store import Store
 from ccn_tasks.pipeline import staleness
 from ccn_tasks.pipeline.stages import train as training
+from ccn_tasks.study import read_study
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +57,8 @@ def ungated(monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """The samples that have been fitted."""
-    samples, fit = [], training.fit
+    samples = []
+    fit = training.fit
     monkeypatch.setattr(training, "fit", lambda sample, settings: samples.append(sample) or fit(sample, settings))
     return samples
 
@@ -112,6 +114,15 @@ def test_an_upgrade_does_not_end_a_rollback_in_a_store_of_format_1(study_file, t
         store.promote(name, store.head())
     store.roll_back()
     assert (retrain(study)["outcome"], store.current()) == ("held", "first")
+
+
+def test_a_studys_inputs_have_the_hash_that_release_0_2_stored(tmp_path):
+    """Were it to change, an upgrade would pass for new data, and end every rollback."""
+    (tmp_path / "t.csv").write_text("id,arm,y,x\n1,a,2,3\n")
+    keys = "table: t.csv, treatment: arm, outcome: y, id: id, ignore: z, reading: {decimal: .}, settings: {steps: 20}"
+    (tmp_path / "study.yaml").write_text(f"{{{keys}}}")
+    with promotion.attempt(read_study(tmp_path / "study.yaml")) as attempt:
+        assert attempt.inputs == "86d7efd8795a54961c689ac5f631cff345a811ccddf28d574ffcbb85355f37ce"
 
 
 @on_the_server
@@ -185,7 +196,8 @@ def test_a_policy_that_was_always_followed_cannot_be_retrained_on(study_file, un
 def test_everything_works_on_s3(study_file, tmp_path, monkeypatch, ccn):
     without_data_docs(monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    people, study = shop(40, start=1000), "s3://shop/study.yaml"
+    people = shop(40, start=1000)
+    study = "s3://shop/study.yaml"
     with object_store(monkeypatch) as s3:
         s3.mkdir("shop")
         s3.put_file(str(study_file(shop(300))), "shop/study.yaml")

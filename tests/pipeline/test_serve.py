@@ -25,7 +25,8 @@ pytestmark = pytest.mark.slow
 
 def test_serve_trains_and_scores_on_schedule_and_calls_no_proxy(study_file, tmp_path):
     study = study_file(shop(300), settings={"steps": 20, "members": 2}, operations={"score_every": "15s"})
-    port, store = free_port(), Store(tmp_path / "store")
+    port = free_port()
+    store = Store(tmp_path / "store")
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -43,7 +44,8 @@ def test_serve_trains_and_scores_on_schedule_and_calls_no_proxy(study_file, tmp_
             wait_for(lambda: without_proxy((tmp_path / "inbox").exists()))
             shop(30).to_csv(tmp_path / "inbox" / "a.csv", index=False)
             wait_for(lambda: without_proxy(store.records("scored")))
-            api, kept = f"http://127.0.0.1:{port}/api", tmp_path / "prefect" / f"ccn-server-{port}.secret"
+            api = f"http://127.0.0.1:{port}/api"
+            kept = tmp_path / "prefect" / f"ccn-server-{port}.secret"
             assert stat.S_IMODE(kept.stat().st_mode) == 0o600
             assert [len(each["schedules"]) for each in listed(api, "deployments", kept.read_text())] == [1, 1]
             completed = {"state": {"type": {"any_": ["COMPLETED"]}}, "tags": {"all_": ["auto-scheduled"]}}
@@ -101,7 +103,9 @@ def test_a_flow_that_is_called_with_no_api_gets_our_server(prefect_server, monke
 
     from ccn_tasks.pipeline import server
 
-    secret, started, at_exit = os.environ["PREFECT_API_AUTH_STRING"], [], []
+    secret = os.environ["PREFECT_API_AUTH_STRING"]
+    started = []
+    at_exit = []
     shop(30).to_csv(cohort := tmp_path / "cohort.csv", index=False)
     with monkeypatch.context() as patch:
         for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
