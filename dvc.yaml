@@ -50,7 +50,8 @@ stages:
     do:
       cmd: ccn stage train "${key}"
       deps: [
-        "outputs/${key}/options/train.json", "outputs/${key}/prepared",
+        "outputs/${key}/options/train.json",
+        "outputs/${key}/prepared/table.parquet", "outputs/${key}/prepared/prepared.json",
         ccn_tasks/pipeline/stages/train.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/data/cells,
         ccn_tasks/data/study, ccn_tasks/datasets/benchmarks.py, ccn_tasks/datasets/ihdp.csv, ccn_tasks/model,
         ccn_tasks/outcome, ccn_tasks/regression, ccn_tasks/processes.py, ccn_tasks/arrays.py, ccn_tasks/errors.py,

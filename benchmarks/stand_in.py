@@ -35,7 +35,7 @@ class StandIn(Predictor):
             make_law(NUMPY, self.support, ones, ones * (x @ slopes + intercept), ones * noise)
             for slopes, intercept, noise in self.lines
         ]
-        return laws, supported
+        return laws, np.tile(supported, (len(laws), 1))
 
     def chances(self, covariates: pd.DataFrame) -> np.ndarray:
         return self.logit.predict_proba(self.encoder.features(covariates))

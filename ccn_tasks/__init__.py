@@ -16,10 +16,10 @@ for _name, _value in {
     os.environ.setdefault(_name, _value)
 
 if TYPE_CHECKING:
-    from ccn_tasks.bundle.scorer import load
     from ccn_tasks.data.files.reading import read_table
     from ccn_tasks.errors import InputError
     from ccn_tasks.estimators import CCN, FCCN
+    from ccn_tasks.operations.store import load
 
 __version__ = "0.2.0"
 __all__ = ["CCN", "FCCN", "InputError", "load", "read_table"]
@@ -29,7 +29,7 @@ _HOMES = {
     "CCN": "estimators",
     "FCCN": "estimators",
     "InputError": "errors",
-    "load": "bundle.scorer",
+    "load": "operations.store",
     "read_table": "data.files.reading",
 }
 

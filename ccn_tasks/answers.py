@@ -16,7 +16,9 @@ from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import PlainEngine, blocks
 from ccn_tasks.decision.engines.certainty import Z95
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.policy import Policy
 from ccn_tasks.decision.request import Request
+from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import InputError
 from ccn_tasks.outcome.predictor import Predictor
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
 
 
 def as_rows(data: Any) -> Any:
-    """A Series, or a dict of single values, is one person. A dict of columns is a table."""
+    """A Series, or a dict of single values, is one person. A dict of columns or a list of people is a table."""
+    if isinstance(data, list | tuple) and all(isinstance(person, Mapping) for person in data) and data:
+        return pd.DataFrame([dict(person) for person in data])
     if isinstance(data, pd.Series):
         return pd.DataFrame([data.to_dict()], index=[0 if data.name is None else data.name])
     if isinstance(data, Mapping):
@@ -37,8 +41,13 @@ def as_rows(data: Any) -> Any:
 class Answers:
     """Decisions, intervals, scores and plots from a trained model.
 
-    Each method takes a table, an array in the order of training, or one person as a dict or a Series.
+    Each method takes a table, an array in the order of training, one person as a dict or a Series, or a list of dicts.
     """
+
+    @property
+    def policy(self) -> Policy:
+        """What `decide` follows, where its caller does not say otherwise."""
+        raise NotImplementedError
 
     @property
     def _predictor(self) -> Predictor:
@@ -47,7 +56,8 @@ class Answers:
     def scoring(self, request: Request, rows: int) -> Scoring:
         """Prepare to score a cohort of at least this many rows, which may decide how utilities are worked out."""
         model = self._predictor
-        goal = request.goal(model.arms).within(model.support.horizon)
+        goal = request.goal(Vocabulary.of_model(model), self.policy)
+        request.check_cost(goal)
         return Scoring(model, request, goal, PlainEngine(model, goal, list(request.levels.values())))
 
     def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
@@ -55,8 +65,9 @@ class Answers:
 
         `utility` says what an outcome is worth, and higher is better. It is an expression or a function, or a
         mapping from arms to those, and by default the outcome itself. The options are `quantiles`, `cost`, `budget`,
-        `eligible`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed` and `id`. docs/scoring.md explains
-        them, and each column.
+        `cutoff`, `eligible`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed` and `id`. docs/scoring.md
+        explains them, and each column. What is not given comes from the model's `policy`, and `attrs["policy"]` says
+        what was followed.
 
         Here an e-mail raises what the old spend by about 2, and lowers what the young spend:
 
@@ -78,6 +89,8 @@ class Answers:
         table = self._predictor.frame(as_rows(X))
         scoring = self.scoring(Request.of(utility, options), len(table))
         scores, notes = scoring.score_all(table)
+        if self.policy:
+            scores.attrs["policy"] = scoring.goal.describe()
         unknown = identity.unknown_columns(scoring, Header(table.columns.tolist()))
         if unknown and (slip := identity.renamed_id(str(scoring.model.id), table[unknown])):
             notes.append(str(InputError(slip)))
@@ -176,7 +189,7 @@ class Answers:
         table = model.frame(as_rows(person))
         if len(table) != 1:
             raise InputError(f"A plot is of one person, but there are {len(table):,} rows.")
-        return draw(model, table, utility, threshold, ax)
+        return draw(model, table, self.policy.utility if utility is None else utility, threshold, ax)
 
 
 def per_row(given: Any, role: str, rows: int) -> pd.Series:

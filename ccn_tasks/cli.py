@@ -119,28 +119,34 @@ def _parser() -> Parser:
     score.add_argument("--id", metavar="COL", help='default: the id in training; "" for none')
     score.add_argument("--reasons", type=int, default=0, metavar="N", help="add each person's N main drivers")
     compile_ = command("compile", "Write one ONNX graph from raw columns to the decision.", "bundle", output="FILE")
-    for each in (evaluate, score, compile_):
-        each.add_argument(
+    for each in (fit, evaluate, score, compile_):
+        kept = "kept in the bundle" if each is fit else "" if each is evaluate else "each replaces the bundle's own"
+        policy = each.add_argument_group("policy", kept or None)
+        policy.add_argument(
             "--utility", action="append", default=[], metavar="[ARM:]EXPR", help="higher is better; default: y"
         )
-        each.add_argument(
+        policy.add_argument(
             "--cost", action="append", default=[], metavar="[ARM:]EXPR", help="default: 1, and 0 for the reference"
         )
-        each.add_argument(
+        policy.add_argument(
             "--eligible",
             action="append",
             default=[],
             metavar="[ARM:]TEST",
             help="the arm is open only where this holds",
         )
+        if each is not compile_:
+            policy.add_argument("--budget", type=float, metavar="N", help="a cap on the whole table's cost")
+        policy.add_argument(
+            "--cutoff", type=float, metavar="X", help="a budget's price: the least utility that a unit of cost must buy"
+        )
+    for each in (evaluate, score, compile_):
         about = (
             "a rule of yours to value beside ours" if each is evaluate else "follow this rule, in place of the model"
         )
         each.add_argument("--rule", action="append", default=[], metavar="[NAME:]EXPR", help=about)
     for each in (score, compile_):
         each.add_argument("--reference", metavar="ARM", help="the arm that costs nothing, and is always open")
-    for each in (evaluate, score):
-        each.add_argument("--budget", type=float, metavar="N", help="a cap on the whole table's cost")
     for each in (fit, evaluate, score):
         add_flags(each, Reading)
 

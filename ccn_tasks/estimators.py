@@ -1,8 +1,8 @@
 """The estimators, in scikit-learn's style."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import make_dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import fields, make_dataclass, replace
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -17,8 +17,7 @@ from ccn_tasks.data.files.reading import as_frame
 from ccn_tasks.data.study.dropped import what_was_dropped
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample, make_sample
-from ccn_tasks.decision.goal import Goal, columns_used
-from ccn_tasks.decision.request import check_names
+from ccn_tasks.decision.policy import Policy, check_names
 from ccn_tasks.errors import InputError
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.options import options_of
@@ -30,7 +29,8 @@ from ccn_tasks.storage import Location
 if TYPE_CHECKING:
     from ccn_tasks.evaluation.report.page import Evaluation
 
-_EVALUATE_OPTIONS = ("utility", "cost", "budget", "eligible", "rule", "subgroups")
+_POLICY_KEYS = tuple(each.name for each in fields(Policy))
+_EVALUATE_OPTIONS = ("rule", "subgroups")
 _CONSTRUCTOR_ROLES = ("reference",)
 _Estimator = TypeVar("_Estimator", bound=type)
 
@@ -86,6 +86,9 @@ class CCN(Answers, BaseEstimator):
         columns. With an `event`, the outcome is a right-censored time, which is modelled up to the `horizon`.
         docs/studies.md explains each role. A warning lists any rows or columns that are dropped.
 
+        `utility`, `cost`, `eligible`, and a `budget` or a `cutoff`, are as in `decide`. They have no part in training,
+        and become the `policy` that `decide` follows and `export` keeps.
+
         The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcome_type_` and `horizon_`. `left_out_`
         counts the rows that were dropped, and `unused_` says why each dropped column was.
 
@@ -95,8 +98,12 @@ class CCN(Answers, BaseEstimator):
         >>> from_arrays.reference_, from_arrays.covariates_
         (False, ['x0'])
         """
+        policy = Policy(**{name: roles.pop(name) for name in _POLICY_KEYS if name in roles})
         sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
+        for note in policy.for_training(sample).notes:
+            warnings.warn(note, stacklevel=2)
         self.model_ = fit(sample, self._settings())
+        self.policy_ = policy
         self.arms_ = list(sample.arms.values)
         self.reference_ = None if sample.arms.reference is None else self.arms_[sample.arms.reference]
         self.covariates_ = self.model_.encoder.names
@@ -143,7 +150,7 @@ class CCN(Answers, BaseEstimator):
         from ccn_tasks.bundle.export import export
 
         check_is_fitted(self)
-        export(self.model_, bundle)
+        export(self.model_, bundle, policy=self.policy.to_json())
 
     def evaluate(
         self,
@@ -155,6 +162,7 @@ class CCN(Answers, BaseEstimator):
         utility: Any = None,
         cost: Any = None,
         budget: float | None = None,
+        cutoff: float | None = None,
         eligible: Any = None,
         rule: Any = None,
         subgroups: Sequence[str] = (),
@@ -163,17 +171,24 @@ class CCN(Answers, BaseEstimator):
         """Estimate the policy's value, the effects and the calibration by cross-fitting, with AIPW estimates.
 
         This estimator need not be fitted: each fold trains a model with its parameters. The data and the roles are as
-        in `fit`, and `utility`, `cost`, `budget` and `eligible` as in `decide`. `rule` is a policy of your own to
-        compare with, and `subgroups` names the columns to report effects by.
+        in `fit`, and `utility`, `cost`, `budget`, `cutoff` and `eligible` as in `decide`. `rule` is a policy of your
+        own to compare with, and `subgroups` names the columns to report effects by.
 
         Returns an `Evaluation`, with `metrics` and `save(folder)`. docs/evaluation.md explains the metrics.
         """
         from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
 
-        personal = columns_used(utility, cost, eligible, rule=rule)
-        sample = self._sample(X, treatment, outcome, sample_weight, personal, **roles)
-        goal = Goal.of(sample.arms, utility, cost, budget, eligible=eligible, rule=rule)
+        policy = Policy(utility, cost, eligible, budget, cutoff)
+        sample = self._sample(X, treatment, outcome, sample_weight, policy.columns(rule), **roles)
+        goal, notes = policy.for_training(sample, rule)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
         return evaluate(sample, goal, self._settings(), [subgroups] if isinstance(subgroups, str) else subgroups)
+
+    @property
+    def policy(self) -> Policy:
+        """What `fit` was given of a utility, costs, eligibility and a budget."""
+        return getattr(self, "policy_", Policy())
 
     @property
     def _predictor(self) -> Predictor:
@@ -185,7 +200,7 @@ class CCN(Answers, BaseEstimator):
         return Settings(method="FCCN" if isinstance(self, FCCN) else "CCN", **settings)
 
     def _sample(
-        self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: list[str] | None, /, **roles: Any
+        self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: Collection[str] | None, /, **roles: Any
     ) -> Sample:
         """`personal` names the columns that an evaluation's expressions use, and is None for a fit."""
         weight = roles.pop("weight", None) if weight is None else weight
@@ -193,7 +208,7 @@ class CCN(Answers, BaseEstimator):
         for name in sorted(roles.keys() & self.get_params()):
             raise InputError(f"{name} is a parameter of the estimator, as in {type(self).__name__}({name}=...).")
         known = [role.name for role in options_of(Roles) if role.name not in (*positional, *_CONSTRUCTOR_ROLES)]
-        known += ["sample_weight", *(() if personal is None else _EVALUATE_OPTIONS)]
+        known += ["sample_weight", *_POLICY_KEYS, *(() if personal is None else _EVALUATE_OPTIONS)]
         check_names(roles, known, "role or option")
 
         inputs = as_frame(as_rows(X))

@@ -1,19 +1,20 @@
 """The study file: a table, the roles of its columns, utilities and settings."""
 
+import hashlib
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError, create_model
 
 from ccn_tasks import storage
 from ccn_tasks.data.files.options import Reading
-from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample, read_sample
 from ccn_tasks.data.validation.rules import Suite, rules
-from ccn_tasks.decision.goal import Goal, columns_used
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.policy import Policy
 from ccn_tasks.decision.request import MOST_REASONS, Request
 from ccn_tasks.errors import SetupError, private, quote, suggestion
 from ccn_tasks.options import Option, options_of
@@ -72,6 +73,7 @@ class Study(_TableAndRoles):  # type: ignore[misc]
     utility: ByArm = None
     cost: ByArm = None
     budget: float | None = None
+    cutoff: float | None = None
     eligible: ByArm | dict[str, Names] = None
     rule: ByArm = None
     reasons: Annotated[int, Field(ge=0, le=MOST_REASONS)] = 0
@@ -84,6 +86,18 @@ class Study(_TableAndRoles):  # type: ignore[misc]
     reading: Reading = Reading()
     settings: Settings = Settings()
     operations: Operations = Operations()
+    _file: str | None = PrivateAttr(None)
+    _file_hash: str | None = PrivateAttr(None)
+
+    @property
+    def file(self) -> str | None:
+        """Where the study was read from."""
+        return self._file
+
+    @property
+    def file_hash(self) -> str | None:
+        """The SHA-256 of what was read."""
+        return self._file_hash
 
     @property
     def roles(self) -> Roles:
@@ -95,19 +109,23 @@ class Study(_TableAndRoles):  # type: ignore[misc]
         return Roles(**given)
 
     @property
-    def request(self) -> Request:
-        """How this study's cohorts are scored. Rules, and costs without a budget, serve only the evaluation."""
-        cost = None if self.budget is None else self.cost
-        return Request(self.utility, self.quantiles, cost, self.budget, eligible=self.eligible, reasons=self.reasons)
+    def policy(self) -> Policy:
+        """The utility, costs, eligibility, and budget or cutoff."""
+        return Policy.of(self)
 
     @property
-    def personal(self) -> list[str]:
-        """The columns that the study's expressions use."""
-        return columns_used(self.utility, self.cost, self.eligible, rule=self.rule)
+    def request(self) -> Request:
+        """What is asked of this study's cohorts, besides its policy. Rules serve only the evaluation."""
+        return Request(quantiles=self.quantiles, reasons=self.reasons)
 
-    def goal(self, arms: Arms) -> Goal:
+    @property
+    def personal(self) -> dict[str, tuple[str, ...]]:
+        """The columns that the study's expressions name, each with the categories that they compare it with."""
+        return self.policy.columns(self.rule)
+
+    def goal(self, sample: Sample) -> Goal:
         """The utilities, costs and rules whose value an evaluation of this study estimates."""
-        return Goal.of(arms, self.utility, self.cost, self.budget, eligible=self.eligible, rule=self.rule)
+        return self.policy.for_training(sample, self.rule).goal
 
     def sample(self) -> Sample:
         """Read the table, check it against the roles, and type its columns."""
@@ -142,8 +160,8 @@ class _TextLoader(yaml.BaseLoader):
 def read_study(location: Location) -> Study:
     """Read and check a study file. Paths in it start at the file's own folder."""
     try:
-        content = yaml.load(storage.read_bytes(location), _TextLoader)
-        study = Study.model_validate(content)
+        text = storage.read_bytes(location)
+        study = Study.model_validate(yaml.load(text, _TextLoader))
     except (FileNotFoundError, IsADirectoryError):
         raise SetupError(
             f'The source must be "ihdp", "edu" or a study file, but {quote(location)} is no file.'
@@ -157,7 +175,9 @@ def read_study(location: Location) -> Study:
     except ValidationError as error:
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
         raise SetupError(f"In the study file {quote(location)}, {_explain(problems[0])}") from None
-    columns_used(study.utility, study.cost, study.eligible, rule=study.rule)  # a mistake in one is reported at once
+    study.policy.columns(study.rule)  # a mistake in an expression is reported at once
+    study._file = str(location) if storage.is_url(location) else str(Path(location).absolute())
+    study._file_hash = hashlib.sha256(text).hexdigest()
 
     def placed(path: str | None) -> str | None:
         if path is None or storage.is_url(path):

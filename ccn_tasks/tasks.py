@@ -11,7 +11,6 @@ from prefect.utilities.annotations import opaque
 
 from ccn_tasks import storage
 from ccn_tasks.blocks import StudyFile
-from ccn_tasks.bundle.scorer import load
 from ccn_tasks.cohorts.checking import check_cohort
 from ccn_tasks.cohorts.parts import in_parts
 from ccn_tasks.cohorts.scoring import score_file
@@ -20,6 +19,7 @@ from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.operations import inbox
 from ccn_tasks.operations.dispatch import cohort_runners, local_task
+from ccn_tasks.operations.store import load
 from ccn_tasks.pipeline import versioning
 from ccn_tasks.pipeline.plans import Cohort, Plan, StudyPlan, make_plan
 from ccn_tasks.pipeline.prepared import open_prepared
@@ -104,7 +104,16 @@ def export_bundle(
 
     dataset = versioning.find_dataset(plan)
     facts = {"dvc": dataset.hashes() if dataset else None} | (facts or {})
-    export(open_prepared(prepared), models, metrics, bundle, facts=facts, suite=plan.suite(), source=plan.table)
+    export(
+        open_prepared(prepared),
+        models,
+        metrics,
+        bundle,
+        facts=facts,
+        suite=plan.suite(),
+        policy=plan.policy(),
+        source=plan.table,
+    )
     return str(bundle)
 
 
@@ -174,6 +183,12 @@ def load_study(source: str) -> Study:
     if not isinstance(plan, StudyPlan):
         raise InputError(f"This flow needs a study file, but {quote(source)} is a benchmark.")
     return plan.study
+
+
+@local_task
+def write_report(attempt: "Attempt", models: Path) -> None:
+    """Evaluate a retraining's model on the permanent holdout, and put the report in the store."""
+    attempt.write_report(models)
 
 
 @local_task

@@ -41,6 +41,7 @@ def _train_and_promote(attempt: "Attempt") -> dict[str, Any]:
         rows = attempt.training_rows()
         models = train_all(attempt.plan, attempt.data, {FINAL: rows}, attempt.folder)
         attempt.check_overlap(rows, models)
+        tasks.write_report(attempt, models)
         draft = attempt.draft()
         tasks.export_bundle(attempt.plan, prepared, models, {}, draft, attempt.facts(rows))
         tasks.store_bundle(attempt, draft)

@@ -2,6 +2,7 @@ import pytest
 
 from ccn_tasks import InputError
 from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.study import read_study
 
 BASE = "table: data/t.csv\ntreatment: arm\noutcome: spend\n"
@@ -49,10 +50,11 @@ rule:
   today: where(vip, "call", "none")
 """
     found = study(tmp_path, BASE + text)
-    arms = Arms(("none", "call"), 0)
-    assert (found.personal, found.request.reasons) == (["age", "region", "vip"], 2)
-    assert found.request.goal(arms).describe()["eligible"] == {"call": ["age > 18", 'region == "EU"']}
-    assert (list(found.goal(arms).rules), found.request.goal(arms).rules) == (["today"], {})
+    known = Vocabulary(Arms(("none", "call"), 0))
+    scored = found.request.goal(known, found.policy)
+    assert (found.personal, found.request.reasons) == ({"age": (), "region": ("EU",), "vip": ()}, 2)
+    assert scored.describe()["eligible"] == {"call": ["age > 18", 'region == "EU"']}
+    assert (list(found.policy.goal(known, found.rule).rules), scored.rules) == (["today"], {})
 
 
 @pytest.mark.parametrize("text", ["a: [Ada Byron\nb: c", "a: *Ada", "Ada Byron: 1815", "Ada: 1\nAda: 2", "a: Ada: b"])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph
-from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, input_name
+from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUPPORTED_BY_ARM, input_name
 from ccn_tasks.data.study.encoding import Category
 from ccn_tasks.errors import quote
 from ccn_tasks.model.fitted import Fitted
@@ -45,7 +45,8 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
             outputs |= {f"location_{arm}": law.location, f"scale_{arm}": law.scale}
         laws.append(law.pooled(fitted.members.share))
         outputs[f"mean_{arm}"] = laws[-1].mean()[0]
-    outputs["supported"] = supported
+    outputs["supported"] = g.sum(g.single(supported), 0) >= float(len(laws))
+    outputs[SUPPORTED_BY_ARM] = supported
     graphs = {MODEL: g.model(outputs, {"arms": json.dumps(fitted.arms.names)})}
     z = g.input("z", DOUBLE)[None]
     for arm, law in enumerate(laws):

@@ -4,27 +4,30 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import onnx
 import pandas as pd
 
+from ccn_tasks.bundle import matching
 from ccn_tasks.bundle.graph import DOUBLE, INDEX, TEXT, Graph, Tensor
-from ccn_tasks.bundle.manifest import input_name
+from ccn_tasks.bundle.manifest import SUPPORTED_BY_ARM, input_name
 from ccn_tasks.bundle.runtime import Program
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header, key
-from ccn_tasks.decision.columns import levels_of, matches, spellings
+from ccn_tasks.decision.columns import levels_of, matches, na_is_label, spellings
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.engines.benefit import leads
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.language import ANY_GAP, Label, evaluate
+from ccn_tasks.decision.rounding import near_best
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law
 
 CACHED = 2**17  # values in a tensor that stay in the processor's cache
-_UNKNOWN = 2  # the code of a test that is neither false nor true
+_TRUE = 0  # the codes of a test's answers. False is -1, as for any text that is not listed
+_UNKNOWN = 1
 
 
 class _Compiler:
@@ -32,7 +35,9 @@ class _Compiler:
 
     def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
         self.g = g = Graph(onnx.load_from_string(base))
+        self.prepare(model)
         self.goal = goal
+        self.support = model.support
         self.share = model.members.share
         self.columns: dict[str | Label, Tensor] = {}
         self.members = [
@@ -40,6 +45,14 @@ class _Compiler:
             for arm in range(len(goal.arms))
         ]
         self.laws = [law.pooled(self.share) for law in self.members]
+
+    def prepare(self, model: Predictor) -> None:
+        """Change how the model's graph reads its inputs, before anything is added to it."""
+
+    @property
+    def supported(self) -> Tensor:
+        outputs = self.g.outputs
+        return outputs.get(SUPPORTED_BY_ARM) or self.g.stack([outputs["supported"]] * len(self.laws))
 
     def values(self, criteria: list[Criterion]) -> list[Tensor]:
         with np.errstate(all="ignore"):
@@ -65,6 +78,8 @@ class EngineGraphs(_Compiler):
         super().__init__(model, base, goal)
         self.block = block
         self.columns = {each: self.g.input(f"/input/{at}", DOUBLE) for at, each in enumerate(goal.inputs)}
+
+    def prepare(self, model: Predictor) -> None:
         self.g.take_codes_as_given()  # handing onnxruntime strings is slow, and holds Python's lock
 
     def utilities(self) -> Program:
@@ -101,7 +116,7 @@ class EngineGraphs(_Compiler):
         outputs = {
             "/utilities": g.stack(self.values(goal.utilities)),
             "/means": g.stack([g.outputs[f"mean_{arm}"] for arm in range(len(self.laws))]),
-            "supported": g.outputs["supported"],
+            "/supported/by_arm": self.supported,
         }
         if goal.costs:
             outputs["/costs"] = g.stack(self.values(goal.costs))
@@ -125,6 +140,15 @@ class DecisionGraph(_Compiler):
         for each in goal.inputs:
             self.columns[each] = self._test(each) if isinstance(each, Label) else self._number(each)
 
+    def prepare(self, model: Predictor) -> None:
+        levels = {input_name(column.name): column.levels for column in model.encoder.categories}
+
+        def code(text: Tensor) -> Tensor:
+            return matching.codes(self.g, text, levels[text.name], partial(values.positions, levels=levels[text.name]))
+
+        self.g.recode(code)
+        self.g.rename_output("supported", "/supported/all")
+
     def model(self) -> bytes:
         """The serialised ONNX model."""
         g = self.g
@@ -139,8 +163,20 @@ class DecisionGraph(_Compiler):
         offered = g.where(self.open, table, -np.inf) if goal.eligible else table
         broken = g.isnan(0.0 * g.sum(g.where(self.open, table, 0.0), 0))
         costs = g.stack(self.values(goal.costs)) if goal.costs else g.constant(goal.unit_costs(1))
-        decision = g.argmax(g.where(g.equal(offered, g.max(offered, 0)[None]), -costs, -np.inf), 0)
+        means = [g.outputs[f"mean_{arm}"] for arm in range(len(utilities))]
+        errors = goal.roundings(g, utilities, means, self.support, self.columns)
+
+        def near_the_best(worth: Tensor) -> Tensor:
+            return g.stack(near_best(g, [worth[arm] for arm in range(len(errors))], errors))
+
+        near = near_the_best(offered)
+        decision = g.argmax(g.where(near, -costs, -np.inf), 0)
+        offered = g.where(near, g.max(offered, 0)[None], offered)
         gain = g.max(offered, 0) - g.max(g.where(g.equal(decision[None], positions), -np.inf, offered), 0)
+        if goal.cutoff is not None:
+            net = g.where(self.open, table - goal.cutoff * costs, -np.inf)
+            decision = g.argmax(g.where(near_the_best(net), -costs, -np.inf), 0)
+        broken = broken | (g.sum(g.where(self.open, 1.0 - g.double(g.isfinite(costs) & (costs >= 0.0)), 0.0), 0) > 0.0)
         gain = g.where(broken, np.nan, g.where(g.isfinite(gain), gain, 0.0))
         for rule in goal.rules.values():
             ruled = evaluate(g, rule.tree, None, self.columns) + self.laws[0].zeros[0]
@@ -151,10 +187,10 @@ class DecisionGraph(_Compiler):
         outputs = {"decision": decision, "arm": g.names(decision, goal.arms.names), "gain": gain}
         outputs |= {f"utility_{arm}": utility for arm, utility in enumerate(utilities)}
         outputs |= {name: tensor for name, tensor in g.outputs.items() if name.startswith("mean_")}
-        outputs["supported"] = g.outputs["supported"]
+        outputs["supported"] = g.sum(g.where(self.open, 1.0 - g.double(self.supported), 0.0), 0) <= 0.0
         more = {f"eligible_{arm}": self.open[arm] for arm in sorted(goal.eligible)}
         if goal.arms.reference is not None:
-            more["uplift"] = g.where(broken, np.nan, of_arm(table, decision) - utilities[goal.arms.reference])
+            more["uplift"] = g.where(broken, np.nan, of_arm(offered, decision) - offered[goal.arms.reference])
         if goal.costs:
             more["cost"] = g.where(broken, np.nan, of_arm(costs, decision))
         outputs |= {f"/{name}" if name in g.inputs else name: tensor for name, tensor in more.items()}
@@ -175,21 +211,21 @@ class DecisionGraph(_Compiler):
         texts = {each.text for each in inputs if isinstance(each, Label) and each.column == label.column}
         given = g.input(self._name(label.column), DOUBLE if label.column in inputs or texts == {ANY_GAP} else TEXT)
         if given.dtype == TEXT:
-            code = g.double(g.codes(given, _answers(label, self.levels.get(key(label.column), ()))))
-            return g.where(g.equal(code, float(_UNKNOWN)), np.nan, g.double(g.equal(code, 1.0)))
+            levels = self.levels.get(key(label.column), ())
+            near = [level for level in levels if key(level).lstrip("0") == key(label.text).lstrip("0")]
+            code = matching.codes(
+                g, given, [label.text, *spellings(label.text), *near], partial(_answers, label, levels)
+            )
+            return g.where(g.equal(code, float(_UNKNOWN)), np.nan, g.double(g.equal(code, float(_TRUE))))
         if label.asks_if_empty:
             return g.double(g.isnan(given))
         return g.where(g.isnan(given), np.nan, g.double(g.equal(given, _as_number(label))))
 
 
-def _answers(label: Label, levels: Sequence[str]) -> dict[str, int]:
-    """What the test gives in Python for each likely spelling, where that is not false."""
-    words = [*values.MISSING, "NaN", "NaT", " ", label.text, *spellings(label.text), *levels]
-    words += [word.lstrip("0") or "0" for word in words if word.isdecimal()]
-    words += [f"{word}.0" for word in words if word.isdecimal()]
-    cells = sorted({case(word) for word in words for case in (str.lower, str.upper, str.title, str)})
-    answers = np.nan_to_num(matches(pd.Series(cells, dtype="str"), label, levels), nan=_UNKNOWN)
-    return {text: int(answer) for text, answer in zip(cells, answers, strict=True) if answer}
+def _answers(label: Label, levels: Sequence[str], cells: pd.Series) -> np.ndarray:
+    """The code of what the test gives each cell in Python."""
+    answers = matches(cells, label, levels, keep_na=na_is_label(label, levels, values.Spelling()))
+    return np.select([answers == 1, np.isnan(answers)], [_TRUE, _UNKNOWN], -1)
 
 
 def _as_number(label: Label) -> float:

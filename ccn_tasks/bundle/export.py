@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ccn_tasks import __version__, storage
+from ccn_tasks.bundle import policy_file
 from ccn_tasks.bundle.building import build_graphs
 from ccn_tasks.bundle.manifest import (
     FORMAT,
@@ -19,6 +20,7 @@ from ccn_tasks.bundle.manifest import (
     sha256,
     switching,
 )
+from ccn_tasks.bundle.policy_file import NO_POLICY, POLICY
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.validation import suites
 from ccn_tasks.data.validation.rules import BadSuite, Suite, rules
@@ -40,13 +42,16 @@ def export(
     *,
     facts: dict[str, Any] | None = None,
     suite: dict[str, Any] | None = None,
+    policy: dict[str, Any] | None = None,
     source: Location | None = None,
 ) -> dict[str, Any]:
     """Write the bundle and return its manifest. `facts` adds to the manifest, and `suite` adds to its expectations.
 
-    Its files are no more open to other accounts than `source`, the table of training.
+    `policy` is as `Policy.to_json` gives it. Its files are no more open to other accounts than `source`, the table of
+    training.
     """
     earlier = earlier_manifest(location)
+    policy = policy or NO_POLICY
     graphs = build_graphs(fitted)
     derived = suites.derive(fitted.encoder)
     added = suite["expectations"] if suite else []
@@ -66,10 +71,11 @@ def export(
             "files": {name: sha256(graph) for name, graph in graphs.items()},
             "derived_suite": sha256(storage.to_json(derived).encode()),
             "study_rules": [storage.fingerprint(rule) for rule in added],
+            "exported_policy": policy_file.marks(policy),
         }
         | (facts or {})
     )
-    files = dict(graphs)
+    files = graphs | _policy_files(policy, location, earlier)
     edits: Edits | None = Edits([], set())
     if earlier and storage.exists(path := storage.join(location, SUITE)):
         edits = _edits(old := storage.read_bytes(path), earlier)
@@ -84,6 +90,18 @@ def export(
         if re.fullmatch(r"(g\d+|ensemble)\.onnx", name):
             storage.remove(storage.join(location, name))
     return manifest
+
+
+def _policy_files(policy: dict[str, Any], location: Location, earlier: dict[str, Any]) -> dict[str, bytes]:
+    """Edits to the earlier policy stay, unless this one gives their keys. A file that loses any is kept beside it."""
+    files = {}
+    if earlier and storage.exists(storage.join(location, POLICY)):
+        old = read_file(location, POLICY)
+        edited = policy_file.edits(old, earlier.get("exported_policy") or policy_file.marks(NO_POLICY))
+        policy = policy | policy_file.still_in_force(edited or {}, policy)
+        if edited is None or any(policy[name] != value for name, value in edited.items()):
+            files[f"policy.edited-{sha256(old)[:8]}.json"] = old
+    return files | {POLICY: storage.to_json(policy).encode()}
 
 
 def _edits(content: bytes, manifest: dict[str, Any]) -> Edits | None:

@@ -15,6 +15,8 @@ from ccn_tasks.bundle.runtime import WIDEST
 OPSET = 18
 ML_OPSET = 3
 IR_VERSION = 8
+MATCHING_OPSET = 20  # the first with regular expressions. Only a graph that has one asks for it
+MATCHING_IR_VERSION = 9
 ROWS = 1_000_003  # stands for the number of rows while shapes are worked out
 SINGLE = np.dtype(np.float32)
 DOUBLE = np.dtype(np.float64)
@@ -129,10 +131,12 @@ class Graph:
                 kept.append(node)
         constants = [constant for constant in self._constants if constant.name in needed]
         ends = ([_value_info(name, tensor) for name, tensor in side.items()] for side in (self.inputs, outputs))
+        matches = any(node.op_type == "RegexFullMatch" for node in kept)
+        opset = MATCHING_OPSET if matches else OPSET
         model = helper.make_model(
             helper.make_graph(kept[::-1], "ccn", next(ends), next(ends), constants),
-            opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)],
-            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", ML_OPSET)],
+            ir_version=MATCHING_IR_VERSION if matches else IR_VERSION,
             producer_name="ccn-tasks",
         )
         helper.set_model_props(model, (metadata or {}) | {WIDEST: str(max(self.widest, self._widest))})
@@ -314,6 +318,27 @@ class Graph:
         """Each string's code, or -1."""
         attributes = {"keys_strings": list(table), "values_int64s": list(table.values()), "default_int64": -1}
         return self.node("LabelEncoder", [text], INDEX, text.shape, domain="ai.onnx.ml", **attributes)
+
+    def matches(self, text: Tensor, pattern: str) -> Tensor:
+        """Whether each whole string matches a regular expression, in RE2's syntax."""
+        return self.node("RegexFullMatch", [text], BOOL, text.shape, pattern=pattern)
+
+    def recode(self, code: Callable[[Tensor], Tensor]) -> None:
+        """Have each text input of the base model turned into its codes by this function."""
+        base = self._nodes
+        self._nodes = []
+        for node in base:
+            if node.op_type == "LabelEncoder" and (name := node.input[0]) in self.inputs:
+                codes = self.cast(code(self.inputs[name]), INDEX)
+                self._nodes.append(helper.make_node("Identity", [codes.name], node.output))
+            else:
+                self._nodes.append(node)
+
+    def rename_output(self, name: str, new: str) -> None:
+        """Free the name of one of the base model's outputs, which no other node reads."""
+        for node in self._nodes:
+            node.output[:] = [new if each == name else each for each in node.output]
+        self.outputs[name].name = new
 
     def take_codes_as_given(self) -> None:
         """Make each text input take the codes that it would have been turned into."""

@@ -10,13 +10,15 @@ from ccn_tasks import storage
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
-# Format 2 has no censored outcome, and format 1 no ensemble apart from the model either. They are otherwise the same.
-FORMAT = 3
+# Format 3 has no policy, and no support by arm. Format 2 has no censored outcome either, and format 1 no ensemble apart
+# from the model. They are otherwise the same.
+FORMAT = 4
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
 ENSEMBLE = "ensemble.onnx"
 SUITE = "expectations.json"
 STAGED = ".next"  # the folder in which a new export waits, whole, until its files are moved into place
+SUPPORTED_BY_ARM = "/supported"  # an output of the model
 _RESERVED = re.compile(
     r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S
 )
@@ -41,7 +43,7 @@ def seal(manifest: dict[str, Any]) -> dict[str, Any]:
 def switching(bundle: Location) -> bool:
     """Whether a staged export has taken over, but has files left to move.
 
-    It takes over when its suite is in place. So the one file that people edit is always read from where they see it.
+    It takes over when its suite is in place. So the suite that people edit is always read from where they see it.
     """
     if not storage.exists(storage.join(bundle, STAGED, MANIFEST)):
         return False

@@ -1,7 +1,10 @@
 """A bundle, loaded for scoring. Nothing here imports torch, and nothing in a bundle is run but ONNX operators."""
 
 import json
+import warnings
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -10,17 +13,30 @@ import pandas as pd
 from ccn_tasks import storage
 from ccn_tasks.answers import Answers, as_rows
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.bundle import runtime
-from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUITE, damaged, input_name, read_checked, read_manifest, sha256
+from ccn_tasks.bundle import policy_file, runtime
+from ccn_tasks.bundle.manifest import (
+    ENSEMBLE,
+    MODEL,
+    SUITE,
+    SUPPORTED_BY_ARM,
+    damaged,
+    input_name,
+    read_checked,
+    read_file,
+    read_manifest,
+    sha256,
+)
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import Expectations, PlainEngine
 from ccn_tasks.decision.engines.certainty import margin_from
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.request import Request, check_names
+from ccn_tasks.decision.policy import Policy, check_names, labels_unseen
+from ccn_tasks.decision.request import Request
+from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.decision.scores import Scoring
-from ccn_tasks.errors import InputError, listing
+from ccn_tasks.errors import InputError, SetupError, listing, quote
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
 from ccn_tasks.outcome.support import Support
@@ -33,10 +49,20 @@ FINEST_LEVEL = 1e-4  # a quantile further out than this needs double precision
 class Bundle(Answers, Predictor):
     """An exported model, as `load` gives it. It has the `predict`, `effect`, `decide` and `plot` of the fitted one.
 
-    `manifest` and `suite` are its two JSON files.
+    `manifest`, `suite` and `policy` are its three JSON files.
     """
 
-    def __init__(self, manifest: dict[str, Any], graphs: dict[str, bytes], suite: bytes) -> None:
+    def __init__(
+        self,
+        manifest: dict[str, Any],
+        graphs: dict[str, bytes],
+        suite: bytes,
+        location: Location = "",
+        policy: bytes | None = None,
+    ) -> None:
+        self.location = location
+        self._policy_file = policy
+        self.tells_support_by_arm = manifest["format_version"] > 3
         self.manifest = manifest
         self.graph = graphs[MODEL]
         self.suite = json.loads(suite)
@@ -52,15 +78,32 @@ class Bundle(Answers, Predictor):
         width = len(self.encoder.sources) + len(self.arms) * len(self.members.share)
         self.block = 4 if manifest["settings"]["architecture"] == "paper" else int(np.clip(2**19 // width, 1024, 8192))
 
+    @cached_property
+    def policy(self) -> Policy:
+        """The utility, costs and eligibility that it keeps. A slip in their file matters only to what reads them."""
+        if self._policy_file is None:
+            return Policy()
+        try:
+            return Policy.from_json(policy_file.parse(self._policy_file))
+        except ValueError as error:
+            where = quote(storage.join(self.location, policy_file.POLICY))
+            raise SetupError(f"The policy {where} cannot be read: {str(error).rstrip('.')}.") from None
+
+    def following(self, policy: Policy) -> "Bundle":
+        """The same model, with another policy in place of the whole of its own."""
+        other = copy(self)
+        other.policy = policy
+        return other
+
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
-        """Run the model's graph. Gives each arm's law, and whether each row is supported."""
+        """Run the model's graph. Gives each arm's law, and whether each row is supported under it."""
         outputs = runtime.run(self.graph, runtime.feeds(self.encoder, cells), self.block)
         laws = []
         for arm in range(len(self.arms)):
             names = (f"{part}_{arm}" for part in ("chance", "location", "scale"))
             mass, location, scale = (np.asarray(outputs.get(name, np.nan), np.float64) for name in names)
             laws.append(make_law(NUMPY, self.support, mass / mass.sum(1, keepdims=True), location, scale))
-        return laws, outputs["supported"]
+        return laws, outputs.get(SUPPORTED_BY_ARM, np.tile(outputs["supported"], (len(laws), 1)))
 
     @property
     def _predictor(self) -> Predictor:
@@ -87,9 +130,10 @@ class Bundle(Answers, Predictor):
         rule: Any = None,
         cost: Any = None,
         reference: Any = None,
+        cutoff: float | None = None,
         **unknown: Any,
     ) -> None:
-        """Write one ONNX graph that goes from raw columns to the decision. A cost is only reported.
+        """Write one ONNX graph that goes from raw columns to the decision. It is as private as the bundle.
 
         The arguments are those of `decide`, and docs/bundle.md lists the graph's inputs and outputs.
 
@@ -102,15 +146,23 @@ class Bundle(Answers, Predictor):
 
         if uncompiled := [name for name in unknown if name in Request.__dataclass_fields__]:
             raise InputError(f"A compiled graph cannot take {listing(uncompiled)}. Use decide, or ccn score.")
-        check_names(unknown, ["utility", "eligible", "rule", "cost", "reference"], "option")
+        check_names(unknown, ["utility", "eligible", "rule", "cost", "reference", "cutoff"], "option")
         storage.check_output(path, ".onnx")
-        goal = Request(utility, eligible=eligible, rule=rule, reference=reference).goal(self.arms)
-        goal = replace(goal, costs=Goal.of(goal.arms, cost=cost).costs).within(self.support.horizon)
+        known = Vocabulary.of_model(self)
+        request = Request(utility, cost=cost, eligible=eligible, rule=rule, reference=reference, cutoff=cutoff)
+        goal = request.goal(known, self.policy)
+        if goal.budget is not None and not goal.rules:
+            raise InputError(
+                "The policy has a budget, which a graph cannot share out, since it sees each person alone. Score a "
+                "cohort, and give the cutoff that it comes to. For no limit, give a cutoff of 0."
+            )
+        for note in labels_unseen(goal, known):
+            warnings.warn(note, stacklevel=2)
         if not goal.compilable:
             raise InputError("Only an expression can be compiled into a graph, but this utility is a Python function.")
         graph = DecisionGraph(self, self.graph, goal).model()
         runtime.session(graph)
-        with storage.atomic_file(path) as scratch:
+        with storage.atomic_file(path, source=self.location or None) as scratch:
             scratch.write_bytes(graph)
 
 
@@ -148,7 +200,7 @@ class CompiledEngine:
             outputs.get("/open", np.ones(shape, bool)),
             outputs["/means"],
             outputs["/quantiles"].reshape(-1, *shape) if "/quantiles" in outputs else np.empty((0, *shape)),
-            outputs["supported"],
+            outputs["/supported/by_arm"],
         )
 
     def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
@@ -178,25 +230,21 @@ class CompiledEngine:
 
 
 def load(bundle: Location) -> Bundle:
-    """Open a bundle, from a folder or an fsspec URL. Every graph is checked against its hash, and no code is run.
-
-    Here `folder` is where `export` or `ccn fit` wrote a model of what customers spend:
-
-    >>> bundle = load(folder)
-    >>> bundle.decide(people)[["id", "decision"]]
-      id decision
-    0  a  control
-    1  b  control
-    2  c   E-Mail
-    3  d   E-Mail
-    """
+    """Open a bundle's folder. `ccn_tasks.load` opens a store too."""
     manifest = read_manifest(bundle)
     try:
         graphs = {name: read_checked(bundle, manifest, name) for name in manifest["files"]}
-        return Bundle(manifest, graphs, storage.read_bytes(storage.join(bundle, SUITE)))
+        return Bundle(manifest, graphs, storage.read_bytes(storage.join(bundle, SUITE)), bundle, _stored_policy(bundle))
     except FileNotFoundError:
         raise damaged(bundle, f"{SUITE} is missing") from None
     except (json.JSONDecodeError, UnicodeError) as error:
         raise damaged(bundle, f"{SUITE} is not JSON ({error})") from None
     except (KeyError, TypeError) as error:
         raise damaged(bundle, f"its manifest lacks or misstates {error}") from None
+
+
+def _stored_policy(bundle: Location) -> bytes | None:
+    try:
+        return read_file(bundle, policy_file.POLICY)
+    except FileNotFoundError:
+        return None

@@ -20,7 +20,7 @@ from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.data.files.writing import table_writer
 from ccn_tasks.decision import identity
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.jobs import ONE_BY_ONE, BatchRunner, Submit
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.scores import Scoring, Write
@@ -62,7 +62,7 @@ def score_file(
     reading = reading or Reading()
     _refuse_to_replace(cohort, output)
     if in_parts(cohort, output):
-        request.goal(bundle.arms)  # a slip should not wait for the survey
+        bundle.scoring(request, 0)  # a slip should not wait for the survey
         with open_staging(output, cohort) as staging, open_folder(cohort, reading, staging, workers) as opened:
             counts = _score_parts(bundle, request, opened, staging.scores_writer, ONE_BY_ONE, progress)
             staging.publish(len(opened.cohort), opened.workers, cohort)
@@ -138,9 +138,9 @@ def _plan(bundle: Bundle, request: Request, cohort: Cohort) -> _Plan:
             raise InputError(slip)
         notes.append(f"The cohort has no column {quote(bundle.id)}, so the scores have no id, only its order.")
     first, spelling = cohort.first_batch(names)
-    if len(cohort) > 1:  # later parts must spell dates as these rows do
+    if len(cohort) > 1:  # later parts must spell dates and gaps as these rows do
         bundle.encoder.cells(first, spelling)
-        Columns(first, spelling).load(scoring.goal.inputs)
+        Columns(first, spelling, levels_of(bundle.encoder)).load(scoring.goal.inputs)
     return _Plan(names, notes, len(first), spelling)
 
 

@@ -1,12 +1,17 @@
 """The commands that work on one table, with no Prefect."""
 
+import warnings
 from argparse import Namespace
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from ccn_tasks import storage
-from ccn_tasks.commands.console import describe, is_store, picked, print_totals, progress_bar
+from ccn_tasks.commands.console import describe, picked, print_policy, print_totals, progress_bar
+from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.decision.goal import by_arm
+from ccn_tasks.decision.policy import Policy
+from ccn_tasks.errors import listing
 from ccn_tasks.settings import Settings
 
 if TYPE_CHECKING:
@@ -17,7 +22,14 @@ if TYPE_CHECKING:
 def fit(options: Namespace) -> None:
     """Train on a table, and export the bundle."""
     settings = Settings(**picked(options, Settings))
+    policy = _policy(options)
+    policy.columns()  # a slip should not wait for the table
     sample = _sample(options)
+    goal, notes = policy.for_training(sample)
+    covariates = Header(sample.covariates.columns)
+    if further := [name for name in goal.columns if not covariates.get(name)]:
+        notes.append(f"Besides the covariates, the policy needs cohorts to have {listing(further)}.")
+    _print_notes(notes)
     from ccn_tasks.bundle.export import earlier_manifest, export
     from ccn_tasks.model import fitting
 
@@ -25,19 +37,19 @@ def fit(options: Namespace) -> None:
     with progress_bar("Training", "steps") as advance:
         model = fitting.fit(sample, settings, advance)
     print(f"Outcome: {model.support.describe()}")
-    export(model, options.output, source=options.table)
+    export(model, options.output, policy=policy.to_json(), source=options.table)
+    if kept := _bundle(options.output).policy:
+        print(f"Policy: {kept}")
     print(f"Wrote the bundle {options.output}")
 
 
 def evaluate(options: Namespace) -> None:
     """Cross-fit on a table, and write the metrics and the report."""
-    from ccn_tasks.decision.goal import Goal, columns_used
-
     settings = Settings(**picked(options, Settings))
-    sample = _sample(options, columns_used(options.utility, options.cost, options.eligible, rule=options.rule))
-    goal = Goal.of(
-        sample.arms, options.utility, options.cost, options.budget, eligible=options.eligible, rule=options.rule
-    )
+    policy = _policy(options)
+    sample = _sample(options, policy.columns(options.rule))
+    goal, notes = policy.for_training(sample, options.rule)
+    _print_notes(notes)
     from ccn_tasks.evaluation.crossfit import cross_fitting
     from ccn_tasks.processes import in_processes, progress
 
@@ -45,10 +57,7 @@ def evaluate(options: Namespace) -> None:
         return [fold for _, fold in sorted(progress(in_processes(jobs), "Cross-fitting", len(jobs)))]
 
     evaluation = cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds)
-    evaluation.save(options.output)
-    for name in ("metrics.json", "report.html"):  # they show a few people's rows
-        if written := storage.local_path(storage.join(options.output, name)):
-            storage.restrict(written, options.table)
+    evaluation.save(options.output, source=options.table)
     print(f"Outcome: {evaluation.metrics['study']['outcome_type']}\n{evaluation}")
     print(f"Wrote metrics.json and report.html to {options.output}")
 
@@ -66,30 +75,44 @@ def score(options: Namespace) -> None:
     outcome = bundle.study["roles"]["outcome"]
     decisions = ", ".join(f"{arm}: {count:,}" for arm, count in counts["decisions"].items())
     print(f"Scored {counts['rows']:,} rows ({decisions}), {counts['unsupported']:,} unsupported, to {options.output}")
-    if options.utility:
+    print_policy(bundle.policy, _policy(options))
+    if by_arm(bundle.policy.overridden_by(_policy(options)).utility):
         print("A higher utility is taken to be better.")
     else:
         print(f'A higher outcome ({outcome}) is taken to be better. If lower is better, give --utility "-y".')
     if (horizon := bundle.support.horizon) is not None:
         print(f"Every mean is of the time up to {horizon:.15g}, and a quantile that lies beyond that is left empty.")
-    for note in counts["notes"]:
-        print(f"Note: {note}")
+    _print_notes(counts["notes"])
     print_totals(counts["totals"], outcome)
 
 
 def compile(options: Namespace) -> None:
     """Write one ONNX graph from raw columns to the decision."""
-    more = {name: getattr(options, name) for name in ("eligible", "rule", "cost", "reference")}
-    _bundle(options.bundle).compile(options.output, options.utility, **more)
+    from ccn_tasks.decision.request import Request
+
+    bundle = _bundle(options.bundle)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        bundle.compile(options.output, **picked(options, Request))
+    print_policy(bundle.policy, _policy(options))
+    _print_notes([str(each.message) for each in caught if each.category is UserWarning])
     print(f"Wrote {options.output}")
 
 
-def _sample(options: Namespace, personal: list[str] | None = None) -> "Sample":
+def _policy(options: Namespace) -> Policy:
+    return Policy(**picked(options, Policy))
+
+
+def _print_notes(notes: list[str]) -> None:
+    for note in notes:
+        print(f"Note: {note}")
+
+
+def _sample(options: Namespace, personal: Collection[str] = ()) -> "Sample":
     from ccn_tasks.data.study.sample import read_sample
 
     roles = Roles(**picked(options, Roles))
     reading = Reading(**picked(options, Reading))
-    sample = read_sample(options.table, roles, reading, personal or ())
+    sample = read_sample(options.table, roles, reading, personal)
     counts = ", ".join(f"{name}: {(sample.arm == at).sum():,}" for at, name in enumerate(sample.arms.names))
     reference = "none" if sample.arms.reference is None else sample.arms.names[sample.arms.reference]
     print(f"Rows: {len(sample):,} ({counts}). Reference arm: {reference}")
@@ -98,10 +121,6 @@ def _sample(options: Namespace, personal: list[str] | None = None) -> "Sample":
 
 
 def _bundle(location: str) -> "Bundle":
-    from ccn_tasks.bundle.scorer import load
+    from ccn_tasks.operations.store import load
 
-    if not is_store(location):
-        return load(location)
-    from ccn_tasks.operations.store import Store
-
-    return Store(location).load()
+    return load(location)

@@ -9,13 +9,16 @@ from dataclasses import fields
 from math import isclose
 from typing import Any
 
-from ccn_tasks import storage
 from ccn_tasks.data.study.dropped import what_was_dropped
+from ccn_tasks.decision.policy import Policy
+
+MOST_CAUSES = 5
 
 
 def picked(options: Namespace, kind: type) -> dict[str, Any]:
     """The options that were given, of those that are fields of a dataclass."""
-    return {field.name: value for field in fields(kind) if (value := getattr(options, field.name, None)) is not None}
+    values = {field.name: getattr(options, field.name, None) for field in fields(kind)}
+    return {name: value for name, value in values.items() if value not in (None, [])}
 
 
 def describe(notes: dict[str, Any], covariates: list[str]) -> None:
@@ -29,6 +32,15 @@ def describe(notes: dict[str, Any], covariates: list[str]) -> None:
     print("Covariates:", ", ".join(covariates), flush=True)
 
 
+def print_policy(stored: Policy, given: Policy) -> None:
+    """Say what is followed of a bundle's policy, and what the command's options replace."""
+    if stored:
+        followed = stored.overridden_by(given)
+        replaced = [f"--{name}" for name, value in vars(given).items() if value is not None]
+        source = f"the stored policy, and {', '.join(replaced)}" if replaced else "the stored policy"
+        print(f"Following {source}: {followed or 'utility y'}")
+
+
 def print_totals(totals: dict[str, Any], outcome: str) -> None:
     """How a scoring run ends."""
     headings = [heading for heading in ("people", "ineligible", "spend") if heading in totals]
@@ -36,8 +48,10 @@ def print_totals(totals: dict[str, Any], outcome: str) -> None:
     rows.append({"arm": "(total)"} | {each: _total(totals, each) for each in headings})
     # The scores call it cost too, and an outcome is often named spend.
     print_table([{name.replace("spend", "cost"): shown for name, shown in row.items()} for row in rows])
-    if "cutoff" in totals:
-        ran_out = f"ran out at a priority of {_amount(totals['cutoff'])}"
+    for line in unsupported_lines(totals):
+        print(line)
+    if "budget" in totals:
+        ran_out = f"ran out at a priority of {_amount(totals['cutoff'])} (--cutoff {totals['cutoff']:.10g})"
         print(f"The budget of {_amount(totals['budget'])} {ran_out if totals['cutoff'] else 'covers every gain'}.")
     names = {"outcome": f"outcome ({outcome})", "utility": "utility", "uplift": "uplift over the reference arm"}
     for kind, name in names.items():
@@ -46,6 +60,12 @@ def print_totals(totals: dict[str, Any], outcome: str) -> None:
         ):
             estimate, low, high = (_amount(totals[kind][end]) for end in ("estimate", "low", "high"))
             print(f"Expected total {name}: {estimate} (95% range {low} to {high})")
+
+
+def unsupported_lines(totals: dict[str, Any]) -> list[str]:
+    """The commonest reasons why rows are unsupported."""
+    causes = list(totals.get("unsupported", {}).items())
+    return [f"{count:,} unsupported because {cause}." for cause, count in causes[:MOST_CAUSES]]
 
 
 def _total(totals: dict[str, Any], heading: str) -> str:
@@ -85,8 +105,3 @@ def print_table(rows: list[dict[str, Any]]) -> None:
     import pandas as pd
 
     print(pd.DataFrame(rows).to_string(index=False) if rows else "Nothing yet.")
-
-
-def is_store(location: str) -> bool:
-    """Whether a location is a store of bundles, and not one bundle."""
-    return storage.exists(storage.join(location, "history"))

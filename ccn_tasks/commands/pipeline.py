@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ccn_tasks.commands.console import describe, is_store, picked, print_table
+from ccn_tasks.commands.console import describe, picked, print_table, unsupported_lines
 
 if TYPE_CHECKING:
     from ccn_tasks.operations.store import Store
@@ -80,6 +80,8 @@ def retrain(options: Namespace) -> None:
 
         result = unattended.retrain(options.study)
     print(f"{result['outcome'].capitalize()} {result.get('bundle', 'retraining')}: {result['reason']}.")
+    if result.get("report"):
+        print(f"Its report is {result['report']}")
 
 
 def inbox(options: Namespace) -> None:
@@ -89,7 +91,9 @@ def inbox(options: Namespace) -> None:
 
         results = score_inbox(options.study)
     for result in results:
-        print(f"{result['file']}: {result['status']}", *result.get("notes", ()), sep="\n  ")
+        lines = [f"Following the study's policy: {result['policy']}"] if result.get("policy") else []
+        lines += unsupported_lines(result.get("totals", {})) + result.get("notes", [])
+        print(f"{result['file']}: {result['status']}", *lines, sep="\n  ")
     if not results:
         print("No new files.")
 
@@ -122,7 +126,7 @@ def rollback(options: Namespace) -> None:
 
 
 def _store(location: str) -> "Store":
-    from ccn_tasks.operations.store import Store
+    from ccn_tasks.operations.store import Store, is_store
     from ccn_tasks.study import read_study
 
     return Store(location if is_store(location) else read_study(location).operations.store)

@@ -95,10 +95,16 @@ class Allocator:
         (allocator,) = find_price([Histogram.of(blocks)], lambda *digit: [Histogram.of(blocks, *digit)], left)
         return allocator
 
-    def assign(self, steps: Steps) -> np.ndarray:
-        """Each row's arm. Batches must come in order, since ties at the price go to the first rows."""
-        tied = (steps.slope == self.price) & (steps.cost > 0)
+    def assign(self, steps: Steps, unforced: Steps | None = None) -> np.ndarray:
+        """Each row's arm. Batches must come in order, since ties at the price go to the first rows.
+
+        A row that was made to take an arm has no steps to pay for. It gets the arm that it would have had with its
+        `unforced` steps, all other rows being as they are.
+        """
+        unforced = unforced or steps
+        tied = (steps.slope == self.price) & (unforced.cost > 0)
         spent = np.where(tied, steps.cost, 0).cumsum().reshape(tied.shape)
+        spent += np.where(tied, unforced.cost - steps.cost, 0).cumsum(1) - (steps.least - unforced.least)[:, None]
         taken = ((steps.slope > self.price) | (tied & (spent <= self.left))).sum(1)
         self.left -= steps.cost[tied].sum()
         return np.column_stack([steps.start, steps.arm])[np.arange(len(taken)), taken]

@@ -48,7 +48,9 @@ class Columns(Mapping[str | Label, np.ndarray]):
             if name in self._read:
                 continue
             if isinstance(name, Label):
-                self._read[name] = matches(self._column(name.column), name, self.levels.get(key(name.column), ()))
+                column = self._column(name.column)
+                levels = self.levels.get(key(name.column), ())
+                self._read[name] = matches(column, name, levels, keep_na=self._keeps_na(column, name, levels))
             else:
                 self._read[name] = values.quantities(self._column(name), self.spelling)
 
@@ -86,6 +88,13 @@ class Columns(Mapping[str | Label, np.ndarray]):
         """The first of these inputs' columns that is empty in a row."""
         return next(iter(column_names(name for name in inputs if np.isnan(self[name][at]))), None)
 
+    def _keeps_na(self, column: pd.Series, label: Label, levels: Sequence[str]) -> bool:
+        """The first rows settle it, so that every batch and part is read alike."""
+        settled = self.spelling.na_labels
+        if label.column not in settled:
+            settled[label.column] = na_is_label(label, levels, self.spelling, column)
+        return settled[label.column] or values.NA in label.beside
+
     def _column(self, name: str) -> pd.Series:
         return self.table[self.header.find(name, USED)]
 
@@ -107,17 +116,32 @@ def level_named(text: str, levels: Sequence[str]) -> int | None:
     return next((at for word in (text, *spellings(text)) if (at := known.get(word)) is not None), None)
 
 
-def matches(column: pd.Series, label: Label, levels: Sequence[str]) -> np.ndarray:
+def na_is_label(
+    label: Label, levels: Sequence[str], spelling: values.Spelling, column: pd.Series | None = None
+) -> bool:
+    """Whether NA is a category of a test's column, going by training, the policy, and any cells that are at hand."""
+    named = [text for text in (label.text, *label.beside) if not Label(label.column, text).asks_if_empty]
+    if values.NA in (*levels, *named):
+        return True
+    if "" in levels and spelling.na_is_gap is None:  # training had gaps, which may have been written so
+        return False
+    named += filter(None, levels)
+    return spelling.keeps_na(named) if column is None else values.na_is_label(column, spelling, named)
+
+
+def matches(column: pd.Series, label: Label, levels: Sequence[str], *, keep_na: bool = False) -> np.ndarray:
     """Whether each cell passes a `Label`'s test: 1, 0, or NaN for an empty cell.
 
     A cell that the model reads as one of its `levels` is that level. No cell's answer depends on another row.
     """
     if label.asks_if_empty:
-        return values.is_missing(column).astype(np.float64)
+        return values.is_missing(column, keep_na=keep_na).astype(np.float64)
     wanted = spellings(label.text)
     # Only training can show that 1 is 01 with its zero dropped, and not another code.
     rivals = [label.text.strip().lstrip("0") or "0"] if re.fullmatch(r"0\d+", label.text.strip()) else []
-    position = values.positions(column, ["", *wanted, *rivals])
+    na = [values.NA] if keep_na and values.NA not in wanted else []
+    levels = [*levels, values.NA] if levels and keep_na and values.NA not in levels else levels
+    position = values.positions(column, ["", *wanted, *rivals, *na])
     equal = (position > 0) & (position <= len(wanted))
     if levels:
         level = values.positions(column, levels)

@@ -1,6 +1,7 @@
 """A criterion turns one person's distribution into a number: a mean, a measure of risk, or a mix of those."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -37,8 +38,8 @@ class Criterion:
     cvar(y, 0.8) is 3.75
     """
 
-    def __init__(self, given: str | float | Callable) -> None:
-        self.source = _Function(given) if callable(given) else Expression(str(given))
+    def __init__(self, given: str | float | Callable, scope: Callable[[Expression], Node] | None = None) -> None:
+        self.source = _Function(given) if callable(given) else Expression(str(given), scope)
         self.payoff: Payoff = self.source.tree if isinstance(self.source, Expression) else self.source
         self.statistics = self.payoff.statistics if isinstance(self.payoff, Node) else []
         self.inputs: list[str | Label] = self.payoff.inputs if isinstance(self.payoff, Node) else []
@@ -214,15 +215,19 @@ class _Function:
             self.takes_columns = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) > 1
 
     def __call__(self, y: np.ndarray, columns: Columns) -> np.ndarray:
-        """Some values are worked out again on their own, since a function that looks at others gives wrong numbers."""
-        y = np.broadcast_to(y, (*y.shape[:-1], len(columns.positions)))
+        """Some values are worked out again on their own, since a function that looks at others gives wrong numbers.
+
+        It is given (outcomes, rows), so that no axis of length one can hide a reduction.
+        """
+        shape = (*y.shape[:-1], len(columns.positions))
+        y = np.broadcast_to(y, shape).reshape(math.prod(shape[:-1]), shape[-1])
         values = self._apply(y, columns)
         for flat in {int(y.argmin()), int(y.argmax()), y.size // 3, y.size - 1} if y.size else ():
             place = np.unravel_index(flat, y.shape)
             one = tuple(slice(at, at + 1) for at in place)
             if not np.allclose(self._apply(y[one], columns.part(one[-1])), values[place], 1e-5, 1e-12, equal_nan=True):
                 raise self._refusal("its value at one outcome depends on the others")
-        return values
+        return values.reshape(shape)
 
     def __str__(self) -> str:
         return getattr(self.function, "__name__", "function")

@@ -9,14 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ccn_tasks.arrays import NUMPY, A, InferenceOps
+from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.horizon import Guarded, beyond, within
-from ccn_tasks.decision.language import QUOTED, Expression, Label, Node, column_names
+from ccn_tasks.decision.language import QUOTED, Expression, Inputs, Label, Node, column_names
+from ccn_tasks.decision.rounding import near_best, rounding
 from ccn_tasks.decision.rules import TreatmentRule
+from ccn_tasks.decision.scope import Scope, Vocabulary
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.support import Support
 
 EVERY_ARM = "*"
 _NAMED = re.compile(rf"""(?:([^`]+?):)??((?:[^:`"']|{QUOTED})*)""", re.DOTALL)
@@ -45,7 +50,7 @@ class Observed(NamedTuple):
 class Goal:
     """The user's utilities, costs, budget, eligibility tests and rules, parsed and matched to the arms.
 
-    `costs` is None if there is neither a cost nor a budget. `eligible` has the tests of each arm that has any.
+    `costs` is None if there is no cost, budget or cutoff. `eligible` has the tests of each arm that has any.
     """
 
     arms: Arms
@@ -54,29 +59,41 @@ class Goal:
     budget: float | None = None
     eligible: dict[int, list[Criterion]] = field(default_factory=dict)
     rules: dict[str, TreatmentRule] = field(default_factory=dict)
+    cutoff: float | None = None  # the price of a unit of cost, in utility
 
     @classmethod
     def of(
         cls,
-        arms: Arms,
+        known: Vocabulary | Arms,
         utility: Any = None,
         cost: Any = None,
         budget: float | None = None,
         *,
         eligible: Any = None,
         rule: Any = None,
+        cutoff: float | None = None,
     ) -> "Goal":
         """Each of `utility`, `cost`, `eligible` and `rule` is an expression, a mapping, or a list of `[NAME:]EXPR`.
 
         An arm with no utility has `y`. One with no cost has 1, or 0 if it is the reference.
         """
-        if budget is not None and not 0 <= budget < math.inf:
-            raise InputError(f"A budget must be a finite number, zero or more, but it is {budget}.")
-        own, shared = _resolve(arms, utility)
-        utilities = [own.get(at, shared or Criterion("y")) for at in range(len(arms))]
-        costs = _costs(arms, cost) if budget is not None or by_arm(cost) else None
-        rules = {name: TreatmentRule(text, arms) for name, text in _rule_texts(rule).items()}
-        return cls(arms, utilities, costs, budget, _tests(arms, eligible), rules)
+        for name, limit in (("budget", budget), ("cutoff", cutoff)):
+            if limit is not None and not 0 <= limit < math.inf:
+                raise InputError(f"A {name} must be a finite number, zero or more, but it is {limit}.")
+        if budget is not None and cutoff is not None:
+            raise InputError("Give a budget or a cutoff, but not both. A cutoff is the price that a budget came to.")
+        known = Vocabulary(known) if isinstance(known, Arms) else known
+        arms = known.arms
+        texts: dict[str, tuple[str, ...]] = {}
+        for column, compared in columns_used(utility, cost, eligible, rule=rule).items():
+            texts[key(column)] = (*texts.get(key(column), ()), *compared)
+        scopes = [Scope(known, texts, at) for at in range(len(arms))]
+        own, shared = _resolve(arms, utility, "y")
+        utilities = [Criterion(own.get(at, shared), scope) for at, scope in enumerate(scopes)]
+        is_priced = budget is not None or cutoff is not None or by_arm(cost)
+        costs = _costs(arms, cost, scopes) if is_priced else None
+        rules = {name: TreatmentRule(text, arms, Scope(known, texts)) for name, text in _rule_texts(rule).items()}
+        return cls(arms, utilities, costs, budget, _tests(arms, eligible, scopes), rules, cutoff)
 
     def within(self, horizon: float | None) -> "Goal":
         """For a time to an event: the same goal, which refuses whatever depends on a time past the horizon."""
@@ -132,6 +149,8 @@ class Goal:
             "cost": costs,
             "budget": self.budget,
         }
+        if self.cutoff is not None:
+            described["cutoff"] = self.cutoff
         if self.eligible:
             described["eligible"] = {names[at]: list(map(str, tests)) for at, tests in self.eligible.items()}
         if self.rules:
@@ -139,6 +158,33 @@ class Goal:
         return described
 
     def prospects(self, outcomes: list[Distribution], columns: Columns) -> Prospects:
+        """What to decide by: `as_computed`, with the utilities `tied`."""
+        prospects = self.as_computed(outcomes, columns)
+        means = np.stack([outcome.mean() for outcome in outcomes])
+        return prospects._replace(utilities=self.tied(prospects, means, outcomes[0].law.support, columns))
+
+    def tied(self, prospects: Prospects, means: np.ndarray, support: Support, columns: Columns) -> np.ndarray:
+        """The utilities, with each that is within rounding of a row's best made equal to it."""
+        offered = np.where(prospects.open, prospects.utilities, -np.inf)
+        near = near_best(NUMPY, list(offered), self.roundings(NUMPY, prospects.utilities, means, support, columns))
+        return np.where(near, offered.max(0), prospects.utilities)
+
+    def at_cutoff(self, prospects: Prospects, means: np.ndarray, support: Support, columns: Columns) -> np.ndarray:
+        """Each row's arm where a unit of cost has the price `cutoff`. Of those within rounding, the cheapest."""
+        assert self.cutoff is not None
+        net = np.where(prospects.open, prospects.utilities - self.cutoff * prospects.costs, -np.inf)
+        near = near_best(NUMPY, list(net), self.roundings(NUMPY, prospects.utilities, means, support, columns))
+        return np.where(near, prospects.costs, np.inf).argmin(0)
+
+    def roundings(self, xp: InferenceOps[A], utilities: Any, means: Any, support: Support, columns: Inputs) -> list[A]:
+        """How far rounding may have moved each arm's utility. `utilities` and `means` have an entry for each arm."""
+        with np.errstate(all="ignore"):
+            return [
+                rounding(xp, each.payoff, utilities[at], means[at], support, columns)
+                for at, each in enumerate(self.utilities)
+            ]
+
+    def as_computed(self, outcomes: list[Distribution], columns: Columns) -> Prospects:
         """Each arm's utility and expected cost, and whether it is open, from each arm's distributions.
 
         With no costs, the reference arm costs 0 and the others 1. A test that an empty cell leaves unknown fails.
@@ -188,7 +234,7 @@ class Goal:
     def expectations(self, outcomes: list[Distribution], columns: Columns, *, members: bool = False) -> np.ndarray:
         """The utilities alone, as (arms, rows), or with `members` as (arms, members, rows)."""
         if not members:
-            return self.prospects(outcomes, columns).utilities
+            return self.as_computed(outcomes, columns).utilities
         return np.array(
             [
                 [_value(utility, outcome.member(at), columns) for at in range(len(outcome.share))]
@@ -248,7 +294,7 @@ class Goal:
 def by_arm(given: Any) -> dict[Any, Any]:
     """From one expression, a mapping from arms to expressions, or a list of `[ARM:]EXPR`."""
     expressions: dict[Any, Any] = {}
-    for arm, expression in _entries(given):
+    for arm, expression in entries(given):
         if arm in expressions:
             raise InputError(
                 f"There are two expressions for {'all arms' if arm == EVERY_ARM else quote(arm)}. Give one."
@@ -257,10 +303,15 @@ def by_arm(given: Any) -> dict[Any, Any]:
     return expressions
 
 
-def columns_used(*given: Any, rule: Any = None) -> list[str]:
-    """The columns that utilities, costs, eligibility tests or rules refer to. This also checks that they parse."""
-    texts = [entry for one in (*given, rule) for _, entry in _entries(one) if isinstance(entry, str)]
-    return sorted({name for text in texts for name in Expression(text, gives_arm=True).columns})
+def columns_used(*given: Any, rule: Any = None) -> dict[str, tuple[str, ...]]:
+    """The names in utilities, costs, eligibility tests or rules, each with the categories that it is compared with.
+
+    This also checks that they parse.
+    """
+    texts = [entry for one in (*given, rule) for _, entry in entries(one) if isinstance(entry, str)]
+    inputs = {each for text in texts for each in Expression(text, gives_arm=True).tree.inputs}
+    labels = sorted(each for each in inputs if isinstance(each, Label) and not each.asks_if_empty)
+    return {name: tuple(each.text for each in labels if each.column == name) for name in column_names(inputs)}
 
 
 def _value(criterion: Criterion, outcome: Distribution, columns: Columns) -> np.ndarray:
@@ -271,62 +322,67 @@ def _value(criterion: Criterion, outcome: Distribution, columns: Columns) -> np.
         return np.concatenate([criterion.value(outcome[rows].law, columns.part(rows))[0] for rows in blocks])
 
 
-def _entries(given: Any) -> Iterator[tuple[Any, Any]]:
+def entries(given: Any) -> Iterator[tuple[Any, Any]]:
+    """Each arm or name, and its expression, from any form that `Goal.of` takes. Empty text gives none."""
     if given is None or isinstance(given, Mapping):
-        for name, entries in (given or {}).items():
-            yield from ((name, entry) for entry in (entries if isinstance(entries, list) else [entries]))
+        for name, each in (given or {}).items():
+            yield from ((name, entry) for entry in (each if isinstance(each, list) else [each]))
         return
     for entry in given if isinstance(given, list | tuple) else [given]:
         named = _NAMED.fullmatch(entry) if isinstance(entry, str) else None
-        yield (named[1].strip(), named[2]) if named and named[1] else (EVERY_ARM, entry)
+        if entry != "":
+            yield (named[1].strip(), named[2]) if named and named[1] else (EVERY_ARM, entry)
 
 
-def _resolve(arms: Arms, given: Any) -> tuple[dict[int, Criterion], Criterion | None]:
-    parsed = {arm: Criterion(entry) for arm, entry in by_arm(given).items()}
-    shared = parsed.pop(EVERY_ARM, None)
-    own = {arms.index(arm): utility for arm, utility in parsed.items()}
-    if len(own) < len(parsed):
+def _resolve(arms: Arms, given: Any, default: str) -> tuple[dict[int, Any], Any]:
+    """The expressions of the arms that have their own, and the one for the rest."""
+    expressions = by_arm(given)
+    shared = expressions.pop(EVERY_ARM, default)
+    own = {arms.index(arm): expression for arm, expression in expressions.items()}
+    if len(own) < len(expressions):
         raise InputError("There are two expressions for one arm, under different spellings of its name. Give one.")
     return own, shared
 
 
-def _costs(arms: Arms, given: Any) -> list[Criterion]:
-    own, shared = _resolve(arms, given)
+def _costs(arms: Arms, given: Any, scopes: list[Scope]) -> list[Criterion]:
+    own, shared = _resolve(arms, given, "1")
     if len(own) < len(arms):
-        own.setdefault(arms.need_reference("A budget"), Criterion("0"))
-    return [own.get(at, shared or Criterion("1")) for at in range(len(arms))]
+        own.setdefault(arms.need_reference("A budget"), "0")
+    return [Criterion(own.get(at, shared), scope) for at, scope in enumerate(scopes)]
 
 
-def _tests(arms: Arms, given: Any) -> dict[int, list[Criterion]]:
+def _tests(arms: Arms, given: Any, scopes: list[Scope]) -> dict[int, list[Criterion]]:
     """A test with no arm is for all but the reference. An arm must pass all of its tests."""
     tests: dict[int, list[Criterion]] = {}
-    for arm, entry in _entries(given):
-        test = Criterion(entry)
-        if test.has_y and not test.statistics:
-            raise InputError(
-                f"An eligibility test must be an expression that is known before the outcome, but {quote(test)} is "
-                'not. Put y inside a statistic, such as "prob(y < 60) < 0.05".'
-            )
-        if isinstance(test.payoff, Node) and test.payoff in test.statistics:
-            raise InputError(
-                f'The eligibility test {quote(test)} is a number. Compare it, as in "prob(y < 60) < 0.05".'
-            )
+    for arm, entry in entries(given):
         if arm == EVERY_ARM:
             tested = set(range(len(arms))) - {arms.need_reference("An eligibility test for all arms")}
         else:
             tested = {arms.index(arm)}
+        for at in sorted(tested):
+            tests.setdefault(at, []).append(_test(entry, scopes[at]))
         if arms.reference in tested:
             raise InputError(f"The reference arm {quote(arm)} is always open, so it can have no eligibility test.")
-        for at in sorted(tested):
-            tests.setdefault(at, []).append(test)
     if len(tests) == len(arms):
         raise InputError("One arm must always be open, but every arm has an eligibility test.")
     return tests
 
 
+def _test(given: Any, scope: Scope) -> Criterion:
+    test = Criterion(given, scope)
+    if test.has_y and not test.statistics:
+        raise InputError(
+            f"An eligibility test must be an expression that is known before the outcome, but {quote(test)} is "
+            'not. Put the outcome inside a statistic, such as "prob(y < 60) < 0.05".'
+        )
+    if isinstance(test.payoff, Node) and test.payoff in test.statistics:
+        raise InputError(f'The eligibility test {quote(test)} is a number. Compare it, as in "prob(y < 60) < 0.05".')
+    return test
+
+
 def _rule_texts(given: Any) -> dict[str, str]:
     texts: dict[str, str] = {}
-    for name, entry in _entries(given):
+    for name, entry in entries(given):
         if callable(entry):
             raise InputError("A rule must be an expression or a column's name, but this one is a Python function.")
         name = "rule" if name == EVERY_ARM else str(name)

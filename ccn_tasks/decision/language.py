@@ -27,7 +27,7 @@ import numpy as np
 
 from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
 from ccn_tasks.data.cells.names import key
-from ccn_tasks.data.cells.values import MISSING
+from ccn_tasks.data.cells.values import MISSING, NA
 from ccn_tasks.errors import InputError, quote, suggestion
 
 MAX_LENGTH = 4000
@@ -50,6 +50,11 @@ FUNCTIONS = {
 ANY_GAP = "nan"  # unlike a test against "", it does not say that the column holds text
 STATISTICS = ("mean", "std", "quantile", "cvar")  # prob(test) is parsed as a mean
 QUOTED = r"""`[^`]+`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""  # a column's name, or text
+_YEAR = r"(?:19|20)\d\d"
+_BARE_DATE = re.compile(  # ISO's form, and then those that people also write. Each would pass for arithmetic
+    rf"{QUOTED}|(?<![\w.])(?:(?P<iso>{_YEAR}-\d\d-\d\d)|(?P<other>{_YEAR}[-/]\d\d?[-/]\d\d?"
+    rf"|\d\d?[-/.]\d\d?[-/.]{_YEAR}|\d\d/\d\d/\d\d|{_YEAR}-(?:0[1-9]|1[0-2])))(?![\w.])"
+)
 ARITHMETIC: dict[str, Callable] = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 COMPARISONS: dict[str, Callable] = {
     "<": operator.lt,
@@ -86,11 +91,12 @@ class Label(NamedTuple):
 
     column: str
     text: str
+    beside: tuple[str, ...] = ()  # all that the policy compares the column with, which may show that NA is a label
 
     @property
     def asks_if_empty(self) -> bool:
         """Whether the test is for an empty cell, and not for a category."""
-        return key(self.text) in MISSING
+        return self.text != NA and key(self.text) in MISSING
 
 
 class Node(NamedTuple):
@@ -157,15 +163,17 @@ def column_names(inputs: Iterable[str | Label]) -> list[str]:
 class Expression:
     """Text that has been parsed into a `tree`, which reads `columns`. Text outside the language is an error.
 
-    Only a rule, which `gives_arm`, may have text as its value.
+    Only a rule, which `gives_arm`, may have text as its value. With no `scope`, every name but y is a column.
     """
 
-    def __init__(self, text: str, *, gives_arm: bool = False) -> None:
+    def __init__(
+        self, text: str, scope: Callable[["Expression"], Node] | None = None, *, gives_arm: bool = False
+    ) -> None:
         self.text = text = text.strip()
         if len(text) > MAX_LENGTH:
             raise InputError(f"An expression may have {MAX_LENGTH:,} characters, but this one has {len(text):,}.")
         self._quoted: dict[str, str] = {}
-        source = re.sub(QUOTED, self._stand_in, text)
+        source = re.sub(QUOTED, self._stand_in, _BARE_DATE.sub(self._quoted_date, text))
         try:
             if "#" in re.sub(QUOTED, "", source):
                 raise SyntaxError("# has no meaning")
@@ -181,6 +189,8 @@ class Expression:
             self.tree = self._convert(tree, 0)
         except OverflowError:
             raise self.refusal("holds a number that is too large") from None
+        if scope:
+            self.tree = scope(self)
         self._check_text(self.tree, gives_arm)
         self._check_statistics()
         self.columns = column_names(self.tree.inputs)
@@ -191,6 +201,13 @@ class Expression:
     def refusal(self, why: str) -> InputError:
         """The error that quotes this expression, and goes on with `why`."""
         return InputError(f"The expression {quote(self.text)} {why}.")
+
+    def _quoted_date(self, match: re.Match) -> str:
+        if match["other"]:
+            raise self.refusal(
+                f'holds {match[0]}, which looks like a date. Write one as "2024-01-31", and arithmetic with spaces'
+            )
+        return f'"{match[0]}"' if match["iso"] else match[0]
 
     def _stand_in(self, match: re.Match) -> str:
         if not match[0].startswith("`"):

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
@@ -22,7 +23,7 @@ def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, a
     """Draw a table of one row, as `Answers.plot` describes."""
     outcomes = list(model.predict(person).values())
     columns = Columns(person, levels=levels_of(model.encoder))
-    goal = Goal.of(model.arms, utility).within(model.support.horizon)
+    goal = Goal.of(Vocabulary.of_model(model), utility).within(model.support.horizon)
     utilities = goal.expectations(outcomes, columns)[:, 0]
     marks = [each.landmarks(outcome.law, columns) for each, outcome in zip(goal.utilities, outcomes, strict=True)]
     shared = set.intersection(*map(set, marks))

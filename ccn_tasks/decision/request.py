@@ -1,12 +1,13 @@
 """What a user asks of the scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.decision.goal import Goal
-from ccn_tasks.errors import InputError, quote, suggestion
+from ccn_tasks.decision.goal import Goal, by_arm
+from ccn_tasks.decision.policy import Policy, check_names
+from ccn_tasks.decision.scope import Vocabulary
+from ccn_tasks.errors import InputError
 
 MOST_REASONS = 20
 
@@ -27,6 +28,7 @@ class Request:
     eligible: Any = None
     rule: Any = None
     reasons: int = 0
+    cutoff: float | None = None
 
     @classmethod
     def of(cls, utility: Any, options: dict[str, Any]) -> "Request":
@@ -39,8 +41,8 @@ class Request:
         """The quantiles, by the start of their columns' names."""
         return {f"q{level:.12g}": float(level) for level in self.quantiles}
 
-    def goal(self, arms: Arms) -> Goal:
-        """Check the options, and parse their expressions for these arms."""
+    def goal(self, known: Vocabulary, stored: Policy) -> Goal:
+        """Check the options, and parse the model's `stored` policy as they override it."""
         for level in self.quantiles:
             if not 0 < level < 1:
                 raise InputError(f"A quantile's level must lie strictly between 0 and 1, but it is {level}.")
@@ -51,18 +53,13 @@ class Request:
         if self.reasons not in range(MOST_REASONS + 1):
             raise InputError(f"The number of reasons must be from 0 to {MOST_REASONS}, but it is {self.reasons}.")
         if self.reference is not None:
-            arms = replace(arms, reference=arms.index(self.reference))
-        goal = Goal.of(arms, self.utility, self.cost, self.budget, eligible=self.eligible, rule=self.rule)
+            known = replace(known, arms=replace(known.arms, reference=known.arms.index(self.reference)))
+        goal = stored.overridden_by(Policy.of(self)).goal(known, self.rule).within(known.horizon)
         if len(goal.rules) > 1:
             raise InputError(f"Scores can follow one rule, but there are {len(goal.rules)}. Evaluate compares several.")
-        if goal.costs and goal.budget is None and not goal.rules:
-            raise InputError('Costs need a budget. To charge a cost without one, put it in the utility: "1: y - 4".')
         return goal
 
-
-def check_names(given: Iterable[str], known: list[str], kind: str) -> None:
-    """Refuse a keyword that is not known, and offer the nearest that is."""
-    for name in given:
-        if name not in known:
-            hint = suggestion(name, known) or f" Choose from {', '.join(known)}."
-            raise InputError(f"There is no {kind} {quote(name)}.{hint}")
+    def check_cost(self, goal: Goal) -> None:
+        """Refuse a cost that was given for these scores, and has no say in them. It may have been meant as a charge."""
+        if by_arm(self.cost) and goal.budget is None and goal.cutoff is None and not goal.rules:
+            raise InputError('Costs need a budget. To charge a cost without one, put it in the utility: "1: y - 4".')

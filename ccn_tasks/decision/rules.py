@@ -6,6 +6,7 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.language import Expression, Label, Node, call, evaluate
+from ccn_tasks.decision.scope import Scope
 from ccn_tasks.errors import InputError, listing, quote
 
 
@@ -17,8 +18,8 @@ class TreatmentRule:
     array([0, 0, 0, 1])
     """
 
-    def __init__(self, text: str, arms: Arms) -> None:
-        self.expression = Expression(text, gives_arm=True)
+    def __init__(self, text: str, arms: Arms, scope: Scope | None = None) -> None:
+        self.expression = Expression(text, scope, gives_arm=True)
         self._arms = arms
         if self.expression.tree.has_y or self.expression.tree.statistics:
             raise self.expression.refusal("uses the outcome, which a rule cannot know")

@@ -8,22 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.cells.names import Header, key
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.encoding import Category
 from ccn_tasks.data.validation.rules import Suite
 from ccn_tasks.data.validation.streaming import StreamingChecks
+from ccn_tasks.decision import support
 from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
-from ccn_tasks.decision.columns import USED, Columns, level_named, levels_of
+from ccn_tasks.decision.columns import USED, Columns, levels_of
 from ccn_tasks.decision.engines.batch import Engine, Expectations
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.jobs import ONE_BY_ONE, BatchRunner, in_order
+from ccn_tasks.decision.policy import check_labels, no_row_has
 from ccn_tasks.decision.reasons import reasons
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.summary import Summary
 from ccn_tasks.decision.totals import Accumulator, Totals
-from ccn_tasks.errors import InputError, SetupError, private, quote, suggestion
+from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
 Write = Callable[[pd.DataFrame], None]  # takes each batch's scores, in order
@@ -36,6 +39,14 @@ class _Batch(NamedTuple):
     columns: Columns
     unflagged: np.ndarray  # by the rules of an edited suite
     draws: np.ndarray | None  # as `Scoring.exploration_draws` gives them
+
+
+class _Predicted(NamedTuple):
+    """What the model makes of a batch."""
+
+    expected: Expectations  # with the utilities that decide, in which a gain within rounding is none
+    utilities: np.ndarray  # as they were computed
+    details: dict[str, Any]  # the columns that take further runs of a model
 
 
 @dataclass
@@ -57,6 +68,10 @@ class Scoring:
     def budget_to_allocate(self) -> float | None:
         """The budget, unless a rule makes the decisions."""
         return None if self.goal.rules else self.goal.budget
+
+    @property
+    def _follows_cutoff(self) -> bool:
+        return self.goal.cutoff is not None and not self.goal.rules
 
     def needs(self, header: Header) -> list[str]:
         """The columns to read, as the cohort spells them. One that it lacks is an error."""
@@ -92,8 +107,8 @@ class Scoring:
     def steps(self, tables: Iterable[pd.DataFrame], runner: BatchRunner = ONE_BY_ONE) -> Iterator[Steps]:
         """The first pass under a budget: what each batch could buy."""
         checks = StreamingChecks.of(self.suite).that_block_by_row()
-        for batch, (expected, _) in self._predicted(tables, checks, runner, Request()):
-            yield _steps(batch, expected)[0]
+        for batch, (expected, _, _) in self._predicted(tables, checks, runner, Request()):
+            yield _after_draws(_steps(expected)[0], batch, expected)
 
     def empty_summary(self) -> Summary:
         """The summary of no rows."""
@@ -111,13 +126,18 @@ class Scoring:
         """Score one part of a cohort, and sum it up."""
         summary = self.empty_summary()
         accumulator = Accumulator(self.model, self.goal, summary.totals)
-        for batch, (expected, details) in self._predicted(tables, summary.checks, runner, self.request):
+        for batch, predicted in self._predicted(tables, summary.checks, runner, self.request):
+            expected, utilities, details = predicted
             chosen, _, gain = top_two(expected.utilities, expected.open, expected.costs)
             for rule in self.goal.rules.values():
                 chosen = self.goal.allowed(rule.arms(batch.columns), expected.open)
-            if allocator:
-                steps, slopes = _steps(batch, expected)
-                chosen = allocator.assign(steps)
+            if allocator or self._follows_cutoff:
+                steps, slopes = _steps(expected)
+                if allocator:
+                    chosen = allocator.assign(_after_draws(steps, batch, expected), steps)
+                else:
+                    computed = expected.prospects._replace(utilities=utilities)
+                    chosen = self.goal.at_cutoff(computed, expected.means, self.model.support, batch.columns)
                 details["priority"] = slopes[np.arange(len(chosen)), (steps.arm == chosen[:, None]).argmax(1)]
             decision = chosen
             if batch.draws is not None:
@@ -125,8 +145,13 @@ class Scoring:
             if add_up:
                 accumulator.add(batch.cells, batch.columns, expected, decision)
             summary.unmatched -= {label for label in summary.unmatched if (batch.columns[label] == 1).any()}
-            summary.unsupported += len(decision) - int(np.count_nonzero(expected.supported & batch.unflagged))
-            write(self._table(batch, expected, details, chosen, decision, gain))
+            details["supported"] = support.on_open_arms(expected.supported, expected.open) & batch.unflagged
+            summary.unsupported += len(decision) - int(np.count_nonzero(details["supported"]))
+            if add_up:
+                summary.causes += support.causes(
+                    self.model, batch.cells, expected.open & ~expected.supported, batch.unflagged
+                )
+            write(self._table(batch, predicted, chosen, decision, gain))
         accumulator.flush()
         if self.spelling:
             summary.date_orders = set(self.spelling.day_first.items())
@@ -145,11 +170,16 @@ class Scoring:
         spend = summary.totals.spend.sum()
         if self.goal.rules and budget is not None and spend > budget * (1 + 1e-12):
             raise InputError(f"The budget must cover the rule, {spend:g} in all, but it is {budget:g}.")
-        return notes + self._check_labels(summary)
+        unknown = check_labels(summary.unmatched, levels_of(self.model.encoder)) if summary.unmatched else []
+        return notes + [no_row_has(label) for label in unknown if summary.totals.rows > 1]
 
     def describe(self, summary: Summary, allocator: Allocator | None) -> dict[str, Any]:
         """The whole cohort's totals, as docs/scoring.md gives them."""
         totals = summary.totals.describe(self.goal, self.model.members.arm_rows)
+        if summary.causes:
+            totals["unsupported"] = dict(sorted(summary.causes.items(), key=lambda cause: (-cause[1], cause[0])))
+        if self._follows_cutoff:
+            totals["cutoff"] = self.goal.cutoff
         return totals | ({"budget": self.goal.budget, "cutoff": allocator.price} if allocator else {})
 
     def exploration_draws(self, table: pd.DataFrame, cells: Cells) -> np.ndarray | None:
@@ -167,10 +197,10 @@ class Scoring:
 
     def _predicted(
         self, tables: Iterable[pd.DataFrame], checks: StreamingChecks, runner: BatchRunner, request: Request
-    ) -> Iterator[tuple[_Batch, tuple[Expectations, dict[str, Any]]]]:
+    ) -> Iterator[tuple[_Batch, _Predicted]]:
         """Cells are read here, since earlier rows settle how later ones are spelt. The model may run anywhere."""
 
-        def start(table: pd.DataFrame) -> Callable[[], tuple[_Batch, tuple[Expectations, dict[str, Any]]]]:
+        def start(table: pd.DataFrame) -> Callable[[], tuple[_Batch, _Predicted]]:
             self.spelling = self.spelling or self._spelling(table)
             cells = self.model.encoder.cells(table, self.spelling)
             columns = Columns(table, self.spelling, levels_of(self.model.encoder) if self.goal.inputs else None)
@@ -185,23 +215,23 @@ class Scoring:
     def _table(
         self,
         batch: _Batch,
-        expected: Expectations,
-        details: dict[str, Any],
+        predicted: _Predicted,
         chosen: np.ndarray,
         decision: np.ndarray,
         gain: np.ndarray,
     ) -> pd.DataFrame:
+        expected, utilities, details = predicted
         arms = self.goal.arms
         explore = self.request.explore
         names = pd.Series(arms.values).array
         rows = np.arange(len(decision))
         scores: dict[str, Any] = {"decision": names.take(decision), "gain": gain}
         quantiles = self.model.support.unless_beyond(expected.quantiles)
-        by_arm = {"utility": expected.utilities, "mean": expected.means}
-        for kind, values in (by_arm | dict(zip(self.request.levels, quantiles, strict=True))).items():
-            scores |= {f"{kind}_{name}": row for name, row in zip(arms.names, values, strict=True)}
+        by_arm = {"utility": utilities, "mean": expected.means}
+        for kind, table in (by_arm | dict(zip(self.request.levels, quantiles, strict=True))).items():
+            scores |= {f"{kind}_{name}": row for name, row in zip(arms.names, table, strict=True)}
         scores |= {name: details.pop(name) for name in _CERTAINTY if name in details}
-        scores["supported"] = expected.supported & batch.unflagged
+        scores["supported"] = details.pop("supported")
         if explore is not None:
             scores["recommended"] = names.take(chosen)
             scores["probability"] = explore / expected.open.sum(0) + (1 - explore) * (decision == chosen)
@@ -217,26 +247,19 @@ class Scoring:
             scores = {name: batch.table[id_column].array} | scores
         return pd.DataFrame(scores, index=batch.table.index, copy=False)
 
+    def _compared(self, table: pd.DataFrame) -> list[str]:
+        """The table's columns that the goal tests as categories."""
+        header = Header(table.columns.tolist())
+        return [name for each in self.goal.inputs if not isinstance(each, str) and (name := header.get(each.column))]
+
     def _spelling(self, table: pd.DataFrame) -> Spelling:
         """Looking for a decimal mark is a third of the work for one row, and needless if the numbers are typed."""
         read = [column.name for column in self.model.encoder.columns if not isinstance(column, Category)]
         read += [name for name in self.goal.inputs if isinstance(name, str)]
         kinds = dict(zip(table.columns.tolist(), (dtype.kind for dtype in table.dtypes), strict=True))
         typed = self.goal.compilable and not self.suite and all(kinds.get(name, "O") in "biufM" for name in read)
+        typed = typed and not any(values.holds_na(table[name]) for name in self._compared(table))
         return Spelling() if typed else Spelling.of(table)
-
-    def _check_labels(self, summary: Summary) -> list[str]:
-        """A category that neither the cohort nor the training rows hold may be a slip of the keyboard."""
-        notes = []
-        for column, text in sorted(summary.unmatched):
-            levels = levels_of(self.model.encoder).get(key(column), [])
-            if level_named(text, levels) is None:
-                message = f"No row has {quote(text)} in column {quote(column)}."
-                if hint := suggestion(text, levels):
-                    raise SetupError(f"{message} Nor had any in training.{private(hint)}")
-                if summary.totals.rows > 1:
-                    notes.append(message)
-        return notes
 
 
 def _drawn_arms(draws: np.ndarray, expected: Expectations) -> np.ndarray:
@@ -245,27 +268,27 @@ def _drawn_arms(draws: np.ndarray, expected: Expectations) -> np.ndarray:
     return (expected.open.cumsum(0) <= place).sum(0)
 
 
-def _steps(batch: _Batch, expected: Expectations) -> tuple[Steps, np.ndarray]:
-    """The steps that are worth paying for, and the slope of every step, downhill too.
-
-    Rows that are randomised pay for the arm that they drew, whatever the model prefers.
-    """
+def _steps(expected: Expectations) -> tuple[Steps, np.ndarray]:
+    """The steps that are worth paying for, and the slope of every step, downhill too."""
     steps = hull(expected.utilities, expected.costs, expected.open, only_gains=False)
-    least = steps.least
-    payable = steps.slope > 0
-    if batch.draws is not None:
-        drawn_cost = expected.costs[_drawn_arms(batch.draws, expected), np.arange(len(least))]
-        least = np.where(batch.draws < 1, drawn_cost, least)
-        payable &= batch.draws[:, None] >= 1
-    return steps._replace(least=least, cost=steps.cost * payable), np.where(steps.cost > 0, steps.slope, np.nan)
+    return steps._replace(cost=steps.cost * (steps.slope > 0)), np.where(steps.cost > 0, steps.slope, np.nan)
+
+
+def _after_draws(steps: Steps, batch: _Batch, expected: Expectations) -> Steps:
+    """Rows that are randomised pay for the arm that they drew, whatever the model prefers."""
+    if batch.draws is None:
+        return steps
+    drawn = batch.draws < 1
+    drawn_cost = expected.costs[_drawn_arms(batch.draws, expected), np.arange(len(drawn))]
+    return steps._replace(least=np.where(drawn, drawn_cost, steps.least), cost=steps.cost * ~drawn[:, None])
 
 
 def _predict(
     model: Predictor, goal: Goal, engine: Engine, request: Request, cells: Cells, columns: Columns
-) -> tuple[Expectations, dict[str, Any]]:
-    """The expectations, and the columns that take further runs of a model."""
-    expected = engine(cells, columns)
-    goal.check(expected.prospects, columns)
+) -> _Predicted:
+    computed = engine(cells, columns)
+    goal.check(computed.prospects, columns)
+    expected = computed._replace(utilities=goal.tied(computed.prospects, computed.means, model.support, columns))
     details: dict[str, Any] = {}
     if request.interval:
         best, second, gain = top_two(expected.utilities, expected.open, expected.costs)
@@ -274,5 +297,5 @@ def _predict(
         margin, low, high = np.where(best == second, 0.0, [margin, *bounds])
         details |= zip(_CERTAINTY, (gain - margin, gain + margin, low, high), strict=True)
     if request.reasons:
-        details |= reasons(int(request.reasons), model.encoder, goal, engine, expected, cells, columns)
-    return expected, details
+        details |= reasons(int(request.reasons), model.encoder, goal, engine, computed, cells, columns)
+    return _Predicted(expected, computed.utilities, details)

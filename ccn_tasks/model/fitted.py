@@ -52,7 +52,7 @@ class Fitted(Predictor):
         return replace(self, members=members, architecture=student, teacher=self)
 
     def forward(self, xp: InferenceOps[A], cells: dict[str, A]) -> tuple[list[Law], A]:
-        """The whole model: each arm's law, and whether the training data can speak for each row."""
+        """The whole model: each arm's law, and whether the training data can speak for each row under it."""
         rows = self.representation(xp, self.encoder, cells)
         return [restricted(law, self.support.horizon) for law in self.architecture.laws(xp, rows)], rows.supported
 
@@ -66,7 +66,7 @@ class Fitted(Predictor):
         with one_thread():
             laws, supported = zip(*(self.forward(NUMPY, block) for block in blocks), strict=True)
         whole = [joined(by_block, 2) for by_block in zip(*laws, strict=True)]
-        return [each_part(law, lambda part: part[..., :rows]) for law in whole], np.concatenate(supported)[:rows]
+        return [each_part(law, lambda part: part[..., :rows]) for law in whole], np.hstack(supported)[:, :rows]
 
     def chances(self, covariates: pd.DataFrame) -> np.ndarray:
         """Each row's propensities, as (rows, arms)."""

@@ -55,7 +55,9 @@ class Representation:
         e = self.propensity.e(xp, x)
         if self.scaling is not None:
             x = xp.concatenate([x, (_features_of(xp, e) - self.scaling[0]) * self.scaling[1]])
-        return Represented(encoded, x, _codes(xp, encoder, cells), e, (flags <= 0.0) & self.propensity.overlaps(xp, e))
+        return Represented(
+            encoded, x, _codes(xp, encoder, cells), e, (flags <= 0.0)[None] & self.propensity.overlaps(xp, e)
+        )
 
     def rows(self, encoder: Encoder, cells: Mapping[str, np.ndarray]) -> Represented:
         """In NumPy and single precision, a block at a time."""

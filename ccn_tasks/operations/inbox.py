@@ -1,7 +1,8 @@
 """Scoring each cohort file in an inbox exactly once.
 
 A file is known by the hash of its bytes. Its *claim* fixes the bundle, the request and the output's name before any
-work, so whichever run finishes it writes the same scores to the same place. Its *record* comes last.
+work, so whichever run finishes it writes the same scores to the same place. A claim lapses if the study changes before
+its scores are delivered. The file's *record* comes last.
 """
 
 import errno
@@ -10,7 +11,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,14 +23,17 @@ from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.files.columnar import PARQUET
 from ccn_tasks.data.files.reading import Reading, open_table
 from ccn_tasks.decision.jobs import Submit
+from ccn_tasks.decision.policy import Policy
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, SetupError
+from ccn_tasks.operations.standing import objection_of_study
 from ccn_tasks.operations.store import Store
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study
 
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload", ".download", "~")
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f\\:*?\ud800-\udfff]")
+LANGUAGE = 2  # of a claim's expressions. In one with no `language`, the outcome's name is a column of the cohort
 LONGEST_NAME = 200  # bytes, which leaves room for a hash and an ending within a file system's 255
 
 
@@ -58,13 +62,16 @@ class ScoringSpec:
     @classmethod
     def of(cls, store: Store, claim: dict[str, Any]) -> "ScoringSpec":
         """From a claim, or from the record of a scored file."""
-        return cls(store.load(claim["bundle"]), Request(**claim["request"]), Reading(**claim["reading"]))
+        options = dict(claim["request"])
+        policy = Policy(**{each.name: options.pop(each.name, None) for each in fields(Policy)})
+        return cls(store.load(claim["bundle"]).following(policy), Request(**options), Reading(**claim["reading"]))
 
     @property
     def hash(self) -> str:
         """Is the same for two files that are held to the same rules, and scored in the same way."""
         bundle = self.bundle
-        return storage.fingerprint(bundle.manifest["hash"], bundle.suite, asdict(self.request), asdict(self.reading))
+        request = asdict(self.request) | asdict(bundle.policy)
+        return storage.fingerprint(bundle.manifest["hash"], bundle.suite, request, asdict(self.reading))
 
     def score(self, cohort: Location, output: Location, submit: Submit | None = None) -> dict[str, Any]:
         """Validate and score a cohort, and return its counts, flags and drift."""
@@ -89,6 +96,7 @@ class ScoringSpec:
 def arrivals(study: Study) -> list[Arrival]:
     """The files that are finished and not yet dealt with. One that a run died on goes last, as it may be the cause."""
     store = Store(study.operations.store)
+    store.keep_policy(study)
     seen = set(storage.names_in(store.path("seen")))
     settled = time.time() - study.operations.settle_seconds
     ready = [arrival for arrival, changed in _listing(study) if changed <= settled and arrival.state not in seen]
@@ -128,12 +136,17 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
 
 
 def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any]:
+    request = replace(study.request, explore=study.operations.explore, seed=study.settings.seed)
+    terms = {"request": asdict(request) | asdict(study.policy), "reading": asdict(study.reading), "language": LANGUAGE}
+    if (claim := store.read("claims", f"{digest}.json")) and _has_lapsed(claim, terms, study, store):
+        storage.remove(store.path("decisions", claim["output"]))
+        storage.remove(store.path("claims", f"{digest}.json"))
     while (claim := store.read("claims", f"{digest}.json")) is None:
-        request = replace(study.request, explore=study.operations.explore, seed=study.settings.seed)
-        proposed = {
-            "bundle": store.current(),
-            "request": asdict(request),
-            "reading": asdict(study.reading),
+        bundle = store.current()
+        if objection := objection_of_study(store.load(bundle), study):
+            raise SetupError(f"The study no longer allows the current bundle {bundle}: {objection}. Run ccn retrain.")
+        proposed = terms | {
+            "bundle": bundle,
             "file": copy.name,
             "input_hash": digest,
             "cohort": f"{digest[:12]}-{copy.name}",
@@ -141,6 +154,14 @@ def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any
         }
         store.add(proposed, "claims", f"{digest}.json", source=copy)
     return claim
+
+
+def _has_lapsed(claim: dict[str, Any], terms: dict[str, Any], study: Study, store: Store) -> bool:
+    """Scores that were delivered stand, since somebody may have acted on them."""
+    if storage.exists(storage.join(study.operations.scores, claim["output"])):
+        return False
+    has_changed = storage.fingerprint({name: claim.get(name) for name in terms}) != storage.fingerprint(terms)
+    return has_changed or bool(objection_of_study(store.load(claim["bundle"]), study))
 
 
 def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], submit: Submit | None) -> dict[str, Any]:
@@ -168,11 +189,15 @@ def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], submit
     storage.copy(copy, store.path("cohorts", claim["cohort"]))
     hashes = {
         "bundle_hash": spec.bundle.manifest["hash"],
-        "utility_hash": storage.fingerprint(spec.request.goal(spec.bundle.arms).describe()),
+        "utility_hash": storage.fingerprint(spec.bundle.scoring(spec.request, 0).goal.describe()),
         "terms_hash": spec.hash,
     }
     first = store.add(claim | hashes | counts, "scored", record, source=copy)
-    return {"status": "scored" if first else "repeat", "bundle": claim["bundle"]} | counts
+    return {
+        "status": "scored" if first else "repeat",
+        "bundle": claim["bundle"],
+        "policy": str(spec.bundle.policy),
+    } | counts
 
 
 def _is_at_fault(cohort: Path, error: InputError, spec: ScoringSpec, study: Study) -> bool:

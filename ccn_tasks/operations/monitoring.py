@@ -14,6 +14,7 @@ from ccn_tasks.data.study import follow_up, splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.errors import InputError
 from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
 from ccn_tasks.evaluation.estimates import calibration, policy
@@ -95,7 +96,7 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
         cluster = study.cluster and header.get(study.cluster)
         rows: dict[str, Any] = {"key": keys, "unit": splits.label_keys(cohort[cluster], keys.copy) if cluster else keys}
         rows |= {f"x:{name}": cells for name, cells in bundle.encoder.typed(cohort, source.spelling).items()}
-        personal = Columns(cohort, source.spelling).typed(_goal(spec).inputs)
+        personal = Columns(cohort, source.spelling).typed(_goal(spec, record).inputs)
         rows |= {f"u:{name}": column.array for name, column in personal.items()}
         rows["randomised"] = np.full(len(cohort), bool(spec.request.explore))
         decided = decisions(store, record, spec, keys, study.operations.scores)
@@ -103,16 +104,17 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
         known = known.drop(keys[matched])
 
 
-def _goal(spec: ScoringSpec) -> Goal:
+def _goal(spec: ScoringSpec, record: dict[str, Any]) -> Goal:
     """Less any budget, which held for each file and not for their rows together."""
-    return Goal.of(spec.bundle.arms, spec.request.utility, eligible=spec.request.eligible)
+    known = Vocabulary.of_model(spec.bundle) if "language" in record else Vocabulary(spec.bundle.arms)
+    return replace(spec.bundle.policy, cost=None, budget=None, cutoff=None).goal(known)
 
 
 def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
     spec = ScoringSpec.of(store, record)
     bundle = spec.bundle
     arms = bundle.arms
-    goal = _goal(spec)
+    goal = _goal(spec, record)
     arm = rows["decision"].to_numpy()
     recommended = rows["recommended"].to_numpy()
     y = rows["y"].to_numpy()

@@ -12,17 +12,18 @@ import numpy as np
 
 from ccn_tasks import storage
 from ccn_tasks.bundle.manifest import MANIFEST, SUITE, read_manifest
+from ccn_tasks.bundle.policy_file import POLICY
 from ccn_tasks.bundle.scorer import Bundle
-from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Roles, Sample
-from ccn_tasks.errors import InputError, listing, quote
+from ccn_tasks.errors import InputError, quote
 from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
 from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.censoring import Censoring
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.policy import floors
 from ccn_tasks.evaluation.report.verdict import NO_OVERLAP
+from ccn_tasks.operations import standing
 from ccn_tasks.operations.store import PROMOTE, Store
 from ccn_tasks.pipeline import staleness
 from ccn_tasks.pipeline.plans import StudyPlan
@@ -31,6 +32,7 @@ from ccn_tasks.study import Study
 
 MIN_HOLDOUT_ROWS = 20
 MOSTLY_CERTAIN = 0.9  # recorded assignments may be certain this often, if the rest were randomised
+NO_REPORT = "no-report.txt"
 BUSY = {"outcome": "skipped", "reason": "another retraining is running"}
 _TRAINED_FROM = {field.name for field in fields(Roles)} | {"reading", "settings", "expectations"}
 
@@ -47,6 +49,7 @@ class Attempt:
     folder: Path  # for its work
     inputs: str  # a hash of the user's part: the table, and what the study says
     head: dict[str, Any] | None  # the last entry of the store's history, at the start
+    study: Study  # the whole of it, with its table as the plan has it
 
     @cached_property
     def data(self) -> PreparedStudy:
@@ -99,6 +102,19 @@ class Attempt:
             model = Fitted.from_bytes(model_path(models, FINAL).read_bytes())
             _require_overlap(np.any(model.chances(rows.covariates) < floors(rows), axis=1), NO_OVERLAP)
 
+    def write_report(self, models: Path) -> None:
+        """Evaluate the model on the permanent holdout, into the store. One too small for that holds up no promotion."""
+        from ccn_tasks.operations.reporting import evaluate_on_holdout
+
+        folder = self.store.path("reports", self.name)
+        try:
+            evaluation = evaluate_on_holdout(model_path(models, FINAL), self.study, self.data.sample)
+        except InputError as error:
+            why = f"The permanent holdout, a fifth of the rows, cannot be evaluated. {error.detail}\n"
+            storage.write_text(storage.join(folder, NO_REPORT), why, source=self.plan.table)
+        else:
+            evaluation.save(folder, source=self.plan.table)
+
     def draft(self) -> Path:
         """A folder to export to. It holds the current bundle, if allowed, so that the edits to its suite are kept."""
         draft = self.folder / "draft"
@@ -117,6 +133,7 @@ class Attempt:
         with storage.atomic_folder(self.store.path("bundles", self.name), MANIFEST, source=draft) as folder:
             for name in (MANIFEST, SUITE, *read_manifest(draft)["files"]):
                 shutil.copyfile(draft / name, folder / name)
+            (folder / POLICY).write_text(storage.to_json(self.study.policy.to_json()), "utf-8")
 
     def conclude(self) -> dict[str, Any]:
         """Test the bundle, promote it or not, and record why."""
@@ -134,9 +151,11 @@ class Attempt:
                 result |= self._after_rollback(result["reason"], candidate, objection)
             if result["outcome"] == "promoted":
                 self.store.promote(self.name, self.head)
+        self.store.keep_policy(self.study)
         self.store.add(result, "attempts", f"{self.name}.json", source=self.plan.table)
         storage.remove(self.folder / "cache")
-        return result
+        written = (self.store.path("reports", self.name, name) for name in ("report.html", NO_REPORT))
+        return result | {"report": next(filter(storage.exists, written), None)}
 
     def _after_rollback(self, reason: str, candidate: Bundle, objection: str | None) -> dict[str, str]:
         """A rollback lasts until the user's inputs change. New code or libraries alone do not end it."""
@@ -160,6 +179,7 @@ def attempt(study: Study) -> Iterator[Attempt | None]:
     if not store.local_folder().exists():
         storage.make_folder(store.local_folder(), source=study.table)
     storage.check_exclusive(store.location)
+    store.keep_policy(study)
     with store.lock("retrain") as acquired:
         if not acquired:
             yield None
@@ -167,7 +187,7 @@ def attempt(study: Study) -> Iterator[Attempt | None]:
         folder = store.local_folder() / "work"
         with storage.snapshot(study.table) as table:
             storage.make_folder(folder, source=table)
-            # Utilities are left out. They change no bundle, and may use columns that only cohorts have.
+            # The policy is left out. It changes no model, and may use columns that only cohorts have.
             bare = Study(table=str(table), **{name: getattr(study, name) for name in _TRAINED_FROM})
             plan = StudyPlan(
                 source="", table=bare.table, repetitions=None, settings=bare.settings, dask=study.dask, study=bare
@@ -175,7 +195,7 @@ def attempt(study: Study) -> Iterator[Attempt | None]:
             keys = bare.model_dump(mode="json", exclude={"table", "expectations"}, exclude_defaults=True)
             inputs = storage.fingerprint(storage.digest(table), keys, bare.suite())
             try:
-                yield Attempt(store, plan, folder, inputs, store.head())
+                yield Attempt(store, plan, folder, inputs, store.head(), study.model_copy(update={"table": bare.table}))
             finally:
                 for name in ("prepared", "models", "draft"):
                     storage.remove(folder / name)
@@ -197,25 +217,8 @@ def _require_overlap(lacking: np.ndarray, limit: float) -> None:
 
 def _objection(bundle: Bundle, sample: Sample) -> str | None:
     """Why the study, as it now is, does not allow a bundle."""
-    for role in ("treatment", "outcome", "id"):
-        before = bundle.study["roles"][role]
-        now = getattr(sample.roles, role)
-        if before and not (now and Header([now]).get(before)):
-            return f"its {role} is {quote(before)}, and the study's is not"
-    before = bundle.study["roles"].get("event")
-    now = sample.roles.event
-    if bool(before) != bool(now) or (before and now and not Header([now]).get(before)):
-        return f"its event is {quote(before)}, and the study's is not" if before else "it takes no time to be censored"
-    if sample.roles.horizon not in (None, bundle.support.horizon):
-        return "its horizon is not the study's"
-    covariates = Header(sample.covariates.columns)
-    if dropped := [name for name in bundle.encoder.names if not covariates.get(name)]:
-        return f"it uses {listing(dropped)}, which the study does not"
-    if removed := [arm for arm in bundle.arms.values if sample.arms.get(arm) is None]:
-        return f"it can decide on {listing(removed)}, which the study does not offer"
-    reference = sample.roles.reference
-    if reference is not None and bundle.arms.get(reference) != bundle.arms.reference:
-        return f"its reference arm is not {quote(reference)}"
+    if why := standing.objection(bundle, sample.roles, list(sample.covariates), sample.arms):
+        return why
     try:
         bundle.encoder.cells(sample.covariates)
     except InputError:

@@ -1,24 +1,32 @@
 """A study's bundles, and which one is current.
 
-Nothing in a store is ever changed. The current bundle is named by the last entry of a numbered history, and an
-entry is created only if its number is free, so a switch is atomic even between machines.
+The current bundle is named by the last entry of a numbered history, and an entry is created only if its number is
+free, so a switch is atomic even between machines. No record is ever changed. The current bundle's policy is a copy of
+the study's, which follows the study file.
 """
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from ccn_tasks import storage
-from ccn_tasks.bundle.scorer import Bundle, load
+from ccn_tasks.bundle import scorer
+from ccn_tasks.bundle.manifest import MANIFEST, sha256
+from ccn_tasks.bundle.policy_file import POLICY
+from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.errors import InputError, SetupError, listing, quote
 from ccn_tasks.storage import Location
 
+if TYPE_CHECKING:
+    from ccn_tasks.study import Study
+
 FORMAT = 1
+ORIGIN = "origin.json"  # where the policy was copied from
 PROMOTE = "promote"  # the action of a retraining; every other entry of the history is somebody's rollback
 
 
@@ -70,8 +78,47 @@ class Store:
     def load(self, name: str | None = None) -> Bundle:
         """A bundle by its name, or else the current one."""
         if (name := name or self.current()) not in self._loaded:
-            self._loaded[name] = load(self.path("bundles", name))
+            self._loaded[name] = scorer.load(self.path("bundles", name))
         return self._loaded[name]
+
+    def keep_policy(self, study: "Study") -> None:
+        """Copy the study's policy to the current bundle, over any edits, and note which file it came from."""
+        if (head := self.head()) is None:
+            return
+        policy = storage.to_json(study.policy.to_json())
+        self._write_policy(head["bundle"], policy)
+        origin = {
+            "format_version": FORMAT,
+            "study": None,
+            "study_hash": study.file_hash,
+            "hash": sha256(policy.encode()),
+        }
+        if file := study.file and storage.local_path(study.file):  # a URL may hold a password
+            folder = storage.local_path(self.location)
+            origin["study"] = (
+                os.path.relpath(file.parent.resolve() / file.name, folder.resolve()) if folder else str(file)
+            )
+        if self.read(ORIGIN) != origin:
+            storage.write_json(self.path(ORIGIN), origin, source=self.path("bundles", head["bundle"]))
+
+    def live(self) -> Bundle:
+        """The current bundle, with the study's policy. Its own copy serves while the study file is out of reach."""
+        name = self.current()
+        bundle = self.load(name)
+        origin = self.read(ORIGIN)
+        if not origin or not origin["study"]:
+            return bundle
+        folder = storage.local_path(self.location)
+        file = Path(os.path.normpath((folder or Path()).resolve() / origin["study"]))
+        if not os.access(file, os.R_OK):
+            return bundle
+        copy = self._read_policy(name) or ""
+        if (storage.digest(file), sha256(copy.encode())) == (origin["study_hash"], origin["hash"]):
+            return bundle
+        from ccn_tasks.study import read_study  # which is slow to import, and not in the light install
+
+        study = read_study(file)
+        return bundle.following(study.policy) if self._is_at(study.operations.store) else bundle
 
     def promote(self, name: str, after: dict[str, Any] | None, action: str = PROMOTE) -> None:
         """Make a bundle current, provided that `after` is still the last entry."""
@@ -115,9 +162,48 @@ class Store:
         finally:
             lock.release()
 
+    def _is_at(self, location: str) -> bool:
+        here = storage.local_path(self.location)
+        there = storage.local_path(location)
+        return here.resolve() == there.resolve() if here and there else storage.join(location) == self.path()
+
+    def _read_policy(self, name: str) -> str | None:
+        with suppress(FileNotFoundError):
+            return storage.read_bytes(self.path("bundles", name, POLICY)).decode(errors="replace")
+        return None
+
+    def _write_policy(self, name: str, policy: str) -> None:
+        if self._read_policy(name) != policy:
+            storage.write_text(self.path("bundles", name, POLICY), policy, source=self.path("bundles", name, MANIFEST))
+            self._loaded.pop(name, None)
+
     def _switch(self, stack: list[str], after: dict[str, Any] | None, action: str) -> None:
         self.load(stack[-1])
+        if after and (policy := self._read_policy(after["bundle"])):  # a switch changes the model, and not the policy
+            self._write_policy(stack[-1], policy)
         number = after["number"] + 1 if after else 1
         entry = {"number": number, "action": action, "bundle": stack[-1], "stack": stack}
         if not self.add(entry, "history", f"{number:08}.json", source=self.path("bundles", stack[-1])):
             raise InputError("The current bundle changed while this run was deciding. Run it again.")
+
+
+def is_store(location: Location) -> bool:
+    """Whether a location is a store of bundles, and not one bundle."""
+    return storage.exists(storage.join(location, "history"))
+
+
+def load(bundle: Location) -> Bundle:
+    """Open a bundle, or a store's current one, with its policy. The location is a folder or an fsspec URL.
+
+    Every graph is checked against its hash, and no code is run. Here `folder` is where `export` or `ccn fit` wrote a
+    model of what customers spend:
+
+    >>> bundle = load(folder)
+    >>> bundle.decide(people)[["id", "decision"]]
+      id decision
+    0  a  control
+    1  b  control
+    2  c   E-Mail
+    3  d   E-Mail
+    """
+    return Store(bundle).live() if is_store(bundle) else scorer.load(bundle)

@@ -43,10 +43,11 @@ class Predictor(ABC):
     members: Members
     study: dict[str, Any]  # the roles of the columns, and what was left out
     teacher: "Predictor | None" = None  # the ensemble that this model was distilled from
+    tells_support_by_arm = True  # bundles of formats 1 to 3 tell only whether a row is supported under all arms
 
     @abstractmethod
     def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
-        """Each arm's law, and whether the training data can speak for each row."""
+        """Each arm's law, and whether the training data can speak for each row under it, as (arms, rows)."""
 
     @property
     def ensemble(self) -> "Predictor":

@@ -14,6 +14,7 @@ from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.datasets import paper_figures, truth
 from ccn_tasks.datasets.benchmarks import held_out
+from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.folds import Fold, judge_fold
 from ccn_tasks.evaluation.estimates.calibration import between
@@ -51,18 +52,18 @@ class StudyEvaluator:
 
     def check(self, data: PreparedStudy) -> None:
         study = self.plan.study
-        cross_fitting.check(data.sample, study.goal(data.sample.arms), study.subgroups)
-        study.request.goal(data.sample.arms)
+        cross_fitting.check(data.sample, study.goal(data.sample), study.subgroups)
+        study.request.goal(Vocabulary.of_sample(data.sample), study.policy)
         study.suite()
 
     def evaluate(self, repetition: int, model: Fitted, rows: Sample) -> Fold:
         is_test = splits.held_out(rows.key, repetition, self.plan.settings.seed)
-        return judge_fold(model, rows, is_test, self.plan.study.goal(rows.arms))
+        return judge_fold(model, rows, is_test, self.plan.study.goal(rows))
 
     def write(self, data: PreparedStudy, results: dict[int, Fold], folder: Path) -> dict[str, Any]:
         study = self.plan.study
         folds = [fold for repetition, fold in results.items() if repetition < splits.FOLDS]
-        evaluation = cross_fitting.assemble(data.sample, study.goal(data.sample.arms), folds, study.subgroups)
+        evaluation = cross_fitting.assemble(data.sample, study.goal(data.sample), folds, study.subgroups)
         rows = [_fold_metrics(data.sample, fold) for fold in list(results.values())[: self.plan.repetitions]]
         metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
         _write_figure(folder, "advantages", lambda figure: figures.advantages(figure, metrics))

@@ -76,6 +76,10 @@ class Plan(ABC):
         """The user's own expectations for cohorts."""
         return None
 
+    def policy(self) -> dict[str, Any] | None:
+        """The policy for the bundle to keep, as its file holds it."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class StudyPlan(Plan):
@@ -104,6 +108,9 @@ class StudyPlan(Plan):
 
     def suite(self) -> Suite | None:
         return self.study.suite()
+
+    def policy(self) -> dict[str, Any]:
+        return self.study.policy.to_json()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,7 @@ FINAL = "final"  # the fit on all of a study's rows
 DEFAULT_DRAWS = 10
 TABLE = "table.parquet"
 FACTS = "prepared.json"
+PERSONAL = "personal.parquet"  # the columns that expressions use. No fact covers them, so a new policy trains nothing
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,15 @@ class PreparedStudy(Prepared):
     def write(cls, sample: Sample, folder: Path) -> Self:
         """Save a sample."""
         with storage.atomic_folder(folder, FACTS) as unfinished:
-            _write_facts(unfinished, {"benchmark": None} | sample.save(unfinished / TABLE))
+            sample.personal.to_parquet(unfinished / PERSONAL, index=True)
+            facts = replace(sample, personal=sample.personal[[]]).save(unfinished / TABLE)
+            _write_facts(unfinished, {"benchmark": None} | facts)
         return cls(folder)
 
     @cached_property
     def sample(self) -> Sample:
         """The sample that was saved."""
-        return Sample.load(self.table, self.facts)
+        return replace(Sample.load(self.table, self.facts), personal=pd.read_parquet(self.folder / PERSONAL))
 
     def training_samples(self, repetitions: int | None, seed: int) -> dict[Repetition, Sample]:
         samples: dict[Repetition, Sample] = {FINAL: self.sample}

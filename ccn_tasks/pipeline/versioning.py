@@ -115,7 +115,16 @@ def run_stage(stage: str, name: str) -> None:
             data = open_prepared(prepared)
             metrics = storage.read_json(folder / "metrics.json")
             facts = {"dvc": dataset.hashes()}
-            export(data, models, metrics, folder / "bundle", facts=facts, suite=plan.suite(), source=plan.table)
+            export(
+                data,
+                models,
+                metrics,
+                folder / "bundle",
+                facts=facts,
+                suite=plan.suite(),
+                policy=plan.policy(),
+                source=plan.table,
+            )
         case "score":
             from ccn_tasks.pipeline.stages.score import score
 
@@ -139,8 +148,8 @@ def _write_options(plan: Plan, folder: Path) -> None:
     """Write what DVC cannot see for itself at paths that dvc.yaml names: options, libraries and a study's files."""
     from ccn_tasks.pipeline.staleness import code_version
 
-    # The export reads none of the study's keys.
-    own_options = {"train": asdict(plan.settings), "export": {}}
+    # Of the study's keys, the export reads only the policy.
+    own_options = {"train": asdict(plan.settings), "export": plan.policy() or {}}
     for stage in STAGES:
         options = own_options.get(stage, plan.data_options())
         content = {"options": options, "libraries": code_version(stage)["libraries"]}

@@ -39,7 +39,7 @@ class Propensity:
         return odds / xp.sum(odds, 0)[None]
 
     def overlaps(self, xp: InferenceOps[A], e: A) -> A:
-        return xp.sum(xp.single(e < THIN * self.shares[:, None]), 0) < 0.5
+        return e >= THIN * self.shares[:, None]
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """(rows, arms), for features of shape (rows, features)."""

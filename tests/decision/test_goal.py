@@ -93,4 +93,5 @@ def test_a_colon_in_text_names_no_arm():
         "*": 'region == "a:b"',
         "Men's: mail": " region == 'a:b'",
     }
-    assert columns_used("y - v", ["a: w > 1", "a: t == 'x'"], rule='r: where(u, "a", k)') == ["k", "t", "u", "v", "w"]
+    used = columns_used("y - v", ["a: w > 1", "a: t == 'x'"], rule='r: where(u, "a", k)')
+    assert used == {"k": (), "t": ("x",), "u": (), "v": (), "w": ()}

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from processes import open_to_others
 from studies import shop
 
@@ -103,6 +104,57 @@ def test_a_file_is_blamed_for_what_another_table_can_do(folder, study_file):
     assert sweep(study) == {"b.csv": "scored", "c.csv": "rejected"}
 
 
+@pytest.mark.parametrize(
+    ("keys", "table", "why"),
+    [
+        ({}, shop().replace({"arm": {"E-Mail": "call"}}), 'decide on "E-Mail"'),
+        ({}, shop().drop(columns="income"), 'uses "income"'),
+        ({"ignore": ["income"]}, shop(), 'uses "income"'),
+        ({"ignore": ["income"], "table": "out-of-reach.csv"}, shop(), 'uses "income"'),
+        ({"covariates": ["age"]}, shop(), '"income"'),
+    ],
+)
+def test_files_wait_while_the_study_does_not_allow_the_bundle(folder, study_file, keys, table, why):
+    cohort(0).drop(columns="income").to_csv(folder / "inbox" / "a.csv", index=False)
+    file = study_file(table)
+    file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | keys))
+    with pytest.raises(InputError, match=f"{why}.*Run ccn retrain"):
+        sweep(read_study(file))
+    assert [path.name for path in (folder / "inbox").iterdir()] == ["a.csv"]
+    assert not (folder / "scores").exists()
+    assert not (folder / "store" / "rejected").exists()
+
+
+@pytest.mark.parametrize(("moment", "was_delivered"), [("/decisions/", False), ("/scores/", False), ("/scored/", True)])
+def test_after_a_kill_what_is_delivered_follows_the_study_as_it_stands(folder, study_file, moment, was_delivered):
+    cohort(0).to_csv(folder / "inbox" / "a.csv", index=False)
+    killed(read_study(study_file()), moment)
+    assert sweep(read_study(study_file(eligible="age < 0"))) == {"a.csv": "scored"}
+    (record,) = Store(folder / "store").records("scored")
+    assert (scores(folder)["decision"] == "E-Mail").any() == was_delivered
+    assert record["decisions"]["E-Mail"] == (scores(folder)["decision"] == "E-Mail").sum()
+
+
+def test_a_store_follows_its_study_file_through_edits_and_rollbacks(folder, study_file, shop_bundle):
+    store = Store(folder / "store")
+    shutil.copytree(shop_bundle, store.path("bundles", "second"))
+    store.promote("second", store.head())
+    sweep(read_study(study_file(utility={"E-Mail": "y - 50"})))
+    copy = folder / "store" / "bundles" / "second" / "policy.json"
+    assert load(copy.parent).policy.utility == {"E-Mail": "y - 50"}
+
+    copy.write_text("{broken")
+    assert load(folder / "store").policy.utility == {"E-Mail": "y - 50"}
+    file = study_file(eligible="age > 60")
+    assert str(load(folder / "store").policy) == "eligible age > 60"
+
+    sweep(read_study(file))
+    file.unlink()
+    assert (store.roll_back(), str(load(folder / "store").policy)) == ("first", "eligible age > 60")
+    study_file(operations={"store": "elsewhere"})
+    assert str(load(folder / "store").policy) == "eligible age > 60"
+
+
 def test_odd_names_are_scored(folder, study_file):
     names = [os.fsdecode(b"caf\xe9.csv"), "é" * 125 + ".csv", "a::b\n[1]*.csv"]
     for number, name in enumerate(names):
@@ -114,6 +166,7 @@ def test_odd_names_are_scored(folder, study_file):
 
 
 def test_nothing_kept_of_a_private_file_is_open_to_others(folder, study_file):
+    sweep(read_study(study_file()))  # which notes the study's policy
     before = open_to_others(folder / "store")
     for name, rows in {"a.csv": cohort(0), "bad.csv": cohort(1).assign(age="secret")}.items():
         rows.to_csv(folder / "inbox" / name, index=False)

@@ -64,6 +64,17 @@ def trained(monkeypatch):
 
 
 @on_the_server
+def test_the_promoted_bundle_has_a_report_of_its_policy_on_the_holdout(study_file, store, ungated):
+    table = shop(700).assign(price=0.5)
+    result = retrain(study_file(table, utility={"E-Mail": "spend - price"}, budget=200))
+    metrics = storage.read_json(store.path("reports", store.current(), "metrics.json"))
+    assert result["report"] == store.path("reports", store.current(), "report.html")
+    assert (metrics["study"]["rows"], metrics["study"]["utility"]["E-Mail"]) == (held(table).sum(), "spend - price")
+    assert metrics["budget"]["spent"] == pytest.approx(200, abs=6)
+    assert metrics["advantage_over"]["control"]["estimate"] == pytest.approx(1.5 * 200 / 700, abs=0.25)
+
+
+@on_the_server
 def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, trained, ccn, monkeypatch, ungated):
     grown = shop(700)
     study = study_file(grown[:300], utility="y - a_column_of_cohorts")
@@ -71,7 +82,10 @@ def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, 
     assert ccn("retrain", study).startswith("Promoted")
     assert open_to_others(tmp_path / "store") == []
     first = store.current()
+    assert "values the outcome alone" in (tmp_path / "store" / "reports" / first / "report.html").read_text()
+    assert load(tmp_path / "store").policy.utility == "y - a_column_of_cohorts"
     assert retrain(study_file(grown[:300]))["outcome"] == "skipped"
+    assert not load(store.path("bundles", first)).policy
     suite = tmp_path / "store" / "bundles" / first / "expectations.json"
     rule = {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "id"}}
     suite.write_text(json.dumps(store.load().suite | {"expectations": [*store.load().suite["expectations"], rule]}))

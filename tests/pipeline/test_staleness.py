@@ -31,7 +31,7 @@ def test_dvc_yaml_names_all_that_a_stage_imports_and_nothing_else(stage):
     ("keys", "stale"),
     [
         ({"settings": {"steps": 81, "members": 2}}, {"train"}),
-        ({"utility": "y - age"}, READ_THE_STUDY),
+        ({"utility": "y - age"}, READ_THE_STUDY | {"export"}),
         ({"ignore": ["age"]}, READ_THE_STUDY),
         ({"cohort": "shop.csv", "expectations": "rules.json"}, set()),  # files count by their content
         ({"dask": "tcp://127.0.0.1:1", "operations": {"explore": 0.1}}, set()),
@@ -45,6 +45,13 @@ def test_a_key_changes_the_options_of_only_the_stages_that_read_it(study_file, t
     before = options(study_file())
     after = options(study_file(**keys))
     assert {stage for stage in STAGES if before[stage] != after[stage]} == stale
+
+
+def test_a_policy_that_names_a_new_column_changes_nothing_that_training_reads(study_file, tmp_path):
+    before = make_plan(str(study_file())).write_prepared(tmp_path / "before")
+    after = make_plan(str(study_file(utility="y - age / 100"))).write_prepared(tmp_path / "after")
+    assert before.facts == after.facts
+    assert (list(before.sample.personal), list(after.sample.personal)) == ([], ["age"])
 
 
 def test_every_key_that_can_change_a_result_is_tracked(study_file):

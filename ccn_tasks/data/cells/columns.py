@@ -1,6 +1,7 @@
 """Working out what kind of thing a column holds, and giving it that type."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,17 @@ ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|guid)($|[^a-z]))|[a-z]I[Dd]$")
 _COUNTER_NAME = re.compile(r"(^|[^a-z])(key|seqn|rownames?|row|unnamed)($|[^a-z])|^\W*index\W*$", re.IGNORECASE)
 
 
-def typed(column: pd.Series, spelling: Spelling, *, categorical: bool = False) -> pd.Series:
-    """The column as floats (numbers and booleans), as dates, or as a categorical of labels."""
+def typed(
+    column: pd.Series, spelling: Spelling, *, categorical: bool = False, named: Collection[str] = ()
+) -> pd.Series:
+    """The column as floats (numbers and booleans), as dates, or as a categorical of labels.
+
+    `named` are the labels that expressions compare it with.
+    """
     parsed = None if categorical else _quantities(column, spelling)
     if parsed is None:
-        codes, levels = values.labels(column)
+        keep_na = values.holds_na(column) and values.na_is_label(column, spelling, named)
+        codes, levels = values.labels(column, keep_na=keep_na)
         parsed = pd.Categorical.from_codes(codes, pd.Index(levels, dtype="str"))
     return pd.Series(parsed, index=column.index, name=column.name, copy=False)
 

@@ -6,7 +6,7 @@ A column's index holds the row numbers that messages cite.
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -23,6 +23,8 @@ from ccn_tasks.data.cells.names import Labels, cased_key, label, plain_punctuati
 from ccn_tasks.errors import InputError, cell, quote
 
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a", ".", "<na>", "nat")
+NA = "NA"  # a missing value to R, and North America or Namibia to others
+_CODE = re.compile(r"[A-Z]{2,5}")
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d*)?"
 _SPELT = r"[+-]?(?:\d+%s?\d*|%s\d+)(?:e[+-]?\d+)?"
@@ -58,12 +60,26 @@ class Spelling:
     point_is_safe: bool = True  # whether 1.234 alone may be read as a decimal
     day_first: dict[str, bool] = field(default_factory=dict)
     short_years: dict[str, set[int]] = field(default_factory=dict)  # the two-digit years seen in each column
+    na_is_gap: bool | None = None  # whether the table writes NA for a missing value, or writes that in another way
+    na_labels: dict[str, bool] = field(default_factory=dict)  # whether NA is a label, for columns of expressions
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Spelling":
         """The spelling that a table in memory shows."""
-        (spelling := cls()).learn_decimal(table)
+        (spelling := cls()).learn(table)
         return spelling
+
+    def learn(self, table: pd.DataFrame) -> None:
+        """Settle what a table's first rows show."""
+        self.learn_decimal(table)
+        if self.na_is_gap is None:
+            self.na_is_gap = _na_is_gap(table, self)
+
+    def keeps_na(self, others: Collection[str]) -> bool:
+        """Whether NA is a label in a text column that has these other labels, where no expression names it."""
+        if self.na_is_gap is not None:
+            return not self.na_is_gap
+        return bool(others) and all(_CODE.fullmatch(other) for other in others)
 
     def learn_decimal(self, table: pd.DataFrame) -> None:
         """Unless it is known, take the decimal mark that most of the text columns show."""
@@ -101,9 +117,39 @@ def bytes_as_text(value: Any) -> Any:
     return text if text.isprintable() and "\ufffd" not in text else value.hex()
 
 
-def is_missing(column: pd.Series) -> np.ndarray:
+def is_missing(column: pd.Series, *, keep_na: bool = False) -> np.ndarray:
     """Which cells are empty, or hold a word for a missing value such as NA."""
-    return (_clean(column).isin(MISSING) if is_text(column) else column.isna()).to_numpy()
+    return (_clean(column).isin(_gaps(keep_na)) if is_text(column) else column.isna()).to_numpy()
+
+
+def holds_na(column: pd.Series) -> bool:
+    """Whether any cell is the text NA."""
+    return is_text(column) and bool(column.isin([NA]).any())
+
+
+def na_is_label(column: pd.Series, spelling: Spelling, named: Collection[str] = ()) -> bool:
+    """Whether NA is one of a text column's labels. `named` are those that expressions compare it with."""
+    if NA in named or (isinstance(column.dtype, pd.CategoricalDtype) and NA in column.cat.categories):
+        return True
+    return spelling.keeps_na([*labels(column)[1], *named])
+
+
+def _gaps(keep_na: bool) -> tuple[str, ...]:
+    return tuple(word for word in MISSING if word != "na") if keep_na else MISSING
+
+
+def _na_is_gap(table: pd.DataFrame, spelling: Spelling) -> bool | None:
+    """NA among numbers or dates can only be a gap. Failing that, any other gap shows that NA is none."""
+    columns = [column for name, column in table.items() if name != ""]
+    with_na = [column for column in columns if holds_na(column)]
+    if not with_na:
+        return None
+    for column in with_na:
+        filled = as_text(column[~is_missing(column)].iloc[:200])
+        unreadable = try_numbers(filled, Spelling(spelling.decimal or "."))[1]
+        if len(filled) and (date_share(filled) > 0.5 or not unreadable.any()):
+            return True
+    return False if any(is_missing(column, keep_na=True).any() for column in columns) else None
 
 
 def refuse(column: pd.Series, bad: np.ndarray, requirement: str, advice: str = "") -> NoReturn:
@@ -230,12 +276,13 @@ def quantities(column: pd.Series, spelling: Spelling) -> np.ndarray:
     return numbers(column, spelling, ", since an expression uses it")
 
 
-def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+def labels(column: pd.Series, *, keep_na: bool = False) -> tuple[np.ndarray, list[str]]:
     """Each cell's code (-1 where missing), and each code's commonest spelling. The commonest label comes first."""
     codes, distinct = _factorize(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
     cased = [plain_punctuation(cased_key(value)) for value in distinct]
-    order = [at for at in np.argsort(-counts, kind="stable") if cased[at].casefold() not in MISSING]
+    is_gap = [text.casefold() in MISSING and not (keep_na and text == NA) for text in cased]
+    order = [at for at in np.argsort(-counts, kind="stable") if not is_gap[at]]
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for at in order:
         spellings[cased[at].casefold()][cased[at]] += counts[at]
@@ -254,10 +301,14 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
 
 
 def positions(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
-    """Each cell's position among `levels`, in which "" stands for missing, or -1 if it is none of them."""
+    """Each cell's position among `levels`, in which "" stands for missing, or -1 if it is none of them.
+
+    NA is missing, unless it is one of the levels.
+    """
+    gaps = _gaps(NA in levels)
     codes, distinct = _factorize(column)
     known = Labels(levels)
-    matches = [known.get("" if cased_key(value).casefold() in MISSING else value) for value in [*distinct, ""]]
+    matches = [known.get("" if cased_key(value).casefold() in gaps else value) for value in [*distinct, ""]]
     return np.array([-1 if at is None else at for at in matches])[codes]
 
 

@@ -14,6 +14,7 @@ from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from ccn_tasks.data.cells.names import check_header, label
+from ccn_tasks.data.cells.values import NA
 from ccn_tasks.data.files.layout import HEAD, drop_blank_rows, find_header
 from ccn_tasks.errors import InputError, private, quote
 
@@ -56,6 +57,8 @@ class Delimited:
         if any(self._holds_rows(name, at, lines=2) for at, name in enumerate(self.names)):
             raise self._stray_quote(self.header_row)
         check_header(self.names)
+        # R quotes all text, its header too, and leaves bare only numbers and the NA of a missing value.
+        self.quotes_text = lines[self.skip - 1].count('"') >= 2 * len(self.names)
         self.quotes_follow_spaces = self.padded and re.search(re.escape(self.separator) + ' +"', padded) is not None
 
     def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
@@ -97,7 +100,12 @@ class Delimited:
                     ignore_empty_lines=False,
                     invalid_row_handler=on_ragged,
                 ),
-                arrow_csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string())),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(fields, pa.string()),
+                    null_values=[NA],
+                    strings_can_be_null=self.quotes_text,
+                    quoted_strings_can_be_null=False,
+                ),
             ) as reader:
                 for batch in reader:
                     rows = np.arange(start, start + len(batch) + len(skipped))
@@ -131,6 +139,8 @@ class Delimited:
         batches, numbers = zip(*blocks, strict=True)
         batch = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
         rows = np.concatenate(numbers)
+        if self.quotes_text:
+            batch = pa.record_batch([column.fill_null("") for column in batch.columns], batch.schema.names)
         self._check_quotes(batch, rows)
         table = batch.to_pandas(use_threads=False)
         table.columns = pd.Index(self.names, dtype=object)  # much faster to look up in than pandas' own strings

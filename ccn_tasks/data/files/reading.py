@@ -86,7 +86,7 @@ class TableReader:
             first = next(source)
             while not len(first) and (batch := next(source, None)) is not None:
                 first = batch
-            self.spelling.learn_decimal(first)
+            self.spelling.learn(first)
             before = None
             for batch in chain([first], filter(len, source)):
                 if not is_columnar:

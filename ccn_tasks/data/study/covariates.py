@@ -1,6 +1,6 @@
 """Choosing and typing the columns that describe a person: the covariates, and those that utilities and costs use."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -64,19 +64,21 @@ def choose_covariates(table: pd.DataFrame, roles: Roles, spelling: Spelling, tak
 
 
 def personal_columns(
-    table: pd.DataFrame, names: Sequence[str], roles: Roles, spelling: Spelling, *, every_number: bool
+    table: pd.DataFrame, names: Collection[str], roles: Roles, spelling: Spelling, *, every_number: bool
 ) -> pd.DataFrame:
-    """The named columns, typed for expressions. With `every_number`, all the other numeric columns too."""
+    """The named columns, typed for expressions. With `every_number`, all the other numeric columns too.
+
+    A mapping gives the labels that expressions compare each column with. What is not known when the arm is chosen is
+    left out, since its name means the candidate's.
+    """
     header = Header(table.columns)
     later = roles.columns(Trait.AFTER_CHOICE)
     personal = pd.DataFrame(index=table.index)
     for given in names:
         name = header.find(given, "used by a utility or a cost")
-        if name in later:
-            raise InputError(
-                f"A utility or a cost cannot use {quote(name)}, which is not known when the choice is made."
-            )
-        personal[name] = _for_expressions(table[name], spelling, categorical=name in roles.categorical)
+        if name not in later:
+            named = names[given] if isinstance(names, Mapping) else ()
+            personal[name] = _for_expressions(table[name], spelling, named, categorical=name in roles.categorical)
     if every_number:
         return table.drop(columns=later).select_dtypes(["number", "bool"]).assign(**personal)
     return personal
@@ -92,9 +94,11 @@ def _sorted_levels(column: pd.Series) -> pd.Series:
     return column.cat.reorder_categories(sorted(levels, key=key))
 
 
-def _for_expressions(column: pd.Series, spelling: Spelling, *, categorical: bool) -> pd.Series | np.ndarray:
+def _for_expressions(
+    column: pd.Series, spelling: Spelling, named: Collection[str], *, categorical: bool
+) -> pd.Series | np.ndarray:
     """Numbers if the column holds numbers or dates, and otherwise categories."""
-    parsed = typed(column, spelling, categorical=categorical)
+    parsed = typed(column, spelling, categorical=categorical, named=named)
     if isinstance(parsed.dtype, pd.CategoricalDtype):
         has_codes = parsed.cat.categories.str.fullmatch(r"0\d+").any()  # as numbers, 01 and 1 would be one
         _, unreadable = values.try_numbers(column, spelling)

@@ -6,9 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells import values
-from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.errors import InputError, listing
+from ccn_tasks.errors import InputError, listing, quote
+
+ASSIGNED = "assigned"  # in place of an arm: the one that each row got
+CLEARLY_WORSE = 3.0  # standard errors, by which a reading must miss the arms' counts more than another to be ruled out
+ALIKE = 0.02  # readings whose probabilities differ by less on average are as good as one
 
 
 def known_propensities(
@@ -16,7 +20,7 @@ def known_propensities(
 ) -> tuple[np.ndarray | None, list[str]]:
     """Each arm's probability for each row (NaN where unknown), and the columns that they came from.
 
-    `given` is one column, or `ARM:COLUMN` for every arm, or for all but one.
+    `given` is one column, or `assigned:COLUMN`, or `ARM:COLUMN` for every arm or for all but one.
     """
     if not given:
         return None, []
@@ -26,7 +30,9 @@ def known_propensities(
     names = [header.find(name, "a propensity") for _, name in pairs]
     columns = [_probabilities(table[name], spelling) for name in names]
     if is_single:
-        return _from_one_column(columns[0], arms, arm), names
+        return _from_one_column(columns[0], names[0], arms, arm), names
+    if len(pairs) == 1 and key(pairs[0][0]) == ASSIGNED and arms.get(ASSIGNED) is None:
+        return _of_assigned(columns[0], arms, arm), names
     propensity = np.full((len(arm), len(arms)), np.nan)
     for (which, _), column in zip(pairs, columns, strict=True):
         propensity[:, arms.index(which)] = column
@@ -44,19 +50,32 @@ def _probabilities(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
     return numbers
 
 
-def _from_one_column(given: np.ndarray, arms: Arms, arm: np.ndarray) -> np.ndarray:
-    """The column is the propensity of the arm that each row got or, with two arms, may be that of one arm."""
+def _of_assigned(given: np.ndarray, arms: Arms, arm: np.ndarray) -> np.ndarray:
     rows = np.arange(len(arm))
-    received = np.full((len(arm), len(arms)), np.nan)
-    received[rows, arm] = given
+    propensity = np.full((len(arm), len(arms)), np.nan)
+    propensity[rows, arm] = given
+    if len(arms) == 2:
+        propensity[rows, 1 - arm] = 1 - given
+    return propensity
+
+
+def _from_one_column(given: np.ndarray, name: str, arms: Arms, arm: np.ndarray) -> np.ndarray:
+    """The column is the propensity of the arm that each row got or, with two arms, may be that of one arm."""
     if len(arms) > 2:
-        return received
-    received[rows, 1 - arm] = 1 - given
+        return _of_assigned(given, arms, arm)
     of_arm = {1: np.column_stack([1 - given, given]), 0: np.column_stack([given, 1 - given])}
-    meanings = [*(propensity for at, propensity in of_arm.items() if at != arms.reference), received]
-    # Only the true meaning fits the counts. The first is the usual one, and stands unless another fits clearly better.
-    misfit = [_misfit(propensity, arm) for propensity in meanings]
-    return meanings[0] if misfit[0] < min(misfit) + 3 else meanings[int(np.argmin(misfit))]
+    readings = [(arms.names[at], propensity) for at, propensity in of_arm.items() if at != arms.reference]
+    readings.append((ASSIGNED, _of_assigned(given, arms, arm)))
+    misfits = [_misfit(propensity, arm) for _, propensity in readings]
+    fitting = [each for each, misfit in zip(readings, misfits, strict=True) if misfit < min(misfits) + CLEARLY_WORSE]
+    first = fitting[0][1]
+    if any(np.abs(propensity - first).mean() > ALIKE for _, propensity in fitting):
+        raise InputError(
+            f"The propensity {quote(name)} may be the probability of one arm, or of the arm that each row got, and the "
+            f"table does not show which. Give one of {listing(f'{which}:{name}' for which, _ in fitting)}. The "
+            f"probability in our scores is {quote(f'{ASSIGNED}:{name}')}."
+        )
+    return first
 
 
 def _misfit(propensity: np.ndarray, arm: np.ndarray) -> float:

@@ -38,7 +38,7 @@ class Roles:
     id: str | None = _role(_OWN_COLUMN, "copied to the scores, and decides the splits", None)
     cluster: str | None = _role(Trait.COLUMN, "rows that share it stay together in splits and standard errors", None)
     weight: str | None = _role(_OWN_COLUMN, "each row's weight, of zero or more", None)
-    propensity: Sequence[str] = _role(Trait.BY_ARM, "known assignment probabilities; ARM:COL for each of many arms", ())
+    propensity: Sequence[str] = _role(Trait.BY_ARM, "known assignment probabilities: COL, ARM:COL or assigned:COL", ())
     reference: Any = _role(_VALUE, "the arm that effects are measured against", None, "ARM")  # noqa: RUF009
     covariates: Sequence[str] = _role(
         Trait.COLUMNS | Trait.EXCLUSIVE, "default: every column with no other role", (), flag="covariate"

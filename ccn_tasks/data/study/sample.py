@@ -1,6 +1,6 @@
 """A study's rows, checked and typed: what every later step starts from."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -117,7 +117,7 @@ class Sample:
         )
 
 
-def read_sample(location: Location, roles: Roles, reading: Reading, personal: Sequence[str] = ()) -> Sample:
+def read_sample(location: Location, roles: Roles, reading: Reading, personal: Collection[str] = ()) -> Sample:
     """As `make_sample`, from a file. The notes gain the file's hash."""
     with open_table(location, reading, [*roles.named, *roles.covariates]) as table:
         table.take_as_id(roles.id)
@@ -129,7 +129,7 @@ def make_sample(
     table: pd.DataFrame,
     roles: Roles,
     spelling: Spelling | None = None,
-    personal: Sequence[str] = (),
+    personal: Collection[str] = (),
     *,
     every_number: bool = False,
 ) -> Sample:

@@ -172,7 +172,8 @@ def _in_form(column: pd.Series, form: Form, spelling: values.Spelling) -> pd.Ser
         return numbers_among_text(column, spelling)
     if not values.is_text(column):
         return column
-    text = values.as_text(column).mask(values.is_missing(column))
+    keep_na = values.holds_na(column) and values.na_is_label(column, spelling)
+    text = values.as_text(column).mask(values.is_missing(column, keep_na=keep_na))
     return text if form is Form.TEXT else _typed(text, column, spelling)
 
 

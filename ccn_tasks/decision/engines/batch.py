@@ -23,7 +23,7 @@ class Expectations(NamedTuple):
     open: np.ndarray
     means: np.ndarray
     quantiles: np.ndarray  # (levels, arms, rows)
-    supported: np.ndarray
+    supported: np.ndarray  # (arms, rows)
 
     @property
     def prospects(self) -> Prospects:
@@ -71,7 +71,7 @@ class PlainEngine:
             means = np.stack([outcome.mean() for outcome in outcomes])
             quantiles = [[outcome.quantile(level) for outcome in outcomes] for level in self.levels]
             shape = (len(self.levels), *means.shape)
-            parts.append((*self.goal.prospects(outcomes, part), means, np.reshape(quantiles, shape), supported))
+            parts.append((*self.goal.as_computed(outcomes, part), means, np.reshape(quantiles, shape), supported))
         return Expectations(*(np.concatenate(pieces, -1) for pieces in zip(*parts, strict=True)))
 
     def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:

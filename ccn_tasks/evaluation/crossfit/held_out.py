@@ -11,6 +11,7 @@ from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.engines.certainty import spread_out
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.support import on_open_arms
 from ccn_tasks.evaluation.estimates import calibration, tails
 from ccn_tasks.evaluation.estimates.censoring import Censoring, Spread, known_outcomes
 from ccn_tasks.evaluation.estimates.policy import along
@@ -102,10 +103,11 @@ def hold_out(
         rows = np.asarray(columns.positions)
         arm, y, followed = test.arm[rows], test.y[rows], censoring and censoring[rows]
         found = {field.name: np.empty((0, len(y))) for field in fields(HeldOut)}
-        found |= {"means": np.stack([outcome.mean() for outcome in outcomes]), "supported": supported}
+        found |= {"means": np.stack([outcome.mean() for outcome in outcomes]), "supported": np.all(supported, 0)}
         found |= _scored(outcomes, arm, y, eps, rng, followed)
         if goal is not None:
             prospects = goal.prospects(outcomes, columns)
+            found["supported"] = on_open_arms(supported, prospects.open)
             # A closed arm may have no utility or cost. No policy gives it, so any number will do.
             found |= {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in prospects._asdict().items()}
             seen = _seen(outcomes, arm, y, followed)
@@ -134,7 +136,7 @@ def _blocks(model: Predictor, test: Sample) -> Iterator[tuple[list[Distribution]
             continue
         outcomes = [Distribution(restricted(each.members, test.horizon), each.share) for each in outcomes]
         for rows in outcomes[0].blocks(100):
-            yield [outcome[rows] for outcome in outcomes], columns.part(rows), supported[rows]
+            yield [outcome[rows] for outcome in outcomes], columns.part(rows), supported[:, rows]
 
 
 def _scored(

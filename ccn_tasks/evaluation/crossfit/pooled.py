@@ -71,7 +71,7 @@ class Pooled:
         """Our policy. Each fold gets its rows' share of what the budget leaves after everyone's cheapest arm."""
         held, budget = self.held, self.goal.budget
         if budget is None:
-            return choose(held.utilities, held.costs, None, held.open)
+            return choose(held.utilities - (self.goal.cutoff or 0) * held.costs, held.costs, None, held.open)
         counts = self.sample.counts
         utilities, costs = held.utilities * counts, held.costs * counts
         least = np.where(held.open, costs, np.inf).min(0)

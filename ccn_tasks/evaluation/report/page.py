@@ -54,8 +54,8 @@ class Evaluation:
         template = pages.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
         return template.render(shown, picture=picture)
 
-    def save(self, folder: Location) -> None:
-        """Write `metrics.json` and `report.html`."""
-        with storage.atomic_folder(folder, "metrics.json") as scratch:
+    def save(self, folder: Location, *, source: Location | None = None) -> None:
+        """Write `metrics.json` and `report.html`, no more open to other accounts than the table `source`."""
+        with storage.atomic_folder(folder, "metrics.json", source=source) as scratch:
             (scratch / "report.html").write_bytes(self.html().encode())
             (scratch / "metrics.json").write_bytes(storage.to_json(self.metrics).encode())

@@ -141,7 +141,7 @@ def _choice(metrics: Metrics) -> str:
     if advantage["estimate"] == advantage["se"] == 0:
         return f"The policy gives {_everyone(metrics, best)}. It finds nobody who would do better on another arm."
     if _loses(advantage):
-        capped = study["budget"] is not None and best != study["reference"]
+        capped = (study["budget"] is not None or bool(study.get("cutoff"))) and best != study["reference"]
         return f"Giving {_everyone(metrics, best)} beats this policy{', if the budget can stretch to it' * capped}."
     return (
         f"There is no clear evidence that choosing person by person beats giving {_everyone(metrics, _rival(metrics))}."

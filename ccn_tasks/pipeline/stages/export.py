@@ -20,6 +20,7 @@ def export(
     *,
     facts: dict[str, Any],
     suite: dict[str, Any] | None,
+    policy: dict[str, Any] | None,
     source: Location | None,
 ) -> None:
     """Write the bundle. Which model it holds is fixed beforehand, so no test score has a say.
@@ -29,6 +30,6 @@ def export(
     model = Fitted.from_bytes(model_path(models, data.exported).read_bytes())
     kept = {name: metrics[name] for name in MANIFEST_METRICS if name in metrics}
     facts = {"metrics": kept or None, "prepared_hash": data.facts["table_hash"]} | facts
-    write_bundle(model, bundle, facts=facts, suite=suite)
+    write_bundle(model, bundle, facts=facts, suite=suite, policy=policy)
     if folder := storage.local_path(bundle):
         storage.restrict(folder, source)

@@ -1,0 +1,154 @@
+"""A policy as its owner writes it, and the one place where it is parsed and checked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ccn_tasks.data.cells.names import key
+from ccn_tasks.data.cells.values import NA
+from ccn_tasks.decision.columns import Levels, level_named
+from ccn_tasks.decision.goal import EVERY_ARM, Goal, columns_used, entries
+from ccn_tasks.decision.language import Label
+from ccn_tasks.decision.scope import Vocabulary
+from ccn_tasks.errors import InputError, SetupError, private, quote, suggestion
+
+if TYPE_CHECKING:
+    from ccn_tasks.data.study.sample import Sample
+
+EXPRESSIONS = ("utility", "cost", "eligible")
+
+
+class Checked(NamedTuple):
+    """A parsed policy, and what its owner should be told of it."""
+
+    goal: Goal
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a model's owner wants. A key that is None is not given, and one that is empty is given as nothing.
+
+    >>> stored = Policy(utility="y - 1", eligible="age >= 18", budget=100)
+    >>> print(stored.overridden_by(Policy(utility="log(y)", cutoff=0.5)))
+    utility log(y); eligible age >= 18; cutoff 0.5
+    """
+
+    utility: Any = None
+    cost: Any = None
+    eligible: Any = None
+    budget: float | None = None
+    cutoff: float | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._as_text())
+
+    def __str__(self) -> str:
+        return "; ".join(f"{name} {text}" for name, text in self._as_text().items())
+
+    @classmethod
+    def of(cls, holder: Any) -> "Policy":
+        """From the attributes of the same names, of a request or a study."""
+        return cls(**{each.name: getattr(holder, each.name) for each in fields(cls)})
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Policy":
+        """From a policy's file, which somebody may have edited."""
+        names = [each.name for each in fields(cls)]
+        if not isinstance(stored, dict):
+            raise InputError(f"It must have the keys {', '.join(names)}.")
+        check_names(stored, names, "key")
+        for name, value in stored.items():
+            if name not in EXPRESSIONS and type(value) not in (int, float, type(None)):
+                raise InputError(f"The {name} must be a number or null, but it is {quote(value)}.")
+        policy = cls(**stored)
+        policy.columns()  # which parses each expression
+        return policy
+
+    def to_json(self) -> dict[str, Any]:
+        """As its file holds it: each of the `EXPRESSIONS` is one expression for all arms, or a mapping from arms."""
+        stored = {name: _by_arm(getattr(self, name)) for name in EXPRESSIONS}
+        return stored | {"budget": self.budget, "cutoff": self.cutoff}
+
+    def overridden_by(self, given: "Policy") -> "Policy":
+        """This policy, with each key that is given in its place. A budget and a cutoff replace one another."""
+        changes = {name: value for name in EXPRESSIONS if (value := getattr(given, name)) is not None}
+        if given.budget is not None or given.cutoff is not None:
+            changes |= {"budget": given.budget, "cutoff": given.cutoff}
+        return replace(self, **changes)
+
+    def columns(self, rule: Any = None) -> dict[str, tuple[str, ...]]:
+        """The columns that the expressions name, each with the categories that they compare it with."""
+        return columns_used(self.utility, self.cost, self.eligible, rule=rule)
+
+    def goal(self, known: Vocabulary, rule: Any = None) -> Goal:
+        """Parse the policy, and check all that can be checked with no rows."""
+        limits = {"budget": self.budget, "cutoff": self.cutoff}
+        goal = Goal.of(known, self.utility, self.cost, eligible=self.eligible, rule=rule, **limits)
+        goal.within(known.horizon)
+        return goal
+
+    def for_training(self, sample: "Sample", rule: Any = None) -> Checked:
+        """As `goal`, before a fit or an evaluation. The sample's table is all the rows that there are."""
+        known = Vocabulary.of_sample(sample)
+        goal = self.goal(known, rule)
+        for name in (name for each in goal.rules.values() for name in each.expression.columns):
+            if known.role_of(name):
+                raise InputError(f"A rule cannot use {quote(name)}, which is not known when the choice is made.")
+        return Checked(goal, labels_unseen(goal, known))
+
+    def _as_text(self) -> dict[str, str]:
+        texts = {}
+        for name in EXPRESSIONS:
+            if pairs := list(entries(getattr(self, name))):
+                texts[name] = ", ".join(_spelt(arm, entry) for arm, entry in pairs)
+        limits = {"budget": self.budget, "cutoff": self.cutoff}
+        return texts | {name: f"{value:.15g}" for name, value in limits.items() if value is not None}
+
+
+def check_labels(labels: Iterable[Label], levels: Levels) -> list[Label]:
+    """Of categories that no row at hand holds, those that training lacked too. A near miss of its own is an error."""
+    unknown = []
+    for label in sorted(labels):
+        known = levels.get(key(label.column), [])
+        if level_named(label.text, known) is None:
+            if label.text != NA and (hint := suggestion(label.text, known)):
+                raise SetupError(f"{no_row_has(label)} Nor had any in training.{private(hint)}")
+            unknown.append(label)
+    return unknown
+
+
+def labels_unseen(goal: Goal, known: Vocabulary) -> list[str]:
+    """`check_labels` where there is no cohort. Returns a note on each category that its column lacked in training."""
+    unknown = check_labels(set(goal.labels), known.levels)
+    return [no_row_has(label) for label in unknown if key(label.column) in known.levels]
+
+
+def no_row_has(label: Label) -> str:
+    """What to tell the user of a category that is nowhere to be seen."""
+    return f"No row has {quote(label.text)} in column {quote(label.column)}."
+
+
+def check_names(given: Iterable[str], known: list[str], kind: str) -> None:
+    """Refuse a keyword that is not known, and offer the nearest that is."""
+    for name in given:
+        if name not in known:
+            hint = suggestion(name, known) or f" Choose from {', '.join(known)}."
+            raise InputError(f"There is no {kind} {quote(name)}.{hint}")
+
+
+def _spelt(arm: Any, entry: Any) -> str:
+    text = getattr(entry, "__name__", str(entry).strip())
+    return text if arm == EVERY_ARM else f"{arm}: {text}"
+
+
+def _by_arm(given: Any) -> Any:
+    if given is None:
+        return None
+    texts: dict[str, list[str]] = {}
+    for arm, entry in entries(given):
+        if callable(entry):
+            raise InputError("Only an expression can be kept in a bundle, but the policy has a Python function.")
+        texts.setdefault(str(arm), []).append(str(entry).strip())
+    stored = {arm: each[0] if len(each) == 1 else each for arm, each in texts.items()}
+    return stored[EVERY_ARM] if list(stored) == [EVERY_ARM] else stored

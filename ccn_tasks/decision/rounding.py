@@ -1,0 +1,64 @@
+"""Telling a gain from rounding. Graphs work in single precision, so the last digits of a utility mean nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ccn_tasks.arrays import A, InferenceOps, Operand
+from ccn_tasks.decision.engines.expectation import Payoff
+from ccn_tasks.decision.language import COMPARISONS, STATISTICS, Inputs, Node, apply, evaluate
+from ccn_tasks.outcome.support import Support
+
+RESOLUTION = 1e-5  # of a probability, and of the outcome in units of its scale
+LAST_DIGITS = 1e-13  # of any number in double precision
+
+
+def rounding(xp: InferenceOps[A], payoff: Payoff, value: A, mean: A, support: Support, columns: Inputs) -> A:
+    """How far rounding may have moved a criterion's `value` in each row, where the outcome has this `mean`.
+
+    It grows with the criterion's units, and not with a constant that is added to it.
+    """
+    scale = support.scale * (xp.abs(mean) if support.log else 1.0)
+    if isinstance(payoff, Node):
+        error = _propagated(xp, payoff, mean, RESOLUTION * scale, columns)[1]
+    else:  # a function cannot be looked into, so it is taken to be a probability or in the outcome's units
+        error = RESOLUTION * xp.minimum(xp.abs(value), xp.maximum(scale, 1.0))
+    total = LAST_DIGITS * xp.abs(value) + (0.0 if error is None else error)
+    return xp.where(xp.isfinite(total), total, 0.0)
+
+
+def near_best(xp: InferenceOps[A], values: Sequence[A], errors: Sequence[A]) -> list[A]:
+    """For each arm, whether it is the best or within rounding of it. A closed arm's value is minus infinity."""
+    floor = values[0] - 0.5 * errors[0]
+    for value, error in zip(values[1:], errors[1:], strict=True):
+        floor = xp.maximum(floor, value - 0.5 * error)
+    return [value + 0.5 * error >= floor for value, error in zip(values, errors, strict=True)]
+
+
+def _propagated(
+    xp: InferenceOps, node: Node, y: Operand, error: Operand, columns: Inputs
+) -> tuple[Operand, Operand | None]:
+    """A tree's value at y, and its error to first order. What does not depend on the outcome is exact, and has none."""
+    if not node.has_y:
+        return evaluate(xp, node.with_statistics(lambda each: each.args[0]), None, columns), None
+    if node.op == "y":
+        return y, error
+    if node.op in STATISTICS:
+        value, moved = _propagated(xp, node.args[0], y, error, columns)
+        return 0.0 * value if node.op == "std" else value, moved
+    args, errors = zip(*(_propagated(xp, arg, y, error, columns) for arg in node.args), strict=True)
+    value = apply(xp, node.op, args)
+    if node.op in (*COMPARISONS, "and", "or"):
+        return value, np.float64(RESOLUTION)
+    if node.op == "where" and errors[0] is None:
+        return value, apply(xp, "where", [args[0], *(np.float64(0) if each is None else each for each in errors[1:])])
+    total: Operand = np.float64(0)
+    for at, moved in enumerate(errors):
+        if moved is None:
+            continue
+        if node.op == "where" and at == 0:
+            moved = moved * apply(xp, "abs", [args[1] - args[2]])
+        elif node.op not in ("where", "min", "max"):  # either side of those may be taken, wherever the mean lies
+            moved = apply(xp, "abs", [apply(xp, node.op, [*args[:at], args[at] + moved, *args[at + 1 :]]) - value])
+        total = total + moved
+    return value, total

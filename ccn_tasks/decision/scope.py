@@ -1,0 +1,112 @@
+"""What the names in an expression mean, given what the model was trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ccn_tasks.data.cells.names import Header, key
+from ccn_tasks.data.cells.values import BOOLEANS
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.decision.columns import Levels, levels_of
+from ccn_tasks.decision.language import Expression, Label, Node, Y, call
+from ccn_tasks.errors import quote
+from ccn_tasks.outcome.predictor import Predictor
+
+if TYPE_CHECKING:
+    from ccn_tasks.data.study.sample import Sample
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a model, or the sample that it is to be trained on, lets a policy speak of."""
+
+    arms: Arms
+    roles: Mapping[str, Any] = field(default_factory=dict)  # the column that has each role
+    covariates: Sequence[str] = ()
+    levels: Levels = field(default_factory=dict)
+    horizon: float | None = None
+
+    @classmethod
+    def of_model(cls, model: Predictor) -> "Vocabulary":
+        """For scoring."""
+        encoder = model.encoder
+        return cls(model.arms, model.study["roles"], encoder.names, levels_of(encoder), model.support.horizon)
+
+    @classmethod
+    def of_sample(cls, sample: "Sample") -> "Vocabulary":
+        """Before any training."""
+        others = sample.personal.select_dtypes("category")
+        levels = sample.levels | {key(name): list(column.cat.categories) for name, column in others.items()}
+        return cls(sample.arms, asdict(sample.roles), list(sample.covariates), levels, sample.horizon)
+
+    def role_of(self, column: str) -> str | None:
+        """Whether a name is that of the "outcome", the "treatment" or the "event"."""
+        return self._later.get(self._header.get(column) or "")
+
+    @cached_property
+    def _later(self) -> dict[str, str]:
+        return {name: role for role in ("outcome", "treatment", "event") if (name := self.roles.get(role))}
+
+    @cached_property
+    def _header(self) -> Header:
+        return Header([*self.covariates, *self._later])
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Binds an expression's names. Under a candidate `arm`, the outcome's name is y, and the treatment's is that arm.
+
+    A rule has no candidate, so all its names are columns. `texts` has all that the policy compares each column with,
+    by the key of its name.
+    """
+
+    known: Vocabulary
+    texts: Mapping[str, tuple[str, ...]]
+    arm: int | None = None
+
+    def __call__(self, expression: Expression) -> Node:
+        """The expression's tree, with its names bound."""
+        return self._bound(expression.tree, expression)
+
+    def _bound(self, node: Node, expression: Expression) -> Node:
+        if node.op == "column":
+            return self._column(node, expression)
+        args = tuple(self._bound(arg, expression) for arg in node.args)
+        return node._replace(args=args)
+
+    def _column(self, node: Node, expression: Expression) -> Node:
+        label = node.value if isinstance(node.value, Label) else None
+        name = label.column if label else node.value
+        role = None if self.arm is None else self.known.role_of(name)
+        if role == "outcome":
+            return self._outcome(name, label, expression)
+        if role == "treatment":
+            return Node("number", value=self._candidate(name, label, expression))
+        if role == "event":
+            raise expression.refusal(f"uses {quote(name)}, which is not known when the choice is made")
+        return node._replace(value=label._replace(beside=self.texts.get(key(name), ()))) if label else node
+
+    def _outcome(self, name: str, label: Label | None, expression: Expression) -> Node:
+        if expression.tree.has_y:
+            raise expression.refusal(
+                f"names the outcome both as y and as {quote(name)}, and each means the outcome under the candidate "
+                "arm. To use an earlier value from the cohort, give its column another name"
+            )
+        if label is None:
+            return Y
+        if key(label.text) not in BOOLEANS:
+            raise expression.refusal(f"tests the outcome {quote(name)} as a category, but it is a number")
+        return call("==", Y, BOOLEANS[key(label.text)])
+
+    def _candidate(self, name: str, label: Label | None, expression: Expression) -> float:
+        arms = self.known.arms
+        if label:
+            return float(not label.asks_if_empty and arms.index(label.text) == self.arm)
+        assert self.arm is not None
+        if isinstance(value := arms.values[self.arm], str):
+            raise expression.refusal(
+                f"uses the treatment {quote(name)} as a number, but the arms have names. Test it, as in "
+                f"{name} == {quote(value)}"
+            )
+        return float(value)

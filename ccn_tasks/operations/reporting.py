@@ -1,0 +1,44 @@
+"""The evaluation of a retraining's bundle, on the permanent holdout that it never saw."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.errors import InputError
+from ccn_tasks.evaluation.crossfit import cross_fitting
+from ccn_tasks.evaluation.crossfit.folds import judge_fold
+from ccn_tasks.evaluation.report.page import Evaluation
+from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.study import Study
+
+COVERS = "Each interval covers the value of this bundle's policy, on the permanent holdout that it was not trained on."
+
+
+def evaluate_on_holdout(model: Path, study: Study, bare: Sample) -> Evaluation:
+    """Value the study's policy. If the table cannot, as where only cohorts have a column, value the outcome itself.
+
+    `bare` is the study's sample, less the columns that only its expressions use.
+    """
+    fitted = Fitted.from_bytes(model.read_bytes())
+    try:
+        sample = study.sample() if study.personal else bare
+        return _evaluate(fitted, sample, study.goal(sample), study.subgroups)
+    except InputError as error:
+        evaluation = _evaluate(fitted, bare, Goal.of(bare.arms), [])
+        caveat = f"This values the outcome alone, since the table cannot value the study's policy. {error.public}"
+        evaluation.metrics["verdict"]["details"].insert(0, caveat)
+        return evaluation
+
+
+def _evaluate(model: Fitted, sample: Sample, goal: Goal, subgroups: list[str]) -> Evaluation:
+    held = splits.lasting_holdout(sample.key)
+    # A budget is for the whole table, which the holdout stands for.
+    test = replace(sample[held], stands_for=sample.counts[held] * sample.counts.sum() / sample.counts[held].sum())
+    cross_fitting.check(test, goal, subgroups)
+    fold = replace(judge_fold(model, sample, held, goal), rows=np.arange(len(test)))
+    evaluation = cross_fitting.assemble(test, goal, [fold], subgroups)
+    return replace(evaluation, metrics=evaluation.metrics | {"interval_covers": COVERS})
