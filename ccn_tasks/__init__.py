@@ -9,6 +9,7 @@ for _name, _value in {
     "DO_NOT_TRACK": "1",
     "DVC_NO_ANALYTICS": "1",
     "GX_ANALYTICS_ENABLED": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -17,12 +18,13 @@ for _name, _value in {
 
 if TYPE_CHECKING:
     from ccn_tasks.data.files.reading import read_table
+    from ccn_tasks.data.files.writing import write_scores
     from ccn_tasks.errors import InputError
     from ccn_tasks.estimators import CCN, FCCN
     from ccn_tasks.operations.store import load
 
 __version__ = "0.2.0"
-__all__ = ["CCN", "FCCN", "InputError", "load", "read_table"]
+__all__ = ["CCN", "FCCN", "InputError", "load", "read_table", "write_scores"]
 
 # Imported on first use, so that scoring never pays for torch.
 _HOMES = {
@@ -31,6 +33,7 @@ _HOMES = {
     "InputError": "errors",
     "load": "operations.store",
     "read_table": "data.files.reading",
+    "write_scores": "data.files.writing",
 }
 
 

@@ -42,6 +42,15 @@ def is_url(location: Location) -> bool:
     return "://" in str(location) or bool(_CACHES.match(str(location)))
 
 
+def is_database(location: Location) -> bool:
+    """Whether a location is a URL whose scheme is no file system's, and so is taken for SQLAlchemy's."""
+    if not (scheme := re.match(r"([a-z][\w+]+)://", str(location), re.IGNORECASE)):
+        return False
+    import fsspec
+
+    return scheme[1] not in fsspec.registry and scheme[1] not in fsspec.available_protocols()
+
+
 def filesystem(location: Location) -> tuple[Any, str]:
     """The fsspec file system of a location, with no cache, and the location's path in it."""
     import fsspec
@@ -49,6 +58,9 @@ def filesystem(location: Location) -> tuple[Any, str]:
     if not is_url(location):  # fsspec would take "::" in a name for a chain of file systems
         fs = fsspec.filesystem("file")
         return fs, fs._strip_protocol(os.fspath(location))
+    if is_database(location):
+        scheme = quote(str(location).partition(":")[0])  # the rest may hold a password
+        raise SetupError(f"Only a table can be in a database, and no file system is called {scheme}.")
     # Another process may have written since a file or a listing was cached.
     url = _CACHES.sub("", str(location))
     options = {"use_listings_cache": False} if url.startswith(_OBJECT_STORES) else {}  # others may refuse the option
@@ -71,6 +83,8 @@ def local_path(location: Location) -> Path | None:
     """Where `location` is on this machine's disks, if it is."""
     if not is_url(location):
         return Path(os.path.expanduser(location))  # noqa: PTH111  (pathlib's raises for a name like "~$book.xlsx")
+    if is_database(location):
+        return None
     fs, path = filesystem(location)
     return Path(path) if "file" in _protocols(fs) else None
 
@@ -272,17 +286,10 @@ def make_folder(folder: Path, *, source: Location | None) -> None:
 
 
 def restrict(path: Path, source: Location | None) -> None:
-    """Take from a file, or from a folder and its files, whatever access other accounts lack to a local `source`."""
-    origin = None if source is None else local_path(source)
-    if origin is None or not origin.exists():
+    """Take from a file, or from a folder and its files, whatever access other accounts lack to `source`."""
+    if source is None or (access := _access(source)) is None:
         return
-    group = origin.stat().st_gid
-    allowed = origin.stat().st_mode if origin.is_dir() else 0o777
-    for file in files_in(origin) if origin.is_dir() else [origin]:
-        allowed &= file.stat().st_mode | 0o111
-    for readable, enterable in ((stat.S_IRGRP, stat.S_IXGRP), (stat.S_IROTH, stat.S_IXOTH)):
-        if not allowed & readable:
-            allowed &= ~enterable
+    group, allowed = access
     as_others = allowed & (~stat.S_IRWXG | (allowed & stat.S_IRWXO) << 3)
     for each in [path, *files_in(path)] if path.is_dir() else [path]:
         if allowed != as_others:  # the source's group has rights of its own, which no other group may inherit
@@ -292,6 +299,22 @@ def restrict(path: Path, source: Location | None) -> None:
         mode = stat.S_IMODE(now.st_mode) & ((allowed if now.st_gid == group else as_others) | stat.S_IRWXU)
         if mode != stat.S_IMODE(now.st_mode):
             each.chmod(mode)
+
+
+def _access(source: Location) -> tuple[int, int] | None:
+    """A local source's group, and the mode that all of it allows. What comes from a database is for its owner only."""
+    if is_database(source):
+        return -1, stat.S_IRWXU
+    origin = local_path(source)
+    if origin is None or not origin.exists():
+        return None
+    allowed = origin.stat().st_mode if origin.is_dir() else 0o777
+    for file in files_in(origin) if origin.is_dir() else [origin]:
+        allowed &= file.stat().st_mode | 0o111
+    for readable, enterable in ((stat.S_IRGRP, stat.S_IXGRP), (stat.S_IROTH, stat.S_IXOTH)):
+        if not allowed & readable:
+            allowed &= ~enterable
+    return origin.stat().st_gid, allowed
 
 
 def check_output(location: Location, suffix: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from databases import Database, new_postgresql_database, postgresql_server
 from hypothesis import settings
 from processes import free_port
 from studies import shop
@@ -70,6 +71,29 @@ def prefect_server(session_server):
     yield session_server
     drain_workers()
     assert not [task for task in asyncio.all_tasks(get_global_loop().loop) if "keepalive" in repr(task.get_coro())]
+
+
+@pytest.fixture(scope="session")
+def session_postgresql():
+    with postgresql_server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgresql(session_postgresql):
+    """An empty database on a real server."""
+    return new_postgresql_database(session_postgresql)
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    (tmp_path / "shop.db").touch()
+    return Database(f"sqlite:///{tmp_path}/shop.db")
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.xdist_group("prefect"))])
+def database(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

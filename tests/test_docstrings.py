@@ -5,13 +5,14 @@ import sys
 
 import pytest
 
-from ccn_tasks import CCN, FCCN, InputError, read_table
+from ccn_tasks import CCN, FCCN, InputError, read_table, write_scores
 
 # A class's methods go on from its own example, so that few models need be fitted.
 STORIES = {
     "CCN": [CCN, CCN.fit, CCN.predict, CCN.effect],
     "FCCN": [FCCN],
     "read_table": [read_table],
+    "write_scores": [write_scores],
     "InputError": [InputError],
 }
 

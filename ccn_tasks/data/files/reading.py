@@ -1,7 +1,6 @@
 """One way in for every kind of table."""
 
 import errno
-import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -19,11 +18,13 @@ from ccn_tasks.data.files.compressed import COMPRESSED, unpacked
 from ccn_tasks.data.files.delimited import Delimited
 from ccn_tasks.data.files.json_lines import JSON_LINES, read_json_lines
 from ccn_tasks.data.files.options import Reading
+from ccn_tasks.data.files.sql.locations import to_read
+from ccn_tasks.data.files.sql.snapshots import NAME, fetched
 from ccn_tasks.data.files.statistical import STATISTICAL, read_statistical
 from ccn_tasks.data.files.summaries import check_summaries
 from ccn_tasks.data.files.workbooks import EXCEL, read_worksheet
 from ccn_tasks.errors import InputError, private, quote
-from ccn_tasks.storage import Location, fetched
+from ccn_tasks.storage import Location
 
 BATCH_CELLS = 1_700_000
 _UNREAD = {
@@ -97,6 +98,8 @@ class TableReader:
     def read(self, columns: Collection[str] | None = None) -> pd.DataFrame:
         """All the rows, of which there must be some."""
         table = pd.concat(self.batches(columns))
+        if not len(table) and self.path.name == NAME:
+            raise InputError("The query must select rows, but it selects none.")
         if not len(table):
             raise InputError(f"The file {quote(self.path.name)} must hold rows, but it is empty below its header.")
         return table
@@ -104,7 +107,7 @@ class TableReader:
 
 @contextmanager
 def open_table(location: Location, reading: Reading, wanted: Collection[str] = ()) -> Iterator[TableReader]:
-    """Open a table of any format, to be read whole or in batches.
+    """Open a file of any format, or a `Query`, to be read whole or in batches.
 
     `wanted` names columns that the table should have, which tells its header from any notes above it.
     """
@@ -149,8 +152,10 @@ def _damage(path: Path) -> Iterator[None]:
         raise InputError(f"{quote(path.name)} cannot be read as a {kind}: {private(error)}") from None
 
 
-def read_table(location: Location, **reading: Any) -> pd.DataFrame:
+def read_table(location: Location, *, query: str | None = None, **reading: Any) -> pd.DataFrame:
     """Read a file, a folder of Parquet parts or a URL as the commands do. Its ending gives its format.
+
+    With a `query`, the location is a database's SQLAlchemy URL. docs/databases.md says where its password comes from.
 
     Numbers, booleans and dates are typed however they are spelt, and other text becomes categories. Whole numbers stay
     whole, and digits with leading zeros stay text. The index holds the row numbers that messages cite. What is
@@ -167,7 +172,7 @@ def read_table(location: Location, **reading: Any) -> pd.DataFrame:
     3  007  1250.50 2024-02-01
     4  008   -12.25        NaT
     """
-    with open_table(os.fspath(location), Reading(**reading)) as table:
+    with open_table(to_read(location, query), Reading(**reading)) as table:
         table.guess_ids()
         frame = table.read()
         return pd.DataFrame({name: as_read(column, table.spelling) for name, column in frame.items()})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import PurePath
 from typing import Any
 
@@ -15,20 +15,60 @@ from ccn_tasks import storage
 from ccn_tasks.data.cells.values import as_text, bytes_as_text
 from ccn_tasks.data.files.columnar import PARQUET, is_binary
 from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.data.files.sql.locations import Table, to_write
 from ccn_tasks.errors import InputError, SetupError, listing, quote
 from ccn_tasks.storage import Location
 
+BATCH_ROWS = 65_536
 _FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
 _NUMBER = r"^\s*[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SCORES = ("decision", "supported")
 
 
-@contextmanager
 def table_writer(
     location: Location, source: Location | None = None, marks: Collection[str] = _SCORES
+) -> AbstractContextManager[Callable[[pd.DataFrame], None]]:
+    """Write a table that is no more open than `source`. It replaces only a file that has the columns in `marks`.
+
+    A database's `Table` takes only scores, and replaces only scores.
+    """
+    if isinstance(target := to_write(location), Table):
+        return _database_writer(target, source)
+    return _file_writer(location, source, marks)
+
+
+def write_scores(scores: pd.DataFrame, location: Location, *, into: str | None = None) -> None:
+    """Write what `decide` returned as `ccn score` does: whole or not at all, and over nothing but earlier scores.
+
+    `location` is a .csv, .tsv or .parquet file, or a database's SQLAlchemy URL with the table's name in `into`.
+
+    >>> import pandas as pd, tempfile
+    >>> from ccn_tasks import read_table, write_scores
+    >>> scores = pd.DataFrame({"id": ["007"], "decision": ["E-Mail"], "gain": [1.5], "supported": [True]})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_scores(scores, f"sqlite:///{folder}/shop.db", into="scores")
+    ...     read_table(f"sqlite:///{folder}/shop.db", query="SELECT id, decision FROM scores")
+        id decision
+    1  007   E-Mail
+    """
+    with table_writer(to_write(location, into)) as write:
+        for start in range(0, max(len(scores), 1), BATCH_ROWS):
+            write(scores.iloc[start : start + BATCH_ROWS])
+
+
+@contextmanager
+def _database_writer(target: Table, source: Location | None) -> Iterator[Callable[[pd.DataFrame], None]]:
+    from ccn_tasks.data.files.sql.scores import scores_writer
+
+    with scores_writer(target, source) as write:
+        yield lambda frame: write(pa.table([_array(column) for _, column in frame.items()], list(frame.columns)))
+
+
+@contextmanager
+def _file_writer(
+    location: Location, source: Location | None, marks: Collection[str]
 ) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """Write a table that is no more open than `source`. It replaces only a table that has the columns in `marks`."""
     suffix = PurePath(location).suffix.lower()
     if suffix not in (*PARQUET, *_SEPARATORS):
         raise SetupError(

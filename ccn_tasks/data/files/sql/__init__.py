@@ -1,0 +1,1 @@
+"""Tables in databases. SQLAlchemy is imported only when one is opened."""

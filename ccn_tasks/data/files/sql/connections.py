@@ -1,0 +1,120 @@
+"""Connecting to a database: where its password comes from, and what its errors become."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from ccn_tasks import storage
+from ccn_tasks.data.files.sql.locations import Database, Query
+from ccn_tasks.errors import SetupError, private, quote
+from ccn_tasks.storage import Location
+
+BLOCK = "block:"
+SQLITE_WAIT = 60  # seconds, for another process's lock
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@[^?]*@")
+
+
+@contextmanager
+def connect(database: Database, source: Location | None = None) -> Iterator[sa.Connection]:
+    """A connection whose work is undone unless it is committed. A new SQLite file is no more open than `source`.
+
+    A connection that fails or is lost raises `ConnectionError`, which the flows retry. What the database refuses raises
+    `SetupError`.
+    """
+    url = _url(database)
+    engine = _engine(url, database, source)
+    connected = False
+    try:
+        with engine.connect() as connection:
+            connected = True
+            yield connection
+    except (sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error) as error:
+        cause = getattr(error, "orig", error)
+        reason = str(cause).strip().partition("\n")[0]  # later lines quote the statement or the row
+        if url.password:
+            reason = re.sub(rf"(?<!\w){re.escape(url.password)}(?!\w)", "***", reason)
+        if not connected or getattr(error, "connection_invalidated", False) or _is_lost(cause):
+            raise ConnectionError(errno.ECONNABORTED, f"The connection to {quote(database)} failed: {reason}") from None
+        work = "the query" if isinstance(database, Query) else "the scores"
+        raise SetupError(f"The database {quote(database)} refused {work}: {private(reason)}") from None
+    finally:
+        engine.dispose()
+
+
+def _is_lost(error: BaseException) -> bool:
+    """Whether psycopg lost its server, which SQLAlchemy does not see during a COPY. The classes are SQLSTATE's."""
+    state = getattr(error, "sqlstate", "")
+    return type(error).__name__ == "OperationalError" if state is None else state.startswith(("08", "57P"))
+
+
+def _url(database: Database) -> sa.URL:
+    if _AT_IN_PASSWORD.search(database.url):  # the rest of the password would be looked up as a host
+        raise SetupError(f'In the URL of {quote(database)}, an "@" in the password must be written as %40.')
+    try:
+        url = sa.make_url(database.url)
+    except (sa.exc.ArgumentError, ValueError):
+        example = "postgresql://user@host:5432/name"
+        raise SetupError(f"A database's URL must be like {example}, but {quote(database)} is not.") from None
+    if url.drivername == "postgres":  # as libpq and hosting services spell it
+        url = url.set(drivername="postgresql")
+    return url.set(password=_password(url.password)) if url.password else url
+
+
+def _password(given: str) -> str:
+    """`${NAME}` stands for an environment variable, and `block:NAME` for one of Prefect's Secret blocks."""
+    if variable := _VARIABLE.fullmatch(given):
+        if variable[1] not in os.environ:
+            raise SetupError(f"The database's password must be in the variable {variable[1]}, but that is not set.")
+        return os.environ[variable[1]]
+    return _secret(given.removeprefix(BLOCK)) if given.startswith(BLOCK) else given
+
+
+def _secret(name: str) -> str:
+    from prefect.blocks.system import Secret
+    from prefect.settings import PREFECT_API_URL
+
+    if not PREFECT_API_URL.value():  # Prefect would start a server that is open to every local account
+        raise SetupError(f"The password in the block {quote(name)} needs a Prefect server. Set PREFECT_API_URL.")
+    try:
+        return str(Secret.load(name, _sync=True).get())  # type: ignore[call-arg, union-attr]
+    except ValueError:
+        raise SetupError(
+            f"The database's password must be in a Secret block, but none is named {quote(name)}."
+        ) from None
+
+
+def _engine(url: sa.URL, database: Database, source: Location | None) -> sa.Engine:
+    is_sqlite = url.get_backend_name() == "sqlite"
+    arguments = {"timeout": SQLITE_WAIT} if is_sqlite and "timeout" not in url.query else {}
+    try:
+        engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=arguments)
+    except sa.exc.NoSuchModuleError:
+        raise SetupError(
+            f"{quote(database)} names neither a file system nor a SQLAlchemy dialect that is installed."
+        ) from None
+    except sa.exc.ArgumentError:  # its text would show the URL's options
+        raise SetupError(f"{quote(database)} is no URL of its dialect. SQLite's are like sqlite:///shop.db.") from None
+    except ImportError as error:
+        advice = 'Install the "postgres" extra of ccn-tasks' if error.name == "psycopg" else "Install it"
+        raise SetupError(f"The database {quote(database)} needs the driver {quote(error.name)}. {advice}.") from None
+    if is_sqlite and "uri" not in url.query:
+        _prepare_file(url.database or ":memory:", database, source)
+    return engine
+
+
+def _prepare_file(name: str, database: Database, source: Location | None) -> None:
+    """Left to itself, SQLite makes any file that is missing, even to read it, and makes it readable by all."""
+    path = Path(name)
+    if path.is_file():
+        return
+    if isinstance(database, Query) or name == ":memory:" or path.exists():
+        raise SetupError(f"The database {quote(database)} must be a file, but there is no such file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(0o644)
+    storage.restrict(path, source)

@@ -1,0 +1,274 @@
+"""Reading queries and writing scores, on SQLite and on a real PostgreSQL."""
+
+import pickle
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from databases import PASSWORD
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from studies import shop
+
+from ccn_tasks import InputError, read_table, storage, write_scores
+from ccn_tasks.data.files.sql import fetching, snapshots
+from ccn_tasks.data.files.sql import postgresql as copying
+from ccn_tasks.data.files.sql.locations import Query, Table
+from ccn_tasks.data.files.sql.scores import Delivery, scores_writer
+from ccn_tasks.data.files.writing import table_writer
+
+pytestmark = pytest.mark.xdist_group("prefect")  # so that one worker starts the one server
+
+
+def scores(rows=3, **more):
+    table = {"id": [f"{at:03}" for at in range(rows)], "decision": "E-Mail", "gain": np.arange(rows) / 3}
+    return pd.DataFrame(table | {"supported": True} | more)
+
+
+def stored(database, sql):
+    with snapshots.snapshot(Query(database.url, sql)) as path:
+        return pd.read_parquet(path, dtype_backend="pyarrow")
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(fetching, "BATCH_CELLS", 50)
+    monkeypatch.setattr(copying, "BATCH_BYTES", 500)
+
+
+def test_a_query_reads_as_the_same_rows_in_a_file_do(database, tmp_path, small_batches):
+    database.put("people", shop(200))
+    shop(200).to_csv(tmp_path / "people.csv", index=False)
+    from_query = read_table(database.url, query="SELECT * FROM people ORDER BY id").reset_index(drop=True)
+    from_file = read_table(tmp_path / "people.csv").reset_index(drop=True)
+    pd.testing.assert_frame_equal(from_query, from_file, check_dtype=False, check_exact=True)
+
+
+@pytest.mark.parametrize("ending", ["", ";", " ;\n", " -- the end", "; -- the end\n"])
+def test_the_sql_reaches_the_database_as_it_was_typed(database, ending):
+    table = read_table(database.url, query=f"SELECT 'a :b %s 5% ?;' AS \"100% :x\" WHERE 'ab' LIKE 'a%'{ending}")
+    assert table.to_dict("list") == {"100% :x": ["a :b %s 5% ?;"]}
+
+
+def test_a_type_that_only_late_rows_show_holds_for_all(sqlite, small_batches):
+    sqlite.run("CREATE TABLE t (late, wider, mixed, never)", *["INSERT INTO t VALUES (NULL, 1, 2, NULL)"] * 30)
+    sqlite.run(f"INSERT INTO t VALUES ({2**62 + 1}, 1.5, 'two', NULL)")
+    table = stored(sqlite, "SELECT * FROM t")
+    assert table.iloc[-1, :3].tolist() == [2**62 + 1, 1.5, "two"]
+    assert table.iloc[0, 1:3].tolist() == [1.0, "2"]
+    assert table["never"].isna().all()
+
+
+def test_the_types_of_postgresql_are_read_exactly_whatever_the_sessions_style(postgresql, monkeypatch):
+    monkeypatch.setenv("PGOPTIONS", "-c DateStyle=German -c TimeZone=Asia/Kolkata -c extra_float_digits=0")
+    cells = {
+        "12345678901234567890123::numeric": 12345678901234567890123,
+        "9007199254740993::numeric": 2**53 + 1,
+        "12.50::numeric(8, 2)": 12.5,
+        "0.1::float8 + 0.2::float8": 0.1 + 0.2,
+        "'-Infinity'::float8": -np.inf,
+        "0.1::float4": 0.1,
+        "-7::int2": -7,
+        "false": False,
+        "'2024-02-01'::date": datetime(2024, 2, 1),
+        "'2024-02-01 10:00:00.5+00'::timestamptz": datetime(2024, 2, 1, 10, 0, 0, 500_000, UTC),
+        "''": "",
+        "'007'": "007",
+        "ARRAY[1, 2]": "{1,2}",
+    }
+    row = stored(postgresql, "SELECT " + ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(cells))).iloc[0]
+    assert row.tolist() == list(cells.values())
+    gaps = stored(postgresql, "SELECT day::date FROM (VALUES ('infinity'), ('1999-12-31'), (NULL)) AS days (day)")
+    assert gaps["day"].isna().tolist() == [True, False, True]
+
+
+def test_a_numeric_column_whose_late_rows_have_fractions_is_all_floats(postgresql, small_batches):
+    table = stored(postgresql, "SELECT CASE WHEN n < 300 THEN n ELSE n + 0.5 END AS x FROM generate_series(1, 300) n")
+    assert table["x"].tolist() == [*range(1, 300), 300.5]
+
+
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    ids=st.lists(st.none() | st.text(st.sampled_from("a\"',;\\.N\n\r\t %é😀"), max_size=5), min_size=1, max_size=5),
+    name=st.text(st.sampled_from("a\"';%:?()[] -é"), min_size=1, max_size=8),
+    gain=st.none() | st.floats(allow_nan=False, allow_infinity=False),
+)
+def test_any_names_and_values_come_back_as_they_went_in(database, ids, name, gain):
+    written = scores(len(ids), **{f"mean_{name}": np.float64(gain)}).assign(id=pd.array(ids, "str"))
+    write_scores(written, database.url, into=name)
+    quoted = name.replace('"', '""')
+    read = stored(database, f'SELECT * FROM "{quoted}"')
+    assert list(read) == list(written)
+    assert pa.array(read["id"]).to_pylist() == ids
+    assert pa.array(read[f"mean_{name}"]).to_pylist() == [gain] * len(ids)
+
+
+def test_a_snapshot_is_private_and_changes_only_with_the_rows(database, tmp_path):
+    database.put("people", shop(20))
+    digests = []
+    for change in ("SELECT 1", "SELECT 1", "UPDATE people SET age = 99 WHERE id = '00007'"):
+        database.run(change)
+        snapshots.save(Query(database.url, "SELECT * FROM people ORDER BY id"), path := tmp_path / "rows.parquet")
+        digests.append(storage.digest(path))
+    assert digests[0] == digests[1] != digests[2]
+    assert not path.stat().st_mode & 0o077
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("SELECT * FROM nobody", "refused the query.*nobody"),
+        ("SELECT * FROM people WHERE age < 0", "selects none"),
+        ("SELECT age, age FROM people", "names must differ"),
+        ("DELETE FROM people RETURNING *", "refused the query"),
+        ("DROP TABLE people", "refused the query"),
+        ("SELECT 1; DELETE FROM people", "refused the query"),
+        (None, "needs the option query"),
+    ],
+)
+def test_a_bad_query_is_explained_and_changes_nothing(database, sql, message):
+    database.put("people", shop(5))
+    with pytest.raises(InputError, match=message) as error:
+        read_table(database.url, query=sql)
+    assert PASSWORD not in str(error.value)
+    assert len(database.get("people")) == 5
+
+
+def test_a_bad_location_is_explained(tmp_path):
+    for location, message in {
+        f"sqlite:///{tmp_path}/missing.db": "no such file",
+        tmp_path / "people.csv": "needs a database's URL",
+        f"nosuchdialect://me:{PASSWORD}@/shop": "neither a file system nor",
+        f"sqlite://me:{PASSWORD}@/shop?key={PASSWORD}": "no URL of its dialect",
+        f"postgresql://me:a@{PASSWORD}@/shop?host={tmp_path}": "%40",
+        f"postgresql://me:${{UNSET_PASSWORD}}@/shop?host={tmp_path}": "UNSET_PASSWORD, but that is not set",
+    }.items():
+        with pytest.raises(InputError, match=message) as error:
+            read_table(location, query="SELECT 1")
+        assert PASSWORD not in str(error.value)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_password_comes_from_the_environment_or_a_block(postgresql, prefect_server, monkeypatch):
+    from prefect.blocks.system import Secret
+
+    def read(password):
+        return read_table(postgresql.url.replace(f":{PASSWORD}", password), query="SELECT 1 AS one")["one"].tolist()
+
+    Secret(value=PASSWORD).save("shop-db", overwrite=True)
+    monkeypatch.setenv("SHOP_PASSWORD", PASSWORD)
+    assert read(":${SHOP_PASSWORD}") == read(":block:shop-db") == [1]
+    with pytest.raises(InputError, match='none is named "other"'):
+        read(":block:other")
+    with pytest.raises(ConnectionError, match="authentication failed") as error:
+        read(":not-the-one")
+    assert "not-the-one" not in str(error.value)
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    assert read("") == [1]
+
+
+def test_a_location_shows_no_password_and_keeps_it_between_processes():
+    query = Query(f"postgresql://me:{PASSWORD}@db/shop?sslpassword={PASSWORD}", "SELECT 1")
+    assert {str(query), f"{query}", repr(query).strip("'")} == {"postgresql://me@db/shop"}
+    assert vars(pickle.loads(pickle.dumps(query))) == vars(query)
+
+
+@pytest.mark.parametrize("row", [1, 2, 5000])
+def test_a_query_that_fails_part_of_the_way_gives_no_rows(postgresql, row):
+    with pytest.raises(InputError, match="division by zero"):
+        read_table(postgresql.url, query=f"SELECT 1 / (n - {row}) AS x FROM generate_series(1, 6000) n")
+
+
+def test_a_lost_connection_is_a_fault_that_the_flows_retry(postgresql):
+    sql = "SELECT CASE WHEN n = 500 THEN pg_terminate_backend(pg_backend_pid()) END FROM generate_series(1, 1000) n"
+    with pytest.raises(ConnectionError):
+        read_table(postgresql.url, query=sql)
+
+
+@pytest.mark.parametrize("later", [scores(5), scores(5, uplift=1.0), scores(5).assign(id=range(5))])
+def test_scores_replace_scores_whole_or_not_at_all(database, later):
+    def interrupted(name):
+        with pytest.raises(KeyboardInterrupt), table_writer(Table(database.url, name)) as write:
+            write(later)
+            raise KeyboardInterrupt
+
+    write_scores(earlier := scores(mean_old=2.0), database.url, into="scores")
+    interrupted("scores")
+    interrupted("new")
+    assert database.tables() == ["scores"]
+    pd.testing.assert_frame_equal(database.get("scores"), earlier, check_column_type=False)
+    write_scores(later, database.url, into="scores")
+    pd.testing.assert_frame_equal(database.get("scores"), later, check_column_type=False)
+
+
+def test_readers_see_the_earlier_scores_until_the_commit_and_views_survive(database):
+    write_scores(scores(3), database.url, into="scores")
+    database.run("CREATE VIEW mailing AS SELECT id FROM scores")
+    with table_writer(Table(database.url, "scores")) as write:
+        write(scores(5))
+        assert len(database.get("mailing")) == 3
+    assert len(database.get("mailing")) == 5
+
+
+def test_writers_at_once_leave_the_scores_of_one(database):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda run: write_scores(scores(50, cost=run), database.url, into="scores"), range(8)))
+    assert database.get("scores")["cost"].value_counts().tolist() == [50]
+
+
+def test_no_table_but_scores_is_replaced(database):
+    others = {"people": shop(5), "ids": shop(5)[["id"]], "joined": scores(5, address="1 High Street")}
+    for name, table in others.items():
+        database.put(name, table)
+    database.run("CREATE VIEW seen AS SELECT id, decision, gain, supported FROM joined")
+    for name in (*others, "seen"):
+        with pytest.raises(InputError, match="not a table of such scores"):
+            write_scores(scores(), database.url, into=name)
+        assert len(database.get(name)) == 5
+
+
+def test_a_schema_a_uuid_and_too_long_a_name(postgresql):
+    postgresql.run(
+        'CREATE SCHEMA "Sales"',
+        'CREATE TABLE "Sales".scores (id uuid, decision text, gain float8, supported bool)',
+    )
+    write_scores(scores(1).assign(id=str(key := uuid.uuid4())), postgresql.url, into="Sales.scores")
+    assert stored(postgresql, f"SELECT gain FROM \"Sales\".scores WHERE id = '{key}'::uuid")["gain"].tolist() == [0]
+    with pytest.raises(InputError, match="1 to 63 bytes"):
+        write_scores(scores(**{"mean_" + "é" * 30: 1.0}), postgresql.url, into="scores")
+
+
+def test_a_delivery_replaces_only_its_own_cohort(database):
+    def deliver(cohort, table):
+        with scores_writer(Table(database.url, "scores"), delivery=Delivery(cohort, datetime.now(UTC))) as write:
+            write(pa.Table.from_pandas(table))
+
+    deliver("monday", scores(2))
+    for _ in range(2):
+        deliver("tuesday", scores(3, **{"mean_5% off": 1.0}))
+    with pytest.raises(InputError, match='"id" in another type'):
+        deliver("wednesday", scores(3).assign(id=range(3)))
+    with pytest.raises(InputError, match='also has the columns "cohort"'):
+        write_scores(scores(), database.url, into="scores")
+    counts = database.get("scores").groupby("cohort")["mean_5% off"].agg(["size", "count"])
+    assert counts.to_dict("index") == {"monday": {"size": 2, "count": 0}, "tuesday": {"size": 3, "count": 3}}
+
+
+def test_memory_does_not_grow_with_the_rows(database):
+    """Arrow's pool holds every batch that is read, and it remembers its peak for as long as the process lasts."""
+    program = """
+import sys, pyarrow
+from ccn_tasks.data.files.sql import fetching, locations, postgresql, snapshots
+fetching.BATCH_CELLS, postgresql.BATCH_BYTES = 1000, 200_000
+sql = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 50000) SELECT i, '{'x' * 400}' FROM n"
+with snapshots.snapshot(locations.Query(sys.argv[1], sql)):
+    print(pyarrow.default_memory_pool().max_memory())
+"""
+    peak = int(subprocess.run([sys.executable, "-c", program, database.url], check=True, capture_output=True).stdout)
+    assert peak < 50_000 * 400 / 5
