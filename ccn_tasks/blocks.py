@@ -1,6 +1,7 @@
 """Prefect blocks, registered through the `prefect.collections` entry point."""
 
-from typing import TYPE_CHECKING
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 from prefect.blocks.core import Block
 from pydantic import Field
@@ -43,3 +44,19 @@ class BundleStore(Block):
         """Where the current bundle is."""
         store = self.open()
         return store.path("bundles", store.current())
+
+
+def read_secret(name: str) -> str:
+    """The value of one of Prefect's Secret blocks, which a database's URL names as `block:NAME`."""
+    from prefect.blocks.system import Secret
+    from prefect.context import FlowRunContext
+
+    from ccn_tasks.errors import SetupError, quote
+    from ccn_tasks.pipeline.server import in_place_of_the_temporary_server, prefect_api
+
+    with in_place_of_the_temporary_server(), nullcontext() if FlowRunContext.get() else prefect_api():
+        try:
+            block: Any = Secret.load(name, _sync=True)  # type: ignore[call-arg]
+        except ValueError:
+            raise SetupError(f"The password must be in a Secret block, but none is named {quote(name)}.") from None
+    return str(block.get())

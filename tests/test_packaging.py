@@ -64,7 +64,7 @@ def test_the_light_install_has_whatever_scoring_may_import(light_files):
     starts = ("cohorts.scoring", "commands.console", "operations.store")
     reached = {name.split(".")[0] for start in starts for name in graph.find_upstream_modules(f"ccn_tasks.{start}")}
     on_demand = {"matplotlib", "lightgbm"}  # for `plot`, and for `score` on censored times
-    on_demand |= {"psycopg", "prefect"}  # for PostgreSQL, and for its password in a block
+    on_demand |= {"psycopg", "mlflow"}  # the extras for PostgreSQL and for `to_mlflow`
     assert reached - sys.stdlib_module_names - set(light_files) == {"ccn_tasks", *on_demand}
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -72,21 +73,9 @@ def _password(given: str) -> str:
         if variable[1] not in os.environ:
             raise SetupError(f"The database's password must be in the variable {variable[1]}, but that is not set.")
         return os.environ[variable[1]]
-    return _secret(given.removeprefix(BLOCK)) if given.startswith(BLOCK) else given
-
-
-def _secret(name: str) -> str:
-    from prefect.blocks.system import Secret
-    from prefect.settings import PREFECT_API_URL
-
-    if not PREFECT_API_URL.value():  # Prefect would start a server that is open to every local account
-        raise SetupError(f"The password in the block {quote(name)} needs a Prefect server. Set PREFECT_API_URL.")
-    try:
-        return str(Secret.load(name, _sync=True).get())  # type: ignore[call-arg, union-attr]
-    except ValueError:
-        raise SetupError(
-            f"The database's password must be in a Secret block, but none is named {quote(name)}."
-        ) from None
+    if given.startswith(BLOCK):  # imported by name, since nothing else in reading a table depends on Prefect
+        return import_module("ccn_tasks.blocks").read_secret(given.removeprefix(BLOCK))
+    return given
 
 
 def _engine(url: sa.URL, database: Database, source: Location | None) -> sa.Engine:
