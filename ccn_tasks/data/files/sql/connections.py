@@ -28,7 +28,7 @@ def connect(database: Database, source: Location | None = None) -> Iterator[sa.C
     A connection that fails or is lost raises `ConnectionError`, which the flows retry. What the database refuses raises
     `SetupError`.
     """
-    url = _url(database)
+    url = resolved(database)
     engine = _engine(url, database, source)
     connected = False
     try:
@@ -54,7 +54,8 @@ def _is_lost(error: BaseException) -> bool:
     return type(error).__name__ == "OperationalError" if state is None else state.startswith(("08", "57P"))
 
 
-def _url(database: Database) -> sa.URL:
+def resolved(database: Database) -> sa.URL:
+    """The URL with its real password."""
     if _AT_IN_PASSWORD.search(database.url):  # the rest of the password would be looked up as a host
         raise SetupError(f'In the URL of {quote(database)}, an "@" in the password must be written as %40.')
     try:
