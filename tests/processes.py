@@ -93,6 +93,11 @@ def ungate(monkeypatch):
     monkeypatch.setattr("ccn_tasks.data.validation.checkpoint.run", lambda checks, *_report: [[] for _ in checks])
 
 
+def without_reports(monkeypatch):
+    """Saves the time of evaluating each retraining's bundle, where a test is about something else."""
+    monkeypatch.setattr("ccn_tasks.operations.promotion.Attempt.write_report", lambda attempt, models: None)
+
+
 def open_to_others(folder):
     """The files in a folder that another account could reach and read."""
     found = []

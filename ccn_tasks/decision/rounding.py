@@ -1,6 +1,7 @@
 """Telling a gain from rounding. Graphs work in single precision, so the last digits of a utility mean nothing."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def rounding(xp: InferenceOps[A], payoff: Payoff, value: A, mean: A, support: Su
 
     It grows with the criterion's units, and not with a constant that is added to it.
     """
-    scale = support.scale * (xp.abs(mean) if support.log else 1.0)
+    scale: Any = support.scale * (xp.abs(mean) if support.log else 1.0)
     if isinstance(payoff, Node):
         error = _propagated(xp, payoff, mean, RESOLUTION * scale, columns)[1]
     else:  # a function cannot be looked into, so it is taken to be a probability or in the outcome's units

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.goal import Goal
@@ -39,6 +37,8 @@ def _evaluate(model: Fitted, sample: Sample, goal: Goal, subgroups: list[str]) -
     # A budget is for the whole table, which the holdout stands for.
     test = replace(sample[held], stands_for=sample.counts[held] * sample.counts.sum() / sample.counts[held].sum())
     cross_fitting.check(test, goal, subgroups)
-    fold = replace(judge_fold(model, sample, held, goal), rows=np.arange(len(test)))
-    evaluation = cross_fitting.assemble(test, goal, [fold], subgroups)
+    # One model serves both halves. The evaluation's policy tree must be learned on one to be valued on the other.
+    half = splits.folds(test.key, test.arm, 2, salt=0)
+    folds = [judge_fold(model, test, half == each, goal) for each in (0, 1)]
+    evaluation = cross_fitting.assemble(test, goal, folds, subgroups)
     return replace(evaluation, metrics=evaluation.metrics | {"interval_covers": COVERS})

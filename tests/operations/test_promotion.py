@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from processes import object_store, open_to_others, ungate, without_data_docs
+from processes import object_store, open_to_others, ungate, without_data_docs, without_reports
 from studies import shop
 
 from ccn_tasks import InputError, load, storage
@@ -55,6 +55,11 @@ def ungated(monkeypatch):
 
 
 @pytest.fixture
+def unreported(monkeypatch):
+    without_reports(monkeypatch)
+
+
+@pytest.fixture
 def trained(monkeypatch):
     """The samples that have been fitted."""
     samples = []
@@ -70,6 +75,7 @@ def test_the_promoted_bundle_has_a_report_of_its_policy_on_the_holdout(study_fil
     metrics = storage.read_json(store.path("reports", store.current(), "metrics.json"))
     assert result["report"] == store.path("reports", store.current(), "report.html")
     assert (metrics["study"]["rows"], metrics["study"]["utility"]["E-Mail"]) == (held(table).sum(), "spend - price")
+    assert metrics["study"]["folds"] == 2  # so that the policy tree is not valued on the rows that it was learned from
     assert metrics["budget"]["spent"] == pytest.approx(200, abs=6)
     assert metrics["advantage_over"]["control"]["estimate"] == pytest.approx(1.5 * 200 / 700, abs=0.25)
 
@@ -84,6 +90,7 @@ def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, 
     first = store.current()
     assert "values the outcome alone" in (tmp_path / "store" / "reports" / first / "report.html").read_text()
     assert load(tmp_path / "store").policy.utility == "y - a_column_of_cohorts"
+    without_reports(monkeypatch)
     assert retrain(study_file(grown[:300]))["outcome"] == "skipped"
     assert not load(store.path("bundles", first)).policy
     suite = tmp_path / "store" / "bundles" / first / "expectations.json"
@@ -118,7 +125,7 @@ def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, 
 
 
 @on_the_server
-def test_an_upgrade_does_not_end_a_rollback_in_a_store_of_format_1(study_file, tmp_path, store, ungated):
+def test_an_upgrade_does_not_end_a_rollback_in_a_store_of_format_1(study_file, tmp_path, store, ungated, unreported):
     study = study_file(shop(300))
     for name, table in {"first": "another", "second": storage.digest(tmp_path / "shop.csv")}.items():
         folder = shutil.copytree(OLD_BUNDLE, tmp_path / "store" / "bundles" / name)
@@ -140,7 +147,7 @@ def test_a_studys_inputs_have_the_hash_that_release_0_2_stored(tmp_path):
 
 
 @on_the_server
-def test_a_bundle_that_the_study_no_longer_allows_has_no_standing(study_file, store, trained, ungated):
+def test_a_bundle_that_the_study_no_longer_allows_has_no_standing(study_file, store, trained, ungated, unreported):
     table = shop(400)
     leaky = retrain(study_file(table))["bundle"]
     for _ in range(2):  # on every run, for as long as it is current
@@ -177,7 +184,7 @@ def test_what_a_study_allows(shop_bundle, change, roles, objection):
 
 
 @on_the_server
-def test_a_retraining_resumes_after_a_crash_at_any_step(study_file, store, trained, ungated, monkeypatch):
+def test_a_retraining_resumes_after_a_crash_at_any_step(study_file, store, trained, ungated, unreported, monkeypatch):
     study = study_file(shop(300))
     for moment, promoted in (("/bundles/", False), ("/history/", False), ("/attempts/", True)):
         with monkeypatch.context() as crashing:
