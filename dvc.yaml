@@ -1,5 +1,14 @@
 # Each stage depends on its data, and then on the code that it imports. See "When a result is stale" in docs/pipeline.md.
 stages:
+  # DVC cannot see into a database. List here the data sets whose table is a query: see docs/databases.md.
+  snapshot:
+    foreach: []
+    do:
+      cmd: ccn stage snapshot "${item}"
+      always_changed: true
+      outs:
+        - outputs/${item}/snapshot.parquet
+
   # Writes each stage's share of the options, and links to a study's files, at paths that the stages below can name.
   # An edit to the study file changes links/study, and so reruns this.
   options:

@@ -149,10 +149,13 @@ def _parser() -> Parser:
         each.add_argument("--reference", metavar="ARM", help="the arm that costs nothing, and is always open")
     for each in (fit, evaluate, score):
         add_flags(each, Reading)
+    score.add_argument("--into", metavar="TABLE", help="the table for the scores, if the output is a database's URL")
 
     command("data", "Write the raw tables that data.dvc pins.")
     stage = command("stage", "Run one stage of dvc.yaml.")
-    stage.add_argument("stage", choices=("options", "validate", "prepare", "train", "evaluate", "export", "score"))
+    stage.add_argument(
+        "stage", choices=("snapshot", "options", "validate", "prepare", "train", "evaluate", "export", "score")
+    )
     stage.add_argument("dataset")
 
     unattended = {
@@ -168,6 +171,8 @@ def _parser() -> Parser:
         each.add_argument("study", nargs="?", default="study.yaml", metavar="STUDY.yaml", help="default: study.yaml")
     parsers["serve"].add_argument("--port", type=int, default=4200, help="of the local server, if none is configured")
     parsers["review"].add_argument("--outcomes", metavar="TABLE", help="default: operations.outcomes")
+    for each in (run, fit, evaluate, score, parsers["review"]):
+        each.add_argument("--query", metavar="SQL", help="selects the rows, if the table is a database's URL")
     parsers["rollback"].add_argument("--to", metavar="BUNDLE", help="any kept bundle")
     return parser
 

@@ -3,13 +3,14 @@
 import hashlib
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError, create_model
 
 from ccn_tasks import storage
 from ccn_tasks.data.files.options import Reading
+from ccn_tasks.data.files.sql.locations import starting_at, to_read, to_write
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample, read_sample
 from ccn_tasks.data.validation.rules import Suite, rules
@@ -24,6 +25,16 @@ from ccn_tasks.storage import Location
 _one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], _one_or_many]
 ByArm = str | dict[str, str] | list[str] | None
+Section = TypeVar("Section", bound=BaseModel)
+# The keys that hold a location. Where that may be a database, a companion key has the query or the table's name.
+_STUDY_LOCATIONS = {"table": "query", "cohort": "cohort_query", "expectations": None}
+_OPERATIONS_LOCATIONS = {
+    "store": None,
+    "inbox": "inbox_query",
+    "scores": "into",
+    "outcomes": "outcomes_query",
+    "tracking_uri": None,
+}
 
 
 class Operations(BaseModel):
@@ -32,13 +43,18 @@ class Operations(BaseModel):
     model_config = ConfigDict(extra="forbid")
     store: str = "store"
     inbox: str = "inbox"
+    inbox_query: str | None = None
     scores: str = "scores"
+    into: str | None = None
     outcomes: str | None = None
+    outcomes_query: str | None = None
     format: Annotated[str, Field(pattern="^(csv|parquet)$")] = "csv"
     retrain_every: str = "0 2 * * *"
     score_every: str = "*/5 * * * *"
     settle_seconds: Annotated[float, Field(ge=0)] = 60
     explore: Annotated[float, Field(ge=0, le=1)] = 0
+    tracking_uri: str | None = None
+    registered_model: Annotated[str, Field(pattern=r"^[\w .-]+$")] | None = None
 
 
 def _role_key(role: Option) -> tuple[Any, Any]:
@@ -66,10 +82,12 @@ else:
 class Study(_TableAndRoles):  # type: ignore[misc]
     """The content of a study file: a `table`, a key for each field of `Roles`, and the keys below.
 
-    `read_study` makes one from a file. docs/studies.md explains each key.
+    `read_study` makes one from a file, and there a database's URL becomes a `Query` or a `Table`. docs/studies.md
+    explains each key.
     """
 
     model_config = ConfigDict(extra="forbid")
+    query: str | None = None
     utility: ByArm = None
     cost: ByArm = None
     budget: float | None = None
@@ -81,6 +99,7 @@ class Study(_TableAndRoles):  # type: ignore[misc]
     subgroups: Names = Field([])
     repetitions: Annotated[int, Field(ge=1, le=1000)] = 5
     cohort: str | None = None
+    cohort_query: str | None = None
     expectations: str | None = None
     dask: str | None = None
     reading: Reading = Reading()
@@ -179,16 +198,32 @@ def read_study(location: Location) -> Study:
     study._file = str(location) if storage.is_url(location) else str(Path(location).absolute())
     study._file_hash = hashlib.sha256(text).hexdigest()
 
-    def placed(path: str | None) -> str | None:
-        if path is None or storage.is_url(path):
-            return path
-        if storage.is_url(location) and not Path(path).is_absolute():
-            return storage.join(str(location).rpartition("/")[0], path)
-        return str(Path(location).absolute().parent / Path(path).expanduser())
+    operations = _located(study.operations, _OPERATIONS_LOCATIONS, study.table, location)
+    return _located(study, _STUDY_LOCATIONS, study.table, location).model_copy(update={"operations": operations})
 
-    places = {name: placed(getattr(study.operations, name)) for name in ("store", "inbox", "scores", "outcomes")}
-    paths = {name: placed(getattr(study, name)) for name in ("table", "cohort", "expectations")}
-    return study.model_copy(update=paths | {"operations": study.operations.model_copy(update=places)})
+
+def _located(section: Section, keys: dict[str, str | None], table: str, file: Location) -> Section:
+    """The section, with its locations made whole. One that is left out, but has a query or an `into`, is `table`'s."""
+    locations = {}
+    for key, companion in keys.items():
+        given = getattr(section, companion) if companion else None
+        location = table if given and key not in section.model_fields_set else getattr(section, key)
+        if location is None or (key, location) == ("tracking_uri", "databricks"):  # which is no path
+            continue
+        locations[key] = _absolute(location, file)
+        if companion:
+            pair = to_write if companion == "into" else to_read
+            locations[key] = pair(locations[key], given, quote(companion))
+    return section.model_copy(update=locations)
+
+
+def _absolute(location: str, file: Location) -> Location:
+    """A location that starts at the folder of the study `file`."""
+    if storage.is_url(file):
+        is_relative = not (storage.is_url(location) or Path(location).is_absolute())
+        return storage.join(str(file).rpartition("/")[0], location) if is_relative else location
+    folder = Path(file).absolute().parent
+    return starting_at(location, folder) if storage.is_url(location) else str(folder / Path(location).expanduser())
 
 
 def _explain(problem: Any) -> str:

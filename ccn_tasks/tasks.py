@@ -15,6 +15,8 @@ from ccn_tasks.cohorts.checking import check_cohort
 from ccn_tasks.cohorts.parts import in_parts
 from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.files.reading import Reading
+from ccn_tasks.data.files.sql import snapshots
+from ccn_tasks.data.files.sql.locations import overridden, to_read, to_write
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.operations import inbox
@@ -41,6 +43,12 @@ def plan_run(source: str, **options: Any) -> Plan:
         block: Any = StudyFile.load(source.removeprefix(BLOCK))
         source = block.location
     return versioning.with_tracked_table(make_plan(source, **options))
+
+
+@local_task
+def snapshot_tables(plan: Plan, folder: Location) -> Plan:
+    """Run the plan's queries once, into the run's `snapshots/`, and return a plan that reads those."""
+    return plan.with_snapshots(_run_folder(plan, folder) / "snapshots")
 
 
 @local_task
@@ -124,6 +132,12 @@ def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> Cohort:
 
 
 @local_task
+def snapshot_cohort(cohort: Location, query: str | None, folder: Location) -> Location:
+    """Save a query's rows in a local folder, so that the same rows are validated and scored. A file stays as it is."""
+    return snapshots.saved(to_read(cohort, query), _local(folder) / snapshots.NAME)
+
+
+@local_task
 def validate_cohort(
     bundle: Location,
     cohort: Location,
@@ -131,11 +145,13 @@ def validate_cohort(
     report: Location | None = None,
     dask: str | None = None,
     output: Location | None = None,
+    query: str | None = None,
 ) -> dict[str, Any]:
     """Validate a cohort by the bundle's suite, and measure its drift. `report` is a local folder for the details.
 
     If a folder of parts is to be scored into the folder `output`, each worker checks its own parts.
     """
+    cohort = to_read(cohort, query)
     reading = reading or Reading()
     details = _local(report) if report else None
     if output and in_parts(cohort, output):
@@ -152,8 +168,12 @@ def score_cohort(
     request: Request | None = None,
     reading: Reading | None = None,
     dask: str | None = None,
+    query: str | None = None,
+    into: str | None = None,
 ) -> dict[str, Any]:
     """Write a cohort's scores, and return the counts of rows and decisions. `dask` is a scheduler's address."""
+    cohort = to_read(cohort, query)
+    output = to_write(output, into)
     with cohort_runners(dask) as (submit, workers):
         return score_file(load(bundle), cohort, output, request, reading, submit=submit, workers=workers)
 
@@ -215,6 +235,15 @@ def report_promotion(result: dict[str, Any]) -> None:
 
 
 @local_task
+def update_mlflow(study: Study) -> None:
+    """Log the retrainings that the study's tracking server lacks, and register the current bundle."""
+    from ccn_tasks.operations.tracking import track
+
+    if registered := track(study):
+        _publish("ccn-mlflow", [registered], "The current bundle in MLflow's registry.")
+
+
+@local_task
 def list_arrivals(study: Study) -> list[inbox.Arrival]:
     """The files in the study's inbox that are ready to be scored."""
     return inbox.arrivals(study)
@@ -244,11 +273,11 @@ def report_inbox(results: list[dict[str, Any]]) -> None:
 
 
 @local_task
-def review_outcomes(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
+def review_outcomes(study: Study, outcomes: str | None = None, query: str | None = None) -> list[dict[str, Any]]:
     """Review the scored cohorts against a table of outcomes, by default the study's, and publish that."""
     from ccn_tasks.operations.monitoring import review, summary
 
-    reviews = review(study, outcomes)
+    reviews = review(study, overridden(study.operations.outcomes, outcomes, query))
     _publish("ccn-review", summary(reviews), "How the scored cohorts turned out.")
     return reviews
 

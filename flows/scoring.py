@@ -4,8 +4,9 @@ from typing import Any
 
 from prefect import flow
 
-from ccn_tasks import tasks
+from ccn_tasks import scratch, tasks
 from ccn_tasks.data.files.reading import Reading
+from ccn_tasks.data.files.sql.locations import without_password
 from ccn_tasks.decision.request import Request
 from ccn_tasks.operations.dispatch import privately_served
 
@@ -20,8 +21,13 @@ def score(
     reading: dict[str, Any] | None = None,
     report: str | None = None,
     dask: str | None = None,
+    query: str | None = None,
+    into: str | None = None,
 ) -> dict[str, Any]:
     """Validate one cohort against a bundle's suite, and score it. `request` holds the utility and other options."""
-    checks = tasks.validate_cohort(bundle, cohort, Reading(**reading or {}), report, dask, output)
-    tasks.publish_checks({cohort: checks})
-    return tasks.score_cohort(bundle, cohort, output, Request(**request or {}), Reading(**reading or {}), dask)
+    how = Reading(**reading or {})
+    with scratch.folder() as folder:
+        rows = tasks.snapshot_cohort(cohort, query, folder)
+        checks = tasks.validate_cohort(bundle, rows, how, report, dask, output)
+        tasks.publish_checks({without_password(cohort): checks})
+        return tasks.score_cohort(bundle, rows, output, Request(**request or {}), how, dask, into=into)

@@ -19,11 +19,13 @@ def train(
     settings: dict[str, Any] | None = None,
     first_seed: int = 0,
     dask: str | None = None,
+    query: str | None = None,
 ) -> dict[str, Any]:
     """Validate, prepare, train, evaluate, export and score "ihdp", "edu" or a study. Returns the metrics."""
     plan = tasks.plan_run(
-        source, table=table, repetitions=repetitions, settings=settings, first_seed=first_seed, dask=dask
+        source, table=table, repetitions=repetitions, settings=settings, first_seed=first_seed, dask=dask, query=query
     )
+    plan = tasks.snapshot_tables(plan, output)
     tasks.validate_table(plan, output)
     prepared = tasks.prepare_table(plan, output)
     models = tasks.map_training(plan, prepared, output)

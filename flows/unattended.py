@@ -1,33 +1,41 @@
 """The flows that run on a schedule."""
 
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from prefect import flow
 
-from ccn_tasks import storage, tasks
+from ccn_tasks import tasks
+from ccn_tasks.data.files.sql import snapshots
 from ccn_tasks.operations.dispatch import privately_served, redact_errors
 from ccn_tasks.pipeline.prepared import FINAL
 
 if TYPE_CHECKING:
     from ccn_tasks.operations.promotion import Attempt
+    from ccn_tasks.study import Study
 
 
 @privately_served
 @flow(name="ccn-retrain", persist_result=False)
 @redact_errors
 def retrain(study: str) -> dict[str, Any]:
-    """Retrain if anything has changed, and promote the bundle if it passes. Then review any outcomes that have come."""
+    """Retrain if anything has changed, and promote the bundle if it passes. Then update MLflow and the review."""
     from ccn_tasks.operations import promotion  # the inbox runs often, and needs none of the evaluation
 
     loaded = tasks.load_study(study)
-    try:
+    with ExitStack() as afterwards:  # whatever becomes of the retraining, and last to first
+        afterwards.callback(_review_any_outcomes, loaded)
+        if loaded.operations.tracking_uri:
+            afterwards.callback(tasks.update_mlflow, loaded)
         with promotion.attempt(loaded) as attempt:
             result = promotion.BUSY if attempt is None else _train_and_promote(attempt)
         tasks.report_promotion(result)
-        return result
-    finally:
-        if loaded.operations.outcomes and storage.exists(loaded.operations.outcomes):
-            tasks.review_outcomes(loaded)
+    return result
+
+
+def _review_any_outcomes(study: "Study") -> None:
+    if study.operations.outcomes and snapshots.is_there(study.operations.outcomes):
+        tasks.review_outcomes(study)
 
 
 def _train_and_promote(attempt: "Attempt") -> dict[str, Any]:
@@ -51,7 +59,7 @@ def _train_and_promote(attempt: "Attempt") -> dict[str, Any]:
 @privately_served
 @flow(name="ccn-score-inbox", persist_result=False)
 def score_inbox(study: str) -> list[dict[str, Any]]:
-    """Score each new file in the study's inbox, once."""
+    """Score each new file in the study's inbox, or the rows of its query, once."""
     loaded = tasks.load_study(study)
     results = []
     for arrival in tasks.list_arrivals(loaded):
@@ -65,6 +73,6 @@ def score_inbox(study: str) -> list[dict[str, Any]]:
 
 @privately_served
 @flow(name="ccn-review", persist_result=False)
-def review(study: str, outcomes: str | None = None) -> list[dict[str, Any]]:
+def review(study: str, outcomes: str | None = None, query: str | None = None) -> list[dict[str, Any]]:
     """Report how calibration and policy value held up in the scored cohorts."""
-    return tasks.review_outcomes(tasks.load_study(study), outcomes)
+    return tasks.review_outcomes(tasks.load_study(study), outcomes, query)

@@ -25,7 +25,7 @@ class Decide(PythonModel):
             raise MlflowException.invalid_parameter_value(error.public) from None
         # The server would write NaN, which is not JSON. It writes pandas' own missing value as null.
         for name in scores.columns[scores.isna().any()]:
-            scores[name] = scores[name].convert_dtypes(convert_integer=False)
+            scores[name] = scores[name].astype("Float64" if scores[name].dtype.kind == "f" else "string")
         return scores
 
 

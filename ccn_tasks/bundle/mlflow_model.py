@@ -69,7 +69,8 @@ def save(bundle: "Bundle", location: Location, request: Request) -> None:
         raise SetupError("Only an expression can be kept in an MLflow model, but the rule is a Python function.")
     if policy.budget is not None:
         warnings.warn("The budget will apply to each call anew. To share one out, give its cutoff.", stacklevel=3)
-    with scratch.folder(target.parent) as folder:
+    with scratch.folder(target.parent) as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be somebody's row
         _write_bundle(bundle, stored_policy, folder / "bundle")
         mlflow.pyfunc.save_model(
             folder / "model",
@@ -128,7 +129,9 @@ def _signature(bundle: "Bundle", request: Request) -> "ModelSignature":
     scores, _ = scoring.score_all(pd.DataFrame(columns=list(required), dtype="str"))
     inputs = [ColSpec(AnyType(), name, required=is_required) for name, is_required in required.items()]
     outputs = [
-        ColSpec(AnyType(), name, required=False) if name == id_column else ColSpec(_TYPES.get(kind.kind, "string"), name)
+        ColSpec(AnyType(), name, required=False)
+        if name == id_column
+        else ColSpec(_TYPES.get(kind.kind, "string"), name)
         for name, kind in scores.dtypes.items()
     ]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))

@@ -165,6 +165,15 @@ class Bundle(Answers, Predictor):
         with storage.atomic_file(path, source=self.location or None) as scratch:
             scratch.write_bytes(graph)
 
+    def to_mlflow(self, path: Location, utility: Any = None, **options: Any) -> None:
+        """Write an MLflow model whose `predict` is `decide`, with these arguments of `decide` fixed in it.
+
+        `path` is a local folder. This needs the `mlflow` extra, and docs/mlflow.md shows how to serve the model.
+        """
+        from ccn_tasks.bundle import mlflow_model
+
+        mlflow_model.save(self, path, Request.of(utility, options))
+
 
 @dataclass(frozen=True)
 class CompiledEngine:

@@ -76,6 +76,8 @@ class Opened(NamedTuple):
 
 def in_parts(cohort: Location, output: Location) -> bool:
     """Whether the cohort is a folder, and the output is named as one: with no ending, or with a closing slash."""
+    if storage.is_database(cohort) or storage.is_database(output):
+        return False
     if PurePath(output).suffix and not str(output).endswith("/"):
         return False
     fs, path = storage.filesystem(cohort)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ccn_tasks import storage
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.cohorts import budget, uniqueness
 from ccn_tasks.cohorts.parts import Cohort, Opened, in_parts, open_file, open_folder
@@ -145,6 +146,8 @@ def _plan(bundle: Bundle, request: Request, cohort: Cohort) -> _Plan:
 
 
 def _refuse_to_replace(cohort: Location, output: Location) -> None:
+    if storage.is_database(output):  # whose writer replaces only scores
+        return
     is_same_file = Path(output).exists() and Path(cohort).exists() and Path(output).samefile(cohort)
     if is_same_file or str(cohort) == str(output):
         raise SetupError(f"The scores must not replace the cohort, but both are {quote(output)}.")

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from ccn_tasks.commands.console import describe, picked, print_policy, print_totals, progress_bar
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files.options import Reading
+from ccn_tasks.data.files.sql.locations import Table, to_read, to_write
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import by_arm
 from ccn_tasks.decision.policy import Policy
-from ccn_tasks.errors import listing
+from ccn_tasks.errors import listing, quote
 from ccn_tasks.settings import Settings
 
 if TYPE_CHECKING:
@@ -69,12 +70,15 @@ def score(options: Namespace) -> None:
 
     request = Request(quantiles=options.quantile, **picked(options, Request))
     reading = Reading(**picked(options, Reading))
+    cohort = to_read(options.cohort, options.query, "--query")
+    output = to_write(options.output, options.into, "--into")
     bundle = _bundle(options.bundle)
     with progress_bar("Scoring", "rows") as advance:
-        counts = score_file(bundle, options.cohort, options.output, request, reading, progress=advance)
+        counts = score_file(bundle, cohort, output, request, reading, progress=advance)
     outcome = bundle.study["roles"]["outcome"]
     decisions = ", ".join(f"{arm}: {count:,}" for arm, count in counts["decisions"].items())
-    print(f"Scored {counts['rows']:,} rows ({decisions}), {counts['unsupported']:,} unsupported, to {options.output}")
+    place = f"the table {quote(output.name)} of {output}" if isinstance(output, Table) else output
+    print(f"Scored {counts['rows']:,} rows ({decisions}), {counts['unsupported']:,} unsupported, to {place}")
     print_policy(bundle.policy, _policy(options))
     if by_arm(bundle.policy.overridden_by(_policy(options)).utility):
         print("A higher utility is taken to be better.")
@@ -112,7 +116,7 @@ def _sample(options: Namespace, personal: Collection[str] = ()) -> "Sample":
 
     roles = Roles(**picked(options, Roles))
     reading = Reading(**picked(options, Reading))
-    sample = read_sample(options.table, roles, reading, personal)
+    sample = read_sample(to_read(options.table, options.query, "--query"), roles, reading, personal)
     counts = ", ".join(f"{name}: {(sample.arm == at).sum():,}" for at, name in enumerate(sample.arms.names))
     reference = "none" if sample.arms.reference is None else sample.arms.names[sample.arms.reference]
     print(f"Rows: {len(sample):,} ({counts}). Reference arm: {reference}")

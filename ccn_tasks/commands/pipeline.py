@@ -21,7 +21,7 @@ def run(options: Namespace) -> None:
     from ccn_tasks.settings import Settings
 
     given = {"table": options.table, "repetitions": options.repetitions, "settings": picked(options, Settings)}
-    given |= {"first_seed": options.first_seed, "dask": options.dask}
+    given |= {"first_seed": options.first_seed, "dask": options.dask, "query": options.query}
     if not options.source.startswith("block:"):
         make_plan(options.source, **given)  # a mistake in the study file should not wait for a server
     output = options.output or str(Path("runs", Path(options.source).stem.replace(":", "-")))
@@ -104,7 +104,7 @@ def review(options: Namespace) -> None:
         from ccn_tasks.flows import unattended
         from ccn_tasks.operations.monitoring import summary
 
-        print_table(summary(unattended.review(options.study, options.outcomes)))
+        print_table(summary(unattended.review(options.study, options.outcomes, options.query)))
 
 
 def history(options: Namespace) -> None:
@@ -121,8 +121,14 @@ def history(options: Namespace) -> None:
 
 
 def rollback(options: Namespace) -> None:
-    """Make an earlier bundle current."""
+    """Make an earlier bundle current, in the study's MLflow registry too."""
+    from ccn_tasks.operations.store import is_store
+    from ccn_tasks.operations.tracking import track
+    from ccn_tasks.study import read_study
+
     print(f"The current bundle is now {_store(options.study).roll_back(options.to)}")
+    if not is_store(options.study) and (registered := track(read_study(options.study))):
+        print("In MLflow it is version {version} of {model}".format(**registered))
 
 
 def _store(location: str) -> "Store":

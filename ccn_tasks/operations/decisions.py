@@ -71,8 +71,8 @@ def _copies(
     A store may have cohorts with nothing under `decisions`. Their delivered scores may since have been sorted or lost.
     """
     kept = store.path("decisions", record["output"])
-    delivered = storage.join(scores, record["output"])
-    yield from ((location, location == kept) for location in (kept, delivered) if storage.exists(location))
+    delivered = [] if storage.is_database(scores) else [storage.join(scores, record["output"])]
+    yield from ((location, location == kept) for location in (kept, *delivered) if storage.exists(location))
     with scratch.folder() as folder:
         cohort = store.path("cohorts", record["cohort"])
         bundle = spec.bundle if "terms_hash" in record else FirstDraws(spec.bundle)

@@ -17,6 +17,7 @@ from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
 
 from ccn_tasks import storage
 from ccn_tasks.cohorts.workers import Workers
+from ccn_tasks.data.files.sql.locations import without_password
 from ccn_tasks.decision.jobs import Submit
 from ccn_tasks.errors import InputError, SetupError
 from ccn_tasks.pipeline.server import in_place_of_the_temporary_server
@@ -66,6 +67,11 @@ class _PrivateFlow(Flow):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with in_place_of_the_temporary_server():
             return super().__call__(*args, **kwargs)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """What the server is told of a run's parameters. The run itself gets them whole."""
+        told = super().serialize_parameters(parameters)
+        return {name: without_password(value) if isinstance(value, str) else value for name, value in told.items()}
 
     def with_options(self, **options: Any) -> Flow:
         return privately_served(super().with_options(**options))

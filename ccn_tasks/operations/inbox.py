@@ -3,11 +3,12 @@
 A file is known by the hash of its bytes. Its *claim* fixes the bundle, the request and the output's name before any
 work, so whichever run finishes it writes the same scores to the same place. A claim lapses if the study changes before
 its scores are delivered. The file's *record* comes last.
+
+An inbox may be a query. Its snapshot is then the one file, and is known by its rows, in any order.
 """
 
 import errno
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,10 +23,13 @@ from ccn_tasks.cohorts.checking import check_cohort
 from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.files.columnar import PARQUET
 from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.data.files.sql import snapshots
+from ccn_tasks.data.files.sql.locations import Query
 from ccn_tasks.decision.jobs import Submit
 from ccn_tasks.decision.policy import Policy
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, SetupError
+from ccn_tasks.operations import delivery
 from ccn_tasks.operations.standing import objection_of_study
 from ccn_tasks.operations.store import Store
 from ccn_tasks.storage import Location
@@ -97,6 +101,8 @@ def arrivals(study: Study) -> list[Arrival]:
     """The files that are finished and not yet dealt with. One that a run died on goes last, as it may be the cause."""
     store = Store(study.operations.store)
     store.keep_policy(study)
+    if isinstance(study.operations.inbox, Query):  # only running it can tell whether its rows are new
+        return [Arrival(snapshots.NAME, "")]
     seen = set(storage.names_in(store.path("seen")))
     settled = time.time() - study.operations.settle_seconds
     ready = [arrival for arrival, changed in _listing(study) if changed <= settled and arrival.state not in seen]
@@ -110,10 +116,13 @@ def arrivals(study: Study) -> list[Arrival]:
 def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) -> dict[str, Any]:
     """What became of the file: its `status` is "scored", "rejected", "repeat" or "left" (for a later run).
 
-    A fault that is not the file's own is raised, and the file stays where it is.
+    A query may also be "empty", or "unchanged" since an earlier run. A fault that is not the file's own is raised, and
+    the file stays where it is.
     """
     store = Store(study.operations.store)
     about = {"file": arrival.plain_name}
+    if isinstance(study.operations.inbox, Query):
+        return about | _score_query(study, store, submit)
     if not _unchanged(study, arrival):
         return about | {"status": "left"}
     with (
@@ -123,9 +132,7 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
     ):
         if not acquired or not _unchanged(study, arrival):
             return about | {"status": "left"}
-        result = {"status": "repeat"}
-        if not store.read("scored", f"{digest}.json"):
-            result = _score(study, store, copy, _claim(study, store, copy, digest), submit)
+        result = _score_once(study, store, copy, digest, submit)
         # A folder is never removed, since it may hold hidden files that were not copied.
         if result["status"] != "rejected" or copy.is_dir():
             store.add(about | {"input_hash": digest}, "seen", arrival.state, source=copy)
@@ -133,6 +140,26 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
             storage.remove(storage.join(study.operations.inbox, arrival.name))
         return about | result
     return about | {"status": "left"}
+
+
+def _score_query(study: Study, store: Store, submit: Submit | None) -> dict[str, Any]:
+    with snapshots.snapshot(study.operations.inbox) as copy:
+        if (digest := snapshots.unordered_digest(copy)) is None:
+            return {"status": "empty"}
+        with store.lock(digest[:3]) as acquired:
+            if not acquired:
+                return {"status": "left"}
+            if store.read("seen", digest):
+                return {"status": "unchanged"}
+            result = _score_once(study, store, copy, digest, submit)
+            store.add({"file": copy.name, "input_hash": digest}, "seen", digest, source=copy)
+            return result
+
+
+def _score_once(study: Study, store: Store, copy: Path, digest: str, submit: Submit | None) -> dict[str, Any]:
+    if store.read("scored", f"{digest}.json"):
+        return {"status": "repeat"}
+    return _score(study, store, copy, _claim(study, store, copy, digest), submit)
 
 
 def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any]:
@@ -150,7 +177,7 @@ def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any
             "file": copy.name,
             "input_hash": digest,
             "cohort": f"{digest[:12]}-{copy.name}",
-            "output": f"{copy.stem}-{digest[:12]}.{study.operations.format}",
+            "output": f"{copy.stem}-{digest[:12]}{delivery.ending(study)}",
         }
         store.add(proposed, "claims", f"{digest}.json", source=copy)
     return claim
@@ -158,8 +185,10 @@ def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any
 
 def _has_lapsed(claim: dict[str, Any], terms: dict[str, Any], study: Study, store: Store) -> bool:
     """Scores that were delivered stand, since somebody may have acted on them."""
-    if storage.exists(storage.join(study.operations.scores, claim["output"])):
+    if delivery.is_done(study, claim):
         return False
+    if not claim["output"].endswith(delivery.ending(study)):
+        return True
     has_changed = storage.fingerprint({name: claim.get(name) for name in terms}) != storage.fingerprint(terms)
     return has_changed or bool(objection_of_study(store.load(claim["bundle"]), study))
 
@@ -183,9 +212,8 @@ def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], submit
         storage.copy(copy, store.path("rejected", claim["cohort"]))
         storage.write_text(store.path("rejected", f"{claim['cohort']}.reason.txt"), f"{error.detail}\n", source=copy)
         return {"status": "rejected", "reason": error.public}
-    delivery = storage.join(study.operations.scores, claim["output"])
-    with storage.fetched(decisions) as scores, storage.atomic_file(delivery, source=copy) as unfinished:
-        shutil.copyfile(scores, unfinished)
+    with storage.fetched(decisions) as scores:
+        delivery.deliver(study, claim, scores, source=copy)
     storage.copy(copy, store.path("cohorts", claim["cohort"]))
     hashes = {
         "bundle_hash": spec.bundle.manifest["hash"],
@@ -209,7 +237,7 @@ def _is_at_fault(cohort: Path, error: InputError, spec: ScoringSpec, study: Stud
     if isinstance(error, SetupError):
         return False
     if not spec.can_read_covariates(cohort):
-        return not storage.exists(study.table) or spec.can_read_covariates(study.table)
+        return not snapshots.is_there(study.table) or spec.can_read_covariates(study.table)
     scored = Store(study.operations.store).records("scored")
     return spec.hash in {record.get("terms_hash") for record in scored} or spec.can_score(study.table)
 

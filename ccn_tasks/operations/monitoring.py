@@ -23,12 +23,13 @@ from ccn_tasks.evaluation.report.verdict import spell
 from ccn_tasks.operations.decisions import decisions, id_keys
 from ccn_tasks.operations.inbox import ScoringSpec
 from ccn_tasks.operations.store import Store
+from ccn_tasks.storage import Location
 from ccn_tasks.study import Study
 
 MIN_ROWS = 20
 
 
-def review(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
+def review(study: Study, outcomes: Location | None = None) -> list[dict[str, Any]]:
     """One review for each bundle and utility that has enough outcomes. They are also written to the store.
 
     If there are outcomes but no review, the one entry has no `bundle`, and says why under `refused`.
@@ -51,7 +52,7 @@ def review(study: Study, outcomes: str | None = None) -> list[dict[str, Any]]:
     return reviews
 
 
-def _read_outcomes(study: Study, location: str) -> pd.DataFrame:
+def _read_outcomes(study: Study, location: Location) -> pd.DataFrame:
     """Indexed by the hash of the id."""
     with open_table(location, study.reading, [str(study.id), study.outcome]) as source:
         source.take_as_id(study.id)

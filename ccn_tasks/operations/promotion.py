@@ -14,6 +14,7 @@ from ccn_tasks import storage
 from ccn_tasks.bundle.manifest import MANIFEST, SUITE, read_manifest
 from ccn_tasks.bundle.policy_file import POLICY
 from ccn_tasks.bundle.scorer import Bundle
+from ccn_tasks.data.files.sql import snapshots
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Roles, Sample
 from ccn_tasks.errors import InputError, quote
@@ -24,7 +25,7 @@ from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.policy import floors
 from ccn_tasks.evaluation.report.verdict import NO_OVERLAP
 from ccn_tasks.operations import standing
-from ccn_tasks.operations.store import PROMOTE, Store
+from ccn_tasks.operations.store import PROMOTE, REPORTS, Store
 from ccn_tasks.pipeline import staleness
 from ccn_tasks.pipeline.plans import StudyPlan
 from ccn_tasks.pipeline.prepared import FINAL, PreparedStudy, model_path
@@ -106,7 +107,7 @@ class Attempt:
         """Evaluate the model on the permanent holdout, into the store. One too small for that holds up no promotion."""
         from ccn_tasks.operations.reporting import evaluate_on_holdout
 
-        folder = self.store.path("reports", self.name)
+        folder = self.store.path(REPORTS, self.name)
         try:
             evaluation = evaluate_on_holdout(model_path(models, FINAL), self.study, self.data.sample)
         except InputError as error:
@@ -154,7 +155,7 @@ class Attempt:
         self.store.keep_policy(self.study)
         self.store.add(result, "attempts", f"{self.name}.json", source=self.plan.table)
         storage.remove(self.folder / "cache")
-        written = (self.store.path("reports", self.name, name) for name in ("report.html", NO_REPORT))
+        written = (self.store.path(REPORTS, self.name, name) for name in ("report.html", NO_REPORT))
         return result | {"report": next(filter(storage.exists, written), None)}
 
     def _after_rollback(self, reason: str, candidate: Bundle, objection: str | None) -> dict[str, str]:
@@ -173,7 +174,7 @@ class Attempt:
 @contextmanager
 def attempt(study: Study) -> Iterator[Attempt | None]:
     """A retraining on the table as it is now, or None if this machine is busy with one."""
-    if not storage.exists(study.table):
+    if not snapshots.is_there(study.table):
         raise InputError(f"The table {quote(study.table)} must be a file, but there is no such file.")
     store = Store(study.operations.store)
     if not store.local_folder().exists():
@@ -185,7 +186,7 @@ def attempt(study: Study) -> Iterator[Attempt | None]:
             yield None
             return
         folder = store.local_folder() / "work"
-        with storage.snapshot(study.table) as table:
+        with snapshots.snapshot(study.table) as table:
             storage.make_folder(folder, source=table)
             # The policy is left out. It changes no model, and may use columns that only cohorts have.
             bare = Study(table=str(table), **{name: getattr(study, name) for name in _TRAINED_FROM})

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 ORIGIN = "origin.json"  # where the policy was copied from
+REPORTS = "reports"  # a folder, with the evaluation of each bundle
 PROMOTE = "promote"  # the action of a retraining; every other entry of the history is somebody's rollback
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from ccn_tasks import scratch, storage
 from ccn_tasks.bundle import mlflow_model
 from ccn_tasks.bundle.manifest import MANIFEST, read_manifest
+from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.files.sql.locations import Database
 from ccn_tasks.errors import SetupError
 from ccn_tasks.operations.store import REPORTS, Store
@@ -23,27 +24,30 @@ _LOGIN = re.compile(r"://[^/\s]*@")
 
 def track(study: Study) -> dict[str, str] | None:
     """Bring the study's tracking server up to date. Returns the `model` and `version` of the current bundle, if any."""
+    store = Store(study.operations.store)
+    if not study.operations.tracking_uri or not (store.head() or store.records("attempts")):
+        return None
     mlflow_model.require_mlflow()
     from mlflow.exceptions import MlflowException
 
     try:
-        tracker = _Tracker(study)
-        for attempt in sorted(tracker.store.records("attempts"), key=lambda attempt: attempt["time"]):
-            tracker.run_of(attempt["bundle"])
-        return tracker.register_current() if tracker.store.head() else None
+        with store.lock("track") as acquired:
+            return _Tracker(study, store).update() if acquired else None
     except MlflowException as error:
         reason = _LOGIN.sub("://", error.message)
-        raise SetupError(f"The store is up to date, but MLflow is not, and the next run tries again: {reason}") from None
+        raise SetupError(
+            f"The store is up to date, but MLflow is not, and the next run tries again: {reason}"
+        ) from None
 
 
 class _Tracker:
     """A study's experiment and registered model, which have one name."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, store: Store) -> None:
         from mlflow import MlflowClient
 
         self.study = study
-        self.store = Store(study.operations.store)
+        self.store = store
         self.name = study.operations.registered_model or _default_name(study)
         uri = str(study.operations.tracking_uri)
         self.has_server = not storage.is_database(uri) or uri.startswith("databricks")
@@ -53,6 +57,12 @@ class _Tracker:
             uri = resolved(Database(uri)).render_as_string(hide_password=False)
         self.client = MlflowClient(uri)
         self.experiment = self._experiment()
+
+    def update(self) -> dict[str, str] | None:
+        """Log each retraining that has no run, and register the current bundle."""
+        for attempt in sorted(self.store.records("attempts"), key=lambda attempt: attempt["time"]):
+            self.run_of(attempt["bundle"])
+        return self.register_current() if self.store.head() else None
 
     def run_of(self, bundle: str) -> Any:
         """The run of the retraining that made a bundle, which is logged now if it has not been."""
@@ -71,21 +81,23 @@ class _Tracker:
         """Point the alias at the current bundle under the study's policy, which is registered if it is new."""
         name = self.store.current()
         bundle = self.store.load(name).following(self.study.policy)
-        request = self.study.request
-        terms = storage.fingerprint(name, bundle.policy.to_json(), bundle.suite, asdict(request))[:16]
+        terms = storage.fingerprint(name, bundle.policy.to_json(), bundle.suite, asdict(self.study.request))[:16]
         if not self.client.search_registered_models(f"name = '{self.name}'"):
             self.client.create_registered_model(self.name)
         versions = self.client.search_model_versions(f"name = '{self.name}' AND tags.ccn_terms = '{terms}'")
-        if not versions:
-            run = self.run_of(name).info
-            with scratch.folder() as folder:
-                mlflow_model.save(bundle, folder / "model", request)
-                self.client.log_artifacts(run.run_id, str(folder / "model"), path := f"model-{terms}")
-            tags = {"ccn_bundle": _tag(name), "ccn_terms": terms}
-            versions = [self.client.create_model_version(self.name, f"{run.artifact_uri}/{path}", run.run_id, tags)]
-        version = str(versions[0].version)
+        version = str(versions[0].version) if versions else self._register(name, bundle, terms)
         self.client.set_registered_model_alias(self.name, ALIAS, version)
         return {"model": self.name, "version": version}
+
+    def _register(self, name: str, bundle: Bundle, terms: str) -> str:
+        """Log a bundle's model in its retraining's run, and return its new version in the registry."""
+        run = self.run_of(name).info
+        path = f"model-{terms}"
+        with scratch.folder() as folder:
+            mlflow_model.save(bundle, folder / "model", self.study.request)
+            self.client.log_artifacts(run.run_id, str(folder / "model"), path)
+        tags = {"ccn_bundle": _tag(name), "ccn_terms": terms}
+        return str(self.client.create_model_version(self.name, f"{run.artifact_uri}/{path}", run.run_id, tags).version)
 
     def _experiment(self) -> str:
         if found := self.client.get_experiment_by_name(self.name):

@@ -1,14 +1,17 @@
 """What a training run is asked to do, and where its rows come from: a study's table, or a benchmark's recipe."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from ccn_tasks import storage
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.reading import Reading, open_table
+from ccn_tasks.data.files.sql import snapshots
+from ccn_tasks.data.files.sql.locations import overridden
 from ccn_tasks.data.files.writing import write_table
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.validation import suites
@@ -22,7 +25,7 @@ from ccn_tasks.storage import Location
 from ccn_tasks.study import Study, read_study
 
 # A study's other keys are all among a plan's `data_options`, so a new key is never overlooked.
-_TRACKED_APART = {"table", "cohort", "expectations", "settings", "repetitions"}
+_TRACKED_APART = {"table", "query", "cohort", "cohort_query", "expectations", "settings", "repetitions"}
 _CHANGE_NO_RESULT = {"dask", "operations"}
 
 
@@ -68,6 +71,10 @@ class Plan(ABC):
     def data_options(self) -> dict[str, Any]:
         """All that decides the run's results, other than files, the settings and the number of repetitions."""
 
+    def with_snapshots(self, folder: Path) -> Self:
+        """The plan, with the rows of its queries saved in `folder`, so that every stage sees the same rows."""
+        return self
+
     def files(self) -> dict[str, str | None]:
         """The user's files other than the table: the `study`, its `cohort` and its `expectations`."""
         return dict.fromkeys(("study", "cohort", "expectations"))
@@ -102,6 +109,11 @@ class StudyPlan(Plan):
 
     def data_options(self) -> dict[str, Any]:
         return self.study.model_dump(mode="json", exclude=_TRACKED_APART | _CHANGE_NO_RESULT)
+
+    def with_snapshots(self, folder: Path) -> Self:
+        tables = {key: location for key in ("table", "cohort") if (location := getattr(self.study, key))}
+        saved = {key: str(snapshots.saved(location, folder / f"{key}.parquet")) for key, location in tables.items()}
+        return replace(self, table=saved["table"], study=self.study.model_copy(update=saved))
 
     def files(self) -> dict[str, str | None]:
         return {"study": self.source, "cohort": self.study.cohort, "expectations": self.study.expectations}
@@ -154,11 +166,14 @@ def make_plan(
     settings: dict[str, Any] | None = None,
     first_seed: int = 0,
     dask: str | None = None,
+    query: str | None = None,
 ) -> Plan:
     """The plan for "ihdp", "edu" or a study file. What is given here overrides the study file."""
     if repetitions is not None and not 1 <= repetitions <= 1000:
         raise InputError(f"The repetitions must number from 1 to 1,000, but they number {repetitions}.")
     if source in benchmarks.BENCHMARKS:
+        if query or storage.is_database(table or ""):
+            raise InputError("A benchmark's table must be a file. To train on a query, write a study file.")
         return BenchmarkPlan(
             source=source,
             table=table,
@@ -168,7 +183,7 @@ def make_plan(
             first_seed=first_seed,
         )
     study = read_study(source)
-    study = study.model_copy(update={"table": table or study.table})
+    study = study.model_copy(update={"table": overridden(study.table, table, query)})
     return StudyPlan(
         source=source,
         table=study.table,

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ccn_tasks import storage
+from ccn_tasks.data.files.sql import snapshots
+from ccn_tasks.data.files.sql.locations import Query
 from ccn_tasks.datasets.raw_tables import write_raw
 from ccn_tasks.errors import InputError, listing, private, quote
 from ccn_tasks.pipeline.plans import BenchmarkPlan, Plan, make_plan
@@ -80,9 +82,12 @@ def run_stage(stage: str, name: str) -> None:
     if name not in params["datasets"]:
         raise InputError(f"params.yaml has no data set {quote(name)}. It has {listing(params['datasets'])}.")
     entry = params["datasets"][name]
-    plan = _plan(entry, dict(params["train"]))
     dataset = Dataset(Path(), name)
     folder = dataset.outputs
+    if stage == "snapshot":
+        _take_snapshot(entry, folder)
+        return
+    plan = _plan(entry, dict(params["train"]))
     prepared = folder / "prepared"
     models = folder / "models"
     _keep_private(folder, entry["table"])
@@ -131,6 +136,20 @@ def run_stage(stage: str, name: str) -> None:
             score(plan, open_prepared(prepared), folder)
 
 
+def _take_snapshot(entry: dict[str, Any], folder: Path) -> None:
+    """Save the rows of a study's query as the table that the other stages read."""
+    query = make_plan(entry["source"]).table
+    path = folder / "snapshot.parquet"
+    if not isinstance(query, Query):
+        raise InputError(
+            f"The stage snapshot needs a study whose table is a query, but {quote(entry['source'])} is not."
+        )
+    if Path(entry["table"]) != path:
+        raise InputError(f"In params.yaml, the table of {quote(folder.name)} must be its snapshot, {quote(path)}.")
+    snapshots.saved(query, path)
+    _keep_private(folder, entry["table"])
+
+
 def _plan(entry: dict[str, Any], settings: dict[str, Any]) -> Plan:
     """The settings are those of params.yaml, except where the study file changes one from its default."""
     plan = make_plan(
@@ -161,6 +180,8 @@ def _write_options(plan: Plan, folder: Path) -> None:
         link.unlink(missing_ok=True)
         if target := location and storage.local_path(location):
             link.symlink_to(os.path.relpath(target, links.resolve()))
+        elif isinstance(location, Query):
+            link.write_text(storage.fingerprint(location, location.sql))
         else:
             link.write_text(storage.fingerprint(location))  # a URL may hold a password
 

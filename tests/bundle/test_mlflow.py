@@ -11,10 +11,11 @@ import httpx
 import pandas as pd
 import pytest
 from packaging.requirements import Requirement
-from processes import free_port, listening, open_to_others, running, wait_for
+from processes import free_port, listening, open_to_others, running, ungate, wait_for
 from studies import shop
 
 from ccn_tasks import InputError, load
+from ccn_tasks.operations.store import Store
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("prefect")]  # so that one worker imports MLflow
 OPTIONS = {"utility": {"E-Mail": "y - 1"}, "quantiles": [0.1], "reasons": 6}
@@ -84,7 +85,19 @@ def test_mlflow_serves_it_over_http(bundle, model, tmp_path):
         return httpx.post(url, json={"dataframe_records": records}, trust_env=False, timeout=60)
 
     port = free_port()
-    command = ["mlflow", "models", "serve", "-m", model, "--env-manager", "local", "--host", "127.0.0.1", "--port", port]
+    command = [
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        model,
+        "--env-manager",
+        "local",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+    ]
     with running(*command, cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
         wait_for(lambda: server.poll() is not None or listening(port))
         answer = json.loads(post(cohort()).raise_for_status().text, parse_constant=refuse)
@@ -95,3 +108,43 @@ def test_mlflow_serves_it_over_http(bundle, model, tmp_path):
     assert bad.status_code == 400
     assert 'Column "age" must be numeric' in bad.json()["message"]
     assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
+
+
+def test_retraining_is_logged_and_the_current_bundle_is_registered(
+    study_file, prefect_server, ccn, tmp_path, monkeypatch
+):
+    import mlflow
+
+    def study(rows, **keys):
+        operations = {"tracking_uri": "sqlite:///mlflow.db", "registered_model": "shop"}
+        return study_file(shop(700)[:rows], operations=operations, settings={"steps": 20, "members": 2}, **keys)
+
+    def champion():
+        version = client.get_model_version_by_alias("shop", "champion")
+        return int(version.version), version.tags["ccn_bundle"]
+
+    ungate(monkeypatch)
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    store = Store(tmp_path / "store")
+    ccn("retrain", study_file(shop(700)[:300], settings={"steps": 20, "members": 2}))  # before any tracking
+    first = store.current()
+    ccn("retrain", study(700))
+    client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    second = store.current()
+    assert champion() == (1, second)
+
+    assert "version 2 of shop" in ccn("rollback", study(700, utility="-y"))
+    ccn("retrain", study(700, utility="-y"))
+    assert champion() == (2, first)
+    model = mlflow.pyfunc.load_model(client.get_model_version("shop", "2").source)
+    assert model.predict(cohort())["decision"].tolist() == store.load().decide(cohort(), "-y")["decision"].tolist()
+
+    runs = client.search_runs([client.get_experiment_by_name("shop").experiment_id])
+    assert [run.info.run_name for run in runs] == [second, first]
+    report = json.loads(Path(store.path("reports", second, "metrics.json")).read_text())
+    assert runs[0].data.metrics["policy_value"] == report["policy_value"]["estimate"]
+    assert (runs[0].data.params["steps"], runs[0].data.tags["outcome"]) == ("20", "promoted")
+    assert "report.html" in [each.path for each in client.list_artifacts(runs[0].info.run_id)]
+    assert list(Path().iterdir()) == []

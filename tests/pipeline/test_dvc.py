@@ -19,7 +19,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from processes import without_data_docs
+from processes import open_to_others, ungate, without_data_docs
 from studies import shop
 
 from ccn_tasks import load
@@ -178,6 +178,28 @@ def test_results_are_shown(tmp_path):
         assert json.loads(Path("outputs/edu/metrics.json").read_text())["data"] == "stand-in"
         project.dvc("plots", "show")
         assert "cdfs.png" in Path("dvc_plots/index.html").read_text()
+
+
+def test_a_querys_snapshot_reruns_the_stages_only_when_its_rows_change(tmp_path, sqlite):
+    sqlite.put("trial", shop(200))
+    (folder := tmp_path / "project").mkdir()
+    project = Project(folder, "shop", {"source": "shop.yaml", "table": "outputs/shop/snapshot.parquet"})
+    with project.entered() as patch:
+        ungate(patch)
+        study = {
+            "table": sqlite.url,
+            "query": "SELECT * FROM trial",
+            "treatment": "arm",
+            "outcome": "spend",
+            "id": "id",
+        }
+        Path("shop.yaml").write_text(yaml.safe_dump(study))
+        Path("dvc.yaml").write_text(Path("dvc.yaml").read_text().replace("foreach: []", "foreach: [shop]"))
+        assert project.dvc("repro", "validate@shop") == ["snapshot@shop", "validate@shop"]
+        assert project.dvc("repro", "validate@shop") == ["snapshot@shop"]
+        sqlite.run("UPDATE trial SET age = 99 WHERE id = '00007'")
+        assert project.dvc("repro", "validate@shop") == ["snapshot@shop", "validate@shop"]
+        assert open_to_others(Path("outputs")) == open_to_others(Path(".dvc/cache")) == []
 
 
 def test_results_are_as_private_as_their_table(study):

@@ -56,7 +56,7 @@ def test_a_policy_that_names_a_new_column_changes_nothing_that_training_reads(st
 
 def test_every_key_that_can_change_a_result_is_tracked(study_file):
     plan = make_plan(str(study_file()))
-    elsewhere = {"table", "settings", "repetitions", "dask", "operations"}
+    elsewhere = {"table", "query", "cohort_query", "settings", "repetitions", "dask", "operations"}
     assert set(Study.model_fields) - set(plan.data_options()) - set(plan.files()) == elsewhere
 
 

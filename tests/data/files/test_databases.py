@@ -114,7 +114,7 @@ def test_a_snapshot_is_private_and_changes_only_with_the_rows(database, tmp_path
     digests = []
     for change in ("SELECT 1", "SELECT 1", "UPDATE people SET age = 99 WHERE id = '00007'"):
         database.run(change)
-        snapshots.save(Query(database.url, "SELECT * FROM people ORDER BY id"), path := tmp_path / "rows.parquet")
+        snapshots.saved(Query(database.url, "SELECT * FROM people ORDER BY id"), path := tmp_path / "rows.parquet")
         digests.append(storage.digest(path))
     assert digests[0] == digests[1] != digests[2]
     assert not path.stat().st_mode & 0o077

@@ -50,6 +50,15 @@ def to_read(location: Location, query: str | None = None, option: str = "query")
     return location if query is None else Query(_text(location), query)
 
 
+def overridden(own: Location | None, location: Location | None, query: str | None) -> Location | None:
+    """A study's `own` table, with the location or the query, or both, that a caller gives in their place."""
+    if not (location := location or own):
+        return None
+    if query is None and isinstance(own, Query) and is_database(location):
+        query = own.sql
+    return to_read(location, query)
+
+
 def to_write(location: Location, into: str | None = None, option: str = "into") -> Location:
     """A `Table` if the location is a database, and otherwise itself. `option` is what the user calls the name."""
     if isinstance(location, Table) and into is None:

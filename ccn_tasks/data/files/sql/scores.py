@@ -62,6 +62,18 @@ def scores_writer(
         connection.commit()
 
 
+def has_cohort(target: Table, cohort: str, source: Location | None = None) -> bool:
+    """Whether a table has the rows of a delivery. A new SQLite file is no more open than `source`."""
+    with connect(target, source) as connection:
+        table = _declared(connection, target, pa.schema({COHORT: pa.string()}))
+        inspector = sa.inspect(connection)
+        if not inspector.has_table(table.name, table.schema):
+            return False
+        if COHORT not in (column["name"] for column in inspector.get_columns(table.name, table.schema)):
+            return False
+        return connection.execute(table.select().where(table.columns[0] == cohort).limit(1)).first() is not None
+
+
 def _storable(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """The column in a type that every database has. An id of any other type becomes text."""
     if pa.types.is_floating(column.type):

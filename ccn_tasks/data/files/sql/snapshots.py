@@ -1,8 +1,11 @@
 """A local copy of any table, be it a file or a query. Whatever reads a database reads such a copy."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+import pyarrow as pa
 
 from ccn_tasks import scratch, storage
 from ccn_tasks.data.files.sql.locations import Query, to_read
@@ -31,12 +34,35 @@ def snapshot(location: Location) -> Iterator[Path]:
         yield path
 
 
-def save(query: Query, path: Path) -> None:
-    """Keep a query's rows in a Parquet file that only the owner can read."""
+def saved(location: Location, path: Path) -> Location:
+    """Keep a query's rows in a Parquet file that only the owner can read, and return that. A file stands for itself."""
+    if not isinstance(location, Query):
+        return location
     from ccn_tasks.data.files.sql.fetching import fetch
 
-    with storage.atomic_file(path, source=query) as unfinished:
-        fetch(query, unfinished)
+    with storage.atomic_file(path, source=location) as unfinished:
+        fetch(location, unfinished)
+    return path
+
+
+def unordered_digest(path: Path) -> str | None:
+    """A hash of a snapshot that its rows' order does not change, or None if it has no rows."""
+    from pyarrow import compute, parquet
+
+    with parquet.ParquetFile(path) as file:
+        total = 0
+        for batch in file.iter_batches():
+            cells = map(_as_text, batch.columns)
+            rows = compute.binary_join_element_wise(*cells, "\x1f", null_handling="replace", null_replacement="\0")
+            total += sum(int.from_bytes(hashlib.sha256(row.encode()).digest()) for row in rows.to_pylist())
+        return storage.fingerprint(file.schema_arrow.names, total) if file.metadata.num_rows else None
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:  # such as bytes and lists
+        return pa.array(map(repr, column.to_pylist()), pa.string())
 
 
 def is_there(location: Location) -> bool:
