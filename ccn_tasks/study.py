@@ -121,9 +121,9 @@ class Study(_TableAndRoles):  # type: ignore[misc]
     @property
     def roles(self) -> Roles:
         """The roles of the table's columns."""
-        given = {role: getattr(self, role) for role in _ROLE_KEYS}
+        given = {role: getattr(self, role) for role in _ROLE_KEYS if getattr(self, role) != []}
         for role in Roles.having(Trait.BY_ARM):
-            if isinstance(given[role], dict):
+            if isinstance(given.get(role), dict):
                 given[role] = [f"{arm}:{column}" for arm, column in given[role].items()]
         return Roles(**given)
 

@@ -13,8 +13,12 @@ from pathlib import Path
 
 import grimp
 import pytest
+from databases import Database
 from packaging.requirements import Requirement
 from studies import shop
+
+from ccn_tasks.operations.store import Store
+from ccn_tasks.study import read_study
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
@@ -37,6 +41,9 @@ for cohort in ("c.csv", "c.xlsx", "c.dta"):
     assert main(["score", bundle, cohort, "-o", "s.csv"]) == 0
 assert main(["compile", bundle, "-o", "decision.onnx"]) == 0
 assert load(bundle).predict(read_table("c.csv"))["control"].sample(2).shape == (2, 5)
+assert main(["score", "store", "sqlite:///c.db", "--query=SELECT * FROM c", "-o", "sqlite:///c.db", "--into=s"]) == 0
+pathlib.Path("study.yaml").write_text(pathlib.Path("study.yaml").read_text() + "eligible: age > 50")
+assert main(["score", "store", "c.csv", "-o", "s.csv"]) == 1  # and so never under a policy that is out of date
 """
 
 
@@ -61,6 +68,8 @@ def test_the_light_install_has_whatever_scoring_may_import(light_files):
     graph = grimp.build_graph(
         "ccn_tasks", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
     )
+    # A store reads its study file only after an edit. `SCORE_EVERY_WAY` has what the light install does then.
+    graph.remove_import(importer="ccn_tasks.operations.store", imported="ccn_tasks.study")
     starts = ("cohorts.scoring", "commands.console", "operations.store")
     reached = {name.split(".")[0] for start in starts for name in graph.find_upstream_modules(f"ccn_tasks.{start}")}
     on_demand = {"matplotlib", "lightgbm"}  # for `plot`, and for `score` on censored times
@@ -68,7 +77,7 @@ def test_the_light_install_has_whatever_scoring_may_import(light_files):
     assert reached - sys.stdlib_module_names - set(light_files) == {"ccn_tasks", *on_demand}
 
 
-def test_the_light_install_scores(light_files, shop_bundle, tmp_path):
+def test_the_light_install_scores(light_files, shop_bundle, study_file, tmp_path):
     (site := tmp_path / "site").mkdir()
     for name, path in (light_files | {"ccn_tasks": ROOT / "ccn_tasks"}).items():
         (site / name).symlink_to(path)
@@ -77,6 +86,11 @@ def test_the_light_install_scores(light_files, shop_bundle, tmp_path):
     cohort[:5].to_csv(tmp_path / "c.csv", index=False)
     cohort[:5].to_excel(tmp_path / "c.xlsx", index=False)
     cohort[:5].to_stata(tmp_path / "c.dta", write_index=False)
+    Database(f"sqlite:///{tmp_path}/c.db").put("c", cohort[:5])
+    store = Store(tmp_path / "store")
+    shutil.copytree(shop_bundle, store.path("bundles", "first"))
+    store.promote("first", None)
+    store.keep_policy(read_study(study_file()))
     command = [sys.executable, "-S", "-c", SCORE_EVERY_WAY, shop_bundle]  # -S leaves out the real site-packages
     subprocess.run(command, cwd=tmp_path, env={"PYTHONPATH": str(site)}, check=True)
 

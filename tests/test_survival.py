@@ -19,6 +19,7 @@ from ccn_tasks.bundle.scorer import COMPILE_FROM
 from ccn_tasks.data.study import follow_up
 from ccn_tasks.data.study.sample import Roles, make_sample
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.policy import Policy
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.held_out import hold_out
 from ccn_tasks.evaluation.estimates import calibration
@@ -204,10 +205,10 @@ def test_graphs_answer_alike_and_never_extrapolate(model, bundle, tmp_path):
     np.testing.assert_array_equal(np.isnan(cdf), COHORT["age"] > 75)
 
 
-def test_only_a_censored_bundle_has_the_new_format(bundle, shop_bundle):
+def test_only_a_censored_bundle_has_a_horizon(bundle, shop_bundle):
     censored, plain = (json.loads((each / "manifest.json").read_text()) for each in (bundle, shop_bundle))
-    assert (censored["format_version"], censored["outcome"]["horizon"]) == (3, 150)
-    assert (plain["format_version"], "horizon" in plain["outcome"]) == (3, False)
+    assert (censored["format_version"], censored["outcome"]["horizon"]) == (4, 150)
+    assert (plain["format_version"], "horizon" in plain["outcome"]) == (4, False)
 
 
 def test_a_stored_bundle_of_format_3_answers_alike():
@@ -312,8 +313,9 @@ def test_a_flag_may_be_words_or_missing_and_is_no_input_to_a_utility():
     table["died"] = table["died"].map({0: "no", 1: "yes"}).mask(table.index < 3)
     sample = make_sample(table, ROLES)
     assert sample.event.tolist() == (table["died"][3:] == "yes").tolist()
-    with pytest.raises(InputError, match="not known when the choice is made"):
-        make_sample(table, ROLES, personal=["died"])
+    for policy, rule in ((Policy(utility="y - died"), None), (Policy(cost="died"), None), (Policy(), "died")):
+        with pytest.raises(InputError, match="not known when the choice is made"):
+            policy.for_training(make_sample(table, ROLES, personal=policy.columns(rule)), rule)
 
 
 def test_a_time_without_its_flag_never_passes_in_silence():

@@ -16,7 +16,7 @@ class Trait(Flag):
     COLUMNS = auto()  # it names any number of columns
     BY_ARM = auto()  # it names one column, or ARM:COLUMN for each arm
     EXCLUSIVE = auto()  # a column can have only one such role
-    AFTER_CHOICE = auto()  # not known when the arm is chosen, so no utility or cost may use its column
+    AFTER_CHOICE = auto()  # not known when the arm is chosen, so no expression reads its column in training
 
 
 _VALUE = Trait(0)  # the role names no column
