@@ -18,9 +18,10 @@ from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates import simple_rules, subgroups
+from ccn_tasks.evaluation.estimates import subgroups
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval
 from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.policies import simple_rules
 from ccn_tasks.model.fitting import fit
 from ccn_tasks.settings import Settings
 

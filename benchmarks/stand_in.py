@@ -13,11 +13,11 @@ from ccn_tasks.outcome.support import Support
 
 
 class StandIn(Predictor):
-    """A ridge regression with normal errors for each arm, and a logit for the arm."""
+    """A ridge regression with normal errors for each arm, and a logit for the arm. A `step` rounds the outcome."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, step: float | None = None) -> None:
         self.encoder = Encoder.learn(sample.covariates)
-        self.support = Support(0.0, 1.0)
+        self.support = Support(0.0, 1.0, step=step)
         self.arms = sample.arms
         self.members = Members(["ridge"], [1.0], 1, np.bincount(sample.arm).tolist())
         self.study = {}
@@ -26,7 +26,8 @@ class StandIn(Predictor):
         self.lines = []
         for rows in (sample.arm == arm for arm in range(len(sample.arms))):
             line = Ridge().fit(x[rows], sample.y[rows], sample.weight[rows])
-            self.lines.append((line.coef_, line.intercept_, np.std(sample.y[rows] - line.predict(x[rows]))))
+            variance = np.var(sample.y[rows] - line.predict(x[rows])) - (step or 0) ** 2 / 6  # less the rounding's
+            self.lines.append((line.coef_, line.intercept_, np.sqrt(variance)))
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         x, supported = self.encoder.matrix(cells)

@@ -11,7 +11,7 @@ from benchmarks.accuracy import PEERS
 from benchmarks.markdown import Row, grid
 from benchmarks.results import Ledger
 from benchmarks.variants import OURS
-from ccn_tasks.evaluation.report.verdict import spell
+from ccn_tasks.evaluation.report.numbers import spell
 from ccn_tasks.storage import read_json
 
 

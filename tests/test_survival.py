@@ -24,7 +24,7 @@ from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.held_out import hold_out
 from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.censoring import Censoring, kaplan_meier
-from ccn_tasks.evaluation.report.verdict import calibration_finding
+from ccn_tasks.evaluation.report.checks import calibration_finding
 from ccn_tasks.model.judge import Judge
 from ccn_tasks.model.tensors import TORCH, in_numpy
 from ccn_tasks.outcome.distributions import Distribution

@@ -38,7 +38,9 @@ def width_table(benchmark: str, outcomes: list[Distribution], truth: pd.DataFram
 
 def draw_cdfs(figure: Figure, table: pd.DataFrame, title: str) -> None:
     """Draw `cdf_table`, with a panel for each person."""
-    for axes, (person, curves) in zip(panels(figure, PEOPLE, height=2.9), table.groupby("person"), strict=True):
+    for axes, (person, curves) in zip(
+        panels(figure, PEOPLE, 4, height=2.9, width=9), table.groupby("person"), strict=True
+    ):
         for (arm, source), curve in curves.groupby(["arm", "source"]):
             style = "--" if source == "true" else "-"
             axes.plot(curve["y"], curve["cdf"], style, color=colour(arm), label=f"arm {arm}, {source}")
@@ -49,7 +51,7 @@ def draw_cdfs(figure: Figure, table: pd.DataFrame, title: str) -> None:
 
 def draw_widths(figure: Figure, table: pd.DataFrame, title: str) -> None:
     """Draw `width_table`: a box of each group's estimated widths, beside the true one."""
-    (axes,) = panels(figure, 1, height=3.5)
+    (axes,) = panels(figure, 1, height=3.5, width=9)
     groups = table.groupby("group")
     axes.boxplot([rows["estimated"] for _, rows in groups], tick_labels=list(groups.groups), showfliers=False)
     axes.plot(np.arange(1, len(groups) + 1), groups["true"].mean(), "D", color=colour(0), label="true")

@@ -17,7 +17,7 @@ from ccn_tasks.decision.language import Expression, Inputs, Label, Node, Y, call
 from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.outcome.law import Law
 
-WINDOW = 0.25  # of the nearer tail: how far either side of a quantile its density is measured
+WINDOW = 0.25  # of the nearer tail: how far either side of a quantile its influence function looks
 WIDEST = 64.0  # bisection for a payoff's quantile starts from this bound on its asinh
 HALVINGS = 54  # which narrow that to 1e-14
 
@@ -81,6 +81,18 @@ class Criterion:
         Its mean under the true distribution is the true criterion, but for a term of second order in the model's error.
         """
         return payoff_at(NUMPY, self._linearised(law, columns), y, columns)
+
+    def on_nodes(self, y: np.ndarray, masses: np.ndarray, columns: Inputs) -> np.ndarray:
+        """The criterion for each row, where the outcome is on a fine grid, as (nodes, rows), with these masses.
+
+        Quantiles are interpolated, so a jump is spread over the gap between two nodes.
+        """
+        masses = np.broadcast_to(masses, y.shape)
+        if not self.statistics:
+            return (masses * payoff_at(NUMPY, self.payoff, y, columns)).sum(0)
+        assert isinstance(self.payoff, Node)
+        tree = self.payoff.with_statistics(lambda each: Node("given", value=_on_nodes(each, y, masses, columns)))
+        return evaluate(NUMPY, tree, None, columns)
 
     def variance(self, members: Law[A], share: np.ndarray, columns: Inputs) -> A:
         """The rough variance of what would be `observed`, as (1, rows). Each member has its `share` of the mass."""
@@ -150,6 +162,23 @@ def _statistic(law: Law, statistic: Node, columns: Inputs) -> Array:
     return xp.where((level > 0.0) & (level <= 1.0 if statistic.op == "cvar" else level < 1.0), cut, np.nan)
 
 
+def _on_nodes(statistic: Node, y: np.ndarray, masses: np.ndarray, columns: Inputs) -> np.ndarray:
+    payoffs = np.broadcast_to(evaluate(NUMPY, statistic.args[0], y, columns), y.shape)
+    mean = (masses * payoffs).sum(0)
+    if statistic.op == "mean":
+        return mean
+    if statistic.op == "std":
+        return np.sqrt((masses * (payoffs - mean) ** 2).sum(0))
+    level = evaluate(NUMPY, statistic.args[1], None, columns)
+    order = np.argsort(payoffs, 0, kind="stable")
+    payoffs = np.take_along_axis(payoffs, order, 0)
+    masses = np.take_along_axis(masses, order, 0)
+    middles = masses.cumsum(0) - masses / 2
+    climbed = np.clip((level - middles[:-1]) / np.diff(middles, axis=0), 0, 1)
+    cut = payoffs[0] + (climbed * np.diff(payoffs, axis=0)).sum(0)
+    return cut - (masses * np.maximum(cut - payoffs, 0)).sum(0) / level if statistic.op == "cvar" else cut
+
+
 def _quantile(law: Law, payoff: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
     """A payoff's quantile, and a test that holds wherever the payoff is lower, and nowhere that it is higher."""
     xp = law.xp
@@ -199,8 +228,9 @@ def _influence(law: Law, statistic: Node, value: Array, columns: Inputs) -> Node
         return call("-", cut - value, call("/", call("max", call("-", cut, payoff), 0.0), level))
     reach = WINDOW * xp.minimum(level, 1 - level)
     low, high = (_quantile(law, payoff, level + side, columns)[0] for side in (-reach, reach))
-    reached = call("<=", payoff, value)
-    return call("*", call("-", expected(law, reached, columns)[0], reached), (high - low) / (2 * reach))
+    # That of the mean of the quantiles in the window, which is right whichever side of the level a jump lies on.
+    clipped = call("-", call("min", call("max", payoff, low), high), value)
+    return call("/", call("-", clipped, expected(law, clipped, columns)[0]), 2 * reach)
 
 
 class _Function:

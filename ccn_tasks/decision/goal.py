@@ -112,6 +112,11 @@ class Goal:
         return [*self.utilities, *(self.costs or []), *(test for tests in self.eligible.values() for test in tests)]
 
     @property
+    def weighs_risk(self) -> bool:
+        """Whether some utility holds a statistic, so that no one outcome shows it."""
+        return any(utility.statistics for utility in self.utilities)
+
+    @property
     def compilable(self) -> bool:
         """Whether all are expressions, which a graph can hold, and none is a Python function."""
         return all(isinstance(each.payoff, Node) for each in self.criteria)

@@ -19,7 +19,7 @@ from ccn_tasks.errors import InputError
 from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
 from ccn_tasks.evaluation.estimates import calibration, policy
 from ccn_tasks.evaluation.estimates.means import Averager
-from ccn_tasks.evaluation.report.verdict import spell
+from ccn_tasks.evaluation.report.numbers import spell
 from ccn_tasks.operations.decisions import decisions, id_keys
 from ccn_tasks.operations.inbox import ScoringSpec
 from ccn_tasks.operations.store import Store
@@ -164,13 +164,13 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
         refusal = "The policy cannot be compared with others: there is no overlap. Raise operations.explore."
         return entry | {"refused": refusal}
     scores = policy.aipw_scores(held.utilities, realised, (arm == np.arange(len(arms))[:, None]) / propensity)
-    # Treating everyone alike gives an arm only to those who are eligible for it.
-    alike = np.stack([policy.along(scores, goal.allowed(np.full(len(y), at), held.open)) for at in range(len(arms))])
     # Only cohorts with randomised decisions can show what the other arms would have given.
     used = rows["randomised"].to_numpy()
-    return entry | {
-        "comparison": policy.values(alike[:, used], recommended[used], realised[used], arms.names, average[used])
-    }
+    # Treating everyone alike gives an arm only to those who are eligible for it.
+    alike = {name: goal.allowed(np.full(len(y), at), held.open)[used] for at, name in enumerate(arms.names)}
+    rivals = [policy.Lottery(each, each, 1.0, at) for at, each in enumerate(alike.values())]
+    valuer = policy.Valuer(scores, average)[used]
+    return entry | {"comparison": policy.values(valuer, recommended[used], alike, rivals, (arm[used], realised[used]))}
 
 
 def _prefixed(rows: pd.DataFrame, prefix: str) -> pd.DataFrame:

@@ -23,7 +23,7 @@ from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.censoring import Censoring
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.policy import floors
-from ccn_tasks.evaluation.report.verdict import NO_OVERLAP
+from ccn_tasks.evaluation.report.checks import NO_OVERLAP
 from ccn_tasks.operations import standing
 from ccn_tasks.operations.store import PROMOTE, REPORTS, Store
 from ccn_tasks.pipeline import staleness

@@ -28,8 +28,7 @@ def evaluate_on_holdout(model: Path, study: Study, bare: Sample) -> Evaluation:
     except InputError as error:
         evaluation = _evaluate(fitted, bare, Goal.of(bare.arms), [])
         caveat = f"This values the outcome alone, since the table cannot value the study's policy. {error.public}"
-        evaluation.metrics["verdict"]["details"].insert(0, caveat)
-        return evaluation
+        return evaluation.with_study({"doubts": [caveat.removesuffix("."), *bare.notes.get("doubts", ())]})
 
 
 def _evaluate(model: Fitted, sample: Sample, goal: Goal, subgroups: list[str]) -> Evaluation:

@@ -3,16 +3,19 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
-from studies import shop
+from scipy import optimize, stats
+from studies import SUPPORTS, made_up, shop
 
 from ccn_tasks import InputError
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.sample import Roles, make_sample
 from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.rules import TreatmentRule
-from ccn_tasks.evaluation.estimates import trees
-from ccn_tasks.evaluation.estimates.tree_search import Problem, best_tree
+from ccn_tasks.evaluation.estimates import remainder
+from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.policies import lotteries, trees
+from ccn_tasks.evaluation.policies.tree_search import Problem, best_tree
 
 OLD = 25 / 51  # the share over 45, whom the e-mail helps by 2
 NO_MAIL = 10 + 0.05 * 45 + 1 / 3
@@ -159,3 +162,77 @@ def test_codes_that_differ_in_leading_zeros_stay_apart(judge):
     table = shop().assign(store=np.resize(["01", "1", "2"], 600))
     found = judge(table, eligible='store == "01"').metrics
     assert found["study"]["open_to"]["E-Mail"] == pytest.approx(1 / 3)
+
+
+def test_under_a_budget_the_advantage_is_over_spending_it_at_random(judge, covers):
+    """The e-mail gains 5 with the old and 1 with the young, so mailing everyone would beat any policy."""
+    metrics = judge(shop(2000), "E-Mail: y + 3", budget=500).metrics
+    assert metrics["advantage_over"]["E-Mail"]["high"] < 0
+    assert metrics["over_budget"] == ["E-Mail"]
+    assert metrics["at_random"]["assigned"]["E-Mail"] == pytest.approx(0.25)
+    assert covers(metrics["advantage"], 0.25 * (5 - (1 + 4 * OLD)))
+    assert metrics["sensitivity"]["curve"][0]["estimate"] == pytest.approx(metrics["advantage"]["estimate"])
+    assert (
+        metrics["verdict"]["choice"] == "Within the budget of 500, choosing person by person beats spending at random."
+    )
+    ample = judge(shop(2000), "E-Mail: y + 3", budget=2000).metrics
+    assert (ample["at_random"], ample["over_budget"]) == (None, [])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_lotteries_hold_the_best_random_use_of_a_budget(seed):
+    rng = np.random.default_rng(seed)
+    treat_all = np.repeat(np.arange(4)[:, None], 50, 1)
+    costs = rng.uniform(0, 1, (4, 50)) * rng.uniform(1, 4, (4, 1))
+    utilities = rng.normal(costs)
+    options = [*treat_all, costs.argmin(0)]
+    spends, worths = ([along(table, arms).sum() for arms in options] for table in (costs, utilities))
+    cap = rng.uniform(min(spends), max(spends))
+
+    def total(table, lottery):
+        return lottery.share * along(table, lottery.won).sum() + (1 - lottery.share) * along(table, lottery.lost).sum()
+
+    corners = lotteries.affordable(treat_all, costs, np.ones((4, 50), bool), cap)
+    best = optimize.linprog(-np.array(worths), [spends], [cap], [np.ones(5)], [1])
+    assert max(total(costs, each) for each in corners) <= cap + 1e-9
+    assert max(total(utilities, each) for each in corners) == pytest.approx(-best.fun)
+
+
+def test_a_cvars_interval_holds_where_the_model_misses_a_curve(judge):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 4000)
+    table = pd.DataFrame({"x": x, "arm": rng.integers(0, 2, 4000), "spend": x**2 + rng.normal(size=4000)})
+    value = judge(table, "cvar(y, 0.1)").metrics["treat_all"]["1"]
+    truth = 4 / 3 - stats.norm.pdf(stats.norm.ppf(0.1)) / 0.1
+    assert value["estimate"] + 5 * value["se"] < truth < value["high"]
+    assert value["estimate"] - value["low"] == pytest.approx(1.96 * value["se"], rel=0.05)  # its bias is only downwards
+
+
+@pytest.mark.parametrize("text", ["mean(y) - std(y)", "cvar(y, 0.2)", "cvar(-abs(y - 3), 0.3)", "min(y, 4)"])
+@pytest.mark.parametrize("kind", ["real", "bounded", "mostly zero"])
+def test_a_criterion_is_the_same_on_its_nodes(kind, text):
+    outcome = made_up(SUPPORTS[kind])
+    criterion = Criterion(text)
+    y, _ = remainder.Nodes.table(criterion, outcome, Columns(pd.DataFrame(index=range(len(outcome)))))
+    on_nodes = criterion.on_nodes(y, remainder.shifted_masses(0), {})
+    np.testing.assert_allclose(on_nodes, criterion.value(outcome.law, {})[0], atol=0.03 * outcome.std().max())
+
+
+@pytest.mark.parametrize("kind", SUPPORTS)
+def test_a_quantile_on_the_nodes_is_within_one_node_of_its_own(kind):
+    outcome = made_up(SUPPORTS[kind])
+    y = outcome.quantile(stats.norm.cdf(remainder.NORMAL_SCORES)[:, None])
+    quantile = Criterion("quantile(y, 0.2)").on_nodes(y, remainder.shifted_masses(0), {})
+    low, high = outcome.quantile(stats.norm.cdf(stats.norm.ppf(0.2) + np.array([[-0.08], [0.08]])))
+    assert np.all((low - 1e-9 <= quantile) & (quantile <= high + 1e-9))
+
+
+def test_a_quantiles_sensitivity_is_that_of_the_tilted_distribution(judge):
+    """Each arm is ahead by 1 for half of the people. The advantage is gone once each median has moved by 0.5."""
+    rng = np.random.default_rng(0)
+    x, arm = rng.integers(0, 2, (2, 6000))
+    table = pd.DataFrame({"x": x, "arm": arm, "spend": rng.normal(x == arm)})
+    # Half of the people follow the model, and for the rest, the mass above the cut is 1 / strength of the model's.
+    strength = optimize.brentq(lambda s: (1 + 1 / s) * stats.norm.sf(-0.5) / 2 - 0.5, 1, 10)
+    metrics = judge(table, "quantile(y, 0.5)").metrics
+    assert metrics["sensitivity"]["to_overturn"] == pytest.approx(strength, rel=0.1)

@@ -14,7 +14,7 @@ from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.reading import open_table
-from ccn_tasks.data.study import event_flags, follow_up, leaks, splits
+from ccn_tasks.data.study import event_flags, follow_up, leaks, spells, splits
 from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.study.categories import without_personal_levels
 from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
@@ -155,6 +155,8 @@ def make_sample(
     kept = _select(table, has_outcome)
     check_sizes(arms, arm[has_outcome], kept.index, roles.treatment)
 
+    if event is not None:
+        spells.check(kept, roles, spelling, arm[has_outcome], y[has_outcome], event[assigned][has_outcome])
     propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
     keys = _keys(table, roles, covariates, arm)

@@ -15,6 +15,7 @@ from ccn_tasks.decision.support import on_open_arms
 from ccn_tasks.evaluation.estimates import calibration, tails
 from ccn_tasks.evaluation.estimates.censoring import Censoring, Spread, known_outcomes
 from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.estimates.remainder import Nodes
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.outcome.restricting import restricted
@@ -48,6 +49,7 @@ class HeldOut:
     outcome_tails: np.ndarray  # empty where the utility is the outcome
     tilted: np.ndarray  # (signs, strengths, rows): the utility's residual, as `tails.tilt` weighs it
     outcome_tilted: np.ndarray
+    nodes: np.ndarray  # if the utility weighs risk, each arm's `Nodes.table`
 
     @classmethod
     def joined(cls, parts: list["HeldOut"], order: np.ndarray | slice = slice(None)) -> "HeldOut":
@@ -118,6 +120,9 @@ def hold_out(
             if followed:
                 found["seen_cdf"] = np.stack([seen.mean(seen.values <= point) for point in grid]).astype(np.float32)
             found |= _tails(goal, outcomes, columns)
+            if goal.weighs_risk:
+                pairs = zip(goal.utilities, outcomes, strict=True)
+                found["nodes"] = np.stack([Nodes.table(utility, outcome, columns) for utility, outcome in pairs])
             residuals = seen.values - along(found["means"], arm)
             found["squares"] = seen.mean(residuals**2)
             found["tilted"] = _tilted(seen, utility - along(found["utilities"], arm), found["tails"], arm)

@@ -14,6 +14,8 @@ from ccn_tasks.evaluation.crossfit.folds import Fold
 from ccn_tasks.evaluation.crossfit.held_out import HeldOut
 from ccn_tasks.evaluation.estimates import policy
 from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.estimates.remainder import Nodes, model_error
+from ccn_tasks.evaluation.policies import lotteries
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,31 @@ class Pooled:
         return np.stack([self.allowed(np.full(len(self.sample), arm)) for arm in range(len(self.sample.arms))])
 
     @cached_property
+    def rivals(self) -> list[policy.Lottery]:
+        """The policies that ignore who people are, and that the budget allows. A cutoff allows what ours spends."""
+        costs = self.held.costs * self.sample.counts
+        cap = policy.along(costs, self.chosen).sum() if self.goal.cutoff else self.goal.budget
+        return lotteries.affordable(self.treat_all, costs, self.held.open, cap)
+
+    @cached_property
+    def nodes(self) -> list[Nodes]:
+        """For each arm, if the utility weighs risk."""
+        tables = zip(self.goal.utilities, self.held.nodes, strict=False)
+        return [Nodes(utility, self._columns, *table) for utility, table in tables]
+
+    @cached_property
+    def model_errors(self) -> list[float]:
+        """For each arm, if the utility weighs risk."""
+        arms = (self.sample.arm == at for at in range(len(self.nodes)))
+        return [model_error(self.sample[own], self.held.pit[:, own]) for own in arms]
+
+    @cached_property
+    def valuer(self) -> policy.Valuer:
+        """Gives the intervals of policies' utilities."""
+        remainders = [nodes.remainders(error) for nodes, error in zip(self.nodes, self.model_errors, strict=True)]
+        return policy.Valuer(self.scores, self.average, np.stack(remainders, 1) if remainders else None)
+
+    @cached_property
     def offer_scores(self) -> np.ndarray:
         """Each arm's scores of the utility where it is open, and the reference's elsewhere."""
         return np.take_along_axis(self.scores, self.treat_all, 0)
@@ -95,8 +122,7 @@ class Pooled:
     @cached_property
     def rules(self) -> dict[str, np.ndarray]:
         """The user's own policies."""
-        columns = Columns(self.sample.personal, levels=self.sample.levels)
-        return {name: self.allowed(rule.arms(columns)) for name, rule in self.goal.rules.items()}
+        return {name: self.allowed(rule.arms(self._columns)) for name, rule in self.goal.rules.items()}
 
     @cached_property
     def lower_is_better(self) -> bool:
@@ -145,6 +171,10 @@ class Pooled:
             effects = self.outcome_scores - self.outcome_scores[arms.reference]
             found |= {f"effect_{name}": effects[at] for name, at in self.contrasts.items()}
         return pd.DataFrame(found, index=self.sample.covariates.index)
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return Columns(self.sample.personal, levels=self.sample.levels)
 
     @cached_property
     def _order(self) -> np.ndarray:

@@ -11,6 +11,18 @@ SIGNIFICANT = 0.05
 MOST_SKEW = 0.4  # of a mean. Past this, Hall's transformation nears its flat point and the interval leaps
 
 
+def scaled(interval: Interval, factor: float) -> Interval:
+    """The interval of this multiple of the quantity."""
+    low, high = sorted(factor * interval[end] for end in ("low", "high"))
+    return {"estimate": factor * interval["estimate"], "low": low, "high": high, "se": abs(factor) * interval["se"]}
+
+
+def is_positive(interval: Interval, tries: int = 1) -> bool:
+    """Whether the interval lies above zero once it is widened for the number of tries, by Bonferroni's rule."""
+    widening = special.ndtri(SIGNIFICANT / 2 / tries) / special.ndtri(SIGNIFICANT / 2)
+    return bool(interval["estimate"] > widening * (interval["estimate"] - interval["low"]))
+
+
 @dataclass(frozen=True)
 class Averager:
     """Weighted means with cluster-robust intervals. Indexing selects rows.

@@ -9,19 +9,26 @@ from typing import Any
 import numpy as np
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.policy import along, floors
-from ccn_tasks.evaluation.estimates.tails import SIGNS, STRENGTHS
+from ccn_tasks.evaluation.estimates.policy import floors
+from ccn_tasks.evaluation.estimates.remainder import shifted_masses
+from ccn_tasks.evaluation.estimates.tails import SIGNS, STRENGTHS, tilted_masses
 
 
 def of_advantage(pooled: Pooled) -> dict[str, Any]:
     """The worst-case advantage at each strength, and the strengths at which it, and its interval, reach zero."""
     held = pooled.held
-    chosen = pooled.chosen
+    valuer = pooled.valuer
+    ours = valuer.giving(pooled.chosen)
     curve = []
     for step, strength in enumerate(STRENGTHS):
         lower, upper = _bounds(pooled, held.utilities, held.realised, held.tails, held.tilted, step)
-        worst = along(lower, chosen)
-        leads = [pooled.average.interval((chosen != arms) * (worst - along(upper, arms))) for arms in pooled.treat_all]
+        if pooled.nodes:
+            lower = lower + _beyond_first_order(pooled, 0, step)
+            upper = upper + _beyond_first_order(pooled, 1, step)
+        leads = []
+        for difference in (ours - valuer.drawing(rival) for rival in pooled.rivals):
+            worst = (difference * np.where(difference > 0, lower, upper)).sum(0)
+            leads.append(valuer.widened(pooled.average.interval(worst), difference))
         curve.append({"strength": strength} | {end: min(lead[end] for lead in leads) for end in ("estimate", "low")})
     return _crossings(*([point[end] for point in curve] for end in ("estimate", "low"))) | {"curve": curve}
 
@@ -61,6 +68,20 @@ def _bounds(
         surprise = tilted[side, step] - shift
         bounds.append(predicted + given * residual + ~given * shift + (pooled.inverse - given) * surprise)
     return bounds
+
+
+def _beyond_first_order(pooled: Pooled, side: int, step: int) -> np.ndarray:
+    """What the bounds on a criterion's influence function miss of the criterion itself, as (arms, rows).
+
+    Those who had the arm follow the model's distribution, and the rest follow the tilted one.
+    """
+    missed = []
+    for nodes, propensity, tails in zip(pooled.nodes, pooled.propensities, pooled.held.tails, strict=True):
+        masses = shifted_masses(0)
+        tilted = tilted_masses(masses, nodes.worst_first, STRENGTHS[step], SIGNS[side])
+        change = nodes.change(propensity * masses + (1 - propensity) * tilted)
+        missed.append(change - (1 - propensity) * tails[side, 1, step])
+    return np.stack(missed)
 
 
 def _crossings(estimates: list[float], limits: list[float]) -> dict[str, float | None]:

@@ -39,12 +39,15 @@ def _is_enough(pooled: Pooled, rows: np.ndarray) -> bool:
 def _describe(pooled: Pooled, rows: np.ndarray) -> dict[str, Any]:
     average = pooled.average[rows]
     names = pooled.sample.arms.names
+    valuer = pooled.valuer[rows]
+    offers = [valuer.giving(arms[rows]) for arms in pooled.treat_all]
+    gains = {name: valuer.interval(offers[at] - offers[pooled.base]) for name, at in pooled.contrasts.items()}
     return {
         "rows": int(rows.sum()),
         "rows_by_arm": dict(zip(names, np.bincount(pooled.sample.arm[rows]), strict=True)),
         "effects": effects.on_average(pooled, pooled.outcome_scores[:, rows], average),
-        "utility_effects": effects.on_average(pooled, pooled.offer_scores[:, rows], average),
-        "assigned": {name: average.share(pooled.chosen[rows] == at) for at, name in enumerate(names)},
+        "utility_effects": gains,
+        "assigned": valuer.shares(valuer.giving(pooled.chosen[rows]), names),
     }
 
 

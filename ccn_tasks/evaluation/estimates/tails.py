@@ -12,6 +12,16 @@ def tilt(values: np.ndarray, cut: np.ndarray, strength: float, sign: int) -> np.
     return cut + (values - cut) * np.where(sign * (values - cut) > 0, strength, 1 / strength)
 
 
+def tilted_masses(masses: np.ndarray, order: np.ndarray, strength: float, sign: int) -> np.ndarray:
+    """The adversary's distribution, from masses as (nodes, 1) and each row's `order` of them, worst first."""
+    order = order if sign < 0 else order[::-1]
+    reached = masses[order, 0].cumsum(0)
+    tilted = np.empty(order.shape)
+    in_order = np.diff(np.minimum(strength * reached, 1 - (1 - reached) / strength), axis=0, prepend=0)
+    np.put_along_axis(tilted, order, in_order, 0)
+    return tilted
+
+
 def tails(values: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """The cut and the tilted mean, as (signs, 2, strengths, rows), from a discrete distribution as (nodes, rows).
 

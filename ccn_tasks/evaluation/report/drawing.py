@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
@@ -14,7 +15,7 @@ _STYLE: Any = {
     "text.parse_math": False,  # a user's "$" is a dollar sign
     "svg.fonttype": "none",  # the browser has fonts for every script
     "svg.hashsalt": "ccn",
-    "font.size": 9,
+    "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
@@ -23,6 +24,8 @@ _STYLE: Any = {
 BLUE = "#1f77b4"
 ORANGE = "#ff7f0e"
 GREY = "#8a8f98"
+WIDTH = 5.4  # inches. Any wider, and its text would be too small on a phone
+FENCE = 2.0  # interquartile ranges beyond the quartiles
 
 
 def colour(arm: int) -> Any:
@@ -36,12 +39,28 @@ def short(name: object, width: int = 36) -> str:
     return printable if len(printable) <= width else textwrap.wrap(printable, width - 1)[0] + "…"
 
 
-def panels(figure: Figure, count: int, columns: int = 4, height: float = 2.3) -> list[Any]:
+def panels(figure: Figure, count: int, columns: int = 2, height: float = 1.9, width: float = WIDTH) -> list[Any]:
     """Size the figure, and add this many axes in rows."""
     columns = min(count, columns)
     rows = -(-count // columns)
-    figure.set_size_inches(9, rows * height)
+    figure.set_size_inches(width, rows * height)
     return [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
+
+
+def bulk(values: np.ndarray, cdfs: np.ndarray) -> tuple[float, float]:
+    """The outcomes to draw, from CDFs as (curves, values): all that lie within Tukey's fences for some curve.
+
+    The fences are of the outcomes other than the commonest, which may be most of them.
+    """
+    ends = []
+    for cdf in cdfs:
+        masses = np.diff(cdf, prepend=0)
+        masses[commonest := masses.argmax()] = 0
+        reached = np.searchsorted(masses.cumsum(), masses.sum() * np.array([0.005, 0.25, 0.75, 0.995]))
+        least, lower, upper, most = values[np.minimum(reached, len(values) - 1)]
+        reach = FENCE * (upper - lower) or np.inf
+        ends += [max(least, lower - reach), min(most, upper + reach), values[commonest]]
+    return (min(ends), max(ends)) if np.ptp(ends) else (values[0], values[-1])
 
 
 def render(draw: Callable[[Figure], object], kind: str) -> bytes:

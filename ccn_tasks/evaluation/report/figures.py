@@ -1,101 +1,150 @@
 """The pictures in the report. Each function draws from the metrics."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from ccn_tasks.evaluation.estimates.means import Interval
-from ccn_tasks.evaluation.report.drawing import BLUE, GREY, ORANGE, colour, panels, short
+from ccn_tasks.evaluation.report.drawing import BLUE, GREY, ORANGE, bulk, colour, panels, short
+from ccn_tasks.evaluation.report.names import Metrics, Names
 
-Metrics = dict[str, Any]
-
-
-def _forest(figure: Figure, rows: list[tuple[str, Interval]], label: str) -> None:
-    (axes,) = panels(figure, 1, height=0.8 + 0.27 * len(rows))
-    for at, (_, interval) in enumerate(rows):
-        axes.plot([interval["low"], interval["high"]], [at, at], color=BLUE)
-        axes.plot(interval["estimate"], at, "o", color=BLUE)
-    axes.axvline(0, color=GREY, linewidth=1)
-    axes.set(
-        yticks=range(len(rows)),
-        yticklabels=[short(name, 60) for name, _ in rows],
-        ylim=(len(rows) - 0.5, -0.5),
-        xlabel=label,
-    )
+LINE = 72  # characters that fit across a figure
+_STYLES: Metrics = {
+    "policy": {"color": "black", "linewidth": 2, "zorder": 1.9},
+    "practice": {"color": GREY, "linestyle": ":"},
+    "rule": {"linestyle": "--"},
+    "treat_all": {},
+}
 
 
-def _everyone(metrics: Metrics, arm: str) -> str:
-    return f"everyone {'eligible ' if metrics['study']['open_to'][arm] < 1 else ''}on {arm}"
+def _forest(figure: Figure, rows: list[tuple[str, Interval]], label: str, chosen: int | None = None) -> None:
+    """Each name goes above its interval, which leaves it the whole width. A `chosen` row stands out from the rest."""
+    (axes,) = panels(figure, 1, height=0.6 + 0.42 * len(rows))
+    for at, (name, interval) in enumerate(rows):
+        shade = BLUE if chosen in (None, at) else GREY
+        axes.plot([interval["low"], interval["high"]], [at, at], color=shade, linewidth=2.5)
+        axes.plot(interval["estimate"], at, "o", color=shade, markersize=7)
+        style = {"weight": "bold" if at == chosen else None, "bbox": {"color": "white", "pad": 0.5}}
+        axes.text(0, at - 0.3, short(name, LINE - 6), transform=axes.get_yaxis_transform(), in_layout=False, **style)
+    axes.axvline(0, color=GREY, linewidth=1, zorder=0)
+    axes.spines["left"].set_visible(False)
+    axes.locator_params(axis="x", nbins=6)
+    axes.set(yticks=[], ylim=(len(rows) - 0.6, -0.7), xlabel=short(label, LINE))
+
+
+def options(figure: Figure, metrics: Metrics) -> None:
+    """A forest plot of what each policy gains, with the recommended one picked out."""
+    names = Names(metrics["study"])
+    best = metrics["recommendation"]
+    every = sorted(best["options"], key=lambda option: -option["gain"]["estimate"])
+    rows = []
+    for option in every:
+        too_dear = option["kind"] == "treat_all" and option["name"] in metrics["over_budget"]
+        rows.append((names.policy(option["kind"], option["name"]) + " (over the budget)" * too_dear, option["gain"]))
+    chosen = [(option["kind"], option["name"]) for option in every].index((best["kind"], best["name"]))
+    _forest(figure, rows, f"{names.gain}, per person", chosen if best["clear"] else -1)
 
 
 def advantages(figure: Figure, metrics: Metrics) -> None:
     """A forest plot of the policy's advantage over each other policy."""
-    rows = [(f"over {_everyone(metrics, name)}", lead) for name, lead in metrics["advantage_over"].items()]
-    rows += [(f"over the rule {name}", rule["advantage"]) for name, rule in metrics["rules"].items()]
-    rows.append(("over current practice", metrics["advantage_over_current_practice"]))
-    _forest(figure, rows, "the policy's advantage, in utility per person")
+    names = Names(metrics["study"])
+    rows = [(names.policy("treat_all", arm), lead) for arm, lead in metrics["advantage_over"].items()]
+    rows += [(names.policy("at_random"), metrics["at_random"]["advantage"])] if metrics["at_random"] else []
+    rows += [(names.policy("rule", name), rule["advantage"]) for name, rule in metrics["rules"].items()]
+    rows.append((names.policy("practice"), metrics["advantage_over_current_practice"]))
+    _forest(figure, rows, "our policy's advantage, in utility per person")
 
 
 def effects(figure: Figure, metrics: Metrics) -> None:
     """A forest plot of the average treatment effects."""
-    study = metrics["study"]
-    label = f"average effect on {short(study['outcome'])}, against {short(study['reference'])}"
-    _forest(figure, list(metrics["average_effect"].items()), label)
+    names = Names(metrics["study"])
+    rows = [(names.arm(arm), effect) for arm, effect in metrics["average_effect"].items()]
+    _forest(figure, rows, f"average effect on {names.averaged}")
+
+
+def policies(distributions: Metrics) -> Iterator[tuple[str, str | None, Metrics]]:
+    """The kind, the name and the outcomes of each policy in the `distributions` of metrics.json."""
+    yield "policy", None, distributions["policy"]
+    yield from (("treat_all", arm, each) for arm, each in distributions["treat_all"].items())
+    yield from (("rule", name, each) for name, each in distributions["rules"].items())
+    yield "practice", None, distributions["current_practice"]
+
+
+def _curves(axes: Any, metrics: Metrics, values: np.ndarray, cdfs: np.ndarray, styles: list[Metrics]) -> list[Any]:
+    """CDFs over the bulk of the outcome, or for a time to an event, survival curves up to the horizon."""
+    heights = 1 - cdfs if metrics["survival"] else cdfs
+    lines = [axes.step(values, each, where="post", **style)[0] for each, style in zip(heights, styles, strict=True)]
+    low, high = (0, metrics["survival"]["horizon"]) if metrics["survival"] else bulk(values, cdfs)
+    if high > low:
+        axes.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
+    axes.locator_params(axis="x", nbins=5)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return lines
 
 
 def distributions(figure: Figure, metrics: Metrics) -> None:
-    """The CDF of the outcome across the population, under each policy."""
-    every = metrics["distributions"]
-    lines: list[tuple[str, Metrics, Metrics]] = [
-        (_everyone(metrics, name), each, {"color": colour(at)})
-        for at, (name, each) in enumerate(every["treat_all"].items())
-    ]
-    lines += [
-        (f"rule {name}", each, {"color": colour(at % 20), "linestyle": "--"})
-        for at, (name, each) in enumerate(every["rules"].items(), len(lines))
-    ]
-    lines.append(("current practice", every["current_practice"], {"color": GREY, "linestyle": ":"}))
-    lines.append(("our policy", every["policy"], {"color": "black", "linewidth": 2}))
-    (axes,) = panels(figure, 1, height=max(3.2, 0.22 * len(lines)))
-    for label, each, style in lines:
-        axes.step(every["outcomes"], each["cdf"], where="post", label=short(label), **({"linewidth": 1.2} | style))
-    axes.set(xlabel=short(metrics["study"]["outcome"]), ylabel="share of people with at most this outcome")
-    figure.legend(loc="outside right upper")
+    """The distribution of the outcome across the population, under each policy."""
+    names = Names(metrics["study"])
+    every = list(policies(metrics["distributions"]))
+    (axes,) = panels(figure, 1, height=2.7 + 0.1 * len(every))
+    styles = [{"color": colour((at - 1) % 20), "linewidth": 1.2} | _STYLES[kind] for at, (kind, *_) in enumerate(every)]
+    cdfs = np.array([outcomes["cdf"] for *_, outcomes in every])
+    lines = _curves(axes, metrics, np.array(metrics["distributions"]["outcomes"]), cdfs, styles)
+    share = "people with no event yet" if metrics["survival"] else "people with at most this"
+    axes.set(xlabel=short(names.outcome, LINE), ylabel=share)
+    labels = [short(names.policy(kind, name), LINE) for kind, name, _ in every]
+    _legend(figure, lines, labels)
+
+
+def _legend(figure: Figure, lines: list[Any], labels: list[str]) -> None:
+    """Below the figure, in as many columns as fit. Matplotlib would hide a label that starts with an underscore."""
+    columns = max(1, LINE // (8 + max(map(len, labels))))
+    figure.set_figheight(figure.get_figheight() + 0.1 * -(-len(labels) // columns))
+    figure.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=columns)
 
 
 def pit(figure: Figure, metrics: Metrics) -> None:
     """Each arm's histogram of the probability integral transform, which is flat if the model is calibrated."""
+    names = Names(metrics["study"])
     arms = metrics["calibration"]["arms"]
     for at, (axes, (name, arm)) in enumerate(zip(panels(figure, len(arms)), arms.items(), strict=True)):
         noise = 2 * np.sqrt(0.09 / arm["rows"])
         axes.axhspan(max(0.1 - noise, 0), 0.1 + noise, color=GREY, alpha=0.35, zorder=2, linewidth=0)
         axes.bar(np.arange(10) / 10, arm["pit_histogram"], 0.095, align="edge", color=colour(at))
-        axes.set(title=short(name), xlabel="PIT", ylabel="share of rows" if at == 0 else None)
+        axes.set(title=short(names.arm(name), 30), xlabel="PIT", ylabel="share of rows" if at == 0 else None)
 
 
 def propensities(figure: Figure, metrics: Metrics) -> None:
     """Each arm's propensities, among the rows that got it and those that did not."""
+    names = Names(metrics["study"])
     arms = metrics["overlap"]["arms"]
     for at, (axes, (name, arm)) in enumerate(zip(panels(figure, len(arms)), arms.items(), strict=True)):
         own, others = (np.divide(arm[key], np.sum(arm[key])) for key in ("histogram", "histogram_of_others"))
         axes.stairs(own, np.linspace(0, 1, 21), fill=True, color=colour(at), alpha=0.7, label="got it")
         axes.stairs(others, np.linspace(0, 1, 21), color="black", label="did not")
-        axes.set(title=short(name), xlabel="chance of this arm", ylabel="share of rows" if at == 0 else None)
+        axes.set(
+            title=short(names.arm(name), 30), xlabel="chance of this arm", ylabel="share of rows" if at == 0 else None
+        )
     figure.axes[0].legend()
 
 
 def balance(figure: Figure, metrics: Metrics) -> None:
     """A Love plot: standardised differences between the arms, before and after weighting."""
+    names = Names(metrics["study"])
     rows = metrics["overlap"]["balance"][:15]
     (axes,) = panels(figure, 1, height=0.9 + 0.22 * len(rows))
     for key, shade in (("before", ORANGE), ("after", BLUE)):
         axes.plot([row[key] for row in rows], range(len(rows)), "o", color=shade, label=f"{key} weighting")
     axes.axvline(0.1, color=GREY, linestyle=":")
     axes.set(
-        yticks=range(len(rows)), yticklabels=[short(row["covariate"]) for row in rows], ylim=(len(rows) - 0.5, -0.5)
+        yticks=range(len(rows)),
+        yticklabels=[short(names.column(row["covariate"]), 24) for row in rows],
+        ylim=(len(rows) - 0.5, -0.5),
     )
-    axes.set(xlabel="widest standardised difference between two arms", xlim=(0, None))
+    axes.set(xlabel="widest standardised difference", xlim=(0, None))
     axes.legend()
 
 
@@ -103,18 +152,19 @@ def spending(figure: Figure, metrics: Metrics) -> None:
     """The Qini curve: gain against spend, by the policy's ranking and at random."""
     curve = metrics["budget"]["curve"]
     study = metrics["study"]
-    labels = {"outcome_gain": f"gain in {short(study['outcome'])} per person"}
-    if set(study["utility"].values()) != {"y"}:
-        labels["gain"] = "gain in utility per person"
+    names = Names(study)
+    labels = {"outcome_gain": f"change in {names.averaged}"}
+    if names.utilities != {"y"}:
+        labels["gain"] = "gain in utility"
     spend = [point["spend"] for point in curve]
-    for axes, (key, label) in zip(panels(figure, len(labels), height=3), labels.items(), strict=True):
+    for axes, (key, label) in zip(panels(figure, len(labels), 1, height=2.6), labels.items(), strict=True):
         estimate, low, high = ([point[key][end] for point in curve] for end in ("estimate", "low", "high"))
         axes.fill_between(spend, low, high, color=BLUE, alpha=0.2, linewidth=0)
         axes.plot(spend, estimate, color=BLUE, label="by the policy's ranking")
         axes.plot([0, spend[-1]], [0, estimate[-1]], "--", color=GREY, label="at random")
         if study["budget"] is not None and study["budget"] / metrics["budget"]["rows"] <= spend[-1]:
             axes.axvline(study["budget"] / metrics["budget"]["rows"], color=ORANGE, label="the budget")
-        axes.set(xlabel="spend per person", ylabel=label)
+        axes.set(xlabel="spend per person", ylabel=short(label))
         axes.legend()
 
 
@@ -134,22 +184,25 @@ def sensitivity(figure: Figure, metrics: Metrics) -> None:
 
 def drivers(figure: Figure, metrics: Metrics) -> None:
     """The permutation importance of the top covariates."""
+    names = Names(metrics["study"])
     rows = metrics["drivers"][:12]
     left, right = panels(figure, 2, height=0.8 + 0.24 * len(rows))
     for axes, key, label in (
-        (left, "shift", "change in the gain between arms"),
-        (right, "changed", "share of choices changed"),
+        (left, "shift", "change in the gain"),
+        (right, "changed", "choices changed"),
     ):
         axes.barh(range(len(rows)), [row[key] for row in rows], color=BLUE)
-        axes.locator_params(axis="x", nbins=5)
+        axes.locator_params(axis="x", nbins=3)
         axes.set(xlabel=label, yticks=[], ylim=(len(rows) - 0.5, -0.5), xlim=(0, None))
-    left.set_yticks(range(len(rows)), [short(row["covariate"]) for row in rows])
+    left.set_yticks(range(len(rows)), [short(names.column(row["covariate"]), 24) for row in rows])
 
 
 def people(figure: Figure, metrics: Metrics) -> None:
-    """A few people's CDFs under each arm."""
-    for axes, person in zip(panels(figure, len(metrics["people"]), height=2.9), metrics["people"], strict=True):
-        lines = [axes.plot(person["grid"], cdf, color=colour(at))[0] for at, cdf in enumerate(person["cdfs"].values())]
-        axes.set(title=f"Row {short(person['row'])}", xlabel=short(metrics["study"]["outcome"]))
-    figure.axes[0].set_ylabel("chance of at most this outcome")
-    figure.legend(lines, [" " + short(name) for name in person["cdfs"]], loc="outside lower center", ncols=5)
+    """A few people's distributions under each arm."""
+    names = Names(metrics["study"])
+    for axes, person in zip(panels(figure, len(metrics["people"])), metrics["people"], strict=True):
+        styles = [{"color": colour(at)} for at in range(len(person["cdfs"]))]
+        lines = _curves(axes, metrics, person["grid"], np.array(list(person["cdfs"].values())), styles)
+        axes.set(title=f"Row {short(person['row'], 24)}", xlabel=short(names.outcome, 32))
+    figure.supylabel("chance of no event yet" if metrics["survival"] else "chance of at most this", size="medium")
+    _legend(figure, lines, [short(names.arm(arm)) for arm in person["cdfs"]])

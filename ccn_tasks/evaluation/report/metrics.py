@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates import budgets, calibration, effects, policy, population, sensitivity, simple_rules
+from ccn_tasks.evaluation.estimates import calibration, effects, policy, population, sensitivity, trimming
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.overlap import overlap
 from ccn_tasks.evaluation.estimates.projection import project
 from ccn_tasks.evaluation.estimates.subgroups import subgroups
 from ccn_tasks.evaluation.estimates.survival import survival
+from ccn_tasks.evaluation.policies import budgets, simple_rules
+from ccn_tasks.evaluation.policies.recommendation import recommend
 from ccn_tasks.evaluation.report.verdict import verdict
 
 COVERS = (
@@ -33,8 +35,10 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
     average = pooled.average
     names = sample.arms.names
     outcomes = population.Outcomes(sample)
-    metrics = policy.values(pooled.offer_scores, pooled.chosen, pooled.held.realised, names, average)
+    metrics = policy_values(pooled)
     metrics |= {
+        "recommendation": recommend(pooled, beats_rivals=metrics["advantage"]["low"] > 0),
+        "model_error": dict(zip(names, pooled.model_errors, strict=True)) if pooled.nodes else None,
         "interval_covers": COVERS,
         "rules": {name: simple_rules.beside_ours(pooled, arms) for name, arms in pooled.rules.items()},
         "tree": simple_rules.policy_tree(pooled),
@@ -45,14 +49,22 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
         "survival": survival(pooled, outcomes),
         "calibration": _calibration(pooled),
         "overlap": overlap(sample, pooled.propensities, pooled.inverse, pooled.held.supported, average),
-        "unsupported_groups": simple_rules.unsupported_groups(pooled),
+        "unsupported_groups": trimming.groups_with(pooled, ~pooled.held.supported, "unsupported"),
         "sensitivity": sensitivity.of_advantage(pooled),
         "drivers": [{"covariate": name, **row} for name, row in pooled.drivers.iterrows()],
         "budget": _budget(pooled),
         "study": _study(pooled),
     }
+    metrics["overlap"] |= trimming.trimmed(pooled)
     metrics["sensitivity"]["average_effect"] = metrics["average_effect"] and sensitivity.of_effects(pooled)
     return {"verdict": verdict(metrics)} | metrics
+
+
+def policy_values(pooled: Pooled) -> dict[str, Any]:
+    """The values of our policy, the treat-all policies and current practice, and our advantage over each."""
+    treat_all = dict(zip(pooled.sample.arms.names, pooled.treat_all, strict=True))
+    practice = pooled.sample.arm, pooled.held.realised
+    return policy.values(pooled.valuer, pooled.chosen, treat_all, pooled.rivals, practice)
 
 
 def _effects(pooled: Pooled, outcomes: population.Outcomes, groups: Sequence[str]) -> dict[str, Any]:
@@ -105,7 +117,7 @@ def _study(pooled: Pooled) -> dict[str, Any]:
         "outcome_type": pooled.folds[0].outcome,
         "better": "higher",
         "better_outcome": "lower" if pooled.lower_is_better else "higher",
-        "weighs_risk": any(utility.statistics for utility in pooled.goal.utilities),
+        "weighs_risk": pooled.goal.weighs_risk,
         "reference": None if reference is None else names[reference],
         "open_to": dict(zip(names, map(pooled.average.share, pooled.held.open), strict=True)),
         "covariates": list(sample.covariates),

@@ -2,8 +2,7 @@
 
 import base64
 import html
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
 
@@ -11,8 +10,9 @@ import jinja2
 import pandas as pd
 
 from ccn_tasks import storage
-from ccn_tasks.evaluation.estimates.policy import show
-from ccn_tasks.evaluation.report.verdict import spell, spell_p, spell_strength
+from ccn_tasks.evaluation.report.blocks import Picture
+from ccn_tasks.evaluation.report.names import Names
+from ccn_tasks.evaluation.report.verdict import terms, verdict
 from ccn_tasks.storage import Location
 
 
@@ -36,23 +36,40 @@ class Evaluation:
         style = "width: 100%; height: 48rem; border: 0"
         return f'<iframe title="Evaluation" sandbox="" style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'
 
+    def with_study(self, facts: dict[str, Any]) -> "Evaluation":
+        """The same results with more under `study`, such as what `naming` gives, and the verdict worded anew."""
+        metrics = self.metrics | {"study": self.metrics["study"] | facts}
+        return replace(self, metrics=metrics | {"verdict": verdict(metrics)})
+
     def html(self) -> str:
         """The report, as one page that opens offline."""
         # Matplotlib is slow to import, and neither a fold's worker nor a caller who wants only metrics needs it.
-        from ccn_tasks.evaluation.report import figures
-        from ccn_tasks.evaluation.report.drawing import render
+        from ccn_tasks.evaluation.report import drawing, findings, methods, summary
 
-        shown = self.metrics | {"people": self.people}
+        metrics: dict[str, Any] = self.metrics | {"people": self.people}
+        names = Names(metrics["study"])
+        said = metrics["verdict"]
+        shown = findings.FINDINGS if said["comparable"] else []
+        folded = [*(methods.OF_FINDINGS if said["comparable"] else []), *methods.OF_DATA]
 
-        def picture(name: str) -> str:
-            svg = render(partial(getattr(figures, name), metrics=shown), "svg")
+        def source(picture: Picture) -> str:
+            svg = drawing.render(lambda figure: picture.draw(figure, metrics), "svg")
             return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
         pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-        pages.filters.update(spell=spell, show=show, percent="{:.1%}".format, count="{:,.0f}".format)
-        pages.filters.update(p=spell_p, strength=spell_strength)
-        template = pages.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
-        return template.render(shown, picture=picture)
+        return pages.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+            title=names.title,
+            verdict=said,
+            is_sound=metrics["recommendation"]["clear"] and all(check["passed"] for check in said["checks"]),
+            lead=summary.lead(metrics, names),
+            tiles=summary.tiles(metrics, names),
+            picture=summary.picture(metrics),
+            points=summary.points(metrics),
+            terms=list(terms(metrics, names)),
+            findings=[block for section in shown for block in section(metrics, names)],
+            methods=[blocks for section in folded if (blocks := list(section(metrics, names)))],
+            source=source,
+        )
 
     def save(self, folder: Location, *, source: Location | None = None) -> None:
         """Write `metrics.json` and `report.html`, no more open to other accounts than the table `source`."""

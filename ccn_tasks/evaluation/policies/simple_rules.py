@@ -7,22 +7,22 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates import trees
 from ccn_tasks.evaluation.estimates.policy import along
-from ccn_tasks.evaluation.estimates.tree_search import COLUMNS, Problem, best_tree
+from ccn_tasks.evaluation.policies import trees
+from ccn_tasks.evaluation.policies.tree_search import COLUMNS, Problem, best_tree
 
 ROUNDING = 1e-5  # of the stakes: the search sums in single precision
 
 
 def beside_ours(pooled: Pooled, arms: np.ndarray) -> dict[str, Any]:
     """A policy's value, and ours less its."""
-    average = pooled.average
-    scores = along(pooled.scores, arms)
+    valuer = pooled.valuer
+    policy = valuer.giving(arms)
     return {
-        "value": average.interval(scores),
-        "advantage": average.interval(along(pooled.scores, pooled.chosen) - scores),
-        "agreement": average.share(arms == pooled.chosen),
-        "assigned": {name: average.share(arms == at) for at, name in enumerate(pooled.sample.arms.names)},
+        "value": valuer.interval(policy),
+        "advantage": valuer.interval(valuer.giving(pooled.chosen) - policy),
+        "agreement": pooled.average.share(arms == pooled.chosen),
+        "assigned": valuer.shares(policy, pooled.sample.arms.names),
         "spent": along(pooled.cost_scores, arms) @ pooled.sample.counts if pooled.goal.costs else None,
     }
 
@@ -47,9 +47,9 @@ def policy_tree(pooled: Pooled) -> dict[str, Any]:
     cross_fitted = pooled.allowed(along(np.stack([each.arms(table) for each in by_fold]), pooled.fold))
     compared = beside_ours(pooled, cross_fitted)
     if tree.splits:
-        compared["advantage"], _ = pooled.average.ranked(
-            along(pooled.scores, pooled.chosen) - along(pooled.scores, cross_fitted)
-        )
+        difference = pooled.valuer.giving(pooled.chosen) - pooled.valuer.giving(cross_fitted)
+        advantage, _ = pooled.average.ranked((difference * pooled.scores).sum(0))
+        compared["advantage"] = pooled.valuer.widened(advantage, difference)
     return {
         "expression": tree.expression(table, sample.arms.names),
         "rules": trees.rules(tree, table, sample.arms.names, sample.weight, pooled.held.open),
@@ -57,19 +57,6 @@ def policy_tree(pooled: Pooled) -> dict[str, Any]:
         "value": compared["value"],
         "value_given_up": compared["advantage"],
     }
-
-
-def unsupported_groups(pooled: Pooled) -> list[dict[str, Any]]:
-    """The leaves of a tree in which most people lack support."""
-    supported = pooled.held.supported
-    covariates = pooled.sample.covariates
-    if supported.all():
-        return []
-    problem = Problem(np.stack([supported, ~supported]) * pooled.average.weight, price=0.05 * np.mean(~supported))
-    apart = covariates.apply(lambda column: _apartness(column, supported)).sort_values(ascending=False, kind="stable")
-    table = covariates[apart.index[:COLUMNS]]
-    leaves = trees.rules(best_tree(table, problem), table, ["supported", "unsupported"], pooled.sample.weight)
-    return [rule for rule in leaves if rule["then"] == "unsupported"]
 
 
 def _columns(pooled: Pooled) -> pd.DataFrame:
@@ -93,11 +80,3 @@ def _learn(pooled: Pooled, rows: np.ndarray, drivers: pd.DataFrame) -> trees.Tre
         costs = np.take_along_axis(pooled.held.costs, pooled.treat_all, 0)[:, rows] * pooled.sample.counts[rows]
         budget = pooled.goal.budget * np.average(rows, weights=pooled.sample.counts)
     return best_tree(table.loc[rows, names[:COLUMNS]], Problem(scores * average.weight, price, costs, budget))
-
-
-def _apartness(column: pd.Series, flag: np.ndarray) -> float:
-    """How much of a flag's variance a column's categories, or its tenths, explain."""
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        column = np.ceil(10 * column.rank(pct=True))
-    group = pd.factorize(column, use_na_sentinel=False)[0]
-    return float((np.bincount(group, flag - flag.mean()) ** 2 / np.bincount(group)).sum())

@@ -33,14 +33,15 @@ def gain_curve(pooled: Pooled) -> dict[str, Any] | None:
         place[order] = (cost[order].cumsum() - cost[order] / 2) / max(cost.sum(), 1e-300)
         rank[own] = place.reshape(own.sum(), -1)
 
-    curve = [
-        {
+    def point(taken: np.ndarray) -> dict[str, Any]:
+        reached = path[rows[:, 0], (taken & (steps.cost > 0)).sum(1)]
+        return {
             "spend": average.mean((steps.cost * taken).sum(1)),
-            "gain": average.interval((gains * taken).sum(1)),
+            "gain": pooled.valuer.interval(pooled.valuer.giving(reached) - pooled.valuer.giving(steps.start)),
             "outcome_gain": average.interval((outcome_gains * taken).sum(1)),
         }
-        for taken in (rank < share for share in np.linspace(0, 1, POINTS + 1))
-    ]
+
+    curve = [point(rank < share) for share in np.linspace(0, 1, POINTS + 1)]
     # The area between the curve and the straight line of spending at random (a Qini coefficient).
     excess = ((gains - steps.cost * average.mean(gains.sum(1)) / spend) * (0.5 - rank)).sum(1)
     area, p_value = average.ranked(excess)

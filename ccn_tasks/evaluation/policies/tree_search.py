@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.evaluation.estimates.trees import Branch, Leaf, Split, Tree, numbers
+from ccn_tasks.evaluation.policies.trees import Branch, Leaf, Split, Tree, numbers
 
 COLUMNS = 10  # the search takes time in the square of the number of splits
 COARSE = 20  # cuts of a column, to choose the columns

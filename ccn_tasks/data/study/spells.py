@@ -1,0 +1,65 @@
+"""Start and stop rows, in which one person's follow-up is cut into spells wherever their arm changes."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtrc
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.columns import is_named_as_id
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.errors import InputError, quote
+
+MOST_SPELLS = 20  # for each person, on average, if nothing else says that a column is their id
+LEAST_LINKS = 5
+LINKED = 0.9  # the share of later spells that must start where the one before stopped
+LEAST_EXPECTED = 6.0  # people with two events, were the rows independent. Chance then gives none once in 400 tables
+
+
+def check(
+    table: pd.DataFrame, roles: Roles, spelling: values.Spelling, arm: np.ndarray, y: np.ndarray, event: np.ndarray
+) -> None:
+    """Refuse a table in which someone's arm changes during their follow-up, whatever role their id was given.
+
+    Rows that share an id and run side by side, such as a patient's two eyes, are let through.
+    """
+    ids = [name for name in table if name == roles.id or is_named_as_id(table[name])]
+    others = [name for name in table if name not in (*ids, roles.treatment, roles.outcome, roles.event)]
+    others.sort(key=lambda name: (name != roles.cluster, pd.api.types.is_float_dtype(table[name])))
+    for name in (*ids, *others):
+        person = pd.factorize(table[name])[0]
+        people = person.max(initial=-1) + 1
+        if people == len(table) or (name not in (*ids, roles.cluster) and people * MOST_SPELLS < len(table)):
+            continue
+        order = np.lexsort((y, person))
+        order = order[person[order] >= 0]
+        is_same = person[order[1:]] == person[order[:-1]]
+        earlier = order[:-1][is_same]
+        later = order[1:][is_same]
+        changes = later[arm[later] != arm[earlier]]
+        if not len(changes):
+            continue
+        is_one_follow_up = name in ids and _ends_once(person[order], event[order])
+        if is_one_follow_up or _has_starts(table[others].iloc[later], y[earlier], spelling):
+            raise InputError(
+                f"Each person must keep one arm throughout their follow-up, but {quote(roles.treatment)} changes for "
+                f"{len(np.unique(person[changes])):,} people whose rows share {quote(name)}, first in "
+                f"{values.row_name(table.index, int(changes.min()))}. These are start and stop rows. Taken as separate "
+                "people, they would credit the later arm with the time that each had to survive to get it (immortal "
+                "time bias). Give one row for each person, with the arm that they had at time 0 or at a landmark time "
+                "from which follow-up is counted. Or use a Cox model with a time-varying treatment."
+            )
+
+
+def _has_starts(later: pd.DataFrame, stops: np.ndarray, spelling: values.Spelling) -> bool:
+    """Whether some column of the later spells holds the time at which the one before stopped, or the next day."""
+    if len(later) < LEAST_LINKS:
+        return False
+    gaps = (values.try_numbers(column, spelling)[0] - stops for _, column in later.items())
+    return any(np.mean(gap == step) >= LINKED for gap in gaps for step in (0, 1))
+
+
+def _ends_once(person: np.ndarray, event: np.ndarray) -> bool:
+    """Whether nobody has two events, though many would if their rows were separate. The times may be durations."""
+    rows = np.bincount(person)
+    expected = bdtrc(1, rows[rows > 1], event.mean()).sum()
+    return bool(np.bincount(person, event).max() <= 1 and expected >= LEAST_EXPECTED)

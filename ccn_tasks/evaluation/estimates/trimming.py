@@ -1,0 +1,70 @@
+"""Where the arms do not overlap: the columns that are the cause, and the effects among the people who remain."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.policy import floors
+from ccn_tasks.evaluation.estimates.subgroups import LEAST_ROWS, LEAST_UNITS
+from ccn_tasks.evaluation.policies import trees
+from ccn_tasks.evaluation.policies.tree_search import COLUMNS, Problem, best_tree
+
+MOST_CAUSES = 3
+
+
+def trimmed(pooled: Pooled) -> dict[str, Any]:
+    """The `causes` and the `trimmed_effects` of metrics.json's `overlap`. Both are empty if everyone overlaps."""
+    reachable = pooled.propensities >= floors(pooled.sample)[:, None]
+    if reachable.all():
+        return {"causes": [], "trimmed_effects": {}}
+    effects = {
+        name: _among(pooled, at, reachable[at] & reachable[pooled.base]) for name, at in pooled.contrasts.items()
+    }
+    return {
+        "causes": _causes(pooled.sample.covariates, pooled.propensities[~reachable.all(1)]),
+        "trimmed_effects": {name: effect for name, effect in effects.items() if effect},
+    }
+
+
+def groups_with(pooled: Pooled, flag: np.ndarray, name: str) -> list[dict[str, Any]]:
+    """The leaves of a tree in which most people have the flag, which goes by this name."""
+    if not flag.any():
+        return []
+    covariates = pooled.sample.covariates
+    problem = Problem(np.stack([~flag, flag]) * pooled.average.weight, price=0.05 * np.mean(flag))
+    table = covariates[_explained(covariates, flag[None]).index[:COLUMNS]]
+    leaves = trees.rules(best_tree(table, problem), table, ["", name], pooled.sample.weight)
+    return [rule for rule in leaves if rule["then"] == name]
+
+
+def _among(pooled: Pooled, arm: int, rows: np.ndarray) -> dict[str, Any] | None:
+    """An arm's effect in the rows that could have had it or the base, as in Crump and others. None if too few did."""
+    had = [rows & (pooled.sample.arm == each) for each in (arm, pooled.base)]
+    if min(map(np.sum, had)) < LEAST_ROWS or min(pooled.average[own].units for own in had) < LEAST_UNITS:
+        return None
+    scores = pooled.outcome_scores[arm, rows] - pooled.outcome_scores[pooled.base, rows]
+    who = {"rows": int(rows.sum()), "share": pooled.average.share(rows), "groups": groups_with(pooled, rows, "overlap")}
+    return pooled.average[rows].interval(scores) | who
+
+
+def _causes(covariates: pd.DataFrame, propensities: np.ndarray) -> list[str]:
+    """The covariate that explains most of the propensities, and any that explain at least half as much."""
+    explained = _explained(covariates, propensities)
+    return list(explained.index[explained > max(explained.iloc[0] / 2, 0)][:MOST_CAUSES])
+
+
+def _explained(covariates: pd.DataFrame, targets: np.ndarray) -> pd.Series:
+    """How much of the variance of (targets, rows) each column's categories, or its tenths, explain. Most first."""
+    centred = targets - targets.mean(1, keepdims=True)
+
+    def beyond_chance(column: pd.Series) -> float:
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            column = np.ceil(10 * column.rank(pct=True))
+        group = pd.factorize(column, use_na_sentinel=False)[0]
+        sizes = np.bincount(group)
+        between = sum((np.bincount(group, target) ** 2 / sizes).sum() for target in centred)
+        return float(between - (len(sizes) - 1) * centred.var(1).sum())
+
+    return covariates.apply(beyond_chance).sort_values(ascending=False, kind="stable")

@@ -1,0 +1,1 @@
+"""Policies to set beside ours, and which to recommend."""

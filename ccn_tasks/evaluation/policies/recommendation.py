@@ -1,0 +1,53 @@
+"""Which policy to recommend: the simplest that the evidence supports, with what it is worth and what it costs."""
+
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.means import is_positive, scaled
+from ccn_tasks.evaluation.estimates.policy import best_rival
+
+
+def recommend(pooled: Pooled, *, beats_rivals: bool) -> dict[str, Any]:
+    """Our policy if it beats all that ignore who people are, and otherwise the best of those whose gain is clear.
+
+    Gains are over giving everyone the reference arm. They are over current practice if there is no reference, or if
+    that is itself the best. Every other policy is listed among the `options`, with its gain over the same.
+    """
+    valuer = pooled.valuer
+    names = pooled.sample.arms.names
+    reference = pooled.sample.arms.reference
+    rival = best_rival(valuer, pooled.rivals)
+    if not beats_rivals and rival.is_treat_all and rival.arm == reference:
+        reference = None
+
+    def option(kind: str, name: str | None, policy: np.ndarray) -> dict[str, Any]:
+        if reference is None:
+            gain = valuer.over_practice(policy, pooled.sample.arm, pooled.held.realised)
+        else:
+            gain = valuer.interval(policy - valuer.giving(pooled.treat_all[reference]))
+        spent = (policy * pooled.held.costs).sum(0) @ pooled.sample.counts if pooled.goal.costs else None
+        return {"kind": kind, "name": name, "gain": gain, "spent": spent, "assigned": valuer.shares(policy, names)}
+
+    personal = option("policy", None, valuer.giving(pooled.chosen))
+    treat_all = [option("treat_all", name, valuer.giving(pooled.treat_all[at])) for at, name in enumerate(names)]
+    at_random = [] if rival.is_treat_all else [option("at_random", names[rival.arm], valuer.drawing(rival))]
+    rules = [option("rule", name, valuer.giving(arms)) for name, arms in pooled.rules.items()]
+
+    allowed = [*at_random, *(treat_all[each.arm] for each in pooled.rivals if each.is_treat_all)]
+    # The best of several owes some of its lead to luck.
+    proven = [each for each in allowed if is_positive(each["gain"], max(len(allowed) - 1, 1))]
+    if beats_rivals:
+        proven = [personal]
+    elif is_positive(personal["gain"]) and not any(each["kind"] == "treat_all" for each in proven):
+        proven.append(personal)  # a lottery is no simpler to run than a ranking
+    best = max(proven or [*allowed, personal], key=lambda each: each["gain"]["estimate"])
+    people = round(pooled.sample.counts.sum())
+    return best | {
+        "clear": bool(proven),
+        "against": None if reference is None else names[reference],
+        "people": people,
+        "total": scaled(best["gain"], people),
+        "options": [personal, *at_random, *(each for at, each in enumerate(treat_all) if at != reference), *rules],
+    }

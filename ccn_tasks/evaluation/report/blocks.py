@@ -1,0 +1,77 @@
+"""What a section of the report is made of. report.html has a macro for each kind of block, and escapes all text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from ccn_tasks.evaluation.report.names import Metrics, Names
+from ccn_tasks.evaluation.report.numbers import decimals, fixed, parts
+
+
+class Text(NamedTuple):
+    """Words. The kinds are "heading", which starts a section, "subheading", "paragraph", "note" and "code"."""
+
+    text: str
+    kind: str = "paragraph"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A function of `figures`, which is given a figure and the metrics, and words for those who cannot see it."""
+
+    kind: ClassVar[str] = "picture"
+    draw: Callable[[Any, Metrics], None]
+    words: str
+
+
+class Cell(NamedTuple):
+    """A cell of a table as it is printed, with any small print below."""
+
+    text: str
+    below: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text, `Cell`s, numbers and intervals. The numbers in a column get one precision.
+
+    The first `words` columns are set to the left, and the rest to the right.
+
+    >>> Table(["Arm", "Mean"], [["a", 1234.5], ["b", 12.345]]).cells
+    [(Cell(text='a', below=''), Cell(text='1,234', below='')), (Cell(text='b', below=''), Cell(text='12', below=''))]
+    """
+
+    kind: ClassVar[str] = "table"
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    words: int = 1
+
+    @property
+    def cells(self) -> list[tuple[Cell, ...]]:
+        """The rows, as they are printed."""
+        return list(zip(*map(_printed, zip(*self.rows, strict=True)), strict=True))
+
+
+class Tile(NamedTuple):
+    """One of the large figures at the top of the page."""
+
+    name: str
+    value: str
+    below: str
+
+
+Block = Text | Picture | Table
+Section = Callable[[Metrics, Names], Iterator[Block]]  # it yields nothing if it has nothing to say
+
+
+def _printed(column: Sequence[Any]) -> list[Cell]:
+    places = decimals([value for value in column if isinstance(value, dict | float | int)])
+
+    def printed(value: Any) -> Cell:
+        if isinstance(value, Cell):
+            return value
+        if isinstance(value, dict):
+            return Cell(*parts(value, places))
+        return Cell(value if isinstance(value, str) else fixed(value, places))
+
+    return list(map(printed, column))

@@ -1,0 +1,156 @@
+"""How far an evaluation can be trusted, as a short list of passes and warnings."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ccn_tasks.errors import listing, quote
+from ccn_tasks.evaluation.report.names import Metrics, Names, joined
+from ccn_tasks.evaluation.report.numbers import rough_percent
+
+# Shares of people for whom some arm is out of reach.
+POOR_OVERLAP = 0.05
+NO_OVERLAP = 0.5
+FEW_UNSUPPORTED = 0.05
+PLACES = {
+    "coverage_50": "in its 50% intervals",
+    "coverage_90": "in its 90% intervals",
+    "below_median": "below its medians",
+}
+
+
+class Check(NamedTuple):
+    """The page shows the `name`, and for a warning the `text` too. The printed verdict has every `text`."""
+
+    passed: bool
+    name: str
+    text: str
+
+
+def checks(metrics: Metrics) -> list[Check]:
+    """The warnings, and then the passes."""
+    names = Names(metrics["study"])
+    return sorted((check for make in CHECKS for check in make(metrics, names)), key=lambda check: check.passed)
+
+
+def is_comparable(metrics: Metrics) -> bool:
+    """Whether most people could have had each arm. If not, nothing is claimed of them all."""
+    return metrics["overlap"]["no_overlap"] < NO_OVERLAP
+
+
+def cause(metrics: Metrics, names: Names) -> str:
+    """The columns that decide who gets which arm, as a sentence after a space. Empty if none does."""
+    causes = [f'"{names.column(name)}"' for name in metrics["overlap"]["causes"]]
+    return f" Who got which arm follows {joined(causes)}." if causes else ""
+
+
+def calibration_finding(calibration: Metrics) -> str:
+    """Quotes the tests that failed: over all rows if any did there, and otherwise in the first arm that has one."""
+    if calibration["calibrated"]:
+        return f"The model is calibrated on rows that it did not see: {_tested(calibration, 'coverage_90')}."
+    off = [name for name, arm in calibration["arms"].items() if arm["failed"]]
+    rows = calibration
+    where = "over all arms"
+    if not calibration["failed"]:
+        rows = calibration["arms"][off[0]]
+        where = f"in {quote(off[0])}"
+    tests = ", and ".join(_tested(rows, test) for test in rows["failed"])
+    arms = f" for {listing(off)}" if off else ""
+    return f"The model is not calibrated{arms}: {where}, {tests}. Distrust its distributions."
+
+
+def _tested(rows: Metrics, test: str) -> str:
+    share = rows[test]["estimate"]
+    if test == "surplus_events":
+        side = "above" if share > 0 else "below"
+        return f"the share with an event by the horizon was {100 * abs(share):.1f} points {side} the model's"
+    return f"{share:.1%} of outcomes fell {PLACES[test]}"
+
+
+def _doubts(metrics: Metrics, names: Names) -> Iterator[Check]:
+    yield from (Check(False, "Check the study", f"{doubt}.") for doubt in metrics["study"].get("doubts", ()))
+
+
+def _overlap(metrics: Metrics, names: Names) -> Iterator[Check]:
+    overlap = metrics["overlap"]
+    if overlap["no_overlap"] <= POOR_OVERLAP:
+        yield Check(True, "The arms can be compared", "The arms overlap: people of each kind could have had each.")
+        return
+    text = f"{overlap['no_overlap']:.0%} of people had almost no chance of some arm.{cause(metrics, names)}"
+    if is_comparable(metrics):
+        text += " For them the estimates rest on the model alone, so the intervals may be too narrow."
+    yield Check(False, "Overlap is poor", text)
+
+
+def _calibration(metrics: Metrics, names: Names) -> Iterator[Check]:
+    passed = metrics["calibration"]["calibrated"]
+    name = "Predictions hold on unseen rows" if passed else "Predictions are off"
+    yield Check(passed, name, calibration_finding(metrics["calibration"]))
+
+
+def _risk(metrics: Metrics, names: Names) -> Iterator[Check]:
+    if metrics["study"]["weighs_risk"] and is_comparable(metrics):
+        text = (
+            "The utility weighs each person's own risk, which no one outcome shows. Its intervals allow for as much "
+            "error in the model as the data reveal."
+        )
+        yield Check(False, "Values lean on the model", text)
+
+
+def _follow_up(metrics: Metrics, names: Names) -> Iterator[Check]:
+    if not metrics["survival"]:
+        return
+    if capped := metrics["survival"]["weights_capped"]:
+        text = (
+            f"For {capped:,} of the rows, few people like them were followed so long, and their weights were capped. "
+            "Late times rest partly on the model alone. A shorter horizon avoids that."
+        )
+        yield Check(False, "Follow-up is thin", text)
+    else:
+        yield Check(True, "Follow-up is long enough", "Enough people of each kind were followed to the horizon.")
+
+
+def _support(metrics: Metrics, names: Names) -> Iterator[Check]:
+    left_out = metrics["study"]["left_out"]
+    if unsupported := 1 - metrics["overlap"]["supported"]:
+        text = f"It cannot speak for {rough_percent(unsupported)} of people, whose like it has not seen in every arm."
+        passed = unsupported <= FEW_UNSUPPORTED
+        yield Check(passed, f"It speaks for {rough_percent(1 - unsupported)} of people", text)
+    elif not (sum(left_out["no_outcome"].values()) or left_out["no_treatment"] or left_out["zero_weight"]):
+        yield Check(True, "It speaks for everyone", "It can speak for everyone in the table.")
+    for key, why in (("no_treatment", "no arm"), ("zero_weight", "a weight of zero")):
+        if left_out[key]:
+            text = f"It does not speak for the rows with {why}, of which there are {left_out[key]:,}."
+            yield Check(False, "Rows were left out", text)
+
+
+def _dropout(metrics: Metrics, names: Names) -> Iterator[Check]:
+    study = metrics["study"]
+    missing = study["left_out"]["no_outcome"]
+    if not (lost := sum(missing.values())):
+        return
+    shares = ", ".join(
+        f"{names.quoted(arm)} {count / (count + metrics['overlap']['arms'][arm]['rows']):.0%}"
+        for arm, count in missing.items()
+    )
+    text = (
+        f"The outcome is missing for {lost:,} of {lost + study['rows']:,} people (by arm: {shares}). The rest are "
+        "weighted to stand for them, which assumes that people with the same arm and covariates dropped out at random."
+    )
+    for arm, share in study.get("unheard", {}).items():
+        if share >= 0.005:
+            text += (
+                f" For {share:.0%} of the people given {names.quoted(arm)}, next to nobody like them in that arm has "
+                "an outcome, so no weight can stand for them."
+            )
+    yield Check(False, "Outcomes are missing", text)
+
+
+CHECKS: list[Callable[[Metrics, Names], Iterator[Check]]] = [
+    _doubts,
+    _overlap,
+    _calibration,
+    _risk,
+    _follow_up,
+    _support,
+    _dropout,
+]

@@ -1,0 +1,177 @@
+"""The sections that follow the summary. To add one, write a `Section` and list it in `FINDINGS`."""
+
+from collections.abc import Iterator, Mapping
+
+from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, scaled
+from ccn_tasks.evaluation.estimates.policy import show
+from ccn_tasks.evaluation.report import figures
+from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, Section, Table, Text
+from ccn_tasks.evaluation.report.names import Metrics, Names
+from ccn_tasks.evaluation.report.numbers import amount, percent, spell, spell_p
+from ccn_tasks.evaluation.report.verdict import heterogeneity
+
+UNREACHED = "past the follow-up"
+
+
+def _arms(metrics: Metrics, names: Names) -> Iterator[Block]:
+    yield Text("What does each arm do?", "heading")
+    effects = metrics["average_effect"]
+    headings = ["Arm", f"Average {names.averaged} if everyone got it"]
+    rows = {arm: [names.arm(arm), mean] for arm, mean in metrics["average_outcome"].items()}
+    if effects:
+        headings += ["Average effect", "Effect on those who got it"]
+        for arm, row in rows.items():
+            row += [effects[arm], metrics["effect_on_treated"][arm]] if arm in effects else ["reference", ""]
+    if effects and len(effects) > 1:
+        yield Picture(figures.effects, "Each arm's average effect")
+    yield Table(headings, list(rows.values()))
+
+
+def _survival(metrics: Metrics, names: Names) -> Iterator[Block]:
+    if not metrics["survival"]:
+        return
+    arms = metrics["survival"]["arms"]
+    yield Text("Percent with no event yet, if everyone got the arm", "subheading")
+    rows = [
+        [f"{points[0]['time']:,.15g}", *(scaled(point, 100) for point in points)]
+        for points in zip(*arms.values(), strict=True)
+    ]
+    yield Table([names.outcome, *map(names.arm, arms)], rows)
+
+
+def _policies(metrics: Metrics, names: Names) -> Iterator[Block]:
+    def row(policy: str, value: Interval, lead: Interval | str, assigned: Mapping[str, float]) -> list:
+        return [Cell(policy, names.shares(assigned)), value, lead]
+
+    rows = [row(names.policy("policy"), metrics["policy_value"], "", metrics["assigned"])]
+    if at_random := metrics["at_random"]:
+        rows.append(row(names.policy("at_random"), at_random["value"], at_random["advantage"], at_random["assigned"]))
+    for arm, value in metrics["treat_all"].items():
+        name = Cell(names.policy("treat_all", arm), "over the budget" * (arm in metrics["over_budget"]))
+        rows.append([name, value, metrics["advantage_over"][arm]])
+    for name, rule in metrics["rules"].items():
+        spends = "" if rule["spent"] is None else f", which spends {amount(rule['spent'])}"
+        rows.append(row(names.policy("rule", name) + spends, rule["value"], rule["advantage"], rule["assigned"]))
+    rows.append([names.policy("practice"), metrics["current_practice"], metrics["advantage_over_current_practice"]])
+    yield Text("Does choosing person by person add to it?", "heading")
+    yield Table(["Policy", f"Average {names.utility}", "Choosing person by person adds"], rows)
+
+
+def _tree(metrics: Metrics, names: Names) -> Iterator[Block]:
+    tree = metrics["tree"]
+    if len(tree["rules"]) == 1:
+        return
+    rows = []
+    for rule in tree["rules"]:
+        eligible = f"to the {percent(rule['eligible'])} who are eligible" if rule["eligible"] < 1 else ""
+        rows.append([names.conditions(rule), Cell(names.arm(rule["then"]), eligible), percent(rule["share"])])
+    yield Text("A rule that fits on a line", "subheading")
+    yield Table(["If", "Give", "Share of people"], rows, words=2)
+    yield Text(
+        f"This rule agrees with our policy for {percent(tree['agreement'])} of people. Choosing person by person adds "
+        f"{spell(tree['value_given_up'])} to rules like it, on rows that neither saw. For --rule, it is written:"
+    )
+    yield Text(tree["expression"], "code")
+
+
+def _spending(metrics: Metrics, names: Names) -> Iterator[Block]:
+    budget = metrics["budget"]
+    if not (budget and metrics["study"]["cost"]):
+        return
+    beats = "beats" if budget["beats_chance"] else "is not shown to beat"
+    words = f"Over all budgets, the policy's ranking {beats} spending at random ({spell_p(budget['p_value'])})."
+    if budget["cap"] is not None:
+        words += (
+            f" It {'expects to spend' if budget['spend'] else 'spends'} {amount(budget['spent'])} of {names.budget}."
+        )
+    if budget["spend"]:
+        words += f" Judged by the outcomes that were seen, it would spend {spell(budget['spend'])}."
+    yield Text("What does more spending buy?", "subheading")
+    yield Text(words)
+    yield Picture(figures.spending, "Gain against spend")
+
+
+def _differences(metrics: Metrics, names: Names) -> Iterator[Block]:
+    yield Text("Does the effect differ between people?", "heading")
+    yield Text(heterogeneity(metrics))
+    if not shows_subgroups(metrics):
+        return
+    arms = list(metrics["average_effect"])
+    headings = [*(f"Effect of {names.quoted(arm)} on {names.utility}" for arm in arms), "Rows"]
+    for test in metrics["subgroup_tests"]:
+        rows = [
+            [
+                Cell(group["group"], f"our policy gives {names.shares(group['assigned'])}"),
+                *(group["utility_effects"][arm] for arm in arms),
+                Cell(f"{group['rows']:,}", " / ".join(f"{count:,}" for count in group["rows_by_arm"].values())),
+            ]
+            for group in metrics["subgroup_effects"]
+            if group["column"] == test["column"]
+        ]
+        if rows:
+            tested = "" if test["p"] is None else f" ({spell_p(test['p'])} that they are alike)"
+            yield Text(f"Subgroups by {names.column(test['column'])}{tested}", "subheading")
+            yield Table(["Group", *headings], rows)
+    words = (
+        f"Rows are by arm: {' / '.join(map(names.arm, metrics['treat_all']))}. Groups too small to judge are left out."
+    )
+    if not metrics["subgroup_tests"][0]["asked"]:
+        words += " These columns are the top drivers. The tests allow for that choice, and the intervals do not."
+    yield Text(words, "note")
+
+
+def shows_subgroups(metrics: Metrics) -> bool:
+    """Whether they were asked for, or the effect varies."""
+    tests = metrics["subgroup_tests"]
+    return bool(tests and (tests[0]["asked"] or metrics["heterogeneity"]["p"] < SIGNIFICANT))
+
+
+def _outcomes(metrics: Metrics, names: Names) -> Iterator[Block]:
+    every = metrics["distributions"]
+    has_two_values = len(every["outcomes"]) <= 2
+    worst = "highest" if metrics["study"]["better_outcome"] == "lower" else "lowest"
+    headings = ["Policy", f"Mean {names.averaged}"]
+    headings += [] if has_two_values else ["Quantile 0.1", "Median", "Quantile 0.9", f"Mean of the {worst} tenth"]
+    rows = []
+    for kind, name, outcomes in figures.policies(every):
+        quantiles = (outcomes["quantiles"].get(level, UNREACHED) for level in ("0.1", "0.5", "0.9"))
+        row = [names.policy(kind, name), outcomes["mean"], *quantiles, outcomes["cvar"].get("0.1", UNREACHED)]
+        rows.append(row[: len(headings)])
+    yield Text("What outcomes does each policy lead to?", "heading")
+    if not has_two_values:
+        yield Picture(figures.distributions, "The outcome's distribution under each policy")
+    yield Table(headings, rows)
+    yield Text(f"{names.outcome} has two values, so its mean tells all." if has_two_values else every["of"], "note")
+
+
+def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
+    quantiles = metrics["quantile_effects"]
+    if not quantiles or len(metrics["distributions"]["outcomes"]) <= 2:
+        return
+    arms = list(map(names.arm, quantiles))
+    note = "These compare the arms' whole distributions, and are not quantiles of people's own effects."
+    yield Text(f"Effects on the distribution of {names.outcome}", "subheading")
+    if levels := sorted({level for effects in quantiles.values() for level in effects}):
+        rows = [[level, *(effects.get(level, "") for effects in quantiles.values())] for level in levels]
+        yield Table(["At the quantile", *arms], rows)
+    if metrics["survival"] or min(map(len, quantiles.values())) < len(metrics["distributions"]["policy"]["quantiles"]):
+        rows = [
+            [show(cuts[0]["above"]), *(scaled(cut, 100) for cut in cuts)]
+            for cuts in zip(*metrics["chance_effects"].values(), strict=True)
+        ]
+        yield Table(["On the percent above", *arms], rows)
+        why = "its interval runs past the follow-up" if metrics["survival"] else "many people share its value"
+        note += f" A quantile is left out where {why}."
+    yield Text(note, "note")
+
+
+FINDINGS: list[Section] = [
+    _arms,
+    _survival,
+    _policies,
+    _tree,
+    _spending,
+    _differences,
+    _outcomes,
+    _distribution_effects,
+]

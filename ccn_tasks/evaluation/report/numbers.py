@@ -1,0 +1,86 @@
+"""Numbers as the report prints them."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+from ccn_tasks.evaluation.estimates.means import Interval
+from ccn_tasks.evaluation.estimates.policy import show
+from ccn_tasks.evaluation.estimates.tails import STRENGTHS
+
+ENDS = ("estimate", "low", "high")
+
+
+def decimals(quantities: Sequence[Interval | float]) -> int | None:
+    """One precision for them all: what the typical interval's width can bear, and a digit of the narrowest.
+
+    It is None where they are too large or too small to write without an exponent.
+
+    >>> decimals([{"estimate": 12.3456, "low": 10.1, "high": 14.6}, {"estimate": 0.5, "low": 0.49, "high": 0.51}])
+    3
+    """
+    widths = [_width(each) for each in quantities if isinstance(each, dict)]
+    if not any(widths):
+        values = [each["estimate"] if isinstance(each, dict) else each for each in quantities]
+        widths = [abs(value) / 3 for value in values if value]
+    if not (widths := [width for width in widths if width > 0]):
+        return 0
+    if not 1e-6 < min(widths) <= max(widths) < 1e12:
+        return None
+    return max(0, _bearable(median(widths)), _bearable(min(widths)) - 1)
+
+
+def fixed(value: float | None, places: int | None) -> str:
+    """A number, to this many `decimals`."""
+    return show(value) if value is None or places is None else f"{value:z,.{places}f}"
+
+
+def parts(interval: Interval, places: int | None) -> tuple[str, str]:
+    """The estimate, and its range. An estimate that cannot vary has none."""
+    estimate, low, high = (fixed(interval[end], places) for end in ENDS)
+    return estimate, "" if interval["low"] == interval["high"] is not None else f"{low} to {high}"
+
+
+def spell(interval: Interval) -> str:
+    """An estimate and its interval, to the digits that the interval's width can bear.
+
+    >>> spell({"estimate": 12.3456, "low": 10.1, "high": 14.6})
+    '12.3 (10.1 to 14.6)'
+    """
+    estimate, limits = parts(interval, decimals([interval]) if _width(interval) else None)
+    return f"{estimate} ({limits})" if limits else estimate
+
+
+def amount(value: float) -> str:
+    """A cost or a budget. Whole units are enough of a large one."""
+    return f"{value:,.0f}" if 100 <= value < 1e15 else show(float(value))
+
+
+def percent(share: float) -> str:
+    """A share in a table."""
+    return f"{share:.1%}"
+
+
+def rough_percent(share: float) -> str:
+    """A share in a sentence, which is never rounded to none or all."""
+    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
+
+
+def spell_p(p: float) -> str:
+    """A p-value, to three places."""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def spell_strength(strength: float | None) -> str:
+    """A confounder's strength. None stands for more than the greatest that was tried."""
+    return f"{strength:.2f}" if strength else f"more than {STRENGTHS[-1]:g}"
+
+
+def _width(interval: Interval) -> float:
+    if any(interval[end] is None or math.isnan(interval[end]) for end in ENDS):
+        return 0.0
+    return interval["high"] - interval["low"]
+
+
+def _bearable(width: float) -> int:
+    return 2 - math.floor(math.log10(width * 3))

@@ -1,0 +1,69 @@
+"""The report's first screen: what the recommendation is worth, what it costs, how sure it is, and one picture."""
+
+from ccn_tasks.evaluation.estimates.means import Interval
+from ccn_tasks.evaluation.report import figures
+from ccn_tasks.evaluation.report.blocks import Picture, Tile
+from ccn_tasks.evaluation.report.names import Metrics, Names
+from ccn_tasks.evaluation.report.numbers import amount, decimals, parts
+
+
+def lead(metrics: Metrics, names: Names) -> str:
+    """The line below the recommended action."""
+    if not metrics["verdict"]["comparable"]:
+        return metrics["verdict"]["finding"]
+    best = metrics["recommendation"]
+    gain = f"{names.gain} over {names.baseline(best['against'])}"
+    return (
+        f"The {gain}:" if best["clear"] else f"The best option: {names.policy(best['kind'], best['name'])}. Its {gain}:"
+    )
+
+
+def tiles(metrics: Metrics, names: Names) -> list[Tile]:
+    """None where the arms cannot be compared."""
+    if not metrics["verdict"]["comparable"]:
+        return []
+    best = metrics["recommendation"]
+    return [
+        _gain(f"In total, for {best['people']:,} {'people' if _rows_are_people(metrics) else 'rows'}", best["total"]),
+        _gain("For each person", best["gain"]),
+        _cost(best, names),
+        _certainty(metrics),
+    ]
+
+
+def picture(metrics: Metrics) -> Picture:
+    """The options side by side, or why they cannot be."""
+    if metrics["verdict"]["comparable"]:
+        return Picture(figures.options, "What each option gains for each person")
+    return Picture(figures.propensities, "Each arm's probability, among those who got it and those who did not")
+
+
+def points(metrics: Metrics) -> list[str]:
+    """The few sentences below the picture."""
+    verdict = metrics["verdict"]
+    return [verdict["finding"], verdict["choice"]] * verdict["comparable"] + verdict["points"]
+
+
+def _rows_are_people(metrics: Metrics) -> bool:
+    return metrics["study"]["units"] == metrics["study"]["rows"]
+
+
+def _gain(name: str, gain: Interval) -> Tile:
+    estimate, limits = parts(gain, decimals([gain]))
+    return Tile(name, estimate, limits and f"95% range: {limits}")
+
+
+def _cost(best: Metrics, names: Names) -> Tile:
+    if best["spent"] is None:
+        return Tile("Cost", "Not given", "" if names.utilities <= {"y", "-y"} else "beyond any in the utility")
+    budget = "" if names.study["budget"] is None else f", of {names.budget}"
+    return Tile("Cost", amount(best["spent"]), f"in total{budget}")
+
+
+def _certainty(metrics: Metrics) -> Tile:
+    best = metrics["recommendation"]
+    if not best["clear"]:
+        return Tile("How sure", "Not shown", "the gain could be chance")
+    warnings = sum(not check["passed"] for check in metrics["verdict"]["checks"])
+    caveat = f", but see {warnings} warning{'s' * (warnings > 1)}" if warnings else ", and every check passes"
+    return Tile("How sure", "Clear", f"the gain is beyond chance{caveat}")
