@@ -24,7 +24,7 @@ def no_pictures(monkeypatch):
 
 
 def headings(evaluation):
-    return re.findall(r"<(?:h2|h3|summary)>(.*?)(?: \(p|</)", evaluation.html())
+    return re.findall("<(?:h2|h3|summary)>(.*?)</", evaluation.html())
 
 
 def first_screen(evaluation):
@@ -132,7 +132,7 @@ def test_the_first_screen_has_the_action_its_worth_its_cost_and_a_subgroup_that_
     words = first_screen(evaluation)
     assert 'Choose person by person, within the budget of 250: give "E-Mail" to 25% and "control" to 75%.' in words
     assert f"In total, for 2,000 people {best['total']['estimate']:,.0f} " in words
-    assert f"Cost {best['spent']:.0f} in total, of the budget of 250" in words
+    assert f"Cost {best['spent']:.0f} of the budget of 250" in words
     assert "differs by age" in words
     assert "differs by member" not in words
 

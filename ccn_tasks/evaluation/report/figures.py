@@ -25,6 +25,7 @@ def _forest(figure: Figure, rows: list[tuple[str, Interval]], label: str, chosen
     (axes,) = panels(figure, 1, height=0.6 + 0.42 * len(rows))
     for at, (name, interval) in enumerate(rows):
         shade = BLUE if chosen in (None, at) else GREY
+        axes.axhline(at, color=GREY, linewidth=0.5, linestyle=":", zorder=0)
         axes.plot([interval["low"], interval["high"]], [at, at], color=shade, linewidth=2.5)
         axes.plot(interval["estimate"], at, "o", color=shade, markersize=7)
         style = {"weight": "bold" if at == chosen else None, "bbox": {"color": "white", "pad": 0.5}}
@@ -40,9 +41,10 @@ def options(figure: Figure, metrics: Metrics) -> None:
     names = Names(metrics["study"])
     best = metrics["recommendation"]
     every = sorted(best["options"], key=lambda option: -option["gain"]["estimate"])
+    budget = metrics["study"]["budget"]
     rows = []
     for option in every:
-        too_dear = option["kind"] == "treat_all" and option["name"] in metrics["over_budget"]
+        too_dear = budget is not None and bool(option["spent"] > budget * (1 + 1e-6))
         rows.append((names.policy(option["kind"], option["name"]) + " (over the budget)" * too_dear, option["gain"]))
     chosen = [(option["kind"], option["name"]) for option in every].index((best["kind"], best["name"]))
     _forest(figure, rows, f"{names.gain}, per person", chosen if best["clear"] else -1)
@@ -81,7 +83,7 @@ def _curves(axes: Any, metrics: Metrics, values: np.ndarray, cdfs: np.ndarray, s
     if high > low:
         axes.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
     axes.locator_params(axis="x", nbins=5)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0 if np.ptp(heights) > 0.1 else None))
     return lines
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, scaled
-from ccn_tasks.evaluation.estimates.policy import show
 from ccn_tasks.evaluation.report import figures
 from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, Section, Table, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
@@ -96,28 +95,23 @@ def _differences(metrics: Metrics, names: Names) -> Iterator[Block]:
     yield Text(heterogeneity(metrics))
     if not shows_subgroups(metrics):
         return
-    arms = list(metrics["average_effect"])
-    headings = [*(f"Effect of {names.quoted(arm)} on {names.utility}" for arm in arms), "Rows"]
     for test in metrics["subgroup_tests"]:
-        rows = [
-            [
-                Cell(group["group"], f"our policy gives {names.shares(group['assigned'])}"),
-                *(group["utility_effects"][arm] for arm in arms),
-                Cell(f"{group['rows']:,}", " / ".join(f"{count:,}" for count in group["rows_by_arm"].values())),
-            ]
-            for group in metrics["subgroup_effects"]
-            if group["column"] == test["column"]
-        ]
-        if rows:
-            tested = "" if test["p"] is None else f" ({spell_p(test['p'])} that they are alike)"
-            yield Text(f"Subgroups by {names.column(test['column'])}{tested}", "subheading")
-            yield Table(["Group", *headings], rows)
-    words = (
-        f"Rows are by arm: {' / '.join(map(names.arm, metrics['treat_all']))}. Groups too small to judge are left out."
-    )
+        if groups := [group for group in metrics["subgroup_effects"] if group["column"] == test["column"]]:
+            tested = "" if test["p"] is None else f" A test that the groups differ gives {spell_p(test['p'])}."
+            yield Text(f"Subgroups by {names.column(test['column'])}", "subheading")
+            yield Text(f"Each arm's effect on {names.utility}.{tested}")
+            headings = ["Group", *map(names.arm, metrics["average_effect"]), "Rows", "Our policy's commonest arm"]
+            yield Table(headings, [_subgroup(group, names) for group in groups])
+    note = "Groups too small to judge are left out."
     if not metrics["subgroup_tests"][0]["asked"]:
-        words += " These columns are the top drivers. The tests allow for that choice, and the intervals do not."
-    yield Text(words, "note")
+        note += " These columns are the top drivers. The tests allow for that choice, and the intervals do not."
+    yield Text(note, "note")
+
+
+def _subgroup(group: Metrics, names: Names) -> list:
+    arm, share = max(group["assigned"].items(), key=lambda each: each[1])
+    rows = Cell(f"{group['rows']:,}", f"{min(group['rows_by_arm'].values()):,} or more an arm")
+    return [group["group"], *group["utility_effects"].values(), rows, Cell(names.arm(arm), percent(share))]
 
 
 def shows_subgroups(metrics: Metrics) -> bool:
@@ -156,10 +150,10 @@ def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
         yield Table(["At the quantile", *arms], rows)
     if metrics["survival"] or min(map(len, quantiles.values())) < len(metrics["distributions"]["policy"]["quantiles"]):
         rows = [
-            [show(cuts[0]["above"]), *(scaled(cut, 100) for cut in cuts)]
+            [cuts[0]["above"], *(scaled(cut, 100) for cut in cuts)]
             for cuts in zip(*metrics["chance_effects"].values(), strict=True)
         ]
-        yield Table(["On the percent above", *arms], rows)
+        yield Table(["On the percent of people above", *arms], rows)
         why = "its interval runs past the follow-up" if metrics["survival"] else "many people share its value"
         note += f" A quantile is left out where {why}."
     yield Text(note, "note")

@@ -12,7 +12,7 @@ import pandas as pd
 from ccn_tasks import storage
 from ccn_tasks.evaluation.report.blocks import Picture
 from ccn_tasks.evaluation.report.names import Names
-from ccn_tasks.evaluation.report.verdict import terms, verdict
+from ccn_tasks.evaluation.report.verdict import verdict
 from ccn_tasks.storage import Location
 
 
@@ -65,7 +65,7 @@ class Evaluation:
             tiles=summary.tiles(metrics, names),
             picture=summary.picture(metrics),
             points=summary.points(metrics),
-            terms=list(terms(metrics, names)),
+            small_print=summary.small_print(metrics, names),
             findings=[block for section in shown for block in section(metrics, names)],
             methods=[blocks for section in folded if (blocks := list(section(metrics, names)))],
             source=source,

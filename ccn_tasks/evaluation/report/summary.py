@@ -5,6 +5,7 @@ from ccn_tasks.evaluation.report import figures
 from ccn_tasks.evaluation.report.blocks import Picture, Tile
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, decimals, parts
+from ccn_tasks.evaluation.report.verdict import confounding, terms
 
 
 def lead(metrics: Metrics, names: Names) -> str:
@@ -13,6 +14,7 @@ def lead(metrics: Metrics, names: Names) -> str:
         return metrics["verdict"]["finding"]
     best = metrics["recommendation"]
     gain = f"{names.gain} over {names.baseline(best['against'])}"
+    gain += "" if best["spent"] is None else ", and the cost"
     return (
         f"The {gain}:" if best["clear"] else f"The best option: {names.policy(best['kind'], best['name'])}. Its {gain}:"
     )
@@ -44,20 +46,26 @@ def points(metrics: Metrics) -> list[str]:
     return [verdict["finding"], verdict["choice"]] * verdict["comparable"] + verdict["points"]
 
 
+def small_print(metrics: Metrics, names: Names) -> str:
+    """What the figures assume, and what it would take to overturn them."""
+    return " ".join(
+        [*terms(metrics, names), *(confounding(metrics, names) if metrics["verdict"]["comparable"] else ())]
+    )
+
+
 def _rows_are_people(metrics: Metrics) -> bool:
     return metrics["study"]["units"] == metrics["study"]["rows"]
 
 
 def _gain(name: str, gain: Interval) -> Tile:
     estimate, limits = parts(gain, decimals([gain]))
-    return Tile(name, estimate, limits and f"95% range: {limits}")
+    return Tile(name, estimate, limits and f"95%: {limits}")
 
 
 def _cost(best: Metrics, names: Names) -> Tile:
     if best["spent"] is None:
         return Tile("Cost", "Not given", "" if names.utilities <= {"y", "-y"} else "beyond any in the utility")
-    budget = "" if names.study["budget"] is None else f", of {names.budget}"
-    return Tile("Cost", amount(best["spent"]), f"in total{budget}")
+    return Tile("Cost", amount(best["spent"]), "in total" if names.study["budget"] is None else f"of {names.budget}")
 
 
 def _certainty(metrics: Metrics) -> Tile:
@@ -65,5 +73,5 @@ def _certainty(metrics: Metrics) -> Tile:
     if not best["clear"]:
         return Tile("How sure", "Not shown", "the gain could be chance")
     warnings = sum(not check["passed"] for check in metrics["verdict"]["checks"])
-    caveat = f", but see {warnings} warning{'s' * (warnings > 1)}" if warnings else ", and every check passes"
-    return Tile("How sure", "Clear", f"the gain is beyond chance{caveat}")
+    caveat = f", with {warnings} warning{'s' * (warnings > 1)}" if warnings else ""
+    return Tile("How sure", "Clear", f"beyond chance{caveat}")
