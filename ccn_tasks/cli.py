@@ -106,6 +106,10 @@ def _parser() -> Parser:
     evaluate.add_argument(
         "--subgroup", action="append", default=[], metavar="COL", help="default: the top three drivers"
     )
+    evaluate.add_argument("--title", metavar="TEXT", help="of the report")
+    evaluate.add_argument(
+        "--label", action="append", default=[], metavar='"NAME: TEXT"', help="what to call a column or an arm"
+    )
 
     score = command(
         "score", "Score a cohort with a bundle, or with a store's current one.", "bundle", "cohort", output="FILE"

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ccn_tasks.evaluation.report.page import Evaluation
 
 _POLICY_KEYS = tuple(each.name for each in fields(Policy))
-_EVALUATE_OPTIONS = ("rule", "subgroups")
+_EVALUATE_OPTIONS = ("rule", "subgroups", "title", "label")
 _CONSTRUCTOR_ROLES = ("reference",)
 _Estimator = TypeVar("_Estimator", bound=type)
 
@@ -166,24 +166,29 @@ class CCN(Answers, BaseEstimator):
         eligible: Any = None,
         rule: Any = None,
         subgroups: Sequence[str] = (),
+        title: str | None = None,
+        label: Any = (),
         **roles: Any,
     ) -> "Evaluation":
         """Estimate the policy's value, the effects and the calibration by cross-fitting, with AIPW estimates.
 
         This estimator need not be fitted: each fold trains a model with its parameters. The data and the roles are as
         in `fit`, and `utility`, `cost`, `budget`, `cutoff` and `eligible` as in `decide`. `rule` is a policy of your
-        own to compare with, and `subgroups` names the columns to report effects by.
+        own to compare with, and `subgroups` names the columns to report effects by. `title` is the report's, and
+        `label` maps columns and arms to what it should call them.
 
         Returns an `Evaluation`, with `metrics` and `save(folder)`. docs/evaluation.md explains the metrics.
         """
         from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
+        from ccn_tasks.evaluation.report.names import naming, unnamed_reference
 
         policy = Policy(utility, cost, eligible, budget, cutoff)
         sample = self._sample(X, treatment, outcome, sample_weight, policy.columns(rule), **roles)
         goal, notes = policy.for_training(sample, rule)
-        for note in notes:
+        words = naming(sample, title, label)
+        for note in (*notes, *unnamed_reference(sample)):
             warnings.warn(note, stacklevel=2)
-        return evaluate(sample, goal, self._settings(), [subgroups] if isinstance(subgroups, str) else subgroups)
+        return evaluate(sample, goal, self._settings(), subgroups).with_study(words)
 
     @property
     def policy(self) -> Policy:

@@ -97,6 +97,8 @@ class Study(_TableAndRoles):  # type: ignore[misc]
     reasons: Annotated[int, Field(ge=0, le=MOST_REASONS)] = 0
     quantiles: Annotated[list[float], _one_or_many] = Field([])
     subgroups: Names = Field([])
+    title: str | None = None
+    label: Names | dict[str, str] = Field([])
     repetitions: Annotated[int, Field(ge=1, le=1000)] = 5
     cohort: str | None = None
     cohort_query: str | None = None

@@ -50,14 +50,17 @@ def evaluate(options: Namespace) -> None:
     policy = _policy(options)
     sample = _sample(options, policy.columns(options.rule))
     goal, notes = policy.for_training(sample, options.rule)
-    _print_notes(notes)
+    from ccn_tasks.evaluation.report.names import naming, unnamed_reference
+
+    words = naming(sample, options.title, options.label)
+    _print_notes([*notes, *unnamed_reference(sample)])
     from ccn_tasks.evaluation.crossfit import cross_fitting
     from ccn_tasks.processes import in_processes, progress
 
     def run_folds(jobs: list) -> list:
         return [fold for _, fold in sorted(progress(in_processes(jobs), "Cross-fitting", len(jobs)))]
 
-    evaluation = cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds)
+    evaluation = cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds).with_study(words)
     evaluation.save(options.output, source=options.table)
     print(f"Outcome: {evaluation.metrics['study']['outcome_type']}\n{evaluation}")
     print(f"Wrote metrics.json and report.html to {options.output}")

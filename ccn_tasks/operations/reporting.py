@@ -9,6 +9,7 @@ from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.folds import judge_fold
+from ccn_tasks.evaluation.report.names import naming
 from ccn_tasks.evaluation.report.page import Evaluation
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.study import Study
@@ -24,11 +25,12 @@ def evaluate_on_holdout(model: Path, study: Study, bare: Sample) -> Evaluation:
     fitted = Fitted.from_bytes(model.read_bytes())
     try:
         sample = study.sample() if study.personal else bare
-        return _evaluate(fitted, sample, study.goal(sample), study.subgroups)
+        evaluation = _evaluate(fitted, sample, study.goal(sample), study.subgroups)
     except InputError as error:
         evaluation = _evaluate(fitted, bare, Goal.of(bare.arms), [])
         caveat = f"This values the outcome alone, since the table cannot value the study's policy. {error.public}"
-        return evaluation.with_study({"doubts": [caveat.removesuffix("."), *bare.notes.get("doubts", ())]})
+        evaluation = evaluation.with_study({"doubts": [caveat.removesuffix("."), *bare.notes.get("doubts", ())]})
+    return evaluation.with_study(naming(bare, study.title, study.label, also=study.personal))
 
 
 def _evaluate(model: Fitted, sample: Sample, goal: Goal, subgroups: list[str]) -> Evaluation:

@@ -1,5 +1,6 @@
 """How a run is evaluated: a benchmark against its known truth, and a study by cross-fitting."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +22,7 @@ from ccn_tasks.evaluation.estimates.calibration import between
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.report import figures
 from ccn_tasks.evaluation.report.drawing import render
+from ccn_tasks.evaluation.report.names import naming, unnamed_reference
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.pipeline.plans import Plan, StudyPlan
 from ccn_tasks.pipeline.prepared import PreparedBenchmark, PreparedStudy
@@ -53,8 +55,11 @@ class StudyEvaluator:
     def check(self, data: PreparedStudy) -> None:
         study = self.plan.study
         cross_fitting.check(data.sample, study.goal(data.sample), study.subgroups)
+        naming(data.sample, study.title, study.label)
         study.request.goal(Vocabulary.of_sample(data.sample), study.policy)
         study.suite()
+        for note in unnamed_reference(data.sample):
+            print(f"Note: {note}", file=sys.stderr)
 
     def evaluate(self, repetition: int, model: Fitted, rows: Sample) -> Fold:
         is_test = splits.held_out(rows.key, repetition, self.plan.settings.seed)
@@ -64,6 +69,7 @@ class StudyEvaluator:
         study = self.plan.study
         folds = [fold for repetition, fold in results.items() if repetition < splits.FOLDS]
         evaluation = cross_fitting.assemble(data.sample, study.goal(data.sample), folds, study.subgroups)
+        evaluation = evaluation.with_study(naming(data.sample, study.title, study.label))
         rows = [_fold_metrics(data.sample, fold) for fold in list(results.values())[: self.plan.repetitions]]
         metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
         _write_figure(folder, "advantages", lambda figure: figures.advantages(figure, metrics))

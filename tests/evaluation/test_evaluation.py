@@ -1,9 +1,11 @@
 import json
 import os
+import warnings
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from scipy import stats
 from studies import linear, made_up, shop
@@ -13,6 +15,7 @@ from ccn_tasks.datasets import truth
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.estimates import tails
 from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.report import drawing
 from ccn_tasks.outcome.support import Support
 
 pytestmark = pytest.mark.slow
@@ -139,3 +142,29 @@ def test_the_command_writes_a_report_in_which_names_stay_text(tmp_path, ccn):
     pictures = [attributes["src"] for tag, attributes in tags if tag == "img"]
     assert len(pictures) >= 7
     assert all(source.startswith("data:image/svg+xml") for source in pictures)
+
+
+@pytest.mark.parametrize("ending", ["dta", "sav"])
+def test_the_command_uses_a_files_labels_and_asks_for_a_reference_first(tmp_path, ccn, monkeypatch, stand_in, ending):
+    table = shop(300)[["arm", "spend", "age"]].replace({"control": "Letter"})
+    write = pyreadstat.write_dta if ending == "dta" else pyreadstat.write_sav
+    write(table, path := tmp_path / f"t.{ending}", column_labels={"spend": "Sales ($)", "age": "Age at entry"})
+    monkeypatch.setattr(cross_fitting, "fit", lambda sample, settings: print("Fitting") or stand_in(sample))
+    monkeypatch.setattr("ccn_tasks.processes.in_processes", lambda jobs: enumerate(job() for job in jobs))
+    monkeypatch.setattr(drawing, "render", lambda draw, kind: b"")
+    words = ["--title", "Spring", "--label", "age: Age (years)", "--label", "letter: A letter"]
+    printed = ccn("evaluate", path, "--treatment", "arm", "--outcome", "spend", *words, "-o", tmp_path / "out")
+    assert printed.index("--reference") < printed.index("Fitting")
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert all(text in page for text in ("<h1>Spring</h1>", "Average Sales ($)", "Age (years) &gt;", "<td>A letter"))
+
+
+def test_python_takes_labels_and_warns_of_no_reference_before_any_fit(monkeypatch, stand_in):
+    table = shop(300).drop(columns="id").replace({"control": "Letter"})
+    monkeypatch.setattr(cross_fitting, "fit", None)
+    with pytest.raises(UserWarning, match="reference"), warnings.catch_warnings(action="error"):
+        QUICK.evaluate(table, "arm", "spend")
+    monkeypatch.setattr(cross_fitting, "fit", lambda sample, settings: stand_in(sample))
+    evaluation = FCCN(reference="Letter").evaluate(table, "arm", "spend", title="Spring", label={"spend": "sales"})
+    assert evaluation.metrics["study"]["title"] == "Spring"
+    assert "average sales" in evaluation.metrics["verdict"]["headline"]

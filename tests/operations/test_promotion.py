@@ -71,11 +71,12 @@ def trained(monkeypatch):
 @on_the_server
 def test_the_promoted_bundle_has_a_report_of_its_policy_on_the_holdout(study_file, store, ungated):
     table = shop(700).assign(price=0.5)
-    result = retrain(study_file(table, utility={"E-Mail": "spend - price"}, budget=200))
+    result = retrain(study_file(table, utility={"E-Mail": "spend - price"}, budget=200, label={"spend": "sales"}))
     metrics = storage.read_json(store.path("reports", store.current(), "metrics.json"))
     assert result["report"] == store.path("reports", store.current(), "report.html")
     assert (metrics["study"]["rows"], metrics["study"]["utility"]["E-Mail"]) == (held(table).sum(), "spend - price")
     assert metrics["study"]["folds"] == 2  # so that the policy tree is not valued on the rows that it was learned from
+    assert "average sales" in metrics["verdict"]["headline"]
     assert metrics["budget"]["spent"] == pytest.approx(200, abs=6)
     assert metrics["advantage_over"]["control"]["estimate"] == pytest.approx(1.5 * 200 / 700, abs=0.25)
 

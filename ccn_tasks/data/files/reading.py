@@ -44,11 +44,17 @@ class Source(Protocol):
 
 
 class Whole:
-    """A format that cannot be streamed. `codes` has the numbers behind the columns that were given value labels."""
+    """A format that cannot be streamed.
 
-    def __init__(self, table: pd.DataFrame, codes: dict[str, pd.Series] | None = None) -> None:
+    `codes` has the numbers behind the columns that were given value labels, and `labels` what the file calls columns.
+    """
+
+    def __init__(
+        self, table: pd.DataFrame, codes: dict[str, pd.Series] | None = None, labels: dict[str, str] | None = None
+    ) -> None:
         self.table = table
         self.codes = codes or {}
+        self.labels = labels or {}
         self.names = list(table)
 
     def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
@@ -62,6 +68,7 @@ class TableReader:
         self.path = path
         self._source = source
         self.header = Header(filter(None, source.names))
+        self.labels = source.labels if isinstance(source, Whole) else {}
         semicolons = isinstance(source, Delimited) and source.separator == ";"
         self.spelling = Spelling(reading.decimal, reading.dates, reading.first_year, point_is_safe=not semicolons)
 

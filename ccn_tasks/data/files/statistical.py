@@ -14,29 +14,29 @@ SAS = (".sas7bdat", ".xpt")
 STATISTICAL = (*STATA, *SPSS, *SAS)
 
 
-def read_statistical(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
-    """The table, and the codes of each column that was given its value labels."""
-    table, value_labels = _read_stata(path) if path.suffix.lower() in STATA else _read_spss_or_sas(path, encoding)
+def read_statistical(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, pd.Series], dict[str, str]]:
+    """The table, the codes of each column that was given its value labels, and the columns' own labels."""
+    table, metadata = _read_stata(path) if path.suffix.lower() in STATA else _read_spss_or_sas(path, encoding)
     table.attrs = {}  # pandas would copy the file's metadata at every step
     table = table.set_axis(range(1, len(table) + 1))
     codes = {}
-    for name, labels in value_labels.items():
+    for name, labels in metadata.variable_value_labels.items():
         if (labelled := _labelled(table[name], labels)) is not None:
             codes[name] = table[name].convert_dtypes()
             table[name] = labelled
-    return table, codes
+    return table, codes, {name: text.strip() for name, text in metadata.column_names_to_labels.items() if text}
 
 
-def _read_stata(path: Path) -> tuple[pd.DataFrame, dict[str, dict]]:
+def _read_stata(path: Path) -> tuple[pd.DataFrame, Any]:
     """pandas knows all of Stata's kinds of date, but refuses a label that two codes share."""
     import pyreadstat
 
     table = pd.read_stata(path, convert_categoricals=False)
     _, metadata = pyreadstat.read_dta(path, metadataonly=True)
-    return table, metadata.variable_value_labels
+    return table, metadata
 
 
-def _read_spss_or_sas(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, dict]]:
+def _read_spss_or_sas(path: Path, encoding: str) -> tuple[pd.DataFrame, Any]:
     """Unlike pandas' own reader, pyreadstat gives a SAS transport file's zeros and dates as they are."""
     import pyreadstat
 
@@ -48,7 +48,7 @@ def _read_spss_or_sas(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str
     if durations := [name for name, column in table.items() if _holds_times(column)]:
         seconds, _ = read(path, usecols=durations, disable_datetime_conversion=True, encoding=named)
         table[durations] = seconds[durations]
-    return table, metadata.variable_value_labels
+    return table, metadata
 
 
 def _holds_times(column: pd.Series) -> bool:

@@ -118,11 +118,15 @@ class Sample:
 
 
 def read_sample(location: Location, roles: Roles, reading: Reading, personal: Collection[str] = ()) -> Sample:
-    """As `make_sample`, from a file. The notes gain the file's hash."""
+    """As `make_sample`, from a file. The notes gain the file's hash, and any labels that it gives its columns."""
     with open_table(location, reading, [*roles.named, *roles.covariates]) as table:
         table.take_as_id(roles.id)
         sample = make_sample(table.read(), roles, table.spelling, personal)
-        return replace(sample, notes=sample.notes | {"hash": digest(table.path)})
+        notes: dict[str, Any] = {"hash": digest(table.path)}
+        used = [*sample.roles.named, *sample.covariates]
+        if labels := {name: table.labels[name] for name in used if table.labels.get(name)}:
+            notes["labels"] = labels
+        return replace(sample, notes=sample.notes | notes)
 
 
 def make_sample(

@@ -1,24 +1,25 @@
 """What the report calls the columns, the arms and the policies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.errors import InputError, quote, suggestion
+from ccn_tasks.errors import InputError, listing, quote, suggestion
 from ccn_tasks.evaluation.report.numbers import amount, rough_percent
 
 Metrics = dict[str, Any]
 GivenLabels = str | Sequence[str] | Mapping[Any, str]
 
 
-def naming(sample: Sample, title: str | None = None, label: GivenLabels = ()) -> Metrics:
+def naming(sample: Sample, title: str | None = None, label: GivenLabels = (), also: Iterable[str] = ()) -> Metrics:
     """The user's title and labels, checked, as `Evaluation.with_study` takes them. They replace a file's own labels.
 
-    `label` maps columns and arms to their text, or lists `NAME: TEXT`.
+    `label` maps columns and arms to their text, or lists `NAME: TEXT`. `also` has columns that the sample lacks.
     """
-    names = [*sample.covariates, *sample.personal, *sample.roles.named]
+    names = [*sample.covariates, *sample.personal, *sample.roles.named, *sample.roles.ignore, *also]
+    names += sample.notes.get("unused", ())
     header = Header(dict.fromkeys(names))
     columns = dict(sample.notes.get("labels", {}))
     arms = {}
@@ -33,8 +34,18 @@ def naming(sample: Sample, title: str | None = None, label: GivenLabels = ()) ->
         else:
             name = readings[-1][0]
             hint = suggestion(name, [*names, *sample.arms.names])
-            raise InputError(f"A label is for an arm or a column that the study uses, but {quote(name)} is none.{hint}")
+            raise InputError(f"A label is for an arm or a column of the study, but {quote(name)} is none.{hint}")
     return {"title": title, "labels": columns, "arm_labels": arms}
+
+
+def unnamed_reference(sample: Sample) -> list[str]:
+    """A note to give before the work starts, if the report will lack its effects for want of a reference arm."""
+    if sample.arms.reference is not None:
+        return []
+    return [
+        f"None of {listing(sample.arms.names)} is plainly the reference arm, so the evaluation will have no effects or "
+        "subgroups. For those, stop now and name it with --reference, or reference in Python or a study file."
+    ]
 
 
 def _readings(label: GivenLabels) -> list[list[tuple[str, str]]]:

@@ -9,10 +9,6 @@ from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, rough_percent, spell, spell_p, spell_strength
 
 CANNOT_COMPARE = "These data cannot compare the arms: most people had next to no chance of one of them."
-NO_REFERENCE = (
-    "No arm is plainly the reference, so there will be no effects or subgroups. For those, name it with --reference, "
-    "or reference= in Python."
-)
 
 
 def verdict(metrics: Metrics) -> Metrics:
