@@ -54,7 +54,7 @@ def test_the_verdict_gives_an_arms_own_interval_and_names_the_arm_that_is_not_be
     found["advantage"] = found["advantage_over"]["control"] | {"low": -1.0, "over": "control"}
     said = verdict(found)
     assert said["choice"].endswith('no clear evidence that choosing person by person beats giving everyone "E-Mail".')
-    assert 'over giving everyone "E-Mail" is 2.0 (-1.0 to 5.0)' in " ".join(said["details"])
+    assert 'over giving everyone "E-Mail" is 2 (-1 to 5)' in " ".join(said["details"])
 
 
 def test_sections_with_nothing_to_say_are_left_out(judge):
@@ -161,6 +161,19 @@ def test_a_clear_gain_is_recommended_over_a_larger_one_that_may_be_noise(judge):
     assert metrics["verdict"]["action"] == 'Give everyone "steady".'
 
 
+def test_a_recommendation_that_current_practice_beats_carries_a_warning(judge):
+    """The drug helps where x is far from zero, which the doctors know and the linear model cannot learn."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 3000)
+    helps = np.abs(x) > 0.4
+    arm = 1 * (rng.random(3000) < np.where(helps, 0.85, 0.15))
+    table = pd.DataFrame({"x": x, "arm": arm, "spend": rng.normal(arm * np.where(helps, 2, -2))})
+    words = first_screen(judge(table.assign(p=np.where(helps, 0.85, 0.15)), propensity=["1:p"]))
+    assert 'Give everyone arm "1".' in words
+    assert "Current practice does better" in words
+    assert "Current practice does better" not in first_screen(judge(shop()))
+
+
 def test_arms_that_cannot_be_compared_get_the_cause_and_only_the_effect_where_they_overlap(judge, covers):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.uniform(-1, 3, (3000, 3)), columns=["score", "age", "size"])
@@ -174,7 +187,7 @@ def test_arms_that_cannot_be_compared_get_the_cause_and_only_the_effect_where_th
     for words in (repr(evaluation), html.unescape(evaluation.html())):
         assert re.search(r"Only among the \d+% of people who could have had either arm \(mostly where score", words)
         assert words.count("raises average") == 1
-        assert not re.search("advantage|Average effect|differs? between|person by person", words)
+        assert not re.search("speaks? for everyone|advantage|Average effect|differs? between|person by person", words)
 
 
 def test_a_title_and_labels_name_the_columns_and_the_arms(judge):

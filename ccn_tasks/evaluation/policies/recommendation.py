@@ -21,32 +21,40 @@ def recommend(pooled: Pooled, *, beats_rivals: bool) -> dict[str, Any]:
     rival = best_rival(valuer, pooled.rivals)
     if not beats_rivals and rival.is_treat_all and rival.arm == reference:
         reference = None
+    against = None if reference is None else names[reference]
 
     def option(kind: str, name: str | None, policy: np.ndarray) -> dict[str, Any]:
-        if reference is None:
-            gain = valuer.over_practice(policy, pooled.sample.arm, pooled.held.realised)
-        else:
+        gain = over_practice = valuer.over_practice(policy, pooled.sample.arm, pooled.held.realised)
+        if reference is not None:
             gain = valuer.interval(policy - valuer.giving(pooled.treat_all[reference]))
-        spent = (policy * pooled.held.costs).sum(0) @ pooled.sample.counts if pooled.goal.costs else None
-        return {"kind": kind, "name": name, "gain": gain, "spent": spent, "assigned": valuer.shares(policy, names)}
+        return {
+            "kind": kind,
+            "name": name,
+            "gain": gain,
+            "over_current_practice": over_practice,
+            "spent": (policy * pooled.held.costs).sum(0) @ pooled.sample.counts if pooled.goal.costs else None,
+            "assigned": valuer.shares(policy, names),
+        }
 
     personal = option("policy", None, valuer.giving(pooled.chosen))
     treat_all = [option("treat_all", name, valuer.giving(pooled.treat_all[at])) for at, name in enumerate(names)]
     at_random = [] if rival.is_treat_all else [option("at_random", names[rival.arm], valuer.drawing(rival))]
     rules = [option("rule", name, valuer.giving(arms)) for name, arms in pooled.rules.items()]
 
-    allowed = [*at_random, *(treat_all[each.arm] for each in pooled.rivals if each.is_treat_all)]
+    affordable = [each.arm for each in pooled.rivals if each.is_treat_all and each.arm != reference]
+    allowed = [*at_random, *(treat_all[at] for at in affordable)]
     # The best of several owes some of its lead to luck.
-    proven = [each for each in allowed if is_positive(each["gain"], max(len(allowed) - 1, 1))]
-    if beats_rivals:
-        proven = [personal]
-    elif is_positive(personal["gain"]) and not any(each["kind"] == "treat_all" for each in proven):
-        proven.append(personal)  # a lottery is no simpler to run than a ranking
+    proven = [each for each in allowed if is_positive(each["gain"], len(names) - 1)]
+    if is_positive(personal["gain"]):
+        if beats_rivals:
+            proven = [personal]
+        elif not any(each["kind"] == "treat_all" for each in proven):
+            proven.append(personal)  # a lottery is no simpler to run than a ranking
     best = max(proven or [*allowed, personal], key=lambda each: each["gain"]["estimate"])
     people = round(pooled.sample.counts.sum())
     return best | {
         "clear": bool(proven),
-        "against": None if reference is None else names[reference],
+        "against": against,
         "people": people,
         "total": scaled(best["gain"], people),
         "options": [personal, *at_random, *(each for at, each in enumerate(treat_all) if at != reference), *rules],

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ccn_tasks.errors import listing, quote
+from ccn_tasks.evaluation.estimates.means import scaled
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
-from ccn_tasks.evaluation.report.numbers import rough_percent
+from ccn_tasks.evaluation.report.numbers import rough_percent, spell
 
 # Shares of people for whom some arm is out of reach.
 POOR_OVERLAP = 0.05
@@ -81,6 +82,15 @@ def _overlap(metrics: Metrics, names: Names) -> Iterator[Check]:
     yield Check(False, "Overlap is poor", text)
 
 
+def _practice(metrics: Metrics, names: Names) -> Iterator[Check]:
+    """The arms may have been given more wisely than any policy here gives them."""
+    best = metrics["recommendation"]
+    lead = best["over_current_practice"]
+    if is_comparable(metrics) and best["clear"] and lead["high"] < 0 and not metrics["over_budget"]:
+        text = f"The arms as they were given beat this recommendation by {spell(scaled(lead, -1))} per person."
+        yield Check(False, "Current practice does better", text)
+
+
 def _calibration(metrics: Metrics, names: Names) -> Iterator[Check]:
     passed = metrics["calibration"]["calibrated"]
     name = "Predictions hold on unseen rows" if passed else "Predictions are off"
@@ -111,11 +121,14 @@ def _follow_up(metrics: Metrics, names: Names) -> Iterator[Check]:
 
 def _support(metrics: Metrics, names: Names) -> Iterator[Check]:
     left_out = metrics["study"]["left_out"]
-    if unsupported := 1 - metrics["overlap"]["supported"]:
+    unsupported = 1 - metrics["overlap"]["supported"]
+    # Poor overlap has its own warning, which a pass here would contradict.
+    passed = unsupported <= FEW_UNSUPPORTED and metrics["overlap"]["no_overlap"] <= POOR_OVERLAP
+    has_all_rows = not (sum(left_out["no_outcome"].values()) or left_out["no_treatment"] or left_out["zero_weight"])
+    if unsupported > FEW_UNSUPPORTED or (unsupported and passed):
         text = f"It cannot speak for {rough_percent(unsupported)} of people, whose like it has not seen in every arm."
-        passed = unsupported <= FEW_UNSUPPORTED
         yield Check(passed, f"It speaks for {rough_percent(1 - unsupported)} of people", text)
-    elif not (sum(left_out["no_outcome"].values()) or left_out["no_treatment"] or left_out["zero_weight"]):
+    elif passed and has_all_rows:
         yield Check(True, "It speaks for everyone", "It can speak for everyone in the table.")
     for key, why in (("no_treatment", "no arm"), ("zero_weight", "a weight of zero")):
         if left_out[key]:
@@ -148,6 +161,7 @@ def _dropout(metrics: Metrics, names: Names) -> Iterator[Check]:
 CHECKS: list[Callable[[Metrics, Names], Iterator[Check]]] = [
     _doubts,
     _overlap,
+    _practice,
     _calibration,
     _risk,
     _follow_up,

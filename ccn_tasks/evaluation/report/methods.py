@@ -120,10 +120,9 @@ def _overlap(metrics: Metrics, names: Names) -> Iterator[Block]:
     overlap = metrics["overlap"]
     lost = metrics["study"]["left_out"]["no_outcome"]
     words = f"It can speak for {percent(overlap['supported'])} of the people with an arm."
-    words += "".join(
-        f" It mostly cannot where {names.conditions(r)}." for r in metrics["unsupported_groups"] if r["if"]
-    )
-    words += f" The propensities are {overlap['propensity']}, and {overlap['weights_capped']:,} weights were capped."
+    for rule in metrics["unsupported_groups"]:
+        words += f" It mostly cannot where {names.conditions(rule)}." if rule["if"] else ""
+    words += f" The propensities are {overlap['propensity']}. Weights that were capped: {overlap['weights_capped']:,}."
     rows = [
         [names.arm(name), f"{arm['rows']:,}", f"{arm['effective_rows']:,.0f}", f"{lost[name]:,}"]
         for name, arm in overlap["arms"].items()

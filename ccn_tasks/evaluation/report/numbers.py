@@ -19,6 +19,9 @@ def decimals(quantities: Sequence[Interval | float]) -> int | None:
     >>> decimals([{"estimate": 12.3456, "low": 10.1, "high": 14.6}, {"estimate": 0.5, "low": 0.49, "high": 0.51}])
     3
     """
+    numbers = [each[end] if isinstance(each, dict) else each for each in quantities for end in ENDS]
+    if all(number is not None and abs(number) < 1e12 and number % 1 == 0 for number in numbers):
+        return 0
     widths = [_width(each) for each in quantities if isinstance(each, dict)]
     if not any(widths):
         values = [each["estimate"] if isinstance(each, dict) else each for each in quantities]

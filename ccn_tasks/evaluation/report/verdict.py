@@ -119,7 +119,7 @@ def _finding(metrics: Metrics, names: Names) -> str:
         return f"{against}, {names.quoted(arm)} {_does(effects[arm], len(effects), outcome)}."
     return (
         f"{against}, no arm has a clear effect on {outcome}, allowing for their number. "
-        f"The highest estimate is {spell(effects[arm])}, for {names.quoted(arm)}."
+        f"The most favourable estimate is {spell(effects[arm])}, for {names.quoted(arm)}."
     )
 
 
@@ -132,12 +132,12 @@ def _does(effect: Interval, arms: int, outcome: str) -> str:
 
 
 def _leading(metrics: Metrics) -> str:
-    """The largest clear gain, or else the largest clear harm, or else the highest estimate."""
+    """The largest clear gain, or else the largest clear harm, or else the best estimate."""
     effects = metrics["average_effect"]
     sign = -1 if metrics["study"]["better_outcome"] == "lower" else 1
     gains = {arm: sign * each["estimate"] for arm, each in effects.items() if _is_clear(each, len(effects))}
     if not gains:
-        return max(effects, key=lambda arm: effects[arm]["estimate"])
+        return max(effects, key=lambda arm: sign * effects[arm]["estimate"])
     return max(gains, key=lambda arm: (gains[arm] > 0, abs(gains[arm])))
 
 
