@@ -32,7 +32,7 @@ stages:
         "outputs/${key}/options/validate.json", "${item.table}",
         ccn_tasks/pipeline/stages/validate.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/plans.py,
         ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision, ccn_tasks/outcome,
-        ccn_tasks/regression, expectations, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
+        ccn_tasks/model, expectations, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
         ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
       ]
       outs:
@@ -46,7 +46,7 @@ stages:
         "outputs/${key}/options/prepare.json", "${item.table}", "outputs/${key}/validated.json",
         ccn_tasks/pipeline/stages/prepare.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/plans.py,
         ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision, ccn_tasks/outcome,
-        ccn_tasks/regression, expectations, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
+        ccn_tasks/model, expectations, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
         ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
       ]
       params:
@@ -63,7 +63,7 @@ stages:
         "outputs/${key}/prepared/table.parquet", "outputs/${key}/prepared/prepared.json",
         ccn_tasks/pipeline/stages/train.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/data/cells,
         ccn_tasks/data/study, ccn_tasks/datasets/benchmarks.py, ccn_tasks/datasets/ihdp.csv, ccn_tasks/model,
-        ccn_tasks/outcome, ccn_tasks/regression, ccn_tasks/processes.py, ccn_tasks/arrays.py, ccn_tasks/errors.py,
+        ccn_tasks/outcome, ccn_tasks/processes.py, ccn_tasks/arrays.py, ccn_tasks/errors.py,
         ccn_tasks/options.py, ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
       ]
       params:
@@ -79,7 +79,7 @@ stages:
         "outputs/${key}/options/evaluate.json", "outputs/${key}/prepared", "outputs/${key}/models",
         ccn_tasks/pipeline/stages/evaluate.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/evaluators.py,
         ccn_tasks/pipeline/plans.py, ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision,
-        ccn_tasks/outcome, ccn_tasks/regression, expectations, ccn_tasks/evaluation, ccn_tasks/model,
+        ccn_tasks/outcome, expectations, ccn_tasks/evaluation, ccn_tasks/model,
         ccn_tasks/processes.py, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py, ccn_tasks/scratch.py,
         ccn_tasks/settings.py, ccn_tasks/storage.py,
       ]
@@ -103,7 +103,7 @@ stages:
         ccn_tasks/pipeline/stages/export.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/bundle,
         ccn_tasks/data/validation, expectations, ccn_tasks/data/cells, ccn_tasks/data/study,
         ccn_tasks/datasets/benchmarks.py, ccn_tasks/datasets/ihdp.csv, ccn_tasks/model, ccn_tasks/outcome,
-        ccn_tasks/regression, ccn_tasks/__init__.py, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
+        ccn_tasks/__init__.py, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
         ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
       ]
       outs:
@@ -119,7 +119,7 @@ stages:
         "outputs/${key}/links/cohort",
         ccn_tasks/pipeline/stages/score.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/plans.py,
         ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision, ccn_tasks/outcome,
-        ccn_tasks/regression, expectations, ccn_tasks/answers.py, ccn_tasks/bundle, ccn_tasks/cohorts,
+        ccn_tasks/model, expectations, ccn_tasks/answers.py, ccn_tasks/bundle, ccn_tasks/cohorts,
         ccn_tasks/evaluation/estimates, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
         ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
       ]

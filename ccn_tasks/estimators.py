@@ -19,7 +19,7 @@ from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample, make_sample
 from ccn_tasks.decision.policy import Policy, check_names
 from ccn_tasks.errors import InputError
-from ccn_tasks.model.fitting import fit
+from ccn_tasks.model.fit import fit
 from ccn_tasks.options import options_of
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor

@@ -32,11 +32,11 @@ def fit(options: Namespace) -> None:
         notes.append(f"Besides the covariates, the policy needs cohorts to have {listing(further)}.")
     _print_notes(notes)
     from ccn_tasks.bundle.export import earlier_manifest, export
-    from ccn_tasks.model import fitting
+    from ccn_tasks.model.fit import fit
 
     earlier_manifest(options.output)
     with progress_bar("Training", "steps") as advance:
-        model = fitting.fit(sample, settings, advance)
+        model = fit(sample, settings, advance)
     print(f"Outcome: {model.support.describe()}")
     export(model, options.output, policy=policy.to_json(), source=options.table)
     if kept := _bundle(options.output).policy:

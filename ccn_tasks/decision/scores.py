@@ -193,7 +193,7 @@ class Scoring:
         by_position = partial(splits.position_keys, table.index, cells)
         keys = splits.cohort_keys(table[id_column], by_position) if id_column else by_position()
         # Salted apart from the splits, so that exploring says nothing about which rows are held out.
-        return splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
+        return splits.uniform(keys, 2 * splits.PERMANENT + self.request.seed) / self.request.explore
 
     def _predicted(
         self, tables: Iterable[pd.DataFrame], checks: StreamingChecks, runner: BatchRunner, request: Request

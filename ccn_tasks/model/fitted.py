@@ -2,75 +2,90 @@
 
 import io
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.arrays import NUMPY, A, InferenceOps
+from ccn_tasks.arrays import NUMPY, Array, InferenceOps
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.categories import Category
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.numbers import Number
-from ccn_tasks.model.calibration import Calibration
-from ccn_tasks.model.layers import Dense, Embedding, Piecewise, Ranks
-from ccn_tasks.model.mixtures import Family
-from ccn_tasks.model.monotone import Architecture, Baseline, Monotone
-from ccn_tasks.model.network import G, Network, PhiW, Table
-from ccn_tasks.model.paper import Paper, Perceptron
+from ccn_tasks.model.extrapolation import Damping
+from ccn_tasks.model.learners.terms import Products, Units
+from ccn_tasks.model.link import Link
+from ccn_tasks.model.nn.g import G
+from ccn_tasks.model.nn.layers import Dense, Piecewise
+from ccn_tasks.model.nn.mixtures import Family
+from ccn_tasks.model.nn.network import Network, Student
+from ccn_tasks.model.nn.paper import Paper, Perceptron
+from ccn_tasks.model.nn.surface import Surface
+from ccn_tasks.model.nn.tensors import each_part, joined
+from ccn_tasks.model.nn.trunk import Trunk
+from ccn_tasks.model.propensity import THIN
 from ccn_tasks.model.representation import Representation
-from ccn_tasks.model.tensors import each_part, joined
+from ccn_tasks.model.target_encoding import TargetEncoding
 from ccn_tasks.model.threads import one_thread
-from ccn_tasks.model.wide import Wide
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor
 from ccn_tasks.outcome.restricting import restricted
 from ccn_tasks.outcome.support import Support
-from ccn_tasks.regression.levels import Levels
-from ccn_tasks.regression.propensity import Propensity
-from ccn_tasks.regression.terms import Terms
 from ccn_tasks.settings import Settings
 
-BLOCK, GRID_BLOCK = 1024, 1  # rows at a time, which keeps the work in the processor's cache
+BLOCK = 1024  # rows at a time, which keeps the work in the processor's cache
+GRID_BLOCK = 1  # the same for the paper's architecture, in which a row is a whole grid
 
 
 @dataclass
 class Fitted(Predictor):
-    encoder: Encoder
+    """A trained model. If it has a `paper`, that gives the distributions, and `network` only the propensities."""
+
+    representation: Representation
     support: Support
     arms: Arms
     members: Members
-    representation: Representation
-    architecture: Architecture
+    network: Network
+    paper: Paper | None
     settings: Settings
     study: dict[str, Any]
     teacher: "Fitted | None" = None
 
-    def distilled_to(self, student: Architecture) -> "Fitted":
-        members = Members(["distilled"], [1.0], 1, self.members.arm_rows)
-        return replace(self, members=members, architecture=student, teacher=self)
+    def __post_init__(self) -> None:
+        self.encoder = self.representation.encoder
 
-    def forward(self, xp: InferenceOps[A], cells: dict[str, A]) -> tuple[list[Law], A]:
+    def averaged(self) -> "Fitted":
+        """One network for the mean of this one's members, which it keeps for intervals."""
+        network = replace(self.network, student=self.network.student.averaged())
+        return replace(
+            self, members=replace(self.members, recipes=["distilled"], folds=1), network=network, teacher=self
+        )
+
+    def forward(self, xp: InferenceOps, cells: Mapping[str, Array]) -> tuple[list[Law], Array]:
         """The whole model: each arm's law, and whether the training data can speak for each row under it."""
-        rows = self.representation(xp, self.encoder, cells)
-        return [restricted(law, self.support.horizon) for law in self.architecture.laws(xp, rows)], rows.supported
+        x, flags = self.representation(xp, cells)
+        laws, e = self.network(xp, x)
+        if self.paper:
+            laws = self.paper.laws(xp, x[: len(self.encoder.sources)])
+        overlaps = e >= THIN * self.network.student.shares[:, None]
+        return [restricted(law, self.support.horizon) for law in laws], (flags <= 0.0)[None] & overlaps
 
-    def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
-        rows, size = len(cells[self.encoder.names[0]]), GRID_BLOCK if isinstance(self.architecture, Paper) else BLOCK
+    def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
+        rows = len(cells[self.encoder.names[0]])
         # A shape cannot be worked out from no rows, so an empty cohort borrows one.
         cells = cells if rows else {name: np.zeros(1, column.dtype) for name, column in cells.items()}
-        blocks = (
-            {name: column[at : at + size] for name, column in cells.items()} for at in range(0, max(rows, 1), size)
-        )
         with one_thread():
-            laws, supported = zip(*(self.forward(NUMPY, block) for block in blocks), strict=True)
+            answers = [self.forward(NUMPY, block) for block in _blocks(cells, GRID_BLOCK if self.paper else BLOCK)]
+        laws, supported = zip(*answers, strict=True)
         whole = [joined(by_block, 2) for by_block in zip(*laws, strict=True)]
         return [each_part(law, lambda part: part[..., :rows]) for law in whole], np.hstack(supported)[:, :rows]
 
-    def chances(self, covariates: pd.DataFrame) -> np.ndarray:
-        """Each row's propensities, as (rows, arms)."""
-        return self.representation.rows(self.encoder, self.encoder.cells(covariates)).e.T
+    def propensities(self, covariates: pd.DataFrame) -> np.ndarray:
+        """Each row's chance of each arm, as (rows, arms)."""
+        features = (self.representation(NUMPY, block)[0] for block in _blocks(self.encoder.cells(covariates), BLOCK))
+        return np.hstack([self.network.student.read(NUMPY, x)[2] for x in features]).T
 
     def to_bytes(self) -> bytes:
         """Arrays and JSON, with no pickle."""
@@ -85,25 +100,31 @@ class Fitted(Predictor):
             return _unpacked(json.loads(arrays["text"].tobytes()), arrays)
 
 
+def _blocks(cells: Cells, size: int) -> Iterator[Cells]:
+    rows = len(next(iter(cells.values())))
+    return ({name: column[at : at + size] for name, column in cells.items()} for at in range(0, rows, size))
+
+
 _KINDS = {
     kind.__name__: kind
     for kind in (
+        *(Fitted, Encoder, Number, Category, Support, Arms, Members, Settings, Representation, TargetEncoding),
         *(
-            Fitted,
-            Encoder,
-            Number,
-            Category,
-            Support,
-            Arms,
-            Members,
-            Settings,
-            Representation,
-            Levels,
-            Propensity,
-            Terms,
+            Network,
+            Student,
+            Damping,
+            Link,
+            Surface,
+            Products,
+            Units,
+            Trunk,
+            Piecewise,
+            Dense,
+            G,
+            Family,
+            Paper,
+            Perceptron,
         ),
-        *(Monotone, Family, Calibration, Baseline, Wide, Piecewise, Ranks, Embedding, Dense, Network, PhiW, G, Table),
-        *(Paper, Perceptron),
     )
 }
 

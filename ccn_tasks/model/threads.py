@@ -1,21 +1,24 @@
-"""Holding numerical libraries to one thread."""
+"""Holding numerical libraries to one thread, so that no result depends on the number of cores."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import torch
 from threadpoolctl import threadpool_limits
 
-_lock, _restore, _users = threading.Lock(), ExitStack(), 0
+_lock = threading.Lock()
+_restore = ExitStack()
+_users = 0
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """The tensors are too small to gain from threads, and sums then come out the same on any size of machine.
+    """Hold numerical libraries to one thread, so that sums come out the same on any size of machine.
 
     The limits belong to the process, so they hold until the last of any concurrent fits has ended.
     """
+    import torch
+
     global _users
     with _lock:
         if not _users:

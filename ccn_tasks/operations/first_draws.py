@@ -26,4 +26,4 @@ class _Scoring(Scoring):
         if not self.request.explore or not (id_column := self.id_column(Header(table.columns))):
             return super().exploration_draws(table, cells)
         keys = splits.label_keys(table[id_column], lambda: splits.position_keys(table.index, cells))
-        return splits.uniform(keys, 2 * splits.LASTING + self.request.seed) / self.request.explore
+        return splits.uniform(keys, 2 * splits.PERMANENT + self.request.seed) / self.request.explore

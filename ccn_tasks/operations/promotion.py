@@ -85,7 +85,7 @@ class Attempt:
 
     def training_rows(self) -> Sample:
         """The rows outside the permanent holdout. Refused if recorded propensities show too little overlap."""
-        in_holdout = splits.lasting_holdout(self.data.sample.key)
+        in_holdout = splits.permanent_holdout(self.data.sample.key)
         if in_holdout.sum() < MIN_HOLDOUT_ROWS:
             raise InputError(
                 f"Promotion needs {MIN_HOLDOUT_ROWS} rows in the permanent holdout, but it has {in_holdout.sum()}."
@@ -101,7 +101,7 @@ class Attempt:
 
         if rows.propensity is None:
             model = Fitted.from_bytes(model_path(models, FINAL).read_bytes())
-            _require_overlap(np.any(model.chances(rows.covariates) < floors(rows), axis=1), NO_OVERLAP)
+            _require_overlap(np.any(model.propensities(rows.covariates) < floors(rows), axis=1), NO_OVERLAP)
 
     def write_report(self, models: Path) -> None:
         """Evaluate the model on the permanent holdout, into the store. One too small for that holds up no promotion."""
@@ -145,7 +145,7 @@ class Attempt:
         if not objection and self.store.read("attempts", f"{self.name}.json"):
             return self.skipped()
         candidate = self.store.load(self.name)
-        result = _compare(candidate, current, objection, sample[splits.lasting_holdout(sample.key)])
+        result = _compare(candidate, current, objection, sample[splits.permanent_holdout(sample.key)])
         result |= {"bundle": self.name, "against": against, "objection": objection}
         if result["outcome"] == "promoted" and against != self.name:
             if self.head and self.head["action"] != PROMOTE:

@@ -34,7 +34,7 @@ def evaluate_on_holdout(model: Path, study: Study, bare: Sample) -> Evaluation:
 
 
 def _evaluate(model: Fitted, sample: Sample, goal: Goal, subgroups: list[str]) -> Evaluation:
-    held = splits.lasting_holdout(sample.key)
+    held = splits.permanent_holdout(sample.key)
     # A budget is for the whole table, which the holdout stands for.
     test = replace(sample[held], stands_for=sample.counts[held] * sample.counts.sum() / sample.counts[held].sum())
     cross_fitting.check(test, goal, subgroups)

@@ -77,7 +77,7 @@ class PreparedStudy(Prepared):
     def training_samples(self, repetitions: int | None, seed: int) -> dict[Repetition, Sample]:
         samples: dict[Repetition, Sample] = {FINAL: self.sample}
         for repetition, is_test in self._test_masks(repetitions, seed).items():
-            samples[repetition] = self.sample[~is_test]
+            samples[repetition] = self.sample.training_rows(is_test)
         return samples
 
     def evaluation_rows(self, repetitions: int | None, seed: int) -> dict[int, Sample]:

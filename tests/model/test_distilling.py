@@ -4,9 +4,10 @@ import pytest
 from studies import linear, shop
 
 from ccn_tasks import FCCN
-from ccn_tasks.model import distilling
 from ccn_tasks.model.fitted import Fitted
-from ccn_tasks.regression.selection import choose
+from ccn_tasks.model.nn.surface import distil
+from ccn_tasks.model.nn.trunk import Size
+from ccn_tasks.model.run import Run
 
 pytestmark = pytest.mark.slow
 
@@ -30,12 +31,6 @@ def test_one_network_is_much_nearer_the_ensemble_than_its_members_are(kind):
             assert error.mean() < 0.2 * whole.share @ spread.mean(1)
 
 
-def test_the_ensemble_stays_when_the_network_cannot_follow_it(monkeypatch):
-    monkeypatch.setattr(distilling, "AIM", 1e6)  # a straight line, for an effect that is a step
-    model = FCCN(steps=40, members=2).fit(shop(), "arm", "spend", id="id").model_
-    assert model.ensemble is model
-
-
 def test_a_rare_value_keeps_its_effect():
     x, arm, y = linear(600)
     table = pd.DataFrame(x).assign(rare=np.arange(600) < 8)
@@ -51,9 +46,14 @@ def test_a_saved_model_keeps_its_ensemble(shop_model):
     np.testing.assert_array_equal(loaded.ensemble.effect(table), shop_model.model_.ensemble.effect(table))
 
 
-def test_only_inputs_that_are_needed_are_chosen():
-    inputs = np.random.default_rng(0).normal(size=(8, 2000))
-    inputs[7] = 1e-7 * inputs[4]  # a pruned unit, which only a huge weight could use
-    chosen, whiten = choose(inputs, np.stack([3 * inputs[5] + 0.01 * inputs[3], inputs[4]]), free=2, allowed=0.001)
-    assert chosen == [0, 1, 5, 4]
-    np.testing.assert_allclose(np.cov(whiten @ inputs[chosen], bias=True), np.eye(4), atol=0.01)
+@pytest.mark.parametrize(
+    ("surface", "needs_trunk"),
+    [(lambda x: x[:, 0] + np.abs(x[:, 1]), False), (lambda x: np.sin(2 * x[:, 0] + 2 * x[:, 1]), True)],
+    ids=["additive", "tangled"],
+)
+def test_a_student_meets_its_tolerance_as_cheaply_as_it_can(surface, needs_trunk):
+    x, new = np.random.default_rng(0).uniform(-1, 1, (2, 4000, 5)).astype(np.float32)
+    student = distil(x, surface(x)[None], np.array([0.05]), [], np.ones(5), Size(32, 2, 8, 150, 256), Run())
+    assert (student.trunk is not None) == needs_trunk
+    assert len(student.products) < 12
+    assert np.std(student.predict(new)[0] - surface(new)) < 0.05

@@ -11,9 +11,7 @@ from studies import linear, shop
 from ccn_tasks import CCN, FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.datasets import benchmarks, ihdp, truth
-from ccn_tasks.model import default, ensemble
 from ccn_tasks.model.fitted import Fitted
-from ccn_tasks.model.recipes.sparse import Sparse
 
 pytestmark = pytest.mark.slow
 
@@ -80,19 +78,16 @@ def test_twenty_arms_go_through_to_the_bundle(tmp_path):
 
 
 def features(model):
-    fitted = model.model_.ensemble
-    return fitted.representation.rows(fitted.encoder, fitted.encoder.cells(fitted.frame(X))).x
+    fitted = model.model_
+    return fitted.representation.features(fitted.encoder.cells(fitted.frame(X))).T
 
 
-def test_the_wass_loss_balances_phi_w(monkeypatch):
-    monkeypatch.setattr(ensemble, "RECIPES", (Sparse(indices=0),))
-    monkeypatch.setattr(default, "LEAST_WIDE_ROWS", 10_000)
-
+def test_the_wass_loss_balances_phi_w():
     def gap(alpha):
-        model = FCCN(alpha=alpha, steps=120, members=2).fit(X, ARM, Y + 4 * np.maximum(X[:, 0], 0))
-        network = model.model_.ensemble.architecture.networks[0]
-        phi_w = network.phi_w(NUMPY, network.inputs(NUMPY, features(model)))
-        return np.linalg.norm(phi_w[..., ARM == 1].mean(2) - phi_w[..., ARM == 0].mean(2))
+        y = Y + 4 * np.maximum(X[:, 0], 0) * np.random.default_rng(0).exponential(size=len(Y))
+        model = FCCN(alpha=alpha, steps=120, members=2).fit(X, ARM, y)
+        phi_w = model.model_.network.g.represent(NUMPY, features(model))
+        return np.linalg.norm(phi_w[:, ARM == 1].mean(1) - phi_w[:, ARM == 0].mean(1))
 
     assert gap(10) < 0.6 * gap(0)
 
@@ -100,7 +95,7 @@ def test_the_wass_loss_balances_phi_w(monkeypatch):
 def test_in_the_papers_network_the_wass_loss_balances_phi_w_and_the_assign_loss_teaches_e():
     def measured(alpha, beta):
         model = FCCN(alpha=alpha, beta=beta, architecture="paper", steps=200).fit(X, ARM, Y)
-        s = model.model_.architecture.represent(NUMPY, features(model)[:4])[0]
+        s = model.model_.paper.represent(NUMPY, features(model)[:4])[0]
         gap = np.linalg.norm(s[:25, ARM == 1].mean(1) - s[:25, ARM == 0].mean(1))
         return gap, -np.log(np.where(ARM, s[-1], 1 - s[-1])).mean()
 
@@ -110,7 +105,7 @@ def test_in_the_papers_network_the_wass_loss_balances_phi_w_and_the_assign_loss_
 
 
 def test_a_learned_f_is_trained():
-    uniform, learned = (CCN(z=z, **PAPER).fit(X, ARM, Y).model_.architecture.f[0] for z in ("uniform", "learned"))
+    uniform, learned = (CCN(z=z, **PAPER).fit(X, ARM, Y).model_.paper.f[0] for z in ("uniform", "learned"))
     assert not np.array_equal(uniform.vector(), learned.vector())
 
 

@@ -37,7 +37,7 @@ def retrain(study):
 
 
 def held(table):
-    return splits.lasting_holdout(splits.label_keys(table["id"]))
+    return splits.permanent_holdout(splits.label_keys(table["id"]))
 
 
 def uncalibrated(table):
@@ -106,7 +106,7 @@ def test_promotion_skipping_rejection_and_rollback(study_file, tmp_path, store, 
     assert (worse["outcome"], "CRPS is worse" in worse["reason"]) == ("rejected", True)
     assert store.current() == second["bundle"]
     assert len(trained) == 3
-    assert not any(splits.lasting_holdout(sample.key).any() for sample in trained)
+    assert not any(splits.permanent_holdout(sample.key).any() for sample in trained)
 
     assert first in ccn("rollback", study_file(grown))
     assert retrain(study_file(grown))["outcome"] == "skipped"

@@ -8,7 +8,8 @@ import pandas as pd
 from ccn_tasks.arrays import A, InferenceOps
 from ccn_tasks.data.cells import values
 
-MOST_INDICATORS = 24
+INDICATORS = (24, 100)  # for one column: the most in a small table, and in any
+ROWS_PER_INDICATOR = 30  # that a level needs to get one beyond the first of those numbers
 LEAST_HOLDERS = 3  # a level that fewer people hold could name one of them, and teaches nothing
 OPEN = 0.05
 UNNAMED = "\ufffe"  # not a character, so no category is spelt with it
@@ -31,7 +32,8 @@ class Category:
         names = ["", *column.cat.categories]
         named = [counts[0] > 0, *((counts[1:] >= LEAST_HOLDERS) & (column.cat.categories != UNNAMED))]
         order = [at for at in np.argsort(-counts, kind="stable") if named[at]] or [0]
-        features = int(np.clip((counts[order] >= LEAST_HOLDERS).sum(), 1, MOST_INDICATORS))
+        most = np.clip((counts[order] >= ROWS_PER_INDICATOR).sum(), *INDICATORS)
+        features = int(np.clip((counts[order] >= LEAST_HOLDERS).sum(), 1, most))
         shares = (counts[order[:features]] / len(column)).tolist()
         levels, open_ended = [names[at] for at in order], bool(counts[order].sum() < (1 - OPEN) * len(column))
         return cls(str(column.name), "category", levels, features, [*shares, 1 - sum(shares)], open_ended)

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from ccn_tasks.data.study.training_rows import encode_rows
-from ccn_tasks.regression.levels import learn_levels
-from ccn_tasks.regression.propensity import fit_propensity
+from ccn_tasks.data.study import splits
+from ccn_tasks.model.propensity import Propensity
+from ccn_tasks.model.target_encoding import learn_encodings
+from ccn_tasks.model.training_rows import encode_rows
 
 FOLDS = 4
 LEAST_MISSING = 8  # with fewer, an arm's rows are all weighted alike
@@ -27,16 +28,18 @@ class Dropout(NamedTuple):
 def weigh_dropout(
     covariates: pd.DataFrame, arm: np.ndarray, known: np.ndarray, weight: np.ndarray, keys: np.ndarray | None
 ) -> Dropout:
-    found, unheard = weight.copy(), []
+    raised = weight.copy()
+    unheard = []
     for own in (arm == each for each in np.unique(arm)):
-        relative, total = np.ones(own.sum()), np.sort(weight[own]).sum()  # sorted, so that no sum depends on the order
+        relative = np.ones(own.sum())
+        total = np.sort(weight[own]).sum()  # sorted, so that no sum depends on the order
         if min(known[own].sum(), (~known[own]).sum()) >= LEAST_MISSING:
             chance = _chance_known(covariates[own], known[own], weight[own], None if keys is None else keys[own])
             relative = chance / known[own].mean()
-        found[own] /= np.maximum(relative, RAREST)
-        found[own] *= total / np.sort(found[own & known]).sum()
+        raised[own] /= np.maximum(relative, RAREST)
+        raised[own] *= total / np.sort(raised[own & known]).sum()
         unheard.append(float(np.sort(weight[own][~known[own] & (relative < UNHEARD)]).sum() / total))
-    return Dropout(found[known], unheard)
+    return Dropout(raised[known], unheard)
 
 
 def _chance_known(
@@ -46,5 +49,8 @@ def _chance_known(
         order, encoder, cells, rows = encode_rows(
             covariates, known.astype(int), weight, weight, keys, folds=FOLDS, seed=0
         )
-        rows = rows.extended(learn_levels(rows, None, cells, len(encoder.numbers))[1])
-        return fit_propensity(rows).predict(rows.x)[np.argsort(order), 1]
+        rows = rows.extended(learn_encodings(rows, None, cells, len(encoder.numbers))[1])
+        chance = pd.Series(Propensity.fit(rows).held_out[1])
+    # Rows that look the same fell in folds by the order that they came in, so they share their chances.
+    alike = splits.content_hashes(covariates.iloc[order], rows.arm)
+    return chance.groupby(alike).transform("mean").to_numpy()[np.argsort(order)]

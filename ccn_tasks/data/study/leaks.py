@@ -6,22 +6,59 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks.errors import InputError, listing, quote
 
 MOST_ROWS = 30_000
 NEAR_COPY = 0.997  # share of variance; a baseline measurement can honestly reach 0.99
 NEAR_CERTAIN = 0.93  # for a yes-or-no target, such as an arm or "the outcome is zero"
 LEAST_FLAGGED = 8
-LEAST_SHARE, LUCK = (
-    0.03,
-    1e-9,
-)  # of rows that have what an arm never has, and the chance of that if arms were drawn alike
+LEAST_SHARE = 0.03  # of rows that have what an arm never has
+LUCK = 1e-9  # the chance of that, if arms were drawn alike
+EXACT = 1e-10  # the share of an outcome's variance that an identity leaves
+ROUNDED = 3e-4  # and that a plain sum leaves, whose terms were rounded
+LEAST_SPARE_ROWS = 10
 
 
 def check_outcome(covariates: pd.DataFrame, y: np.ndarray, outcome: str) -> None:
     distinct, counts = np.unique(y, return_counts=True)
     flags = [y == distinct[counts.argmax()]] if counts.max() > 0.1 * len(y) else []
     _check(covariates, y, flags, f"the outcome {quote(outcome)}")
+
+
+def check_identity(covariates: pd.DataFrame, y: np.ndarray, outcome: str) -> None:
+    """Refuse numbers of which the outcome is an exact sum, product or other linear function, such as after - before.
+
+    A close fit is not enough, since real covariates can explain 99.9% of an outcome.
+    """
+    numbers = covariates.select_dtypes("number").iloc[:MOST_ROWS]
+    numbers = numbers.loc[:, numbers.notna().mean() > 0.9]
+    x = np.column_stack([numbers.to_numpy(np.float64), y[:MOST_ROWS]])
+    x = x[np.isfinite(x).all(1)][: 2000 + 3 * x.shape[1]]
+    if not numbers.shape[1] or len(x) < x.shape[1] + LEAST_SPARE_ROWS:
+        return
+    positive = (x > 0).all(0)
+    scales = [(x, numbers.columns)]
+    if positive[-1] and positive[:-1].any():
+        scales.append((np.log(x[:, positive]), numbers.columns[positive[:-1]]))
+    for values, names in scales:
+        if len(parts := names[_identity(values[:, :-1], values[:, -1])]):
+            raise InputError(
+                f"Covariates must be known before the treatment, but the outcome {quote(outcome)} can be worked out "
+                f"exactly from {listing(parts)}. Leave out whichever came later with --ignore, or keep it with --allow "
+                "(in a study file or in Python: ignore, allow)."
+            )
+
+
+def _identity(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A mask of the columns that give y: to the last digits, or but for rounding if y is their sum or difference."""
+    x = x - x.mean(0)
+    y = y - y.mean()
+    spread = x.std(0) + 1e-300
+    gram = (x.T @ x) / np.outer(spread, spread)
+    slopes = np.linalg.solve(gram + 1e-10 * len(y) * np.eye(len(gram)), y @ x / spread) / spread
+    used = np.abs(slopes) * spread > 0.01 * y.std()
+    signs = np.sign(slopes) * used
+    return used & (np.var(y - x @ slopes) < EXACT * y.var() or np.var(y - x @ signs) < ROUNDED * y.var())
 
 
 def check_event(covariates: pd.DataFrame, event: np.ndarray, name: str) -> None:
@@ -83,7 +120,8 @@ def _check(covariates: pd.DataFrame, y: np.ndarray | None, flags: list[np.ndarra
             below = sizes.cumsum()[:-1, None]
             by_cut = sums.cumsum(0)[:-1] ** 2 / np.maximum(below * (count - below), 1)
             explained = np.maximum(explained, by_cut.max(0))
-            filled, order = codes > 0, (sizes.cumsum() - sizes / 2)[codes]
+            filled = codes > 0
+            order = (sizes.cumsum() - sizes / 2)[codes]
             if ranks and filled.mean() > 0.5 and np.ptp(ranks[0][filled]) and np.ptp(order[filled]):
                 explained[0] = max(explained[0], np.corrcoef(order[filled], ranks[0][filled])[0, 1] ** 2)
         if (explained >= limits).any():

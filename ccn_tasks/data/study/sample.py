@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.columns import is_named_as_id
 from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.reading import open_table
-from ccn_tasks.data.study import event_flags, follow_up, leaks, spells, splits
+from ccn_tasks.data.study import clusters, copies, event_flags, follow_up, leaks, spells, splits
 from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.study.categories import without_personal_levels
 from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
@@ -62,7 +63,7 @@ class Sample:
     @property
     def units(self) -> np.ndarray | None:
         """The keys, where rows that share one belong together."""
-        return self.key if self.roles.cluster or self.roles.id else None
+        return self.key if self.roles.cluster or self.roles.id or self.notes.get("copies") else None
 
     @property
     def counts(self) -> np.ndarray:
@@ -75,6 +76,12 @@ class Sample:
         return {
             key(name): list(each.cat.categories) for name, each in self.covariates.select_dtypes("category").items()
         }
+
+    def training_rows(self, held: np.ndarray) -> "Sample":
+        """The other rows, for a model of the `held` ones. Those are in new clusters, so it is not told the cluster."""
+        rest = self[~held]
+        covariates = rest.covariates.drop(columns=self.roles.cluster or [], errors="ignore")
+        return replace(rest, covariates=covariates) if covariates.shape[1] else rest
 
     def check_sizes(self, least: int) -> None:
         """Refuse an arm with fewer rows than `least`, and an outcome that is constant."""
@@ -163,6 +170,14 @@ def make_sample(
         spells.check(kept, roles, spelling, arm[has_outcome], y[has_outcome], event[assigned][has_outcome])
     propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
+    if cluster := _unnamed_cluster(table, roles, covariates, arm):
+        roles = replace(roles, cluster=cluster)
+        warnings.append(
+            f"Column {quote(cluster)} is taken as the cluster, since rows that share a value of it belong together. If "
+            "they do not, allow it"
+        )
+        if _only_names_units(covariates, roles, arm):
+            covariates = covariates.drop(columns=cluster)
     keys = _keys(table, roles, covariates, arm)
     _pool_personal_levels(table, roles, covariates, arm)
     sample = Sample(
@@ -178,7 +193,7 @@ def make_sample(
         notes={"left_out": left_out, "unused": unused},
         event=None if event is None else event[assigned],
     )
-    sample = _without_missing_outcomes(sample, table_rows)
+    sample = _with_copies_together(_without_missing_outcomes(sample, table_rows))
     sample = replace(
         sample,
         weight=sample.weight / sample.weight.mean(),
@@ -192,7 +207,7 @@ def make_sample(
     else:
         others = kept.drop(columns=[*roles.named, *roles.allow])
         warnings += event_flags.check(others, sample.y, roles.outcome, roles.ignore)
-    _check_leaks(sample)
+    _check_leaks(copies.without_copies(sample))
     return replace(sample, notes=sample.notes | {"doubts": warnings}) if warnings else sample
 
 
@@ -233,6 +248,20 @@ def _count_left_out(arms: Arms, arm: np.ndarray, y: np.ndarray, weight: np.ndarr
     }
 
 
+def _unnamed_cluster(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
+    if roles.cluster or (roles.id and table[roles.id].duplicated().any()):
+        return None
+    return clusters.find_cluster(covariates.drop(columns=list(roles.allow), errors="ignore"), arm)
+
+
+def _only_names_units(covariates: pd.DataFrame, roles: Roles, arm: np.ndarray) -> bool:
+    """Whether a cluster that was found among the covariates should leave them: it is an id, or it fixes the arm."""
+    if roles.cluster in roles.covariates or covariates.shape[1] == 1:
+        return False
+    column = covariates[roles.cluster]
+    return is_named_as_id(column) or not clusters.arm_varies_within(clusters.unit_codes(column), arm)
+
+
 def _keys(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
     """A hash of each row's cluster, or else its id, or else its covariates and arm."""
     by_content = partial(splits.content_keys, covariates, arm)
@@ -269,6 +298,15 @@ def _without_missing_outcomes(assigned: Sample, table_rows: int) -> Sample:
     return sample
 
 
+def _with_copies_together(sample: Sample) -> Sample:
+    """Copies of a row get one key, so that they share a side of every split. A cluster's key serves as it is."""
+    original = None if sample.roles.cluster else copies.originals(sample.covariates, sample.arm, sample.y)
+    if original is None:
+        return sample
+    key = pd.Series(sample.key).groupby(original).transform("min").to_numpy()
+    return replace(sample, key=key, notes=sample.notes | {"copies": len(sample) - len(np.unique(original))})
+
+
 def _with_horizon(sample: Sample, event: np.ndarray) -> Sample:
     horizon = follow_up.choose_horizon(sample.y, event, sample.arm, sample.roles.horizon, sample.roles.outcome)
     facts = {"horizon": horizon, "events": int(event.sum()), "censored": int((~event).sum())}
@@ -279,6 +317,7 @@ def _check_leaks(sample: Sample) -> None:
     roles = sample.roles
     suspects = sample.covariates.drop(columns=list(roles.allow), errors="ignore")
     leaks.check_outcome(suspects, sample.y, roles.outcome)
+    leaks.check_identity(suspects, sample.y, roles.outcome)
     if roles.event and sample.event is not None:
         leaks.check_event(suspects, sample.event, roles.event)
     # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.

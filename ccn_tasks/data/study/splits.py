@@ -1,6 +1,6 @@
 """Splits by hash, so that a row stays on its side as the table grows.
 
-Stored bundles rely on these hashes for their lasting holdout. They must never change.
+Stored bundles rely on these hashes for their permanent holdout. They must never change.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import key, label
 
 FOLDS = 5
-LASTING = 2**62  # the salt of the holdout that decides promotion, beyond any repetition's
+PERMANENT = 2**62  # the salt of the holdout that decides promotion, beyond any repetition's
 _UNTIDY = r"[^ -~]|^[ +]| $|[.,]0+$"  # text that `label` may change
 
 
@@ -46,6 +46,12 @@ def cohort_keys(column: pd.Series, otherwise: Callable[[], np.ndarray]) -> np.nd
 
 def content_keys(covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
     """For rows with no id: a hash of the covariates and the arm, and of how many such rows came before."""
+    keys = content_hashes(covariates, arm)
+    return _mix(keys + pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64))
+
+
+def content_hashes(covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
+    """A hash of each row's covariates and arm."""
     keys = arm.astype(np.uint64)
     for _, column in covariates.items():
         if isinstance(column.dtype, pd.CategoricalDtype):
@@ -55,7 +61,7 @@ def content_keys(covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
             with np.errstate(over="ignore"):  # single precision forgives the last digits that a format drops
                 bits = (np.nan_to_num(np.asarray(numbers), nan=-1e38) + 0.0).astype(np.float32).view(np.uint32)
         keys = _mix(keys ^ bits)
-    return _mix(keys + pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64))
+    return keys
 
 
 def position_keys(index: pd.Index, cells: dict[str, np.ndarray]) -> np.ndarray:
@@ -76,8 +82,9 @@ def held_out(keys: np.ndarray, repetition: int, seed: int = 0) -> np.ndarray:
     return (FOLDS * uniform(keys, seed << 20 | repetition // FOLDS)).astype(int) == repetition % FOLDS
 
 
-def lasting_holdout(keys: np.ndarray) -> np.ndarray:
-    return uniform(keys, LASTING) < 1 / FOLDS
+def permanent_holdout(keys: np.ndarray) -> np.ndarray:
+    """The fifth of the keys that no bundle in a store is ever trained on."""
+    return uniform(keys, PERMANENT) < 1 / FOLDS
 
 
 def folds(keys: np.ndarray, strata: np.ndarray, count: int, salt: int) -> np.ndarray:

@@ -18,7 +18,7 @@ from ccn_tasks.evaluation.crossfit.folds import Fold, judge_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.report.metrics import measure
 from ccn_tasks.evaluation.report.page import Evaluation
-from ccn_tasks.model.fitting import fit
+from ccn_tasks.model.fit import fit
 from ccn_tasks.processes import in_processes
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import to_json
@@ -79,7 +79,7 @@ def evaluate(
 
 
 def _fit_and_judge(sample: Sample, held: np.ndarray, goal: Goal, settings: Settings) -> Fold:
-    return judge_fold(fit(sample[~held], settings), sample, held, goal)
+    return judge_fold(fit(sample.training_rows(held), settings), sample, held, goal)
 
 
 def _as_spelt(sample: Sample, subgroups: Sequence[str]) -> list[str]:

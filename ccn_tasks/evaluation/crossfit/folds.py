@@ -25,7 +25,7 @@ DRAWN_AT = np.array([0.03, 0.35, 0.65, 0.97])
 class Fold:
     rows: np.ndarray  # positions in the sample
     held: HeldOut
-    chances: np.ndarray
+    propensities: np.ndarray
     plain: np.ndarray  # the baseline's CRPS and log score
     drivers: pd.DataFrame
     people: list[dict[str, Any]]
@@ -44,7 +44,7 @@ def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> F
         return Fold(
             rows=np.flatnonzero(held),
             held=found,
-            chances=model.chances(test.covariates).T,
+            propensities=model.propensities(test.covariates).T,
             plain=np.stack(calibration.marginal_scores(sample[~held], test, eps, censoring)),
             drivers=explanation.drivers(model, test, goal),
             people=_people(model, test, goal, found),

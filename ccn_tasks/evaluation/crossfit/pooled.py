@@ -16,6 +16,7 @@ from ccn_tasks.evaluation.estimates import policy
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.remainder import Nodes, model_error
 from ccn_tasks.evaluation.policies import lotteries
+from ccn_tasks.evaluation.estimates.within_units import Weights, adjusted_within
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Pooled:
     @cached_property
     def propensities(self) -> np.ndarray:
         """Known propensities, with the fitted ones sharing out whatever is left for the other arms."""
-        fitted = self.joined([fold.chances for fold in self.folds])
+        fitted = self.joined([fold.propensities for fold in self.folds])
         if self.sample.propensity is None:
             return fitted
         known = self.sample.propensity.T
@@ -49,24 +50,29 @@ class Pooled:
         shared = (1 - np.nansum(known, 0)) * unknown / np.maximum(unknown.sum(0), 1e-300)
         return np.where(np.isnan(known), shared, known)
 
-    @cached_property
+    @property
     def inverse(self) -> np.ndarray:
         """The weight of each row's residual in each arm's value."""
-        return policy.inverse_weights(self.sample, self.propensities)
+        return self._weights.inverse
+
+    def aipw_scores(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
+        """Doubly robust scores of anything that was `predicted` under each arm, and `realised` under one."""
+        residual = realised - policy.along(predicted, self.sample.arm)
+        return policy.aipw_scores(predicted, realised, self.inverse) + self._weights.shared * residual
 
     @cached_property
     def scores(self) -> np.ndarray:
         """Doubly robust scores of the utility."""
-        return policy.aipw_scores(self.held.utilities, self.held.realised, self.inverse)
+        return self.aipw_scores(self.held.utilities, self.held.realised)
 
     @cached_property
     def outcome_scores(self) -> np.ndarray:
-        return policy.aipw_scores(self.held.means, self.held.y, self.inverse)
+        return self.aipw_scores(self.held.means, self.held.y)
 
     @cached_property
     def cost_scores(self) -> np.ndarray:
         """A cost that is known before the outcome is its own score."""
-        return policy.aipw_scores(self.held.costs, self.held.realised_cost, self.inverse)
+        return self.aipw_scores(self.held.costs, self.held.realised_cost)
 
     @cached_property
     def chosen(self) -> np.ndarray:
@@ -175,6 +181,15 @@ class Pooled:
     @cached_property
     def _columns(self) -> Columns:
         return Columns(self.sample.personal, levels=self.sample.levels)
+
+    @cached_property
+    def _weights(self) -> Weights:
+        return adjusted_within(self.sample, policy.inverse_weights(self.sample, self.propensities))
+
+    @cached_property
+    def compares_within_units(self) -> bool:
+        """Whether rows are compared only with others of the same cluster or person."""
+        return self._weights.within
 
     @cached_property
     def _order(self) -> np.ndarray:

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.study.training_rows import encode_rows
+from ccn_tasks.evaluation.estimates.hazards import at_risk, ended, hazard_ratios
+from ccn_tasks.model.training_rows import encode_rows
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.support import just_past
-from ccn_tasks.regression.hazards import at_risk, ended, hazard_ratios
 
 if TYPE_CHECKING:  # scoring uses this module, and must not import what fits
     from ccn_tasks.data.study.sample import Sample

@@ -7,6 +7,8 @@ from scipy.special import xlogy
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.means import Averager, Interval
+from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.estimates.within_units import matched_weights
 
 
 def on_average(pooled: Pooled, scores: np.ndarray, average: Averager) -> dict[str, Interval]:
@@ -27,7 +29,9 @@ def on_treated(pooled: Pooled) -> dict[str, Interval]:
     effects = {}
     for name, at in pooled.contrasts.items():
         treated = sample.arm == at
-        total = (treated - pooled.propensities[at] * pooled.inverse[base]) * (y - means[base])
+        controls = pooled.propensities[at] * pooled.inverse[base]
+        signed = matched_weights(sample, controls, treated) if pooled.compares_within_units else treated - controls
+        total = treated * (means[at] - means[base]) + signed * (y - along(means, sample.arm))
         share = average.mean(treated)
         estimate = average.mean(total) / share
         effects[name] = average.around(estimate, average.error((total - estimate * treated) / share))

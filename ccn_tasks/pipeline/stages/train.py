@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ccn_tasks import storage
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.model import fitting
+from ccn_tasks.model.fit import fit as fit_model
 from ccn_tasks.pipeline.prepared import Prepared, Repetition, model_path
 from ccn_tasks.processes import in_processes, progress
 from ccn_tasks.settings import Settings
@@ -22,7 +22,7 @@ def train(data: Prepared, repetitions: int | None, settings: Settings, models: P
 
 def fit(sample: Sample, settings: Settings) -> bytes:
     """A trained model, serialised."""
-    return fitting.fit(sample, settings).to_bytes()
+    return fit_model(sample, settings).to_bytes()
 
 
 def save_model(model: bytes, models: Path, repetition: Repetition, data: Prepared) -> None:

@@ -89,7 +89,7 @@ def test_too_many_categories_are_refused():
 def test_a_row_stays_on_its_side_as_the_table_grows(rows, roles):
     before = sample(TABLE[:rows], **roles)
     after = sample(**roles)
-    np.testing.assert_array_equal(splits.lasting_holdout(before.key), splits.lasting_holdout(after.key)[:rows])
+    np.testing.assert_array_equal(splits.permanent_holdout(before.key), splits.permanent_holdout(after.key)[:rows])
 
 
 def test_five_repetitions_hold_out_each_cluster_once_and_whole():
@@ -100,8 +100,8 @@ def test_five_repetitions_hold_out_each_cluster_once_and_whole():
     assert len(set(found.key[:3])) == 3  # a row with no cluster stands alone
 
 
-def test_the_lasting_holdout_never_changes():
-    held = splits.lasting_holdout(splits.label_keys(pd.Series(range(30))))
+def test_the_permanent_holdout_never_changes():
+    held = splits.permanent_holdout(splits.label_keys(pd.Series(range(30))))
     assert np.flatnonzero(held).tolist() == [0, 1, 3, 10, 11, 19, 22]
 
 

@@ -1,0 +1,55 @@
+"""Inverse propensity weights that compare a unit's rows only with each other, as the within estimator does.
+
+A unit is a cluster or a person. Whatever it adds to all its outcomes then cancels, though no model has seen it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ccn_tasks.data.study.clusters import arm_varies_within, unit_means
+from ccn_tasks.data.study.sample import Sample
+
+
+class Weights(NamedTuple):
+    """The arrays are (arms, rows), and weight a row's residual under the arm that it had."""
+
+    inverse: np.ndarray  # zero for a row of another arm
+    shared: np.ndarray  # lets units with no comparison count towards the level of the outcome
+    within: bool
+
+
+def matched_weights(sample: Sample, inverse: np.ndarray, treated: np.ndarray) -> np.ndarray:
+    """For the effect on the treated: signed weights that set each unit's `treated` rows against its controls.
+
+    `inverse` holds the control arm's weights. The units that have both stand for all the treated.
+    """
+    unit = np.unique(sample.key, return_inverse=True)[1]
+    controls = unit_means(unit, inverse, sample.weight)
+    balanced = treated * (controls > 0) - inverse * unit_means(unit, treated, sample.weight) / np.maximum(
+        controls, 1e-300
+    )
+    return balanced * (sample.weight @ treated) / max(sample.weight @ (treated * (controls > 0)), 1e-300)
+
+
+def adjusted_within(sample: Sample, inverse: np.ndarray) -> Weights:
+    """The weights as they are, unless the arm varies within units and its propensity is not known.
+
+    Then each arm's weights average one in every unit that had both it and another arm, and those units stand for all.
+    """
+    shared = np.zeros_like(inverse)
+    if sample.units is None or sample.propensity is not None:
+        return Weights(inverse, shared, within=False)
+    unit = np.unique(sample.units, return_inverse=True)[1]
+    if not arm_varies_within(unit, sample.arm):
+        return Weights(inverse, shared, within=False)
+
+    inverse = inverse.copy()
+    for arm in range(len(inverse)):
+        share = unit_means(unit, 1.0 * (sample.arm == arm), np.ones(len(unit)))
+        compared = (share > 0) & (share < 1)
+        if compared.any():
+            stands_for = compared / np.average(compared, weights=sample.weight)
+            inverse[arm] *= stands_for / np.maximum(unit_means(unit, inverse[arm], sample.weight), 1e-300)
+            shared[arm] = 1 - stands_for
+    return Weights(inverse, shared, within=True)

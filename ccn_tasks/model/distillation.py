@@ -1,0 +1,97 @@
+"""Distilling the stacks into a network, on rows that are made up from the covariates of real ones."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.nn.network import Student
+from ccn_tasks.model.nn.surface import distil
+from ccn_tasks.model.nn.trunk import Size
+from ccn_tasks.model.run import Run
+from ccn_tasks.model.teacher import Answers, Teacher
+from ccn_tasks.outcome.predictor import Cells
+from ccn_tasks.processes import in_threads
+
+MIXING = 0.2  # a made-up row takes up to this share of its columns from another
+FEW_ROWS = 1500  # with more real rows, it takes less
+MOST_CELLS = 30_000_000
+# The errors that a student is allowed:
+PROGNOSIS_TOLERANCE = 0.12  # of the noise
+NOISE_TOLERANCE = 0.12  # of its log
+LOGIT_TOLERANCE = 0.15
+EFFECT_TOLERANCE = 0.25  # of the sd between the members
+MARGIN = 0.5  # of the range of the teacher's answers, by which the student's may pass them
+LEAST_VARIANCE = 0.6  # members that memorise their rows look further apart than they are on new ones
+
+
+def made_up(cells: Cells, features: int, seed: int) -> Cells:
+    """Rows like new ones: training rows, each column's extremes among them, with some columns taken from others."""
+    rng = np.random.default_rng(seed)
+    rows = len(next(iter(cells.values())))
+    count = int(np.clip(2.5 * rows + 3000, 0, max(12_000, min(150_000, MOST_CELLS // features))))
+    own = np.arange(count) % rows
+    other = rng.integers(rows, size=count)
+    mixing = rng.uniform(0, MIXING * min(1.0, (FEW_ROWS / rows) ** 0.5), count)
+    order = rng.permutation(count)
+    columns = {}
+    for name, column in cells.items():
+        mixed = column[np.where(rng.random(count) < mixing, other, own)]
+        filled = np.nan_to_num(column, nan=np.nanmedian(column) if not np.isnan(column).all() else 0.0)
+        mixed[rng.integers(count, size=8)] = np.repeat([filled.min(), filled.max()], 4)  # or a rare value might be lost
+        columns[name] = mixed[order]
+    return columns
+
+
+def teach(teacher: Teacher, x: np.ndarray, folds: int, rows: int, run: Run) -> tuple[Student, float]:
+    """A student with a member for each fold, taught on features of shape (made-up rows, features).
+
+    Also what to add to the log noise. Held-out rows showed the error of single members of the teacher. The student
+    lacks the part by which those differ, and has an error of its own in following them.
+    """
+    link = teacher.link
+    shares = teacher.propensity.shares
+    members = in_threads([partial(teacher.predict, fold, x) for fold in range(folds)])
+    means, noise, e = Answers(*(np.stack(each) for each in zip(*members, strict=True)))
+    prognoses = np.tensordot(means, shares, (1, 0))
+    prognosis = prognoses.mean(0)
+    sd = 1.25 * noise.mean(0) * link.noise_unit(NUMPY, prognosis) / link.slope(prognosis)  # on the link scale
+    logs = np.log(e.mean(0))
+    targets = np.vstack([link(NUMPY, prognosis), np.log(noise.mean(0)), logs - logs.mean(0)])
+    logit_tolerance = [LOGIT_TOLERANCE] * len(shares)
+    tolerance = np.array([PROGNOSIS_TOLERANCE * min(np.median(sd), 1.0), NOISE_TOLERANCE, *logit_tolerance])
+
+    regressions = list(teacher.regressions())
+    stacks = [teacher.outcome.means, *teacher.propensity.stacks]
+    relevance = np.mean([each for stack in stacks for each in stack.relevance], 0)
+    shared = distil(x, targets, tolerance, regressions, relevance, _size(rows), run)
+    margin = MARGIN * np.ptp(targets, axis=1, keepdims=True) * (np.arange(len(targets)) == 0)[:, None]
+    low = targets.min(1, keepdims=True) - margin
+    high = targets.max(1, keepdims=True) + margin
+    linked = shared.predict(x)[0].clip(low[0], high[0]).astype(np.float64)
+    followed = link.inverse(NUMPY, linked)
+
+    effects = (means - prognoses[:, None]) / link.slope(followed)
+    scaling = float(followed.mean()), float(followed.std()) + 1e-3
+    student = Student(link, shared, shared, low, high, (1 + MARGIN) * float(np.abs(effects).max()), scaling, shares)
+    informed = student.informed(NUMPY, x.T, followed[None]).T.astype(np.float32)
+    tolerance = EFFECT_TOLERANCE * np.sqrt(effects.var(0).mean(1)) + 1e-4
+    relevance = np.mean([each for effect in teacher.effects.values() for each in effect.stack.relevance], 0)
+    size = replace(_size(rows), width=32, depth=2, pieces=12, steps=_size(rows).steps // 2)
+    surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, size, run)
+    student = replace(student, effects=surface.refitted(informed, effects.reshape(-1, len(x))))
+
+    missed = np.median(np.abs(linked - targets[0]) / sd) / 0.6745
+    apart = np.median(np.abs(link(NUMPY, prognoses) - targets[0]) / sd) / 0.6745
+    return student, 0.5 * float(np.log(max(1 + missed**2 - apart**2, LEAST_VARIANCE)))
+
+
+def _size(rows: int) -> Size:
+    return Size(
+        width=64,
+        depth=2 if rows < 1000 else 3,
+        pieces=24,
+        steps=int(np.clip(14 * rows**0.5, 350, 5000)),
+        batch=256 if rows < 5000 else 512,
+    )

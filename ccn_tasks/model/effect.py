@@ -1,0 +1,87 @@
+"""The effect of one arm against another: a stack that is weighted by the held-out R-loss (Nie and Wager, 2021).
+
+    R-loss = sum of weight * (residual - (treated - e) * effect(x)) ** 2
+
+The residual is the outcome less its mean over both arms. So the loss sees the effect and nothing else, and an error in
+the outcome's model cannot pass for an effect unless e errs with it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ccn_tasks.model.learners.additive import Additive
+from ccn_tasks.model.learners.boosting import Boosting
+from ccn_tasks.model.learners.constant import Constant
+from ccn_tasks.model.learners.kernel import Kernel
+from ccn_tasks.model.learners.mars import Mars
+from ccn_tasks.model.learners.ridge import Ridge
+from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.stacking import CONSTANT, Learners, Stack, convex_weights
+
+LEEWAY = 0.6  # standard errors by which an efficient average may differ from the plain, unbiased one
+
+EFFECT_LEARNERS: Learners = {
+    CONSTANT: Constant(),
+    "additive": Additive(spike=0.8, size=0.5),
+    "kernel": Kernel(centres=150, length=1.3, power=0.7, even=0.03),
+    "ridge": Ridge(),
+    "mars": Mars(),
+    "boosting": Boosting(leaves=3, leaf_weight=15, ridge=50),
+}
+# The outcome's learners whose own differences between arms are candidates too.
+BORROWED = ("single index", "mars", "bayesian network", "deep network")
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Some learners of the R-loss, and some contrasts that are borrowed from the outcome's learners.
+
+    Effects are in units of each row's `scale`, which the caller knows.
+    """
+
+    stack: Stack  # its weights leave room for `borrowed`
+    borrowed: Mapping[str, float]
+    offset: float
+
+    @classmethod
+    def fit(
+        cls,
+        rows: Rows,
+        exposure: np.ndarray,
+        contrasts: Mapping[str, np.ndarray],
+        relevance: Sequence[np.ndarray],
+        learners: Learners = EFFECT_LEARNERS,
+    ) -> "Effect":
+        """`rows.y` is the residual, and `exposure` is (treated - e) * scale. `contrasts` are held-out effects."""
+        weight = rows.weight * exposure**2
+        pseudo = rows.with_target(rows.y / exposure, weight / weight.mean())
+        stack = Stack.fit(learners, pseudo, relevance)
+        own = {name: fit.held_out[0] for name, fit in stack.fits.items()}
+        candidates = own | {f"outcome's {name}": each for name, each in contrasts.items()}
+        # All get the same average, so that they are judged on how the effect varies.
+        offsets = {name: np.average(pseudo.y - each, weights=weight) for name, each in candidates.items()}
+        levelled = {name: each + offsets[name] for name, each in candidates.items()}
+        weights = convex_weights(levelled, pseudo.y, weight)
+        return cls(
+            replace(stack, weights={name: share for name, share in weights.items() if name in own}),
+            {name.removeprefix("outcome's "): share for name, share in weights.items() if name not in own},
+            float(sum(share * offsets[name] for name, share in weights.items())),
+        )
+
+    def predict(self, fold: int, x: np.ndarray, contrasts: Mapping[str, np.ndarray]) -> np.ndarray:
+        """From one member. `contrasts` has that member's for each learner that is `borrowed`."""
+        own = self.stack.predict(fold, x)[0] if self.stack.weights else np.zeros(len(x))
+        return own + self.offset + sum(share * contrasts[name] for name, share in self.borrowed.items())
+
+
+def limited_translation(residual: np.ndarray, instrument: np.ndarray, slope: np.ndarray, weight: np.ndarray) -> float:
+    """The least move that brings sum(weight * instrument * residual) within `LEEWAY` standard errors of zero.
+
+    A move of one takes `slope` off the residual. This is Efron and Morris's compromise: a fit that weights rows by
+    their precision and pulls in outliers is usually the nearer, but a real heavy tail must not be lost from a mean.
+    """
+    scores = weight * instrument * residual
+    excess = max(abs(scores.sum()) - LEEWAY * np.linalg.norm(scores), 0.0)
+    return float(np.sign(scores.sum()) * excess / ((weight * instrument) @ slope))

@@ -1,0 +1,131 @@
+"""The whole fit, from a checked sample to a trained model. It is a pure function of the sample and the settings."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+import torch
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.data.study.copies import without_copies
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.model.distillation import made_up, teach
+from ccn_tasks.model.effect import EFFECT_LEARNERS
+from ccn_tasks.model.extrapolation import Damping
+from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.model.learners.constant import Constant
+from ccn_tasks.model.link import Link
+from ccn_tasks.model.nn.g import Given
+from ccn_tasks.model.nn.mixtures import Family
+from ccn_tasks.model.nn.network import Network, given
+from ccn_tasks.model.nn.paper import train_paper
+from ccn_tasks.model.nn.training import train_g
+from ccn_tasks.model.outcome import OUTCOME_LEARNERS, Outcome
+from ccn_tasks.model.propensity import PROPENSITY_LEARNERS, Propensity
+from ccn_tasks.model.representation import encode_sample, represent
+from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.run import Run
+from ccn_tasks.model.stacking import CONSTANT, Learners
+from ccn_tasks.model.supports import choose_supports
+from ccn_tasks.model.teacher import Answers, Teacher
+from ccn_tasks.model.threads import one_thread
+from ccn_tasks.model.weighting import effective_rows, evidence_weights, unconfounded
+from ccn_tasks.outcome.predictor import Members
+from ccn_tasks.outcome.restricting import restricted_support
+from ccn_tasks.settings import Settings
+
+ALPHA = 5e-4  # the default weight of the Wass-loss
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """The learners of each stack, by name. An ablation passes in fewer."""
+
+    propensity: Learners = field(default_factory=lambda: PROPENSITY_LEARNERS)
+    outcome: Learners = field(default_factory=lambda: OUTCOME_LEARNERS)
+    effect: Learners = field(default_factory=lambda: EFFECT_LEARNERS)
+
+
+def fit(
+    sample: Sample,
+    settings: Settings,
+    progress: Callable[[int], object] = lambda steps: None,
+    stacks: Stacks | None = None,
+) -> Fitted:
+    """Train a model. `progress` is told of each step of a network."""
+    sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
+    run = Run(settings.steps, settings.seed, _device(settings.device), progress)
+    if settings.architecture == "paper":  # which takes only its propensities from the stacks
+        stacks = Stacks(outcome={CONSTANT: Constant()}, effect={CONSTANT: Constant()})
+    with one_thread(), torch.enable_grad():
+        return _fit(without_copies(sample), settings, run, stacks or Stacks(), _facts(sample))
+
+
+def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: dict) -> Fitted:
+    adjusted = settings.method == "FCCN" and settings.beta != 0
+    alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
+
+    # Encode the covariates, and see what values the outcome can take.
+    encoded = encode_sample(sample, settings.members, settings.seed)
+    training_support, support, y = choose_supports(encoded.rows, settings, sample.roles.outcome)
+    link = Link.of(training_support, y, censored=sample.event is not None)
+    representation, rows, panel = represent(encoded, link.target(y), sample.units, settings.seed)
+
+    # Stack the learners: for e by the Assign-loss, for the outcome by squared error, and for effects by the R-loss.
+    propensity = Propensity.fit(rows, stacks.propensity)
+    if sample.propensity is not None:
+        rows = unconfounded(rows, propensity.held_out, sample.propensity[encoded.order].T)
+    learners = {name: learner.within(run) for name, learner in stacks.outcome.items()}
+    outcome = Outcome.fit(rows, propensity.held_out, link, learners)
+    teacher = Teacher.fit(rows, propensity, outcome, panel, stacks.effect, adjusted)
+    teacher, held_out = teacher.levelled(rows)
+
+    # Distil the stacks into a network, which is all that a bundle holds of them.
+    x = representation.features(made_up(encoded.cells, rows.x.shape[1], settings.seed))
+    student, widening = teach(teacher, x, rows.folds, len(rows), run)
+
+    # Train g by the g-loss and the Wass-loss, around means that never saw its rows.
+    family = Family.of(training_support, y)
+    g = train_g(
+        replace(rows, y=y, weight=evidence_weights(rows)),
+        _given(held_out, rows, adjusted),
+        link,
+        family,
+        run,
+        alpha=alpha,
+        own_shapes=settings.learner == "T",
+        horizon=sample.horizon,
+    )
+
+    damping = Damping.fit(rows, held_out.means)
+    network = Network(student, damping, g, replace(family, support=support), widening, adjusted)
+    support = support if sample.horizon is None else restricted_support(support, sample.horizon)
+    members = Members(["stack"], [1.0], rows.folds, effective_rows(rows))
+    ensemble = Fitted(representation, support, sample.arms, members, network, None, settings, facts)
+    if settings.architecture == "paper":
+        paper = train_paper(replace(encoded.rows, weight=rows.weight), settings, run)
+        members = replace(members, recipes=["paper"], folds=1)
+        return replace(ensemble, support=paper.support, members=members, paper=paper)
+    return ensemble.averaged()
+
+
+def _given(held_out: Answers, rows: Rows, reads_e: bool) -> Given:
+    """What g is told of each training row, under the arm that it had."""
+    mean = rows.factual(held_out.means)
+    prognosis = rows.shares @ held_out.means
+    return given(NUMPY, mean[None, None], prognosis[None], np.log(held_out.noise)[None], held_out.e, reads_e)
+
+
+def _facts(sample: Sample) -> dict:
+    """What a bundle's manifest says of its study."""
+    sd = float(np.sort(np.minimum(sample.y, sample.horizon or np.inf)).std() or np.sort(sample.y).std())
+    rows = dict(zip(sample.arms.names, np.bincount(sample.arm).tolist(), strict=True))
+    return {"roles": asdict(sample.roles), "outcome_sd": sd} | sample.notes | {"rows": rows}
+
+
+def _device(name: str) -> str:
+    """`auto` is the CPU, since training has never been run on a GPU."""
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(f'device={quote(name)} needs a GPU that torch can use, but there is none. Use "auto".')
+    return "cpu" if name == "auto" else name

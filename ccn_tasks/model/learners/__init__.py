@@ -1,0 +1,1 @@
+"""The regressions that the stacks average. Each is a small class that knows nothing of the others."""

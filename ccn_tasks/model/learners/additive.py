@@ -1,0 +1,132 @@
+"""A sparse Bayesian additive model, fitted by mean-field variational backfitting."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccn_tasks.model.learners.base import FoldLearner, Regression, arm_means, most_relevant, noise_variance
+from ccn_tasks.model.learners.ranks import Ranks, takes_many_values
+from ccn_tasks.model.rows import Rows
+
+SIZES = np.array([0, 0.03, 0.1, 0.3, 1.0])  # the prior sds that a component may have, in sds of the target
+SLAB = np.array([0.4, 0.35, 0.2, 0.05])  # the odds of those that are not zero
+PRIOR_COMPONENTS = 4.0  # the weight of those odds, when the components re-estimate them
+WAVES = np.arange(1, 13, dtype=np.float32)
+ROUGHNESS = WAVES**-0.8  # near that of Brownian motion, so that a curve can follow a step
+SWEEPS = 8
+DAMPED_SWEEPS = 4  # or else the first of two alike components would take all that they share
+MOST_FEATURES = 300
+MOST_CURVES = 40
+MOST_CELLS = 30_000_000
+
+
+@dataclass(frozen=True)
+class Additive(FoldLearner):
+    """A sum of components: a trend in each number, a curve in its rank, and a random effect for each category.
+
+    Each has a spike-and-slab prior on its size, and is averaged over that. The arms differ by their intercepts.
+    """
+
+    spike: float = 0.5  # the prior chance that a component is zero
+    size: float = 1.0  # a factor on `SIZES`
+
+    def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
+        basis = _Basis(rows, relevance)
+        rows = rows.head(MOST_CELLS // basis.width)
+        root = np.sqrt(rows.weight)
+        intercepts = arm_means(rows, rows.y)
+        residual = (rows.y - intercepts[rows.arm]) * root
+        components = [_Component(block, rows) for block in basis(rows.x)]
+        self._backfit(components, residual.astype(np.float32), root)
+
+        slopes = [component.slopes for component in components]
+        intercepts = intercepts - sum(component.means @ component.slopes for component in components)
+        explained = np.zeros(rows.x.shape[1])
+        for columns, component in zip(basis.columns, components, strict=True):
+            share = component.slopes**2 if len(columns) > 1 else np.ones(1)
+            explained[columns] += component.explained * share / (share.sum() + 1e-30)
+
+        def predict(x: np.ndarray) -> np.ndarray:
+            return sum(block @ own for block, own in zip(basis(x), slopes, strict=True)) + intercepts[:, None]
+
+        return Regression(predict, relevance=explained)
+
+    def _backfit(self, components: list["_Component"], residual: np.ndarray, root: np.ndarray) -> None:
+        rows = len(residual)
+        variances = (self.size * SIZES[:, None]) ** 2 * np.mean(residual**2)
+        prior = np.append(self.spike, (1 - self.spike) * SLAB)
+        odds = prior
+        noise = noise_variance(residual / root, root**2)
+        ordered = sorted(components, key=lambda component: -component.promise(residual, noise))
+        for sweep in range(1, SWEEPS + 1):
+            pace = min(1.0, sweep / DAMPED_SWEEPS)
+            chances = [component.update(residual, variances, odds, noise, pace) for component in ordered]
+            used = sum(component.degrees_of_freedom for component in components)
+            noise = noise_variance(residual / root, root**2) * rows / max(rows - used, rows / 4)
+            odds = (np.sum(chances, 0) + PRIOR_COMPONENTS * prior) / (len(chances) + PRIOR_COMPONENTS)
+
+
+class _Basis:
+    """Gives one block of basis functions for each component. `columns` has the features that each block reads."""
+
+    def __init__(self, rows: Rows, relevance: np.ndarray) -> None:
+        read = most_relevant(relevance, MOST_FEATURES)
+        numbers = read[takes_many_values(rows.x)[read]]
+        numbers = np.setdiff1d(numbers, [at for group in rows.groups for at in group])
+        self._curved = numbers[most_relevant(relevance[numbers], MOST_CURVES)]
+        self._ranks = Ranks(rows.x[:, self._curved])
+        groups = [np.array(group) for group in rows.groups if np.isin(group, read).any()]
+        alone = np.setdiff1d(read, np.concatenate([self._curved, *groups]))
+        self._plain = [*groups, *alone[:, None]]
+        self.columns = [*self._plain, *np.repeat(self._curved, 2)[:, None]]
+        self.width = sum(map(len, self._plain)) + len(self._curved) * (2 + len(WAVES))
+
+    def __call__(self, x: np.ndarray) -> list[np.ndarray]:
+        blocks = [x[:, columns].clip(-5, 5) for columns in self._plain]
+        for column, rank in zip(self._curved, self._ranks(x[:, self._curved]).T, strict=True):
+            blocks.append(np.column_stack([x[:, column].clip(-3, 3), 12**0.5 * rank]))
+            blocks.append(np.cos(np.pi * rank[:, None] * WAVES) * ROUGHNESS)
+        return blocks
+
+
+class _Component:
+    """One block, rotated so that its weighted columns are orthogonal and scaled to a total variance of one."""
+
+    def __init__(self, block: np.ndarray, rows: Rows) -> None:
+        self.means = arm_means(rows, block)
+        centred = (block - self.means[rows.arm]) * np.sqrt(rows.weight[:, None], dtype=np.float32)
+        values, vectors = np.linalg.eigh(centred.T @ centred)
+        total = values.sum() / len(rows) + 1e-6
+        self._rotation = vectors / total**0.5
+        self._columns = self._rotation.T @ centred.T
+        self._squares = values.clip(0).astype(np.float64) / total
+        self._coefficients = np.zeros(len(values))
+        self.degrees_of_freedom = 0.0
+
+    def promise(self, residual: np.ndarray, noise: float) -> float:
+        """How much more of the residual it would explain than luck would."""
+        reach = self._columns @ residual
+        return float((reach**2 / (self._squares + 0.01 * len(residual))).sum() - len(reach) * noise)
+
+    def update(
+        self, residual: np.ndarray, variances: np.ndarray, odds: np.ndarray, noise: float, pace: float
+    ) -> np.ndarray:
+        """Move towards the posterior mean, changing `residual` in place. Returns the chance of each variance."""
+        reach = self._columns @ residual + self._squares * self._coefficients
+        gain = variances / (noise + variances * self._squares)
+        evidence = 0.5 * (gain * reach**2 / noise - np.log1p(variances * self._squares / noise)).sum(1)
+        chances = odds * np.exp(evidence - evidence.max())
+        chances /= chances.sum()
+        move = pace * (chances @ gain * reach - self._coefficients)
+        self._coefficients += move
+        residual -= move.astype(np.float32) @ self._columns
+        self.degrees_of_freedom = float(chances @ gain @ self._squares)
+        return chances
+
+    @property
+    def slopes(self) -> np.ndarray:
+        return self._rotation @ self._coefficients
+
+    @property
+    def explained(self) -> float:
+        return float(self._squares @ self._coefficients**2)

@@ -1,0 +1,154 @@
+"""A small tanh network with automatic relevance determination, by MacKay's evidence scheme.
+
+The curvature says how many weights of a group the rows determine, and so how strong that group's prior should be. Each
+feature is a group, so those that do not matter fade. So are the arms' own outputs, so effects vary only as much as the
+rows show.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccn_tasks.model.learners.base import FoldLearner, Regression, most_relevant, under_each_arm
+from ccn_tasks.model.learners.gauss_newton import GaussNewton
+from ccn_tasks.model.learners.terms import Units
+from ccn_tasks.model.normal_mixture import NormalMixture
+from ccn_tasks.model.rows import Rows
+
+UNITS = 12
+FREE_STEPS = 6  # the priors wait this long, or units would fade before they found a use
+MOST_WEIGHTS = 640
+MOST_ROWS = 10_000
+GUIDED = 0.9  # the part of the first prior's variance that is shared out by relevance, and not evenly
+LEAST_VARIANCE = 0.5  # of a unit's input: with less, units turn straight and never bend again
+UNIT_DECAY = 2.0  # times what the evidence asks, since a unit fits noise through its inner weights too
+POOLED = 1.5  # weights' worth of pull on the prior of a unit's output, towards that of all the units
+PRIOR_ROWS = 5.0  # in each component of the noise
+
+
+@dataclass(frozen=True)
+class BayesianNetwork(FoldLearner):
+    """For curved effects of several features. Its units level off where an arm has no rows.
+
+    The noise is a mixture of normals, so that a heavy tail counts for little and a sharp edge for much.
+    """
+
+    steps: int = 24
+
+    def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
+        rows = rows.head(MOST_ROWS)
+        design = rows.design
+        heads = len(design)
+        columns = most_relevant(relevance, (MOST_WEIGHTS - UNITS - heads * (UNITS + 1)) // (UNITS + heads))
+        centre = rows.y.mean()
+        unit = rows.y.std() + 1e-12
+        target = (rows.y - centre) / unit
+        x = _inputs(rows.x, columns)
+
+        rng = np.random.default_rng(rows.fold[:20].tolist())
+        start, precision = _start(np.sqrt(relevance[columns]), heads, rng)
+        solver = GaussNewton(start)
+        noise = _Noise(rows, target)
+        jacobian = np.empty((len(start), len(rows)), np.float32)
+        by_inner, by_outer = np.split(jacobian, [UNITS * len(x)])
+        leverage = 0.0
+        for step in range(self.steps):
+            fitted, read, slope = _forward(solver.weights, x, design)
+            residual, root = noise.working(target - fitted, leverage)
+            np.multiply((slope * root)[:, None], x, by_inner.reshape(UNITS, len(x), -1))
+            np.multiply((design * root)[:, None], read, by_outer.reshape(heads, len(read), -1))
+
+            def residual_at(
+                weights: np.ndarray, aim: np.ndarray = fitted + residual, root: np.ndarray = root
+            ) -> np.ndarray:
+                return (aim - _forward(weights, x, design)[0]) * root
+
+            solver.step(jacobian, residual * root, precision, residual_at)
+            if step >= FREE_STEPS and step % 2 == 0:
+                determined = np.maximum(1 - precision * solver.variances(), 0)
+                leverage = min(determined.sum() / len(rows), 0.5)
+                wanted = _wanted(precision, determined, solver.weights**2, len(columns))
+                precision = np.sqrt(precision * wanted).clip(0.1, 1e6)
+
+        inner, outer = _layers(solver.weights, len(columns))
+        readout = unit * under_each_arm(rows.arms) @ outer
+        slopes = np.zeros((UNITS, rows.x.shape[1]))
+        slopes[:, columns] = inner[:, :-1]
+
+        def predict(new: np.ndarray) -> np.ndarray:
+            inputs = _inputs(new, columns)
+            return centre + readout @ np.vstack([np.tanh(inner @ inputs), inputs])
+
+        return Regression(predict, units=Units(slopes, inner[:, -1:], np.empty((0, 1))))
+
+
+class _Noise:
+    """Each arm's noise, which is refitted at each step. That of a binary target is taken as normal."""
+
+    def __init__(self, rows: Rows, target: np.ndarray) -> None:
+        self._weight = rows.weight
+        self._arms = [own for own in rows.indicators > 0 if own.any()]
+        shape = [[1.0], [0.0], [1.0]] if rows.binary else [[0.3, 0.5, 0.2], [-0.5, 0.0, 0.75], [1.0, 1.0, 1.5]]
+        chance, centre, scale = np.array(shape)[..., None]
+        spreads = [np.abs(target[own]).mean() + 1e-4 for own in self._arms]
+        self._mixtures = [NormalMixture(chance, spread * centre, spread * scale) for spread in spreads]
+
+    def working(self, residual: np.ndarray, leverage: float) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals of a step of EM, and the roots of their precisions."""
+        working = np.empty_like(residual)
+        root = np.empty(len(residual), np.float32)
+        for at, own in enumerate(self._arms):
+            larger = residual[own] / (1 - leverage) ** 0.7  # as new rows' residuals would be
+            variance = np.pi / 2 * np.abs(larger).mean() ** 2 + 1e-7
+            weight = self._weight[own]
+            mixture = self._mixtures[at].refitted(larger, weight, steps=4, prior_rows=PRIOR_ROWS, variance=variance)
+            self._mixtures[at] = mixture
+            working[own], information = mixture.working(residual[own])
+            root[own] = np.sqrt(information * weight)
+        return working, root
+
+
+def _layers(flat: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Views: the inner weights (units, columns + 1), and the outer (heads, units + columns + 1)."""
+    inner, outer = np.split(flat, [UNITS * (columns + 1)])
+    return inner.reshape(UNITS, -1), outer.reshape(-1, UNITS + columns + 1)
+
+
+def _start(relevance: np.ndarray, heads: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The first weights, and the precision of the first prior."""
+    count = len(relevance)
+    variance = (1 - GUIDED) / count + GUIDED * relevance / relevance.sum()
+    inner = rng.normal(0, np.sqrt([*variance, 0.25]), (UNITS, count + 1))
+    outer = np.pad(rng.normal(0, 0.05, (heads, UNITS)), ((0, 0), (0, count + 1)))
+    shared, own = ([size * UNITS] * UNITS + [4.0 * count] * count + [0.1] for size in (2.0, 4.0))
+    return np.append(inner, outer), np.array([*(1 / variance), 1.0] * UNITS + shared + own * (heads - 1))
+
+
+def _inputs(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return np.vstack([x.T[columns], np.ones(len(x), np.float32)])
+
+
+def _forward(weights: np.ndarray, x: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The fit, what the outer weights read, and the fit's slope in each unit's input."""
+    inner, outer = _layers(weights.astype(np.float32), len(x) - 1)
+    units = np.tanh(inner @ x)
+    read = np.vstack([units, x])
+    own = outer.T @ design
+    return (read * own).sum(0), read, own[:UNITS] * (1 - units * units)
+
+
+def _wanted(precision: np.ndarray, determined: np.ndarray, squares: np.ndarray, columns: int) -> np.ndarray:
+    """For each group, the number of its weights that the rows determine, over their squared size."""
+    wanted = precision.copy()
+    inner, outer = _layers(np.arange(len(wanted)), columns)
+    inner = inner[:, :-1]
+    # Each feature is charged one weight more, which tips the weakest out.
+    by_column = (determined[inner].sum(0) + 1) / (squares[inner].sum(0) + 1e-9)
+    wanted[inner] = (by_column * min(1, (1 / by_column).sum() / LEAST_VARIANCE)).clip(1)
+    for heads in (outer[:1], outer[1:]):
+        units = heads[:, :UNITS]
+        slopes = heads[:, UNITS:-1]
+        wanted[slopes] = (determined[slopes].sum() + 1e-3) / (squares[slopes].sum() + 1e-9)
+        typical = (squares[units].sum() + 1e-9) / (UNIT_DECAY * (determined[units].sum() + 1e-3))
+        wanted[units] = (UNIT_DECAY * determined[units] + POOLED) / (squares[units] + POOLED * typical)
+    return wanted

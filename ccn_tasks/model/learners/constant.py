@@ -1,0 +1,17 @@
+"""The learner that ignores the covariates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccn_tasks.model.learners.base import FoldLearner, Regression, arm_means
+from ccn_tasks.model.rows import Rows
+
+
+@dataclass(frozen=True)
+class Constant(FoldLearner):
+    """Each arm's mean. With it in a stack, the stack can shrink every other learner as far as it needs to."""
+
+    def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
+        means = arm_means(rows, rows.y)
+        return Regression(lambda x: np.repeat(means[:, None], len(x), 1))

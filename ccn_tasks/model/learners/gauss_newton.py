@@ -1,0 +1,45 @@
+"""Levenberg-Marquardt steps for a penalised least-squares problem, as MacKay's evidence scheme needs them."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+TRIES = 8  # of ever more damping, in one step
+
+
+class GaussNewton:
+    """Minimises |residuals| ** 2 + precision . weights ** 2. The residuals are in units of the noise."""
+
+    def __init__(self, weights: np.ndarray) -> None:
+        self.weights = weights
+        self._damping = 10.0
+        self._curvature = np.eye(len(weights))
+
+    def step(
+        self,
+        jacobian: np.ndarray,
+        residual: np.ndarray,
+        precision: np.ndarray,
+        residual_at: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        """`jacobian` is (weights, rows), and `residual_at` gives the residuals under other weights."""
+        self._curvature = (jacobian @ jacobian.T).astype(np.float64)
+        # In single precision the product may fall just short of positive.
+        np.fill_diagonal(self._curvature, self._curvature.diagonal() * (1 + 1e-4) + precision)
+        gradient = jacobian @ residual.astype(jacobian.dtype) - precision * self.weights
+        cost = residual @ residual + precision @ self.weights**2
+        for _ in range(TRIES):
+            damped = self._curvature + self._damping * np.eye(len(gradient))
+            moved = self.weights + linalg.cho_solve(linalg.cho_factor(damped, check_finite=False), gradient)
+            left = residual_at(moved)
+            if left @ left + precision @ moved**2 < cost:
+                self.weights = moved
+                self._damping /= 3
+                return
+            self._damping *= 4
+
+    def variances(self) -> np.ndarray:
+        """Each weight's posterior variance, by the Laplace approximation at the last step."""
+        inverse_root = linalg.lapack.dtrtri(linalg.cholesky(self._curvature))[0]
+        return (inverse_root**2).sum(1)

@@ -1,0 +1,68 @@
+"""The scale on which means are regressed, and the link function that keeps them within the outcome's range."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY, A, Ops
+from ccn_tasks.outcome.support import Support
+
+
+@dataclass(frozen=True)
+class Link:
+    """The learners see (y - origin) / unit, whose means lie between `least` and `most`.
+
+    The link is the logit for an outcome of a few values, the log for one on a log scale, and else the identity. A
+    censored time has no mean to see, so its learners regress the latent log time, under the identity.
+    """
+
+    kind: str
+    origin: float
+    unit: float
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, support: Support, y: np.ndarray, *, censored: bool = False) -> "Link":
+        if censored:
+            latent = support.latent(NUMPY, y[y > 0])
+            return cls("latent", support.centre, support.scale, float(latent.min()) - 1, float(latent.max()) + 1)
+        if not support.body:
+            share = float(np.mean(y - y.min()) / np.ptp(y))
+            return cls("logit", float(y.min()), float(np.ptp(y)), 0.005 * share, 1 - 0.005 * (1 - share))
+        if support.log:
+            unit = float(y.mean())
+            small = float(np.quantile(y, 0.01)) / unit or 0.2
+            return cls("log", 0.0, unit, 0.1 * small, 2 * float(y.max()) / unit)
+        low = y.min() - np.ptp(y) if support.low is None else support.low
+        high = y.max() + np.ptp(y) if support.high is None else support.high
+        least, most = (float(support.latent(NUMPY, end)) for end in (low, high))
+        return cls("identity", support.centre, support.scale, least, most)
+
+    def target(self, y: np.ndarray) -> np.ndarray:
+        """Rounded to single precision, so that the outcome's units change no bit of it."""
+        y = np.log(np.maximum(y, y[y > 0].min() / 2)) if self.kind == "latent" else y
+        return ((y - self.origin) / self.unit).astype(np.float32).astype(np.float64)
+
+    def within(self, xp: Ops[A], mean: A) -> A:
+        return xp.clip(mean, self.least, self.most)
+
+    def __call__(self, xp: Ops[A], mean: A) -> A:
+        if self.kind == "logit":
+            return xp.log((mean + 1e-7) / (1.0000001 - mean))
+        return xp.log(mean + 1e-30) if self.kind == "log" else mean
+
+    def inverse(self, xp: Ops[A], linked: A) -> A:
+        if self.kind == "log":
+            return self.within(xp, xp.exp(xp.minimum(linked, 60.0)))
+        return self.within(xp, xp.sigmoid(linked) if self.kind == "logit" else linked)
+
+    def slope(self, mean: A) -> A:
+        """How far the mean moves for each unit of the link."""
+        if self.kind == "logit":
+            return mean * (1.0 - mean)
+        return mean if self.kind == "log" else 0.0 * mean + 1.0
+
+    def noise_unit(self, xp: Ops[A], mean: A) -> A:
+        """How the noise would grow with the mean, if nothing else moved it."""
+        return xp.sqrt(self.slope(mean)) if self.kind == "logit" else self.slope(mean)

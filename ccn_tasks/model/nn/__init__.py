@@ -1,0 +1,1 @@
+"""The networks: what a bundle holds, and the losses and the optimiser that train them."""

@@ -1,0 +1,109 @@
+"""The network g, which gives an outcome's distribution around a mean that it is told."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, cast
+
+import numpy as np
+
+from ccn_tasks.arrays import A, Array, Ops
+from ccn_tasks.model.link import Link
+from ccn_tasks.model.nn.layers import Dense, Layer, Weight
+from ccn_tasks.model.nn.mixtures import Family
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.predictor import make_law
+from ccn_tasks.outcome.support import Support
+
+CENTRE, SPREAD, FIRST_PART = range(3)  # positions among g's outputs
+FARTHEST_SHIFT = 8.0  # in one step towards the mean
+FLATTEST = 0.05  # the least that the mean is taken to move for each unit of shift
+
+
+class Given(NamedTuple, Generic[A]):
+    """What g is told of each row. Each is (members or 1, count, rows)."""
+
+    mean: A  # under the arm, on the link's scale of means
+    prognosis: A  # the mean over all arms
+    noise: A  # its log, in the link's `noise_unit`
+    e: A  # the logs of the propensities, which are linear in phi_A
+
+
+@dataclass(frozen=True)
+class G(Layer):
+    """Its outputs are those that a `Family` takes: a level for the arm, plus slopes on what is given and on phi_W."""
+
+    link: Link
+    scaling: np.ndarray  # (2, summaries, 1): a centre and a factor for each of `summaries`
+    phi_w: Dense  # a tanh layer
+    level: Weight  # (outputs, 1 + arms): what the arms share, then what each adds
+    slopes: Weight  # (outputs, summaries + bends)
+    readout: Weight  # (outputs, units of phi_W)
+    critic: Dense | None  # of the Wass-loss, while it trains
+
+    def represent(self, xp: Ops[A], x: A) -> A:
+        """phi_W, as (units, rows)."""
+        return xp.tanh(self.phi_w(xp, x))
+
+    def law(self, xp: Ops[A], family: Family, given: Given[A], phi_w: A, design: A | np.ndarray) -> Law:
+        """`design` is (1 + arms, rows or 1), as `Rows.design`."""
+        if family.binary:  # the mean says it all
+            return make_law(xp, family.support, xp.concatenate([1.0 - given.mean, given.mean], 1), None, None)
+        read = (summaries(xp, self.link, given) - xp.constant(self.scaling[0], phi_w)) * xp.constant(
+            self.scaling[1], phi_w
+        )
+        read = xp.clip(read, -4.0, 4.0)
+        read = xp.concatenate([read, xp.tanh(read[:, :1] * 1.5), xp.sqrt(read[:, :1] * read[:, :1] + 0.5) - 1.1], 1)
+        outputs = xp.affine(self.slopes, read) + xp.affine(self.readout, phi_w, xp.affine(self.level, cast(A, design)))
+        centre, spread, parts = xp.split(outputs, [1, 1, outputs.shape[1] - FIRST_PART], 1)
+        base_centre, base_spread = starting_point(xp, self.link, family, given)
+        if self.link.kind == "latent":  # a cure model: more weight on the last component leaves the others in place
+            return family.law(xp, base_centre + centre, base_spread + spread, parts, centred=False)
+        shifted = family.shifting(xp, base_centre + centre, base_spread + spread, parts)
+        return matched(shifted, given.mean, self.link, family.support)
+
+
+def summaries(xp: Ops[A], link: Link, given: Given[A]) -> A:
+    """(members, count, rows), before any scaling."""
+    mean = link(xp, given.mean)
+    effect = mean - link(xp, given.prognosis)
+    zeros = 0.0 * effect
+    return xp.concatenate([mean, effect, given.noise + zeros, given.e + zeros], 1)
+
+
+def starting_point(xp: Ops[A], link: Link, family: Family, given: Given[A]) -> tuple[A, A]:
+    """The centre and the log of the spread that the mean and the noise suggest, on the family's scale."""
+    if link.kind == "latent":  # means of guessed times only rank the rows, so g learns what follows from them
+        return 0.0 * given.mean, 0.0 * given.mean
+    if link.kind == "logit":
+        return given.mean, given.noise + 0.5 * xp.log(link.slope(given.prognosis)) + 0.0 * given.mean
+    if link.kind == "log":
+        support = family.support
+        centre = (xp.log(given.mean) + float(np.log(link.unit) - support.centre)) * (1 / support.scale)
+        return centre, given.noise - float(np.log(support.scale))
+    return given.mean, given.noise
+
+
+def matched(shifted: Callable[[Array | None], Law], mean: Array, link: Link, support: Support) -> Law:
+    """The law under the shift that gives it this mean.
+
+    The secant method on the link scale, on which the mean is nearly straight in the shift. It is exactly so for an
+    outcome with no bound or point mass.
+    """
+    law = shifted(None)
+    xp = law.xp
+    wanted = link(xp, mean)
+
+    def gap(of: Law) -> Array:
+        return wanted - link(xp, xp.single((of.mean()[:, None] - link.origin) * (1 / link.unit)))
+
+    straight = support.body and support.limits == (None, None) and not support.atoms
+    slope = support.scale if support.log else 1.0
+    before = gap(law)
+    shift = step = xp.clip(before / slope, -FARTHEST_SHIFT, FARTHEST_SHIFT)
+    for _ in range(0 if straight else 3 if support.atoms else 1):
+        after = gap(shifted(shift))
+        slope = xp.maximum(((before - after) * step + 1e-4 * slope) / (step * step + 1e-4), FLATTEST)
+        step = xp.clip(after / slope, -FARTHEST_SHIFT, FARTHEST_SHIFT)
+        shift = shift + step
+        before = after
+    return shifted(shift)

@@ -1,0 +1,104 @@
+"""Layers, written once for torch, NumPy and ONNX. Activations are (features, rows).
+
+A layer is frozen. At rest its weights are NumPy arrays, and `optimiser.Weights` makes the copy that trains.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, Self
+
+import numpy as np
+
+from ccn_tasks.arrays import A, Ops
+
+Weight = Annotated[Any, "learned"]  # a field that training may change
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Fields that are annotated `Weight` train, as do those of the layers inside it."""
+
+    def map(self, change: Callable[[Any], Any]) -> Self:
+        """A copy with each weight changed, in inner layers too."""
+        changed: dict[str, Any] = {}
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if isinstance(value, Layer):
+                changed[each.name] = value.map(change)
+            elif isinstance(value, tuple) and all(isinstance(part, Layer) for part in value):
+                changed[each.name] = tuple(part.map(change) for part in value)
+            elif each.type is Weight and value is not None:
+                changed[each.name] = change(value)
+        return replace(self, **changed)
+
+    def vector(self) -> np.ndarray:
+        """Every weight, end to end."""
+        weights: list[np.ndarray] = []
+        self.map(weights.append)
+        return np.concatenate([weight.ravel() for weight in weights]).astype(np.float32)
+
+    def holding(self, vector: A) -> Self:
+        """The same layer, with views of this vector for its weights."""
+        used = 0
+
+        def view(weight: A) -> A:
+            nonlocal used
+            start = used
+            used += int(np.prod(weight.shape))
+            return vector[start:used].reshape(tuple(weight.shape))
+
+        return self.map(view)
+
+    def positions(self) -> Self:
+        """The same layer, with each weight's place in `vector` for its value."""
+        return self.holding(np.arange(len(self.vector())))
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    """weight @ x + bias."""
+
+    weight: Weight  # (outputs, inputs)
+    bias: Weight  # (outputs, 1)
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, outputs: int, inputs: int, sd: float, bias_sd: float = 0.3) -> "Dense":
+        return cls(rng.normal(0, sd, (outputs, inputs)), rng.normal(0, bias_sd, (outputs, 1)))
+
+    @classmethod
+    def zeros(cls, outputs: int, inputs: int) -> "Dense":
+        return cls(np.zeros((outputs, inputs)), np.zeros((outputs, 1)))
+
+    def __call__(self, xp: Ops[A], x: A) -> A:
+        return xp.affine(self.weight, x, self.bias)
+
+
+@dataclass(frozen=True)
+class Piecewise(Layer):
+    """A piecewise-linear embedding: each number gets a few curves that are straight between its quantiles."""
+
+    steps: Weight  # (numbers, curves, pieces): how far a curve moves along each piece
+    low: np.ndarray  # (numbers, pieces, 1)
+    high: np.ndarray
+    middle: np.ndarray  # the mean of a number once it is clipped to the piece
+
+    NARROWEST = 0.01  # standard deviations: a steeper piece would be beyond single precision
+
+    @classmethod
+    def flat(cls, x: np.ndarray, curves: int, pieces: int) -> "Piecewise":
+        """For numbers of shape (numbers, rows)."""
+        knots = [np.unique(np.quantile(row, np.linspace(0, 1, pieces + 1), method="lower")) for row in x]
+        low, high = np.zeros((2, len(x), max(map(len, knots)) - 1, 1), np.float32)
+        for at, own in enumerate(knots):
+            low[at, : len(own) - 1, 0] = own[:-1]
+            high[at, : len(own) - 1, 0] = own[1:]
+        middle = np.clip(x[:, None, :2000], low, high).mean(2, keepdims=True)
+        return cls(np.zeros((len(x), curves, low.shape[1])), low, high, middle)
+
+    def __call__(self, xp: Ops[A], x: A) -> A:
+        """From (numbers, rows) to (numbers * curves, rows)."""
+        own = xp.for_values([self.steps])
+        slopes = self.steps * own.constant(1 / np.maximum(self.high - self.low, self.NARROWEST).mT, self.steps)
+        centres = slopes @ own.constant(self.middle, slopes)
+        curves = xp.affine(slopes, xp.clip(x[:, None], self.low, self.high), -centres)
+        return curves.reshape((slopes.shape[0] * slopes.shape[1], -1))

@@ -1,0 +1,124 @@
+"""The g-loss and the Wass-loss.
+
+g-loss = sum over probes z of weight * BCE(1[y <= z], g(z, x))
+
+A time that is censored at c has the label (g(z, x) - g(c, x)) / (1 - g(c, x)) past c, as in the E-step of EM.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.nn.layers import Dense
+from ccn_tasks.model.nn.tensors import TORCH, each_part, tensor
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.support import FAR_BELOW, Support
+
+# A probe in the body carries about a third of the likelihood's information on location. This factor puts the
+# g-loss in nats, the prior's units.
+NATS = 3.0
+EVEN = 0.2  # the part of the probes' weight that the components share evenly, so that a rare one still learns
+SURE = 1e-6  # g is drawn in from 0 and 1 by this much
+ROUNDING = (0.2113, 0.7887)  # Gauss's points on (0, 1)
+
+
+class Probes(NamedTuple):
+    """The points of the latent scale at which g is asked, as (members, probes, rows)."""
+
+    z: Tensor
+    weight: Tensor
+    body: tuple[Tensor, ...]  # g averages the body's CDF over these, which differ from z on a lattice
+
+    @torch.no_grad()
+    def labels(self, y: Tensor, censored: Tensor | None, law: Law) -> Tensor:
+        """Whether the outcome, given on the latent scale, is at or below each probe.
+
+        Where it is only known to exceed `censored`, which is NaN elsewhere, the law gives the chance.
+        """
+        seen = (y <= self.z).to(self.weight.dtype)
+        if censored is None:
+            return seen
+        before = cdf_at(law, probes_at(law.support, censored.nan_to_num()[None, None], self.weight))
+        chance = (cdf_at(law, self) - before) / (1 - before).clamp(min=SURE)
+        return torch.where(censored.isnan(), seen, chance.clamp(0, 1))
+
+
+@torch.no_grad()
+def draw_probes(law: Law, rng: np.random.Generator, horizon: float | None = None) -> Probes:
+    """In place of the paper's f: a point from round each component of the law, and one at each atom.
+
+    Points past a `horizon` are moved back to it, since out there they would steer the law by noise.
+    """
+    support = law.support
+    if not support.body:
+        edges = law.mass.new_tensor(support.latent_atoms[:-1])
+        return Probes(edges[None, :, None], edges.new_tensor(len(edges) ** -0.5), ())
+    _, components, rows = law.weight.shape
+    # Stratified draws from a logistic that is somewhat wider than a component.
+    uniform = (rng.random(rows) + np.arange(components)[:, None] / components) % 1
+    z = torch.addcmul(law.location, law.scale, 0.8 * torch.logit(tensor(uniform, law.weight.device), 1e-3))
+    share = law.weight / (law.weight.sum(1, keepdim=True) + 1e-12)
+    weight = NATS * ((1 - EVEN) * share + EVEN / components)
+    if horizon is not None:
+        z = z.clamp(max=float(support.latent(NUMPY, horizon)))
+    if support.limits != (None, None):
+        z = z.clamp(*support.limits)
+    if support.atoms:
+        # An atom at the top is told from the body just below it.
+        edges = z.new_tensor(support.latent_atoms)[:, None]
+        top = math.inf if support.limits[1] is None else support.limits[1] - 1e-6
+        below = 0.5 / support.in_steps.scale if support.step else 1e-4
+        z = torch.cat([z, (edges - (edges >= top) * below).expand(len(z), -1, rows)], 1)
+        weight = F.pad(weight, (0, 0, 0, len(edges)), value=len(edges) ** -0.5)
+    return probes_at(support, z, weight)
+
+
+def probes_at(support: Support, z: Tensor, weight: Tensor) -> Probes:
+    """Probes at these points, or on a lattice halfway to the next multiple of the step."""
+    if not support.step:
+        return Probes(z, weight, (z,))
+    # Rounded at random, Y <= k exactly when the body is below k + U steps.
+    value = support.in_steps.centre + support.in_steps.scale * z.double()
+    k = ((value.clamp(max=30).exp() if support.log else value) + 1e-2).floor()
+    middle, *points = (latent(support.in_steps, k + u) for u in (0.5, *ROUNDING))
+    return Probes(middle, weight, tuple(points))
+
+
+def cdf_at(law: Law, probes: Probes) -> Tensor:
+    """g(z, x): the law's CDF at each probe."""
+    if not law.support.body:
+        return law.mass.cumsum(1)[:, :-1]
+    body = each_part(law, lambda part: part[:, :, None])
+    first, *others = (body.latent_below(z) for z in probes.body)
+    below = (first + others[0]) / 2 if others else first
+    if law.mass is None:
+        return below
+    edges = below.new_tensor(law.support.latent_atoms)[:, None, None]
+    return below + (body.mass * (edges <= probes.z[:, None])).sum(1)
+
+
+def g_loss(law: Law, probes: Probes, labels: Tensor) -> Tensor:
+    """For each member and row."""
+    g = cdf_at(law, probes).clamp(SURE, 1 - SURE)
+    # torch's own binary_cross_entropy takes one number at a time.
+    return -(torch.lerp((1 - g).log(), g.log(), labels) * probes.weight).sum(1)
+
+
+def latent(support: Support, y: Tensor) -> Tensor:
+    """The outcome on the latent scale, with zero far below everything else under a log."""
+    return support.latent(TORCH, y).clamp(min=FAR_BELOW).masked_fill((y <= 0) & support.log, FAR_BELOW).float()
+
+
+def wass_loss(phi_w: Tensor, critic: Dense, contrast: Tensor) -> Tensor:
+    """The sum over arms of E[D(phi_W) | arm] - E[D(phi_W)], for the best D = sum_j c_j |u_j . phi_W + b_j|.
+
+    D is 1-Lipschitz, as each u_j is scaled into the unit ball and |c|_1 <= 1. The best c is in closed form, and
+    the optimiser moves u and b uphill. `contrast` uses the arms' overall shares, so a batch may lack an arm.
+    """
+    gaps = critic(TORCH, phi_w).abs() @ contrast / critic.weight.norm(dim=1, keepdim=True).clamp(min=1)
+    return gaps.norm(dim=0).sum() / math.sqrt(len(critic.weight))

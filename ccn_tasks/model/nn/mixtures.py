@@ -1,0 +1,124 @@
+"""From a network's outputs to a law: g is the CDF of point masses and a mixture of truncated normals."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY, A, Ops
+from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.predictor import make_law
+from ccn_tasks.outcome.support import Support
+
+COMPONENTS = 4
+NARROWEST = -7.0  # the log of a component's scale
+OVERHANG = 2.0  # how many standard deviations a component's centre may lie beyond a bound
+WIDEST_LOG = 2.5  # the sd of a component's log, where the outcome is on a log scale
+
+
+@dataclass(frozen=True)
+class Family:
+    """The laws that a network may give: those on this support whose components are centred within reach.
+
+    A network gives a `centre`, the log of a `spread`, and `parts`: the logits of the atoms and of the components, the
+    components' offsets from the centre in spreads, and the logs of their widths.
+    """
+
+    support: Support
+    lowest: float
+    highest: float
+
+    @classmethod
+    def of(cls, support: Support, y: np.ndarray) -> "Family":
+        """The reach is the outcomes' range again on each side, but on a log scale no more than a doubling."""
+        body = y[y > 0] if support.log else y
+        least, most = (float(support.latent(NUMPY, end)) for end in (body.min(), body.max()))
+        margin = most - least + 1
+        return cls(
+            support, least - margin, most + (min(margin, math.log(2) / support.scale) if support.log else margin)
+        )
+
+    @property
+    def atoms(self) -> int:
+        return len(self.support.atoms)
+
+    @property
+    def binary(self) -> bool:
+        return self.atoms == 2 and not self.support.body
+
+    @property
+    def components(self) -> int:
+        return COMPONENTS * self.support.body
+
+    def law(self, xp: Ops[A], centre: A, spread: A, parts: A, *, centred: bool = True) -> Law:
+        """Each array is (members, count, rows). If `centred`, the components average to the centre at any weights.
+
+        With only atoms, the centre and the spread are those of a normal that is read at each atom.
+        """
+        unit = self._scale(xp, spread)
+        if not self.support.body:
+            away = (xp.constant(self._places, centre) - centre) / unit
+            logits = parts - 0.5 * xp.minimum(away * away, 24.0)
+            return make_law(xp, self.support, xp.softmax(logits), None, None)
+        logits, offsets, widths = xp.split(parts, [self.atoms + COMPONENTS, COMPONENTS, COMPONENTS], 1)
+        if self._heaped.any():
+            logits = logits + self._nearness(xp, centre, unit)
+        chance = xp.softmax(logits)
+        if centred:
+            share = xp.softmax(logits[:, self.atoms :]) if self.atoms else chance
+            offsets = offsets - xp.sum(share * offsets, 1)[:, None]
+        law = make_law(xp, self.support, chance, centre + unit * offsets, self._scale(xp, spread + widths))
+        return self._within_reach(law)
+
+    def shifting(self, xp: Ops[A], centre: A, spread: A, parts: A) -> Callable[[A | None], Law]:
+        """`law` as a function of a shift along the latent scale. A law of atoms alone is exponentially tilted."""
+        law = self.law(xp, centre, spread, parts)
+
+        def shifted(shift: A | None) -> Law:
+            if shift is None:
+                return law
+            if not self.support.body:
+                odds = law.mass * xp.exp(xp.constant(self._places, shift) * shift)
+                return replace(law, mass=odds / xp.sum(odds, 1)[:, None])
+            if self._heaped.any():  # the heaps' odds follow the centre
+                return self.law(xp, centre + shift, spread, parts)
+            return self._within_reach(replace(law, location=law.location + shift))
+
+        return shifted
+
+    @property
+    def _places(self) -> np.ndarray:
+        """The atoms, on a scale from 0 to 1."""
+        atoms = np.array(self.support.atoms)[:, None]
+        return (atoms - atoms[0]) / np.ptp(atoms)
+
+    def _within_reach(self, law: Law) -> Law:
+        """Near any bound too, so that truncation leaves each component a fair part of its mass to divide by."""
+        xp = law.xp
+        location = xp.clip(law.location, self.lowest, self.highest)
+        low, high = law.support.limits
+        if low is not None:
+            location = xp.maximum(location, low - OVERHANG * law.scale)
+        if high is not None:
+            location = xp.minimum(location, high + OVERHANG * law.scale)
+        return replace(law, location=location)
+
+    def _scale(self, xp: Ops[A], log_scale: A) -> A:
+        low, high = self.support.limits
+        widest = WIDEST_LOG / self.support.scale if self.support.log else self.highest - self.lowest
+        if low is not None and high is not None:
+            widest = min(widest, 2 * (high - low))
+        return xp.exp(xp.clip(log_scale, min(NARROWEST, math.log(widest)), math.log(widest)))
+
+    @property
+    def _heaped(self) -> np.ndarray:
+        """Which logits are of values that people round to, as against a floor, a ceiling or zero."""
+        own = (0.0, self.support.low, self.support.high)
+        return np.array([atom not in own for atom in self.support.atoms] + [False] * COMPONENTS)[:, None]
+
+    def _nearness(self, xp: Ops[A], centre: A, unit: A) -> A:
+        """A heap draws on the body round it, so its odds follow a density there. Student's is slow to reach zero."""
+        places = np.where(self._heaped, np.array(self.support.latent_atoms + [0.0] * COMPONENTS)[:, None], 0.0)
+        away = (xp.constant(places, centre) - centre) / unit
+        return xp.constant(-1.0 * self._heaped, centre) * (2.0 * xp.log(1.0 + away * away * (1 / 3)) + xp.log(unit))

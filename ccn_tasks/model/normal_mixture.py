@@ -1,0 +1,86 @@
+"""A mixture of normals, fitted by EM to values that may be right-censored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_ndtr
+
+
+@dataclass(frozen=True)
+class NormalMixture:
+    """Each field is (components, 1)."""
+
+    chance: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def spread_over(cls, values: np.ndarray, seen: np.ndarray | None = None) -> "NormalMixture":
+        """A start for EM: two components in the core, and one in each tail.
+
+        If some values are not `seen`, the last lies beyond them all, for those who never have the event.
+        """
+        events = values if seen is None or not seen.any() else values[seen]
+        marks = np.quantile(events, [0.01, 0.25, 0.75, 0.99])[:, None]
+        core = max(marks[2, 0] - marks[1, 0], 0.1 * events.std(), 1e-2)
+        outer = np.array([1.0, 0, 0, 1])[:, None]
+        scale = core / 2 + outer * np.abs(marks - marks[1:3].mean()) / 4
+        if seen is not None:
+            marks[3] = values.max() + 3 * core
+        return cls(0.45 - 0.4 * outer, marks, scale)
+
+    @property
+    def mean(self) -> float:
+        return float((self.chance * self.centre).sum())
+
+    def refitted(
+        self,
+        values: np.ndarray,
+        weight: np.ndarray,
+        *,
+        steps: int,
+        prior_rows: float,
+        variance: float | None = None,
+        seen: np.ndarray | None = None,
+    ) -> "NormalMixture":
+        """Values that were not `seen` are lower limits.
+
+        Each component also holds `prior_rows` rows at its first centre, of this variance or else of its first, so that
+        it cannot close in on a few real ones.
+        """
+        prior_variance = self.scale**2 if variance is None else variance
+        mixture = self
+        for _ in range(steps):
+            claims = mixture._claims(values, seen) * weight
+            away = values - mixture.centre
+            squares = away**2
+            if seen is not None:
+                beyond = mean_beyond(values, mixture.centre, mixture.scale) - mixture.centre
+                squares = np.where(seen, squares, mixture.scale**2 + away * beyond)
+                away = np.where(seen, away, beyond)
+            count = claims.sum(1, keepdims=True) + prior_rows
+            move = ((claims * away).sum(1, keepdims=True) + prior_rows * (self.centre - mixture.centre)) / count
+            spread = ((claims * squares).sum(1, keepdims=True) + prior_rows * prior_variance) / count
+            mixture = NormalMixture(count / count.sum(), mixture.centre + move, np.sqrt(spread))
+        return mixture
+
+    def working(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals and weights of a least-squares problem whose solution is a step of EM for a regression."""
+        pull = self._claims(residual, None) / self.scale**2
+        offsets = self.centre - self.mean  # or the noise would take over the regression's level
+        return residual - (pull * offsets).sum(0) / pull.sum(0), pull.sum(0)
+
+    def _claims(self, values: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
+        """The chance that each value came from each component."""
+        standard = (values - self.centre) / self.scale
+        likelihood = -0.5 * standard**2 - np.log(self.scale)
+        if seen is not None:
+            likelihood = np.where(seen, likelihood, log_ndtr(-standard))
+        odds = self.chance * np.exp(likelihood - likelihood.max(0))
+        return odds / odds.sum(0)
+
+
+def mean_beyond(limit: np.ndarray, centre: np.ndarray | float, sd: np.ndarray | float) -> np.ndarray:
+    """The mean of a normal, given that it exceeds the limit."""
+    standard = (limit - centre) / sd
+    return centre + sd * np.exp(-0.5 * standard**2 - log_ndtr(-standard)) / np.sqrt(2 * np.pi)

@@ -1,0 +1,108 @@
+"""The outcome's stack, for E[y | x, arm], and the noise's, for how far outcomes lie from that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.learners.additive import Additive
+from ccn_tasks.model.learners.bayesian_network import BayesianNetwork
+from ccn_tasks.model.learners.boosting import Boosting
+from ccn_tasks.model.learners.constant import Constant
+from ccn_tasks.model.learners.deep_network import DeepNetwork
+from ccn_tasks.model.learners.forest import Forest
+from ccn_tasks.model.learners.kernel import Kernel
+from ccn_tasks.model.learners.log_scale import OnLogScale
+from ccn_tasks.model.learners.logistic import Logistic
+from ccn_tasks.model.learners.mars import Mars
+from ccn_tasks.model.learners.ridge import Ridge
+from ccn_tasks.model.learners.single_index import SingleIndex
+from ccn_tasks.model.link import Link
+from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.stacking import CONSTANT, Learners, Stack, winsorised
+
+NOISE_FLOOR = 0.15  # of the average noise: added to each row's, so that no few rows hold all the weight
+LOG_PASSES = 2  # on a log scale the noise grows with the mean, so the first weights rest on a few large outcomes
+
+OUTCOME_LEARNERS: Learners = {
+    "boosting": Boosting(leaves=8, rate=0.12),
+    CONSTANT: Constant(),
+    "ridge": Ridge(),
+    "logistic": Logistic(prior_sd=1.5),
+    "additive": Additive(),
+    "single index": SingleIndex(),
+    "mars": Mars(robust=True),
+    "kernel": Kernel(centres=250, length=1.0, power=0.5, even=0.1),
+    "forest": Forest(trees=16, leaf=2),
+    "bayesian network": BayesianNetwork(),
+    "deep network": DeepNetwork(),
+}
+ALSO_ON_LOG_SCALE = ("boosting", "additive", "deep network")
+NOISE_LEARNERS: Learners = {
+    "boosting": Boosting(leaves=5, rate=0.15, leaf_weight=20),
+    CONSTANT: Constant(),
+    "additive": Additive(spike=0.7, size=0.5),
+}
+
+
+class Scaling(NamedTuple):
+    """Of the prognostic score: the mean outcome at a row's features, over the arms that it might have had."""
+
+    mean: float
+    sd: float
+
+    def appended(self, x: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
+        """Features of shape (rows, features), with the standardised score as one more."""
+        return np.column_stack([x, ((prognosis - self.mean) / self.sd).astype(np.float32)])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`noise` regresses the absolute residual, in the link's `noise_unit`, on the features and the prognostic score."""
+
+    means: Stack
+    noise: Stack
+    link: Link
+    scaling: Scaling
+
+    @classmethod
+    def fit(cls, rows: Rows, e: np.ndarray, link: Link, learners: Learners = OUTCOME_LEARNERS) -> "Outcome":
+        """The stack is weighted plainly, and then again for the precision of each row, with outliers pulled in."""
+        if link.kind == "log":
+            logged = {f"log {name}": OnLogScale(learners[name]) for name in ALSO_ON_LOG_SCALE if name in learners}
+            learners = {**learners, **logged}
+        means = Stack.fit(learners, rows, limits=(link.least, link.most))
+        for _ in range(LOG_PASSES if link.kind == "log" else 0):
+            unit = link.noise_unit(NUMPY, (e * means.held_out).sum(0))
+            means = _for_precision(means, rows, unit + np.median(unit))
+
+        prognosis = (e * means.held_out).sum(0)
+        scaling = Scaling(float(prognosis.mean()), float(prognosis.std()) + 1e-6)
+        residual = (rows.y - rows.factual(means.held_out)) / link.noise_unit(NUMPY, prognosis)
+        sizes = np.ones(len(rows)) if rows.binary else np.abs(winsorised(residual)) + 1e-6
+        noise = Stack.fit(
+            {CONSTANT: Constant()} if rows.binary else NOISE_LEARNERS,
+            replace(rows, x=scaling.appended(rows.x, prognosis)).with_target(sizes),
+            with_prognosis(means.relevance),
+            limits=(0.1 * np.median(sizes), sizes.max()),
+        )
+        outcome = cls(means, noise, link, scaling)
+        return replace(outcome, means=_for_precision(means, rows, outcome.held_out_sd(prognosis)))
+
+    def held_out_sd(self, prognosis: np.ndarray) -> np.ndarray:
+        """Each training row's noise, up to a factor, as weights should take it."""
+        sd = self.noise.held_out[0] * self.link.noise_unit(NUMPY, prognosis)
+        return sd + NOISE_FLOOR * sd.mean()
+
+
+def with_prognosis(relevance: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each fold's relevance of the features, and then of the prognostic score, which is as relevant as any."""
+    return [np.append(each, each.max()) for each in relevance]
+
+
+def _for_precision(means: Stack, rows: Rows, sd: np.ndarray) -> Stack:
+    fitted = rows.factual(means.held_out)
+    tamed = fitted + sd * winsorised((rows.y - fitted) / sd)
+    return means.reweighted(replace(rows, y=tamed, weight=rows.weight / sd**2))

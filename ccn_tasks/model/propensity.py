@@ -1,0 +1,63 @@
+"""The propensity e: a stack for the chance of each arm, against all the others."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ccn_tasks.model.learners.additive import Additive
+from ccn_tasks.model.learners.boosting import Boosting
+from ccn_tasks.model.learners.constant import Constant
+from ccn_tasks.model.learners.kernel import Kernel
+from ccn_tasks.model.learners.logistic import Logistic
+from ccn_tasks.model.learners.mars import Mars
+from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.stacking import CONSTANT, Learners, Stack
+
+THIN = 0.05  # an arm is out of reach for a row whose chance of it is below this part of the arm's overall share
+SUREST = 0.01  # as such a part: no learner's chance is taken to be lower
+
+PROPENSITY_LEARNERS: Learners = {
+    "boosting": Boosting(leaves=5, rate=0.12, leaf_weight=1.0),
+    CONSTANT: Constant(),
+    "weak logistic": Logistic(prior_sd=0.5),
+    "logistic": Logistic(prior_sd=3.0),
+    "additive": Additive(spike=0.7),
+    "mars": Mars(most_terms=20),
+    "kernel": Kernel(centres=100, length=1.3, power=0.7, even=0.05),
+}
+
+
+@dataclass(frozen=True)
+class Propensity:
+    """Of two arms, one stack says it all. Results are (arms, rows)."""
+
+    stacks: tuple[Stack, ...]
+    shares: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: Rows, learners: Learners = PROPENSITY_LEARNERS) -> "Propensity":
+        """Each stack is weighted by the Assign-loss, to second order about the chances that the Brier score gives."""
+        stacks = []
+        for arm in range(int(rows.arms == 2), rows.arms):
+            share = rows.shares[arm]
+            given = rows.with_target(1.0 * (rows.arm == arm))
+            stack = Stack.fit(learners, given, limits=(SUREST * share, 1 - SUREST * (1 - share)))
+            chance = stack.held_out[0]
+            variance = chance * (1 - chance) + THIN * share * (1 - share)
+            stacks.append(stack.reweighted(given.with_target(given.y, rows.weight / variance)))
+        return cls(tuple(stacks), rows.shares)
+
+    def on(self, rows: Rows) -> "Propensity":
+        """With held-out chances for the same rows under other features."""
+        return Propensity(tuple(stack.on(rows.with_target(rows.y)) for stack in self.stacks), self.shares)
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return _summing_to_one(np.vstack([stack.held_out for stack in self.stacks]))
+
+    def predict(self, fold: int, x: np.ndarray) -> np.ndarray:
+        return _summing_to_one(np.vstack([stack.predict(fold, x) for stack in self.stacks]))
+
+
+def _summing_to_one(chances: np.ndarray) -> np.ndarray:
+    return np.vstack([1 - chances, chances]) if len(chances) == 1 else chances / chances.sum(0)

@@ -1,0 +1,173 @@
+"""The stacks put together: each arm's mean is the prognostic score, plus that arm's share of the effects."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.effect import BORROWED, Effect, limited_translation
+from ccn_tasks.model.learners.base import Regression
+from ccn_tasks.model.link import Link
+from ccn_tasks.model.outcome import Outcome, with_prognosis
+from ccn_tasks.model.propensity import THIN, Propensity
+from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.stacking import Learners, winsorised
+from ccn_tasks.model.units import Panel
+
+LEAST_SURPRISE = 1e-4  # a row whose arm was surer than this says nothing of the effect
+
+
+class Answers(NamedTuple):
+    """What the stacks say of some rows, which are the last axis."""
+
+    means: np.ndarray  # (arms, rows)
+    noise: np.ndarray  # in the link's `noise_unit`
+    e: np.ndarray  # (arms, rows)
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Each arm's effect is against the largest arm, from the rows of those two alone, so a small arm spoils no other.
+
+    With `adjusted` false, as in CCN, the arms' overall shares stand for everyone's propensities.
+    """
+
+    propensity: Propensity
+    outcome: Outcome
+    effects: Mapping[int, Effect]
+    moves: np.ndarray  # on the link scale: for each arm's effect, and in the largest arm's place for all the means
+    adjusted: bool
+
+    @classmethod
+    def fit(
+        cls,
+        rows: Rows,
+        propensity: Propensity,
+        outcome: Outcome,
+        panel: Panel | None,
+        learners: Learners,
+        adjusted: bool,
+    ) -> "Teacher":
+        """Stack each effect. In a `panel`, rows are compared only with others of the same unit."""
+        teacher = cls(propensity, outcome, {}, np.zeros(rows.arms), adjusted)
+        seen_as = teacher
+        if panel:
+            rows = replace(rows, x=panel.x)
+            seen_as = replace(
+                teacher, propensity=propensity.on(rows), outcome=replace(outcome, means=outcome.means.on(rows))
+            )
+        effects = {}
+        moves = np.zeros(rows.arms)
+        for arm in sorted(set(range(rows.arms)) - {teacher.anchor}):
+            effects[arm], moves[arm] = seen_as._fit_effect(rows, arm, panel, learners)
+        return replace(teacher, effects=effects, moves=moves)
+
+    def levelled(self, rows: Rows) -> tuple["Teacher", Answers]:
+        """With all the means moved to suit the average outcome. Also its answers for the training rows, held out."""
+        answers = self._held_out(rows)
+        fitted = rows.factual(answers.means)
+        slope = self.link.slope(answers.means)
+        moves = self.moves.copy()
+        moves[self.anchor] = limited_translation(rows.y - fitted, np.ones(len(rows)), rows.factual(slope), rows.weight)
+        means = self.link.within(NUMPY, answers.means + moves[self.anchor] * slope)
+        return replace(self, moves=moves), answers._replace(means=means)
+
+    def predict(self, fold: int, x: np.ndarray) -> Answers:
+        """From the member that lacks this fold, for features of shape (rows, features)."""
+        stack = self.outcome.means
+        wanted = {
+            *stack.weights,
+            *(name for effect in self.effects.values() for name in effect.borrowed),
+        } & stack.fits.keys()
+        by_learner = {name: stack.fits[name].predict(fold, x) for name in wanted}
+        return self._answers(fold, x, by_learner, self.propensity.predict(fold, x))
+
+    def regressions(self) -> Iterator[Regression]:
+        """Every fitted learner that has a part in the means or in e."""
+        borrowed = [name for effect in self.effects.values() for name in effect.borrowed if name in BORROWED]
+        for name in dict.fromkeys([*self.outcome.means.weights, *borrowed]):
+            yield from self.outcome.means.fits[name].members
+        for stack in [*(effect.stack for effect in self.effects.values()), *self.propensity.stacks]:
+            for name in stack.weights:
+                yield from stack.fits[name].members
+
+    @property
+    def link(self) -> Link:
+        return self.outcome.link
+
+    @property
+    def anchor(self) -> int:
+        """The largest arm."""
+        return int(self.propensity.shares.argmax())
+
+    def _fit_effect(self, rows: Rows, arm: int, panel: Panel | None, learners: Learners) -> tuple[Effect, float]:
+        pair = [self.anchor, arm]
+        e = self._used(self.propensity.held_out)
+        means = self.outcome.means.held_out
+        prognosis = (e * means).sum(0)
+        share = self.propensity.shares[arm] / self.propensity.shares[pair].sum()
+        surprise = (rows.arm == arm) - np.clip(e[arm] / e[pair].sum(0), THIN * share, 1 - THIN * (1 - share))
+        residual = rows.y - rows.factual(means)
+        sd = self.outcome.held_out_sd(prognosis)
+        rows = replace(rows, x=self.outcome.scaling.appended(rows.x, prognosis))
+
+        among = np.isin(rows.arm, pair)
+        if panel and panel.compares(rows.arm, among):
+            surprise, residual = (panel.demeaned(each, among * rows.weight / sd**2) for each in (surprise, residual))
+            rows = replace(rows, fold=panel.fold)
+        among &= np.abs(surprise) > LEAST_SURPRISE
+        rows = rows[among]
+        surprise, residual, sd, prognosis = (each[among] for each in (surprise, residual, sd, prognosis))
+        explained = surprise * (means[arm] - means[self.anchor])[among]
+        tamed = residual if rows.binary else sd * winsorised(residual / sd)
+        scale = self._scale(prognosis)
+        fits = self.outcome.means.fits
+        held_out = {name: fits[name].held_out[:, among] for name in BORROWED if name in fits}
+        contrasts = self._contrasts(held_out, means[:, among], arm, scale)
+        task = replace(rows, y=tamed + explained, weight=rows.weight / sd**2)
+        effect = Effect.fit(task, surprise * scale, contrasts, with_prognosis(self.outcome.means.relevance), learners)
+
+        fitted = effect.offset + sum(share * contrasts[name] for name, share in effect.borrowed.items())
+        fitted = fitted + (effect.stack.held_out[0] if effect.stack.weights else 0.0)
+        left = residual + explained - surprise * scale * fitted
+        return effect, limited_translation(left, surprise, surprise * self.link.slope(prognosis), rows.weight)
+
+    def _held_out(self, rows: Rows) -> Answers:
+        means = np.empty((rows.arms, len(rows)))
+        held_e = self.propensity.held_out
+        for fold in np.unique(rows.fold):
+            held = rows.fold == fold
+            by_learner = {name: fit.held_out[:, held] for name, fit in self.outcome.means.fits.items()}
+            means[:, held] = self._answers(fold, rows.x[held], by_learner, held_e[:, held]).means
+        return Answers(means, self.outcome.noise.held_out[0], held_e)
+
+    def _answers(self, fold: int, x: np.ndarray, by_learner: Mapping[str, np.ndarray], e: np.ndarray) -> Answers:
+        used = self._used(e)
+        stacked = np.sum([weight * by_learner[name] for name, weight in self.outcome.means.weights.items()], 0)
+        prognosis = (used * stacked).sum(0)
+        informed = self.outcome.scaling.appended(x, prognosis)
+        scale = self._scale(prognosis)
+        effects = np.zeros_like(e)
+        for arm, effect in self.effects.items():
+            effects[arm] = scale * effect.predict(fold, informed, self._contrasts(by_learner, stacked, arm, scale))
+            effects[arm] += self.moves[arm] * self.link.slope(prognosis)
+        means = self.link.within(NUMPY, prognosis + effects - (used * effects).sum(0))
+        means = self.link.within(NUMPY, means + self.moves[self.anchor] * self.link.slope(means))
+        return Answers(means, self.outcome.noise.predict(fold, informed)[0], e)
+
+    def _contrasts(
+        self, by_learner: Mapping[str, np.ndarray], stacked: np.ndarray, arm: int, scale: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """The effects that the outcome's learners and its stack give, and that of an arm with one mean for all."""
+        contrasts = {name: means[arm] - means[self.anchor] for name, means in {**by_learner, "stack": stacked}.items()}
+        contrasts["flat arm"] = self.outcome.scaling.mean - stacked[self.anchor]
+        return {name: contrast / scale for name, contrast in contrasts.items()}
+
+    def _scale(self, prognosis: np.ndarray) -> np.ndarray:
+        """The unit of an effect. A chance cannot move far where it is near 0 or 1."""
+        return self.link.slope(prognosis) if self.link.kind == "logit" else np.ones_like(prognosis)
+
+    def _used(self, e: np.ndarray) -> np.ndarray:
+        return e if self.adjusted else np.broadcast_to(self.propensity.shares[:, None], e.shape)

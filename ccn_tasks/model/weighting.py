@@ -1,0 +1,35 @@
+"""The weights that rows train with."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ccn_tasks.model.rows import Rows
+
+MOST_RATIO = 20.0
+
+
+def unconfounded(rows: Rows, e: np.ndarray, known: np.ndarray) -> Rows:
+    """Weighted by the fitted propensity over the known one. Both are (arms, rows).
+
+    The known one may rest on columns that the model lacks. Under these weights the arm depends on the covariates alone,
+    and where it did so anyway they are near one.
+    """
+    ratio = np.minimum(rows.factual(e) / np.maximum(rows.factual(known), 1e-9), MOST_RATIO)
+    weight = rows.weight * ratio
+    return replace(rows, weight=weight / weight.mean())
+
+
+def evidence_weights(rows: Rows) -> np.ndarray:
+    """Scaled so that a weighted loss is in nats: its curvature then equals the variance of its slope.
+
+    Uneven weights usually leave less evidence than there are rows. Weights that undo a sampling of common outcomes
+    leave more, since the rare ones, which say the most, were all kept.
+    """
+    squares = (rows.y - np.average(rows.y, weights=rows.weight)) ** 2
+    return rows.weight * (rows.weight @ squares) / (rows.weight**2 @ squares)
+
+
+def effective_rows(rows: Rows) -> list[float]:
+    """Kish's effective sample size, for each arm."""
+    return (np.bincount(rows.arm, rows.weight) ** 2 / np.bincount(rows.arm, rows.weight**2)).tolist()

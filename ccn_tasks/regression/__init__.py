@@ -1,1 +1,0 @@
-"""Classical fits that start and check the networks. Nothing here imports torch."""
