@@ -12,7 +12,6 @@ from benchmarks import accuracy, coverage, outside, paths, plan, scale, sets, so
 from benchmarks.results import Ledger, kept
 
 PARTS = (*plan.PARTS, "studies", "survival", "coverage", "speed", "paths", "scale", "soak")
-OUTSIDE = ("planted", "sweep", "acic2017", "acic2016", "cps", "psid")
 
 
 def main() -> None:
@@ -50,7 +49,7 @@ def main() -> None:
 def _measure(run: plan.Run, data: Path) -> tuple[plan.Run, dict[str, Any]]:
     if run[0] == "evaluated":
         return run, outside.evaluated(run[1], data)
-    return run, (outside if run[0] in OUTSIDE else accuracy).measure(*run, data)
+    return run, (outside if run[0] in outside.FAMILIES else accuracy).measure(*run, data)
 
 
 def _coverage(pool: Parallel) -> str:

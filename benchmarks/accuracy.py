@@ -1,4 +1,4 @@
-"""One method on the repetitions of IHDP, EDU or a simulation."""
+"""One method on the repetitions of IHDP or EDU."""
 
 import time
 import warnings
@@ -10,7 +10,7 @@ import pandas as pd
 
 from benchmarks import peers
 from benchmarks.sets import Trial, trial
-from benchmarks.variants import variant
+from benchmarks.variants import fitted
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.datasets import truth
 from ccn_tasks.decision.columns import Columns
@@ -29,20 +29,9 @@ def measure(name: str, repetitions: int, method: str, data: Path | None) -> dict
 
 
 def _ours(case: Trial, method: str) -> dict[str, float]:
-    names, started = list(case.train.covariates), time.process_time()
-    with variant(method) as estimator:
-        model = estimator.fit(case.train.covariates, case.train.arm, case.train.y, allow=names)
-    found = {"cpu": time.process_time() - started} | _score(case, list(model.predict(case.covariates[names]).values()))
-    if model.model_.ensemble.members.folds < 2:
-        return found
-    low, high = model.effect_interval(case.covariates[names])
-    effect = (case.truth["mu1"] - case.truth["mu0"]).to_numpy()
-    return found | {
-        "effect_covered": np.mean((low <= effect) & (effect <= high)),
-        "effect_margin": np.mean(high - low) / 2,
-        "ensemble_pehe": np.sqrt(np.mean((model.model_.ensemble.effect(case.covariates[names]) - effect) ** 2)),
-        "distilled": model.model_.teacher is not None,
-    }
+    started = time.process_time()
+    model = fitted(method, case.train.covariates, case.train.arm, case.train.y, allow=True)
+    return {"cpu": time.process_time() - started} | _score(case, list(model.predict(case.covariates).values()))
 
 
 def _peer(case: Trial, method: str) -> dict[str, float]:
@@ -58,8 +47,7 @@ def _peer(case: Trial, method: str) -> dict[str, float]:
 
 
 def _score(case: Trial, outcomes: list[Distribution]) -> dict[str, float]:
-    if (benchmark := case.name.removesuffix("-official")) not in truth.EPS:
-        return truth.distribution_metrics(outcomes, case.truth, eps=0.25)
+    benchmark = case.name.removesuffix("-official")
     true = truth.true_model_metrics(benchmark, case.truth)
     found = truth.model_metrics(benchmark, outcomes, case.truth)
     ratios = {name: found[name] / value for name, value in true.items() if name.startswith("width")}

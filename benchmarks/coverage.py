@@ -22,7 +22,7 @@ from ccn_tasks.evaluation.estimates import subgroups
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval
 from ccn_tasks.evaluation.estimates.policy import along
 from ccn_tasks.evaluation.policies import simple_rules
-from ccn_tasks.model.fitting import fit
+from ccn_tasks.model.fit import fit
 from ccn_tasks.settings import Settings
 
 ROWS_PER_ARM, COVARIATES, CLUSTERS, FRESH_ROWS = 300, 6, 50, 30_000

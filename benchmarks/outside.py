@@ -1,52 +1,66 @@
-"""One method on one case of data that others made."""
+"""One method on one case of real covariates."""
 
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmarks import contests, real_tables
+from benchmarks import blend, contests, real_tables, rivals, stream, trials
 from benchmarks.real_tables import Case
-from benchmarks.rivals import LEVELS, RIVALS, Answer, Predict
-from benchmarks.variants import variant
+from benchmarks.rivals import LEVELS, Answer, Predict
+from benchmarks.variants import fitted
 from ccn_tasks import FCCN, InputError
+from ccn_tasks.model.threads import one_thread
 
-SWEPT = 200
+FAMILIES = ("stream", "trials", "large", "acic2017", "acic2016", "cps", "psid")
+RIVALS = {
+    "blend": blend.blend,
+    "causal forest": blend.causal_forest,
+    "lightgbm": rivals.boosting,
+    "r-learner": rivals.r_learner,
+    "bcf": rivals.bcf,
+}
 
 
 def load(family: str, case: Any, data: Path) -> Case:
-    if family == "planted":
-        return real_tables.planted(case, data)
-    if family.startswith("sweep"):
-        return real_tables.small_tables(SWEPT, half=int(family == "sweep"))[case]
+    if family == "stream":
+        return stream.study(case)
+    if family == "trials":
+        return trials.trial(case, data)
+    if family == "large":
+        return real_tables.with_an_effect(case, data)
     if family == "acic2017":
         return contests.acic_2017(case, data)
     return contests.acic_2016(case) if family == "acic2016" else contests.real_cause(family, case, data)
 
 
 def measure(family: str, name: Any, method: str, data: Path) -> dict[str, Any]:
-    case, started = load(family, name, data), time.process_time()
+    """`cpu` is the time to fit and to answer for the test rows, in all threads. No method starts a process."""
+    case = load(family, name, data)
+    started = time.process_time()
     try:
-        with warnings.catch_warnings(action="ignore"):
-            predict = RIVALS[method](*case.train) if method in RIVALS else _ours(method, *case.train)
-            found: dict[str, Any] = {"rows": int((~case.test).sum()), "cpu": time.process_time() - started}
-            answer = predict(case.x[case.test])
+        with one_thread(), warnings.catch_warnings(action="ignore"):
+            answer = RIVALS.get(method, partial(_ours, method))(*case.train)(case.x[case.test])
     except InputError as error:
         return {"refused": error.public}
-    except Exception as error:  # counting these is the point of the sweep
-        return {"crashed": repr(error)}
-    miss = answer.effect - case.effect[case.test]
-    found |= {"pehe": np.sqrt(np.mean(miss**2)), "ate_error": abs(miss.mean())}
+    figures = {"rows": int((~case.test).sum()), "cpu": time.process_time() - started}
+    if family == "trials":
+        return figures | trials.explained(case, answer.effect)
+
+    unit = case.potential[0].std() if family == "stream" else 1.0
+    miss = (answer.effect - case.effect[case.test]) / unit
+    figures |= {"pehe": np.sqrt(np.mean(miss**2)), "ate_error": abs(miss.mean())}
+    if answer.chances is not None:  # the CRPS of a binary outcome is the Brier score
+        return figures | {"crps": np.mean((answer.chances - case.potential[:, case.test]) ** 2) / unit}
     if answer.quantiles is None or case.potential is None:
-        return found
-    # Where the arm is a coin with no effect, the two arms' quantiles are pooled.
-    quantiles = answer.quantiles.mean(0, keepdims=True) if family.startswith("sweep") else answer.quantiles
-    under = case.potential[:, None, case.test] - quantiles
+        return figures
+    under = case.potential[:, None, case.test] - answer.quantiles
     inside = (under[:, 1] >= 0) & (under[:, -2] <= 0)
-    return found | {"crps": 2 * np.mean(under * (LEVELS[:, None] - (under < 0))), "in_85": inside.mean()}
+    return figures | {"crps": 2 * np.mean(under * (LEVELS[:, None] - (under < 0))) / unit, "in_85": inside.mean()}
 
 
 def evaluated(setting: int, data: Path) -> dict[str, float]:
@@ -55,13 +69,14 @@ def evaluated(setting: int, data: Path) -> dict[str, float]:
     return FCCN().evaluate(case.x, case.arm, case.y).metrics["average_effect"]["1"] | {"truth": case.effect.mean()}
 
 
-def _ours(method: str, x: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> Predict:
-    with variant(method) as estimator:
-        model = estimator.fit(x, arm, y)
+def _ours(variant: str, x: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> Predict:
+    model = fitted(variant, x, arm, y)
 
     def predict(new: pd.DataFrame) -> Answer:
-        outcomes = model.predict(new)
-        quantiles = np.stack([outcomes[each].quantile(LEVELS[:, None]) for each in (0, 1)])
-        return Answer(outcomes[1].mean() - outcomes[0].mean(), quantiles)
+        outcomes = model.predict(new).values()
+        means = np.stack([outcome.mean() for outcome in outcomes])
+        if rivals.is_binary(y):
+            return Answer(means[1] - means[0], chances=means)
+        return Answer(means[1] - means[0], np.stack([outcome.quantile(LEVELS[:, None]) for outcome in outcomes]))
 
     return predict

@@ -4,40 +4,29 @@ from typing import Any
 
 from benchmarks import contests, real_tables
 from benchmarks.accuracy import PEERS
-from benchmarks.outside import SWEPT
-from benchmarks.simulations import SIZES
-from benchmarks.variants import OURS
+from benchmarks.stream import REPORTED
+from benchmarks.trials import NAMES
+from benchmarks.variants import OURS, WITHOUT
 
 Run = tuple[str, Any, str]
 
-PLANTED = (*real_tables.UCI, *real_tables.RDATASETS)
-SIMULATED = dict.fromkeys(SIZES, 10) | {"confounders": 5, "noise": 5, "large": 1}
-COVERAGE_SETS, NETWORK_COVERAGE_SETS = 80, 6
-# Each part, and where it should matter most.
-ABLATION = {
-    "no baseline": ("planted", "computers"),
-    "no level scores": ("stores", 3),
-    "no terms in e": ("acic2017", 22),
-    "no Wass-loss": ("acic2017", 22),
-    "no exponential unit": ("ihdp", 10),
-    "no sparse recipe": ("ihdp", 10),
-    "no linear recipe": ("dense", 3),
-    "no sharp recipe": ("steps", 3),
-    "no smooth recipe": ("edu", 1),
-    "no restart of the mixture": ("modes", 3),
-    "no flattening of effects": ("null", 10),
-    "no calibration of widths": ("small", 10),
-    "no doubly robust step": ("confounders", 5),
-}
+EFFECT_PEERS = ("blend", "r-learner", "causal forest", "lightgbm")
+ABLATED = REPORTED[:28]
+COVERAGE_SETS = 80
+NETWORK_COVERAGE_SETS = 6
 
 
-def planted() -> list[Run]:
-    return [("planted", name, method) for name in PLANTED for method in (OURS, "lightgbm", "r-learner")]
+def stream() -> list[Run]:
+    return [("stream", seed, method) for seed in REPORTED for method in (OURS, *EFFECT_PEERS)]
 
 
-def sweep() -> list[Run]:
-    names = real_tables.small_tables(SWEPT, half=1)
-    return [("sweep", name, method) for name in names for method in (OURS, "quantile forest")]
+def trials() -> list[Run]:
+    return [("trials", name, method) for name in NAMES for method in (OURS, "blend", "r-learner", "lightgbm")]
+
+
+def large() -> list[Run]:
+    names = (*real_tables.UCI, *real_tables.RDATASETS)
+    return [("large", name, method) for name in names for method in (OURS, "lightgbm")]
 
 
 def contest() -> list[Run]:
@@ -50,17 +39,13 @@ def intervals() -> list[Run]:
 
 
 def paper() -> list[Run]:
-    runs = [("ihdp-official", 50, OURS), ("ihdp-official", 4, OURS), ("ihdp-official", 4, "paper")]
+    runs = [("ihdp-official", 50, OURS)]
     runs += [("ihdp", 10, method) for method in (OURS, *PEERS, "policy tree")]
     return runs + [("edu", 5, method) for method in (OURS, *PEERS)]
 
 
-def simulations() -> list[Run]:
-    return [(name, count, method) for name, count in SIMULATED.items() if name != "stores" for method in (OURS, *PEERS)]
-
-
 def ablation() -> list[Run]:
-    return [(*where, method) for part, where in ABLATION.items() for method in (OURS, part)]
+    return [("stream", seed, method) for seed in ABLATED for method in (OURS, *WITHOUT)]
 
 
-PARTS = {part.__name__: part for part in (planted, sweep, contest, intervals, paper, simulations, ablation)}
+PARTS = {part.__name__: part for part in (stream, trials, large, contest, intervals, paper, ablation)}

@@ -16,6 +16,7 @@ FOLDS = 5
 class Answer(NamedTuple):
     effect: np.ndarray
     quantiles: np.ndarray | None = None  # (arms, levels, rows)
+    chances: np.ndarray | None = None  # (arms, rows), in their place for a binary outcome
 
 
 Predict = Callable[[pd.DataFrame], Answer]
@@ -46,6 +47,8 @@ class Boosters:
 
 def boosting(x: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> Predict:
     """LightGBM for the location, again for the size of its held-out residuals, and their empirical shape."""
+    if is_binary(y):
+        return _classifier(x, arm, y)
     location = Boosters(x.assign(arm=arm), y, apart=True, **_tree_size(len(y)))
     residual = y - location.held_out
     sizes = np.abs(residual) + 1e-6 * y.std()
@@ -87,15 +90,17 @@ def bcf(x: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> Predict:
     return predict
 
 
-def quantile_forest(x: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> Predict:
-    """Extremely randomised trees. It is not shown the arm, which in the sweep is a coin."""
-    from quantile_forest import ExtraTreesQuantileRegressor
+def is_binary(y: np.ndarray) -> bool:
+    return bool(np.isin(y, (0, 1)).all())
+
+
+def _classifier(x: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> Predict:
+    settings = {"num_leaves": 8, "learning_rate": 0.05, "feature_fraction": 0.7, "min_data_in_leaf": 10}
+    chance = Boosters(x.assign(arm=arm), y, objective="binary", **settings)
 
     def predict(new: pd.DataFrame) -> Answer:
-        seen, unseen = np.split(as_numbers(pd.concat([x, new])), [len(x)])
-        forest = ExtraTreesQuantileRegressor(200, min_samples_leaf=3, max_samples_leaf=None, random_state=0)
-        quantiles = forest.fit(seen, y).predict(unseen, quantiles=list(LEVELS)).T
-        return Answer(np.zeros(len(new)), np.stack([quantiles, quantiles]))
+        chances = np.stack([chance(new.assign(arm=each)) for each in (0, 1)])
+        return Answer(chances[1] - chances[0], chances=chances)
 
     return predict
 
@@ -106,6 +111,3 @@ def _propensity(x: pd.DataFrame, arm: np.ndarray) -> Boosters:
 
 def _tree_size(rows: int) -> dict[str, int]:
     return {"num_leaves": 8, "min_data_in_leaf": 5} if rows < 2000 else {"num_leaves": 40, "min_data_in_leaf": 15}
-
-
-RIVALS = {"lightgbm": boosting, "r-learner": r_learner, "bcf": bcf, "quantile forest": quantile_forest}

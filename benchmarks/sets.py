@@ -1,4 +1,4 @@
-"""The paper's sets and our simulations, each as training rows and test rows that every method shares."""
+"""The paper's sets, each as training rows and test rows that every method shares."""
 
 import io
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks import simulations
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.data.study.sample import Roles, Sample, read_sample
 from ccn_tasks.datasets import benchmarks, edu, ihdp
@@ -40,10 +39,8 @@ def trial(name: str, seed: int, data: Path | None) -> Trial:
         drawn = ihdp.simulate(pd.read_csv(ihdp.TABLE), seed)
     elif name == "ihdp-official":
         drawn = _official(data)[seed]
-    elif name == "edu":
-        drawn = edu.simulate(pd.read_csv(io.StringIO(edu.stand_in())), seed)
     else:
-        drawn = simulations.simulate(name, seed)
+        drawn = edu.simulate(pd.read_csv(io.StringIO(edu.stand_in())), seed)
     truth = benchmarks.held_out(drawn)
     return Trial(name, benchmarks.training_sample(drawn), truth[benchmarks.covariates(drawn)], truth)
 

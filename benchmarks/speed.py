@@ -55,10 +55,10 @@ def _process(*command: object, limit: float = 1e6, **environment: str) -> tuple[
 
 
 def fits(data: Path) -> dict[str, Any]:
-    """`ccn fit` on each planted table of over 5,000 rows, and for two of them the scoring of their bundles."""
+    """`ccn fit` on each real table of over 5,000 rows, and for two of them the scoring of their bundles."""
     found: dict[str, Any] = {"fits": {}, "scoring": {}}
     for name in (*real_tables.UCI, *real_tables.RDATASETS):
-        x, arm, y = real_tables.planted(name, data).train
+        x, arm, y = real_tables.with_an_effect(name, data).train
         if len(y) <= LARGE:
             continue
         with tempfile.TemporaryDirectory() as scratch:

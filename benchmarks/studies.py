@@ -18,7 +18,7 @@ from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
 from ccn_tasks.evaluation.estimates import projection
 from ccn_tasks.evaluation.report.numbers import spell, spell_p
-from ccn_tasks.model.fitting import fit
+from ccn_tasks.model.fit import fit
 from ccn_tasks.settings import Settings
 
 CONTRAST = {"star": "small", "hillstrom": "Mens E-Mail"}

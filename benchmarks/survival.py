@@ -11,7 +11,7 @@ import pandas as pd
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.sample import Roles, Sample, make_sample
-from ccn_tasks.model.fitting import fit
+from ccn_tasks.model.fit import fit
 from ccn_tasks.settings import Settings
 
 TIMES = 50

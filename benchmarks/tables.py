@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks import contests, paths, plan, real_tables, scale, speed, studies, survival
+from benchmarks import contests, paths, plan, scale, speed, stream, studies, survival
 from benchmarks.accuracy import PEERS
 from benchmarks.markdown import Row, grid
 from benchmarks.results import Ledger
-from benchmarks.variants import OURS
 from ccn_tasks.evaluation.report.numbers import spell
+from benchmarks.variants import OURS, WITHOUT
 from ccn_tasks.storage import read_json
+
+FLOOR = 0.01  # added to both errors before they are divided, so that two tiny ones count as equal
 
 
 def markdown(folder: Path) -> str:
@@ -21,16 +23,16 @@ def markdown(folder: Path) -> str:
     ihdp |= {"accuracy_threshold": "accuracy, threshold"}
     edu = {"ll": "LL", "pehe": "PEHE", "auc_personal": "AUC", "coverage_90": "in the 90% interval"}
     tables = {
-        "Planted effects": grid(_planted(ledger.table("planted"))),
-        "Small tables": grid(_sweep(ledger.table("sweep"))),
+        "The stream": grid(_stream(ledger.table("stream"))),
+        "Real trials": grid(_trials(ledger.table("trials"))),
+        "Large tables": grid(_large(ledger.table("large"))),
         "ACIC 2017": grid(_acic_2017(ledger.table("acic2017"))),
         "ACIC 2017, evaluated": grid(_evaluated(ledger.table("evaluated"))),
         "Published": grid(_published(ledger)),
         "IHDP, official": grid(_means(ledger.table("ihdp-official"), ihdp)),
         "IHDP, simulated": grid(_means(ledger.table("ihdp"), ihdp)),
         "EDU": grid(_means(ledger.table("edu"), edu)),
-        "Simulations": grid(_simulations(ledger)),
-        "Ablation": grid(_ablation(ledger)),
+        "Ablation": grid(_ablation(ledger.table("stream"))),
     }
     for title, module in {"studies": studies, "survival": survival, "speed": speed}.items():
         if found := {path.stem: read_json(path) for path in sorted((folder / title).glob("*.json"))}:
@@ -54,43 +56,44 @@ def _geometric(ratios: pd.Series) -> float:
     return float(np.exp(np.log(ratios).mean()))
 
 
-def _planted(found: pd.DataFrame) -> Iterator[Row]:
-    if not _has(found, OURS, "lightgbm", "r-learner"):
-        return
-    ours = found.loc[OURS].sort_values("rows")
-    ratios = pd.DataFrame(
-        {
-            "CRPS over LightGBM's": ours["crps"] / found.loc["lightgbm", "crps"],
-            "PEHE over the R-learner's": ours["pehe"] / found.loc["r-learner", "pehe"],
-        }
-    ).loc[ours.index]
-    tuned = ratios.index.isin(real_tables.TUNED_ON)
-    for (name, row), seen in zip(ratios.iterrows(), tuned, strict=True):
-        about = {"table": name, "rows": f"{ours['rows'][name]:,.0f}", "tuned on": "yes" if seen else ""}
-        yield about | row.map("{:.2f}".format).to_dict() | {"in the 85% interval": f"{ours['in_85'][name]:.1%}"}
-    for title, part in (("tuned on", ratios[tuned]), ("not tuned on", ratios[~tuned]), ("all", ratios)):
-        yield {"table": f"**geometric mean, {title}**"} | part.apply(_geometric).map("**{:.2f}**".format).to_dict()
+def _ratios(runs: pd.DataFrame, metric: str, method: str, over: str) -> pd.Series:
+    return ((runs.loc[method, metric] + FLOOR) / (runs.loc[over, metric] + FLOOR)).dropna()
 
 
-def _sweep(found: pd.DataFrame) -> Iterator[Row]:
-    if not _has(found, OURS, "quantile forest"):
+def _stream(runs: pd.DataFrame) -> Iterator[Row]:
+    if not _has(runs, OURS, *plan.EFFECT_PEERS):
         return
-    ours = found.loc[OURS].reindex(columns=["crps", "in_85", "refused", "crashed"])
-    ratios = (ours["crps"] / found.loc["quantile forest", "crps"]).dropna()
-    yield {
-        "tables": len(ours),
-        "refused": int(ours["refused"].count()),
-        "crashed": int(ours["crashed"].count()),
-        "ahead of the forest": f"{(ratios < 1).mean():.0%} of {len(ratios)}",
-        "CRPS over the forest's, median": f"{ratios.median():.2f}",
-        "more than a tenth behind": f"{(ratios > 1.1).mean():.0%}",
-        "more than a tenth ahead": f"{(ratios < 0.9).mean():.0%}",
-        "in the 85% interval": f"{ours['in_85'].mean():.1%}",
-    }
+    ratios = pd.DataFrame({f"PEHE over {peer}": _ratios(runs, "pehe", OURS, peer) for peer in plan.EFFECT_PEERS})
+    ratios["CRPS over lightgbm"] = _ratios(runs, "crps", OURS, "lightgbm")
+    kinds = ratios.index.map(stream.kind_of)
+    for kind, part in [("**all**", ratios), *((kind, ratios[kinds == kind]) for kind in stream.EFFECTS)]:
+        yield {"effect": kind, "studies": len(part)} | part.apply(_geometric).map("{:.2f}".format).to_dict()
+    yield {"effect": "the worst study"} | ratios.max().map("{:.2f}".format).to_dict()
+    seconds = runs["cpu"].groupby("method").mean()
+    times = {f"PEHE over {peer}": f"{seconds[OURS] / seconds[peer]:.1f}" for peer in plan.EFFECT_PEERS}
+    yield {"effect": f"CPU time over that peer's (ours is {seconds[OURS]:.1f} s)"} | times
+
+
+def _trials(runs: pd.DataFrame) -> Iterator[Row]:
+    for name, by_method in runs.groupby("case", sort=False):
+        figures = by_method.droplevel("case").sort_index(key=lambda methods: methods != OURS, kind="stable")
+        cells = {method: f"{row['explained']:.3g} ± {row['explained_se']:.2g}" for method, row in figures.iterrows()}
+        yield {"trial": name} | cells
+
+
+def _large(runs: pd.DataFrame) -> Iterator[Row]:
+    if not _has(runs, OURS, "lightgbm"):
+        return
+    ours = runs.loc[OURS].sort_values("rows")
+    ratios = ours["crps"] / runs.loc["lightgbm", "crps"]
+    for name, row in ours.iterrows():
+        figures = {"CRPS over LightGBM's": f"{ratios[name]:.2f}", "in the 85% interval": f"{row['in_85']:.1%}"}
+        yield {"table": name, "rows": f"{row['rows']:,.0f}"} | figures
+    yield {"table": "**geometric mean**", "CRPS over LightGBM's": f"**{_geometric(ratios):.2f}**"}
 
 
 def _acic_2017(found: pd.DataFrame) -> Iterator[Row]:
-    for method, runs in found[~found.index.isin(plan.ABLATION, "method")].groupby("method", sort=False):
+    for method, runs in found.groupby("method", sort=False):
         pehe = runs.droplevel("method")["pehe"].sort_index()
         tuned = pehe.index.isin(contests.ACIC_2017_TUNED_ON)
         means = {"tuned on": pehe[tuned].mean(), "not tuned on": pehe[~tuned].mean(), "all": pehe.mean()}
@@ -133,22 +136,9 @@ def _mean(row: pd.Series, metric: str) -> str:
     return "" if pd.isna(value) else f"{value:.3f}" + ("" if pd.isna(error) else f" ± {error:.3f}")
 
 
-def _simulations(ledger: Ledger) -> Iterator[Row]:
-    for name, count in plan.SIMULATED.items():
-        found = ledger.table(name)
-        if (OURS, count) in found.index:
-            found = found.xs(count, level="case")
-            ours, row = found.loc[OURS], {"set": name, "repetitions": count}
-            for metric in ("crps", "pehe"):
-                rivals = found[metric].filter(PEERS).dropna()
-                row[metric.upper()] = f"{ours[metric]:.3f}"
-                row[f"best peer's {metric.upper()}"] = f"{rivals.min():.3f} ({rivals.idxmin()})"
-            yield row | {"effect in its 95% interval": f"{ours['effect_covered']:.0%}"}
-
-
-def _ablation(ledger: Ledger) -> Iterator[Row]:
-    for part, (name, case) in plan.ABLATION.items():
-        found = ledger.table(name)
-        if {(OURS, case), (part, case)} <= set(found.index):
-            change = (found.loc[part, case] / found.loc[OURS, case] - 1).reindex(["crps", "pehe"]).dropna()
-            yield {"variant": part, "on": f"{name}, {case}"} | {m.upper(): f"{v:+.1%}" for m, v in change.items()}
+def _ablation(runs: pd.DataFrame) -> Iterator[Row]:
+    for variant in WITHOUT:
+        if _has(runs, OURS, variant):
+            pehe, crps = (_ratios(runs, metric, variant, OURS) for metric in ("pehe", "crps"))
+            changes = {"PEHE": _geometric(pehe), "on the worst study": pehe.max(), "CRPS": _geometric(crps)}
+            yield {"variant": variant} | {title: f"{ratio - 1:+.1%}" for title, ratio in changes.items()}

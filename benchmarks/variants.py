@@ -1,36 +1,33 @@
-"""Our model: the default, the paper's, and the default less one part."""
-
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from unittest.mock import patch
+"""Our model: the default, the paper's, and the default less some part."""
 
 import numpy as np
+import pandas as pd
 
-from ccn_tasks import CCN, FCCN
-from ccn_tasks.model.ensemble import RECIPES
+from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.model.fit import Stacks, fit
+from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.settings import Settings
 
 OURS = "fccn"
-SETTINGS = {OURS: FCCN(), "paper": FCCN(architecture="paper"), "ccn": CCN(), "no Wass-loss": FCCN(alpha=0.0)}
-PATCHES = {
-    "no baseline": {"model.default.WIDE_ROWS": np.inf, "model.default.LEAST_WIDE_ROWS": np.inf},
-    "no level scores": {"regression.levels.SIGNIFICANT": np.inf},
-    "no terms in e": {"regression.propensity.ROWS_PER_TERM": np.inf},
-    "no exponential unit": {"model.ensemble.RECIPES": (replace(RECIPES[0], indices=0), *RECIPES[1:])},
-    **{
-        f"no {recipe.name} recipe": {"model.ensemble.RECIPES": tuple(other for other in RECIPES if other != recipe)}
-        for recipe in RECIPES
-    },
-    "no restart of the mixture": {"model.training.RESHAPING": ()},
-    "no flattening of effects": {"model.stacking.VARIATIONS": (1.0,)},
-    "no calibration of widths": {"model.calibration.LOG_FACTORS": np.zeros(1)},
-    "no doubly robust step": {"model.targeting.MOST": 0.0},
+SETTINGS = {"paper": Settings(architecture="paper"), "ccn": Settings(method="CCN"), "no Wass-loss": Settings(alpha=0.0)}
+# The learners that each variant lacks, in every stack.
+WITHOUT = {
+    "no trees": ("boosting", "forest"),
+    "no MARS": ("mars",),
+    "no additive model": ("additive",),
+    "no kernel": ("kernel",),
+    "no networks": ("bayesian network", "deep network"),
+    "no linear or single-index model": ("ridge", "logistic", "weak logistic", "single index"),
 }
 
 
-@contextmanager
-def variant(name: str) -> Iterator[CCN]:
-    with ExitStack() as stack:
-        for target, value in PATCHES.get(name, {}).items():
-            stack.enter_context(patch(f"ccn_tasks.{target}", value))
-        yield SETTINGS[OURS if name in PATCHES else name]
+def fitted(variant: str, x: pd.DataFrame, arm: np.ndarray, y: np.ndarray, allow: bool = False) -> Fitted:
+    """With `allow`, no covariate is refused as a leak."""
+    lacking = WITHOUT.get(variant, ())
+    stacks = {
+        stack: {name: learner for name, learner in learners.items() if name not in lacking}
+        for stack, learners in vars(Stacks()).items()
+    }
+    roles = Roles("given arm", "seen outcome", allow=list(x) if allow else [])
+    sample = make_sample(x.assign(**{roles.treatment: arm, roles.outcome: y}), roles)
+    return fit(sample, SETTINGS.get(variant, Settings()), stacks=Stacks(**stacks))
