@@ -1,11 +1,13 @@
-"""The paper's sets, each as training rows and test rows that every method shares."""
+"""The paper's sets, as training rows and test rows that every method shares, and a simulation of any size."""
 
 import io
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.data.study.sample import Roles, Sample, read_sample
@@ -43,6 +45,18 @@ def trial(name: str, seed: int, data: Path | None) -> Trial:
         drawn = edu.simulate(pd.read_csv(io.StringIO(edu.stand_in())), seed)
     truth = benchmarks.held_out(drawn)
     return Trial(name, benchmarks.training_sample(drawn), truth[benchmarks.covariates(drawn)], truth)
+
+
+def simulated(rows: int, columns: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
+    """A confounded study on at least eight covariates, with curves, steps and uneven noise, and its true effects."""
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((columns, rows))
+    baseline = np.sin(1.5 * x[0]) + x[1] + 0.5 * x[2] * x[3] + (x[4] > 0.3) * np.abs(x[5])
+    effect = 0.5 + np.tanh(x[0] + x[4]) + 0.5 * (x[6] > -0.2)
+    treated = rng.random(rows) < expit(0.6 * x[1] - 0.4 * x[0])
+    outcome = baseline + treated * effect + rng.standard_normal(rows) * (0.5 + expit(2 * x[7]))
+    table = pd.DataFrame(x.T, columns=[f"x{at + 1}" for at in range(columns)])
+    return table.assign(treatment=treated.astype(int), outcome=outcome), effect
 
 
 @cache

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.simulations import simulate
+from benchmarks.sets import simulated
 from ccn_tasks import FCCN, storage
 from ccn_tasks.operations.store import Store
 from ccn_tasks.pipeline.server import prefect_api
@@ -21,8 +21,9 @@ FILES, ROWS, KILLS, BAD_EVERY = 200, 50, 20, 25
 
 
 def measure() -> dict[str, int]:
-    rng, table = np.random.default_rng(0), simulate("null", 0, FILES * ROWS, 5).rename_axis("id").reset_index()
-    cohorts = table[["id", "x1", "x2", "x3", "x4", "x5"]]
+    rng = np.random.default_rng(0)
+    table = simulated(FILES * ROWS, 8)[0].rename_axis("id").reset_index()
+    cohorts = table.drop(columns=["treatment", "outcome"])
     with tempfile.TemporaryDirectory() as name, prefect_api():
         folder, good, kills = Path(name), [], 0
         store, command = Store(folder / "store"), [sys.executable, "-m", "ccn_tasks", "inbox", folder / "study.yaml"]
