@@ -38,5 +38,5 @@ class StandIn(Predictor):
         ]
         return laws, np.tile(supported, (len(laws), 1))
 
-    def chances(self, covariates: pd.DataFrame) -> np.ndarray:
+    def propensities(self, covariates: pd.DataFrame) -> np.ndarray:
         return self.logit.predict_proba(self.encoder.features(covariates))

@@ -1,4 +1,4 @@
-"""Jobs on all the cores: in threads, or in processes that never outlive the one that started them."""
+"""Jobs in a process for each core, none of which outlives the one that started it."""
 
 import multiprocessing
 import os
@@ -6,24 +6,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 R = TypeVar("R")
-
-
-def in_threads(jobs: Sequence[Callable[[], R]]) -> list[R]:
-    """The jobs' results, in order. Each must keep to one thread and share no random state with another."""
-    from joblib import cpu_count
-
-    workers = min(len(jobs), cpu_count())
-    if workers < 2:
-        return [job() for job in jobs]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        return list(pool.map(lambda job: job(), jobs))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl+C should not wait for the jobs still queued
 
 
 def in_processes(jobs: Sequence[Callable[[], R]]) -> Iterator[tuple[int, R]]:

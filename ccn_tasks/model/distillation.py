@@ -9,10 +9,10 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.nn.network import Student
 from ccn_tasks.model.nn.surface import distil
 from ccn_tasks.model.nn.trunk import Size
+from ccn_tasks.model.parallel import in_threads
 from ccn_tasks.model.run import Run
 from ccn_tasks.model.teacher import Answers, Teacher
 from ccn_tasks.outcome.predictor import Cells
-from ccn_tasks.processes import in_threads
 
 MIXING = 0.2  # a made-up row takes up to this share of its columns from another
 FEW_ROWS = 1500  # with more real rows, it takes less
@@ -94,4 +94,5 @@ def _size(rows: int) -> Size:
         pieces=24,
         steps=int(np.clip(14 * rows**0.5, 350, 5000)),
         batch=256 if rows < 5000 else 512,
+        decay=0.004 * min(1.0, 3000 / rows),  # or it would learn few rows by heart
     )

@@ -56,6 +56,12 @@ class Rows:
         return by_arm[..., self.arm, np.arange(len(self))]
 
     @property
+    def seed(self) -> int:
+        """For a learner's random choices. It follows the first rows' folds, so each fit and each member has its own."""
+        first = self.fold[:20]
+        return int(first @ 4 ** np.arange(len(first)))
+
+    @property
     def binary(self) -> bool:
         """Whether y holds zeros and ones, and nothing else."""
         return bool(self.y.min() == 0 and self.y.max() == 1 and (self.y == self.y.round()).all())

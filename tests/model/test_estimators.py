@@ -84,7 +84,7 @@ def features(model):
 
 def test_the_wass_loss_balances_phi_w():
     def gap(alpha):
-        y = Y + 4 * np.maximum(X[:, 0], 0) * np.random.default_rng(0).exponential(size=len(Y))
+        y = Y + 4 * np.sign(X[:, 0]) * (np.random.default_rng(0).exponential(size=len(Y)) - 1)  # x0 sets the skew
         model = FCCN(alpha=alpha, steps=120, members=2).fit(X, ARM, y)
         phi_w = model.model_.network.g.represent(NUMPY, features(model))
         return np.linalg.norm(phi_w[:, ARM == 1].mean(1) - phi_w[:, ARM == 0].mean(1))

@@ -60,10 +60,11 @@ def test_three_arms_and_a_binary_outcome_reach_the_graph(estimator, tmp_path):
     np.testing.assert_allclose(load(tmp_path).effect(x), estimator.effect(x), atol=1e-3)
 
 
-def test_the_number_of_cores_changes_nothing(monkeypatch):
+def test_the_number_of_cores_changes_nothing_and_no_thread_prints(monkeypatch, capfd):
     def fitted(cores):
-        monkeypatch.setattr("joblib.cpu_count", lambda: cores)
+        monkeypatch.setattr("pyarrow.cpu_count", lambda: cores)
         return FCCN(steps=15).fit(table, arm, y).effect(table)
 
     table, arm, y, *_ = tangled(300)
     np.testing.assert_array_equal(fitted(1), fitted(4))
+    assert capfd.readouterr() == ("", "")

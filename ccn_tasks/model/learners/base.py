@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from ccn_tasks.model.learners.terms import Product, Units
+from ccn_tasks.model.parallel import in_threads
 from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
-from ccn_tasks.processes import in_threads
 
 BLOCK = 16_384  # rows that are predicted at a time, which bounds the memory
 
@@ -42,7 +42,7 @@ class Learner(ABC):
         return True
 
     def within(self, run: Run) -> Self:
-        """The same learner, under a fit's steps, seed and device. Only a network trained by gradient needs them."""
+        """The same learner, under a fit's steps and device. Only a network trained by gradient needs them."""
         return self
 
     @abstractmethod

@@ -16,6 +16,7 @@ from ccn_tasks.model.normal_mixture import NormalMixture
 from ccn_tasks.model.rows import Rows
 
 UNITS = 12
+TARGET_SD = 1.3  # on the scale of the first prior
 FREE_STEPS = 6  # the priors wait this long, or units would fade before they found a use
 MOST_WEIGHTS = 640
 MOST_ROWS = 10_000
@@ -41,11 +42,11 @@ class BayesianNetwork(FoldLearner):
         heads = len(design)
         columns = most_relevant(relevance, (MOST_WEIGHTS - UNITS - heads * (UNITS + 1)) // (UNITS + heads))
         centre = rows.y.mean()
-        unit = rows.y.std() + 1e-12
+        unit = rows.y.std() / TARGET_SD + 1e-12
         target = (rows.y - centre) / unit
         x = _inputs(rows.x, columns)
 
-        rng = np.random.default_rng(rows.fold[:20].tolist())
+        rng = np.random.default_rng(rows.seed)
         start, precision = _start(np.sqrt(relevance[columns]), heads, rng)
         solver = GaussNewton(start)
         noise = _Noise(rows, target)

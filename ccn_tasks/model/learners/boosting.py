@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ccn_tasks.model.learners.base import Learner, Regression, with_arm
+from ccn_tasks.model.parallel import in_threads
 from ccn_tasks.model.rows import Rows
-from ccn_tasks.processes import in_threads
 
 PATIENCE = 15
 ROUNDS = 5  # between looks at the held-out rows

@@ -50,7 +50,7 @@ class DeepNetwork(FoldLearner):
             pieces=24,
             steps=int(np.clip(20 * len(rows) ** 0.42, 400, 5000)),
             batch=256 if len(rows) < 100_000 else 1024,
-            decay=0.004 * min(1.0, 4000 / len(rows)),
+            decay=0.008 * min(1.0, 2000 / len(rows)),
         )
-        trunk = train_trunk(rows.x, relevance, designs.shape[1], loss, size, self.run)
+        trunk = train_trunk(rows.x, relevance, designs.shape[1], loss, size, replace(self.run, seed=rows.seed))
         return Regression(lambda x: centre + unit * designs @ trunk.head(TORCH, trunk(TORCH, tensor(x.T))).numpy())

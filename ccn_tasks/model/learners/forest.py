@@ -27,7 +27,7 @@ class Forest(FoldLearner):
 
         columns = most_relevant(relevance, MOST_FEATURES)
         arms = rows.arms
-        seeds = np.random.default_rng(rows.fold[:20].tolist()).integers(2**31, size=self.trees)
+        seeds = np.random.default_rng(rows.seed).integers(2**31, size=self.trees)
         inputs = with_arm(rows.x[:, columns], rows.arm, arms)
         trees = [ExtraTreeRegressor(min_samples_leaf=self.leaf, max_features=0.6, random_state=seed) for seed in seeds]
         for tree in trees:

@@ -88,4 +88,7 @@ def _untrained(x: np.ndarray, relevance: np.ndarray, outputs: int, size: Size, r
     inputs = len(plain) + CURVES * len(curved)
     layers = [Dense.random(rng, size.width, inputs, len(plain) ** -0.5)]
     layers += [Dense.random(rng, size.width, size.width, size.width**-0.5) for _ in range(size.depth - 1)]
-    return Trunk(plain, curved, embedding, np.ones((1, inputs)), tuple(layers), Dense.zeros(outputs, size.width))
+    gain = np.ones((1, inputs))
+    share = relevance[plain] + 1e-9  # of the variance that the first layer starts with
+    gain[0, : len(plain)] = np.sqrt(share / share.mean())
+    return Trunk(plain, curved, embedding, gain, tuple(layers), Dense.zeros(outputs, size.width))
