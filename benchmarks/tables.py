@@ -10,8 +10,8 @@ from benchmarks import contests, paths, plan, scale, speed, stream, studies, sur
 from benchmarks.accuracy import PEERS
 from benchmarks.markdown import Row, grid
 from benchmarks.results import Ledger
-from ccn_tasks.evaluation.report.numbers import spell
 from benchmarks.variants import OURS, WITHOUT
+from ccn_tasks.evaluation.report.numbers import spell
 from ccn_tasks.storage import read_json
 
 FLOOR = 0.01  # added to both errors before they are divided, so that two tiny ones count as equal

@@ -23,8 +23,8 @@ from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.held_out import hold_out
 from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.censoring import Censoring, kaplan_meier
-from ccn_tasks.evaluation.report.checks import calibration_finding
 from ccn_tasks.evaluation.estimates.hazards import hazard_ratios
+from ccn_tasks.evaluation.report.checks import calibration_finding
 from ccn_tasks.model.normal_mixture import NormalMixture
 from ccn_tasks.model.rows import Rows
 from ccn_tasks.outcome.distributions import Distribution

@@ -15,8 +15,8 @@ from ccn_tasks.evaluation.crossfit.held_out import HeldOut
 from ccn_tasks.evaluation.estimates import policy
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.remainder import Nodes, model_error
-from ccn_tasks.evaluation.policies import lotteries
 from ccn_tasks.evaluation.estimates.within_units import Weights, adjusted_within
+from ccn_tasks.evaluation.policies import lotteries
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, cast
 
 import numpy as np
 
-from ccn_tasks.arrays import A, Array, Ops
+from ccn_tasks.arrays import A, Ops
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.layers import Dense, Layer, Weight
 from ccn_tasks.model.nn.mixtures import Family
@@ -83,7 +83,7 @@ def starting_point(xp: Ops[A], link: Link, family: Family, given: Given[A]) -> t
     return given.mean, given.noise
 
 
-def matched(shifted: Callable[[Array | None], Law], mean: Array, link: Link, support: Support) -> Law:
+def matched(shifted: Callable[[A | None], Law], mean: A, link: Link, support: Support) -> Law:
     """The law under the shift that gives it this mean.
 
     The secant method on the link scale, on which the mean is nearly straight in the shift. It is exactly so for an
@@ -93,7 +93,7 @@ def matched(shifted: Callable[[Array | None], Law], mean: Array, link: Link, sup
     xp = law.xp
     wanted = link(xp, mean)
 
-    def gap(of: Law) -> Array:
+    def gap(of: Law) -> A:
         return wanted - link(xp, xp.single((of.mean()[:, None] - link.origin) * (1 / link.unit)))
 
     straight = support.body and support.limits == (None, None) and not support.atoms
