@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import expit, log_ndtr, logsumexp
+
+LUCKY_GAIN = 12.0  # nats over one normal, at which a mixture keeps half of its shape
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,14 @@ class NormalMixture:
             mixture = NormalMixture(count / count.sum(), mixture.centre + move, np.sqrt(spread))
         return mixture
 
+    def shrunk(self, values: np.ndarray, weight: np.ndarray) -> "NormalMixture":
+        """Drawn towards one normal, as far as its better fit to these values could be luck."""
+        sd = np.sqrt(np.average((values - self.mean) ** 2, weights=weight)) + 1e-9
+        normal = NormalMixture(self.chance, 0 * self.centre + self.mean, 0 * self.scale + sd)
+        gain = weight @ (logsumexp(self._log_joint(values), 0) - logsumexp(normal._log_joint(values), 0))
+        kept = expit(4 * (gain / LUCKY_GAIN - 1))
+        return NormalMixture(self.chance, self.mean + kept * (self.centre - self.mean), sd * (self.scale / sd) ** kept)
+
     def working(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals and weights of a least-squares problem whose solution is a step of EM for a regression."""
         pull = self._claims(residual, None) / self.scale**2
@@ -72,12 +82,16 @@ class NormalMixture:
 
     def _claims(self, values: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
         """The chance that each value came from each component."""
+        joint = self._log_joint(values, seen)
+        odds = np.exp(joint - joint.max(0))
+        return odds / odds.sum(0)
+
+    def _log_joint(self, values: np.ndarray, seen: np.ndarray | None = None) -> np.ndarray:
         standard = (values - self.centre) / self.scale
         likelihood = -0.5 * standard**2 - np.log(self.scale)
         if seen is not None:
             likelihood = np.where(seen, likelihood, log_ndtr(-standard))
-        odds = self.chance * np.exp(likelihood - likelihood.max(0))
-        return odds / odds.sum(0)
+        return np.log(self.chance) + likelihood
 
 
 def mean_beyond(limit: np.ndarray, centre: np.ndarray | float, sd: np.ndarray | float) -> np.ndarray:

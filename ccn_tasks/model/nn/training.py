@@ -96,9 +96,10 @@ def _untrained(rows: Rows, given: Given, link: Link, family: Family, rng: np.ran
     if family.support.body:
         mixture = _residual_mixture(rows, given, link, family)
         odds = np.append(shares, mixture.chance[:, 0] * max(1 - shares.sum(), 1e-3))
-        offsets = mixture.centre[:, 0] - mixture.mean
+        centre = np.median(mixture.centre) if link.kind == "latent" else mixture.mean  # not drawn to the cured
+        offsets = mixture.centre[:, 0] - centre
         level[FIRST_PART:, 0] = np.concatenate([np.log(odds + 1e-6), offsets, np.log(mixture.scale[:, 0])])
-        level[CENTRE, 0] = mixture.mean * np.exp(np.mean(starting_point(NUMPY, link, family, given)[1]))
+        level[CENTRE, 0] = centre * np.exp(np.mean(starting_point(NUMPY, link, family, given)[1]))
         readout[FIRST_PART + atoms : FIRST_PART + atoms + COMPONENTS, 3] = np.linspace(-2, 2, COMPONENTS)
     else:
         level[SPREAD, 0] = 0.7
@@ -106,8 +107,7 @@ def _untrained(rows: Rows, given: Given, link: Link, family: Family, rng: np.ran
     if family.support.body:
         level[FIRST_PART : FIRST_PART + atoms, 1:] = _log_odds_ratios(rows, family.support.atoms, shares)
     slopes = np.zeros((outputs, len(read) + 2))
-    if link.kind == "latent":  # a later mean starts out with later times, and more weight on the later components
-        slopes[CENTRE, 0] = 0.3
+    if link.kind == "latent":  # a later mean starts out with more weight on the later components
         slopes[FIRST_PART + atoms : FIRST_PART + atoms + COMPONENTS, 0] = 0.5 * np.linspace(-1, 1, COMPONENTS)
     critic = Dense.random(rng, CRITIC_UNITS, UNITS, UNITS**-0.5)
     return G(link, scaling, Dense.zeros(UNITS, rows.x.shape[1]), level, slopes, readout, critic)
@@ -133,7 +133,11 @@ def _residual_mixture(rows: Rows, given: Given, link: Link, family: Family) -> N
     residual = ((family.support.latent(NUMPY, y[body]) - centre[body]) / np.exp(spread[body])).clip(-1e3, 1e3)
     seen = None if seen is None else seen[body]
     weight = rows.weight[body] / rows.weight[body].mean()
-    return NormalMixture.spread_over(residual, seen).refitted(residual, weight, steps=40, prior_rows=3.0, seen=seen)
+    steps = 40 if seen is None else 150  # EM is slow where much is censored
+    mixture = NormalMixture.spread_over(residual, seen).refitted(
+        residual, weight, steps=steps, prior_rows=3.0, seen=seen
+    )
+    return mixture.shrunk(residual, weight) if seen is None else mixture
 
 
 def _speed_and_precision(start: G, family: Family, own_shapes: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -145,14 +149,18 @@ def _speed_and_precision(start: G, family: Family, own_shapes: bool) -> tuple[np
     atoms = slice(FIRST_PART, FIRST_PART + family.atoms)
     mixture = slice(FIRST_PART + family.atoms, None)
     precision[at.level[:, 0]] = 1.0
+    precision[at.level[mixture, 0]] = 10.0
     precision[at.level[SPREAD, 1:]] = 30.0
     precision[at.level[atoms, 1:]] = 1.0
-    precision[at.level[mixture, 1:]] = 10.0
+    precision[at.level[mixture, 1:]] = 20.0
     precision[at.slopes[:FIRST_PART]] = 10.0
     precision[at.slopes[atoms]] = 1.0
-    precision[at.slopes[mixture]] = 10.0
+    precision[at.slopes[mixture]] = 20.0
     if start.link.kind == "latent":
-        precision[at.slopes[:, 0]] = 1.0
+        precision[at.slopes[:, 0]] = precision[at.level[:, 0]] = 1.0
+        places = [CENTRE, *range(mixture.start + COMPONENTS, mixture.start + 2 * COMPONENTS)]
+        for weights in (at.level, at.slopes, at.readout):  # the times of events fill little of the latent scale
+            speed[weights[places]] *= 0.25
     precision[at.readout] = precision[at.phi_w.bias] = 5.0
     if not own_shapes:
         speed[at.level[mixture, 1:]] = 0
