@@ -22,6 +22,7 @@ from ccn_tasks.outcome.distributions import Distribution
 
 NORMAL_SCORES = np.linspace(-3.2, 3.2, 81)  # of the quantiles that are kept of each row's distribution
 TAIL_SCORE = 1.3  # an error in the spread counts by how far it moves the outer deciles
+FOUND = 2 / 3  # the share of the squared error that the trees are taken to find. Set on development simulations
 UNSEEN_PARAMETERS = 5  # worth of estimation error, which is too slight for any search to find
 FOLDS = 4
 TREES = 80
@@ -107,7 +108,7 @@ def model_error(sample: Sample, below: np.ndarray) -> float:
     spread = (z * width) @ surplus / ((z**2 * width) @ density)
     shape = ndtri(np.clip(below @ average.weight, 1e-3, 1 - 1e-3)) - z
     squares = _predictable(x, centre, average) ** 2 + (TAIL_SCORE * _predictable(x, spread, average)) ** 2
-    return float(np.sqrt(squares + np.mean(shape**2) + UNSEEN_PARAMETERS / len(sample)))
+    return float(np.sqrt(squares / FOUND + np.mean(shape**2) + UNSEEN_PARAMETERS / len(sample)))
 
 
 def _predictable(x: np.ndarray, residual: np.ndarray, average: Averager) -> float:
