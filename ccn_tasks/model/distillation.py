@@ -23,7 +23,8 @@ NOISE_TOLERANCE = 0.12  # of its log
 LOGIT_TOLERANCE = 0.15
 EFFECT_TOLERANCE = 0.25  # of the sd between the members
 MARGIN = 0.5  # of the range of the teacher's answers, by which the student's may pass them
-LEAST_VARIANCE = 0.6  # members that memorise their rows look further apart than they are on new ones
+REAL_SPREAD = 0.5  # of the members' variance. They learn some rows by heart, and so are further apart on those
+LEAST_VARIANCE = 0.6
 
 
 def made_up(cells: Cells, features: int, seed: int) -> Cells:
@@ -84,7 +85,7 @@ def teach(teacher: Teacher, x: np.ndarray, folds: int, rows: int, run: Run) -> t
 
     missed = np.median(np.abs(linked - targets[0]) / sd) / 0.6745
     apart = np.median(np.abs(link(NUMPY, prognoses) - targets[0]) / sd) / 0.6745
-    return student, 0.5 * float(np.log(max(1 + missed**2 - apart**2, LEAST_VARIANCE)))
+    return student, 0.5 * float(np.log(max(1 + missed**2 - REAL_SPREAD * apart**2, LEAST_VARIANCE)))
 
 
 def _size(rows: int) -> Size:
