@@ -12,7 +12,7 @@ from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.outcome.predictor import Cells
 
 WIDEST = "widest"  # in a graph's metadata: the most values for each row in any of its tensors
-ROOM = 2**21  # values in one tensor. Beyond this, going to memory costs more than a longer block saves
+ROOM = 2**20  # values in one tensor. Beyond this, going to memory costs more than a longer block saves
 
 
 class Program(NamedTuple):

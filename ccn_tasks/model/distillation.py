@@ -79,7 +79,7 @@ def teach(teacher: Teacher, x: np.ndarray, folds: int, rows: int, run: Run) -> t
     informed = student.informed(NUMPY, x.T, followed[None]).T.astype(np.float32)
     tolerance = EFFECT_TOLERANCE * np.sqrt(effects.var(0).mean(1)) + 1e-4
     relevance = np.mean([each for effect in teacher.effects.values() for each in effect.stack.relevance], 0)
-    size = replace(_size(rows), width=32, depth=2, pieces=12, steps=_size(rows).steps // 2)
+    size = replace(_size(rows), width=32, depth=2, curved=8, pieces=12, steps=_size(rows).steps // 2)
     surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, size, run)
     student = replace(student, effects=surface.refitted(informed, effects.reshape(-1, len(x))))
 
@@ -92,6 +92,7 @@ def _size(rows: int) -> Size:
     return Size(
         width=64,
         depth=2 if rows < 1000 else 3,
+        curved=14,
         pieces=24,
         steps=int(np.clip(14 * rows**0.5, 350, 5000)),
         batch=256 if rows < 5000 else 512,

@@ -53,7 +53,7 @@ def test_a_saved_model_keeps_its_ensemble(shop_model):
 )
 def test_a_student_meets_its_tolerance_as_cheaply_as_it_can(surface, needs_trunk):
     x, new = np.random.default_rng(0).uniform(-1, 1, (2, 4000, 5)).astype(np.float32)
-    student = distil(x, surface(x)[None], np.array([0.05]), [], np.ones(5), Size(32, 2, 8, 150, 256), Run())
+    student = distil(x, surface(x)[None], np.array([0.05]), [], np.ones(5), Size(32, 2, 5, 8, 150, 256), Run())
     assert (student.trunk is not None) == needs_trunk
     assert len(student.products) < 12
     assert np.std(student.predict(new)[0] - surface(new)) < 0.05

@@ -47,6 +47,7 @@ class DeepNetwork(FoldLearner):
         size = Size(
             width=64 if len(rows) < 100_000 else 96,
             depth=3,
+            curved=24,
             pieces=24,
             steps=int(np.clip(20 * len(rows) ** 0.42, 400, 5000)),
             batch=256 if len(rows) < 100_000 else 1024,

@@ -16,7 +16,6 @@ from ccn_tasks.model.run import Run
 
 CURVES = 3  # of each number's embedding
 MOST_PLAIN = 150
-MOST_CURVED = 24
 SOFT_LIMIT = 4.0  # standard deviations: a plain feature levels off beyond this
 
 
@@ -26,6 +25,7 @@ class Size:
 
     width: int
     depth: int
+    curved: int  # how many numbers are embedded
     pieces: int  # of each number's embedding
     steps: int
     batch: int
@@ -83,7 +83,7 @@ def train_trunk(
 def _untrained(x: np.ndarray, relevance: np.ndarray, outputs: int, size: Size, rng: np.random.Generator) -> Trunk:
     plain = most_relevant(relevance, MOST_PLAIN)
     numbers = plain[takes_many_values(x)[plain]]
-    curved = numbers[most_relevant(relevance[numbers], MOST_CURVED)]
+    curved = numbers[most_relevant(relevance[numbers], size.curved)]
     embedding = Piecewise.flat(x[:50_000, curved].T, CURVES, size.pieces) if len(curved) else None
     inputs = len(plain) + CURVES * len(curved)
     layers = [Dense.random(rng, size.width, inputs, len(plain) ** -0.5)]
