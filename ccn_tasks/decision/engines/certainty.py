@@ -8,7 +8,7 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Members
 
 # Both were set on development simulations, and docs/benchmarks.md has the coverage that they give.
-HIDDEN_PARAMETERS = 5.0  # worth of sampling variance, since members that all prune a weak effect agree, and are wrong
+HIDDEN_PARAMETERS = 5.0  # worth of sampling variance, since members that all shrink a weak effect away agree, and are wrong
 FEW_FOLDS = 1.8  # on the jackknife's variance, which rests on few folds
 Z95 = 1.96
 
