@@ -8,10 +8,25 @@ from typing import Any
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from benchmarks import accuracy, coverage, outside, paths, plan, scale, sets, soak, speed, studies, survival, tables
+from benchmarks import (
+    accuracy,
+    coverage,
+    instruments,
+    outcomes,
+    outside,
+    paths,
+    plan,
+    scale,
+    sets,
+    soak,
+    speed,
+    studies,
+    survival,
+    tables,
+)
 from benchmarks.results import Ledger, kept
 
-PARTS = (*plan.PARTS, "studies", "survival", "coverage", "speed", "paths", "scale", "soak")
+PARTS = (*plan.PARTS, "studies", "survival", "outcomes", "instruments", "coverage", "speed", "paths", "scale", "soak")
 
 
 def main() -> None:
@@ -34,6 +49,8 @@ def main() -> None:
     singles = {
         "studies": {f"studies/{name}": partial(studies.measure, name, data) for name in sets.STUDIES},
         "survival": {f"survival/{name}": partial(survival.measure, name, data) for name in survival.SETS},
+        "outcomes": {f"outcomes/{name}": partial(part, data) for name, part in outcomes.PARTS.items()},
+        "instruments": {f"instruments/{name}": partial(part, data) for name, part in instruments.PARTS.items()},
         "coverage": {"coverage": partial(_coverage, pool)},
         "speed": {f"speed/{name}": partial(part, data) for name, part in speed.PARTS.items()},
         "paths": {"paths": paths.measure},

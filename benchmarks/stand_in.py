@@ -40,3 +40,20 @@ class StandIn(Predictor):
 
     def propensities(self, covariates: pd.DataFrame) -> np.ndarray:
         return self.logit.predict_proba(self.encoder.features(covariates))
+
+
+class JointStandIn(StandIn):
+    """A `StandIn` for each of several outcomes, which it takes to be independent."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample.margin(0))
+        self.further = [StandIn(sample.margin(at)) for at in sample.outcomes if at]
+        self.copula = np.tile(np.eye(len(sample.outcomes)), (len(sample.arms), 1, 1))
+
+    @property
+    def supports(self) -> list[Support]:
+        return [each.support for each in (self, *self.further)]
+
+    def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
+        first, supported = super().laws(cells)
+        return self.joined([first, *(each.laws(cells)[0] for each in self.further)]), supported

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks import contests, paths, plan, scale, speed, stream, studies, survival
+from benchmarks import contests, instruments, outcomes, paths, plan, scale, speed, stream, studies, survival
 from benchmarks.accuracy import PEERS
 from benchmarks.markdown import Row, grid
 from benchmarks.results import Ledger
@@ -34,7 +34,8 @@ def markdown(folder: Path) -> str:
         "EDU": grid(_means(ledger.table("edu"), edu)),
         "Ablation": grid(_ablation(ledger.table("stream"))),
     }
-    for title, module in {"studies": studies, "survival": survival, "speed": speed}.items():
+    modules = {"studies": studies, "survival": survival, "outcomes": outcomes, "instruments": instruments}
+    for title, module in (modules | {"speed": speed}).items():
         if found := {path.stem: read_json(path) for path in sorted((folder / title).glob("*.json"))}:
             tables[title.capitalize()] = module.table(found)
     for title, table in {

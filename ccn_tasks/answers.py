@@ -98,7 +98,9 @@ class Answers:
             warnings.warn(note, stacklevel=2)
         return scores
 
-    def effect_interval(self, X: Any, arm: Any = None, *, alpha: float = 0.05) -> tuple[Any, Any]:
+    def effect_interval(
+        self, X: Any, arm: Any = None, *, alpha: float = 0.05, outcome: str | None = None
+    ) -> tuple[Any, Any]:
         """The two ends of a 1 - alpha interval for each row's `effect` (its CATE), each in the shape of that.
 
         >>> low, high = model.effect_interval(people)
@@ -107,7 +109,7 @@ class Answers:
         """
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie strictly between 0 and 1, but it is {alpha}.")
-        model = self._predictor
+        model = self._predictor.margin(outcome)
         table = model.frame(as_rows(X))
         goal = Goal.of(model.arms)
         effect = model.effect(table, arm)
@@ -122,6 +124,25 @@ class Answers:
         margin = margin.reshape(effect.shape) * NormalDist().inv_cdf(1 - alpha / 2) / Z95
         return effect - margin, effect + margin
 
+    def complier_effect(self, X: Any, arm: Any = None, *, outcome: str | None = None) -> np.ndarray | pd.DataFrame:
+        """For each row, the effect of taking the treatment on people like them who take it only because of the offer.
+
+        This needs a model that was trained with `received`, and has the shape of `effect`. An arm that did not move
+        take-up gets NaN. It assumes that the offer is as good as random given the covariates, changes the outcome
+        only through take-up, and moves nobody's take-up the opposite way. docs/compliance.md explains more.
+        """
+        model = self._predictor
+        if not model.study["roles"].get("received"):
+            raise InputError("An effect on compliers needs a model that was told the take-up, with received=COLUMN.")
+        table = model.frame(as_rows(X))
+        effects = model.complier_effects(model.encoder.cells(table), model.position(outcome))
+        if effects is None:
+            raise InputError(
+                "The model has no effect on compliers for take-up itself, for a censored time, or where the offer "
+                "hardly moved its rows. An evaluation gives the average effect on them."
+            )
+        return model.against_reference(effects, arm, table.index)
+
     def score(
         self, X: Any, treatment: Any = None, outcome: Any = None, sample_weight: Any = None, *, event: Any = None
     ) -> float:
@@ -129,13 +150,18 @@ class Answers:
 
         Each of the others is one value for each row, or a column's name. The treatment and the outcome default to the
         columns of training. Rows that lack either are left out. For a time to an event, which needs its `event` too,
-        the CRPS is the Brier score, integrated as far as both the model's follow-up and these rows' reach.
+        the CRPS is the Brier score, integrated as far as both the model's follow-up and these rows' reach. Of several
+        outcomes it scores the one that `outcome` names, or else the first.
         """
         from ccn_tasks.evaluation.estimates.calibration import crps
         from ccn_tasks.evaluation.estimates.censoring import Censoring
 
         model = self._predictor
         table = model.frame(as_rows(X))
+        if len(model.outcomes) > 1:
+            name = getattr(outcome, "name", outcome)
+            model = model.margin(name if isinstance(name, str) else None)
+            outcome = model.outcomes[0] if outcome is None else outcome
 
         def column(given: Any, role: str) -> pd.Series:
             given = model.study["roles"][role] if given is None else given
@@ -172,11 +198,19 @@ class Answers:
                     total += crps(predicted[own], y[rows], censoring and censoring[rows]) @ weight[rows]
         return -float(total / weight.sum())
 
-    def plot(self, person: Any, utility: Any = None, *, threshold: Any = None, ax: "Axes | None" = None) -> "Axes":
+    def plot(
+        self,
+        person: Any,
+        utility: Any = None,
+        *,
+        threshold: Any = None,
+        ax: "Axes | None" = None,
+        outcome: str | None = None,
+    ) -> "Axes":
         """Draw one person's distribution under each arm, and return matplotlib's axes.
 
         `threshold` is a number, or an expression of the person's columns. A `utility` marks its own thresholds and
-        quantiles, and adds its value to the legend.
+        quantiles, and adds its value to the legend. Of several outcomes, `outcome` names the one to draw.
 
         >>> from matplotlib.figure import Figure
         >>> axes = model.plot(people.iloc[0], threshold="10 + age / 20", ax=Figure().add_subplot())
@@ -189,7 +223,8 @@ class Answers:
         table = model.frame(as_rows(person))
         if len(table) != 1:
             raise InputError(f"A plot is of one person, but there are {len(table):,} rows.")
-        return draw(model, table, self.policy.utility if utility is None else utility, threshold, ax)
+        utility = self.policy.utility if utility is None else utility
+        return draw(model, table, utility, threshold, ax, model.position(outcome))
 
 
 def per_row(given: Any, role: str, rows: int) -> pd.Series:

@@ -1,7 +1,7 @@
 """The estimators, in scikit-learn's style."""
 
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, make_dataclass, replace
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -81,16 +81,18 @@ class CCN(Answers, BaseEstimator):
     def fit(self, X: Any, treatment: Any, outcome: Any, sample_weight: Any = None, **roles: Any) -> Self:
         """Train on a DataFrame or a 2-D array, whose columns are then called x0, x1 and so on.
 
-        `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster`, `propensity` and `event` are each one
-        value per row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and `allow` name
-        columns. With an `event`, the outcome is a right-censored time, which is modelled up to the `horizon`.
-        docs/studies.md explains each role. A warning lists any rows or columns that are dropped.
+        `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster`, `propensity`, `event` and `received`
+        are each one value per row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and
+        `allow` name columns. With an `event`, the outcome is a right-censored time, which is modelled up to the
+        `horizon`. With `received`, the treatment is an offer, and that says who took it up.
+        Several outcomes are a list of names, or a table with a column for each. docs/studies.md explains each role. A
+        warning lists any rows or columns that are dropped.
 
         `utility`, `cost`, `eligible`, and a `budget` or a `cutoff`, are as in `decide`. They have no part in training,
         and become the `policy` that `decide` follows and `export` keeps.
 
-        The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcome_type_` and `horizon_`. `left_out_`
-        counts the rows that were dropped, and `unused_` says why each dropped column was.
+        The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcomes_`, `outcome_type_` and `horizon_`.
+        `left_out_` counts the rows that were dropped, and `unused_` says why each dropped column was.
 
         >>> X = people[["age"]].to_numpy()  # the table is from this class's example
         >>> treated = (people["arm"] == "drug").to_numpy()
@@ -107,6 +109,7 @@ class CCN(Answers, BaseEstimator):
         self.arms_ = list(sample.arms.values)
         self.reference_ = None if sample.arms.reference is None else self.arms_[sample.arms.reference]
         self.covariates_ = self.model_.encoder.names
+        self.outcomes_ = self.model_.outcomes
         self.outcome_type_ = self.model_.support.describe()
         self.horizon_ = sample.horizon
         self.left_out_ = sample.notes["left_out"]
@@ -116,11 +119,12 @@ class CCN(Answers, BaseEstimator):
             self.feature_names_in_ = np.array(sample.notes["input_order"], dtype=object)
         return self
 
-    def predict(self, X: Any) -> dict[Any, Distribution]:
+    def predict(self, X: Any, *, outcome: str | None = None) -> dict[Any, Distribution]:
         """A dict from each arm to the outcome's distribution under that arm, for every row of X.
 
         X is a table, an array in the order of training, or one person as a dict or a Series. A distribution has
-        `mean`, `std`, `quantile`, `cdf` and `sample`, each with one answer for each row.
+        `mean`, `std`, `quantile`, `cdf` and `sample`, each with one answer for each row. Of several outcomes,
+        `outcome` names the one, and the first is the default.
 
         >>> under_drug = model.predict(pd.DataFrame({"age": [30, 60]}))["drug"]  # the model of this class's example
         >>> under_drug.mean().round().tolist()
@@ -129,18 +133,19 @@ class CCN(Answers, BaseEstimator):
         [True, False]
         """
         check_is_fitted(self)
-        return self.model_.predict(as_rows(X))
+        return self.model_.predict(as_rows(X), outcome=outcome)
 
-    def effect(self, X: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
+    def effect(self, X: Any, arm: Any = None, *, outcome: str | None = None) -> np.ndarray | pd.DataFrame:
         """The conditional average treatment effect (CATE): the mean outcome under an arm, less the reference arm's.
 
         With two arms, or a named `arm`, it is an array. Otherwise it is a DataFrame with a column for each other arm.
+        `outcome` is as in `predict`.
 
         >>> model.effect(pd.DataFrame({"age": [30, 60]})).round().tolist()  # the model of this class's example
         [2.0, 2.0]
         """
         check_is_fitted(self)
-        return self.model_.effect(as_rows(X), arm)
+        return self.model_.effect(as_rows(X), arm, outcome=outcome)
 
     def export(self, bundle: Location) -> None:
         """Write the model to a folder of ONNX graphs, which `ccn_tasks.load` opens without torch.
@@ -222,7 +227,7 @@ class CCN(Answers, BaseEstimator):
         sample = make_sample(table, named, personal=personal or (), every_number=personal is not None)
         if remarks := what_was_dropped(sample.notes) + sample.notes.get("doubts", []):
             warnings.warn(". ".join(remarks) + ".", stacklevel=3)
-        digest = storage.fingerprint(int(pd.util.hash_array(sample.y).dot(sample.key)))
+        digest = storage.fingerprint(*(int(pd.util.hash_array(y).dot(sample.key)) for y in sample.outcomes.values()))
         return replace(sample, notes=sample.notes | {"input_order": list(inputs.columns), "hash": digest})
 
 
@@ -250,12 +255,28 @@ def _as_study(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFrame,
     """The table with a column for each role that was given as values, and the roles as columns' names."""
     roles = dict(given)
     for role in Roles.having(Trait.COLUMN | Trait.BY_ARM):
-        if given.get(role) is not None and not isinstance(given[role], str):
+        if role == "outcome" and not isinstance(given[role], str):
+            table, roles[role] = _with_outcomes(table, given[role])
+        elif given.get(role) is not None and not isinstance(given[role], str):
             table, roles[role] = _with_column(table, per_row(given[role], role, len(table)), role)
     for role in Roles.having(Trait.COLUMNS | Trait.BY_ARM):
         names = roles.get(role)
         roles[role] = [names] if isinstance(names, str) else list(() if names is None else names)
     return table, Roles(**roles)
+
+
+def _with_outcomes(table: pd.DataFrame, given: Any) -> tuple[pd.DataFrame, list[str]]:
+    """The table with the outcomes, and their names. They are names, one value for each row, or a table of values."""
+    if isinstance(given, list | tuple) and len(given) != len(table) and all(isinstance(name, str) for name in given):
+        return table, list(given)
+    columns = {"outcome": given}
+    if isinstance(given, Mapping) or (np.ndim(given) == 2 and np.shape(given)[1] > 1):
+        columns = {f"outcome{at}": each for at, (_, each) in enumerate(pd.DataFrame(given).items())}
+    names = []
+    for unless_named, column in columns.items():
+        table, name = _with_column(table, per_row(column, "outcome", len(table)), unless_named)
+        names.append(name)
+    return table, names
 
 
 def _with_column(table: pd.DataFrame, column: pd.Series, role: str) -> tuple[pd.DataFrame, str]:

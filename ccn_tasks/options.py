@@ -57,7 +57,7 @@ def options_of(declaring: type) -> list[Option]:
     for each in fields(declaring):
         parts = get_args(each.type) or (each.type,)
         kind = next((kind for kind in (bool, int, float) if kind in parts), str)
-        repeated = get_origin(each.type) is Sequence
+        repeated = Sequence in map(get_origin, (each.type, *parts))
         options.append(Option(each.name, kind, repeated, each.default, **each.metadata["option"]))
     return options
 

@@ -61,10 +61,10 @@ def _role_key(role: Option) -> tuple[Any, Any]:
     """The type and the default of a role's key."""
     if role.name in Roles.having(Trait.BY_ARM):
         return Names | dict[str, str], []
+    if role.required:
+        return role.kind | Annotated[list[str], Field(min_length=1)] if role.repeated else role.kind, ...
     if role.repeated:
         return Names, []
-    if role.required:
-        return role.kind, ...
     return role.kind | None if role.default is None else role.kind, role.default
 
 

@@ -74,3 +74,27 @@ def clinic(rows=1500, seed=0):
     left = np.minimum(rng.exponential(200 * np.exp(-0.9 * risk)), 150)
     table = pd.DataFrame({"id": seed * 100_000 + np.arange(rows), "risk": risk, "age": rng.integers(30, 80, rows)})
     return table.assign(arm=np.where(treated, "drug", "control"), days=np.minimum(time, left), died=1 * (time <= left))
+
+
+def accounts(rows=1200, seed=0):
+    """A call raises the revenue of the old, and everyone's churn. All noise has a correlation of 0.7."""
+    rng = np.random.default_rng(seed)
+    age, called = rng.uniform(-1, 1, rows), rng.random(rows) < 0.5
+    noise = rng.multivariate_normal(np.zeros(3), 0.7 + 0.3 * np.eye(3), rows).T
+    table = pd.DataFrame({"id": seed * 100_000 + np.arange(rows), "age": age, "plan": rng.choice(["a", "b"], rows)})
+    return table.assign(
+        arm=np.where(called, "call", "control"),
+        revenue=10 + age + 3 * age * called + 2 * noise[0],
+        churned=1 * (noise[1] > 0.8 - 0.5 * called),
+        refunds=3 + noise[2],
+    )
+
+
+def offers(rows=1500, seed=0):
+    """Taking it adds 2 + 2 * age. Only the invited can, and the more so the better they would do anyway."""
+    rng = np.random.default_rng(seed)
+    age, noise = rng.uniform(-1, 1, rows), rng.normal(size=rows)
+    invited = rng.random(rows) < 0.5 + 0.2 * age
+    took = invited & (rng.random(rows) < 1 / (1 + np.exp(-2 * noise)))
+    table = pd.DataFrame({"age": age, "town": rng.choice(["a", "b"], rows), "took": np.where(took, "yes", "no")})
+    return table.assign(arm=np.where(invited, "invite", "control"), saved=age + took * (2 + 2 * age) + noise)

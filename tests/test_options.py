@@ -91,4 +91,5 @@ def test_a_flag_that_takes_several_values_may_be_repeated():
     for role in options_of(Roles):
         if role.repeated:
             flag = f"--{role.flag or role.name}"
-            assert getattr(cli._parser().parse_args([*FIT, flag, "a", flag, "b"]), role.name) == ["a", "b"]
+            given = getattr(cli._parser().parse_args([*FIT, flag, "a", flag, "b"]), role.name)
+            assert given == ["y"] * (flag in FIT) + ["a", "b"]

@@ -1,18 +1,30 @@
 """A trained model's ONNX graphs, each checked against the model."""
 
 import json
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from ccn_tasks.bundle import runtime
-from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph
-from ccn_tasks.bundle.manifest import ENSEMBLE, MODEL, SUPPORTED_BY_ARM, input_name
+from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph, Tensor
+from ccn_tasks.bundle.manifest import (
+    COMPLIERS,
+    ENSEMBLE,
+    MODEL,
+    SUPPORTED_BY_ARM,
+    complier_name,
+    input_name,
+    output_name,
+)
 from ccn_tasks.data.study.encoding import Category
 from ccn_tasks.errors import quote
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Cells
 
+ROWS = 200  # that a graph is checked on
 TOLERANCE = 1e-4
 CLOSE_ROWS = 0.95  # the rest may lie on the ramp of a step, which magnifies the rounding of single precision
 
@@ -22,11 +34,12 @@ def build_graphs(fitted: Fitted) -> dict[str, bytes]:
     graphs = _graphs(fitted)
     if fitted.teacher:
         graphs[ENSEMBLE] = _graphs(fitted.teacher)[MODEL]
+    if any(each.compliers for each in (fitted, *fitted.further)):
+        graphs[COMPLIERS] = _compliers(fitted)
     return graphs
 
 
-def _graphs(fitted: Fitted) -> dict[str, bytes]:
-    g = Graph()
+def _inputs(g: Graph, fitted: Fitted) -> dict[str, Tensor]:
     cells = {}
     for column in fitted.encoder.columns:
         if isinstance(column, Category):
@@ -35,32 +48,64 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
             cells[column.name] = g.codes(g.input(input_name(column.name), TEXT), spellings)
         else:
             cells[column.name] = g.input(input_name(column.name), DOUBLE)
-    every, supported = fitted.forward(g, cells)
+    return cells
+
+
+def _made_up(fitted: Fitted, rows: int) -> Cells:
+    """Rows that visit each column's deciles, categories and gaps."""
+    rng = np.random.default_rng(0)
+    return {column.name: column.made_up(rng, rows) for column in fitted.encoder.columns}
+
+
+def _compliers(fitted: Fitted) -> bytes:
+    g = Graph()
+    inputs = _inputs(g, fitted)
+    models = {at: (each, each.compliers) for at, each in enumerate((fitted, *fitted.further)) if each.compliers}
+    graph = g.model({complier_name(at): of(g, each.representation(g, inputs)[0]) for at, (each, of) in models.items()})
+    cells = _made_up(fitted, ROWS)
+    found = runtime.run(graph, runtime.feeds(fitted.encoder, cells), ROWS)
+    for at, (each, _) in models.items():
+        expected = np.asarray(fitted.complier_effects(cells, at))
+        if not np.allclose(found[complier_name(at)], expected, 0, 100 * TOLERANCE * each.study["outcome_sd"], True):
+            raise RuntimeError("The ONNX graph of the effect on compliers disagrees with the model.")
+    return graph
+
+
+def _graphs(fitted: Fitted) -> dict[str, bytes]:
+    g = Graph()
+    cells = _inputs(g, fitted)
+    by_outcome, supported_by_outcome = zip(*(each.forward(g, cells) for each in (fitted, *fitted.further)), strict=True)
+    supported = reduce(operator.and_, supported_by_outcome)
 
     outputs = dict[str, Any]()
-    laws = []
-    for arm, law in enumerate(every):
-        outputs[f"chance_{arm}"] = g.concatenate([part for part in (law.mass, law.weight) if part is not None], 1)
-        if fitted.support.body:
-            outputs |= {f"location_{arm}": law.location, f"scale_{arm}": law.scale}
-        laws.append(law.pooled(fitted.members.share))
-        outputs[f"mean_{arm}"] = laws[-1].mean()[0]
+    for outcome, every in enumerate(by_outcome):
+        for arm, law in enumerate(every):
+            own = {"chance": g.concatenate([part for part in (law.mass, law.weight) if part is not None], 1)}
+            if law.support.body:
+                own |= {"location": law.location, "scale": law.scale}
+            own["mean"] = law.pooled(fitted.members.share).mean()[0]
+            outputs |= {output_name(f"{part}_{arm}", outcome): tensor for part, tensor in own.items()}
+    laws = [law.pooled(fitted.members.share) for law in fitted.joined(by_outcome)]
     outputs["supported"] = g.sum(g.single(supported), 0) >= float(len(laws))
     outputs[SUPPORTED_BY_ARM] = supported
     graphs = {MODEL: g.model(outputs, {"arms": json.dumps(fitted.arms.names)})}
     z = g.input("z", DOUBLE)[None]
     for arm, law in enumerate(laws):
-        cdf = law.cdf(z) if fitted.support.horizon is None else g.where(z > fitted.support.horizon, np.nan, law.cdf(z))
-        graphs[f"g{arm}.onnx"] = g.model({"cdf": cdf[0]}, {"arm": fitted.arms.names[arm]})
-    _check(fitted, graphs)
+        cdfs = {}
+        for outcome, support in enumerate(fitted.supports):
+            cdf = law.margin(outcome).cdf(z)
+            cdf = cdf if support.horizon is None else g.where(z > support.horizon, np.nan, cdf)
+            cdfs[output_name("cdf", outcome)] = cdf[0]
+        graphs[f"g{arm}.onnx"] = g.model(cdfs, {"arm": fitted.arms.names[arm]})
+    for outcome, each in enumerate((fitted, *fitted.further)):
+        _check(each, outcome, graphs)
     return graphs
 
 
-def _check(fitted: Fitted, graphs: dict[str, bytes]) -> None:
-    """Compare every graph with the model, on made-up rows that visit each column's deciles, categories and gaps."""
-    rows = 8 if fitted.settings.architecture == "paper" else 200
-    rng = np.random.default_rng(0)
-    cells = {column.name: column.made_up(rng, rows) for column in fitted.encoder.columns}
+def _check(fitted: Fitted, position: int, graphs: dict[str, bytes]) -> None:
+    """Compare the graphs with one outcome's model, on made-up rows."""
+    rows = 8 if fitted.settings.architecture == "paper" else ROWS
+    cells = _made_up(fitted, rows)
     inputs = runtime.feeds(fitted.encoder, cells)
     outputs = runtime.run(graphs[MODEL], inputs, rows)
     levels = np.linspace(0.05, 0.95, rows)
@@ -69,10 +114,11 @@ def _check(fitted: Fitted, graphs: dict[str, bytes]) -> None:
         mean = outcome.mean()
         z = np.minimum(outcome.quantile(levels), fitted.support.horizon or np.inf)
         scale = np.maximum(fitted.study["outcome_sd"], np.abs(mean - np.median(mean)) + outcome.std())
-        cdf = runtime.run(graphs[f"g{arm}.onnx"], inputs | {"z": z}, rows)["cdf"]
+        cdf = runtime.run(graphs[f"g{arm}.onnx"], inputs | {"z": z}, rows)[output_name("cdf", position)]
+        missed = np.abs(outputs[output_name(f"mean_{arm}", position)] - mean)
         # Where the noise is tiny, a shift within the tolerance moves the CDF a long way.
         for tolerance, share in ((TOLERANCE, CLOSE_ROWS), (100 * TOLERANCE, 1.0)):
             least, most = (outcome.cdf(z + sign * tolerance * scale) + sign * 10 * tolerance for sign in (-1, 1))
-            close = (np.abs(outputs[f"mean_{arm}"] - mean) <= tolerance * scale) & (least <= cdf) & (cdf <= most)
+            close = (missed <= tolerance * scale) & (least <= cdf) & (cdf <= most)
             if close.mean() < share:
                 raise RuntimeError(f"The ONNX graphs disagree with the model for arm {quote(fitted.arms.names[arm])}.")

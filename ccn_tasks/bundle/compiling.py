@@ -12,7 +12,7 @@ import pandas as pd
 
 from ccn_tasks.bundle import matching
 from ccn_tasks.bundle.graph import DOUBLE, INDEX, TEXT, Graph, Tensor
-from ccn_tasks.bundle.manifest import SUPPORTED_BY_ARM, input_name
+from ccn_tasks.bundle.manifest import SUPPORTED_BY_ARM, input_name, law_names, output_name
 from ccn_tasks.bundle.runtime import Program
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header, key
@@ -37,13 +37,17 @@ class _Compiler:
         self.g = g = Graph(onnx.load_from_string(base))
         self.prepare(model)
         self.goal = goal
-        self.support = model.support
+        self.supports = model.supports
         self.share = model.members.share
         self.columns: dict[str | Label, Tensor] = {}
-        self.members = [
-            make_law(g, model.support, *(g.outputs.get(f"{part}_{arm}") for part in ("chance", "location", "scale")))
-            for arm in range(len(goal.arms))
-        ]
+        arms = range(len(goal.arms))
+        self.members = model.joined(
+            [
+                [make_law(g, support, *map(g.outputs.get, law_names(outcome, arm))) for arm in arms]
+                for outcome, support in enumerate(self.supports)
+            ]
+        )
+        self.means = [[g.outputs[output_name(f"mean_{arm}", at)] for arm in arms] for at in range(len(self.supports))]
         self.laws = [law.pooled(self.share) for law in self.members]
 
     def prepare(self, model: Predictor) -> None:
@@ -115,7 +119,7 @@ class EngineGraphs(_Compiler):
         goal = self.goal
         outputs = {
             "/utilities": g.stack(self.values(goal.utilities)),
-            "/means": g.stack([g.outputs[f"mean_{arm}"] for arm in range(len(self.laws))]),
+            "/means": g.stack([mean for by_arm in self.means for mean in by_arm]),
             "/supported/by_arm": self.supported,
         }
         if goal.costs:
@@ -135,6 +139,7 @@ class DecisionGraph(_Compiler):
 
     def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
         super().__init__(model, base, goal)
+        self.outcomes = model.outcomes
         self.covariates = Header(model.encoder.names)
         self.levels = levels_of(model.encoder)
         for each in goal.inputs:
@@ -163,8 +168,7 @@ class DecisionGraph(_Compiler):
         offered = g.where(self.open, table, -np.inf) if goal.eligible else table
         broken = g.isnan(0.0 * g.sum(g.where(self.open, table, 0.0), 0))
         costs = g.stack(self.values(goal.costs)) if goal.costs else g.constant(goal.unit_costs(1))
-        means = [g.outputs[f"mean_{arm}"] for arm in range(len(utilities))]
-        errors = goal.roundings(g, utilities, means, self.support, self.columns)
+        errors = goal.roundings(g, utilities, self.means, self.supports, self.columns)
 
         def near_the_best(worth: Tensor) -> Tensor:
             return g.stack(near_best(g, [worth[arm] for arm in range(len(errors))], errors))
@@ -189,12 +193,15 @@ class DecisionGraph(_Compiler):
         outputs |= {name: tensor for name, tensor in g.outputs.items() if name.startswith("mean_")}
         outputs["supported"] = g.sum(g.where(self.open, 1.0 - g.double(self.supported), 0.0), 0) <= 0.0
         more = {f"eligible_{arm}": self.open[arm] for arm in sorted(goal.eligible)}
+        if len(self.means) > 1:
+            more |= {f"mean_{at}_{arm}": mean for at, means in enumerate(self.means) for arm, mean in enumerate(means)}
         if goal.arms.reference is not None:
             more["uplift"] = g.where(broken, np.nan, of_arm(offered, decision) - offered[goal.arms.reference])
         if goal.costs:
             more["cost"] = g.where(broken, np.nan, of_arm(costs, decision))
         outputs |= {f"/{name}" if name in g.inputs else name: tensor for name, tensor in more.items()}
-        return g.model(outputs, {"arms": json.dumps(goal.arms.names), "goal": json.dumps(goal.describe())})
+        facts = {"arms": goal.arms.names, "outcomes": self.outcomes, "goal": goal.describe()}
+        return g.model(outputs, {name: json.dumps(fact) for name, fact in facts.items()})
 
     def _name(self, column: str) -> str:
         return input_name(self.covariates.get(column) or column)

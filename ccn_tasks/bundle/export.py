@@ -62,6 +62,8 @@ def export(
             "arms": asdict(fitted.arms),
             "columns": [column | {"input": input_name(column["name"])} for column in fitted.encoder.to_json()],
             "outcome": fitted.support.to_json(),
+            "further_outcomes": [support.to_json() for support in fitted.supports[1:]],
+            "copula": fitted.copula,
             "members": asdict(fitted.members),
             "ensemble": fitted.teacher and asdict(fitted.teacher.members),
             "settings": asdict(fitted.settings),
@@ -87,7 +89,7 @@ def export(
     files |= {SUITE: storage.to_json(merged).encode(), MANIFEST: storage.to_json(manifest).encode()}
     _write(files, location, source, replacing=storage.exists(storage.join(location, MANIFEST)))
     for name in set(earlier.get("files", ())) - set(files):
-        if re.fullmatch(r"(g\d+|ensemble)\.onnx", name):
+        if re.fullmatch(r"(g\d+|ensemble|compliers)\.onnx", name):
             storage.remove(storage.join(location, name))
     return manifest
 

@@ -10,12 +10,13 @@ from ccn_tasks import storage
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
-# Format 3 has no policy, and no support by arm. Format 2 has no censored outcome either, and format 1 no ensemble apart
-# from the model. They are otherwise the same.
+# Format 3 has one outcome, no policy, and no support by arm. Format 2 has no censored outcome either, and format 1 no
+# ensemble apart from the model. They are otherwise the same.
 FORMAT = 4
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
 ENSEMBLE = "ensemble.onnx"
+COMPLIERS = "compliers.onnx"
 SUITE = "expectations.json"
 STAGED = ".next"  # the folder in which a new export waits, whole, until its files are moved into place
 SUPPORTED_BY_ARM = "/supported"  # an output of the model
@@ -27,6 +28,21 @@ _RESERVED = re.compile(
 def input_name(column: str) -> str:
     """A graph's input is named as its column, unless the graphs use that name themselves."""
     return f"column:{column}" if _RESERVED.fullmatch(column) else column
+
+
+def output_name(name: str, outcome: int) -> str:
+    """What the graphs call an output, such as `mean_0`, for the outcome at this position."""
+    return f"/{outcome}/{name}" if outcome else name
+
+
+def complier_name(outcome: int) -> str:
+    """The output of `COMPLIERS` for the outcome at this position."""
+    return f"/{outcome}/complier_effect"
+
+
+def law_names(outcome: int, arm: int) -> list[str]:
+    """The model's outputs that `make_law` takes. An outcome with no body has only the first."""
+    return [output_name(f"{part}_{arm}", outcome) for part in ("chance", "location", "scale")]
 
 
 def sha256(content: bytes) -> str:

@@ -15,12 +15,15 @@ from ccn_tasks.answers import Answers, as_rows
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.bundle import policy_file, runtime
 from ccn_tasks.bundle.manifest import (
+    COMPLIERS,
     ENSEMBLE,
     MODEL,
     SUITE,
     SUPPORTED_BY_ARM,
+    complier_name,
     damaged,
     input_name,
+    law_names,
     read_checked,
     read_file,
     read_manifest,
@@ -65,11 +68,14 @@ class Bundle(Answers, Predictor):
         self.tells_support_by_arm = manifest["format_version"] > 3
         self.manifest = manifest
         self.graph = graphs[MODEL]
+        self._compliers = graphs.get(COMPLIERS)
         self.suite = json.loads(suite)
         if members := manifest.get("ensemble"):
             self.teacher = Bundle(manifest | {"members": members, "ensemble": None}, {MODEL: graphs[ENSEMBLE]}, suite)
         self.encoder = Encoder.from_json(manifest["columns"])
         self.support = Support.from_json(manifest["outcome"])
+        self._further = [Support.from_json(each) for each in manifest.get("further_outcomes", ())]
+        self.copula = np.array(manifest["copula"]) if self._further else None
         self.arms = Arms.from_json(manifest["arms"])
         self.members = Members(**manifest["members"])
         self.study = manifest["study"]
@@ -89,6 +95,11 @@ class Bundle(Answers, Predictor):
             where = quote(storage.join(self.location, policy_file.POLICY))
             raise SetupError(f"The policy {where} cannot be read: {str(error).rstrip('.')}.") from None
 
+    @property
+    def supports(self) -> list[Support]:
+        """What values each outcome can take."""
+        return [self.support, *self._further]
+
     def following(self, policy: Policy) -> "Bundle":
         """The same model, with another policy in place of the whole of its own."""
         other = copy(self)
@@ -98,12 +109,19 @@ class Bundle(Answers, Predictor):
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         """Run the model's graph. Gives each arm's law, and whether each row is supported under it."""
         outputs = runtime.run(self.graph, runtime.feeds(self.encoder, cells), self.block)
-        laws = []
-        for arm in range(len(self.arms)):
-            names = (f"{part}_{arm}" for part in ("chance", "location", "scale"))
-            mass, location, scale = (np.asarray(outputs.get(name, np.nan), np.float64) for name in names)
-            laws.append(make_law(NUMPY, self.support, mass / mass.sum(1, keepdims=True), location, scale))
+
+        def law(outcome: int, arm: int) -> Law:
+            mass, location, scale = (np.asarray(outputs.get(name, np.nan), float) for name in law_names(outcome, arm))
+            return make_law(NUMPY, self.supports[outcome], mass / mass.sum(1, keepdims=True), location, scale)
+
+        laws = self.joined([[law(at, arm) for arm in range(len(self.arms))] for at in range(len(self.supports))])
         return laws, outputs.get(SUPPORTED_BY_ARM, np.tile(outputs["supported"], (len(laws), 1)))
+
+    def complier_effects(self, cells: Cells, outcome: int) -> np.ndarray | None:
+        """Run the graph of the effects on compliers, if it has this outcome's."""
+        if self._compliers is None:
+            return None
+        return runtime.run(self._compliers, runtime.feeds(self.encoder, cells), self.block).get(complier_name(outcome))
 
     @property
     def _predictor(self) -> Predictor:
@@ -207,7 +225,7 @@ class CompiledEngine:
             outputs["/utilities"],
             outputs.get("/costs", self.goal.unit_costs(shape[1])),
             outputs.get("/open", np.ones(shape, bool)),
-            outputs["/means"],
+            outputs["/means"].reshape(len(self.bundle.supports), *shape),
             outputs["/quantiles"].reshape(-1, *shape) if "/quantiles" in outputs else np.empty((0, *shape)),
             outputs["/supported/by_arm"],
         )

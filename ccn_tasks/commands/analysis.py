@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from ccn_tasks.commands.console import describe, picked, print_policy, print_totals, progress_bar
+from ccn_tasks.commands.console import describe, picked, print_outcomes, print_policy, print_totals, progress_bar
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.sql.locations import Table, to_read, to_write
@@ -37,7 +37,7 @@ def fit(options: Namespace) -> None:
     earlier_manifest(options.output)
     with progress_bar("Training", "steps") as advance:
         model = fit(sample, settings, advance)
-    print(f"Outcome: {model.support.describe()}")
+    print_outcomes({name: support.describe() for name, support in zip(model.outcomes, model.supports, strict=True)})
     export(model, options.output, policy=policy.to_json(), source=options.table)
     if kept := _bundle(options.output).policy:
         print(f"Policy: {kept}")
@@ -62,7 +62,8 @@ def evaluate(options: Namespace) -> None:
 
     evaluation = cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds).with_study(words)
     evaluation.save(options.output, source=options.table)
-    print(f"Outcome: {evaluation.metrics['study']['outcome_type']}\n{evaluation}")
+    print_outcomes(evaluation.metrics["study"]["outcome_types"])
+    print(evaluation)
     print(f"Wrote metrics.json and report.html to {options.output}")
 
 
@@ -78,7 +79,7 @@ def score(options: Namespace) -> None:
     bundle = _bundle(options.bundle)
     with progress_bar("Scoring", "rows") as advance:
         counts = score_file(bundle, cohort, output, request, reading, progress=advance)
-    outcome = bundle.study["roles"]["outcome"]
+    outcome = bundle.outcomes[0]
     decisions = ", ".join(f"{arm}: {count:,}" for arm, count in counts["decisions"].items())
     place = f"the table {quote(output.name)} of {output}" if isinstance(output, Table) else output
     print(f"Scored {counts['rows']:,} rows ({decisions}), {counts['unsupported']:,} unsupported, to {place}")
@@ -88,7 +89,8 @@ def score(options: Namespace) -> None:
     else:
         print(f'A higher outcome ({outcome}) is taken to be better. If lower is better, give --utility "-y".')
     if (horizon := bundle.support.horizon) is not None:
-        print(f"Every mean is of the time up to {horizon:.15g}, and a quantile that lies beyond that is left empty.")
+        every = "Every mean" if len(bundle.outcomes) == 1 else f"Every mean of {outcome}"
+        print(f"{every} is of the time up to {horizon:.15g}, and a quantile that lies beyond that is left empty.")
     _print_notes(counts["notes"])
     print_totals(counts["totals"], outcome)
 

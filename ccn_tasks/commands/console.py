@@ -32,6 +32,12 @@ def describe(notes: dict[str, Any], covariates: list[str]) -> None:
     print("Covariates:", ", ".join(covariates), flush=True)
 
 
+def print_outcomes(kinds: dict[str, str]) -> None:
+    """Say what kind of value each outcome was taken to be."""
+    for name, kind in kinds.items():
+        print(f"Outcome{f' {name}' * (len(kinds) > 1)}: {kind}")
+
+
 def print_policy(stored: Policy, given: Policy) -> None:
     """Say what is followed of a bundle's policy, and what the command's options replace."""
     if stored:
@@ -53,13 +59,14 @@ def print_totals(totals: dict[str, Any], outcome: str) -> None:
     if "budget" in totals:
         ran_out = f"ran out at a priority of {_amount(totals['cutoff'])} (--cutoff {totals['cutoff']:.10g})"
         print(f"The budget of {_amount(totals['budget'])} {ran_out if totals['cutoff'] else 'covers every gain'}.")
-    names = {"outcome": f"outcome ({outcome})", "utility": "utility", "uplift": "uplift over the reference arm"}
-    for kind, name in names.items():
-        if kind in totals and (
-            kind != "utility" or not isclose(*(totals[k]["estimate"] for k in (kind, "outcome")), rel_tol=1e-6)
-        ):
-            estimate, low, high = (_amount(totals[kind][end]) for end in ("estimate", "low", "high"))
-            print(f"Expected total {name}: {estimate} (95% range {low} to {high})")
+    sums = {f"outcome ({name})": total for name, total in totals.get("outcomes", {outcome: totals["outcome"]}).items()}
+    if not isclose(totals["utility"]["estimate"], totals["outcome"]["estimate"], rel_tol=1e-6):
+        sums["utility"] = totals["utility"]
+    if "uplift" in totals:
+        sums["uplift over the reference arm"] = totals["uplift"]
+    for name, total in sums.items():
+        estimate, low, high = (_amount(total[end]) for end in ("estimate", "low", "high"))
+        print(f"Expected total {name}: {estimate} (95% range {low} to {high})")
 
 
 def unsupported_lines(totals: dict[str, Any]) -> list[str]:

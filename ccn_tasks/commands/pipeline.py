@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ccn_tasks.commands.console import describe, picked, print_table, unsupported_lines
+from ccn_tasks.commands.console import describe, picked, print_outcomes, print_table, unsupported_lines
 
 if TYPE_CHECKING:
     from ccn_tasks.operations.store import Store
@@ -36,7 +36,7 @@ def run(options: Namespace) -> None:
         )
     else:
         describe(metrics["study"], metrics["study"]["covariates"])
-        print(f"Outcome: {metrics['study']['outcome_type']}")
+        print_outcomes(metrics["study"]["outcome_types"])
         print(metrics["verdict"]["headline"], *metrics["verdict"]["details"], sep="\n")
     print_table(metrics_table(metrics))
     print(f"Wrote {'' if 'benchmark' in metrics else 'report.html, '}metrics.json, bundle/ and scores.csv to {output}")

@@ -4,17 +4,19 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, A, Array
 from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.engines import joint
 from ccn_tasks.decision.engines.expectation import Payoff, expected, nodes_needed, payoff_at
-from ccn_tasks.decision.engines.pieces import Pieces, direction
-from ccn_tasks.decision.language import Expression, Inputs, Label, Node, Y, call, evaluate
+from ccn_tasks.decision.engines.pieces import Pieces, direction, parts_in
+from ccn_tasks.decision.language import Expression, Inputs, Label, Node, Outcomes, call, evaluate, first_outcome
 from ccn_tasks.errors import InputError, private, quote
+from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law
 
 WINDOW = 0.25  # of the nearer tail: how far either side of a quantile its influence function looks
@@ -25,7 +27,7 @@ HALVINGS = 54  # which narrow that to 1e-14
 class Criterion:
     """A utility, a cost or a test, given as an expression or a Python function.
 
-    Its *payoff* is a function of the outcome. With no statistic in it, the criterion is the payoff's mean.
+    Its *payoff* is a function of the outcomes. With no statistic in it, the criterion is the payoff's mean.
 
     >>> from ccn_tasks.outcome.support import Support
     >>> coin = Law(NUMPY, Support(0, 1, atoms=(0.0, 10.0), body=False), None, None, None, np.full((1, 2, 1), 0.5))
@@ -43,7 +45,8 @@ class Criterion:
         self.payoff: Payoff = self.source.tree if isinstance(self.source, Expression) else self.source
         self.statistics = self.payoff.statistics if isinstance(self.payoff, Node) else []
         self.inputs: list[str | Label] = self.payoff.inputs if isinstance(self.payoff, Node) else []
-        self.has_y = not isinstance(self.payoff, Node) or self.payoff.has_y
+        self.outcomes = self.payoff.outcomes if isinstance(self.payoff, Node) else [0]
+        self.has_y = bool(self.outcomes)
 
     def __str__(self) -> str:
         return str(self.source)
@@ -52,7 +55,25 @@ class Criterion:
     def work(self) -> int:
         """About how many values it holds at once for each component and row."""
         payoffs: list[Payoff] = [call("**", s.args[0], 2.0) if s.op == "std" else s.args[0] for s in self.statistics]
-        return max(map(nodes_needed, payoffs or [self.payoff]))
+        is_joint = any(each.op != "mean" and len(each.outcomes) > 1 for each in self.statistics)
+        return max(joint.WORK * is_joint, *map(nodes_needed, payoffs or [self.payoff]))
+
+    @cached_property
+    def total_payoff(self) -> Payoff:
+        """The payoff, or the sum of those that its statistics are of."""
+        if not self.statistics:
+            return self.payoff
+        return reduce(partial(call, "+"), [each.args[0] for each in self.statistics])
+
+    def nodes(self, outcome: Distribution, columns: Inputs, count: int) -> tuple[Outcomes, np.ndarray]:
+        """As `Distribution.nodes`, of the outcomes that it reads."""
+        if len(self.outcomes) <= 1:
+            return outcome.margin(max(self.outcomes, default=0)).nodes(count)
+        assert isinstance(self.total_payoff, Node)
+        with np.errstate(all="ignore"):
+            y, masses = joint.nodes(outcome.law, self.total_payoff, columns, max(joint.LEVELS, count // 4))
+        shape = (math.prod(masses.shape[:-1]), -1)
+        return {at: np.broadcast_to(each, masses.shape).reshape(shape) for at, each in y.items()}, masses.reshape(shape)
 
     def value(self, law: Law[A], columns: Inputs) -> A:
         """The criterion for each row, as (1, rows), under a law of one member.
@@ -65,7 +86,7 @@ class Criterion:
             return expected(law, self.payoff, columns)
         return self._mixed(law, {each: _statistic(law, each, columns) for each in self.statistics}, columns) + law.zeros
 
-    def sure(self, y: np.ndarray | None, columns: Inputs) -> np.ndarray:
+    def sure(self, y: Outcomes | None, columns: Inputs) -> np.ndarray:
         """The criterion of getting y for certain, which has no spread."""
         return payoff_at(NUMPY, self.sure_tree if self.statistics else self.payoff, y, columns)
 
@@ -75,19 +96,19 @@ class Criterion:
         assert isinstance(self.payoff, Node)
         return self.payoff.with_statistics(lambda each: Node("number", value=0.0) if each.op == "std" else each.args[0])
 
-    def observed(self, law: Law, y: np.ndarray, columns: Inputs) -> np.ndarray:
+    def observed(self, law: Law, y: Outcomes, columns: Inputs) -> np.ndarray:
         """The predicted criterion plus its influence function at y. For a mean, that is the payoff of y.
 
         Its mean under the true distribution is the true criterion, but for a term of second order in the model's error.
         """
         return payoff_at(NUMPY, self._linearised(law, columns), y, columns)
 
-    def on_nodes(self, y: np.ndarray, masses: np.ndarray, columns: Inputs) -> np.ndarray:
+    def on_nodes(self, y: Outcomes, masses: np.ndarray, columns: Inputs) -> np.ndarray:
         """The criterion for each row, where the outcome is on a fine grid, as (nodes, rows), with these masses.
 
         Quantiles are interpolated, so a jump is spread over the gap between two nodes.
         """
-        masses = np.broadcast_to(masses, y.shape)
+        masses = np.broadcast_to(masses, first_outcome(y).shape)
         if not self.statistics:
             return (masses * payoff_at(NUMPY, self.payoff, y, columns)).sum(0)
         assert isinstance(self.payoff, Node)
@@ -125,16 +146,17 @@ class Criterion:
             total = call("+", total, call("*", slope, _influence(law, each, value, columns)))
         return total
 
-    def landmarks(self, law: Law, columns: Inputs) -> list[float]:
-        """For one row, the outcomes at which the criterion jumps, bends, or cuts off a tail."""
+    def landmarks(self, law: Law, columns: Inputs, outcome: int = 0) -> list[float]:
+        """For one row, the values of an outcome at which the criterion jumps, bends, or cuts off a tail."""
         marks: list[Any] = []
         payoffs: list[Payoff] = [each.args[0] for each in self.statistics]
         with np.errstate(all="ignore"):
             for payoff in payoffs or [self.payoff]:
-                marks += Pieces(NUMPY, payoff, columns).breaks if isinstance(payoff, Node) else []
+                for part in parts_in(payoff, outcome) if isinstance(payoff, Node) else []:
+                    marks += Pieces(NUMPY, part, columns).breaks
             for payoff, level in (each.args for each in self.statistics if len(each.args) == 2):
-                if (slope := direction(payoff)) is not None:
-                    marks.append(_tail(law, slope, evaluate(NUMPY, level, None, columns), columns)[0])
+                if payoff.outcomes == [outcome] and (slope := direction(payoff)) is not None:
+                    marks.append(_tail(law, outcome, slope, evaluate(NUMPY, level, None, columns), columns)[0])
         return [float(np.squeeze(each)) for each in marks]
 
     def _mixed(self, law: Law[A], statistics: dict[Node, Array], columns: Inputs) -> A:
@@ -153,17 +175,14 @@ def _statistic(law: Law, statistic: Node, columns: Inputs) -> Array:
         away = call("-", payoff, expected(law, payoff, columns)[0])
         return xp.sqrt(xp.maximum(expected(law, call("*", away, away), columns)[0], 0.0))
     level = evaluate(xp, statistic.args[1], None, columns)
-    cut, in_tail = _quantile(law, payoff, level, columns)
-    if statistic.op == "cvar":
-        # Rockafellar and Uryasev's form, which splits a point mass that straddles the level.
-        cut = cut - expected(law, call("*", call("-", cut, payoff), in_tail), columns)[0] / level
+    cut = (_cvar if statistic.op == "cvar" else _quantile)(law, payoff, level, columns)
     if not statistic.args[1].is_personal:
         return cut
     return xp.where((level > 0.0) & (level <= 1.0 if statistic.op == "cvar" else level < 1.0), cut, np.nan)
 
 
-def _on_nodes(statistic: Node, y: np.ndarray, masses: np.ndarray, columns: Inputs) -> np.ndarray:
-    payoffs = np.broadcast_to(evaluate(NUMPY, statistic.args[0], y, columns), y.shape)
+def _on_nodes(statistic: Node, y: Outcomes, masses: np.ndarray, columns: Inputs) -> np.ndarray:
+    payoffs = np.broadcast_to(evaluate(NUMPY, statistic.args[0], y, columns), masses.shape)
     mean = (masses * payoffs).sum(0)
     if statistic.op == "mean":
         return mean
@@ -179,22 +198,38 @@ def _on_nodes(statistic: Node, y: np.ndarray, masses: np.ndarray, columns: Input
     return cut - (masses * np.maximum(cut - payoffs, 0)).sum(0) / level if statistic.op == "cvar" else cut
 
 
-def _quantile(law: Law, payoff: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
-    """A payoff's quantile, and a test that holds wherever the payoff is lower, and nowhere that it is higher."""
+def _cvar(law: Law, payoff: Node, level: Array, columns: Inputs) -> Array:
+    """Rockafellar and Uryasev's form, which splits a point mass that straddles the level."""
+    if len(payoff.outcomes) > 1:
+        payoffs = joint.Payoffs.of(law, payoff, columns)
+        cut = payoffs.quantile(level)
+        return cut - payoffs.shortfall(cut) / level
+    cut, in_tail = _lower_tail(law, payoff, level, columns)
+    return cut - expected(law, call("*", call("-", cut, payoff), in_tail), columns)[0] / level
+
+
+def _quantile(law: Law, payoff: Node, level: Array, columns: Inputs) -> Array:
+    if len(payoff.outcomes) > 1:  # unlike a mean, a quantile is off by as much as the nodes lie apart
+        return joint.Payoffs.of(law, payoff, columns, 2 * joint.LEVELS).quantile(level)
+    return _lower_tail(law, payoff, level, columns)[0]
+
+
+def _lower_tail(law: Law, payoff: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
+    """The quantile of a payoff of one outcome, and a test that holds wherever it is lower, and nowhere higher."""
     xp = law.xp
     slope = direction(payoff)
     if slope is None:
         cut = _by_bisection(law, payoff, level, columns)
         return cut, call("<", payoff, cut)
-    y, in_tail = _tail(law, slope, level, columns)
+    y, in_tail = _tail(law, max(payoff.outcomes, default=0), slope, level, columns)
     return evaluate(xp, payoff, y, columns) + law.zeros[0], in_tail
 
 
-def _tail(law: Law, slope: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
+def _tail(law: Law, outcome: int, slope: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
     """The outcome at which the worst share ends, for a payoff that only rises or only falls, and a test for it."""
     falls = evaluate(law.xp, call("<", slope, 0.0), None, columns)
-    y = law.quantile(level + falls * (1 + 2e-12 - 2 * level) + law.zeros)[0]
-    return y, call("<", call("*", call("-", Y, y), 1 - 2 * falls), 0.0)
+    y = law.margin(outcome).quantile(level + falls * (1 + 2e-12 - 2 * level) + law.zeros)[0]
+    return y, call("<", call("*", call("-", Node("y", value=outcome), y), 1 - 2 * falls), 0.0)
 
 
 def _by_bisection(law: Law, payoff: Node, level: Array, columns: Inputs) -> Array:
@@ -224,10 +259,10 @@ def _influence(law: Law, statistic: Node, value: Array, columns: Inputs) -> Node
         return call("*", excess, xp.where(value > 1e-12 * xp.abs(mean), 0.5 / value, 0.0))
     level = evaluate(xp, statistic.args[1], None, columns) + law.zeros[0]
     if statistic.op == "cvar":
-        cut, _ = _quantile(law, payoff, level, columns)
+        cut = _quantile(law, payoff, level, columns)
         return call("-", cut - value, call("/", call("max", call("-", cut, payoff), 0.0), level))
     reach = WINDOW * xp.minimum(level, 1 - level)
-    low, high = (_quantile(law, payoff, level + side, columns)[0] for side in (-reach, reach))
+    low, high = (_quantile(law, payoff, level + side, columns) for side in (-reach, reach))
     # That of the mean of the quantiles in the window, which is right whichever side of the level a jump lies on.
     clipped = call("-", call("min", call("max", payoff, low), high), value)
     return call("/", call("-", clipped, expected(law, clipped, columns)[0]), 2 * reach)

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,17 @@ from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.horizon import Guarded, beyond, within
-from ccn_tasks.decision.language import QUOTED, Expression, Inputs, Label, Node, column_names
+from ccn_tasks.decision.language import (
+    QUOTED,
+    Expression,
+    Inputs,
+    Label,
+    Node,
+    Outcomes,
+    column_names,
+    each_outcome,
+    first_outcome,
+)
 from ccn_tasks.decision.rounding import near_best, rounding
 from ccn_tasks.decision.rules import TreatmentRule
 from ccn_tasks.decision.scope import Scope, Vocabulary
@@ -112,6 +123,11 @@ class Goal:
         return [*self.utilities, *(self.costs or []), *(test for tests in self.eligible.values() for test in tests)]
 
     @property
+    def outcomes(self) -> list[int]:
+        """The positions of the outcomes that a row must have to be valued: the first, and any in a utility or cost."""
+        return sorted({0}.union(*(each.outcomes for each in (*self.utilities, *(self.costs or [])))))
+
+    @property
     def weighs_risk(self) -> bool:
         """Whether some utility holds a statistic, so that no one outcome shows it."""
         return any(utility.statistics for utility in self.utilities)
@@ -165,27 +181,33 @@ class Goal:
     def prospects(self, outcomes: list[Distribution], columns: Columns) -> Prospects:
         """What to decide by: `as_computed`, with the utilities `tied`."""
         prospects = self.as_computed(outcomes, columns)
-        means = np.stack([outcome.mean() for outcome in outcomes])
-        return prospects._replace(utilities=self.tied(prospects, means, outcomes[0].law.support, columns))
+        supports = [margin.support for margin in outcomes[0].margins]
+        return prospects._replace(utilities=self.tied(prospects, means_of(outcomes), supports, columns))
 
-    def tied(self, prospects: Prospects, means: np.ndarray, support: Support, columns: Columns) -> np.ndarray:
+    def tied(
+        self, prospects: Prospects, means: np.ndarray, supports: Sequence[Support], columns: Columns
+    ) -> np.ndarray:
         """The utilities, with each that is within rounding of a row's best made equal to it."""
         offered = np.where(prospects.open, prospects.utilities, -np.inf)
-        near = near_best(NUMPY, list(offered), self.roundings(NUMPY, prospects.utilities, means, support, columns))
+        near = near_best(NUMPY, list(offered), self.roundings(NUMPY, prospects.utilities, means, supports, columns))
         return np.where(near, offered.max(0), prospects.utilities)
 
-    def at_cutoff(self, prospects: Prospects, means: np.ndarray, support: Support, columns: Columns) -> np.ndarray:
+    def at_cutoff(
+        self, prospects: Prospects, means: np.ndarray, supports: Sequence[Support], columns: Columns
+    ) -> np.ndarray:
         """Each row's arm where a unit of cost has the price `cutoff`. Of those within rounding, the cheapest."""
         assert self.cutoff is not None
         net = np.where(prospects.open, prospects.utilities - self.cutoff * prospects.costs, -np.inf)
-        near = near_best(NUMPY, list(net), self.roundings(NUMPY, prospects.utilities, means, support, columns))
+        near = near_best(NUMPY, list(net), self.roundings(NUMPY, prospects.utilities, means, supports, columns))
         return np.where(near, prospects.costs, np.inf).argmin(0)
 
-    def roundings(self, xp: InferenceOps[A], utilities: Any, means: Any, support: Support, columns: Inputs) -> list[A]:
-        """How far rounding may have moved each arm's utility. `utilities` and `means` have an entry for each arm."""
+    def roundings(
+        self, xp: InferenceOps[A], utilities: Any, means: Any, supports: Sequence[Support], columns: Inputs
+    ) -> list[A]:
+        """How far rounding may have moved each arm's utility. `means` has an entry for each outcome and arm."""
         with np.errstate(all="ignore"):
             return [
-                rounding(xp, each.payoff, utilities[at], means[at], support, columns)
+                rounding(xp, each.payoff, utilities[at], [mean[at] for mean in means], supports, columns)
                 for at, each in enumerate(self.utilities)
             ]
 
@@ -210,7 +232,7 @@ class Goal:
         """The utilities as (arms, rows), whether or not they are finite."""
         return np.stack([_value(*pair, columns) for pair in zip(self.utilities, outcomes, strict=True)])
 
-    def observed(self, outcomes: list[Distribution], arm: np.ndarray, y: np.ndarray, columns: Columns) -> Observed:
+    def observed(self, outcomes: list[Distribution], arm: np.ndarray, y: Outcomes, columns: Columns) -> Observed:
         """Each row's realised utility and cost, under the arm that it had. `y` may hold several values for each row.
 
         For a criterion that is not a mean, this is the predicted criterion plus its influence function at the
@@ -219,13 +241,14 @@ class Goal:
         """
 
         def under_own_arm(criteria: list[Criterion], kind: str) -> np.ndarray:
-            every = np.zeros((len(outcomes), *y.shape))
+            every = np.zeros((len(outcomes), *first_outcome(y).shape))
             for at, (criterion, outcome) in enumerate(zip(criteria, outcomes, strict=True)):
                 for rows in outcome.blocks(criterion.work if criterion.statistics else 1):
+                    own = each_outcome(y, itemgetter((..., rows)))
                     with np.errstate(all="ignore"):
-                        values = criterion.observed(outcome[rows].law, y[..., rows], columns.part(rows))
+                        values = criterion.observed(outcome[rows].law, own, columns.part(rows))
                     every[at, ..., rows] = np.where(arm[rows] == at, values, 0)
-            faults = np.any(~np.isfinite(every), axis=tuple(range(1, y.ndim)))
+            faults = np.any(~np.isfinite(every), axis=tuple(range(1, every.ndim - 1)))
             self._need_finite(criteria, kind, faults, columns)
             return every.sum(0)
 
@@ -247,7 +270,7 @@ class Goal:
             ]
         )
 
-    def realised(self, arm: np.ndarray, y: np.ndarray, columns: Columns) -> np.ndarray:
+    def realised(self, arm: np.ndarray, y: Outcomes, columns: Columns) -> np.ndarray:
         """The utility of getting each row's outcome for sure. It needs no model, but only `observed` sees risk."""
         with np.errstate(all="ignore"):
             every = np.stack([np.where(arm == at, u.sure(y, columns), 0) for at, u in enumerate(self.utilities)])
@@ -294,6 +317,11 @@ class Goal:
                     f"The {kind} {quote(criterion)} must be finite, but for arm {quote(name)} in "
                     f"{columns.row(at)} it is not: {why}."
                 )
+
+
+def means_of(outcomes: list[Distribution]) -> np.ndarray:
+    """(outcomes, arms, rows), from each arm's distributions."""
+    return np.stack([[margin.mean() for margin in outcome.margins] for outcome in outcomes], 1)
 
 
 def by_arm(given: Any) -> dict[Any, Any]:

@@ -3,6 +3,7 @@
 A payoff is known if it is flat past the horizon. The mean of a straight one is taken to ask for the restricted mean.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
 from ccn_tasks.data.study.follow_up import spelt
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.engines.expectation import Payoff, payoff_at
-from ccn_tasks.decision.engines.pieces import Pieces, direction, is_straight
+from ccn_tasks.decision.engines.pieces import Pieces, direction, is_straight, parts_in, terms
 from ccn_tasks.decision.language import Inputs, Node, call, evaluate
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.outcome.law import Law
@@ -51,10 +52,7 @@ def within(criterion: Criterion, horizon: float, *, is_test: bool = False) -> Cr
     A test that is unknown fails, which must not befall those who do best. So it may have no tail that is open-ended.
     """
     doubtful: list[tuple[Payoff, Node | None]] = []
-    parts: list[tuple[str, Any]] = [(each.op, each.args) for each in criterion.statistics]
-    for statistic, (payoff, *level) in parts or [("mean", [criterion.payoff])]:
-        if isinstance(payoff, Node) and (not payoff.has_y or (statistic == "mean" and is_straight(payoff))):
-            continue
+    for payoff, *level in _of_the_time(criterion):
         with np.errstate(all="ignore"):
             if not isinstance(payoff, Node) or (payoff.is_personal and not (is_test and level)):
                 doubtful.append((payoff, next(iter(level), None)))
@@ -64,6 +62,23 @@ def within(criterion: Criterion, horizon: float, *, is_test: bool = False) -> Cr
                     raise SetupError(f"The expression {quote(criterion)} cannot be known: {beyond(horizon)}.")
                 doubtful.append((payoff, level[0]))
     return Guarded(criterion, doubtful, horizon) if doubtful else criterion
+
+
+def _of_the_time(criterion: Criterion) -> Iterator[Sequence[Any]]:
+    """The payoffs of the time alone that a criterion must know, each followed by the level of its tail, if any.
+
+    The time is the first outcome. Where it is mixed with others, each part that reads it must be known outright.
+    """
+    statistics: list[tuple[str, Any]] = [(each.op, each.args) for each in criterion.statistics]
+    for statistic, (payoff, *level) in statistics or [("mean", [criterion.payoff])]:
+        if not isinstance(payoff, Node):
+            yield [payoff]
+            continue
+        for term in terms(payoff) if statistic == "mean" else [payoff]:
+            if term.outcomes != [0]:
+                yield from ([part] for part in parts_in(term, 0))
+            elif not (statistic == "mean" and is_straight(term)):
+                yield [term, *level]
 
 
 def beyond(horizon: float) -> str:

@@ -1,7 +1,7 @@
 """The utility language. Text is parsed into a tree of known operations, and never executed.
 
-An expression has the outcome `y`, numbers, columns, arithmetic, comparisons, logic and the `FUNCTIONS`.
-docs/scoring.md is its manual.
+An expression has the outcomes, of which `y` is the first, numbers, columns, arithmetic, comparisons, logic and the
+`FUNCTIONS`. docs/scoring.md is its manual.
 
 >>> utility = Expression("max(y - `list price`, 0) - 2 * (age < 30)")
 >>> utility.columns
@@ -81,6 +81,7 @@ _SYMBOLS = {
 }
 
 Inputs = Mapping[Any, Operand]  # the values of the columns that a tree reads, by name or by `Label`
+Outcomes = Operand | dict[int, Any]  # the values of a tree's one outcome, or of each outcome by its position
 
 
 class Label(NamedTuple):
@@ -100,9 +101,10 @@ class Label(NamedTuple):
 
 
 class Node(NamedTuple):
-    """An operation on `args`, or a leaf: "y", or with a `value`, "number", "text", "column" or "given".
+    """An operation on `args`, or a leaf with a `value`: "y", "number", "text", "column" or "given".
 
-    A column's value is its name or a `Label`. A given value is an array that has been worked out for each row.
+    An outcome's value is its position, and a column's is its name or a `Label`. A given value is an array that has
+    been worked out for each row.
     """
 
     op: str
@@ -118,8 +120,13 @@ class Node(NamedTuple):
 
     @property
     def has_y(self) -> bool:
-        """Whether the tree reads the outcome."""
+        """Whether the tree reads any outcome."""
         return any(node.op == "y" for node in self.walk())
+
+    @property
+    def outcomes(self) -> list[int]:
+        """The positions of the outcomes that the tree reads."""
+        return sorted({node.value for node in self.walk() if node.op == "y"})
 
     @property
     def is_personal(self) -> bool:
@@ -142,8 +149,24 @@ class Node(NamedTuple):
             return value(self)
         return self._replace(args=tuple(arg.with_statistics(value) for arg in self.args))
 
+    def with_outcome(self, outcome: int, value: Operand) -> "Node":
+        """The tree, with one of its outcomes taken as given."""
+        if self.op == "y" and self.value == outcome:
+            return Node("given", value=value)
+        return self._replace(args=tuple(arg.with_outcome(outcome, value) for arg in self.args))
 
-Y = Node("y")
+
+Y = Node("y", value=0)
+
+
+def first_outcome(y: Outcomes) -> Any:
+    """The values of the one outcome, or of the first that there is."""
+    return next(iter(y.values())) if isinstance(y, dict) else y
+
+
+def each_outcome(y: Outcomes, change: Callable[[Any], Any]) -> Outcomes:
+    """The same outcomes, with a function applied to the values of each."""
+    return {at: change(values) for at, values in y.items()} if isinstance(y, dict) else change(y)
 
 
 def call(op: str, *args: Any) -> Node:
@@ -321,7 +344,7 @@ class Expression:
         )
 
 
-def evaluate(xp: InferenceOps[A], node: Node, y: Operand | None, columns: Inputs) -> A:
+def evaluate(xp: InferenceOps[A], node: Node, y: Outcomes | None, columns: Inputs) -> A:
     """The value of a tree that has no statistic. True is 1 and false is 0.
 
     A missing value stays missing, unless the other side of an `and` or an `or` settles the matter.
@@ -330,8 +353,10 @@ def evaluate(xp: InferenceOps[A], node: Node, y: Operand | None, columns: Inputs
         return node.value
     if node.op == "number":
         return cast(A, NUMPY.constant(node.value))  # every backend takes NumPy's constants for its own
+    if node.op == "y":
+        return cast(A, y[node.value] if isinstance(y, dict) else y)
     if not node.args:
-        return cast(A, y if node.op == "y" else columns[node.value])
+        return cast(A, columns[node.value])
     return apply(xp, node.op, [evaluate(xp, arg, y, columns) for arg in node.args])
 
 

@@ -19,13 +19,15 @@ MOST_BARS = 40
 TAIL = 0.005
 
 
-def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None) -> Axes:
-    """Draw a table of one row, as `Answers.plot` describes."""
+def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None, shown: int) -> Axes:
+    """Draw a table of one row, as `Answers.plot` describes. `shown` is the outcome's position."""
     outcomes = list(model.predict(person).values())
     columns = Columns(person, levels=levels_of(model.encoder))
     goal = Goal.of(Vocabulary.of_model(model), utility).within(model.support.horizon)
     utilities = goal.expectations(outcomes, columns)[:, 0]
-    marks = [each.landmarks(outcome.law, columns) for each, outcome in zip(goal.utilities, outcomes, strict=True)]
+    pairs = zip(goal.utilities, outcomes, strict=True)
+    marks = [each.landmarks(outcome.law, columns, shown) for each, outcome in pairs]
+    outcomes = [outcome.margin(shown) for outcome in outcomes]
     shared = set.intersection(*map(set, marks))
     if threshold is not None:
         shared.add(threshold := _threshold(threshold, columns))
@@ -45,9 +47,9 @@ def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, a
             ax.axvline(mark, color=f"C{at}", linestyle="--", linewidth=1)
     for mark in shared:
         ax.axvline(mark, color="black", linestyle="--", linewidth=1)
-    horizon = model.support.horizon
+    horizon = model.supports[shown].horizon
     cut = "" if horizon is None else f" (each mean is up to {horizon:.15g}, and the stems there hold all later times)"
-    ax.set_xlabel(model.study["roles"]["outcome"] + cut, parse_math=False)
+    ax.set_xlabel(model.outcomes[shown] + cut, parse_math=False)
     ax.set_ylim(bottom=0)
     for text in ax.legend(frameon=False).get_texts():
         text.set_parse_math(False)  # a user's "$" is a dollar sign

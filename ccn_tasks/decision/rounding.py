@@ -14,16 +14,20 @@ RESOLUTION = 1e-5  # of a probability, and of the outcome in units of its scale
 LAST_DIGITS = 1e-13  # of any number in double precision
 
 
-def rounding(xp: InferenceOps[A], payoff: Payoff, value: A, mean: A, support: Support, columns: Inputs) -> A:
-    """How far rounding may have moved a criterion's `value` in each row, where the outcome has this `mean`.
+def rounding(
+    xp: InferenceOps[A], payoff: Payoff, value: A, means: Sequence[A], supports: Sequence[Support], columns: Inputs
+) -> A:
+    """How far rounding may have moved a criterion's `value` in each row, where the outcomes have these `means`.
 
     It grows with the criterion's units, and not with a constant that is added to it.
     """
-    scale: Any = support.scale * (xp.abs(mean) if support.log else 1.0)
+    scales: list[Any] = [
+        support.scale * (xp.abs(mean) if support.log else 1.0) for mean, support in zip(means, supports, strict=True)
+    ]
     if isinstance(payoff, Node):
-        error = _propagated(xp, payoff, mean, RESOLUTION * scale, columns)[1]
+        error = _propagated(xp, payoff, means, [RESOLUTION * scale for scale in scales], columns)[1]
     else:  # a function cannot be looked into, so it is taken to be a probability or in the outcome's units
-        error = RESOLUTION * xp.minimum(xp.abs(value), xp.maximum(scale, 1.0))
+        error = RESOLUTION * xp.minimum(xp.abs(value), xp.maximum(scales[0], 1.0))
     total = LAST_DIGITS * xp.abs(value) + (0.0 if error is None else error)
     return xp.where(xp.isfinite(total), total, 0.0)
 
@@ -37,13 +41,13 @@ def near_best(xp: InferenceOps[A], values: Sequence[A], errors: Sequence[A]) -> 
 
 
 def _propagated(
-    xp: InferenceOps, node: Node, y: Operand, error: Operand, columns: Inputs
+    xp: InferenceOps, node: Node, y: Sequence[Operand], error: Sequence[Operand], columns: Inputs
 ) -> tuple[Operand, Operand | None]:
     """A tree's value at y, and its error to first order. What does not depend on the outcome is exact, and has none."""
     if not node.has_y:
         return evaluate(xp, node.with_statistics(lambda each: each.args[0]), None, columns), None
     if node.op == "y":
-        return y, error
+        return y[node.value], error[node.value]
     if node.op in STATISTICS:
         value, moved = _propagated(xp, node.args[0], y, error, columns)
         return 0.0 * value if node.op == "std" else value, moved

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.cells.values import BOOLEANS
 from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.roles import outcome_names
 from ccn_tasks.decision.columns import Levels, levels_of
-from ccn_tasks.decision.language import Expression, Label, Node, Y, call
+from ccn_tasks.decision.language import Expression, Label, Node, call
 from ccn_tasks.errors import quote
 from ccn_tasks.outcome.predictor import Predictor
 
@@ -41,12 +42,17 @@ class Vocabulary:
         return cls(sample.arms, asdict(sample.roles), list(sample.covariates), levels, sample.horizon)
 
     def role_of(self, column: str) -> str | None:
-        """Whether a name is that of the "outcome", the "treatment" or the "event"."""
+        """Whether a name is that of an "outcome", the "treatment" or the "event"."""
         return self._later.get(self._header.get(column) or "")
+
+    def position(self, outcome: str) -> int:
+        """That of the outcome which this name spells."""
+        return outcome_names(self.roles).index(self._header.get(outcome) or "")
 
     @cached_property
     def _later(self) -> dict[str, str]:
-        return {name: role for role in ("outcome", "treatment", "event") if (name := self.roles.get(role))}
+        others = {name: role for role in ("treatment", "event") if (name := self.roles.get(role))}
+        return dict.fromkeys(outcome_names(self.roles), "outcome") | others
 
     @cached_property
     def _header(self) -> Header:
@@ -55,7 +61,7 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Scope:
-    """Binds an expression's names. Under a candidate `arm`, the outcome's name is y, and the treatment's is that arm.
+    """Binds names. Under a candidate `arm`, an outcome's name is that outcome, and the treatment's is the arm.
 
     A rule has no candidate, so all its names are columns. `texts` has all that the policy compares each column with,
     by the key of its name.
@@ -88,16 +94,17 @@ class Scope:
         return node._replace(value=label._replace(beside=self.texts.get(key(name), ()))) if label else node
 
     def _outcome(self, name: str, label: Label | None, expression: Expression) -> Node:
-        if expression.tree.has_y:
+        outcome = Node("y", value=self.known.position(name))
+        if outcome.value in expression.tree.outcomes:
             raise expression.refusal(
                 f"names the outcome both as y and as {quote(name)}, and each means the outcome under the candidate "
                 "arm. To use an earlier value from the cohort, give its column another name"
             )
         if label is None:
-            return Y
+            return outcome
         if key(label.text) not in BOOLEANS:
             raise expression.refusal(f"tests the outcome {quote(name)} as a category, but it is a number")
-        return call("==", Y, BOOLEANS[key(label.text)])
+        return call("==", outcome, BOOLEANS[key(label.text)])
 
     def _candidate(self, name: str, label: Label | None, expression: Expression) -> float:
         arms = self.known.arms

@@ -112,7 +112,9 @@ class Scoring:
 
     def empty_summary(self) -> Summary:
         """The summary of no rows."""
-        return Summary(StreamingChecks.of(self.suite), Totals(len(self.goal.arms)), set(self.goal.labels))
+        return Summary(
+            StreamingChecks.of(self.suite), Totals(len(self.goal.arms), self.model.outcomes), set(self.goal.labels)
+        )
 
     def score_batches(
         self,
@@ -137,7 +139,7 @@ class Scoring:
                     chosen = allocator.assign(_after_draws(steps, batch, expected), steps)
                 else:
                     computed = expected.prospects._replace(utilities=utilities)
-                    chosen = self.goal.at_cutoff(computed, expected.means, self.model.support, batch.columns)
+                    chosen = self.goal.at_cutoff(computed, expected.means, self.model.supports, batch.columns)
                 details["priority"] = slopes[np.arange(len(chosen)), (steps.arm == chosen[:, None]).argmax(1)]
             decision = chosen
             if batch.draws is not None:
@@ -227,7 +229,9 @@ class Scoring:
         rows = np.arange(len(decision))
         scores: dict[str, Any] = {"decision": names.take(decision), "gain": gain}
         quantiles = self.model.support.unless_beyond(expected.quantiles)
-        by_arm = {"utility": utilities, "mean": expected.means}
+        by_arm = {"utility": utilities, "mean": expected.means[0]}
+        if len(expected.means) > 1:
+            by_arm |= {f"mean_{name}": means for name, means in zip(self.model.outcomes, expected.means, strict=True)}
         for kind, table in (by_arm | dict(zip(self.request.levels, quantiles, strict=True))).items():
             scores |= {f"{kind}_{name}": row for name, row in zip(arms.names, table, strict=True)}
         scores |= {name: details.pop(name) for name in _CERTAINTY if name in details}
@@ -288,7 +292,7 @@ def _predict(
 ) -> _Predicted:
     computed = engine(cells, columns)
     goal.check(computed.prospects, columns)
-    expected = computed._replace(utilities=goal.tied(computed.prospects, computed.means, model.support, columns))
+    expected = computed._replace(utilities=goal.tied(computed.prospects, computed.means, model.supports, columns))
     details: dict[str, Any] = {}
     if request.interval:
         best, second, gain = top_two(expected.utilities, expected.open, expected.costs)

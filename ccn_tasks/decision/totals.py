@@ -1,5 +1,6 @@
 """What a cohort's decisions add up to."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,18 +13,19 @@ from ccn_tasks.outcome.predictor import Cells, Predictor
 
 SAMPLED = 128  # variances come from every nth row of an arm, where n is the arm's rows so far over this
 MOST_WAITING = 32  # batches whose samples are worked on together, since that has a fixed cost
-KINDS = ("outcome", "utility", "uplift")
 
 
 class Totals:
-    """People and spend by arm, and the sums of the expected outcome, utility and uplift, with their variances."""
+    """People and spend by arm, and the sums of the expected outcomes, utility and uplift, with their variances."""
 
-    def __init__(self, arms: int) -> None:
+    def __init__(self, arms: int, outcomes: Sequence[str]) -> None:
+        kinds: list[int | str] = [*range(len(outcomes)), "utility", "uplift"]  # an outcome goes by its position
+        self.outcomes = outcomes
         self.people = np.zeros(arms, int)
         self.ineligible = np.zeros(arms, int)
         self.spend = np.zeros(arms)
-        self.sums = dict.fromkeys(KINDS, 0.0)
-        self.variances = {kind: np.zeros(arms) for kind in KINDS}
+        self.sums = dict.fromkeys(kinds, 0.0)
+        self.variances = {kind: np.zeros(arms) for kind in kinds}
 
     @property
     def rows(self) -> int:
@@ -35,7 +37,7 @@ class Totals:
         self.people += other.people
         self.ineligible += other.ineligible
         self.spend += other.spend
-        for kind in KINDS:
+        for kind in self.sums:
             self.sums[kind] += other.sums[kind]
             self.variances[kind] += other.variances[kind]
 
@@ -49,16 +51,22 @@ class Totals:
         def by_arm(values: np.ndarray) -> dict[str, Any]:
             return dict(zip(goal.arms.names, values.tolist(), strict=True))
 
+        def with_range(kind: int | str) -> dict[str, float]:
+            variance = self.variances[kind] @ (1 + self.rows / np.array(training_rows))
+            total = float(self.sums[kind])
+            margin = Z95 * float(np.sqrt(variance))
+            return {"estimate": total, "low": total - margin, "high": total + margin}
+
         described: dict[str, Any] = {"people": by_arm(self.people)}
         if goal.eligible:
             described["ineligible"] = by_arm(self.ineligible)
         if goal.costs:
             described["spend"] = by_arm(self.spend)
-        for kind in KINDS[:2] if goal.arms.reference is None else KINDS:
-            variance = self.variances[kind] @ (1 + self.rows / np.array(training_rows))
-            total = float(self.sums[kind])
-            margin = Z95 * float(np.sqrt(variance))
-            described[kind] = {"estimate": total, "low": total - margin, "high": total + margin}
+        described |= {"outcome": with_range(0), "utility": with_range("utility")}
+        if goal.arms.reference is not None:
+            described["uplift"] = with_range("uplift")
+        if len(self.outcomes) > 1:
+            described["outcomes"] = {name: with_range(at) for at, name in enumerate(self.outcomes)}
         return described
 
 
@@ -90,7 +98,8 @@ class Accumulator:
             totals.people[arm] += len(rows)
             totals.ineligible[arm] += len(decision) - np.count_nonzero(expected.open[arm])
             totals.spend[arm] += expected.costs[arm, rows].sum()
-            totals.sums["outcome"] += expected.means[arm, rows].sum()
+            for outcome, means in enumerate(expected.means):
+                totals.sums[outcome] += means[arm, rows].sum()
             totals.sums["utility"] += utility
             if reference is not None:
                 totals.sums["uplift"] += utility - expected.utilities[reference, rows].sum()
@@ -117,7 +126,8 @@ class Accumulator:
         for outcomes, part, _ in blocks(self.model, few, Columns.joined(columns)):
             given = weight[:, part.positions]
             noise = utility_variances(self.goal, outcomes, part)
-            variances["outcome"] += (given * [outcome.var() for outcome in outcomes]).sum(1)
+            for at in range(len(self.totals.outcomes)):
+                variances[at] += (given * [outcome.margin(at).var() for outcome in outcomes]).sum(1)
             variances["utility"] += (given * noise).sum(1)
             if reference is not None:
                 given[reference] = given.sum(0) - given[reference]  # whoever is treated forgoes the reference arm

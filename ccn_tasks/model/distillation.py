@@ -79,13 +79,17 @@ def teach(teacher: Teacher, x: np.ndarray, folds: int, rows: int, run: Run) -> t
     informed = student.informed(NUMPY, x.T, followed[None]).T.astype(np.float32)
     tolerance = EFFECT_TOLERANCE * np.sqrt(effects.var(0).mean(1)) + 1e-4
     relevance = np.mean([each for effect in teacher.effects.values() for each in effect.stack.relevance], 0)
-    size = replace(_size(rows), width=32, depth=2, curved=8, pieces=12, steps=_size(rows).steps // 2)
-    surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, size, run)
+    surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, effect_size(rows), run)
     student = replace(student, effects=surface.refitted(informed, effects.reshape(-1, len(x))))
 
     missed = np.median(np.abs(linked - targets[0]) / sd) / 0.6745
     apart = np.median(np.abs(link(NUMPY, prognoses) - targets[0]) / sd) / 0.6745
     return student, 0.5 * float(np.log(max(1 + missed**2 - REAL_SPREAD * apart**2, LEAST_VARIANCE)))
+
+
+def effect_size(rows: int) -> Size:
+    """Of the trunk that follows effects, which are simpler than means."""
+    return replace(_size(rows), width=32, depth=2, curved=8, pieces=12, steps=_size(rows).steps // 2)
 
 
 def _size(rows: int) -> Size:

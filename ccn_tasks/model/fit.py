@@ -8,12 +8,14 @@ import torch
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.copies import without_copies
+from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.distillation import made_up, teach
 from ccn_tasks.model.effect import EFFECT_LEARNERS
 from ccn_tasks.model.extrapolation import Damping
 from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.model.joint import Trained, fit_jointly
 from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.g import Given
@@ -52,23 +54,31 @@ def fit(
     settings: Settings,
     progress: Callable[[int], object] = lambda steps: None,
     stacks: Stacks | None = None,
+    *,
+    compliers: bool = True,
 ) -> Fitted:
-    """Train a model. `progress` is told of each step of a network."""
+    """Train a model. `progress` is told of each step of a network. An evaluation needs no model of `compliers`."""
     sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
     run = Run(settings.steps, settings.seed, _device(settings.device), progress)
     if settings.architecture == "paper":  # which takes only its propensities from the stacks
         stacks = Stacks(outcome={CONSTANT: Constant()}, effect={CONSTANT: Constant()})
+
+    def train(one: Sample, settings: Settings, encoder: Encoder | None = None) -> Trained:
+        return _fit(without_copies(one), settings, run, stacks or Stacks(), _facts(one), encoder)
+
     with one_thread(), torch.enable_grad():
-        return _fit(without_copies(sample), settings, run, stacks or Stacks(), _facts(sample))
+        if sample.further is None:
+            return train(sample, settings).model
+        return fit_jointly(sample, settings, train, run, compliers)
 
 
-def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: dict) -> Fitted:
+def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: dict, encoder: Encoder | None) -> Trained:
     adjusted = settings.method == "FCCN" and settings.beta != 0
     alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
 
     # Encode the covariates, and see what values the outcome can take.
-    encoded = encode_sample(sample, settings.members, settings.seed)
-    training_support, support, y = choose_supports(encoded.rows, settings, sample.roles.outcome)
+    encoded = encode_sample(sample, settings.members, settings.seed, encoder)
+    training_support, support, y = choose_supports(encoded.rows, settings, sample.roles.outcomes[0])
     link = Link.of(training_support, y, censored=sample.event is not None)
     representation, rows, panel = represent(encoded, link.target(y), sample.units, settings.seed)
 
@@ -87,9 +97,10 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
 
     # Train g by the g-loss and the Wass-loss, around means that never saw its rows.
     family = Family.of(training_support, y)
+    told = _given(held_out, rows, adjusted)
     g = train_g(
         replace(rows, y=y, weight=evidence_weights(rows)),
-        _given(held_out, rows, adjusted),
+        told,
         link,
         family,
         run,
@@ -106,8 +117,10 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     if settings.architecture == "paper":
         paper = train_paper(replace(encoded.rows, weight=rows.weight), settings, run)
         members = replace(members, recipes=["paper"], folds=1)
-        return replace(ensemble, support=paper.support, members=members, paper=paper)
-    return ensemble.averaged()
+        model = replace(ensemble, support=paper.support, members=members, paper=paper)
+    else:
+        model = ensemble.averaged()
+    return Trained(model, sample.covariates.index[encoded.order], rows, held_out, told)
 
 
 def _given(held_out: Answers, rows: Rows, reads_e: bool) -> Given:

@@ -14,6 +14,7 @@ from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.categories import Category
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.numbers import Number
+from ccn_tasks.model.compliers import Compliers
 from ccn_tasks.model.extrapolation import Damping
 from ccn_tasks.model.learners.terms import Products, Units
 from ccn_tasks.model.link import Link
@@ -41,7 +42,10 @@ GRID_BLOCK = 1  # the same for the paper's architecture, in which a row is a who
 
 @dataclass
 class Fitted(Predictor):
-    """A trained model. If it has a `paper`, that gives the distributions, and `network` only the propensities."""
+    """A trained model. If it has a `paper`, that gives the distributions, and `network` only the propensities.
+
+    With several outcomes it is the model of the first, and holds the `further` ones, which share its encoder.
+    """
 
     representation: Representation
     support: Support
@@ -52,9 +56,17 @@ class Fitted(Predictor):
     settings: Settings
     study: dict[str, Any]
     teacher: "Fitted | None" = None
+    further: tuple["Fitted", ...] = ()
+    copula: np.ndarray | None = None
+    certain: np.ndarray | None = None  # for take-up: its value in each arm where it never varied, and else NaN
+    compliers: Compliers | None = None
 
     def __post_init__(self) -> None:
         self.encoder = self.representation.encoder
+
+    @property
+    def supports(self) -> list[Support]:
+        return [each.support for each in (self, *self.further)]
 
     def averaged(self) -> "Fitted":
         """One network for the mean of this one's members, which it keeps for intervals."""
@@ -64,15 +76,24 @@ class Fitted(Predictor):
         )
 
     def forward(self, xp: InferenceOps, cells: Mapping[str, Array]) -> tuple[list[Law], Array]:
-        """The whole model: each arm's law, and whether the training data can speak for each row under it."""
+        """This outcome's whole model: each arm's law, and whether the training data can speak for each row under it."""
         x, flags = self.representation(xp, cells)
         laws, e = self.network(xp, x)
         if self.paper:
             laws = self.paper.laws(xp, x[: len(self.encoder.sources)])
+        if self.certain is not None:
+            laws = [
+                law if np.isnan(value) else replace(law, mass=0.0 * law.mass + np.array([[1 - value], [value]]))
+                for law, value in zip(laws, self.certain, strict=True)
+            ]
         overlaps = e >= THIN * self.network.student.shares[:, None]
         return [restricted(law, self.support.horizon) for law in laws], (flags <= 0.0)[None] & overlaps
 
     def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
+        laws, supported = zip(*(each._own_laws(cells) for each in (self, *self.further)), strict=True)
+        return self.joined(laws), np.all(supported, 0)
+
+    def _own_laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
         rows = len(cells[self.encoder.names[0]])
         # A shape cannot be worked out from no rows, so an empty cohort borrows one.
         cells = cells if rows else {name: np.zeros(1, column.dtype) for name, column in cells.items()}
@@ -81,6 +102,13 @@ class Fitted(Predictor):
         laws, supported = zip(*answers, strict=True)
         whole = [joined(by_block, 2) for by_block in zip(*laws, strict=True)]
         return [each_part(law, lambda part: part[..., :rows]) for law in whole], np.hstack(supported)[:, :rows]
+
+    def complier_effects(self, cells: Cells, outcome: int) -> np.ndarray | None:
+        model = (self, *self.further)[outcome]
+        if model.compliers is None:
+            return None
+        parts = [model.compliers(NUMPY, model.representation(NUMPY, block)[0]) for block in _blocks(cells, BLOCK)]
+        return np.hstack([np.empty((len(self.arms), 0)), *parts])
 
     def propensities(self, covariates: pd.DataFrame) -> np.ndarray:
         """Each row's chance of each arm, as (rows, arms)."""
@@ -113,6 +141,7 @@ _KINDS = {
             Network,
             Student,
             Damping,
+            Compliers,
             Link,
             Surface,
             Products,

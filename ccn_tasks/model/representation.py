@@ -44,21 +44,26 @@ class Represented(NamedTuple):
     panel: Panel | None
 
 
-def encode_sample(sample: Sample, folds: int, seed: int) -> Encoded:
+def encode_sample(sample: Sample, folds: int, seed: int, encoder: Encoder | None = None) -> Encoded:
     """A cluster's rows share a fold, unless it is a covariate too, whose levels only shared folds could teach."""
     keys = None if (sample.roles.cluster or sample.roles.id) in sample.covariates else sample.units
-    return encode_rows(
-        sample.covariates, sample.arm, sample.y, sample.weight, keys, folds=folds, seed=seed, event=sample.event
-    )
+    columns = sample.covariates, sample.arm, sample.y, sample.weight
+    return encode_rows(*columns, keys, folds=folds, seed=seed, event=sample.event, encoder=encoder)
 
 
 def represent(encoded: Encoded, target: np.ndarray, keys: np.ndarray | None, seed: int) -> Represented:
     """The rows, with `target` for their outcome. Their units are the `keys`, and any column that confounds by level."""
     _, encoder, cells, rows = encoded
     encodings, held_out = learn_encodings(rows, target, cells, len(encoder.numbers))
-    representation = Representation(encoder, encodings)
+    representation = Representation(encoder, tuple(_with_every_level(each, encoder) for each in encodings))
     kinds = [encoding.levels(NUMPY, cells) for encoding in encodings if encoding.confounds]
     if keys is not None:
         kinds.append(keys[encoded.order])
     panel = Panel.of(kinds, rows, representation.features(cells), seed) if kinds else None
     return Represented(representation, replace(rows, y=target).extended(held_out), panel)
+
+
+def _with_every_level(encoding: TargetEncoding, encoder: Encoder) -> TargetEncoding:
+    """An encoder that several outcomes share may know levels that the rows of this one lack."""
+    levels = next((len(column.levels) for column in encoder.categories if column.name == encoding.column), 0)
+    return replace(encoding, table=np.pad(encoding.table, ((0, 0), (0, max(levels + 1 - encoding.table.shape[1], 0)))))

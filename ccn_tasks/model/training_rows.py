@@ -30,6 +30,7 @@ def encode_rows(
     folds: int,
     seed: int,
     event: np.ndarray | None = None,
+    encoder: Encoder | None = None,
 ) -> Encoded:
     """Rows that share a key share a fold, where there are enough keys for that.
 
@@ -43,7 +44,7 @@ def encode_rows(
     covariates = covariates.iloc[order]
     arm = arm[order]
     units = keys[order] if grouped and keys is not None else own_keys[order]
-    encoder = Encoder.learn(covariates)
+    encoder = encoder or Encoder.learn(covariates)
     cells = encoder.cells(covariates)
     rows = Rows(
         x=encoder.matrix(cells)[0],

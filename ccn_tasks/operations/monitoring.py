@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks import storage
+from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.files.reading import open_table
 from ccn_tasks.data.study import follow_up, splits
 from ccn_tasks.data.study.sample import Sample
@@ -54,11 +56,12 @@ def review(study: Study, outcomes: Location | None = None) -> list[dict[str, Any
 
 def _read_outcomes(study: Study, location: Location) -> pd.DataFrame:
     """Indexed by the hash of the id."""
-    with open_table(location, study.reading, [str(study.id), study.outcome]) as source:
+    first, *further = study.roles.outcomes
+    with open_table(location, study.reading, [str(study.id), first, *further]) as source:
         source.take_as_id(study.id)
         table = pd.concat(source.batches())
         header = source.header
-    outcome = table[header.find(study.outcome, "the outcome")]
+    outcome = table[header.find(first, "the outcome")]
     if study.event:
         y, event = follow_up.read_times(outcome, table[header.find(study.event, "the event")], source.spelling)
     else:
@@ -72,6 +75,8 @@ def _read_outcomes(study: Study, location: Location) -> pd.DataFrame:
         values.refuse(ids, repeated, "name each person once")
     given = header.get(study.treatment)
     columns = {"y": y[has_outcome], "event": event[has_outcome], "given": table[given].array if given else None}
+    for name in further:
+        columns[f"y:{key(name)}"] = values.numbers(table[header.find(name, "an outcome")], source.spelling)
     return pd.DataFrame(columns, keys)
 
 
@@ -91,18 +96,25 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
         if not (id_column := header.get(str(study.id)) or header.get(bundle.id or "")):
             continue
         keys = id_keys(cohort[id_column])
-        matched = pd.Index(keys).isin(known.index) & ~pd.Index(keys).duplicated()
+        goal = _goal(spec, record)
+        valued = known.reindex(columns=_columns_of(bundle)).iloc[:, goal.outcomes].notna().all(axis=1)
+        matched = pd.Index(keys).isin(known.index[valued]) & ~pd.Index(keys).duplicated()
         if not matched.any():
             continue
         cluster = study.cluster and header.get(study.cluster)
         rows: dict[str, Any] = {"key": keys, "unit": splits.label_keys(cohort[cluster], keys.copy) if cluster else keys}
         rows |= {f"x:{name}": cells for name, cells in bundle.encoder.typed(cohort, source.spelling).items()}
-        personal = Columns(cohort, source.spelling).typed(_goal(spec, record).inputs)
+        personal = Columns(cohort, source.spelling).typed(goal.inputs)
         rows |= {f"u:{name}": column.array for name, column in personal.items()}
         rows["randomised"] = np.full(len(cohort), bool(spec.request.explore))
         decided = decisions(store, record, spec, keys, study.operations.scores)
         yield record, pd.DataFrame(rows)[matched].join(decided, on="key", how="inner").join(known, on="key")
         known = known.drop(keys[matched])
+
+
+def _columns_of(bundle: Bundle) -> list[str]:
+    """What `_read_outcomes` calls a bundle's outcomes."""
+    return ["y", *(f"y:{key(name)}" for name in bundle.outcomes[1:])]
 
 
 def _goal(spec: ScoringSpec, record: dict[str, Any]) -> Goal:
@@ -130,6 +142,7 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
         personal=_prefixed(rows, "u:"),
         arms=arms,
         roles=study.roles,
+        further=rows.reindex(columns=further).to_numpy() if (further := _columns_of(bundle)[1:]) else None,
     )
     sample = within_reach(replace(sample, event=rows["event"].to_numpy(bool)), bundle) if study.event else sample
 

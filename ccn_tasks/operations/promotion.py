@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from ccn_tasks.evaluation.estimates.policy import floors
 from ccn_tasks.evaluation.report.checks import NO_OVERLAP
 from ccn_tasks.operations import standing
 from ccn_tasks.operations.store import PROMOTE, REPORTS, Store
+from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.pipeline import staleness
 from ccn_tasks.pipeline.plans import StudyPlan
 from ccn_tasks.pipeline.prepared import FINAL, PreparedStudy, model_path
@@ -228,9 +230,27 @@ def _objection(bundle: Bundle, sample: Sample) -> str | None:
 
 
 def _compare(candidate: Bundle, current: Bundle | None, objection: str | None, test: Sample) -> dict[str, Any]:
-    """The `outcome` of the candidate's tests on the holdout, its `reason`, and the scores behind it."""
+    """The `outcome` of the candidate's tests on the holdout, its `reason`, and the scores behind it.
+
+    Each of several outcomes must pass. The scores are of the first that fails, or else of the first.
+    """
+    if current and not objection and current.manifest.get("holdout") != _holdout_columns(test):
+        objection = "it may have been trained on the rows that are now held out"
+    names = candidate.outcomes
+    results = []
+    for at, name in enumerate(names):
+        rival = current.margin(current.outcomes[at]) if current and not objection else None
+        results.append(result := _compare_margin(candidate.margin(name), rival, objection, test.margin(at), len(names)))
+        if result["outcome"] == "rejected":
+            return result | {"reason": result["reason"] + f", for {quote(name)}" * (len(names) > 1)}
+    return results[0]
+
+
+def _compare_margin(
+    candidate: Predictor, current: Predictor | None, objection: str | None, test: Sample, outcomes: int
+) -> dict[str, Any]:
     # Censored times are scored over a span that both bundles cover.
-    test = within_reach(test, candidate, *([current] if current and not objection else []))
+    test = within_reach(test, candidate, *([current] if current else []))
     censoring = Censoring.of(test)
     scores = hold_out(candidate, test, None, window(test.y), censoring=censoring)
     calibrated = calibration.by_arm(test, scores.pit, {"crps": scores.crps})
@@ -242,17 +262,16 @@ def _compare(candidate: Bundle, current: Bundle | None, objection: str | None, t
     if not calibrated["calibrated"]:
         return result | {"outcome": "rejected", "reason": "it is not calibrated on the permanent holdout"}
     if current is None:
-        return result | {"outcome": "promoted", "reason": "it is calibrated, and has no rival"}
-    if objection or current.manifest.get("holdout") != _holdout_columns(test):
-        why = objection or "it may have been trained on the rows that are now held out"
-        reason = f"it is calibrated, and the current bundle is no rival: {why}"
-        return result | {"outcome": "promoted", "reason": reason}
+        why = f"the current bundle is no rival: {objection}" if objection else "has no rival"
+        return result | {"outcome": "promoted", "reason": f"it is calibrated, and {why}"}
     arm = np.array([-1 if (at := current.arms.get(value)) is None else at for value in test.arms.values])[test.arm]
     shared = arm >= 0  # the current bundle may lack a new arm
     censoring = censoring and censoring[shared]
     before = hold_out(current, replace(test, arm=arm)[shared], None, window(test.y), censoring=censoring).crps
     change = Averager.of(test.weight[shared], test.key[shared]).interval(scores.crps[shared] - before)
     result |= {"crps_change": change["estimate"], "crps_change_se": change["se"]}
-    if change["estimate"] <= np.nan_to_num(change["se"]):
+    # Bonferroni's rule, or with many outcomes luck alone would reject nearly every bundle.
+    allowed = 1.0 if outcomes == 1 else -NormalDist().inv_cdf(NormalDist().cdf(-1) / outcomes)
+    if change["estimate"] <= allowed * np.nan_to_num(change["se"]):
         return result | {"outcome": "promoted", "reason": "it is calibrated, and its CRPS is no worse"}
     return result | {"outcome": "rejected", "reason": "its CRPS is worse by more than one paired standard error"}

@@ -17,11 +17,14 @@ from ccn_tasks.study import Study
 
 def objection(bundle: Bundle, roles: Roles, covariates: Collection[str], arms: Arms) -> str | None:
     """Why a study with these roles, covariates and arms does not allow a bundle."""
-    for role in ("treatment", "outcome", "id"):
-        before = bundle.study["roles"][role]
+    for role in ("treatment", "id", "received"):
+        before = bundle.study["roles"].get(role)
         now = getattr(roles, role)
         if before and not (now and Header([now]).get(before)):
             return f"its {role} is {quote(before)}, and the study's is not"
+    if [Header(roles.outcomes).get(name) for name in bundle.outcomes] != roles.outcomes:
+        its = "outcome is" if len(bundle.outcomes) == 1 else "outcomes are"
+        return f"its {its} {listing(bundle.outcomes)}, and the study's {its.split()[1]} not"
     before = bundle.study["roles"].get("event")
     now = roles.event
     if bool(before) != bool(now) or (before and now and not Header([now]).get(before)):

@@ -137,7 +137,7 @@ class _Tracker:
 
 def _default_name(study: Study) -> str:
     """Two studies of one outcome must not share an alias."""
-    return f"ccn-{_tag(study.outcome)}-{storage.fingerprint(study.operations.store)[:6]}"
+    return f"ccn-{_tag(study.roles.outcomes[0])}-{storage.fingerprint(study.operations.store)[:6]}"
 
 
 def _tag(text: str) -> str:

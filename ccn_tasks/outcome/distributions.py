@@ -1,14 +1,13 @@
 """The distribution object that `predict` returns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.errors import InputError
-from ccn_tasks.outcome.law import PARTS, Law
+from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import ON_LATTICE
 
 FEW_COMPONENTS = 8  # with fewer, each gets more nodes, since there are no other components' nodes to fill the gaps
@@ -39,14 +38,23 @@ class Distribution:
 
     def member(self, at: int) -> "Distribution":
         """The distribution as one member of the ensemble predicts it."""
-        return type(self)(_select(self.members, np.s_[at : at + 1]), np.ones(1))
+        return type(self)(self.members.member(at), np.ones(1))
+
+    def margin(self, outcome: int) -> "Distribution":
+        """For a model of several outcomes, the distribution of the one at this position."""
+        return Distribution(self.members.margin(outcome), self.share) if outcome else self
+
+    @property
+    def margins(self) -> list["Distribution"]:
+        """This distribution, and then those of any further outcomes."""
+        return [self.margin(at) for at in range(1 + len(self.members.further))]
 
     def __len__(self) -> int:
         return (self.members.weight if self.support.body else self.members.mass).shape[-1]
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> "Distribution":
         chosen = [rows] if isinstance(rows, int | np.integer) else rows
-        return type(self)(_select(self.members, (..., chosen)), self.share)
+        return type(self)(self.members.with_parts(lambda part: part[..., chosen]), self.share)
 
     def __repr__(self) -> str:
         return f"<Distribution of {len(self):,} rows: {self.support.describe()}>"
@@ -192,7 +200,3 @@ class TimeToEvent(Distribution):
                 f"{late.max():.15g}."
             )
         return times
-
-
-def _select(law: Law[np.ndarray], index: slice | tuple) -> Law[np.ndarray]:
-    return replace(law, **{name: part[index] for name in PARTS if (part := getattr(law, name)) is not None})

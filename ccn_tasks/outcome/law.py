@@ -1,6 +1,7 @@
 """The formulas of an outcome's distribution, written once for NumPy, torch and ONNX."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic
@@ -12,6 +13,7 @@ from ccn_tasks.outcome.support import ON_LATTICE, Support
 
 PARTS = ("weight", "location", "scale", "mass")
 REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
+NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
 FARTHEST_STEP = 1e15  # double precision still tells this multiple of a step from the next
 # Of log(erfc(x) / t) + x ** 2 in t = 1 / (1 + x / 2), to 1e-7, highest power first (Press et al., Numerical Recipes).
 _ERFC = (
@@ -36,6 +38,9 @@ class Law(Generic[A]):
     The normals are of the latent Z, which `support` maps to the outcome. `weight`, `location` and `scale` have the
     shape (members, components, rows), and `mass` has the shape (members, atoms, rows). Each is None if the support
     has no such part. Results are (members, rows).
+
+    With several outcomes this is the law of the first. It carries those of the `further` ones, and the `correlation`
+    matrix of the Gaussian copula that joins them all.
     """
 
     xp: InferenceOps[A]
@@ -45,11 +50,27 @@ class Law(Generic[A]):
     scale: A | Any
     mass: A | Any
     coarse: bool = False  # whether three digits are enough of an integral over it
+    further: tuple["Law[A]", ...] = ()
+    correlation: np.ndarray | Any = None
+
+    def margin(self, outcome: int) -> "Law[A]":
+        """The law of the outcome at this position."""
+        law = (self, *self.further)[outcome]
+        return law if law.coarse == self.coarse else replace(law, coarse=self.coarse)
+
+    def with_parts(self, change: Callable[[A], A]) -> "Law[A]":
+        """With a function applied to each of the `PARTS` of every outcome."""
+        parts: dict[str, Any] = {name: change(part) for name in PARTS if (part := getattr(self, name)) is not None}
+        return replace(self, **parts, further=tuple(law.with_parts(change) for law in self.further))
+
+    def member(self, at: int) -> "Law[A]":
+        """One member of the ensemble."""
+        return self.with_parts(lambda part: part[at : at + 1])
 
     def pooled(self, share: np.ndarray) -> "Law[A]":
         """The ensemble as a single member, in which member i has the weight `share[i]`."""
         xp = self.xp
-        parts: dict[str, Any] = {}
+        parts: dict[str, Any] = {"further": tuple(law.pooled(share) for law in self.further)}
         if self.mass is not None:
             parts["mass"] = xp.sum(self.mass * xp.constant(share[:, None, None], self.mass), 0)[None]
         if self.support.body:
@@ -61,11 +82,7 @@ class Law(Generic[A]):
 
     def side_by_side(self) -> "Law[A]":
         """A single member, which has the rows of the first member, then those of the second, and so on."""
-        given = {name: part for name in PARTS if (part := getattr(self, name)) is not None}
-        joined: dict[str, Any] = {
-            name: self.xp.concatenate(self.xp.split(x, [1] * x.shape[0], 0), 2) for name, x in given.items()
-        }
-        return replace(self, **joined)
+        return self.with_parts(lambda part: self.xp.concatenate(self.xp.split(part, [1] * part.shape[0], 0), 2))
 
     def mean(self) -> A:
         """E[Y]."""
@@ -130,7 +147,7 @@ class Law(Generic[A]):
             mass = xp.double(self.mass[:, at])
             on_atoms.append((upto - mass < level) & (upto >= level))
             rest = rest - mass * xp.double(upto < level)
-        y = support.outcome(xp, self._latent_quantile(rest / xp.maximum(self.probability_below(None), 1e-30)))
+        y = support.outcome(xp, self.latent_quantile(rest / xp.maximum(self.probability_below(None), 1e-30)))
         if support.step:
             floor = xp.floor(y / support.step)
             y = support.on_lattice(floor + xp.double(self.cdf(support.on_lattice(floor)) < level))
@@ -140,8 +157,8 @@ class Law(Generic[A]):
             y = xp.where(on_atom, atom, y)
         return y
 
-    def _latent_quantile(self, share: A) -> A:
-        """The Z below which this share of the body lies.
+    def latent_quantile(self, share: A) -> A:
+        """The Z below which this share of the body lies, for a single member. `share` is (points, rows).
 
         Newton's method on the log-odds, which are nearly straight. No step crosses more than half of the bracket
         round the answer, so it cannot cycle or be thrown off by a gap between modes.
@@ -183,7 +200,8 @@ class Law(Generic[A]):
         normal = 4.91 * (xp.exp(0.14 * xp.log(share)) - xp.exp(0.14 * xp.log(1.0 - share)))  # Tukey's approximation
         margin = 0.5 * xp.minimum(spread, high - low)
         start = xp.clip(centre + spread * normal, low + share * margin, high - (1.0 - share) * margin)
-        return xp.iterate(step, [start, low, high, 0.0 * start + 1.0], MOST_STEPS)[0]
+        zeros = 0.0 * start
+        return xp.iterate(step, [start, low + zeros, high + zeros, zeros + 1.0], MOST_STEPS)[0]
 
     @cached_property
     def atoms(self) -> A:

@@ -1,17 +1,20 @@
 """What a fitted model and a loaded bundle have in common: from a table to distributions."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from ccn_tasks.arrays import A, InferenceOps, Ops
+from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files.reading import as_frame
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.encoding import Encoder
-from ccn_tasks.errors import InputError
+from ccn_tasks.data.study.roles import outcome_names
+from ccn_tasks.errors import InputError, listing, quote, suggestion
 from ccn_tasks.outcome.distributions import Distribution, TimeToEvent
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import Support
@@ -43,6 +46,7 @@ class Predictor(ABC):
     members: Members
     study: dict[str, Any]  # the roles of the columns, and what was left out
     teacher: "Predictor | None" = None  # the ensemble that this model was distilled from
+    copula: np.ndarray | None = None  # with several outcomes, its correlations as (arms, outcomes, outcomes)
     tells_support_by_arm = True  # bundles of formats 1 to 3 tell only whether a row is supported under all arms
 
     @abstractmethod
@@ -53,6 +57,42 @@ class Predictor(ABC):
     def ensemble(self) -> "Predictor":
         """The model whose members show how sure an answer is."""
         return self.teacher or self
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The names of the outcomes."""
+        return outcome_names(self.study["roles"])
+
+    @property
+    def supports(self) -> list[Support]:
+        """Each outcome's. `support` is the first."""
+        return [self.support]
+
+    def position(self, outcome: str | None) -> int:
+        """That of the outcome with this name. None and `y` stand for the first."""
+        if outcome in (None, "y"):
+            return 0
+        if (name := Header(self.outcomes).get(str(outcome))) is None:
+            hint = suggestion(str(outcome), self.outcomes)
+            raise InputError(f"There is no outcome {quote(outcome)}. The outcomes are {listing(self.outcomes)}.{hint}")
+        return self.outcomes.index(name)
+
+    def margin(self, outcome: str | None) -> "Predictor":
+        """The model of the outcome with this name. The first outcome's is this model itself."""
+        return _Margin(self, at) if (at := self.position(outcome)) else self
+
+    def complier_effects(self, cells: Cells, outcome: int) -> np.ndarray | None:
+        """On the outcome at this position, as (arms, rows), if they were learned. An arm with no compliers has NaN."""
+        return None
+
+    def joined(self, by_outcome: Sequence[Sequence[Law[A]]]) -> list[Law[A]]:
+        """Each arm's joint law, from each outcome's law under each arm."""
+        if self.copula is None:
+            return list(by_outcome[0])
+        return [
+            replace(first, further=tuple(further), correlation=correlation)
+            for correlation, first, *further in zip(self.copula, *by_outcome, strict=True)
+        ]
 
     def frame(self, data: Any) -> pd.DataFrame:
         """The data as a table. An array's columns are taken in the order of training."""
@@ -68,17 +108,18 @@ class Predictor(ABC):
         """The name of the id column in training, if there was one."""
         return self.study["roles"]["id"]
 
-    def predict(self, data: Any) -> dict[Any, Distribution]:
-        """The distribution of the outcome under each arm, for each row.
+    def predict(self, data: Any, *, outcome: str | None = None) -> dict[Any, Distribution]:
+        """The distribution of the outcome under each arm, for each row. Of several, `outcome` names the one.
 
         >>> list(model.predict(people))
         ['control', 'E-Mail']
         """
-        laws, _ = self.laws(self.encoder.cells(self.frame(data)))
-        kind = Distribution if self.support.horizon is None else TimeToEvent
+        model = self.margin(outcome)
+        laws, _ = model.laws(self.encoder.cells(self.frame(data)))
+        kind = Distribution if model.support.horizon is None else TimeToEvent
         return {arm: kind(law, self.members.share) for arm, law in zip(self.arms.values, laws, strict=True)}
 
-    def effect(self, data: Any, arm: Any = None) -> np.ndarray | pd.DataFrame:
+    def effect(self, data: Any, arm: Any = None, *, outcome: str | None = None) -> np.ndarray | pd.DataFrame:
         """Each row's conditional average treatment effect (CATE), against the reference arm.
 
         It is an array if there is one other arm or `arm` names one, and else a table with a column for each.
@@ -87,6 +128,7 @@ class Predictor(ABC):
         array([-1., -1.,  1.,  1.])
         """
         reference = self.arms.need_reference("An effect")
+        model = self.margin(outcome)
         table = self.frame(data)
         cells = self.encoder.cells(table)
         size = 1 + 2_000_000 // (100 * len(self.arms) + len(self.support.atoms))
@@ -94,10 +136,34 @@ class Predictor(ABC):
             {name: column[at : at + size] for name, column in cells.items()}
             for at in range(0, max(len(table), 1), size)
         )
-        means = np.hstack([[self.members.share @ law.mean() for law in self.laws(part)[0]] for part in parts])
-        others = [at for at in range(len(means)) if at != reference] if arm is None else [self.arms.index(arm)]
-        effects = {self.arms.values[at]: means[at] - means[reference] for at in others}
-        return effects.popitem()[1] if len(others) == 1 else pd.DataFrame(effects, index=table.index)
+        means = np.hstack([[self.members.share @ law.mean() for law in model.laws(part)[0]] for part in parts])
+        return self.against_reference(means - means[reference], arm, table.index)
+
+    def against_reference(self, effects: np.ndarray, arm: Any, index: pd.Index) -> np.ndarray | pd.DataFrame:
+        """From (arms, rows), the effects of one arm or of all but the reference, in the shape that `effect` gives."""
+        others = [at for at in range(len(effects)) if at != self.arms.reference]
+        by_arm = {self.arms.values[at]: effects[at] for at in (others if arm is None else [self.arms.index(arm)])}
+        return by_arm.popitem()[1] if len(by_arm) == 1 else pd.DataFrame(by_arm, index=index)
+
+
+class _Margin(Predictor):
+    """One of a model's further outcomes, as if it were the only one."""
+
+    def __init__(self, whole: Predictor, outcome: int) -> None:
+        self._whole = whole
+        self._outcome = outcome
+        self.encoder = whole.encoder
+        self.support = whole.supports[outcome]
+        self.arms = whole.arms
+        self.members = whole.members
+        self.study = whole.study | {
+            "roles": whole.study["roles"] | {"outcome": whole.outcomes[outcome], "received": None}
+        }
+        self.teacher = whole.teacher and _Margin(whole.teacher, outcome)
+
+    def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
+        laws, supported = self._whole.laws(cells)
+        return [law.margin(self._outcome) for law in laws], supported
 
 
 def make_law(xp: Ops[A], support: Support, mass: A, location: A | None, scale: A | None) -> Law[A]:

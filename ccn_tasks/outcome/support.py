@@ -69,6 +69,11 @@ class Support:
         """Moments are taken about this, so that an outcome far from zero loses no precision."""
         return 0.0 if self.log else self.centre
 
+    @property
+    def hair(self) -> float:
+        """A distance between outcomes that is too small to hold any of the body's mass."""
+        return 1e-9 * (float(np.exp(self.centre - 5 * self.scale)) if self.log else self.scale)
+
     @cached_property
     def in_steps(self) -> "Support":
         """The same latent scale, for an outcome that is measured in steps."""

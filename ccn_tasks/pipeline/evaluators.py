@@ -70,7 +70,8 @@ class StudyEvaluator:
         folds = [fold for repetition, fold in results.items() if repetition < splits.FOLDS]
         evaluation = cross_fitting.assemble(data.sample, study.goal(data.sample), folds, study.subgroups)
         evaluation = evaluation.with_study(naming(data.sample, study.title, study.label))
-        rows = [_fold_metrics(data.sample, fold) for fold in list(results.values())[: self.plan.repetitions]]
+        judged = data.sample.having(study.goal(data.sample).outcomes)
+        rows = [_fold_metrics(judged, fold) for fold in list(results.values())[: self.plan.repetitions]]
         metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
         _write_figure(folder, "advantages", lambda figure: figures.advantages(figure, metrics))
         _write_figure(folder, "pit", lambda figure: figures.pit(figure, metrics))

@@ -96,7 +96,7 @@ class StudyPlan(Plan):
 
     def read_raw(self) -> RawTable:
         study = self.study
-        roles = {role: getattr(study, role) for role in Roles.having(Trait.COLUMN)}
+        roles = {role: getattr(study, role) for role in Roles.having(Trait.COLUMN)} | {"outcome": study.roles.outcomes}
         with open_table(study.table, study.reading, study.roles.named) as table:
             return RawTable(table.read(), table.spelling, suites.shipped("study_raw", **roles))
 

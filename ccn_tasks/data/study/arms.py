@@ -121,12 +121,14 @@ def _as_given(labels: list[str], column: pd.Series) -> tuple[Any, ...]:
     return tuple(sorted(labels, key=natural))
 
 
-def check_sizes(arms: Arms, codes: np.ndarray, index: pd.Index, column: str, least: int = MIN_ROWS) -> None:
+def check_sizes(
+    arms: Arms, codes: np.ndarray, index: pd.Index, column: str, least: int = MIN_ROWS, having: str = "an outcome"
+) -> None:
     """Refuse an arm with fewer rows than `least`. `index` numbers the rows, and `column` is the treatment."""
     for at, count in enumerate(np.bincount(codes, minlength=len(arms))):
         if count < least:
             first = f", from {values.row_name(index, int(np.argmax(codes == at)))}" if count else ""
             raise InputError(
-                f"Each arm of {quote(column)} needs at least {least} rows with an outcome, but arm "
+                f"Each arm of {quote(column)} needs at least {least} rows with {having}, but arm "
                 f"{private(quote(arms.names[at]))} has too few: {count}{first}."
             )

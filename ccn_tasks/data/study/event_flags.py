@@ -59,7 +59,7 @@ def check(others: pd.DataFrame, y: np.ndarray, outcome: str, ignored: Sequence[s
         if sure := [name for name in named if _holds_events(flags[name])]:
             raise InputError(f"{_advice(outcome, sure)} If not, name the column with --allow (allow).")
 
-    is_time = bool(_PLAIN_TIME.fullmatch(_words(outcome)) or _MAYBE_TIME.search(_words(outcome)))
+    is_time = _is_named_as_time(outcome)
     suspects = []
     for name, flag in flags.items():
         words = _words(name)
@@ -73,6 +73,21 @@ def check(others: pd.DataFrame, y: np.ndarray, outcome: str, ignored: Sequence[s
         if by_names or by_pattern:
             suspects.append(name)
     return [f"{_advice(outcome, suspects)} Until then, every time counts as an event"] if suspects else []
+
+
+def check_time_is_first(y: np.ndarray, outcomes: Sequence[str]) -> None:
+    """An event flag belongs to the first of several outcomes, `y`. Refuse an order in which that is hardly the time."""
+    first, *further = outcomes
+    is_another = not _is_named_as_time(first) and any(map(_is_named_as_time, further))
+    if is_another or len(np.unique(y[~np.isnan(y)])) <= 2:
+        raise InputError(
+            f"The event flag is that of the first outcome, but {quote(first)} does not look like the time. Name the "
+            "time first. If this is the time, name it with --allow (allow) too."
+        )
+
+
+def _is_named_as_time(name: str) -> bool:
+    return bool(_PLAIN_TIME.fullmatch(_words(name)) or _MAYBE_TIME.search(_words(name)))
 
 
 def _advice(outcome: str, flags: list[str]) -> str:

@@ -1,6 +1,6 @@
 """The roles of a study's columns, each declared once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import Flag, auto
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.options import option
 
+MOST_OUTCOMES = 8
+
 
 class Trait(Flag):
     """What the rest of the package needs to know about a role."""
 
-    COLUMN = auto()  # it names one column, which is then no covariate by default
+    COLUMN = auto()  # it names one column (or one for each outcome), which is then no covariate by default
     COLUMNS = auto()  # it names any number of columns
     BY_ARM = auto()  # it names one column, or ARM:COLUMN for each arm
     EXCLUSIVE = auto()  # a column can have only one such role
@@ -34,7 +36,7 @@ class Roles:
     """What each column of a study is for. Each field is a flag, a study key and an option of `fit`."""
 
     treatment: str = _role(_LATER_COLUMN, "the arm that each row got")
-    outcome: str = _role(_LATER_COLUMN, "a number or a boolean")
+    outcome: str | Sequence[str] = _role(_LATER_COLUMN, "a number or a boolean; repeat it for several outcomes")
     id: str | None = _role(_OWN_COLUMN, "copied to the scores, and decides the splits", None)
     cluster: str | None = _role(Trait.COLUMN, "rows that share it stay together in splits and standard errors", None)
     weight: str | None = _role(_OWN_COLUMN, "each row's weight, of zero or more", None)
@@ -48,6 +50,18 @@ class Roles:
     allow: Sequence[str] = _role(Trait.COLUMNS, "a covariate, though it looks like an id, a leak or an event flag", ())
     event: str | None = _role(_LATER_COLUMN, "the outcome is a time: 1 if the event was seen, 0 if censored", None)
     horizon: float | None = _role(_VALUE, "with an event; default: as far as the follow-up reaches", None, "TIME")
+    received: str | None = _role(_LATER_COLUMN, "the arm is an offer: 1 if the treatment was taken, 0 if not", None)
+
+    def __post_init__(self) -> None:
+        names = list(self._columns_of("outcome"))
+        if not 1 <= len(names) <= MOST_OUTCOMES:
+            raise InputError(f"A study must have from 1 to {MOST_OUTCOMES} outcomes, but this one has {len(names)}.")
+        object.__setattr__(self, "outcome", names if len(names) > 1 else names[0])  # as manifests have always had one
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The names of the outcomes. The first is `y` in an expression, and any take-up is the last."""
+        return outcome_names(vars(self))
 
     @classmethod
     def having(cls, traits: Trait) -> list[str]:
@@ -67,17 +81,24 @@ class Roles:
         """These roles, with each column named as the table names it. `find` is the table's `Header.find`."""
         exact: dict[str, Any] = {}
         for role in self.having(Trait.COLUMN):
-            if (name := getattr(self, role)) is not None:
-                exact[role] = find(name, f"the {role}")
+            if names := [find(name, f"the {role}") for name in self._columns_of(role)]:
+                exact[role] = names if len(names) > 1 else names[0]
         for role in self.having(Trait.COLUMNS):
             exact[role] = [find(name, f"named under {role}") for name in getattr(self, role)]
         roles = replace(self, **exact)
         roles._check_exclusive()
+        roles._check_outcomes()
         return roles
 
     def _columns_of(self, role: str) -> Sequence[str]:
-        given = getattr(self, role) or ()
-        return [given] if isinstance(given, str) else given
+        return _listed(getattr(self, role))
+
+    def _check_outcomes(self) -> None:
+        for at, name in enumerate(self.outcomes):
+            if name in self.outcomes[:at]:
+                raise InputError(f"Each outcome must be named once, but {quote(name)} is named twice.")
+            if at and name == "y":
+                raise InputError('In an expression y is the first outcome, so name "y" first, or rename that column.')
 
     def _check_exclusive(self) -> None:
         claims = [(name, role) for role in self.having(Trait.EXCLUSIVE) for name in self._columns_of(role)]
@@ -86,3 +107,12 @@ class Roles:
         for name, role in claims:
             if taken.setdefault(name, role) != role:
                 raise InputError(f"Column {quote(name)} can have one role, but is named as {taken[name]} and {role}.")
+
+
+def outcome_names(roles: Mapping[str, Any]) -> list[str]:
+    """`Roles.outcomes`, from the roles as a manifest holds them."""
+    return _listed(roles.get("outcome")) + _listed(roles.get("received"))
+
+
+def _listed(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())

@@ -15,17 +15,18 @@ from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.reading import open_table
-from ccn_tasks.data.study import clusters, copies, event_flags, follow_up, leaks, spells, splits
+from ccn_tasks.data.study import clusters, copies, event_flags, follow_up, leaks, spells, splits, take_up
 from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.study.categories import without_personal_levels
 from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
 from ccn_tasks.data.study.dropout import weigh_dropout
 from ccn_tasks.data.study.propensities import known_propensities
 from ccn_tasks.data.study.roles import Roles
-from ccn_tasks.errors import InputError, cell, quote
+from ccn_tasks.errors import InputError, cell, listing, quote
 from ccn_tasks.storage import Location, digest
 
 _VECTORS = ("arm", "y", "weight", "key", "event", "stands_for")  # the fields that hold one value for each row
+_TABLES = {"propensity": "p:", "further": "y:"}  # those that hold several, and how their columns start in a file
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Sample:
     refer to. With an `event`, y is a time that is right-censored where that is false, and the model speaks of it only
     up to the `horizon`. Where rows were left out, `stands_for` is how many of the table's rows each of these counts
     as, apart from its weight. `notes` records what was left out and why, and goes into the bundle's manifest.
+
+    With several outcomes, y is the first and the rest are `further`, as (rows, outcomes - 1). Each row has at least
+    one, and NaN for the others. `margin` and `having` give samples with no such gaps.
     """
 
     covariates: pd.DataFrame
@@ -52,12 +56,13 @@ class Sample:
     event: np.ndarray | None = None
     horizon: float | None = None
     stands_for: np.ndarray | None = None
+    further: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, rows: np.ndarray) -> "Sample":
-        arrays = {name: part[rows] for name in (*_VECTORS, "propensity") if (part := getattr(self, name)) is not None}
+        arrays = {name: part[rows] for name in (*_VECTORS, *_TABLES) if (part := getattr(self, name)) is not None}
         return replace(self, covariates=self.covariates.iloc[rows], personal=self.personal.iloc[rows], **arrays)
 
     @property
@@ -77,6 +82,37 @@ class Sample:
             key(name): list(each.cat.categories) for name, each in self.covariates.select_dtypes("category").items()
         }
 
+    @property
+    def outcomes(self) -> dict[int, np.ndarray]:
+        """Each outcome's values, by its position."""
+        return dict(enumerate([self.y, *([] if self.further is None else self.further.T)]))
+
+    @property
+    def taken(self) -> np.ndarray:
+        """Where the arm is an offer, whether each row took the treatment. That is the last outcome."""
+        assert self.roles.received and self.further is not None
+        return self.further[:, -1]
+
+    def has(self, outcomes: Collection[int]) -> np.ndarray:
+        """Whether each row has all the outcomes at these positions."""
+        return ~np.isnan(np.sum([self.outcomes[at] for at in outcomes], 0))
+
+    def having(self, outcomes: Collection[int]) -> "Sample":
+        """The rows that have all these outcomes, weighted to stand for the rest too."""
+        known = self.has(outcomes)
+        if known.all():
+            return self
+        kept = _standing_for_all(self, known, self.counts.sum())
+        left_out = self.notes["left_out"]
+        lost = np.bincount(self.arm[~known], minlength=len(self.arms)).tolist()
+        by_arm = {name: left_out["no_outcome"][name] + count for name, count in zip(self.arms.names, lost, strict=True)}
+        notes = kept.notes | {"left_out": left_out | {"no_outcome": by_arm}}
+        return replace(kept, weight=kept.weight / kept.weight.mean(), notes=notes)
+
+    def margin(self, outcome: int) -> "Sample":
+        """The study of one of the outcomes alone, on the rows that have it."""
+        return self if self.further is None else _alone(self, outcome).having([0])
+
     def training_rows(self, held: np.ndarray) -> "Sample":
         """The other rows, for a model of the `held` ones. Those are in new clusters, so it is not told the cluster."""
         rest = self[~held]
@@ -85,17 +121,24 @@ class Sample:
 
     def check_sizes(self, least: int) -> None:
         """Refuse an arm with fewer rows than `least`, and an outcome that is constant."""
-        check_sizes(self.arms, self.arm, self.covariates.index, self.roles.treatment, least)
-        if np.ptp(self.y) == 0:
-            raise InputError(
-                f"The outcome {quote(self.roles.outcome)} must vary, but it is the constant {cell(self.y[0])}."
-            )
+        for at, name in enumerate(self.roles.outcomes):
+            self.check_rows([at], least)
+            y = self.outcomes[at][self.has([at])]
+            if np.ptp(y) == 0:
+                raise InputError(f"The outcome {quote(name)} must vary, but it is the constant {cell(y[0])}.")
+
+    def check_rows(self, outcomes: Collection[int], least: int) -> None:
+        """Refuse an arm in which fewer rows than `least` have all these outcomes."""
+        known = self.has(outcomes)
+        having = "an outcome" if self.further is None else listing(self.roles.outcomes[at] for at in sorted(outcomes))
+        check_sizes(self.arms, self.arm[known], self.covariates.index[known], self.roles.treatment, least, having)
 
     def save(self, path: Path) -> dict[str, Any]:
         """Write the rows as Parquet, and return the facts that `load` needs with them."""
         own = {name: vector for name in _VECTORS if (vector := getattr(self, name)) is not None}
-        if self.propensity is not None:
-            own |= {f"p:{at}": column for at, column in enumerate(self.propensity.T)}
+        for name, prefix in _TABLES.items():
+            if (table := getattr(self, name)) is not None:
+                own |= {f"{prefix}{at}": column for at, column in enumerate(table.T)}
         parts = [
             pd.DataFrame(own, index=self.covariates.index),
             self.covariates.add_prefix("x:"),
@@ -111,16 +154,17 @@ class Sample:
         def part(prefix: str) -> pd.DataFrame:
             return table.loc[:, table.columns.str.startswith(prefix)].rename(columns=lambda name: name[2:])
 
-        propensity = part("p:")
+        tables = {name: part(prefix) for name, prefix in _TABLES.items()}
+        arrays: dict[str, Any] = {name: each.to_numpy() if each.shape[1] else None for name, each in tables.items()}
         return cls(
             covariates=part("x:"),
-            propensity=propensity.to_numpy() if propensity.shape[1] else None,
             personal=part("u:"),
             arms=Arms.from_json(facts["arms"]),
             roles=Roles(**facts["roles"]),
             notes=facts["notes"],
             horizon=facts.get("horizon"),
             **{name: table[name].to_numpy() for name in _VECTORS if name in table},
+            **arrays,
         )
 
 
@@ -152,22 +196,24 @@ def make_sample(
     roles = roles.resolved(Header(table.columns).find)
     arms = find_arms(table[roles.treatment], roles.reference)
     arm = arms.codes(table[roles.treatment])
-    y, event = _outcomes(table, roles, spelling)
-    weight = _weights(table, roles, spelling, (arm >= 0) & ~np.isnan(y))
-    left_out = _count_left_out(arms, arm, y, weight)
+    outcomes, event = _outcomes(table, roles, spelling)
+    has_outcome = ~np.isnan(outcomes).all(0)
+    weight = _weights(table, roles, spelling, (arm >= 0) & has_outcome)
+    left_out = _count_left_out(arms, arm, has_outcome, weight)
     table_rows = len(table)
 
     assigned = (arm >= 0) & (weight > 0)
     table = _select(table, assigned)
     arm = arm[assigned]
-    y = y[assigned]
+    y = outcomes[0, assigned]
     weight = weight[assigned]
-    has_outcome = ~np.isnan(y)
+    has_outcome = has_outcome[assigned]
     kept = _select(table, has_outcome)
     check_sizes(arms, arm[has_outcome], kept.index, roles.treatment)
 
     if event is not None:
-        spells.check(kept, roles, spelling, arm[has_outcome], y[has_outcome], event[assigned][has_outcome])
+        timed = ~np.isnan(y)
+        spells.check(_select(table, timed), roles, spelling, arm[timed], y[timed], event[assigned][timed])
     propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
     if cluster := _unnamed_cluster(table, roles, covariates, arm):
@@ -192,23 +238,27 @@ def make_sample(
         roles=roles,
         notes={"left_out": left_out, "unused": unused},
         event=None if event is None else event[assigned],
+        further=outcomes[1:, assigned].T if len(outcomes) > 1 else None,
     )
-    sample = _with_copies_together(_without_missing_outcomes(sample, table_rows))
+    sample = _with_copies_together(_standing_for_all(sample, has_outcome, table_rows))
     sample = replace(
         sample,
         weight=sample.weight / sample.weight.mean(),
         propensity=propensity,
         personal=personal_columns(kept, personal, roles, spelling, every_number=every_number),
     )
+    if roles.received:
+        take_up.check(sample)
     sample.check_sizes(MIN_ROWS)
 
     if sample.event is not None:
         sample = _with_horizon(sample, sample.event)
-    else:
-        others = kept.drop(columns=[*roles.named, *roles.allow])
-        warnings += event_flags.check(others, sample.y, roles.outcome, roles.ignore)
-    _check_leaks(copies.without_copies(sample))
-    return replace(sample, notes=sample.notes | {"doubts": warnings}) if warnings else sample
+    for at in sample.outcomes:
+        warnings += _check_outcome(sample, at, kept)
+    _check_assignment(copies.without_copies(sample))
+    gaps = {name: int(np.isnan(sample.outcomes[at]).sum()) for at, name in enumerate(roles.outcomes)}
+    notes = {"missing": {name: count for name, count in gaps.items() if count}, "doubts": warnings}
+    return replace(sample, notes=sample.notes | {name: note for name, note in notes.items() if note})
 
 
 def _select(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
@@ -217,18 +267,22 @@ def _select(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
 
 
 def _outcomes(table: pd.DataFrame, roles: Roles, spelling: Spelling) -> tuple[np.ndarray, np.ndarray | None]:
-    """The outcomes, NaN where missing, and for a time to an event whether each event was seen."""
-    column = table[roles.outcome]
+    """The outcomes as (outcomes, rows), NaN where missing. If the first is a time, also whether each event was seen."""
+    names = roles.outcomes
+    outcomes = np.stack([values.numbers(table[name], spelling) for name in names])
     event = None
     if roles.event:
-        y, event = follow_up.read_times(column, table[roles.event], spelling)
+        if len(names) > 1 and names[0] not in roles.allow:
+            event_flags.check_time_is_first(outcomes[0], names)
+        outcomes[0], event = follow_up.read_times(table[names[0]], table[roles.event], spelling)
     elif roles.horizon is not None:
         raise InputError("A horizon is for a time to an event, but no event column is named.")
-    else:
-        y = values.numbers(column, spelling)
-    if (huge := np.abs(y) > 1e100).any():
-        values.refuse(column, huge, "be below 1e100 in size")
-    return y, event
+    for name, y in zip(names, outcomes, strict=True):
+        if (huge := np.abs(y) > 1e100).any():
+            values.refuse(table[name], huge, "be below 1e100 in size")
+    if roles.received and (bad := ~np.isin(outcomes[-1], (0, 1)) & ~np.isnan(outcomes[-1])).any():
+        values.refuse(table[roles.received], bad, "be 1 where the treatment was taken and 0 where it was not")
+    return outcomes, event
 
 
 def _weights(table: pd.DataFrame, roles: Roles, spelling: Spelling, used: np.ndarray) -> np.ndarray:
@@ -240,11 +294,11 @@ def _weights(table: pd.DataFrame, roles: Roles, spelling: Spelling, used: np.nda
     return weight
 
 
-def _count_left_out(arms: Arms, arm: np.ndarray, y: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
+def _count_left_out(arms: Arms, arm: np.ndarray, has_outcome: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
     return {
         "no_treatment": int((arm < 0).sum()),
-        "no_outcome": {name: int(((arm == at) & np.isnan(y)).sum()) for at, name in enumerate(arms.names)},
-        "zero_weight": int(((arm >= 0) & ~np.isnan(y) & (weight == 0)).sum()),
+        "no_outcome": {name: int(((arm == at) & ~has_outcome).sum()) for at, name in enumerate(arms.names)},
+        "zero_weight": int(((arm >= 0) & has_outcome & (weight == 0)).sum()),
     }
 
 
@@ -277,15 +331,23 @@ def _pool_personal_levels(table: pd.DataFrame, roles: Roles, covariates: pd.Data
             covariates[name] = without_personal_levels(covariates[name], ids)
 
 
-def _without_missing_outcomes(assigned: Sample, table_rows: int) -> Sample:
+def _alone(sample: Sample, outcome: int) -> Sample:
+    """With one of its outcomes, gaps and all. Only the first may be a censored time."""
+    roles = replace(sample.roles, outcome=sample.roles.outcomes[outcome], received=None)
+    if outcome:
+        sample = replace(sample, event=None, horizon=None)
+        roles = replace(roles, event=None, horizon=None)
+    return replace(sample, y=sample.outcomes[outcome], further=None, roles=roles)
+
+
+def _standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: float) -> Sample:
     """The rows that have an outcome, with inverse-probability weights for the others."""
-    has_outcome = ~np.isnan(assigned.y)
     sample = assigned
-    counts = np.ones(has_outcome.sum())
+    counts = assigned.counts[has_outcome]
     if not has_outcome.all():
         weight, unheard = weigh_dropout(assigned.covariates, assigned.arm, has_outcome, assigned.weight, assigned.units)
         sample = assigned[has_outcome]
-        counts = weight / sample.weight
+        counts = counts * weight / sample.weight
         sample = replace(sample, weight=weight)
         if sample.units is None:
             sample = replace(sample, key=splits.content_keys(sample.covariates, sample.arm))
@@ -300,7 +362,8 @@ def _without_missing_outcomes(assigned: Sample, table_rows: int) -> Sample:
 
 def _with_copies_together(sample: Sample) -> Sample:
     """Copies of a row get one key, so that they share a side of every split. A cluster's key serves as it is."""
-    original = None if sample.roles.cluster else copies.originals(sample.covariates, sample.arm, sample.y)
+    outcome = sample.y if sample.further is None else pd.util.hash_pandas_object(pd.DataFrame(sample.outcomes), False)
+    original = None if sample.roles.cluster else copies.originals(sample.covariates, sample.arm, np.asarray(outcome))
     if original is None:
         return sample
     key = pd.Series(sample.key).groupby(original).transform("min").to_numpy()
@@ -308,18 +371,40 @@ def _with_copies_together(sample: Sample) -> Sample:
 
 
 def _with_horizon(sample: Sample, event: np.ndarray) -> Sample:
-    horizon = follow_up.choose_horizon(sample.y, event, sample.arm, sample.roles.horizon, sample.roles.outcome)
+    timed = sample.has([0])
+    event = event[timed]
+    roles = sample.roles
+    horizon = follow_up.choose_horizon(sample.y[timed], event, sample.arm[timed], roles.horizon, roles.outcomes[0])
     facts = {"horizon": horizon, "events": int(event.sum()), "censored": int((~event).sum())}
     return replace(sample, horizon=horizon, notes=sample.notes | {"follow_up": facts})
 
 
-def _check_leaks(sample: Sample) -> None:
+def _check_outcome(sample: Sample, outcome: int, table: pd.DataFrame) -> list[str]:
+    """Refuse covariates that give it away. Returns a warning if it may be a censored time whose flag was not named."""
     roles = sample.roles
-    suspects = sample.covariates.drop(columns=list(roles.allow), errors="ignore")
-    leaks.check_outcome(suspects, sample.y, roles.outcome)
-    leaks.check_identity(suspects, sample.y, roles.outcome)
-    if roles.event and sample.event is not None:
-        leaks.check_event(suspects, sample.event, roles.event)
+    name = roles.outcomes[outcome]
+    known = sample.has([outcome])
+    own = _alone(sample, outcome) if known.all() else _alone(sample, outcome)[known]
+    warnings = []
+    if own.event is None:
+        no_flags = set(roles.named) - set(roles.outcomes) | {name, *roles.allow}
+        warnings = event_flags.check(_select(table.drop(columns=list(no_flags)), known), own.y, name, roles.ignore)
+    own = copies.without_copies(own)
+    suspects = _suspects(own)
+    leaks.check_outcome(suspects, own.y, name)
+    leaks.check_identity(suspects, own.y, name)
+    if roles.event and own.event is not None:
+        leaks.check_event(suspects, own.event, roles.event)
+    return warnings
+
+
+def _suspects(sample: Sample) -> pd.DataFrame:
+    return sample.covariates.drop(columns=list(sample.roles.allow), errors="ignore")
+
+
+def _check_assignment(sample: Sample) -> None:
+    roles = sample.roles
+    suspects = _suspects(sample)
     # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
     if sample.propensity is None:
         leaks.check_treatment(suspects, sample.arm, sample.units, roles.treatment)

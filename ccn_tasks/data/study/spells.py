@@ -23,7 +23,7 @@ def check(
     Rows that share an id and run side by side, such as a patient's two eyes, are let through.
     """
     ids = [name for name in table if name == roles.id or is_named_as_id(table[name])]
-    others = [name for name in table if name not in (*ids, roles.treatment, roles.outcome, roles.event)]
+    others = [name for name in table if name not in (*ids, roles.treatment, *roles.outcomes, roles.event)]
     others.sort(key=lambda name: (name != roles.cluster, pd.api.types.is_float_dtype(table[name])))
     for name in (*ids, *others):
         person = pd.factorize(table[name])[0]

@@ -4,6 +4,7 @@ An expectation whose severity is "critical" blocks the work. Any other marks the
 """
 
 import json
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -11,8 +12,8 @@ from ccn_tasks.data.study.encoding import Category, Encoder
 from ccn_tasks.data.validation.rules import BETWEEN, EXISTS, IN_SET, NOT_NULL, OF_TYPE, Suite
 
 
-def shipped(name: str, **roles: str | None) -> Suite:
-    """A suite from `expectations/`. A column written as {role} becomes that role's, or drops out if it has none."""
+def shipped(name: str, **roles: str | Sequence[str] | None) -> Suite:
+    """A suite from `expectations/`. A column written as {role} becomes each of that role's, if it has any."""
     suite = json.loads(files("ccn_tasks.expectations").joinpath(f"{name}.json").read_bytes())
     kept = []
     for expectation in suite["expectations"]:
@@ -20,7 +21,8 @@ def shipped(name: str, **roles: str | None) -> Suite:
         if not column.startswith("{"):
             kept.append(expectation)
         elif actual := roles.get(column.strip("{}")):
-            kept.append(expectation | {"kwargs": expectation["kwargs"] | {"column": actual}})
+            for name in [actual] if isinstance(actual, str) else actual:
+                kept.append(expectation | {"kwargs": expectation["kwargs"] | {"column": name}})
     return suite | {"expectations": kept}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.certainty import benefit_bounds, gain_margin
-from ccn_tasks.decision.goal import Goal, Prospects
+from ccn_tasks.decision.goal import Goal, Prospects, means_of
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
@@ -16,13 +16,13 @@ BLOCK = 4096
 
 
 class Expectations(NamedTuple):
-    """What a model expects of a batch. The first four are (arms, rows), and `open` is whether the row is eligible."""
+    """What a model expects of a batch. The first three are (arms, rows), and `open` is whether the row is eligible."""
 
     utilities: np.ndarray
     costs: np.ndarray
     open: np.ndarray
-    means: np.ndarray
-    quantiles: np.ndarray  # (levels, arms, rows)
+    means: np.ndarray  # (outcomes, arms, rows)
+    quantiles: np.ndarray  # (levels, arms, rows), of the first outcome
     supported: np.ndarray  # (arms, rows)
 
     @property
@@ -68,9 +68,9 @@ class PlainEngine:
     def __call__(self, cells: Cells, columns: Columns) -> Expectations:
         parts = []
         for outcomes, part, supported in blocks(self.model, cells, columns):
-            means = np.stack([outcome.mean() for outcome in outcomes])
+            means = means_of(outcomes)
             quantiles = [[outcome.quantile(level) for outcome in outcomes] for level in self.levels]
-            shape = (len(self.levels), *means.shape)
+            shape = (len(self.levels), *supported.shape)
             parts.append((*self.goal.as_computed(outcomes, part), means, np.reshape(quantiles, shape), supported))
         return Expectations(*(np.concatenate(pieces, -1) for pieces in zip(*parts, strict=True)))
 

@@ -30,11 +30,14 @@ class _UtilityCdf(NamedTuple, Generic[A]):
 def leads(laws: list[Law[A]], payoffs: list[Node], columns: Inputs) -> A | None:
     """For each pair of arms, the bounds on Pr(U(first) > U(second)), as (arms * arms * 2, rows).
 
-    None unless each payoff only rises or only falls, or takes only a few values.
+    None unless each payoff reads one outcome, and only rises or only falls, or takes only a few values.
     """
     xp = laws[0].xp
     distributions = []
     for law, payoff in zip(laws, payoffs, strict=True):
+        if len(payoff.outcomes) > 1:
+            return None
+        law = law.margin(max(payoff.outcomes, default=0))
         if (distribution := _few_values(law, payoff, columns) or _monotone(law, payoff, columns)) is None:
             return None
         distributions.append(distribution)

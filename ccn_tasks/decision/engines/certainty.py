@@ -1,5 +1,7 @@
 """How sure a decision is: an interval for the expected gain, and bounds on the probability of benefit."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ccn_tasks.decision.columns import Columns
@@ -8,7 +10,7 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Members
 
 # Both were set on development simulations, and docs/benchmarks.md has the coverage that they give.
-HIDDEN_PARAMETERS = 5.0  # worth of sampling variance, since members that all shrink a weak effect away agree, and are wrong
+HIDDEN_PARAMETERS = 5.0  # worth of sampling variance, since members that all shrink a weak effect agree, and are wrong
 FEW_FOLDS = 1.8  # on the jackknife's variance, which rests on few folds
 Z95 = 1.96
 
@@ -56,7 +58,7 @@ def benefit_bounds(
     """Makarov's sharp bounds on Pr(U(first) > U(second)). The data cannot say where between them the truth lies."""
     low, high = np.empty((2, len(first)))
     for block in outcomes[0].blocks(128 * len(outcomes)):
-        utility, mass = map(np.stack, zip(*spread_out(goal, outcomes, columns, block, 128, sure=True), strict=True))
+        utility, mass = map(_padded, zip(*spread_out(goal, outcomes, columns, block, 128, sure=True), strict=True))
         a = first[block]
         b = second[block]
         rows = np.arange(utility.shape[2])
@@ -66,6 +68,12 @@ def benefit_bounds(
         low[block] = np.clip(-lead.min(1), 0, 1)
         high[block] = np.clip(1 - lead.max(1), 0, 1)
     return np.minimum(low, high), high
+
+
+def _padded(by_arm: Sequence[np.ndarray]) -> np.ndarray:
+    """(arms, nodes, rows). Utilities that read different outcomes have different numbers of nodes."""
+    most = max(map(len, by_arm))
+    return np.stack([np.pad(each, ((0, most - len(each)), (0, 0))) for each in by_arm])
 
 
 def spread_out(
@@ -78,9 +86,9 @@ def spread_out(
     by_arm = []
     part = columns.part(block)
     for outcome, utility in zip(outcomes, goal.utilities, strict=True):
-        y, mass = outcome[block].nodes(count)
+        y, mass = utility.nodes(outcome[block], part, count)
         with np.errstate(all="ignore"):
             value = utility.sure(y, part) if sure else utility.observed(outcome[block].law, y, part)
-        finite = np.isfinite(value + np.zeros_like(y))
+        finite = np.isfinite(value + np.zeros_like(mass))
         by_arm.append((np.where(finite, value, 0), np.where(finite, mass, 0)))
     return by_arm

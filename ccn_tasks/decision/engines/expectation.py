@@ -7,32 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
-from ccn_tasks.decision.engines.pieces import CURVED, FLAT, Pieces, is_number, is_straight, ordered
+from ccn_tasks.arrays import NUMPY, A, InferenceOps
+from ccn_tasks.decision.engines import joint
+from ccn_tasks.decision.engines.pieces import CURVED, FLAT, Pieces, is_additive, is_number, is_straight, ordered, terms
 from ccn_tasks.decision.engines.series import body_mean
-from ccn_tasks.decision.language import Inputs, Node, evaluate
-from ccn_tasks.outcome.law import FARTHEST_STEP, REACH, Law
+from ccn_tasks.decision.language import Inputs, Node, Outcomes, apply, evaluate, first_outcome
+from ccn_tasks.outcome.law import FARTHEST_STEP, NEGLIGIBLE, REACH, Law
 from ccn_tasks.outcome.support import Support
 
-NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
 SMOOTH_NODES = 26
 ROUGH_NODES = 1024
 COARSE_SMOOTH_NODES = 12
 COARSE_ROUGH_NODES = 128
 COARSE_REACH = 5.0
 
-Payoff = Node | Callable  # a function of the outcome: a tree that has no statistic, or Python's
+Payoff = Node | Callable  # a tree of the outcomes that has no statistic, or a Python function of the first
 
 
-def payoff_at(xp: InferenceOps[A], payoff: Payoff, y: Operand | None, columns: Inputs) -> A:
+def payoff_at(xp: InferenceOps[A], payoff: Payoff, y: Outcomes | None, columns: Inputs) -> A:
     """The payoff of outcomes whose last axis is the rows."""
-    return evaluate(xp, payoff, y, columns) if isinstance(payoff, Node) else payoff(y, columns)
+    if isinstance(payoff, Node):
+        return evaluate(xp, payoff, y, columns)
+    return payoff(None if y is None else first_outcome(y), columns)
 
 
 def nodes_needed(payoff: Payoff) -> int:
     """About how many values `expected` holds at once for each component and row."""
     if not isinstance(payoff, Node):
         return ROUGH_NODES
+    if len(payoff.outcomes) > 1:
+        return max(joint.WORK if len(term.outcomes) > 1 else nodes_needed(term) for term in terms(payoff))
     with np.errstate(all="ignore"):
         pieces = Pieces(NUMPY, payoff, dict.fromkeys(payoff.inputs, np.ones(1)))
     return 1 if pieces.degree < CURVED else ROUGH_NODES if pieces.rough else SMOOTH_NODES
@@ -41,9 +45,14 @@ def nodes_needed(payoff: Payoff) -> int:
 def expected(law: Law[A], utility: Payoff, columns: Inputs) -> A:
     """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
     xp = law.xp
-    if isinstance(utility, Node) and is_straight(utility):
-        at_mean = evaluate(xp, utility, law.mean(), columns)
-        return at_mean + 0.0 * at_mean if utility.has_y else at_mean + law.zeros  # infinity becomes NaN
+    if isinstance(utility, Node):
+        outcomes = utility.outcomes
+        if is_straight(utility):
+            at_mean = evaluate(xp, utility, {at: law.margin(at).mean() for at in outcomes}, columns)
+            return at_mean + 0.0 * at_mean if outcomes else at_mean + law.zeros  # infinity becomes NaN
+        if len(outcomes) > 1:
+            return _of_several(law, utility, columns)
+        law = law.margin(max(outcomes, default=0))
     sums: list[Any] = [0.0, 0.0, 0.0]  # of the utility, the mass where it is finite, and all the mass
     for value, mass, over_nodes in portions(law, utility, columns):
         finite = xp.isfinite(value := xp.double(value))
@@ -51,6 +60,16 @@ def expected(law: Law[A], utility: Payoff, columns: Inputs) -> A:
             sums[at] = sums[at] + (xp.sum(part, 1) if over_nodes else part)
     # The masses sum to one only to single precision, which matters for a utility far from zero.
     return xp.where(sums[2] - sums[1] > NEGLIGIBLE, float("nan"), sums[0] / sums[1])
+
+
+def _of_several(law: Law[A], utility: Node, columns: Inputs) -> A:
+    """A sum needs only the margins. Any other function of several outcomes needs their joint law."""
+    xp = law.xp
+    if is_additive(utility):
+        total = apply(xp, utility.op, [expected(law, arg, columns) for arg in utility.args])
+        return total + 0.0 * total
+    members = (law.member(at) for at in range(law.zeros.shape[0]))
+    return xp.concatenate([joint.Payoffs.of(member, utility, columns).mean[None] for member in members])
 
 
 def portions(law: Law[A], utility: Payoff, columns: Inputs) -> Iterator[tuple[A, A, bool]]:
@@ -138,15 +157,14 @@ def _within(law: Law[A], y: A, start: A | None, stop: A | None) -> A:
     """Keep y strictly inside the interval, so that a comparison at its edge falls the right way."""
     xp = law.xp
     support = law.support
-    unit = 1e-9 * (np.exp(support.centre - 5 * support.scale) if support.log else support.scale)
     if support.low is not None and start is None:
         start = xp.constant(support.low)
     if support.high is not None and stop is None:
         stop = xp.constant(support.high)
     if start is not None:
-        y = xp.maximum(y, start + 1e-12 * xp.abs(start) + unit)
+        y = xp.maximum(y, start + 1e-12 * xp.abs(start) + support.hair)
     if stop is not None:
-        y = xp.minimum(y, stop - 1e-12 * xp.abs(stop) - unit)
+        y = xp.minimum(y, stop - 1e-12 * xp.abs(stop) - support.hair)
     return y
 
 

@@ -1,5 +1,6 @@
 """Finding where a utility jumps or bends, and whether it is straight in between."""
 
+from collections.abc import Collection
 from itertools import product
 from typing import NamedTuple, TypeGuard
 
@@ -120,6 +121,8 @@ class Pieces:
 
 def direction(node: Node) -> Node | None:
     """A tree without y, whose sign says whether this one rises or falls with y. None if it may do both."""
+    if len(node.outcomes) > 1:
+        return None
     if not node.has_y or node.op == "y":
         return Node("number", value=float(node.has_y))
     varied = [at for at, arg in enumerate(node.args) if arg.has_y]
@@ -141,10 +144,32 @@ def direction(node: Node) -> Node | None:
 
 
 def is_straight(node: Node) -> bool:
-    """Whether a tree is a + b * y, in which case its `direction` is b itself."""
+    """Whether a tree is linear in the outcomes. If it is a + b * y, its `direction` is b itself."""
+    varied = [arg for arg in node.args if arg.has_y]
+    return not varied or (is_additive(node) and node.op != "where" and all(map(is_straight, varied)))
+
+
+def is_additive(node: Node) -> bool:
+    """Whether the mean of an operation is that operation on the means of its arguments."""
     varied = [at for at, arg in enumerate(node.args) if arg.has_y]
-    linear = node.op in ("+", "-") or (node.op == "*" and len(varied) == 1) or (node.op == "/" and varied == [0])
-    return not varied or (linear and all(is_straight(node.args[at]) for at in varied))
+    is_scaled = (node.op == "*" and len(varied) == 1) or (node.op == "/" and varied == [0])
+    return node.op in ("+", "-") or is_scaled or (node.op == "where" and 0 not in varied)
+
+
+def terms(node: Node) -> list[Node]:
+    """A tree of several outcomes, cut into the parts whose means give its own. A part may still read several."""
+    if len(node.outcomes) > 1 and is_additive(node):
+        return [term for arg in node.args if arg.has_y for term in terms(arg)]
+    return [node]
+
+
+def parts_in(node: Node, outcome: int, whole: Collection[str] = ()) -> list[Node]:
+    """The largest parts of a tree that read this outcome and no other. An operation among `whole` is not cut up."""
+    if outcome not in node.outcomes:
+        return []
+    if node.outcomes == [outcome] or node.op in whole:
+        return [node]
+    return [part for arg in node.args for part in parts_in(arg, outcome, whole)]
 
 
 def ordered(xp: InferenceOps, values: list[Operand]) -> list[Operand]:

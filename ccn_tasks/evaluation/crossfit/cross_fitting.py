@@ -30,6 +30,9 @@ WORTH_WORKERS = 3.0  # seconds for a fold. A new process takes about as long to 
 def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
     """Refuse before any training what could not be evaluated after it."""
     sample.check_sizes(LEAST_ROWS)
+    for outcome in sample.outcomes:
+        sample.check_rows({outcome, *goal.outcomes}, LEAST_ROWS)
+    sample = sample.having(goal.outcomes)
     if (units := len(np.unique(sample.key))) < LEAST_UNITS:
         column = quote(sample.roles.cluster or sample.roles.id)
         raise InputError(f"An evaluation needs at least {LEAST_UNITS} clusters, but {column} has {units}.")
@@ -37,7 +40,7 @@ def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
     columns = Columns(sample.personal, levels=sample.levels)
     columns.load(goal.inputs)
     if not any(utility.statistics for utility in goal.utilities):
-        goal.realised(sample.arm, sample.y, columns)
+        goal.realised(sample.arm, sample.outcomes, columns)
     for rule in goal.rules.values():
         rule.arms(columns)
     if goal.costs:
@@ -48,8 +51,8 @@ def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
 
 
 def assemble(sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[str] = ()) -> Evaluation:
-    """The evaluation, from folds that between them hold each row once."""
-    pooled = Pooled(sample, goal, folds)
+    """The evaluation, from folds that between them hold each row once that has the goal's outcomes."""
+    pooled = Pooled(sample.having(goal.outcomes), goal, folds)
     metrics = json.loads(to_json(measure(pooled, _as_spelt(sample, subgroups))))
     return Evaluation(metrics, max(folds, key=lambda fold: len(fold.rows)).people, pooled.table())
 
@@ -74,12 +77,13 @@ def evaluate(
     check(sample, goal, subgroups)
     masks = (splits.held_out(sample.key, repetition, settings.seed) for repetition in range(splits.FOLDS))
     # With few clusters, a fold may have no rows.
-    folds = run([partial(_fit_and_judge, sample, held, goal, settings) for held in masks if held.any()])
+    judged = sample.has(goal.outcomes)
+    folds = run([partial(_fit_and_judge, sample, held, goal, settings) for held in masks if held[judged].any()])
     return assemble(sample, goal, list(folds), subgroups)
 
 
 def _fit_and_judge(sample: Sample, held: np.ndarray, goal: Goal, settings: Settings) -> Fold:
-    return judge_fold(fit(sample.training_rows(held), settings), sample, held, goal)
+    return judge_fold(fit(sample.training_rows(held), settings, compliers=False), sample, held, goal)
 
 
 def _as_spelt(sample: Sample, subgroups: Sequence[str]) -> list[str]:

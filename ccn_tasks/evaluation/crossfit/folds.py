@@ -23,18 +23,20 @@ DRAWN_AT = np.array([0.03, 0.35, 0.65, 0.97])
 
 @dataclass(frozen=True)
 class Fold:
-    rows: np.ndarray  # positions in the sample
+    rows: np.ndarray  # positions among the sample's rows that have the goal's outcomes
     held: HeldOut
     propensities: np.ndarray
     plain: np.ndarray  # the baseline's CRPS and log score
     drivers: pd.DataFrame
     people: list[dict[str, Any]]
-    outcome: str
+    outcome_types: list[str]
     capped: int  # rows whose weight for censoring reached its cap
 
 
 def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> Fold:
     """`model` was trained on the rows that are not `held`."""
+    held = held[sample.has(goal.outcomes)]
+    sample = sample.having(goal.outcomes)
     test = sample[held]
     eps = window(known_outcomes(sample))
     with one_thread():
@@ -48,7 +50,7 @@ def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> F
             plain=np.stack(calibration.marginal_scores(sample[~held], test, eps, censoring)),
             drivers=explanation.drivers(model, test, goal),
             people=_people(model, test, goal, found),
-            outcome=model.support.describe(),
+            outcome_types=[support.describe() for support in model.supports],
             capped=censoring.capped if censoring else 0,
         )
 

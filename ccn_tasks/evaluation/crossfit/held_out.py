@@ -5,17 +5,19 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study import follow_up
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.engines.certainty import spread_out
-from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.goal import Goal, means_of
 from ccn_tasks.decision.support import on_open_arms
 from ccn_tasks.evaluation.estimates import calibration, tails
 from ccn_tasks.evaluation.estimates.censoring import Censoring, Spread, known_outcomes
 from ccn_tasks.evaluation.estimates.policy import along
-from ccn_tasks.evaluation.estimates.remainder import Nodes
+from ccn_tasks.evaluation.estimates.remainder import Nodes, PayoffRanks
+from ccn_tasks.outcome.copula import pair_cdf
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.outcome.restricting import restricted
@@ -44,12 +46,17 @@ class HeldOut:
     y: np.ndarray
     squares: np.ndarray  # of its residual
     cdfs: np.ndarray  # (arms, grid, rows)
+    untaken_cdfs: np.ndarray  # as `cdfs`, but of also not taking the treatment, if the arm is an offer
     seen_cdf: np.ndarray  # (grid, rows): whether a censored time was at or below each point
     tails: np.ndarray  # of each arm's utility, as `tails.tails` gives them
     outcome_tails: np.ndarray  # empty where the utility is the outcome
     tilted: np.ndarray  # (signs, strengths, rows): the utility's residual, as `tails.tilt` weighs it
     outcome_tilted: np.ndarray
     nodes: np.ndarray  # if the utility weighs risk, each arm's `Nodes.table`
+    payoff_pit: np.ndarray  # as `pit`, of the utility's payoff, if that weighs risk and reads further outcomes
+    further_means: np.ndarray  # these three have the further outcomes first, and zeros for a score that a row lacks
+    further_pit: np.ndarray
+    further_crps: np.ndarray
 
     @classmethod
     def joined(cls, parts: list["HeldOut"], order: np.ndarray | slice = slice(None)) -> "HeldOut":
@@ -113,16 +120,21 @@ def hold_out(
             # A closed arm may have no utility or cost. No policy gives it, so any number will do.
             found |= {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in prospects._asdict().items()}
             seen = _seen(outcomes, arm, y, followed)
-            utility, cost = goal.observed(outcomes, arm, seen.values, columns)
+            values = {at: np.broadcast_to(each[rows], seen.values.shape) for at, each in test.outcomes.items()}
+            values[0] = seen.values
+            utility, cost = goal.observed(outcomes, arm, values, columns)
             found |= {"y": seen.mean(seen.values), "realised": seen.mean(utility), "realised_cost": seen.mean(cost)}
         if goal is not None and grid is not None:
             found["cdfs"] = np.stack([outcome.cdf(grid[:, None]) for outcome in outcomes]).astype(np.float32)
+            if test.roles.received:
+                found["untaken_cdfs"] = np.stack(list(map(_untaken, outcomes, found["cdfs"]))).astype(np.float32)
             if followed:
                 found["seen_cdf"] = np.stack([seen.mean(seen.values <= point) for point in grid]).astype(np.float32)
             found |= _tails(goal, outcomes, columns)
             if goal.weighs_risk:
-                pairs = zip(goal.utilities, outcomes, strict=True)
-                found["nodes"] = np.stack([Nodes.table(utility, outcome, columns) for utility, outcome in pairs])
+                found |= _risk(goal, outcomes, columns, arm, seen, values)
+            if test.further is not None:
+                found |= _further(outcomes, arm, test.further[rows].T, rng)
             residuals = seen.values - along(found["means"], arm)
             found["squares"] = seen.mean(residuals**2)
             found["tilted"] = _tilted(seen, utility - along(found["utilities"], arm), found["tails"], arm)
@@ -161,6 +173,39 @@ def _scored(
         crps[rows] = calibration.crps(outcome, y[rows], followed)
         log_score[rows] = calibration.log_score(outcome, y[rows], eps, followed)
     return {"pit": below, "crps": crps, "log_score": log_score}
+
+
+def _further(
+    outcomes: list[Distribution], arm: np.ndarray, further: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    pit = np.zeros((len(further), len(calibration.LEVELS), len(arm)), np.float32)
+    crps = np.zeros(further.shape)
+    for at, y in enumerate(further):
+        known = ~np.isnan(y)
+        scores = _scored([each.margin(at + 1)[known] for each in outcomes], arm[known], y[known], 1.0, rng, None)
+        pit[at][:, known] = scores["pit"]
+        crps[at, known] = scores["crps"]
+    return {"further_means": means_of(outcomes)[1:], "further_pit": pit, "further_crps": crps}
+
+
+def _untaken(outcome: Distribution, cdf: np.ndarray) -> np.ndarray:
+    return pair_cdf(NUMPY, cdf.astype(float), 1 - outcome.margin(-1).mean(), outcome.law.correlation[0, -1])
+
+
+def _risk(
+    goal: Goal,
+    outcomes: list[Distribution],
+    columns: Columns,
+    arm: np.ndarray,
+    seen: Spread,
+    values: dict[int, np.ndarray],
+) -> dict[str, np.ndarray]:
+    pairs = list(zip(goal.utilities, outcomes, strict=True))
+    if not any(any(utility.outcomes) for utility in goal.utilities):  # they read only the first outcome
+        return {"nodes": np.stack([Nodes.table(utility, outcome, columns) for utility, outcome in pairs])}
+    ranks = [PayoffRanks.of(utility, outcome, columns) for utility, outcome in pairs]
+    below = [[seen.mean(level) for level in each.below(values)] for each in ranks]
+    return {"nodes": np.stack([each.table for each in ranks]), "payoff_pit": np.choose(arm, np.array(below))}
 
 
 def _seen(outcomes: list[Distribution], arm: np.ndarray, y: np.ndarray, censoring: Censoring | None) -> Spread:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from ccn_tasks.data.study.dropout import weigh_dropout
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import choose, left_over
 from ccn_tasks.decision.columns import Columns
@@ -70,6 +71,35 @@ class Pooled:
         return self.aipw_scores(self.held.means, self.held.y)
 
     @cached_property
+    def means(self) -> list[np.ndarray]:
+        """Each outcome's predictions."""
+        return [self.held.means, *self.held.further_means]
+
+    @cached_property
+    def response_weights(self) -> list[np.ndarray]:
+        """For each outcome, how many rows each stands for: zero if it lacks that outcome."""
+        sample = self.sample
+        weights = []
+        for known in (sample.has([at]) for at in sample.outcomes):
+            weights.append(weight := 1.0 * known)
+            if not known.all():
+                raised, _ = weigh_dropout(sample.covariates, sample.arm, known, sample.weight, sample.units)
+                weight[known] = raised / sample.weight[known]
+        return weights
+
+    @cached_property
+    def scores_by_outcome(self) -> list[np.ndarray]:
+        """`outcome_scores`, and then those of the further outcomes."""
+        further = (self.scores_given(at, self.means[at], y) for at, y in self.sample.outcomes.items() if at)
+        return [self.outcome_scores, *further]
+
+    def scores_given(self, outcome: int, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
+        """As `aipw_scores`, of what is `realised` only in the rows that have this outcome."""
+        expected = policy.along(predicted, self.sample.arm)
+        residual = self.response_weights[outcome] * np.nan_to_num(realised - expected)
+        return self.aipw_scores(predicted, expected + residual)
+
+    @cached_property
     def cost_scores(self) -> np.ndarray:
         """A cost that is known before the outcome is its own score."""
         return self.aipw_scores(self.held.costs, self.held.realised_cost)
@@ -106,13 +136,14 @@ class Pooled:
     def nodes(self) -> list[Nodes]:
         """For each arm, if the utility weighs risk."""
         tables = zip(self.goal.utilities, self.held.nodes, strict=False)
-        return [Nodes(utility, self._columns, *table) for utility, table in tables]
+        return [Nodes(utility, self._columns, dict(enumerate(table[:-1])), table[-1]) for utility, table in tables]
 
     @cached_property
     def model_errors(self) -> list[float]:
         """For each arm, if the utility weighs risk."""
         arms = (self.sample.arm == at for at in range(len(self.nodes)))
-        return [model_error(self.sample[own], self.held.pit[:, own]) for own in arms]
+        pit = self.held.payoff_pit if self.held.payoff_pit.size else self.held.pit
+        return [model_error(self.sample[own], pit[:, own]) for own in arms]
 
     @cached_property
     def valuer(self) -> policy.Valuer:
@@ -167,11 +198,10 @@ class Pooled:
         found = {"fold": self.fold, "weight": self.sample.weight, "arm": labels.take(self.sample.arm)}
         found |= {"decision": labels.take(self.chosen), "policy": policy.along(self.scores, self.chosen)}
         utilities = np.where(self.held.open, self.scores, np.nan)
-        for prefix, rows in (
-            ("utility", utilities),
-            ("outcome", self.outcome_scores),
-            ("propensity", self.propensities),
-        ):
+        by_arm = {"utility": utilities, "outcome": self.outcome_scores, "propensity": self.propensities}
+        if len(names := self.sample.roles.outcomes) > 1:
+            by_arm |= {f"outcome_{name}": scores for name, scores in zip(names, self.scores_by_outcome, strict=True)}
+        for prefix, rows in by_arm.items():
             found |= {f"{prefix}_{name}": row for name, row in zip(arms.names, rows, strict=True)}
         if arms.reference is not None:
             effects = self.outcome_scores - self.outcome_scores[arms.reference]

@@ -78,7 +78,7 @@ class Curve:
         low, high = (self.outcomes.values[self._find(level + side)] for side in (-reach, reach))
         is_shared = np.count_nonzero(self.outcomes.position == at) > 1
         on_mass = is_shared and self.cdf[at] - (self.cdf[at - 1] if at else 0) > error
-        return Quantile(_between(self.average, self.outcomes.values[at], low, high), scores, bool(on_mass))
+        return Quantile(between(self.average, self.outcomes.values[at], low, high), scores, bool(on_mass))
 
     def quantiles(self) -> dict[float, Quantile]:
         """The `QUANTILES`, less any whose interval runs past the follow-up."""
@@ -174,7 +174,7 @@ def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     for name, arm in pooled.contrasts.items():
         own = curve(arm)
         gaps = {
-            str(level): _difference(quantile, bases[level], average)
+            str(level): difference(quantile, bases[level], average)
             for level, quantile in own.quantiles().items()
             if level in bases
         }
@@ -185,7 +185,7 @@ def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     return {"quantile_effects": quantiles, "chance_effects": exceedances}
 
 
-def _difference(own: Quantile, base: Quantile, average: Averager) -> Interval:
+def difference(own: Quantile, base: Quantile, average: Averager) -> Interval:
     """Zou and Donner's interval for a difference, which keeps each side's skew."""
     first = average.moves(own.scores)
     second = average.moves(base.scores)
@@ -200,8 +200,9 @@ def _difference(own: Quantile, base: Quantile, average: Averager) -> Interval:
         return np.sqrt(max(a * a + b * b - 2 * correlation * a * b, 0))
 
     estimate = own.interval["estimate"] - base.interval["estimate"]
-    return _between(average, estimate, estimate - reach("low", "high"), estimate + reach("high", "low"))
+    return between(average, estimate, estimate - reach("low", "high"), estimate + reach("high", "low"))
 
 
-def _between(average: Averager, estimate: float, low: float, high: float) -> Interval:
+def between(average: Averager, estimate: float, low: float, high: float) -> Interval:
+    """An interval with these ends, and the standard error that its width implies."""
     return {"estimate": estimate, "low": low, "high": high, "se": (high - low) / (2 * average.critical)}

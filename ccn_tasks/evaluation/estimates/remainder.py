@@ -6,21 +6,27 @@ model stays wrong. So the model's error is measured on the held-out rows, and ea
 remainder that an error of that size could leave.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.engines.expectation import ROUGH_NODES, payoff_at
+from ccn_tasks.decision.language import each_outcome
 from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.outcome.distributions import Distribution
 
 NORMAL_SCORES = np.linspace(-3.2, 3.2, 81)  # of the quantiles that are kept of each row's distribution
+RANKED_NODES = 96  # as `Criterion.nodes` counts them
 TAIL_SCORE = 1.3  # an error in the spread counts by how far it moves the outer deciles
 FOUND = 2 / 3  # the share of the squared error that the trees are taken to find. Set on development simulations
 UNSEEN_PARAMETERS = 5  # worth of estimation error, which is too slight for any search to find
@@ -34,17 +40,18 @@ _QUIET = {"num_threads": 1, "verbose": -1, "deterministic": True, "force_col_wis
 class Nodes:
     """One arm's criterion on a grid of each row's quantiles, so that it can be worked out under other masses.
 
-    `y` holds the quantiles, and `observed` the criterion plus its influence function at each. Both are (nodes, rows).
+    `y` holds the outcomes at each quantile, and `observed` the criterion plus its influence function there. All are
+    (nodes, rows).
     """
 
     criterion: Criterion
     columns: Columns
-    y: np.ndarray
+    y: dict[int, np.ndarray]
     observed: np.ndarray
 
     @staticmethod
     def table(criterion: Criterion, outcome: Distribution, columns: Columns) -> np.ndarray:
-        """`y` and `observed`, stacked."""
+        """`y` and `observed`, stacked, for a criterion of the first outcome."""
         y = outcome.quantile(ndtr(NORMAL_SCORES)[:, None])
         observed = np.empty(y.shape)
         with np.errstate(all="ignore"):
@@ -71,7 +78,7 @@ class Nodes:
     def worst_first(self) -> np.ndarray:
         """The nodes in order of their influence, and where that is flat, of their utility."""
         with np.errstate(all="ignore"):
-            sure = np.broadcast_to(self.criterion.sure(self.y, self.columns), self.y.shape)
+            sure = np.broadcast_to(self.criterion.sure(self.y, self.columns), self.observed.shape)
         return np.lexsort((_finite(sure), self.observed), axis=0)
 
     @cached_property
@@ -81,6 +88,52 @@ class Nodes:
     def _value(self, masses: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             return _finite(self.criterion.on_nodes(self.y, masses, self.columns))
+
+
+@dataclass(frozen=True)
+class PayoffRanks:
+    """For a criterion of further outcomes, the quantiles are of its payoff, and so is the measure of the model's error.
+
+    An error in the copula then counts as any other does.
+    """
+
+    criterion: Criterion
+    columns: Columns
+    table: np.ndarray  # as `Nodes.table`, with every outcome
+    cuts: np.ndarray  # (levels, rows): the payoff's quantiles at calibration's levels
+    tied: np.ndarray  # the share of a point mass at each of those that lies below its level
+
+    @classmethod
+    def of(cls, criterion: Criterion, outcome: Distribution, columns: Columns) -> "PayoffRanks":
+        with np.errstate(all="ignore"):
+            parts = [_ranked(criterion, outcome[rows], columns.part(rows)) for rows in outcome.blocks(ROUGH_NODES)]
+        return cls(criterion, columns, *(np.concatenate(each, -1) for each in zip(*parts, strict=True)))
+
+    def below(self, y: dict[int, np.ndarray]) -> Iterator[np.ndarray]:
+        """For each level, whether the payoff's PIT at these outcomes is below it."""
+        with np.errstate(all="ignore"):
+            payoff = payoff_at(NUMPY, self.criterion.total_payoff, y, self.columns)
+        return ((payoff < cut) + (payoff == cut) * tied for cut, tied in zip(self.cuts, self.tied, strict=True))
+
+
+def _ranked(criterion: Criterion, outcome: Distribution, columns: Columns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    y, masses = criterion.nodes(outcome, columns, RANKED_NODES)
+    payoffs = _finite(payoff_at(NUMPY, criterion.total_payoff, y, columns) + np.zeros(masses.shape))
+    order = np.argsort(payoffs, 0, kind="stable")
+    reached = np.take_along_axis(masses, order, 0).cumsum(0)
+
+    def at_levels(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        places = np.array([(reached[:-1] < level).sum(0) for level in levels])
+        return np.take_along_axis(values, np.take_along_axis(order, places, 0), 0)
+
+    quantiles: Any = each_outcome(y, partial(at_levels, levels=ndtr(NORMAL_SCORES)))
+    table = np.zeros((len(outcome.margins) + 1, len(NORMAL_SCORES), len(outcome)))
+    for at in criterion.outcomes:
+        table[at] = quantiles[at] if isinstance(quantiles, dict) else quantiles
+    table[-1] = _finite(criterion.observed(outcome.law, quantiles, columns))
+    cuts = at_levels(payoffs, calibration.LEVELS)
+    under, on = (np.array([(masses * test(payoffs, cut)).sum(0) for cut in cuts]) for test in (np.less, np.equal))
+    return table, cuts, np.clip((calibration.LEVELS[:, None] - under) / np.maximum(on, 1e-12), 0, 1)
 
 
 def shifted_masses(shift: float) -> np.ndarray:

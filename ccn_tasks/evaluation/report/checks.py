@@ -97,6 +97,23 @@ def _calibration(metrics: Metrics, names: Names) -> Iterator[Check]:
     yield Check(passed, name, calibration_finding(metrics["calibration"]))
 
 
+def _further_calibration(metrics: Metrics, names: Names) -> Iterator[Check]:
+    for name, outcome in (metrics["outcomes"] or {}).items():
+        if name != metrics["study"]["outcome"] and not outcome["calibration"]["calibrated"]:
+            text = f"Of {names.column(name)}: {calibration_finding(outcome['calibration'])}"
+            yield Check(False, f"Predictions of {names.column(name)} are off", text)
+
+
+def _gaps(metrics: Metrics, names: Names) -> Iterator[Check]:
+    if missing := metrics["study"].get("missing"):
+        counts = joined([f"{names.column(name)} in {count:,} rows" for name, count in missing.items()])
+        text = (
+            f"Some rows lack only some outcomes: {counts}. The rest are weighted to stand for them, which assumes that "
+            "whether an outcome is missing depends on the arm and the covariates alone."
+        )
+        yield Check(False, "Some outcomes have gaps", text)
+
+
 def _risk(metrics: Metrics, names: Names) -> Iterator[Check]:
     if metrics["study"]["weighs_risk"] and is_comparable(metrics):
         text = (
@@ -163,8 +180,10 @@ CHECKS: list[Callable[[Metrics, Names], Iterator[Check]]] = [
     _overlap,
     _practice,
     _calibration,
+    _further_calibration,
     _risk,
     _follow_up,
     _support,
     _dropout,
+    _gaps,
 ]

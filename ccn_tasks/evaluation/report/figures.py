@@ -170,6 +170,29 @@ def spending(figure: Figure, metrics: Metrics) -> None:
         axes.legend()
 
 
+def frontier(figure: Figure, metrics: Metrics, outcome: str) -> None:
+    """Another outcome against the first: along the frontier, under each treat-all policy, and under ours."""
+    names = Names(metrics["study"])
+    pair = [metrics["study"]["outcome"], outcome]
+    (axes,) = panels(figure, 1, height=3.2)
+    points = metrics["frontiers"][outcome]["points"]
+    path = ([point["means"][name]["estimate"] for point in points] for name in pair)
+    lines = axes.plot(*path, ".-", color=GREY)
+    labels = ["The frontier"]
+    across, up = (metrics["outcomes"][name] for name in pair)
+    marks = {names.policy("treat_all", arm): (mean, up["treat_all"][arm]) for arm, mean in across["treat_all"].items()}
+    marks[names.policy("policy")] = across["policy"], up["policy"]
+    for at, (label, (x, y)) in enumerate(marks.items()):
+        shade = colour(at) if at < len(marks) - 1 else "black"
+        axes.plot([x["low"], x["high"]], [y["estimate"]] * 2, color=shade, linewidth=1)
+        axes.plot([x["estimate"]] * 2, [y["low"], y["high"]], color=shade, linewidth=1)
+        lines += axes.plot(x["estimate"], y["estimate"], "o", color=shade)
+        labels.append(short(label, LINE))
+    axes.locator_params(axis="x", nbins=5)
+    axes.set(xlabel=short(f"average {names.averaged}", LINE), ylabel=short(f"average {names.column(outcome)}"))
+    _legend(figure, lines, labels)
+
+
 def sensitivity(figure: Figure, metrics: Metrics) -> None:
     """The worst-case advantage, against the strength of a hidden confounder."""
     (axes,) = panels(figure, 1, height=2.8)

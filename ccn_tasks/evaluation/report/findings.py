@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, scaled
-from ccn_tasks.evaluation.report import figures
+from ccn_tasks.evaluation.report import compliance, figures, several_outcomes
 from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, Section, Table, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, percent, spell, spell_p
@@ -162,7 +162,10 @@ def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
 FINDINGS: list[Section] = [
     _arms,
     _survival,
+    several_outcomes.effects,
+    compliance.section,
     _policies,
+    several_outcomes.trade_offs,
     _tree,
     _spending,
     _differences,

@@ -137,7 +137,8 @@ def _overlap(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 def _study(metrics: Metrics, names: Names) -> Iterator[Block]:
     study = metrics["study"]
-    rows = [["Treatment", study["treatment"]], ["Outcome", f"{study['outcome']}: {study['outcome_type']}"]]
+    rows = [["Treatment", study["treatment"]]]
+    rows += [["Outcome", f"{name}: {kind}"] for name, kind in study["outcome_types"].items()]
     for arm, words in study["utility"].items():
         if study["cost"]:
             words += f", at a cost of {study['cost'][arm]}"

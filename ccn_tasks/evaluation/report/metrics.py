@@ -5,12 +5,15 @@ from typing import Any
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import calibration, effects, policy, population, sensitivity, trimming
+from ccn_tasks.evaluation.estimates.compliers import compliers
 from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.estimates.outcomes import each_outcome
 from ccn_tasks.evaluation.estimates.overlap import overlap
 from ccn_tasks.evaluation.estimates.projection import project
 from ccn_tasks.evaluation.estimates.subgroups import subgroups
 from ccn_tasks.evaluation.estimates.survival import survival
 from ccn_tasks.evaluation.policies import budgets, simple_rules
+from ccn_tasks.evaluation.policies.frontier import frontiers
 from ccn_tasks.evaluation.policies.recommendation import recommend
 from ccn_tasks.evaluation.report.verdict import verdict
 
@@ -44,6 +47,9 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
         "tree": simple_rules.policy_tree(pooled),
         "average_outcome": dict(zip(names, map(average.interval, pooled.outcome_scores), strict=True)),
         **_effects(pooled, outcomes, groups),
+        **compliers(pooled, outcomes),
+        "outcomes": each_outcome(pooled),
+        "frontiers": frontiers(pooled),
         "heterogeneity": effects.heterogeneity(pooled),
         "distributions": population.distributions(pooled, outcomes),
         "survival": survival(pooled, outcomes),
@@ -113,8 +119,10 @@ def _study(pooled: Pooled) -> dict[str, Any]:
         "units": pooled.average.units,
         "folds": len(pooled.folds),
         "treatment": sample.roles.treatment,
-        "outcome": sample.roles.outcome,
-        "outcome_type": pooled.folds[0].outcome,
+        "outcome": sample.roles.outcomes[0],
+        "outcome_type": pooled.folds[0].outcome_types[0],
+        "outcome_types": dict(zip(sample.roles.outcomes, pooled.folds[0].outcome_types, strict=True)),
+        "received": sample.roles.received,
         "better": "higher",
         "better_outcome": "lower" if pooled.lower_is_better else "higher",
         "weighs_risk": pooled.goal.weighs_risk,

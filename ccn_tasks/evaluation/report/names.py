@@ -91,6 +91,10 @@ class Names:
         follow_up = self.study.get("follow_up")
         return f"{self.outcome} up to {follow_up['horizon']:,.15g}" if follow_up else self.outcome
 
+    def mean_of(self, outcome: str) -> str:
+        """`averaged`, for any of several outcomes."""
+        return self.averaged if outcome == self.study["outcome"] else self.column(outcome)
+
     @property
     def utilities(self) -> set[str]:
         """The distinct utilities, without spaces."""

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, is_positive, scaled
+from ccn_tasks.evaluation.report import compliance
 from ccn_tasks.evaluation.report.checks import cause, checks, is_comparable
-from ccn_tasks.evaluation.report.names import Metrics, Names
+from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import amount, rough_percent, spell, spell_p, spell_strength
 
 CANNOT_COMPARE = "These data cannot compare the arms: most people had next to no chance of one of them."
@@ -19,7 +20,9 @@ def verdict(metrics: Metrics) -> Metrics:
         action = _action(metrics, names)
         finding = _finding(metrics, names)
         choice = _choice(metrics, names)
-        points = list(_subgroups(metrics, names))
+        points = [
+            point for say in (_further_outcomes, compliance.statements, _subgroups) for point in say(metrics, names)
+        ]
         details = [action, _worth(metrics, names), *points, *_further(metrics, names), *confounding(metrics, names)]
     else:
         action = "Do not act on these data alone."
@@ -49,7 +52,9 @@ def terms(metrics: Metrics, names: Names) -> Iterator[str]:
     if names.utilities == {"y"}:
         yield f'A higher {names.outcome} is taken to be better. If lower is better, give the utility "-y".'
     else:
-        yield f"A higher utility is taken to be better. Effects are on {names.outcome}, and values are in utility."
+        unless = " unless another outcome is named" if metrics["outcomes"] else ""
+        effects = f"Effects are on {names.outcome}{unless}"
+        yield f"A higher utility is taken to be better. {effects}, and values are in utility."
     if metrics["survival"]:
         yield (
             f"{names.outcome} is a time to an event, and is censored in {study['follow_up']['censored']:,} of "
@@ -180,6 +185,17 @@ def _closest(metrics: Metrics, names: Names) -> tuple[str, Interval]:
 def _loses(advantage: Interval) -> bool:
     """With the variance doubled: the arm that is best by luck is the one that each fold's policy misses by luck."""
     return advantage["estimate"] + math.sqrt(2) * (advantage["high"] - advantage["estimate"]) < 0
+
+
+def _further_outcomes(metrics: Metrics, names: Names) -> Iterator[str]:
+    """What the arm that the finding names does to the other outcomes."""
+    study = metrics["study"]
+    further = [name for name in study["outcome_types"] if name not in (study["outcome"], study["received"])]
+    if further and metrics["average_effect"]:
+        arm = _leading(metrics)
+        effects = {names.column(name): metrics["outcomes"][name]["average_effect"] for name in further}
+        does = [_does(by_arm[arm], len(by_arm), f"average {name}") for name, by_arm in effects.items()]
+        yield f"Of the other outcomes, {names.quoted(arm)} {joined(does)}."
 
 
 def _subgroups(metrics: Metrics, names: Names) -> Iterator[str]:

@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ccn_tasks.arrays import NUMPY, Array, Ops
-from ccn_tasks.outcome.distributions import PARTS
-from ccn_tasks.outcome.law import Law
+from ccn_tasks.outcome.law import PARTS, Law
 
 
 class Torch:

@@ -1,0 +1,109 @@
+"""Effects of taking the treatment, on those who take it only because of their arm: the compliers.
+
+Each is the arm's effect on something, over its effect on take-up (Imbens and Angrist, 1994; Abadie, 2002). Intervals
+invert a test that never divides by the latter, as Anderson and Rubin's does, so a weak instrument cannot mislead.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates import effects
+from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.estimates.population import QUANTILES, Outcomes, Quantile, between, difference
+
+KEYS = ("compliance", "complier_effect", "complier_quantile_effects")
+
+
+def compliers(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
+    """The `KEYS` of metrics.json, each by arm. They are None unless take-up was recorded."""
+    if not pooled.sample.roles.received:
+        return dict.fromkeys(KEYS)
+    has_quantiles = pooled.sample.horizon is None and len(outcomes.values) > 2
+    return {
+        "compliance": effects.on_average(pooled, pooled.scores_by_outcome[-1], pooled.average),
+        "complier_effect": complier_effects(pooled, 0),
+        "complier_quantile_effects": {
+            name: _quantile_effects(pooled, outcomes, arm) if has_quantiles else {}
+            for name, arm in pooled.contrasts.items()
+        },
+    }
+
+
+def complier_effects(pooled: Pooled, outcome: int) -> dict[str, Any]:
+    """For each arm, the local average treatment effect (LATE) on the outcome at this position."""
+    scores, take_up = (pooled.scores_by_outcome[at] - pooled.scores_by_outcome[at][pooled.base] for at in (outcome, -1))
+    y = pooled.sample.outcomes[outcome]
+    widest = float(np.nanmax(y) - np.nanmin(y))
+    return {name: ratio(pooled.average, scores[arm], take_up[arm], widest) for name, arm in pooled.contrasts.items()}
+
+
+def ratio(average: Averager, above: np.ndarray, below: np.ndarray, widest: float) -> dict[str, Any]:
+    """The ratio of two means, with Fieller's interval and the delta method's `se`.
+
+    The interval is not `bounded` if the lower mean may be zero. Nothing is let past `widest`, on either side.
+    """
+    top = average.mean(above)
+    bottom = average.mean(below) or 1e-300
+    moves = np.stack([average.moves(above), average.moves(below)])
+    estimate = float(np.clip(top / bottom, -widest, widest))
+    # The ratios r for which top - r * bottom is within its margin of zero are those where a quadratic is negative.
+    (constant, middle), (_, leading) = np.outer([top, bottom], [top, bottom]) - average.critical**2 * moves @ moves.T
+    ends = np.array([-np.inf, np.inf])
+    if leading > 0:
+        ends = (middle + np.sign(ends) * np.sqrt(max(middle**2 - constant * leading, 0))) / leading
+    low, high = ends.clip(-widest, widest).tolist()
+    error = float(np.linalg.norm(moves[0] - estimate * moves[1])) / abs(bottom)
+    return {"estimate": estimate, "low": low, "high": high, "se": error, "bounded": bool(leading > 0)}
+
+
+class _Curve:
+    """The compliers' CDF if they take the treatment, or if they do not.
+
+    It is the arm's effect on the chance of making that choice and having at most y, over its effect on the choice.
+    """
+
+    def __init__(self, pooled: Pooled, outcomes: Outcomes, arm: int, taken: bool) -> None:
+        sample = pooled.sample
+        held = pooled.held
+        self.average = pooled.average
+        self.outcomes = outcomes
+        joint = held.cdfs - held.untaken_cdfs if taken else held.untaken_cdfs
+        weights = pooled.aipw_scores(np.zeros_like(held.means), pooled.response_weights[-1])
+        signed = weights[arm] - weights[pooled.base]
+        own = joint[sample.arm, :, np.arange(len(sample))]
+        self.predicted = (joint[arm] - joint[pooled.base]).T - signed[:, None] * own  # (rows, grid)
+        self.seen = signed * (sample.taken == taken)
+        weight = self.average.weight
+        totals = np.bincount(outcomes.position, weight * self.seen).cumsum()
+        totals += outcomes.filling @ (weight @ self.predicted)
+        self.share = totals[-1] or 1e-300
+        self.cdf = totals / self.share  # which need not rise
+
+    def quantile(self, level: float) -> Quantile:
+        """The estimate is from the sorted CDF. The interval spans every value at which the CDF may be at the level."""
+        last = len(self.cdf) - 1
+        at = min(int((self.cdf < level).sum()), last)
+        places = [at]
+        for _ in range(2):  # the margin is the widest of those at the estimate and at the ends
+            reach = self.average.critical * max(self.average.error(self._scores(place, level)) for place in places)
+            low = int(np.argmax(self.cdf >= level - reach))
+            high = min(int(np.flatnonzero(self.cdf < level + reach).max(initial=-1)) + 1, last)
+            places = [at, low, high]
+        is_shared = np.count_nonzero(self.outcomes.position == at) > 1
+        on_mass = is_shared and self.cdf[at] - (self.cdf[at - 1] if at else 0) > reach / self.average.critical
+        return Quantile(between(self.average, *self.outcomes.values[places]), self._scores(at, level), bool(on_mass))
+
+    def _scores(self, at: int, level: float) -> np.ndarray:
+        """Their mean is the CDF at one of the distinct outcomes, less the level."""
+        filling = self.outcomes.filling
+        predicted = self.predicted @ (filling[at] - level * filling[-1])
+        return (predicted + self.seen * ((self.outcomes.position <= at) - level)) / self.share
+
+
+def _quantile_effects(pooled: Pooled, outcomes: Outcomes, arm: int) -> dict[str, Any]:
+    """A level is left out where the data pin both quantiles to one value each."""
+    untreated, treated = (_Curve(pooled, outcomes, arm, taken) for taken in (False, True))
+    gaps = {str(q): difference(treated.quantile(q), untreated.quantile(q), pooled.average) for q in QUANTILES}
+    return {level: gap for level, gap in gaps.items() if gap["low"] < gap["high"]}

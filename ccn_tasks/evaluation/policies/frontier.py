@@ -1,0 +1,61 @@
+"""The trade-off between two outcomes: the policies that are best for some weighting of the two."""
+
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.decision.allocation import top_two
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.policy import along
+
+POINTS = 9
+
+
+def frontiers(pooled: Pooled) -> dict[str, Any] | None:
+    """The first outcome against each other, by that one's name. The policies keep to eligibility, but to no budget."""
+    roles = pooled.sample.roles
+    names = [name for name in roles.outcomes if name != roles.received]
+    if len(names) == 1:
+        return None
+    signs = _signs(pooled)
+    return {name: _frontier(pooled, [0, at], signs[[0, at]]) for at, name in enumerate(names) if at}
+
+
+def _frontier(pooled: Pooled, pair: list[int], signs: np.ndarray) -> dict[str, Any]:
+    held = pooled.held
+    names = [pooled.sample.roles.outcomes[at] for at in pair]
+    means = np.stack([pooled.means[at] for at in pair])
+    # In units of how far the arms move each outcome, so that even angles give points all along the frontier.
+    reach = np.sqrt(means.var(1).mean(1)) + 1e-300
+    shares = np.linspace(0, 1, POINTS)
+    points = []
+    for weights in np.sin(np.pi / 2 * np.column_stack([1 - shares, shares])) * signs / reach:
+        weights /= abs(weights[0] or weights[1])
+        chosen = top_two(np.tensordot(weights, means, 1), held.open, held.costs)[0]
+        averages = [pooled.average.interval(along(pooled.scores_by_outcome[at], chosen)) for at in pair]
+        points.append(
+            {
+                "weights": dict(zip(names, weights, strict=True)),
+                "means": dict(zip(names, averages, strict=True)),
+                "assigned": pooled.valuer.shares(pooled.valuer.giving(chosen), pooled.sample.arms.names),
+            }
+        )
+    better = {name: "higher" if sign > 0 else "lower" for name, sign in zip(names, signs, strict=True)}
+    return {"better": better, "points": points}
+
+
+def _signs(pooled: Pooled) -> np.ndarray:
+    """-1 for an outcome whose surprises, with the others held fixed, lower the utility or raise the cost. Else 1."""
+    held = pooled.held
+    goal = pooled.goal
+    arm = pooled.sample.arm
+    y = pooled.sample.outcomes | {0: held.y}
+    signs = np.ones(len(y))
+    for criteria, surprise in (
+        (goal.costs or [], along(held.costs, arm) - held.realised_cost),
+        (goal.utilities, held.realised - along(held.utilities, arm)),
+    ):
+        if read := sorted({at for each in criteria for at in each.outcomes}):
+            surprises = np.column_stack([y[at] - along(pooled.means[at], arm) for at in read])
+            signs[read] = np.where(np.linalg.lstsq(surprises, surprise)[0] < 0, -1, 1)
+    return signs

@@ -1,0 +1,47 @@
+"""What the report says of an offer that not everyone takes up."""
+
+from collections.abc import Iterator
+
+from ccn_tasks.evaluation.estimates.means import scaled
+from ccn_tasks.evaluation.report.blocks import Block, Table, Text
+from ccn_tasks.evaluation.report.names import Metrics, Names
+from ccn_tasks.evaluation.report.numbers import spell
+
+ASSUMPTIONS = (
+    "The effect on compliers assumes that the offer is as good as random given the covariates, that it changes the "
+    "outcome only through take-up (exclusion), and that it moves nobody's take-up the opposite way (monotonicity). It "
+    "says nothing of people whom the offer does not move. Every other effect here is that of the offer."
+)
+
+
+def statements(metrics: Metrics, names: Names) -> Iterator[str]:
+    """For the verdict."""
+    if not metrics["compliance"]:
+        return
+    received = names.column(metrics["study"]["received"])
+    for arm, effect in metrics["complier_effect"].items():
+        share = spell(scaled(metrics["compliance"][arm], 100))
+        moves = f"Take-up ({received}) differs by {share} points under {names.quoted(arm)}"
+        if effect["bounded"]:
+            yield f"{moves}. Among these compliers, taking it changes average {names.averaged} by {spell(effect)}."
+        else:
+            yield f"{moves}. That may be chance, so the effect on compliers could be anything."
+    yield ASSUMPTIONS
+
+
+def section(metrics: Metrics, names: Names) -> Iterator[Block]:
+    """The effects on compliers: on each outcome's average, and on the quantiles of the first."""
+    if not (compliance := metrics["compliance"]):
+        return
+    arms = list(map(names.arm, compliance))
+    yield Text("What does taking it do, for those whom the offer moves?", "heading")
+    yield Table(["", *arms], [["Change in take-up, in points", *(scaled(each, 100) for each in compliance.values())]])
+    for name, outcome in metrics["outcomes"].items():
+        if effects := outcome["complier_effect"]:
+            cells = (effect if effect["bounded"] else "could be anything" for effect in effects.values())
+            yield Table(["Effect on compliers", *arms], [[f"Average {names.mean_of(name)}", *cells]])
+    quantiles = metrics["complier_quantile_effects"].values()
+    if levels := sorted({level for effects in quantiles for level in effects}):
+        rows = [[level, *(effects.get(level, "") for effects in quantiles)] for level in levels]
+        yield Table([f"On this quantile of {names.outcome}", *arms], rows)
+    yield Text(f"{ASSUMPTIONS} The intervals hold even if the offer moves few people.", "note")

@@ -1,0 +1,50 @@
+"""The report's sections for a study of several outcomes."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ccn_tasks.evaluation.report import figures
+from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, Table, Text
+from ccn_tasks.evaluation.report.names import Metrics, Names
+
+
+def effects(metrics: Metrics, names: Names) -> Iterator[Block]:
+    """Each arm's average of each further outcome."""
+    for name, outcome in list((metrics["outcomes"] or {}).items())[1:]:
+        headings = ["Arm", f"Average {names.column(name)} if everyone got it"]
+        rows = {arm: [names.arm(arm), mean] for arm, mean in outcome["average_outcome"].items()}
+        if outcome["average_effect"]:
+            headings.append("Average effect")
+            for arm, row in rows.items():
+                row.append(outcome["average_effect"].get(arm, "reference"))
+        yield Table(headings, list(rows.values()))
+
+
+def trade_offs(metrics: Metrics, names: Names) -> Iterator[Block]:
+    """The frontier between the first outcome and each other."""
+    for outcome, frontier in (metrics["frontiers"] or {}).items():
+        first, second = map(names.mean_of, frontier["better"])
+        distinct = {str(point["assigned"]): point for point in reversed(frontier["points"])}
+        rows = [
+            [Cell(_utility(point["weights"]), names.shares(point["assigned"])), *point["means"].values()]
+            for point in reversed(distinct.values())
+        ]
+        better = " and ".join(f"a {side} {names.column(name)}" for name, side in frontier["better"].items())
+        yield Text(f"How does {first} trade off against {second}?", "subheading")
+        yield Picture(partial(figures.frontier, outcome=outcome), f"Average {second} against average {first}")
+        yield Table(["The best policy for this utility", f"Average {first}", f"Average {second}"], rows)
+        yield Text(
+            f"This takes {better} to be better. It follows the utility and the costs, and where they say nothing of "
+            "an outcome, higher is better. The frontier keeps to eligibility, but to no budget.",
+            "note",
+        )
+
+
+def _utility(weights: dict[str, float]) -> str:
+    """As it would be typed."""
+    terms = []
+    for name, weight in weights.items():
+        if weight:
+            factor = "" if abs(weight) == 1 else f"{float(f'{abs(weight):.3g}'):g} * "
+            terms.append(f"{'-' if weight < 0 else '+'} {factor}{name if name.isidentifier() else f'`{name}`'}")
+    return " ".join(terms).removeprefix("+ ")

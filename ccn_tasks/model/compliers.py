@@ -1,0 +1,110 @@
+"""Each person's effect of taking the treatment, if the offer is what makes them take it.
+
+That is the offer's effect on the outcome over its effect on take-up, but a ratio of two fits is noisy. So it is learned
+in two steps. The first compares those who took the treatment with those who did not, which is precise, and biased by
+whatever made them choose. The second learns that bias from the offer alone, by the R-loss of an instrument (as in the
+DRIV of Syrgkanis and others, 2019):
+
+    loss = sum of weight * (residual - (offered - e) * compliance(x) * correction(x)) ** 2
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ccn_tasks.arrays import A, Ops
+from ccn_tasks.model.distillation import EFFECT_TOLERANCE, effect_size
+from ccn_tasks.model.effect import EFFECT_LEARNERS, Effect, limited_translation
+from ccn_tasks.model.link import Link
+from ccn_tasks.model.nn.surface import Surface, distil
+from ccn_tasks.model.outcome import OUTCOME_LEARNERS, Outcome, with_prognosis
+from ccn_tasks.model.propensity import THIN, Propensity
+from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.run import Run
+from ccn_tasks.model.stacking import winsorised
+from ccn_tasks.model.teacher import LEAST_SURPRISE, Teacher
+
+
+@dataclass(frozen=True)
+class Compliers:
+    """Calling it on (features, rows) gives the effect on each arm's compliers, as (arms, rows)."""
+
+    surface: Surface
+    low: np.ndarray  # (arms, 1): no effect goes beyond those that it was taught
+    high: np.ndarray
+    unit: np.ndarray  # (arms, 1): the outcome's, and NaN for an arm that has no compliers
+
+    def __call__(self, xp: Ops[A], x: A) -> A:
+        return xp.double(xp.clip(self.surface(xp, x), self.low, self.high)) * self.unit
+
+
+@dataclass(frozen=True)
+class Offers:
+    """What is known of the offer and its take-up, for each training row."""
+
+    taken: np.ndarray
+    e: np.ndarray  # (arms, rows), held out
+    take_up: np.ndarray  # (arms, rows): the chance of taking the treatment, held out
+    reference: int
+    moved: Sequence[int]  # the arms that have compliers
+
+
+def fit_compliers(rows: Rows, offers: Offers, link: Link, x: np.ndarray, run: Run) -> Compliers:
+    """`rows.y` is the link's target. The stacks are distilled on the made-up features `x`."""
+    as_treated = replace(rows, arm=offers.taken, arms=2)
+    propensity = Propensity.fit(as_treated)
+    learners = {name: learner.within(run) for name, learner in OUTCOME_LEARNERS.items()}
+    outcome = Outcome.fit(as_treated, propensity.held_out, link, learners)
+    teacher, held_out = Teacher.fit(as_treated, propensity, outcome, None, EFFECT_LEARNERS, True).levelled(as_treated)
+    sd = outcome.held_out_sd((held_out.e * held_out.means).sum(0))
+    residuals = replace(rows, y=rows.y - as_treated.factual(held_out.means))
+    naive = np.diff(held_out.means, axis=0)[0]
+    relevance = teacher.effects[1 - teacher.anchor].stack.relevance
+    relevance = [each[:-1] for each in relevance]  # less the prognostic score's
+
+    naive_members = [np.diff(teacher.predict(fold, x).means, axis=0)[0] for fold in range(rows.folds)]
+    members = np.zeros((rows.folds, rows.arms, len(x)))
+    for arm in offers.moved:
+        corrected = _correction(residuals, naive, sd, offers, arm, relevance)
+        members[:, arm] = [corrected(fold, x, each) for fold, each in enumerate(naive_members)]
+    members = members.clip(-np.ptp(rows.y), np.ptp(rows.y))
+    effects = members.mean(0)
+    tolerance = EFFECT_TOLERANCE * np.sqrt(members.var(0).mean(1)) + 1e-4
+    regressions = list(teacher.regressions())
+    surface = distil(x, effects, tolerance, regressions, np.mean(relevance, 0), effect_size(len(rows)), run)
+    unit = np.where(np.isin(range(rows.arms), offers.moved), link.unit, np.nan)[:, None]
+    return Compliers(surface, effects.min(1, keepdims=True), effects.max(1, keepdims=True), unit)
+
+
+def _correction(
+    rows: Rows, naive: np.ndarray, sd: np.ndarray, offers: Offers, arm: int, relevance: Sequence[np.ndarray]
+) -> Callable[[int, np.ndarray, np.ndarray], np.ndarray]:
+    """A function from a fold, features and the naive effect to the compliers'. `rows.y` is the naive fit's residual."""
+    pair = [offers.reference, arm]
+    share = rows.shares[arm] / rows.shares[pair].sum()
+    e = np.clip(offers.e[arm] / offers.e[pair].sum(0), THIN * share, 1 - THIN * (1 - share))
+    compliance = offers.take_up[arm] - offers.take_up[offers.reference]
+    exposure = ((rows.arm == arm) - e) * compliance
+    surprise = offers.taken - offers.take_up[offers.reference] - e * compliance
+    among = np.isin(rows.arm, pair) & (np.abs(exposure) > LEAST_SURPRISE)
+    rows = rows[among]
+    naive, sd, exposure, surprise = (each[among] for each in (naive, sd, exposure, surprise))
+
+    # The average bias goes first, since an error in the compliance would scale whatever is left to the loss.
+    weight = rows.weight / sd**2
+    average = (weight * exposure) @ rows.y / ((weight * exposure) @ surprise)
+    residual = rows.y - average * surprise
+    centre = naive.mean()
+    spread = naive.std() + 1e-6
+
+    def informed(x: np.ndarray, naive: np.ndarray) -> np.ndarray:
+        return np.column_stack([x, ((naive - centre) / spread).astype(np.float32)])
+
+    task = replace(rows, x=informed(rows.x, naive), y=sd * winsorised(residual / sd), weight=weight)
+    # One candidate undoes all that the naive effect varies by, which may be nothing but bias.
+    effect = Effect.fit(task, exposure, {"undone": -naive}, with_prognosis(relevance))
+    fitted = effect.offset - effect.borrowed.get("undone", 0.0) * naive
+    fitted = fitted + (effect.stack.held_out[0] if effect.stack.weights else 0.0)
+    average += limited_translation(residual - fitted * surprise, exposure, surprise, rows.weight)
+    return lambda fold, x, naive: naive + average + effect.predict(fold, informed(x, naive), {"undone": -naive})
