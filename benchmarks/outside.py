@@ -14,7 +14,11 @@ from benchmarks.real_tables import Case
 from benchmarks.rivals import LEVELS, Answer, Predict
 from benchmarks.variants import fitted
 from ccn_tasks import FCCN, InputError
+from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.engines.certainty import gain_margin
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.model.threads import one_thread
+from ccn_tasks.outcome.predictor import Predictor
 
 FAMILIES = ("stream", "trials", "large", "acic2017", "acic2016", "cps", "psid")
 RIVALS = {
@@ -54,6 +58,8 @@ def measure(family: str, name: Any, method: str, data: Path) -> dict[str, Any]:
     unit = case.potential[0].std() if family == "stream" else 1.0
     miss = (answer.effect - case.effect[case.test]) / unit
     figures |= {"pehe": np.sqrt(np.mean(miss**2)), "ate_error": abs(miss.mean())}
+    if answer.margin:
+        figures["effect_covered"] = np.mean(np.abs(miss) * unit <= answer.margin())
     if answer.chances is not None:  # the CRPS of a binary outcome is the Brier score
         return figures | {"crps": np.mean((answer.chances - case.potential[:, case.test]) ** 2) / unit}
     if answer.quantiles is None or case.potential is None:
@@ -75,8 +81,15 @@ def _ours(variant: str, x: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> Pred
     def predict(new: pd.DataFrame) -> Answer:
         outcomes = model.predict(new).values()
         means = np.stack([outcome.mean() for outcome in outcomes])
+        answer = Answer(means[1] - means[0], margin=partial(_margin, model.ensemble, new))
         if rivals.is_binary(y):
-            return Answer(means[1] - means[0], chances=means)
-        return Answer(means[1] - means[0], np.stack([outcome.quantile(LEVELS[:, None]) for outcome in outcomes]))
+            return answer._replace(chances=means)
+        return answer._replace(quantiles=np.stack([outcome.quantile(LEVELS[:, None]) for outcome in outcomes]))
 
     return predict
+
+
+def _margin(ensemble: Predictor, new: pd.DataFrame) -> np.ndarray:
+    treated = np.ones(len(new), int)
+    outcomes = list(ensemble.predict(new).values())
+    return gain_margin(Goal.of(ensemble.arms), outcomes, Columns(new), ensemble.members, treated, 1 - treated)

@@ -17,6 +17,7 @@ class Answer(NamedTuple):
     effect: np.ndarray
     quantiles: np.ndarray | None = None  # (arms, levels, rows)
     chances: np.ndarray | None = None  # (arms, rows), in their place for a binary outcome
+    margin: Callable[[], np.ndarray] | None = None  # gives half the width of each effect's 95% interval
 
 
 Predict = Callable[[pd.DataFrame], Answer]

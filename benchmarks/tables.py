@@ -68,7 +68,9 @@ def _stream(runs: pd.DataFrame) -> Iterator[Row]:
     ratios["CRPS over lightgbm"] = _ratios(runs, "crps", OURS, "lightgbm")
     kinds = ratios.index.map(stream.kind_of)
     for kind, part in [("**all**", ratios), *((kind, ratios[kinds == kind]) for kind in stream.EFFECTS)]:
-        yield {"effect": kind, "studies": len(part)} | part.apply(_geometric).map("{:.2f}".format).to_dict()
+        means = part.apply(_geometric).map("{:.2f}".format).to_dict()
+        covered = runs.loc[OURS].loc[part.index, "effect_covered"].mean()
+        yield {"effect": kind, "studies": len(part)} | means | {"in its 95% interval": f"{covered:.0%}"}
     yield {"effect": "the worst study"} | ratios.max().map("{:.2f}".format).to_dict()
     seconds = runs["cpu"].groupby("method").mean()
     times = {f"PEHE over {peer}": f"{seconds[OURS] / seconds[peer]:.1f}" for peer in plan.EFFECT_PEERS}

@@ -18,7 +18,7 @@ from ccn_tasks.model.learners.kernel import Kernel
 from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.stacking import CONSTANT, Learners, Stack, convex_weights
+from ccn_tasks.model.stacking import CONSTANT, Learners, Stack, convex_weights, winsorised
 
 LEEWAY = 0.6  # standard errors by which an efficient average may differ from the plain, unbiased one
 
@@ -30,6 +30,7 @@ EFFECT_LEARNERS: Learners = {
     "mars": Mars(),
     "boosting": Boosting(leaves=3, leaf_weight=15, ridge=50),
 }
+FIRST_LOOK = (CONSTANT, "additive", "mars")  # the quick learners that can find a small group
 # The outcome's learners whose own differences between arms are candidates too.
 BORROWED = ("single index", "mars", "bayesian network", "deep network")
 
@@ -72,8 +73,28 @@ class Effect:
 
     def predict(self, fold: int, x: np.ndarray, contrasts: Mapping[str, np.ndarray]) -> np.ndarray:
         """From one member. `contrasts` has that member's for each learner that is `borrowed`."""
-        own = self.stack.predict(fold, x)[0] if self.stack.weights else np.zeros(len(x))
-        return own + self.offset + sum(share * contrasts[name] for name, share in self.borrowed.items())
+        return self._with_borrowed(self.stack.predict(fold, x)[0] if self.stack.weights else 0.0, contrasts)
+
+    def held_out(self, contrasts: Mapping[str, np.ndarray]) -> np.ndarray:
+        """For the training rows, given their held-out `contrasts`."""
+        return self._with_borrowed(self.stack.held_out[0] if self.stack.weights else 0.0, contrasts)
+
+    def _with_borrowed(self, own: np.ndarray | float, contrasts: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.asarray(own + self.offset + sum(share * contrasts[name] for name, share in self.borrowed.items()))
+
+
+def without_outliers(
+    rows: Rows,
+    sd: np.ndarray,
+    exposure: np.ndarray,
+    contrasts: Mapping[str, np.ndarray],
+    relevance: Sequence[np.ndarray],
+    learners: Learners,
+) -> Rows:
+    """The rows, winsorised around a first fit, so that a large effect in a small group is not taken for outliers."""
+    quick = {name: learner for name, learner in learners.items() if name in FIRST_LOOK}
+    explained = exposure * Effect.fit(rows, exposure, contrasts, relevance, quick).held_out(contrasts)
+    return replace(rows, y=explained + sd * winsorised((rows.y - explained) / sd))
 
 
 def limited_translation(residual: np.ndarray, instrument: np.ndarray, slope: np.ndarray, weight: np.ndarray) -> float:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.model.effect import BORROWED, Effect, limited_translation
+from ccn_tasks.model.effect import BORROWED, Effect, limited_translation, without_outliers
 from ccn_tasks.model.learners.base import Regression
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.outcome import Outcome, with_prognosis
 from ccn_tasks.model.propensity import THIN, Propensity
 from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.stacking import Learners, winsorised
+from ccn_tasks.model.stacking import Learners
 from ccn_tasks.model.units import Panel
 
 LEAST_SURPRISE = 1e-4  # a row whose arm was surer than this says nothing of the effect
@@ -121,17 +121,16 @@ class Teacher:
         rows = rows[among]
         surprise, residual, sd, prognosis = (each[among] for each in (surprise, residual, sd, prognosis))
         explained = surprise * (means[arm] - means[self.anchor])[among]
-        tamed = residual if rows.binary else sd * winsorised(residual / sd)
         scale = self._scale(prognosis)
         fits = self.outcome.means.fits
         held_out = {name: fits[name].held_out[:, among] for name in BORROWED if name in fits}
         contrasts = self._contrasts(held_out, means[:, among], arm, scale)
-        task = replace(rows, y=tamed + explained, weight=rows.weight / sd**2)
-        effect = Effect.fit(task, surprise * scale, contrasts, with_prognosis(self.outcome.means.relevance), learners)
-
-        fitted = effect.offset + sum(share * contrasts[name] for name, share in effect.borrowed.items())
-        fitted = fitted + (effect.stack.held_out[0] if effect.stack.weights else 0.0)
-        left = residual + explained - surprise * scale * fitted
+        task = replace(rows, y=residual + explained, weight=rows.weight / sd**2)
+        exposure = surprise * scale
+        relevance = with_prognosis(self.outcome.means.relevance)
+        tamed = task if rows.binary else without_outliers(task, sd, exposure, contrasts, relevance, learners)
+        effect = Effect.fit(tamed, exposure, contrasts, relevance, learners)
+        left = task.y - exposure * effect.held_out(contrasts)
         return effect, limited_translation(left, surprise, surprise * self.link.slope(prognosis), rows.weight)
 
     def _held_out(self, rows: Rows) -> Answers:

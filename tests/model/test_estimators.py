@@ -84,12 +84,14 @@ def features(model):
 
 def test_the_wass_loss_balances_phi_w():
     def gap(alpha):
-        y = Y + 4 * np.sign(X[:, 0]) * (np.random.default_rng(0).exponential(size=len(Y)) - 1)  # x0 sets the skew
-        model = FCCN(alpha=alpha, steps=120, members=2).fit(X, ARM, y)
+        # x0 sets the skew alone, and with e hidden, only phi_W can tell g of it.
+        y = np.sign(X[:, 0]) * (np.random.default_rng(0).exponential(size=len(Y)) - 1)
+        model = FCCN(alpha=alpha, beta=0, steps=120, members=2).fit(X, ARM, y)
         phi_w = model.model_.network.g.represent(NUMPY, features(model))
         return np.linalg.norm(phi_w[:, ARM == 1].mean(1) - phi_w[:, ARM == 0].mean(1))
 
     assert gap(10) < 0.6 * gap(0)
+    assert gap(0) > 0.1
 
 
 def test_in_the_papers_network_the_wass_loss_balances_phi_w_and_the_assign_loss_teaches_e():

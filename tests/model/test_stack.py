@@ -68,3 +68,20 @@ def test_the_number_of_cores_changes_nothing_and_no_thread_prints(monkeypatch, c
     table, arm, y, *_ = tangled(300)
     np.testing.assert_array_equal(fitted(1), fitted(4))
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_large_effect_in_a_small_group_is_not_taken_for_outliers():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(size=1000), "rare": np.arange(1000) < 20})
+    arm = np.arange(1000) % 2
+    effects = FCCN(steps=20).fit(table, arm, table.a + 5 * arm * table.rare + 0.2 * rng.normal(size=1000)).effect(table)
+    assert effects[:20].mean() == pytest.approx(5, abs=0.6)
+
+
+def test_each_of_many_levels_has_a_mean_of_its_own_beside_a_slope():
+    rng = np.random.default_rng(0)
+    county, level = rng.integers(70, size=1000), rng.normal(size=70)
+    table = pd.DataFrame({"county": [f"c{each}" for each in county], "a": level[county] + 0.3 * rng.normal(size=1000)})
+    mean = table.a - level[county]
+    model = FCCN(steps=20).fit(table, np.arange(1000) % 2, mean + 0.03 * rng.normal(size=1000))
+    assert np.std(model.predict(table)[0].mean() - mean) < 0.05

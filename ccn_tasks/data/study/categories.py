@@ -8,8 +8,6 @@ import pandas as pd
 from ccn_tasks.arrays import A, InferenceOps
 from ccn_tasks.data.cells import values
 
-INDICATORS = (24, 100)  # for one column: the most in a small table, and in any
-ROWS_PER_INDICATOR = 30  # that a level needs to get one beyond the first of those numbers
 LEAST_HOLDERS = 3  # a level that fewer people hold could name one of them, and teaches nothing
 OPEN = 0.05
 UNNAMED = "\ufffe"  # not a character, so no category is spelt with it
@@ -27,12 +25,12 @@ class Category:
     open_ended: bool = False  # whether many training rows had a level with no name, so that one more is no surprise
 
     @classmethod
-    def learn(cls, column: pd.Series) -> "Category":
+    def learn(cls, column: pd.Series, most: int) -> "Category":
+        """With up to `most` indicators."""
         counts = np.bincount(column.cat.codes + 1, minlength=len(column.cat.categories) + 1)
         names = ["", *column.cat.categories]
         named = [counts[0] > 0, *((counts[1:] >= LEAST_HOLDERS) & (column.cat.categories != UNNAMED))]
         order = [at for at in np.argsort(-counts, kind="stable") if named[at]] or [0]
-        most = np.clip((counts[order] >= ROWS_PER_INDICATOR).sum(), *INDICATORS)
         features = int(np.clip((counts[order] >= LEAST_HOLDERS).sum(), 1, most))
         shares = (counts[order[:features]] / len(column)).tolist()
         levels, open_ended = [names[at] for at in order], bool(counts[order].sum() < (1 - OPEN) * len(column))

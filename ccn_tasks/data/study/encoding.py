@@ -17,6 +17,8 @@ from ccn_tasks.data.study.numbers import Number, encode_numbers
 from ccn_tasks.errors import InputError
 
 MAX_FEATURES = 4000
+SHARED_INDICATORS = 600  # among the categories
+INDICATORS = (24, 100)  # the fewest and the most that one category is allowed
 FEW_ROWS = 256  # up to here, copying every number at once is quicker than taking each column out of the table
 
 
@@ -27,9 +29,11 @@ class Encoder:
     @classmethod
     def learn(cls, covariates: pd.DataFrame) -> "Encoder":
         """From columns that `columns.typed` has typed."""
+        categories = sum(isinstance(kind, pd.CategoricalDtype) for kind in covariates.dtypes)
+        most = int(np.clip(SHARED_INDICATORS // max(categories, 1), *INDICATORS))
         encoder = cls(
             tuple(
-                Category.learn(column) if isinstance(column.dtype, pd.CategoricalDtype) else Number.learn(column)
+                Category.learn(column, most) if isinstance(column.dtype, pd.CategoricalDtype) else Number.learn(column)
                 for _, column in covariates.items()
             )
         )

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from ccn_tasks.model.learners.base import FoldLearner, Regression
-from ccn_tasks.model.learners.ridge import FARTHEST, MOST_CELLS
+from ccn_tasks.model.learners.ridge import FARTHEST, MOST_CELLS, prior_scales
 from ccn_tasks.model.rows import Rows
 
 INTERCEPT_SD = 5.0
@@ -26,7 +26,8 @@ class Logistic(FoldLearner):
         rows = rows.head(MOST_CELLS // rows.x.shape[1])
         features = rows.x.shape[1]
         inputs = np.hstack([rows.x.clip(-FARTHEST, FARTHEST), rows.indicators.T])
-        precision = np.repeat([features / self.prior_sd**2, INTERCEPT_SD**-2], [features, rows.arms])
+        shares = prior_scales(rows) ** 2
+        precision = np.append(shares.sum() / shares / self.prior_sd**2, [INTERCEPT_SD**-2] * rows.arms)
 
         def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
             logit = (inputs @ weights.astype(np.float32)).astype(np.float64)

@@ -19,8 +19,17 @@ class Ridge(FoldLearner):
 
     def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
         rows = rows.head(MOST_CELLS // rows.x.shape[1])
-        slopes, intercepts = bayesian_ridge(rows.x.clip(-FARTHEST, FARTHEST), rows)
-        return Regression(lambda x: x.clip(-FARTHEST, FARTHEST) @ slopes + intercepts[:, None])
+        scales = prior_scales(rows)
+        slopes, intercepts = bayesian_ridge(rows.x.clip(-FARTHEST, FARTHEST) * scales, rows)
+        return Regression(lambda x: x.clip(-FARTHEST, FARTHEST) @ (scales * slopes) + intercepts[:, None])
+
+
+def prior_scales(rows: Rows) -> np.ndarray:
+    """A factor for each feature, under which a whole category counts for about as much as one number."""
+    scales = np.ones(rows.x.shape[1], np.float32)
+    for group in map(list, rows.groups):
+        scales[group] = max(rows.x[:, group].var(0).sum(), 1.0) ** -0.5
+    return scales
 
 
 def bayesian_ridge(features: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
