@@ -27,6 +27,7 @@ EM_ROWS = 12_000
 # phi_W pays COST * log(1 + norm / SIZE) nats for each feature that it reads, with SIZE in standard errors.
 PRUNING_COST = 8.0
 PRUNING_SIZE = 2.5
+PRUNING_STARTS = (0.25, 0.5)  # of the steps. From the first, it would zero a unit before that could learn
 
 
 def train_g(
@@ -62,6 +63,9 @@ def train_g(
     first = tensor(start.vector(), device)
     decay = tensor(precision / evidence, device)
 
+    steps = run.steps or int(np.clip(130 * (len(rows) / 1000) ** 0.35, 100, 1500))
+    costs = iter(PRUNING_COST * np.interp(np.arange(steps) / steps, PRUNING_STARTS, [0, 1]))
+
     def loss(g: G) -> Tensor:
         few = len(rows) < 8 * BATCH  # so that rows drawn twice would be a waste
         batch = tensor(rng.permutation(len(rows))[:BATCH] if few else rng.integers(len(rows), size=BATCH), device)
@@ -74,9 +78,8 @@ def train_g(
             assert g.critic
             total = total + alpha * losses.wass_loss(phi_w, g.critic, contrast[batch] / len(batch))
         norms = (g.phi_w.weight.square().sum(0) + 1e-12).sqrt()
-        return total + PRUNING_COST / evidence * (norms * evidence**0.5 / PRUNING_SIZE).log1p().sum()
+        return total + float(next(costs)) / evidence * (norms * evidence**0.5 / PRUNING_SIZE).log1p().sum()
 
-    steps = run.steps or int(np.clip(130 * (len(rows) / 1000) ** 0.35, 100, 1500))
     trained = optimiser.minimise(loss, steps, run, pull=lambda values: decay * (values - first))
     return replace(trained, critic=None)
 
