@@ -16,6 +16,7 @@ from ccn_tasks.errors import InputError, quote
 
 MAX_COVARIATES = 2000
 MAX_CATEGORIES = 10_000
+AN_ID = "an id"  # a reason for not using a column
 
 
 class Covariates(NamedTuple):
@@ -42,7 +43,7 @@ def choose_covariates(table: pd.DataFrame, roles: Roles, spelling: Spelling, tak
         elif column.notna().all() and (column == column.iloc[0]).all():
             unused[name] = "constant"
         elif name not in (*roles.allow, *roles.covariates) and is_id(column):
-            unused[name] = "an id"
+            unused[name] = AN_ID
             if holds_decimals(column):
                 warnings.append(
                     f"Column {quote(name)} is not used, since it holds numbers with other text, such as a unit. If it "

@@ -51,6 +51,7 @@ class Roles:
     event: str | None = _role(_LATER_COLUMN, "the outcome is a time: 1 if the event was seen, 0 if censored", None)
     horizon: float | None = _role(_VALUE, "with an event; default: as far as the follow-up reaches", None, "TIME")
     received: str | None = _role(_LATER_COLUMN, "the arm is an offer: 1 if the treatment was taken, 0 if not", None)
+    count: str | None = _role(_OWN_COLUMN, "how many people each row stands for", None)
 
     def __post_init__(self) -> None:
         names = list(self._columns_of("outcome"))

@@ -15,7 +15,7 @@ from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.reading import open_table
-from ccn_tasks.data.study import clusters, copies, event_flags, follow_up, leaks, spells, splits, take_up
+from ccn_tasks.data.study import clusters, copies, counts, event_flags, follow_up, leaks, spells, splits, take_up
 from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.study.categories import without_personal_levels
 from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
@@ -194,6 +194,8 @@ def make_sample(
     """
     spelling = spelling or Spelling.of(table)
     roles = roles.resolved(Header(table.columns).find)
+    if roles.count:
+        table, roles = counts.one_row_each(table, roles, spelling)
     arms = find_arms(table[roles.treatment], roles.reference)
     arm = arms.codes(table[roles.treatment])
     outcomes, event = _outcomes(table, roles, spelling)
@@ -214,6 +216,7 @@ def make_sample(
     if event is not None:
         timed = ~np.isnan(y)
         spells.check(_select(table, timed), roles, spelling, arm[timed], y[timed], event[assigned][timed])
+        spells.check_entry(_select(table, timed), roles, spelling, y[timed])
     propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
     if cluster := _unnamed_cluster(table, roles, covariates, arm):
@@ -291,6 +294,8 @@ def _weights(table: pd.DataFrame, roles: Roles, spelling: Spelling, used: np.nda
     weight = values.numbers(table[roles.weight], spelling)
     if (bad := used & ~(weight >= 0)).any():
         values.refuse(table[roles.weight], bad, "hold a weight of zero or more")
+    if not roles.count and used.any():
+        counts.check_weights(_select(table, used), roles, weight[used])
     return weight
 
 
@@ -303,7 +308,7 @@ def _count_left_out(arms: Arms, arm: np.ndarray, has_outcome: np.ndarray, weight
 
 
 def _unnamed_cluster(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
-    if roles.cluster or (roles.id and table[roles.id].duplicated().any()):
+    if roles.cluster or roles.count or (roles.id and table[roles.id].duplicated().any()):
         return None
     return clusters.find_cluster(covariates.drop(columns=list(roles.allow), errors="ignore"), arm)
 
@@ -343,11 +348,11 @@ def _alone(sample: Sample, outcome: int) -> Sample:
 def _standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: float) -> Sample:
     """The rows that have an outcome, with inverse-probability weights for the others."""
     sample = assigned
-    counts = assigned.counts[has_outcome]
+    people = assigned.counts[has_outcome]
     if not has_outcome.all():
         weight, unheard = weigh_dropout(assigned.covariates, assigned.arm, has_outcome, assigned.weight, assigned.units)
         sample = assigned[has_outcome]
-        counts = counts * weight / sample.weight
+        people = people * weight / sample.weight
         sample = replace(sample, weight=weight)
         if sample.units is None:
             sample = replace(sample, key=splits.content_keys(sample.covariates, sample.arm))
@@ -355,13 +360,15 @@ def _standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: flo
             by_arm = dict(zip(sample.arms.names, unheard, strict=True))
             sample = replace(sample, notes=sample.notes | {"unheard": by_arm})
     if len(sample) < table_rows:
-        total = np.sort(counts).sum()  # sorted, so that it does not depend on the order of the rows
-        sample = replace(sample, stands_for=counts * table_rows / total)
+        total = np.sort(people).sum()  # sorted, so that it does not depend on the order of the rows
+        sample = replace(sample, stands_for=people * table_rows / total)
     return sample
 
 
 def _with_copies_together(sample: Sample) -> Sample:
     """Copies of a row get one key, so that they share a side of every split. A cluster's key serves as it is."""
+    if sample.roles.count:  # which says that they are different people
+        return sample
     outcome = sample.y if sample.further is None else pd.util.hash_pandas_object(pd.DataFrame(sample.outcomes), False)
     original = None if sample.roles.cluster else copies.originals(sample.covariates, sample.arm, np.asarray(outcome))
     if original is None:

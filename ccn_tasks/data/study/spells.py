@@ -1,4 +1,6 @@
-"""Start and stop rows, in which one person's follow-up is cut into spells wherever their arm changes."""
+"""Follow-up that does not run whole from time 0: spells in which a person's arm changes, and late entry."""
+
+import re
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,8 @@ MOST_SPELLS = 20  # for each person, on average, if nothing else says that a col
 LEAST_LINKS = 5
 LINKED = 0.9  # the share of later spells that must start where the one before stopped
 LEAST_EXPECTED = 6.0  # people with two events, were the rows independent. Chance then gives none once in 400 tables
+LEAST_MISSING = 9.0  # times below a column's value, were the two unrelated. Chance then gives none once in 8,000 tables
+_ENTRY_NAME = re.compile(r"entry|enter|enrol|t?start|begin", re.IGNORECASE)
 
 
 def check(
@@ -47,6 +51,29 @@ def check(
                 "people, they would credit the later arm with the time that each had to survive to get it (immortal "
                 "time bias). Give one row for each person, with the arm that they had at time 0 or at a landmark time "
                 "from which follow-up is counted. Or use a Cox model with a time-varying treatment."
+            )
+
+
+def check_entry(table: pd.DataFrame, roles: Roles, spelling: values.Spelling, y: np.ndarray) -> None:
+    """Refuse a table in which a column plainly truncates the time: nobody's time is below it, though many would be.
+
+    Such a column is when follow-up began. One that is not a covariate must also be named so.
+    """
+    ordered = np.sort(y)
+    for name in table.columns.difference([*roles.named, *roles.allow], sort=False):
+        is_covariate = name not in roles.ignore and name in (roles.covariates or table)
+        if not is_covariate and not _ENTRY_NAME.search(name):
+            continue
+        entry, unreadable = values.try_numbers(table[name], spelling)
+        if unreadable.any() or (entry < 0).any() or (entry > y).any() or np.mean(entry < y) < LINKED:
+            continue
+        if np.searchsorted(ordered, np.nan_to_num(entry)).sum() / len(y) >= LEAST_MISSING:
+            raise InputError(
+                f"Follow-up must start at time 0, but {quote(roles.outcomes[0])} is never below {quote(name)}, which "
+                "looks like the time of entry. Those who had the event before they could enter are then missing, and "
+                "survival would come out too high. Count the time from entry, or keep only those who entered by a "
+                "landmark time and count from there. If the column is no such time, name it with --allow (in a study "
+                "file or in Python: allow)."
             )
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from studies import clinic
 
 from ccn_tasks import InputError
 from ccn_tasks.data.study.sample import Roles, make_sample
@@ -41,3 +42,15 @@ def test_two_eyes_of_one_person_may_have_different_arms(role):
     eyes = pd.DataFrame({"id": np.arange(400) // 2, "laser": np.arange(400) % 2, "risk": rng.integers(0, 9, 400)})
     eyes = eyes.assign(months=rng.integers(1, 60, 400), blind=rng.integers(0, 2, 400))
     assert len(make_sample(eyes, Roles("laser", "months", event="blind", **{role: "id"}))) == 400
+
+
+@pytest.mark.parametrize(("name", "ignored"), [("joined", []), ("entry", ["entry"])])
+def test_late_entry_is_refused(name, ignored):
+    rng = np.random.default_rng(0)
+    table = clinic(600).assign(**{name: rng.uniform(0, 60, 600)})
+    roles = Roles("arm", "days", id="id", event="died", ignore=ignored)
+    assert len(make_sample(table, roles)) == 600
+    entered = table[table["days"] > table[name]]
+    with pytest.raises(InputError, match=f'never below "{name}", which looks like the time of entry'):
+        make_sample(entered, roles)
+    assert len(make_sample(entered, Roles("arm", "days", id="id", event="died", allow=[name]))) == len(entered)

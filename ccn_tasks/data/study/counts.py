@@ -1,0 +1,54 @@
+"""Tables of counts, in which one row stands for several people who are alike in every column."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.study.covariates import AN_ID, choose_covariates
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.errors import InputError, quote
+
+MOST_PEOPLE = 10_000_000
+_COUNT_NAME = re.compile(r"\W*(n|counts?|freq|frequency|people|persons|n_?(people|persons|rows|users))\W*", re.I)
+_LEAST_ROWS = 16  # with fewer, rows may all differ by chance
+
+
+def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -> tuple[pd.DataFrame, Roles]:
+    """A row for each person, under the label of the row that counted them, and roles that ignore any row's id."""
+    assert roles.count
+    if roles.id:
+        raise InputError(
+            f"A row that stands for several people has no one id, but {quote(roles.id)} is named as the id. Leave that "
+            "out, or name it as the cluster if its people belong together."
+        )
+    count = values.numbers(table[roles.count], spelling)
+    if (bad := ~((count >= 0) & (count == count.round()))).any():
+        values.refuse(table[roles.count], bad, "hold a whole number of people, zero or more")
+    if count.sum() > MOST_PEOPLE:
+        raise InputError(
+            f"The counts may add up to {MOST_PEOPLE:,} people, but {quote(roles.count)} adds up to {count.sum():,.0f}."
+        )
+    unused = choose_covariates(table, roles, spelling, ()).unused
+    ids = [name for name, reason in unused.items() if reason == AN_ID]
+    return table.iloc[np.repeat(np.arange(len(table)), count.astype(int))], replace(roles, ignore=[*roles.ignore, *ids])
+
+
+def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray) -> None:
+    """Ask about weights that look like counts. A weight says how much a row matters, and adds no evidence.
+
+    They are whole numbers, and either are named as counts, or belong to rows that list each combination just once.
+    """
+    if roles.weight in roles.allow or weight.max() <= 1 or (weight != weight.round()).any():
+        return
+    others = table.drop(columns=roles.weight)
+    few_combinations = np.log(others.nunique(dropna=False)).sum() <= np.log(2 * len(table))
+    is_tabulated = len(table) >= _LEAST_ROWS and few_combinations and not others.duplicated().any()
+    if is_tabulated or _COUNT_NAME.fullmatch(str(roles.weight)):
+        raise InputError(
+            f"Is {quote(roles.weight)} the number of people in each row? As a weight, it would leave the evidence of "
+            f"{len(table):,} people and not of {weight.sum():,.0f}. If it counts people, name it with --count. If it "
+            "is a sampling weight, also name it with --allow (in a study file or in Python: count, allow)."
+        )
