@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
+from scipy.special import bdtrc, pdtr
 
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.columns import is_named_as_id
@@ -15,7 +15,8 @@ MOST_SPELLS = 20  # for each person, on average, if nothing else says that a col
 LEAST_LINKS = 5
 LINKED = 0.9  # the share of later spells that must start where the one before stopped
 LEAST_EXPECTED = 6.0  # people with two events, were the rows independent. Chance then gives none once in 400 tables
-LEAST_MISSING = 9.0  # times below a column's value, were the two unrelated. Chance then gives none once in 8,000 tables
+MISTYPED = 0.005  # the share of rows that may have a time before their entry
+BY_CHANCE = 1e-4
 _ENTRY_NAME = re.compile(r"entry|enter|enrol|t?start|begin", re.IGNORECASE)
 
 
@@ -55,7 +56,7 @@ def check(
 
 
 def check_entry(table: pd.DataFrame, roles: Roles, spelling: values.Spelling, y: np.ndarray) -> None:
-    """Refuse a table in which a column plainly truncates the time: nobody's time is below it, though many would be.
+    """Refuse a table in which a column plainly truncates the time: next to no time is below it, though many would be.
 
     Such a column is when follow-up began. One that is not a covariate must also be named so.
     """
@@ -65,11 +66,12 @@ def check_entry(table: pd.DataFrame, roles: Roles, spelling: values.Spelling, y:
         if not is_covariate and not _ENTRY_NAME.search(name):
             continue
         entry, unreadable = values.try_numbers(table[name], spelling)
-        if unreadable.any() or (entry < 0).any() or (entry > y).any() or np.mean(entry < y) < LINKED:
+        if unreadable.any() or (entry < 0).any() or np.mean(entry > y) > MISTYPED or np.mean(entry < y) < LINKED:
             continue
-        if np.searchsorted(ordered, np.nan_to_num(entry)).sum() / len(y) >= LEAST_MISSING:
+        expected = np.searchsorted(ordered, np.nan_to_num(entry)).sum() / len(y)  # were the two unrelated
+        if pdtr(np.sum(entry > y), expected) < BY_CHANCE:
             raise InputError(
-                f"Follow-up must start at time 0, but {quote(roles.outcomes[0])} is never below {quote(name)}, which "
+                f"Follow-up must start at time 0, but {quote(roles.outcomes[0])} is all but never below {quote(name)}, which "
                 "looks like the time of entry. Those who had the event before they could enter are then missing, and "
                 "survival would come out too high. Count the time from entry, or keep only those who entered by a "
                 "landmark time and count from there. If the column is no such time, name it with --allow (in a study "
