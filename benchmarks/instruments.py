@@ -85,13 +85,12 @@ def covered(strength: float, seed: int) -> dict[str, float]:
     folds = [judge_fold(JointStandIn(sample[~held]), sample, held, goal) for held in masks]
     found = compliers(Pooled(sample, goal, folds), Outcomes(sample))
     effect = found["complier_effect"]["True"]
+    quantiles = pd.DataFrame(found["complier_quantile_effects"]["True"].values(), columns=["low", "high"])
     return {
         "refused": 0.0,
         "compliance": found["compliance"]["True"]["estimate"],
         "holds the effect": float(effect["low"] <= 1 <= effect["high"]),
-        "holds quantile effects": np.mean(
-            [each["low"] <= 1 <= each["high"] for each in found["complier_quantile_effects"]["True"].values()]
-        ),
+        "holds quantile effects": ((quantiles["low"] <= 1) & (quantiles["high"] >= 1)).mean(),
     }
 
 

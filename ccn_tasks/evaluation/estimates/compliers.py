@@ -20,12 +20,13 @@ def compliers(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     """The `KEYS` of metrics.json, each by arm. They are None unless take-up was recorded."""
     if not pooled.sample.roles.received:
         return dict.fromkeys(KEYS)
+    on_mean = complier_effects(pooled, 0)
     has_quantiles = pooled.sample.horizon is None and len(outcomes.values) > 2
     return {
         "compliance": effects.on_average(pooled, pooled.scores_by_outcome[-1], pooled.average),
-        "complier_effect": complier_effects(pooled, 0),
+        "complier_effect": on_mean,
         "complier_quantile_effects": {
-            name: _quantile_effects(pooled, outcomes, arm) if has_quantiles else {}
+            name: _quantile_effects(pooled, outcomes, arm) if has_quantiles and on_mean[name]["bounded"] else {}
             for name, arm in pooled.contrasts.items()
         },
     }

@@ -46,5 +46,6 @@ def _utility(weights: dict[str, float]) -> str:
     for name, weight in weights.items():
         if weight:
             factor = "" if abs(weight) == 1 else f"{float(f'{abs(weight):.3g}'):g} * "
-            terms.append(f"{'-' if weight < 0 else '+'} {factor}{name if name.isidentifier() else f'`{name}`'}")
-    return " ".join(terms).removeprefix("+ ")
+            sign = (" - " if weight < 0 else " + ") if terms else "-" * (weight < 0)
+            terms.append(f"{sign}{factor}{name if name.isidentifier() else f'`{name}`'}")
+    return "".join(terms)
