@@ -42,7 +42,7 @@ def trade_offs(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 def _utility(weights: dict[str, float]) -> str:
     """As it would be typed."""
-    terms = []
+    terms: list[str] = []
     for name, weight in weights.items():
         if weight:
             factor = "" if abs(weight) == 1 else f"{float(f'{abs(weight):.3g}'):g} * "
