@@ -11,6 +11,7 @@ from tqdm import tqdm
 from benchmarks import (
     accuracy,
     coverage,
+    doses,
     instruments,
     outcomes,
     outside,
@@ -26,7 +27,19 @@ from benchmarks import (
 )
 from benchmarks.results import Ledger, kept
 
-PARTS = (*plan.PARTS, "studies", "survival", "outcomes", "instruments", "coverage", "speed", "paths", "scale", "soak")
+PARTS = (
+    *plan.PARTS,
+    "studies",
+    "survival",
+    "outcomes",
+    "instruments",
+    "doses",
+    "coverage",
+    "speed",
+    "paths",
+    "scale",
+    "soak",
+)
 
 
 def main() -> None:
@@ -51,6 +64,7 @@ def main() -> None:
         "survival": {f"survival/{name}": partial(survival.measure, name, data) for name in survival.SETS},
         "outcomes": {f"outcomes/{name}": partial(part, data) for name, part in outcomes.PARTS.items()},
         "instruments": {f"instruments/{name}": partial(part, data) for name, part in instruments.PARTS.items()},
+        "doses": {f"doses/{name}": partial(part, data) for name, part in doses.PARTS.items()},
         "coverage": {"coverage": partial(_coverage, pool)},
         "speed": {f"speed/{name}": partial(part, data) for name, part in speed.PARTS.items()},
         "paths": {"paths": paths.measure},

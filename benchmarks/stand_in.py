@@ -57,3 +57,28 @@ class JointStandIn(StandIn):
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         first, supported = super().laws(cells)
         return self.joined([first, *(each.laws(cells)[0] for each in self.further)]), supported
+
+
+class DoseStandIn(StandIn):
+    """One ridge regression, on the features times a parabola in the dose, and a logit for the group of doses."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample)
+        self.unit = sample.dose.std()
+        design = self._design(self.encoder.features(sample.covariates), sample.dose)
+        self.line = Ridge().fit(design, sample.y, sample.weight)
+        self.noise = np.std(sample.y - self.line.predict(design))
+
+    def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
+        _, supported = self.encoder.matrix(cells)
+        laws = [self.laws_at(cells, np.full(len(supported), dose))[0] for dose in self.arms.values]
+        return laws, np.tile(supported, (len(laws), 1))
+
+    def laws_at(self, cells: Cells, dose: np.ndarray) -> list[Law]:
+        mean = self._design(self.encoder.matrix(cells)[0], dose) @ self.line.coef_ + self.line.intercept_
+        ones = np.ones((1, 1, len(dose)))
+        return [make_law(NUMPY, self.support, ones, ones * mean, ones * self.noise)]
+
+    def _design(self, x: np.ndarray, dose: np.ndarray) -> np.ndarray:
+        features = np.column_stack([np.ones(len(x)), x])
+        return np.hstack([features * (dose[:, None] / self.unit) ** power for power in range(3)])

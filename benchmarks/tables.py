@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks import contests, instruments, outcomes, paths, plan, scale, speed, stream, studies, survival
+from benchmarks import contests, doses, instruments, outcomes, paths, plan, scale, speed, stream, studies, survival
 from benchmarks.accuracy import PEERS
 from benchmarks.markdown import Row, grid
 from benchmarks.results import Ledger
@@ -34,7 +34,13 @@ def markdown(folder: Path) -> str:
         "EDU": grid(_means(ledger.table("edu"), edu)),
         "Ablation": grid(_ablation(ledger.table("stream"))),
     }
-    modules = {"studies": studies, "survival": survival, "outcomes": outcomes, "instruments": instruments}
+    modules = {
+        "studies": studies,
+        "survival": survival,
+        "outcomes": outcomes,
+        "instruments": instruments,
+        "doses": doses,
+    }
     for title, module in (modules | {"speed": speed}).items():
         if found := {path.stem: read_json(path) for path in sorted((folder / title).glob("*.json"))}:
             tables[title.capitalize()] = module.table(found)

@@ -11,6 +11,7 @@ import pandas as pd
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study import follow_up
+from ccn_tasks.data.study.doses import read_doses
 from ccn_tasks.decision import identity
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import PlainEngine, blocks
@@ -53,11 +54,19 @@ class Answers:
     def _predictor(self) -> Predictor:
         raise NotImplementedError
 
+    def _offering(self, doses: Any) -> Predictor:
+        """The model at these doses, or else at the policy's."""
+        model = self._predictor
+        if doses is None and model.arms.doses and not model.trained:
+            doses = self.policy.doses
+        return model.at_doses(doses)
+
     def scoring(self, request: Request, rows: int) -> Scoring:
         """Prepare to score a cohort of at least this many rows, which may decide how utilities are worked out."""
         model = self._predictor
         goal = request.goal(Vocabulary.of_model(model), self.policy)
         request.check_cost(goal)
+        model = model.under(goal.arms)
         return Scoring(model, request, goal, PlainEngine(model, goal, list(request.levels.values())))
 
     def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
@@ -65,9 +74,9 @@ class Answers:
 
         `utility` says what an outcome is worth, and higher is better. It is an expression or a function, or a
         mapping from arms to those, and by default the outcome itself. The options are `quantiles`, `cost`, `budget`,
-        `cutoff`, `eligible`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed` and `id`. docs/scoring.md
-        explains them, and each column. What is not given comes from the model's `policy`, and `attrs["policy"]` says
-        what was followed.
+        `cutoff`, `eligible`, `doses`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed` and `id`.
+        docs/scoring.md explains them, and each column. What is not given comes from the model's `policy`, and
+        `attrs["policy"]` says what was followed.
 
         Here an e-mail raises what the old spend by about 2, and lowers what the young spend:
 
@@ -99,7 +108,7 @@ class Answers:
         return scores
 
     def effect_interval(
-        self, X: Any, arm: Any = None, *, alpha: float = 0.05, outcome: str | None = None
+        self, X: Any, arm: Any = None, *, alpha: float = 0.05, outcome: str | None = None, doses: Any = None
     ) -> tuple[Any, Any]:
         """The two ends of a 1 - alpha interval for each row's `effect` (its CATE), each in the shape of that.
 
@@ -109,7 +118,7 @@ class Answers:
         """
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie strictly between 0 and 1, but it is {alpha}.")
-        model = self._predictor.margin(outcome)
+        model = self._offering(doses).margin(outcome)
         table = model.frame(as_rows(X))
         goal = Goal.of(model.arms)
         effect = model.effect(table, arm)
@@ -171,6 +180,7 @@ class Answers:
 
         spelling = values.Spelling.of(table)
         arm = model.arms.codes(column(treatment, "treatment"))
+        dose = read_doses(column(treatment, "treatment"), spelling) if model.arms.doses else None
         y = values.numbers(column(outcome, "outcome"), spelling)
         if model.support.horizon is not None:
             y, seen = follow_up.read_times(column(outcome, "outcome"), column(event, "event"), spelling)
@@ -183,6 +193,7 @@ class Answers:
         kept &= weight > 0
         table = table[kept]
         arm = arm[kept]
+        dose = None if dose is None else dose[kept]
         y = y[kept]
         weight = weight[kept]
         total = 0.0
@@ -191,7 +202,7 @@ class Answers:
             horizon = min(model.support.horizon, follow_up.reach(y, seen[kept], arm))
             covariates = pd.DataFrame(model.encoder.typed(table, spelling))
             censoring = Censoring.fit(covariates, arm, y, seen[kept], weight, None, horizon)
-        for outcomes, part, _ in blocks(model, model.encoder.cells(table, spelling), Columns(table)):
+        for outcomes, part, _ in blocks(model, model.encoder.cells(table, spelling), Columns(table), dose):
             for at, predicted in enumerate(outcomes):
                 if (own := arm[part.positions] == at).any():
                     rows = np.asarray(part.positions)[own]
@@ -206,25 +217,27 @@ class Answers:
         threshold: Any = None,
         ax: "Axes | None" = None,
         outcome: str | None = None,
+        doses: Any = None,
     ) -> "Axes":
         """Draw one person's distribution under each arm, and return matplotlib's axes.
 
         `threshold` is a number, or an expression of the person's columns. A `utility` marks its own thresholds and
-        quantiles, and adds its value to the legend. Of several outcomes, `outcome` names the one to draw.
+        quantiles, and adds its value to the legend. Of several outcomes, `outcome` names the one to draw. Where the
+        treatment is an amount, it draws a fan of quantiles over the `doses`.
 
         >>> from matplotlib.figure import Figure
         >>> axes = model.plot(people.iloc[0], threshold="10 + age / 20", ax=Figure().add_subplot())
         >>> axes.get_xlabel()
         'spend'
         """
-        from ccn_tasks.decision.plot import draw
+        from ccn_tasks.decision.plot import draw, draw_fan
 
-        model = self._predictor
+        model = self._offering(doses)
         table = model.frame(as_rows(person))
         if len(table) != 1:
             raise InputError(f"A plot is of one person, but there are {len(table):,} rows.")
         utility = self.policy.utility if utility is None else utility
-        return draw(model, table, utility, threshold, ax, model.position(outcome))
+        return (draw_fan if model.arms.doses else draw)(model, table, utility, threshold, ax, model.position(outcome))
 
 
 def per_row(given: Any, role: str, rows: int) -> pd.Series:

@@ -66,7 +66,7 @@ def _joined(arguments: Sequence[str]) -> list[str]:
     """Tie an expression to its option, since argparse would take `-exp(-y)` for another option."""
     joined: list[str] = []
     for argument in arguments:
-        if joined and joined[-1] in ("--utility", "--cost", "--eligible", "--rule"):
+        if joined and joined[-1] in ("--utility", "--cost", "--eligible", "--rule", "--doses"):
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)
@@ -139,6 +139,7 @@ def _parser() -> Parser:
             metavar="[ARM:]TEST",
             help="the arm is open only where this holds",
         )
+        policy.add_argument("--doses", metavar="A,B,...", help="the amounts on offer, where the treatment is a dose")
         if each is not compile_:
             policy.add_argument("--budget", type=float, metavar="N", help="a cap on the whole table's cost")
         policy.add_argument(

@@ -84,12 +84,13 @@ class CCN(Answers, BaseEstimator):
         `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster`, `propensity`, `event` and `received`
         are each one value per row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and
         `allow` name columns. With an `event`, the outcome is a right-censored time, which is modelled up to the
-        `horizon`. With `received`, the treatment is an offer, and that says who took it up.
+        `horizon`. With `received`, the treatment is an offer, and that says who took it up. With `dose=True`, it is
+        an amount.
         Several outcomes are a list of names, or a table with a column for each. docs/studies.md explains each role. A
         warning lists any rows or columns that are dropped.
 
-        `utility`, `cost`, `eligible`, and a `budget` or a `cutoff`, are as in `decide`. They have no part in training,
-        and become the `policy` that `decide` follows and `export` keeps.
+        `utility`, `cost`, `eligible`, `doses`, and a `budget` or a `cutoff`, are as in `decide`. They have no part in
+        training, and become the `policy` that `decide` follows and `export` keeps.
 
         The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcomes_`, `outcome_type_` and `horizon_`.
         `left_out_` counts the rows that were dropped, and `unused_` says why each dropped column was.
@@ -102,12 +103,13 @@ class CCN(Answers, BaseEstimator):
         """
         policy = Policy(**{name: roles.pop(name) for name in _POLICY_KEYS if name in roles})
         sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
-        for note in policy.for_training(sample).notes:
+        for note in policy.for_training(sample, evaluated=False).notes:
             warnings.warn(note, stacklevel=2)
         self.model_ = fit(sample, self._settings())
         self.policy_ = policy
-        self.arms_ = list(sample.arms.values)
-        self.reference_ = None if sample.arms.reference is None else self.arms_[sample.arms.reference]
+        arms = sample.arms.at_doses(policy.doses)
+        self.arms_ = list(arms.values)
+        self.reference_ = None if arms.reference is None else self.arms_[arms.reference]
         self.covariates_ = self.model_.encoder.names
         self.outcomes_ = self.model_.outcomes
         self.outcome_type_ = self.model_.support.describe()
@@ -119,12 +121,13 @@ class CCN(Answers, BaseEstimator):
             self.feature_names_in_ = np.array(sample.notes["input_order"], dtype=object)
         return self
 
-    def predict(self, X: Any, *, outcome: str | None = None) -> dict[Any, Distribution]:
+    def predict(self, X: Any, *, outcome: str | None = None, doses: Any = None) -> dict[Any, Distribution]:
         """A dict from each arm to the outcome's distribution under that arm, for every row of X.
 
         X is a table, an array in the order of training, or one person as a dict or a Series. A distribution has
         `mean`, `std`, `quantile`, `cdf` and `sample`, each with one answer for each row. Of several outcomes,
-        `outcome` names the one, and the first is the default.
+        `outcome` names the one, and the first is the default. Where the treatment is an amount, the keys are the
+        `doses`, which by default are `arms_`.
 
         >>> under_drug = model.predict(pd.DataFrame({"age": [30, 60]}))["drug"]  # the model of this class's example
         >>> under_drug.mean().round().tolist()
@@ -132,20 +135,20 @@ class CCN(Answers, BaseEstimator):
         >>> (under_drug.cdf(6.5) > 0.5).tolist()
         [True, False]
         """
-        check_is_fitted(self)
-        return self.model_.predict(as_rows(X), outcome=outcome)
+        return self._offering(doses).predict(as_rows(X), outcome=outcome, doses=doses)
 
-    def effect(self, X: Any, arm: Any = None, *, outcome: str | None = None) -> np.ndarray | pd.DataFrame:
+    def effect(
+        self, X: Any, arm: Any = None, *, outcome: str | None = None, doses: Any = None
+    ) -> np.ndarray | pd.DataFrame:
         """The conditional average treatment effect (CATE): the mean outcome under an arm, less the reference arm's.
 
         With two arms, or a named `arm`, it is an array. Otherwise it is a DataFrame with a column for each other arm.
-        `outcome` is as in `predict`.
+        `outcome` and `doses` are as in `predict`.
 
         >>> model.effect(pd.DataFrame({"age": [30, 60]})).round().tolist()  # the model of this class's example
         [2.0, 2.0]
         """
-        check_is_fitted(self)
-        return self.model_.effect(as_rows(X), arm, outcome=outcome)
+        return self._offering(doses).effect(as_rows(X), arm, outcome=outcome)
 
     def export(self, bundle: Location) -> None:
         """Write the model to a folder of ONNX graphs, which `ccn_tasks.load` opens without torch.
@@ -169,6 +172,7 @@ class CCN(Answers, BaseEstimator):
         budget: float | None = None,
         cutoff: float | None = None,
         eligible: Any = None,
+        doses: Any = None,
         rule: Any = None,
         subgroups: Sequence[str] = (),
         title: str | None = None,
@@ -178,16 +182,16 @@ class CCN(Answers, BaseEstimator):
         """Estimate the policy's value, the effects and the calibration by cross-fitting, with AIPW estimates.
 
         This estimator need not be fitted: each fold trains a model with its parameters. The data and the roles are as
-        in `fit`, and `utility`, `cost`, `budget`, `cutoff` and `eligible` as in `decide`. `rule` is a policy of your
-        own to compare with, and `subgroups` names the columns to report effects by. `title` is the report's, and
-        `label` maps columns and arms to what it should call them.
+        in `fit`, and `utility`, `cost`, `budget`, `cutoff`, `eligible` and `doses` as in `decide`. `rule` is a policy
+        of your own to compare with, and `subgroups` names the columns to report effects by. `title` is the report's,
+        and `label` maps columns and arms to what it should call them.
 
         Returns an `Evaluation`, with `metrics` and `save(folder)`. docs/evaluation.md explains the metrics.
         """
         from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
         from ccn_tasks.evaluation.report.names import naming, unnamed_reference
 
-        policy = Policy(utility, cost, eligible, budget, cutoff)
+        policy = Policy(utility, cost, eligible, budget, cutoff, doses)
         sample = self._sample(X, treatment, outcome, sample_weight, policy.columns(rule), **roles)
         goal, notes = policy.for_training(sample, rule)
         words = naming(sample, title, label)

@@ -93,6 +93,7 @@ class Study(_TableAndRoles):  # type: ignore[misc]
     budget: float | None = None
     cutoff: float | None = None
     eligible: ByArm | dict[str, Names] = None
+    doses: str | list[float] | None = None
     rule: ByArm = None
     reasons: Annotated[int, Field(ge=0, le=MOST_REASONS)] = 0
     quantiles: Annotated[list[float], _one_or_many] = Field([])
@@ -131,7 +132,7 @@ class Study(_TableAndRoles):  # type: ignore[misc]
 
     @property
     def policy(self) -> Policy:
-        """The utility, costs, eligibility, and budget or cutoff."""
+        """The utility, costs, eligibility, doses, and budget or cutoff."""
         return Policy.of(self)
 
     @property

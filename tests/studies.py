@@ -98,3 +98,23 @@ def offers(rows=1500, seed=0):
     took = invited & (rng.random(rows) < 1 / (1 + np.exp(-2 * noise)))
     table = pd.DataFrame({"age": age, "town": rng.choice(["a", "b"], rows), "took": np.where(took, "yes", "no")})
     return table.assign(arm=np.where(invited, "invite", "control"), saved=age + took * (2 + 2 * age) + noise)
+
+
+def best_discount(age):
+    return 15 + 8 * np.asarray(age)
+
+
+def sales(age, discount):
+    return 10 + 2 * np.asarray(age) - ((discount - best_discount(age)) / 10) ** 2
+
+
+def discounts(rows=600, seed=0):
+    """Sales peak at a discount that rises with age, and the old got more. Nobody in town b had over 15."""
+    rng = np.random.default_rng(seed)
+    age, town = rng.uniform(-1, 1, rows), rng.choice(["a", "b"], rows, p=[0.75, 0.25])
+    discount = np.where(town == "a", 30, 15) * rng.beta(1.2 + 0.3 * age, 1.2 - 0.3 * age)
+    discount = np.where(rng.random(rows) < 0.15, 0, discount.round(2))
+    table = pd.DataFrame({"id": seed * 100_000 + np.arange(rows), "age": age, "town": town, "discount": discount})
+    return table.assign(
+        sales=sales(age, discount) + rng.normal(0, 0.5, rows), left=1 * (rng.random(rows) > discount / 30)
+    )

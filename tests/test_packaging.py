@@ -123,6 +123,7 @@ def test_the_wheel_adds_one_package_and_runs_from_an_empty_folder(tmp_path, pref
         ("tutorial-campaign.md", ["scores.csv", "by-rule.csv"]),
         ("tutorial-patient.md", ["patient.png", "decision.onnx"]),
         ("tutorial-offer.md", ["scores.csv", "evaluation/report.html"]),
+        ("tutorial-price.md", ["scores.csv", "person.png"]),
     ],
 )
 def test_a_tutorial_runs(page, made, tmp_path, monkeypatch, ccn):

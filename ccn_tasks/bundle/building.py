@@ -11,6 +11,7 @@ from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph, Tensor
 from ccn_tasks.bundle.manifest import (
     COMPLIERS,
+    DOSE,
     ENSEMBLE,
     MODEL,
     SUPPORTED_BY_ARM,
@@ -74,7 +75,11 @@ def _compliers(fitted: Fitted) -> bytes:
 def _graphs(fitted: Fitted) -> dict[str, bytes]:
     g = Graph()
     cells = _inputs(g, fitted)
-    by_outcome, supported_by_outcome = zip(*(each.forward(g, cells) for each in (fitted, *fitted.further)), strict=True)
+    # A model of a dose is stored with one arm, which is each row's own dose.
+    amounts = [g.input(DOSE, DOUBLE)] if fitted.arms.doses else []
+    names = [DOSE] if amounts else fitted.arms.names
+    models = (fitted, *fitted.further)
+    by_outcome, supported_by_outcome = zip(*(each.forward(g, cells, amounts) for each in models), strict=True)
     supported = reduce(operator.and_, supported_by_outcome)
 
     outputs = dict[str, Any]()
@@ -85,31 +90,33 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
                 own |= {"location": law.location, "scale": law.scale}
             own["mean"] = law.pooled(fitted.members.share).mean()[0]
             outputs |= {output_name(f"{part}_{arm}", outcome): tensor for part, tensor in own.items()}
-    laws = [law.pooled(fitted.members.share) for law in fitted.joined(by_outcome)]
-    outputs["supported"] = g.sum(g.single(supported), 0) >= float(len(laws))
+    outputs["supported"] = g.sum(g.single(supported), 0) >= float(len(names))
     outputs[SUPPORTED_BY_ARM] = supported
-    graphs = {MODEL: g.model(outputs, {"arms": json.dumps(fitted.arms.names)})}
+    graphs = {MODEL: g.model(outputs, {"arms": json.dumps(names)})}
     z = g.input("z", DOUBLE)[None]
-    for arm, law in enumerate(laws):
+    for arm, name in enumerate(names):
         cdfs = {}
         for outcome, support in enumerate(fitted.supports):
-            cdf = law.margin(outcome).cdf(z)
+            cdf = by_outcome[outcome][arm].pooled(fitted.members.share).cdf(z)
             cdf = cdf if support.horizon is None else g.where(z > support.horizon, np.nan, cdf)
             cdfs[output_name("cdf", outcome)] = cdf[0]
-        graphs[f"g{arm}.onnx"] = g.model(cdfs, {"arm": fitted.arms.names[arm]})
-    for outcome, each in enumerate((fitted, *fitted.further)):
-        _check(each, outcome, graphs)
+        graphs[f"g{arm}.onnx"] = g.model(cdfs, {"arm": name})
+    for outcome, each in enumerate(models):
+        _check(each, outcome, graphs, names)
     return graphs
 
 
-def _check(fitted: Fitted, position: int, graphs: dict[str, bytes]) -> None:
+def _check(fitted: Fitted, position: int, graphs: dict[str, bytes], names: list[str]) -> None:
     """Compare the graphs with one outcome's model, on made-up rows."""
     rows = 8 if fitted.settings.architecture == "paper" else ROWS
     cells = _made_up(fitted, rows)
     inputs = runtime.feeds(fitted.encoder, cells)
+    if doses := fitted.arms.doses:
+        inputs[DOSE] = np.linspace(doses.knots[0], doses.knots[-1], rows)
+    laws = fitted.laws_at(cells, inputs[DOSE])[:1] if doses else fitted.laws(cells)[0]
     outputs = runtime.run(graphs[MODEL], inputs, rows)
     levels = np.linspace(0.05, 0.95, rows)
-    for arm, law in enumerate(fitted.laws(cells)[0]):
+    for arm, law in enumerate(laws):
         outcome = Distribution(law, fitted.members.share)
         mean = outcome.mean()
         z = np.minimum(outcome.quantile(levels), fitted.support.horizon or np.inf)
@@ -121,4 +128,4 @@ def _check(fitted: Fitted, position: int, graphs: dict[str, bytes]) -> None:
             least, most = (outcome.cdf(z + sign * tolerance * scale) + sign * 10 * tolerance for sign in (-1, 1))
             close = (missed <= tolerance * scale) & (least <= cdf) & (cdf <= most)
             if close.mean() < share:
-                raise RuntimeError(f"The ONNX graphs disagree with the model for arm {quote(fitted.arms.names[arm])}.")
+                raise RuntimeError(f"The ONNX graphs disagree with the model for arm {quote(names[arm])}.")

@@ -11,6 +11,7 @@ import onnx
 import pandas as pd
 
 from ccn_tasks.bundle import matching
+from ccn_tasks.bundle.dose_copies import at_doses
 from ccn_tasks.bundle.graph import DOUBLE, INDEX, TEXT, Graph, Tensor
 from ccn_tasks.bundle.manifest import SUPPORTED_BY_ARM, input_name, law_names, output_name
 from ccn_tasks.bundle.runtime import Program
@@ -22,6 +23,7 @@ from ccn_tasks.decision.engines.benefit import leads
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.language import ANY_GAP, Label, evaluate
 from ccn_tasks.decision.rounding import near_best
+from ccn_tasks.decision.support import choosable
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law
 
@@ -34,7 +36,8 @@ class _Compiler:
     """A model's graph, and what a goal makes of its outputs. Tables are (arms, rows)."""
 
     def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
-        self.g = g = Graph(onnx.load_from_string(base))
+        stored = onnx.load_from_string(base)
+        self.g = g = Graph(at_doses(stored, model.arms.values) if model.arms.doses else stored)
         self.prepare(model)
         self.goal = goal
         self.supports = model.supports
@@ -152,7 +155,8 @@ class DecisionGraph(_Compiler):
             return matching.codes(self.g, text, levels[text.name], partial(values.positions, levels=levels[text.name]))
 
         self.g.recode(code)
-        self.g.rename_output("supported", "/supported/all")
+        if "supported" in self.g.outputs:
+            self.g.rename_output("supported", "/supported/all")
 
     def model(self) -> bytes:
         """The serialised ONNX model."""
@@ -165,7 +169,8 @@ class DecisionGraph(_Compiler):
 
         utilities = self.values(goal.utilities)
         table = g.stack(utilities)
-        offered = g.where(self.open, table, -np.inf) if goal.eligible else table
+        open = self.open if goal.rules else choosable(g, goal.arms, self.supported, self.open)
+        offered = g.where(open, table, -np.inf) if goal.eligible or goal.arms.doses else table
         broken = g.isnan(0.0 * g.sum(g.where(self.open, table, 0.0), 0))
         costs = g.stack(self.values(goal.costs)) if goal.costs else g.constant(goal.unit_costs(1))
         errors = goal.roundings(g, utilities, self.means, self.supports, self.columns)
@@ -175,10 +180,11 @@ class DecisionGraph(_Compiler):
 
         near = near_the_best(offered)
         decision = g.argmax(g.where(near, -costs, -np.inf), 0)
-        offered = g.where(near, g.max(offered, 0)[None], offered)
+        tied = g.where(near, g.max(offered, 0)[None], table)
+        offered = g.where(open, tied, -np.inf)
         gain = g.max(offered, 0) - g.max(g.where(g.equal(decision[None], positions), -np.inf, offered), 0)
         if goal.cutoff is not None:
-            net = g.where(self.open, table - goal.cutoff * costs, -np.inf)
+            net = g.where(open, table - goal.cutoff * costs, -np.inf)
             decision = g.argmax(g.where(near_the_best(net), -costs, -np.inf), 0)
         broken = broken | (g.sum(g.where(self.open, 1.0 - g.double(g.isfinite(costs) & (costs >= 0.0)), 0.0), 0) > 0.0)
         gain = g.where(broken, np.nan, g.where(g.isfinite(gain), gain, 0.0))
@@ -191,12 +197,14 @@ class DecisionGraph(_Compiler):
         outputs = {"decision": decision, "arm": g.names(decision, goal.arms.names), "gain": gain}
         outputs |= {f"utility_{arm}": utility for arm, utility in enumerate(utilities)}
         outputs |= {name: tensor for name, tensor in g.outputs.items() if name.startswith("mean_")}
-        outputs["supported"] = g.sum(g.where(self.open, 1.0 - g.double(self.supported), 0.0), 0) <= 0.0
+        outputs["supported"] = g.sum(g.where(open, 1.0 - g.double(self.supported), 0.0), 0) <= 0.0
         more = {f"eligible_{arm}": self.open[arm] for arm in sorted(goal.eligible)}
         if len(self.means) > 1:
             more |= {f"mean_{at}_{arm}": mean for at, means in enumerate(self.means) for arm, mean in enumerate(means)}
         if goal.arms.reference is not None:
-            more["uplift"] = g.where(broken, np.nan, of_arm(offered, decision) - offered[goal.arms.reference])
+            more["uplift"] = g.where(broken, np.nan, of_arm(tied, decision) - tied[goal.arms.reference])
+        if goal.arms.doses:
+            more["dose"] = g.where(broken, np.nan, of_arm(g.constant(np.array(goal.arms.values)[:, None]), decision))
         if goal.costs:
             more["cost"] = g.where(broken, np.nan, of_arm(costs, decision))
         outputs |= {f"/{name}" if name in g.inputs else name: tensor for name, tensor in more.items()}

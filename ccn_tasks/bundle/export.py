@@ -99,7 +99,7 @@ def _policy_files(policy: dict[str, Any], location: Location, earlier: dict[str,
     files = {}
     if earlier and storage.exists(storage.join(location, POLICY)):
         old = read_file(location, POLICY)
-        edited = policy_file.edits(old, earlier.get("exported_policy") or policy_file.marks(NO_POLICY))
+        edited = policy_file.edits(old, policy_file.marks(NO_POLICY) | earlier.get("exported_policy", {}))
         policy = policy | policy_file.still_in_force(edited or {}, policy)
         if edited is None or any(policy[name] != value for name, value in edited.items()):
             files[f"policy.edited-{sha256(old)[:8]}.json"] = old

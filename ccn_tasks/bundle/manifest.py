@@ -10,8 +10,8 @@ from ccn_tasks import storage
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
-# Format 3 has one outcome, no policy, and no support by arm. Format 2 has no censored outcome either, and format 1 no
-# ensemble apart from the model. They are otherwise the same.
+# Format 3 has one outcome, no policy, no dose, and no support by arm. Format 2 has no censored outcome either, and
+# format 1 no ensemble apart from the model. They are otherwise the same.
 FORMAT = 4
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
@@ -19,6 +19,7 @@ ENSEMBLE = "ensemble.onnx"
 COMPLIERS = "compliers.onnx"
 SUITE = "expectations.json"
 STAGED = ".next"  # the folder in which a new export waits, whole, until its files are moved into place
+DOSE = "/dose"  # an input of a model of a dose
 SUPPORTED_BY_ARM = "/supported"  # an output of the model
 _RESERVED = re.compile(
     r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S

@@ -6,7 +6,7 @@ from typing import Any
 from ccn_tasks import storage
 
 POLICY = "policy.json"
-NO_POLICY = dict.fromkeys(("utility", "cost", "eligible", "budget", "cutoff"))
+NO_POLICY = dict.fromkeys(("utility", "cost", "eligible", "budget", "cutoff", "doses"))
 _LIMITS = ("budget", "cutoff")  # a policy has one or the other
 
 

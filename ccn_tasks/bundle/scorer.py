@@ -16,6 +16,7 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.bundle import policy_file, runtime
 from ccn_tasks.bundle.manifest import (
     COMPLIERS,
+    DOSE,
     ENSEMBLE,
     MODEL,
     SUITE,
@@ -108,14 +109,31 @@ class Bundle(Answers, Predictor):
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
         """Run the model's graph. Gives each arm's law, and whether each row is supported under it."""
-        outputs = runtime.run(self.graph, runtime.feeds(self.encoder, cells), self.block)
+        inputs = runtime.feeds(self.encoder, cells)
+        if self.arms.doses:
+            rows = len(cells[self.encoder.names[0]])
+            runs = [self._run(inputs | {DOSE: np.full(rows, float(dose))}) for dose in self.arms.values]
+            by_arm = [self._margins(outputs, 0) for outputs in runs]
+            supported = np.stack([outputs["supported"] for outputs in runs])
+        else:
+            outputs = self._run(inputs)
+            by_arm = [self._margins(outputs, arm) for arm in range(len(self.arms))]
+            supported = outputs.get(SUPPORTED_BY_ARM, np.tile(outputs["supported"], (len(by_arm), 1)))
+        return self.joined(list(zip(*by_arm, strict=True))), supported
 
-        def law(outcome: int, arm: int) -> Law:
+    def laws_at(self, cells: Cells, dose: np.ndarray) -> list[Law]:
+        """Run the graph of a model of a dose. Gives each outcome's law."""
+        return self._margins(self._run(runtime.feeds(self.encoder, cells) | {DOSE: dose}), 0)
+
+    def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return runtime.run(self.graph, inputs, self.block)
+
+    def _margins(self, outputs: dict[str, np.ndarray], arm: int) -> list[Law]:
+        laws = []
+        for outcome, support in enumerate(self.supports):
             mass, location, scale = (np.asarray(outputs.get(name, np.nan), float) for name in law_names(outcome, arm))
-            return make_law(NUMPY, self.supports[outcome], mass / mass.sum(1, keepdims=True), location, scale)
-
-        laws = self.joined([[law(at, arm) for arm in range(len(self.arms))] for at in range(len(self.supports))])
-        return laws, outputs.get(SUPPORTED_BY_ARM, np.tile(outputs["supported"], (len(laws), 1)))
+            laws.append(make_law(NUMPY, support, mass / mass.sum(1, keepdims=True), location, scale))
+        return laws
 
     def complier_effects(self, cells: Cells, outcome: int) -> np.ndarray | None:
         """Run the graph of the effects on compliers, if it has this outcome's."""
@@ -136,7 +154,7 @@ class Bundle(Answers, Predictor):
         plain = replace(super().scoring(request, rows), suite=self.edits)
         coarse = all(FINEST_LEVEL <= level <= 1 - FINEST_LEVEL for level in request.quantiles)
         if plain.goal.compilable and coarse and rows >= COMPILE_FROM:
-            return replace(plain, engine=CompiledEngine.of(self, plain.goal, request))
+            return replace(plain, engine=CompiledEngine.of(self.under(plain.goal.arms), plain.goal, request))
         return plain
 
     def compile(
@@ -149,6 +167,7 @@ class Bundle(Answers, Predictor):
         cost: Any = None,
         reference: Any = None,
         cutoff: float | None = None,
+        doses: Any = None,
         **unknown: Any,
     ) -> None:
         """Write one ONNX graph that goes from raw columns to the decision. It is as private as the bundle.
@@ -164,10 +183,12 @@ class Bundle(Answers, Predictor):
 
         if uncompiled := [name for name in unknown if name in Request.__dataclass_fields__]:
             raise InputError(f"A compiled graph cannot take {listing(uncompiled)}. Use decide, or ccn score.")
-        check_names(unknown, ["utility", "eligible", "rule", "cost", "reference", "cutoff"], "option")
+        check_names(unknown, ["utility", "eligible", "rule", "cost", "reference", "cutoff", "doses"], "option")
         storage.check_output(path, ".onnx")
         known = Vocabulary.of_model(self)
-        request = Request(utility, cost=cost, eligible=eligible, rule=rule, reference=reference, cutoff=cutoff)
+        request = Request(
+            utility, cost=cost, eligible=eligible, rule=rule, reference=reference, cutoff=cutoff, doses=doses
+        )
         goal = request.goal(known, self.policy)
         if goal.budget is not None and not goal.rules:
             raise InputError(
@@ -178,7 +199,7 @@ class Bundle(Answers, Predictor):
             warnings.warn(note, stacklevel=2)
         if not goal.compilable:
             raise InputError("Only an expression can be compiled into a graph, but this utility is a Python function.")
-        graph = DecisionGraph(self, self.graph, goal).model()
+        graph = DecisionGraph(self.under(goal.arms), self.graph, goal).model()
         runtime.session(graph)
         with storage.atomic_file(path, source=self.location or None) as scratch:
             scratch.write_bytes(graph)

@@ -26,7 +26,7 @@ def fit(options: Namespace) -> None:
     policy = _policy(options)
     policy.columns()  # a slip should not wait for the table
     sample = _sample(options)
-    goal, notes = policy.for_training(sample)
+    goal, notes = policy.for_training(sample, evaluated=False)
     covariates = Header(sample.covariates.columns)
     if further := [name for name in goal.columns if not covariates.get(name)]:
         notes.append(f"Besides the covariates, the policy needs cohorts to have {listing(further)}.")
@@ -124,7 +124,10 @@ def _sample(options: Namespace, personal: Collection[str] = ()) -> "Sample":
     sample = read_sample(to_read(options.table, options.query, "--query"), roles, reading, personal)
     counts = ", ".join(f"{name}: {(sample.arm == at).sum():,}" for at, name in enumerate(sample.arms.names))
     reference = "none" if sample.arms.reference is None else sample.arms.names[sample.arms.reference]
-    print(f"Rows: {len(sample):,} ({counts}). Reference arm: {reference}")
+    if doses := sample.arms.doses:
+        print(f"Rows: {len(sample):,}, at doses from {doses.knots[0]:g} to {doses.knots[-1]:g} (nearest to {counts})")
+    else:
+        print(f"Rows: {len(sample):,} ({counts}). Reference arm: {reference}")
     describe(sample.notes, list(sample.covariates))
     return sample
 

@@ -86,7 +86,8 @@ class Goal:
     ) -> "Goal":
         """Each of `utility`, `cost`, `eligible` and `rule` is an expression, a mapping, or a list of `[NAME:]EXPR`.
 
-        An arm with no utility has `y`. One with no cost has 1, or 0 if it is the reference.
+        An arm with no utility has `y`. One with no cost has 1, or 0 if it is the reference. A cost that names no
+        arm is for all but the reference, or for every dose.
         """
         for name, limit in (("budget", budget), ("cutoff", cutoff)):
             if limit is not None and not 0 <= limit < math.inf:
@@ -379,7 +380,8 @@ def _resolve(arms: Arms, given: Any, default: str) -> tuple[dict[int, Any], Any]
 
 def _costs(arms: Arms, given: Any, scopes: list[Scope]) -> list[Criterion]:
     own, shared = _resolve(arms, given, "1")
-    if len(own) < len(arms):
+    # The lowest dose may be the dearest, as a low price is.
+    if len(own) < len(arms) and not (arms.doses and EVERY_ARM in by_arm(given)):
         own.setdefault(arms.need_reference("A budget"), "0")
     return [Criterion(own.get(at, shared), scope) for at, scope in enumerate(scopes)]
 

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.scope import Vocabulary
+from ccn_tasks.decision.support import choosable
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
@@ -17,6 +19,7 @@ from ccn_tasks.outcome.predictor import Predictor
 POINTS = 300
 MOST_BARS = 40
 TAIL = 0.005
+FAN = (0.9, 0.5)  # the shares that its central intervals hold
 
 
 def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None, shown: int) -> Axes:
@@ -32,10 +35,7 @@ def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, a
     if threshold is not None:
         shared.add(threshold := _threshold(threshold, columns))
     ends = [*(outcome.law.quantile(level)[0, 0] for outcome in outcomes for level in (TAIL, 1 - TAIL)), *shared]
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(figsize=(7, 3.5), layout="constrained")[1]
+    ax = ax or _new_axes()
     for at, (name, outcome) in enumerate(zip(model.arms.names, outcomes, strict=True)):
         label = f"{name}: mean {_short(outcome.mean()[0])}"
         if threshold is not None:
@@ -51,6 +51,44 @@ def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, a
     cut = "" if horizon is None else f" (each mean is up to {horizon:.15g}, and the stems there hold all later times)"
     ax.set_xlabel(model.outcomes[shown] + cut, parse_math=False)
     ax.set_ylim(bottom=0)
+    return _with_legend(ax)
+
+
+def draw_fan(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None, shown: int) -> Axes:
+    """As `draw`, for a model whose arms are doses: the mean and a fan of quantiles, over the dose."""
+    doses = np.array(model.arms.values)
+    laws, supported = model.laws(model.encoder.cells(person))
+    outcomes = [Distribution(law, model.members.share) for law in laws]
+    columns = Columns(person, levels=levels_of(model.encoder))
+    utilities = Goal.of(Vocabulary.of_model(model), utility).expectations(outcomes, columns)[:, 0]
+    best = np.where(choosable(NUMPY, model.arms, supported, np.ones_like(supported))[:, 0], utilities, -np.inf).argmax()
+    outcomes = [outcome.margin(shown) for outcome in outcomes]
+    means = np.concatenate([outcome.mean() for outcome in outcomes])
+    ax = ax or _new_axes()
+    for at, share in enumerate(FAN):
+        low, high = np.hstack([outcome.quantile([[0.5 - share / 2], [0.5 + share / 2]]) for outcome in outcomes])
+        ax.fill_between(doses, low, high, color="C0", alpha=0.15 * (1 + at), linewidth=0, label=f"middle {share:.0%}")
+    ax.plot(doses, means, color="C0", label="mean")
+    if (thin := ~supported[:, 0]).any():
+        ax.plot(doses[thin], means[thin], "x", color="grey", label="unsupported")
+    if utility is not None:
+        ax.axvline(
+            doses[best], color="C1", label=f"best dose {model.arms.names[best]}: utility {_short(utilities[best])}"
+        )
+    if threshold is not None:
+        ax.axhline(_threshold(threshold, columns), color="black", linestyle="--", linewidth=1)
+    ax.set_xlabel(model.study["roles"]["treatment"], parse_math=False)
+    ax.set_ylabel(model.outcomes[shown], parse_math=False)
+    return _with_legend(ax)
+
+
+def _new_axes() -> Axes:
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(7, 3.5), layout="constrained")[1]
+
+
+def _with_legend(ax: Axes) -> Axes:
     for text in ax.legend(frameon=False).get_texts():
         text.set_parse_math(False)  # a user's "$" is a dollar sign
     return ax

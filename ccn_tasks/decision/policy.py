@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.cells.values import NA
+from ccn_tasks.data.study.doses import parse_doses
 from ccn_tasks.decision.columns import Levels, level_named
 from ccn_tasks.decision.goal import EVERY_ARM, Goal, columns_used, entries
 from ccn_tasks.decision.language import Label
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from ccn_tasks.data.study.sample import Sample
 
 EXPRESSIONS = ("utility", "cost", "eligible")
+MOST_DOSES = 101
 
 
 class Checked(NamedTuple):
@@ -39,6 +41,13 @@ class Policy:
     eligible: Any = None
     budget: float | None = None
     cutoff: float | None = None
+    doses: Any = None  # those on offer, where the treatment is an amount
+
+    def __post_init__(self) -> None:
+        if self.doses is not None:
+            object.__setattr__(self, "doses", list(parse_doses(self.doses)))
+            if not 2 <= len(self.doses) <= MOST_DOSES:
+                raise InputError(f"From 2 to {MOST_DOSES} doses must be on offer, but there are {len(self.doses):,}.")
 
     def __bool__(self) -> bool:
         return bool(self._as_text())
@@ -59,7 +68,7 @@ class Policy:
             raise InputError(f"It must have the keys {', '.join(names)}.")
         check_names(stored, names, "key")
         for name, value in stored.items():
-            if name not in EXPRESSIONS and type(value) not in (int, float, type(None)):
+            if name in ("budget", "cutoff") and type(value) not in (int, float, type(None)):
                 raise InputError(f"The {name} must be a number or null, but it is {quote(value)}.")
         policy = cls(**stored)
         policy.columns()  # which parses each expression
@@ -68,11 +77,11 @@ class Policy:
     def to_json(self) -> dict[str, Any]:
         """As its file holds it: each of the `EXPRESSIONS` is one expression for all arms, or a mapping from arms."""
         stored = {name: _by_arm(getattr(self, name)) for name in EXPRESSIONS}
-        return stored | {"budget": self.budget, "cutoff": self.cutoff}
+        return stored | {"budget": self.budget, "cutoff": self.cutoff, "doses": self.doses}
 
     def overridden_by(self, given: "Policy") -> "Policy":
         """This policy, with each key that is given in its place. A budget and a cutoff replace one another."""
-        changes = {name: value for name in EXPRESSIONS if (value := getattr(given, name)) is not None}
+        changes = {name: value for name in (*EXPRESSIONS, "doses") if (value := getattr(given, name)) is not None}
         if given.budget is not None or given.cutoff is not None:
             changes |= {"budget": given.budget, "cutoff": given.cutoff}
         return replace(self, **changes)
@@ -84,13 +93,16 @@ class Policy:
     def goal(self, known: Vocabulary, rule: Any = None) -> Goal:
         """Parse the policy, and check all that can be checked with no rows."""
         limits = {"budget": self.budget, "cutoff": self.cutoff}
-        goal = Goal.of(known, self.utility, self.cost, eligible=self.eligible, rule=rule, **limits)
+        goal = Goal.of(known.at_doses(self.doses), self.utility, self.cost, eligible=self.eligible, rule=rule, **limits)
         goal.within(known.horizon)
         return goal
 
-    def for_training(self, sample: "Sample", rule: Any = None) -> Checked:
-        """As `goal`, before a fit or an evaluation. The sample's table is all the rows that there are."""
-        known = Vocabulary.of_sample(sample)
+    def for_training(self, sample: "Sample", rule: Any = None, *, evaluated: bool = True) -> Checked:
+        """As `goal`, before a fit or an evaluation. The sample's table is all the rows that there are.
+
+        Unless doses are given, a policy is `evaluated` at their groups, and otherwise chooses from their grid.
+        """
+        known = Vocabulary.of_sample(sample if evaluated else replace(sample, arms=sample.arms.at_doses()))
         goal = self.goal(known, rule)
         for name in (name for each in goal.rules.values() for name in each.expression.columns):
             if known.role_of(name):
@@ -102,6 +114,8 @@ class Policy:
         for name in EXPRESSIONS:
             if pairs := list(entries(getattr(self, name))):
                 texts[name] = ", ".join(_spelt(arm, entry) for arm, entry in pairs)
+        if self.doses:
+            texts["doses"] = ",".join(map(str, self.doses))
         limits = {"budget": self.budget, "cutoff": self.cutoff}
         return texts | {name: f"{value:.15g}" for name, value in limits.items() if value is not None}
 

@@ -29,6 +29,7 @@ class Request:
     rule: Any = None
     reasons: int = 0
     cutoff: float | None = None
+    doses: Any = None
 
     @classmethod
     def of(cls, utility: Any, options: dict[str, Any]) -> "Request":
@@ -52,9 +53,11 @@ class Request:
             raise InputError(f"The seed must be from 0 to {2**32 - 1:,}, but it is {self.seed}.")
         if self.reasons not in range(MOST_REASONS + 1):
             raise InputError(f"The number of reasons must be from 0 to {MOST_REASONS}, but it is {self.reasons}.")
+        policy = stored.overridden_by(Policy.of(self))
+        known = known.at_doses(policy.doses)
         if self.reference is not None:
             known = replace(known, arms=replace(known.arms, reference=known.arms.index(self.reference)))
-        goal = stored.overridden_by(Policy.of(self)).goal(known, self.rule).within(known.horizon)
+        goal = policy.goal(known, self.rule).within(known.horizon)
         if len(goal.rules) > 1:
             raise InputError(f"Scores can follow one rule, but there are {len(goal.rules)}. Evaluate compares several.")
         return goal

@@ -1,7 +1,7 @@
 """What the names in an expression mean, given what the model was trained on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +32,9 @@ class Vocabulary:
     def of_model(cls, model: Predictor) -> "Vocabulary":
         """For scoring."""
         encoder = model.encoder
-        return cls(model.arms, model.study["roles"], encoder.names, levels_of(encoder), model.support.horizon)
+        return cls(
+            model.at_doses().arms, model.study["roles"], encoder.names, levels_of(encoder), model.support.horizon
+        )
 
     @classmethod
     def of_sample(cls, sample: "Sample") -> "Vocabulary":
@@ -40,6 +42,10 @@ class Vocabulary:
         others = sample.personal.select_dtypes("category")
         levels = sample.levels | {key(name): list(column.cat.categories) for name, column in others.items()}
         return cls(sample.arms, asdict(sample.roles), list(sample.covariates), levels, sample.horizon)
+
+    def at_doses(self, doses: Any) -> "Vocabulary":
+        """With these doses for the arms, if any are given."""
+        return self if doses is None else replace(self, arms=self.arms.at_doses(doses))
 
     def role_of(self, column: str) -> str | None:
         """Whether a name is that of an "outcome", the "treatment" or the "event"."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.cells.values import Spelling
@@ -47,6 +48,7 @@ class _Predicted(NamedTuple):
     expected: Expectations  # with the utilities that decide, in which a gain within rounding is none
     utilities: np.ndarray  # as they were computed
     details: dict[str, Any]  # the columns that take further runs of a model
+    eligible: np.ndarray  # (arms, rows). A dose that is unsupported may be eligible, and yet not open
 
 
 @dataclass
@@ -107,7 +109,7 @@ class Scoring:
     def steps(self, tables: Iterable[pd.DataFrame], runner: BatchRunner = ONE_BY_ONE) -> Iterator[Steps]:
         """The first pass under a budget: what each batch could buy."""
         checks = StreamingChecks.of(self.suite).that_block_by_row()
-        for batch, (expected, _, _) in self._predicted(tables, checks, runner, Request()):
+        for batch, (expected, *_) in self._predicted(tables, checks, runner, Request()):
             yield _after_draws(_steps(expected)[0], batch, expected)
 
     def empty_summary(self) -> Summary:
@@ -129,7 +131,7 @@ class Scoring:
         summary = self.empty_summary()
         accumulator = Accumulator(self.model, self.goal, summary.totals)
         for batch, predicted in self._predicted(tables, summary.checks, runner, self.request):
-            expected, utilities, details = predicted
+            expected, utilities, details, eligible = predicted
             chosen, _, gain = top_two(expected.utilities, expected.open, expected.costs)
             for rule in self.goal.rules.values():
                 chosen = self.goal.allowed(rule.arms(batch.columns), expected.open)
@@ -145,7 +147,7 @@ class Scoring:
             if batch.draws is not None:
                 decision = np.where(batch.draws < 1, _drawn_arms(batch.draws, expected), chosen)
             if add_up:
-                accumulator.add(batch.cells, batch.columns, expected, decision)
+                accumulator.add(batch.cells, batch.columns, expected._replace(open=eligible), decision)
             summary.unmatched -= {label for label in summary.unmatched if (batch.columns[label] == 1).any()}
             details["supported"] = support.on_open_arms(expected.supported, expected.open) & batch.unflagged
             summary.unsupported += len(decision) - int(np.count_nonzero(details["supported"]))
@@ -222,7 +224,7 @@ class Scoring:
         decision: np.ndarray,
         gain: np.ndarray,
     ) -> pd.DataFrame:
-        expected, utilities, details = predicted
+        expected, utilities, details, eligible = predicted
         arms = self.goal.arms
         explore = self.request.explore
         names = pd.Series(arms.values).array
@@ -244,7 +246,7 @@ class Scoring:
             scores["cost"] = (decision != arms.reference).astype(int)
         if self.goal.costs:
             scores["cost"] = expected.costs[decision, rows]
-        scores |= {f"eligible_{arms.names[at]}": expected.open[at] for at in sorted(self.goal.eligible)} | details
+        scores |= {f"eligible_{arms.names[at]}": eligible[at] for at in sorted(self.goal.eligible)} | details
         if id_column := self.id_column(batch.columns.header):
             if (name := self.request.id or self.model.id or id_column) in scores:
                 raise InputError(f"The id column must not be named like a score, but it is {quote(name)}.")
@@ -292,6 +294,9 @@ def _predict(
 ) -> _Predicted:
     computed = engine(cells, columns)
     goal.check(computed.prospects, columns)
+    eligible = computed.open
+    if not goal.rules:
+        computed = computed._replace(open=support.choosable(NUMPY, goal.arms, computed.supported, eligible))
     expected = computed._replace(utilities=goal.tied(computed.prospects, computed.means, model.supports, columns))
     details: dict[str, Any] = {}
     if request.interval:
@@ -302,4 +307,4 @@ def _predict(
         details |= zip(_CERTAINTY, (gain - margin, gain + margin, low, high), strict=True)
     if request.reasons:
         details |= reasons(int(request.reasons), model.encoder, goal, engine, computed, cells, columns)
-    return _Predicted(expected, computed.utilities, details)
+    return _Predicted(expected, computed.utilities, details, eligible)

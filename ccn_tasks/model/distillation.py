@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.doses.teacher import DoseTeacher
 from ccn_tasks.model.nn.network import Student
 from ccn_tasks.model.nn.surface import distil
 from ccn_tasks.model.nn.trunk import Size
@@ -45,7 +46,7 @@ def made_up(cells: Cells, features: int, seed: int) -> Cells:
     return columns
 
 
-def teach(teacher: Teacher, x: np.ndarray, folds: int, rows: int, run: Run) -> tuple[Student, float]:
+def teach(teacher: Teacher | DoseTeacher, x: np.ndarray, folds: int, rows: int, run: Run) -> tuple[Student, float]:
     """A student with a member for each fold, taught on features of shape (made-up rows, features).
 
     Also what to add to the log noise. Held-out rows showed the error of single members of the teacher. The student
@@ -55,7 +56,7 @@ def teach(teacher: Teacher, x: np.ndarray, folds: int, rows: int, run: Run) -> t
     shares = teacher.propensity.shares
     members = in_threads([partial(teacher.predict, fold, x) for fold in range(folds)])
     means, noise, e = Answers(*(np.stack(each) for each in zip(*members, strict=True)))
-    prognoses = np.tensordot(means, shares, (1, 0))
+    prognoses = np.tensordot(means, teacher.shares, (1, 0))
     prognosis = prognoses.mean(0)
     sd = 1.25 * noise.mean(0) * link.noise_unit(NUMPY, prognosis) / link.slope(prognosis)  # on the link scale
     logs = np.log(e.mean(0))
@@ -65,7 +66,7 @@ def teach(teacher: Teacher, x: np.ndarray, folds: int, rows: int, run: Run) -> t
 
     regressions = list(teacher.regressions())
     stacks = [teacher.outcome.means, *teacher.propensity.stacks]
-    relevance = np.mean([each for stack in stacks for each in stack.relevance], 0)
+    relevance = np.mean([each[: x.shape[1]] for stack in stacks for each in stack.relevance], 0)
     shared = distil(x, targets, tolerance, regressions, relevance, _size(rows), run)
     margin = MARGIN * np.ptp(targets, axis=1, keepdims=True) * (np.arange(len(targets)) == 0)[:, None]
     low = targets.min(1, keepdims=True) - margin
@@ -75,11 +76,13 @@ def teach(teacher: Teacher, x: np.ndarray, folds: int, rows: int, run: Run) -> t
 
     effects = (means - prognoses[:, None]) / link.slope(followed)
     scaling = float(followed.mean()), float(followed.std()) + 1e-3
-    student = Student(link, shared, shared, low, high, (1 + MARGIN) * float(np.abs(effects).max()), scaling, shares)
+    reach = (1 + MARGIN) * float(np.abs(effects).max())
+    student = Student(link, shared, shared, low, high, reach, scaling, shares, len(teacher.shares))
     informed = student.informed(NUMPY, x.T, followed[None]).T.astype(np.float32)
     tolerance = EFFECT_TOLERANCE * np.sqrt(effects.var(0).mean(1)) + 1e-4
-    relevance = np.mean([each for effect in teacher.effects.values() for each in effect.stack.relevance], 0)
-    surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, effect_size(rows), run)
+    relevance = np.mean(teacher.effect_relevance, 0)
+    size = _size(rows) if isinstance(teacher, DoseTeacher) else effect_size(rows)  # a curve is as hard as a mean
+    surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, size, run)
     student = replace(student, effects=surface.refitted(informed, effects.reshape(-1, len(x))))
 
     missed = np.median(np.abs(linked - targets[0]) / sd) / 0.6745

@@ -12,6 +12,8 @@ from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.distillation import made_up, teach
+from ccn_tasks.model.doses.rows import DoseRows
+from ccn_tasks.model.doses.teacher import DoseTeacher
 from ccn_tasks.model.effect import EFFECT_LEARNERS
 from ccn_tasks.model.extrapolation import Damping
 from ccn_tasks.model.fitted import Fitted
@@ -23,7 +25,7 @@ from ccn_tasks.model.nn.mixtures import Family
 from ccn_tasks.model.nn.network import Network, given
 from ccn_tasks.model.nn.paper import train_paper
 from ccn_tasks.model.nn.training import train_g
-from ccn_tasks.model.outcome import OUTCOME_LEARNERS, Outcome
+from ccn_tasks.model.outcome import OUTCOME_LEARNERS, Outcome, learners_for
 from ccn_tasks.model.propensity import PROPENSITY_LEARNERS, Propensity
 from ccn_tasks.model.representation import encode_sample, represent
 from ccn_tasks.model.rows import Rows
@@ -61,6 +63,8 @@ def fit(
     sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
     run = Run(settings.steps, settings.seed, _device(settings.device), progress)
     if settings.architecture == "paper":  # which takes only its propensities from the stacks
+        if sample.dose is not None:
+            raise InputError('A dose needs architecture="monotone", since the paper\'s has a network for each arm.')
         stacks = Stacks(outcome={CONSTANT: Constant()}, effect={CONSTANT: Constant()})
 
     def train(one: Sample, settings: Settings, encoder: Encoder | None = None) -> Trained:
@@ -86,10 +90,19 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     propensity = Propensity.fit(rows, stacks.propensity)
     if sample.propensity is not None:
         rows = unconfounded(rows, propensity.held_out, sample.propensity[encoded.order].T)
-    learners = {name: learner.within(run) for name, learner in stacks.outcome.items()}
-    outcome = Outcome.fit(rows, propensity.held_out, link, learners)
-    teacher = Teacher.fit(rows, propensity, outcome, panel, stacks.effect, adjusted)
-    teacher, held_out = teacher.levelled(rows)
+    learners = learners_for(stacks.outcome, link, run)
+    teacher: Teacher | DoseTeacher
+    if sample.dose is not None and (doses := sample.arms.doses):
+        at_knots = DoseRows.of(rows, doses, sample.dose[encoded.order])
+        teacher, held_out = DoseTeacher.fit(at_knots, propensity, link, learners, run, adjusted)
+        told = _given(held_out, at_knots, link, adjusted)
+        rows = replace(rows, blend=doses.blend(NUMPY, at_knots.dose).T)
+        damping = None
+    else:
+        outcome = Outcome.fit(rows, propensity.held_out, link, learners)
+        teacher, held_out = Teacher.fit(rows, propensity, outcome, panel, stacks.effect, adjusted).levelled(rows)
+        told = _given(held_out, rows, link, adjusted)
+        damping = Damping.fit(rows, held_out.means)
 
     # Distil the stacks into a network, which is all that a bundle holds of them.
     x = representation.features(made_up(encoded.cells, rows.x.shape[1], settings.seed))
@@ -97,7 +110,6 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
 
     # Train g by the g-loss and the Wass-loss, around means that never saw its rows.
     family = Family.of(training_support, y)
-    told = _given(held_out, rows, adjusted)
     g = train_g(
         replace(rows, y=y, weight=evidence_weights(rows)),
         told,
@@ -109,7 +121,6 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
         horizon=sample.horizon,
     )
 
-    damping = Damping.fit(rows, held_out.means)
     network = Network(student, damping, g, replace(family, support=support), widening, adjusted)
     support = support if sample.horizon is None else restricted_support(support, sample.horizon)
     members = Members(["stack"], [1.0], rows.folds, effective_rows(rows))
@@ -123,9 +134,9 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     return Trained(model, sample.covariates.index[encoded.order], rows, held_out, told)
 
 
-def _given(held_out: Answers, rows: Rows, reads_e: bool) -> Given:
-    """What g is told of each training row, under the arm that it had."""
-    mean = rows.factual(held_out.means)
+def _given(held_out: Answers, rows: Rows, link: Link, reads_e: bool) -> Given:
+    """What g is told of each training row, under the arm or the dose that it had."""
+    mean = link.within(NUMPY, rows.factual(held_out.means))
     prognosis = rows.shares @ held_out.means
     return given(NUMPY, mean[None, None], prognosis[None], np.log(held_out.noise)[None], held_out.e, reads_e)
 

@@ -2,8 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 from ccn_tasks.arrays import NUMPY, Array, InferenceOps
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.categories import Category
+from ccn_tasks.data.study.doses import Doses
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.numbers import Number
 from ccn_tasks.model.compliers import Compliers
@@ -26,7 +28,7 @@ from ccn_tasks.model.nn.paper import Paper, Perceptron
 from ccn_tasks.model.nn.surface import Surface
 from ccn_tasks.model.nn.tensors import each_part, joined
 from ccn_tasks.model.nn.trunk import Trunk
-from ccn_tasks.model.propensity import THIN
+from ccn_tasks.model.propensity import THIN, THIN_DOSE
 from ccn_tasks.model.representation import Representation
 from ccn_tasks.model.target_encoding import TargetEncoding
 from ccn_tasks.model.threads import one_thread
@@ -75,10 +77,16 @@ class Fitted(Predictor):
             self, members=replace(self.members, recipes=["distilled"], folds=1), network=network, teacher=self
         )
 
-    def forward(self, xp: InferenceOps, cells: Mapping[str, Array]) -> tuple[list[Law], Array]:
-        """This outcome's whole model: each arm's law, and whether the training data can speak for each row under it."""
+    def forward(
+        self, xp: InferenceOps, cells: Mapping[str, Array], amounts: Sequence[Array] = ()
+    ) -> tuple[list[Law], Array]:
+        """This outcome's whole model: each arm's law, and whether the training data can speak for each row under it.
+
+        For a dose, the `amounts` take the place of the arms. Each is (rows or 1,).
+        """
+        doses = self.arms.doses
         x, flags = self.representation(xp, cells)
-        laws, e = self.network(xp, x)
+        laws, e = self.network(xp, x, doses, amounts)
         if self.paper:
             laws = self.paper.laws(xp, x[: len(self.encoder.sources)])
         if self.certain is not None:
@@ -86,21 +94,33 @@ class Fitted(Predictor):
                 law if np.isnan(value) else replace(law, mass=0.0 * law.mass + np.array([[1 - value], [value]]))
                 for law, value in zip(laws, self.certain, strict=True)
             ]
-        overlaps = e >= THIN * self.network.student.shares[:, None]
+        overlaps = e >= (THIN_DOSE if doses else THIN) * self.network.student.shares[:, None]
+        if doses:  # one that lies between two groups needs both
+            lacking = 1.0 - xp.double(overlaps)
+            overlaps = xp.stack([xp.sum(doses.blend(xp, dose) * lacking, 0) for dose in amounts]) <= 0.0
         return [restricted(law, self.support.horizon) for law in laws], (flags <= 0.0)[None] & overlaps
 
     def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
-        laws, supported = zip(*(each._own_laws(cells) for each in (self, *self.further)), strict=True)
+        amounts = np.array(self.arms.values if self.arms.doses else (), float)[:, None]
+        laws, supported = zip(*(each._own_laws(cells, amounts) for each in (self, *self.further)), strict=True)
         return self.joined(laws), np.all(supported, 0)
 
-    def _own_laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
+    def laws_at(self, cells: Cells, dose: np.ndarray) -> list[Law[np.ndarray]]:
+        return [each._own_laws(cells, dose[None])[0][0] for each in (self, *self.further)]
+
+    def _own_laws(self, cells: Cells, amounts: np.ndarray) -> tuple[list[Law[np.ndarray]], np.ndarray]:
         rows = len(cells[self.encoder.names[0]])
         # A shape cannot be worked out from no rows, so an empty cohort borrows one.
         cells = cells if rows else {name: np.zeros(1, column.dtype) for name, column in cells.items()}
+        size = GRID_BLOCK if self.paper else BLOCK
+        by_block = repeat(amounts) if amounts.shape[1] == 1 else np.split(amounts, range(size, rows, size), 1)
         with one_thread():
-            answers = [self.forward(NUMPY, block) for block in _blocks(cells, GRID_BLOCK if self.paper else BLOCK)]
+            answers = [
+                self.forward(NUMPY, block, list(own))
+                for block, own in zip(_blocks(cells, size), by_block, strict=False)
+            ]
         laws, supported = zip(*answers, strict=True)
-        whole = [joined(by_block, 2) for by_block in zip(*laws, strict=True)]
+        whole = [joined(parts, 2) for parts in zip(*laws, strict=True)]
         return [each_part(law, lambda part: part[..., :rows]) for law in whole], np.hstack(supported)[:, :rows]
 
     def complier_effects(self, cells: Cells, outcome: int) -> np.ndarray | None:
@@ -111,7 +131,7 @@ class Fitted(Predictor):
         return np.hstack([np.empty((len(self.arms), 0)), *parts])
 
     def propensities(self, covariates: pd.DataFrame) -> np.ndarray:
-        """Each row's chance of each arm, as (rows, arms)."""
+        """Each row's chance of each arm, or of each group of doses, as (rows, arms)."""
         features = (self.representation(NUMPY, block)[0] for block in _blocks(self.encoder.cells(covariates), BLOCK))
         return np.hstack([self.network.student.read(NUMPY, x)[2] for x in features]).T
 
@@ -138,6 +158,7 @@ _KINDS = {
     for kind in (
         *(Fitted, Encoder, Number, Category, Support, Arms, Members, Settings, Representation, TargetEncoding),
         *(
+            Doses,
             Network,
             Student,
             Damping,

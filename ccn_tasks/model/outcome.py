@@ -21,6 +21,7 @@ from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.learners.single_index import SingleIndex
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.run import Run
 from ccn_tasks.model.stacking import CONSTANT, Learners, Stack, winsorised
 
 NOISE_FLOOR = 0.15  # of the average noise: added to each row's, so that no few rows hold all the weight
@@ -70,9 +71,6 @@ class Outcome:
     @classmethod
     def fit(cls, rows: Rows, e: np.ndarray, link: Link, learners: Learners = OUTCOME_LEARNERS) -> "Outcome":
         """The stack is weighted plainly, and then again for the precision of each row, with outliers pulled in."""
-        if link.kind == "log":
-            logged = {f"log {name}": OnLogScale(learners[name]) for name in ALSO_ON_LOG_SCALE if name in learners}
-            learners = {**learners, **logged}
         means = Stack.fit(learners, rows, limits=(link.least, link.most))
         for _ in range(LOG_PASSES if link.kind == "log" else 0):
             unit = link.noise_unit(NUMPY, (e * means.held_out).sum(0))
@@ -95,6 +93,13 @@ class Outcome:
         """Each training row's noise, up to a factor, as weights should take it."""
         sd = self.noise.held_out[0] * self.link.noise_unit(NUMPY, prognosis)
         return sd + NOISE_FLOOR * sd.mean()
+
+
+def learners_for(learners: Learners, link: Link, run: Run) -> Learners:
+    """As they run in one fit. A skewed outcome has some of them on the log scale too."""
+    running = {name: learner.within(run) for name, learner in learners.items()}
+    logged = [name for name in ALSO_ON_LOG_SCALE if name in running and link.kind == "log"]
+    return running | {f"log {name}": OnLogScale(running[name]) for name in logged}
 
 
 def with_prognosis(relevance: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -14,6 +14,7 @@ from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.stacking import CONSTANT, Learners, Stack
 
 THIN = 0.05  # an arm is out of reach for a row whose chance of it is below this part of the arm's overall share
+THIN_DOSE = 0.15  # the same for choosing a dose. Its group has few rows, so a chance that is nil is put higher
 SUREST = 0.01  # as such a part: no learner's chance is taken to be lower
 
 PROPENSITY_LEARNERS: Learners = {

@@ -21,6 +21,7 @@ class Rows:
     folds: int
     groups: tuple[tuple[int, ...], ...] = ()  # the indicators of each category, as positions among the features
     censored: np.ndarray | None = None  # the time that an outcome is known to exceed, or NaN. There y is only a guess
+    blend: np.ndarray | None = None  # (rows, arms): for a dose that lies between arms, each one's part in `design`
 
     def __len__(self) -> int:
         return len(self.y)
@@ -80,4 +81,4 @@ class Rows:
     def design(self) -> np.ndarray:
         """(1 + arms, rows): ones for what the arms share, then an indicator of each arm. One arm needs only ones."""
         ones = np.ones((1, len(self)), np.float32)
-        return ones if self.arms == 1 else np.vstack([ones, self.indicators])
+        return ones if self.arms == 1 else np.vstack([ones, self.indicators if self.blend is None else self.blend.T])

@@ -98,6 +98,16 @@ class Teacher:
         return self.outcome.link
 
     @property
+    def shares(self) -> np.ndarray:
+        """The weight of each arm's mean in the student's prognostic score."""
+        return self.propensity.shares
+
+    @property
+    def effect_relevance(self) -> list[np.ndarray]:
+        """Of the features and the prognostic score, for each effect and fold."""
+        return [each for effect in self.effects.values() for each in effect.stack.relevance]
+
+    @property
     def anchor(self) -> int:
         """The largest arm."""
         return int(self.propensity.shares.argmax())

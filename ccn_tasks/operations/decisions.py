@@ -40,7 +40,7 @@ def decisions(
     `keys` are those of the cohort's rows, and `scores` is the folder that the scores were delivered to. Somebody with
     two different decisions in the cohort is left out.
     """
-    arms = spec.bundle.arms
+    arms = spec.bundle.arms.at_doses(spec.bundle.policy.doses)
     for location, in_cohort_order in _copies(store, record, spec, scores):
         with suppress(InputError), open_table(location, Reading()) as source:
             table = source.read()

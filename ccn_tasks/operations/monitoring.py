@@ -13,6 +13,7 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.files.reading import open_table
 from ccn_tasks.data.study import follow_up, splits
+from ccn_tasks.data.study.doses import read_doses
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
@@ -125,9 +126,9 @@ def _goal(spec: ScoringSpec, record: dict[str, Any]) -> Goal:
 
 def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
     spec = ScoringSpec.of(store, record)
-    bundle = spec.bundle
-    arms = bundle.arms
     goal = _goal(spec, record)
+    bundle = spec.bundle.under(goal.arms)
+    arms = bundle.arms
     arm = rows["decision"].to_numpy()
     recommended = rows["recommended"].to_numpy()
     y = rows["y"].to_numpy()
@@ -158,7 +159,11 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
             raise
         refusal = f"These people have not been followed long enough to value the policy. {error.public}"
     as_given = replace(sample, arm=given)
-    as_given_scores = held if held and (given == arm).all() else hold_out(bundle, as_given, None, window(y))
+    if arms.doses:
+        dose = read_doses(rows["given"], values.Spelling.of(rows[["given"]]))
+        as_given = replace(as_given, dose=np.where(codes < 0, np.array(arms.values)[arm], dose))
+    is_as_decided = (given == arm).all() and not arms.doses
+    as_given_scores = held if held and is_as_decided else hold_out(bundle, as_given, None, window(y))
     entry = {
         "bundle": record["bundle"],
         "utility": goal.describe()["utility"],

@@ -103,7 +103,9 @@ class Attempt:
 
         if rows.propensity is None:
             model = Fitted.from_bytes(model_path(models, FINAL).read_bytes())
-            _require_overlap(np.any(model.propensities(rows.covariates) < floors(rows), axis=1), NO_OVERLAP)
+            reachable = (model.propensities(rows.covariates) >= floors(rows)).sum(1)
+            # A dose that is out of reach is never chosen, so two are enough.
+            _require_overlap(reachable < (2 if rows.arms.doses else len(rows.arms)), NO_OVERLAP)
 
     def write_report(self, models: Path) -> None:
         """Evaluate the model on the permanent holdout, into the store. One too small for that holds up no promotion."""
@@ -207,7 +209,8 @@ def attempt(study: Study) -> Iterator[Attempt | None]:
 def _holdout_columns(sample: Sample) -> list[str]:
     """What the permanent holdout is hashed from."""
     unit = sample.roles.cluster or sample.roles.id
-    return [name.casefold() for name in ([unit] if unit else [*sample.covariates, *sample.arms.names])]
+    treatment = [sample.roles.treatment] if sample.arms.doses else sample.arms.names
+    return [name.casefold() for name in ([unit] if unit else [*sample.covariates, *treatment])]
 
 
 def _require_overlap(lacking: np.ndarray, limit: float) -> None:
@@ -265,6 +268,7 @@ def _compare_margin(
         why = f"the current bundle is no rival: {objection}" if objection else "has no rival"
         return result | {"outcome": "promoted", "reason": f"it is calibrated, and {why}"}
     arm = np.array([-1 if (at := current.arms.get(value)) is None else at for value in test.arms.values])[test.arm]
+    arm = arm if test.dose is None else current.arms.nearest(test.dose)
     shared = arm >= 0  # the current bundle may lack a new arm
     censoring = censoring and censoring[shared]
     before = hold_out(current, replace(test, arm=arm)[shared], None, window(test.y), censoring=censoring).crps

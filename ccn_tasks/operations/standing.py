@@ -34,7 +34,9 @@ def objection(bundle: Bundle, roles: Roles, covariates: Collection[str], arms: A
     header = Header(covariates)
     if dropped := [name for name in bundle.encoder.names if not header.get(name)]:
         return f"it uses {listing(dropped)}, which the study does not"
-    if removed := [arm for arm in bundle.arms.values if arms.get(arm) is None]:
+    if bool(bundle.arms.doses) != roles.dose:
+        return "it takes the treatment for arms" if roles.dose else "it takes the treatment for a dose"
+    if not roles.dose and (removed := [arm for arm in bundle.arms.values if arms.get(arm) is None]):
         return f"it can decide on {listing(removed)}, which the study does not offer"
     if roles.reference is not None and bundle.arms.get(roles.reference) != bundle.arms.reference:
         return f"its reference arm is not {quote(roles.reference)}"
@@ -49,8 +51,9 @@ def objection_of_study(bundle: Bundle, study: Study) -> str | None:
     with suppress(InputError, FileNotFoundError), open_table(study.table, study.reading, roles.named) as table:
         treatment = table.header.find(roles.treatment, "the treatment")
         columns = table.header.names
-        given = pd.concat(batch[treatment].drop_duplicates() for batch in table.batches([treatment]))
-        arms = Arms(tuple(values.labels(given)[1]), None)
+        if not roles.dose:
+            given = pd.concat(batch[treatment].drop_duplicates() for batch in table.batches([treatment]))
+            arms = Arms(tuple(values.labels(given)[1]), None)
     others = Header([*roles.named, *roles.ignore])
     covariates = roles.covariates or [name for name in columns if not others.get(name)]
     return objection(bundle, roles, covariates, arms)

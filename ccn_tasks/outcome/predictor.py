@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from ccn_tasks.arrays import A, InferenceOps, Ops
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files.reading import as_frame
 from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.doses import as_dose
 from ccn_tasks.data.study.encoding import Encoder
 from ccn_tasks.data.study.roles import outcome_names
 from ccn_tasks.errors import InputError, listing, quote, suggestion
@@ -38,7 +40,10 @@ class Members:
 
 
 class Predictor(ABC):
-    """A trained model. A subclass gives `laws`, and the distributions and effects follow from that."""
+    """A trained model. A subclass gives `laws`, and the distributions and effects follow from that.
+
+    The arms of a model of a dose are its groups. `at_doses` gives the same model, with any doses for its arms.
+    """
 
     encoder: Encoder
     support: Support
@@ -48,10 +53,36 @@ class Predictor(ABC):
     teacher: "Predictor | None" = None  # the ensemble that this model was distilled from
     copula: np.ndarray | None = None  # with several outcomes, its correlations as (arms, outcomes, outcomes)
     tells_support_by_arm = True  # bundles of formats 1 to 3 tell only whether a row is supported under all arms
+    trained: "Predictor | None" = None  # the model that `under` made this one from
 
     @abstractmethod
     def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
         """Each arm's law, and whether the training data can speak for each row under it, as (arms, rows)."""
+
+    def laws_at(self, cells: Cells, dose: np.ndarray) -> list[Law[np.ndarray]]:
+        """For a model of a dose: each outcome's law, with each row at its own dose."""
+        raise NotImplementedError
+
+    def at_doses(self, doses: Any = None) -> Self:
+        """The model with these doses for its arms. The default is the grid, unless it has been given doses before."""
+        return self if doses is None and self.trained else self.under(self.arms.at_doses(doses))
+
+    def under(self, arms: Arms) -> Self:
+        """The model with these arms, if they are doses. Each has the copula and the training rows of its group."""
+        trained = self.trained or self
+        if arms.doses is None:
+            return self
+        groups = trained.arms.nearest(np.array(arms.values))
+        other = copy(self)
+        other.trained = trained
+        other.arms = replace(arms, doses=trained.arms.doses)  # the arms may be those of another table
+        other.members = replace(trained.members, arm_rows=[trained.members.arm_rows[at] for at in groups])
+        other.copula = None if trained.copula is None else trained.copula[groups]
+        other.teacher = trained.teacher and trained.teacher.under(arms)
+        return other
+
+    def _offering(self, doses: Any) -> "Predictor":
+        return self.at_doses(doses)
 
     @property
     def ensemble(self) -> "Predictor":
@@ -108,18 +139,24 @@ class Predictor(ABC):
         """The name of the id column in training, if there was one."""
         return self.study["roles"]["id"]
 
-    def predict(self, data: Any, *, outcome: str | None = None) -> dict[Any, Distribution]:
+    def predict(self, data: Any, *, outcome: str | None = None, doses: Any = None) -> dict[Any, Distribution]:
         """The distribution of the outcome under each arm, for each row. Of several, `outcome` names the one.
+
+        Where the treatment is an amount, there is one for each of the `doses`.
 
         >>> list(model.predict(people))
         ['control', 'E-Mail']
         """
-        model = self.margin(outcome)
+        model = self._offering(doses).margin(outcome)
         laws, _ = model.laws(self.encoder.cells(self.frame(data)))
         kind = Distribution if model.support.horizon is None else TimeToEvent
-        return {arm: kind(law, self.members.share) for arm, law in zip(self.arms.values, laws, strict=True)}
+        by_arm = {arm: kind(law, self.members.share) for arm, law in zip(model.arms.values, laws, strict=True)}
+        # The keys are the caller's own numbers, to their last digits.
+        return {dose: by_arm[as_dose(dose)] for dose in doses} if np.ndim(doses) else by_arm
 
-    def effect(self, data: Any, arm: Any = None, *, outcome: str | None = None) -> np.ndarray | pd.DataFrame:
+    def effect(
+        self, data: Any, arm: Any = None, *, outcome: str | None = None, doses: Any = None
+    ) -> np.ndarray | pd.DataFrame:
         """Each row's conditional average treatment effect (CATE), against the reference arm.
 
         It is an array if there is one other arm or `arm` names one, and else a table with a column for each.
@@ -127,17 +164,17 @@ class Predictor(ABC):
         >>> np.sign(model.effect(people))
         array([-1., -1.,  1.,  1.])
         """
-        reference = self.arms.need_reference("An effect")
-        model = self.margin(outcome)
+        model = self._offering(doses).margin(outcome)
+        reference = model.arms.need_reference("An effect")
         table = self.frame(data)
         cells = self.encoder.cells(table)
-        size = 1 + 2_000_000 // (100 * len(self.arms) + len(self.support.atoms))
+        size = 1 + 2_000_000 // (100 * len(model.arms) + len(self.support.atoms))
         parts = (
             {name: column[at : at + size] for name, column in cells.items()}
             for at in range(0, max(len(table), 1), size)
         )
         means = np.hstack([[self.members.share @ law.mean() for law in model.laws(part)[0]] for part in parts])
-        return self.against_reference(means - means[reference], arm, table.index)
+        return model.against_reference(means - means[reference], arm, table.index)
 
     def against_reference(self, effects: np.ndarray, arm: Any, index: pd.Index) -> np.ndarray | pd.DataFrame:
         """From (arms, rows), the effects of one arm or of all but the reference, in the shape that `effect` gives."""
@@ -160,6 +197,13 @@ class _Margin(Predictor):
             "roles": whole.study["roles"] | {"outcome": whole.outcomes[outcome], "received": None}
         }
         self.teacher = whole.teacher and _Margin(whole.teacher, outcome)
+        self.trained = whole.trained
+
+    def under(self, arms: Arms) -> Self:
+        return type(self)(self._whole.under(arms), self._outcome)
+
+    def laws_at(self, cells: Cells, dose: np.ndarray) -> list[Law[np.ndarray]]:
+        return [self._whole.laws_at(cells, dose)[self._outcome]]
 
     def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
         laws, supported = self._whole.laws(cells)

@@ -97,6 +97,7 @@ class StudyPlan(Plan):
     def read_raw(self) -> RawTable:
         study = self.study
         roles = {role: getattr(study, role) for role in Roles.having(Trait.COLUMN)} | {"outcome": study.roles.outcomes}
+        roles["dose"] = study.treatment if study.dose else None
         with open_table(study.table, study.reading, study.roles.named) as table:
             return RawTable(table.read(), table.spelling, suites.shipped("study_raw", **roles))
 

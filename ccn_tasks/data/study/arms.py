@@ -9,6 +9,7 @@ import pandas as pd
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.letter_case import unclear_pair
 from ccn_tasks.data.cells.names import Labels, key, natural
+from ccn_tasks.data.study.doses import Doses, read_doses
 from ccn_tasks.errors import InputError, cell, listing, private, quote, suggestion
 
 MAX_ARMS = 20
@@ -22,16 +23,39 @@ _REFERENCES = ("0", "false", "control", "ctrl", "placebo", "untreated", "no trea
 class Arms:
     """A treatment's arms, and the position of the reference among them, if there is one.
 
-    `values` are as the user gave them: numbers, booleans or text. Their order carries no meaning.
+    `values` are as the user gave them: numbers, booleans or text. Their order carries no meaning. If the treatment
+    is an amount, `doses` describes it, and the values are some doses in order.
     """
 
     values: tuple[Any, ...]
     reference: int | None
+    doses: Doses | None = None
+
+    @classmethod
+    def of_doses(cls, doses: Doses, values: tuple[float, ...]) -> "Arms":
+        """Unless one was named, the reference is a dose of 0, or else the lowest."""
+        reference = doses.reference
+        if reference is None:
+            reference = 0 if 0 in values else values[0]
+        return cls(values, values.index(reference) if reference in values else None, doses)
 
     @classmethod
     def from_json(cls, stored: dict) -> "Arms":
         """From what `dataclasses.asdict` gives, as a manifest stores it."""
-        return cls(tuple(stored["values"]), stored["reference"])
+        doses = stored.get("doses")
+        return cls(tuple(stored["values"]), stored["reference"], Doses.from_json(doses) if doses else None)
+
+    def at_doses(self, doses: Any = None) -> "Arms":
+        """An arm for each of these doses, or for each of the default grid. Arms that are no doses stay as they are."""
+        if self.doses is None:
+            if doses is None:
+                return self
+            raise InputError(
+                f"Doses are for a treatment that is an amount, but this one has the arms {listing(self.names)}. "
+                "Train with --dose, or dose=True in Python or a study file."
+            )
+        offered = self.doses.grid if doses is None else self.doses.checked(doses)
+        return self if offered == self.values else self.of_doses(self.doses, offered)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -65,12 +89,19 @@ class Arms:
         return self.reference
 
     def codes(self, column: pd.Series) -> np.ndarray:
-        """Each row's arm, or -1 where it has none."""
+        """Each row's arm, or -1 where it has none. A dose has the nearest."""
+        if self.doses:
+            return self.nearest(read_doses(column, values.Spelling.of(column.to_frame())))
         codes, labels = values.labels(column)
         arm = np.array([_UNKNOWN if (at := self.get(name)) is None else at for name in labels] + [-1])[codes]
         if (arm == _UNKNOWN).any():
             values.refuse(column, arm == _UNKNOWN, f"hold one of the arms {listing(self.names, MAX_ARMS)}")
         return arm
+
+    def nearest(self, dose: np.ndarray) -> np.ndarray:
+        """The arm that stands for each dose, or -1 where that is NaN."""
+        assert self.doses
+        return np.where(np.isnan(dose), -1, self.doses.nearest(dose, self.values))
 
 
 def find_arms(column: pd.Series, reference: Any = None) -> Arms:
@@ -106,7 +137,7 @@ def _arm_labels(column: pd.Series) -> list[str]:
 def _too_many_arms(column: pd.Series, count: int) -> InputError:
     return InputError(
         f"The treatment {quote(column.name)} may have up to {MAX_ARMS} arms, but it has {count:,} distinct values. "
-        "If it is continuous, group it into arms first."
+        "If it is continuous, say so with --dose (dose=True in Python or a study file). Otherwise, merge some arms."
     )
 
 

@@ -40,6 +40,7 @@ def without_copies(sample: "Sample") -> "Sample":
     if sample.units is None:
         return sample
     flags = {} if sample.event is None else {"event": sample.event}
+    flags |= {} if sample.dose is None else {"dose": sample.dose}
     rows = pd.DataFrame(
         {"x": splits.content_hashes(sample.covariates, sample.arm), "y": sample.y, "key": sample.key} | flags
     )

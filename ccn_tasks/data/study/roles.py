@@ -9,6 +9,7 @@ from ccn_tasks.errors import InputError, quote
 from ccn_tasks.options import option
 
 MOST_OUTCOMES = 8
+_NOT_WITH_DOSE = ("propensity", "event", "received")
 
 
 class Trait(Flag):
@@ -51,6 +52,7 @@ class Roles:
     event: str | None = _role(_LATER_COLUMN, "the outcome is a time: 1 if the event was seen, 0 if censored", None)
     horizon: float | None = _role(_VALUE, "with an event; default: as far as the follow-up reaches", None, "TIME")
     received: str | None = _role(_LATER_COLUMN, "the arm is an offer: 1 if the treatment was taken, 0 if not", None)
+    dose: bool = _role(_VALUE, "the treatment is an amount, such as a price", False)
     count: str | None = _role(_OWN_COLUMN, "how many people each row stands for", None)
 
     def __post_init__(self) -> None:
@@ -58,6 +60,14 @@ class Roles:
         if not 1 <= len(names) <= MOST_OUTCOMES:
             raise InputError(f"A study must have from 1 to {MOST_OUTCOMES} outcomes, but this one has {len(names)}.")
         object.__setattr__(self, "outcome", names if len(names) > 1 else names[0])  # as manifests have always had one
+        if self.dose not in (True, False):
+            raise InputError(f"dose must be True or False, but it is {quote(self.dose)}. The treatment is its column.")
+        for role in _NOT_WITH_DOSE:
+            if self.dose and getattr(self, role):
+                raise InputError(
+                    f"A study with a dose cannot yet have the role {quote(role)}. Leave out one of the two, or group "
+                    "the doses into arms."
+                )
 
     @property
     def outcomes(self) -> list[str]:

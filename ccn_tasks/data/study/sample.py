@@ -19,13 +19,14 @@ from ccn_tasks.data.study import clusters, copies, counts, event_flags, follow_u
 from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.study.categories import without_personal_levels
 from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
+from ccn_tasks.data.study.doses import find_doses, read_doses
 from ccn_tasks.data.study.dropout import weigh_dropout
 from ccn_tasks.data.study.propensities import known_propensities
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, cell, listing, quote
 from ccn_tasks.storage import Location, digest
 
-_VECTORS = ("arm", "y", "weight", "key", "event", "stands_for")  # the fields that hold one value for each row
+_VECTORS = ("arm", "y", "weight", "key", "event", "stands_for", "dose")  # the fields with one value for each row
 _TABLES = {"propensity": "p:", "further": "y:"}  # those that hold several, and how their columns start in a file
 
 
@@ -41,6 +42,8 @@ class Sample:
 
     With several outcomes, y is the first and the rest are `further`, as (rows, outcomes - 1). Each row has at least
     one, and NaN for the others. `margin` and `having` give samples with no such gaps.
+
+    Where the treatment is an amount, `dose` holds it. The arms are then typical doses, and a row's is its nearest.
     """
 
     covariates: pd.DataFrame
@@ -57,6 +60,7 @@ class Sample:
     horizon: float | None = None
     stands_for: np.ndarray | None = None
     further: np.ndarray | None = None
+    dose: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -92,6 +96,29 @@ class Sample:
         """Where the arm is an offer, whether each row took the treatment. That is the last outcome."""
         assert self.roles.received and self.further is not None
         return self.further[:, -1]
+
+    @property
+    def near(self) -> np.ndarray:
+        """Whether each row speaks for its arm. One whose dose is far from that arm's does not."""
+        if self.dose is None or self.arms.doses is None:
+            return np.ones(len(self), bool)
+        return self.arms.doses.are_near(self.dose, np.array(self.arms.values)[self.arm])
+
+    def under(self, arms: Arms) -> "Sample":
+        """With other doses for its arms. What the notes count by arm is shared out as that arm's rows are."""
+        if self.dose is None or arms == self.arms:
+            return self
+        arm = arms.nearest(self.dose)
+        counts = np.zeros((len(arms), len(self.arms)))
+        np.add.at(counts, (arm, self.arm), 1)
+        left_out = self.notes["left_out"]
+        lost = (counts / counts.sum(0)) @ list(left_out["no_outcome"].values())
+        lost = np.diff(lost.cumsum().round(), prepend=0).astype(int)
+        notes = {"left_out": left_out | {"no_outcome": dict(zip(arms.names, lost.tolist(), strict=True))}}
+        if unheard := self.notes.get("unheard"):
+            shares = counts @ list(unheard.values()) / counts.sum(1).clip(1)
+            notes["unheard"] = dict(zip(arms.names, shares.tolist(), strict=True))
+        return replace(self, arm=arm, arms=arms, notes=self.notes | notes)
 
     def has(self, outcomes: Collection[int]) -> np.ndarray:
         """Whether each row has all the outcomes at these positions."""
@@ -196,10 +223,9 @@ def make_sample(
     roles = roles.resolved(Header(table.columns).find)
     if roles.count:
         table, roles = counts.one_row_each(table, roles, spelling)
-    arms = find_arms(table[roles.treatment], roles.reference)
-    arm = arms.codes(table[roles.treatment])
     outcomes, event = _outcomes(table, roles, spelling)
     has_outcome = ~np.isnan(outcomes).all(0)
+    arms, arm, dose = _treatment(table[roles.treatment], roles, spelling, has_outcome)
     weight = _weights(table, roles, spelling, (arm >= 0) & has_outcome)
     left_out = _count_left_out(arms, arm, has_outcome, weight)
     table_rows = len(table)
@@ -207,6 +233,7 @@ def make_sample(
     assigned = (arm >= 0) & (weight > 0)
     table = _select(table, assigned)
     arm = arm[assigned]
+    dose = None if dose is None else dose[assigned]
     y = outcomes[0, assigned]
     weight = weight[assigned]
     has_outcome = has_outcome[assigned]
@@ -227,7 +254,7 @@ def make_sample(
         )
         if _only_names_units(covariates, roles, arm):
             covariates = covariates.drop(columns=cluster)
-    keys = _keys(table, roles, covariates, arm)
+    keys = _keys(table, roles, covariates, _as_hashed(arm, dose))
     _pool_personal_levels(table, roles, covariates, arm)
     sample = Sample(
         covariates=covariates,
@@ -242,6 +269,7 @@ def make_sample(
         notes={"left_out": left_out, "unused": unused},
         event=None if event is None else event[assigned],
         further=outcomes[1:, assigned].T if len(outcomes) > 1 else None,
+        dose=dose,
     )
     sample = _with_copies_together(_standing_for_all(sample, has_outcome, table_rows))
     sample = replace(
@@ -267,6 +295,24 @@ def make_sample(
 def _select(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     """Copies nothing if every row is selected."""
     return table if rows.all() else table[rows]
+
+
+def _treatment(
+    column: pd.Series, roles: Roles, spelling: Spelling, has_outcome: np.ndarray
+) -> tuple[Arms, np.ndarray, np.ndarray | None]:
+    """The arms, each row's arm or -1, and its dose if the treatment is an amount."""
+    if not roles.dose:
+        arms = find_arms(column, roles.reference)
+        return arms, arms.codes(column), None
+    dose = read_doses(column, spelling)
+    doses = find_doses(dose[has_outcome], roles.treatment, roles.reference)
+    arms = Arms.of_doses(doses, doses.groups)
+    return arms, arms.nearest(dose), dose
+
+
+def _as_hashed(arm: np.ndarray, dose: np.ndarray | None) -> np.ndarray:
+    """The treatment as whole numbers, for a key. A dose's arm would change as the table grows."""
+    return arm if dose is None else dose.astype(np.float32).view(np.uint32)
 
 
 def _outcomes(table: pd.DataFrame, roles: Roles, spelling: Spelling) -> tuple[np.ndarray, np.ndarray | None]:
@@ -355,7 +401,7 @@ def _standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: flo
         people = people * weight / sample.weight
         sample = replace(sample, weight=weight)
         if sample.units is None:
-            sample = replace(sample, key=splits.content_keys(sample.covariates, sample.arm))
+            sample = replace(sample, key=splits.content_keys(sample.covariates, _as_hashed(sample.arm, sample.dose)))
         if any(unheard):
             by_arm = dict(zip(sample.arms.names, unheard, strict=True))
             sample = replace(sample, notes=sample.notes | {"unheard": by_arm})

@@ -47,13 +47,19 @@ class Engine(Protocol):
 
 
 def blocks(
-    model: Predictor, cells: Cells, columns: Columns
+    model: Predictor, cells: Cells, columns: Columns, dose: np.ndarray | None = None
 ) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
-    """A batch in parts small enough to hold every member's distribution."""
+    """A batch in parts small enough to hold every member's distribution.
+
+    With a `dose` for each row, every arm has the first outcome's distribution at that, which is the one to score.
+    """
     size = max(16, min(BLOCK * 2 // len(model.arms), 500_000 // (1 + len(model.support.atoms))))
     for start in range(0, max(len(columns.positions), 1), size):
         rows = slice(start, start + size)
-        laws, supported = model.laws({name: column[rows] for name, column in cells.items()})
+        part = {name: column[rows] for name, column in cells.items()}
+        laws, supported = model.laws(part)
+        if dose is not None:
+            laws = model.laws_at(part, dose[rows])[:1] * len(laws)
         yield [Distribution(law, model.members.share) for law in laws], columns.part(rows), supported
 
 

@@ -14,6 +14,7 @@ from ccn_tasks.decision.allocation import left_over
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError, quote
+from ccn_tasks.evaluation.crossfit import nearest_dose
 from ccn_tasks.evaluation.crossfit.folds import Fold, judge_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.report.metrics import measure
@@ -32,7 +33,9 @@ def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
     sample.check_sizes(LEAST_ROWS)
     for outcome in sample.outcomes:
         sample.check_rows({outcome, *goal.outcomes}, LEAST_ROWS)
-    sample = sample.having(goal.outcomes)
+    sample = sample.having(goal.outcomes).under(goal.arms)
+    if sample.dose is not None:
+        nearest_dose.check_rows_near(sample, LEAST_ROWS)
     if (units := len(np.unique(sample.key))) < LEAST_UNITS:
         column = quote(sample.roles.cluster or sample.roles.id)
         raise InputError(f"An evaluation needs at least {LEAST_UNITS} clusters, but {column} has {units}.")
@@ -52,7 +55,7 @@ def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
 
 def assemble(sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[str] = ()) -> Evaluation:
     """The evaluation, from folds that between them hold each row once that has the goal's outcomes."""
-    pooled = Pooled(sample.having(goal.outcomes), goal, folds)
+    pooled = Pooled.of(sample, goal, folds)
     metrics = json.loads(to_json(measure(pooled, _as_spelt(sample, subgroups))))
     return Evaluation(metrics, max(folds, key=lambda fold: len(fold.rows)).people, pooled.table())
 

@@ -11,6 +11,7 @@ from ccn_tasks.decision.allocation import top_two
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.certainty import benefit_bounds, gain_margin
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.evaluation.crossfit import nearest_dose
 from ccn_tasks.evaluation.crossfit.held_out import HeldOut, cdf_grid, hold_out, window
 from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.censoring import Censoring, known_outcomes
@@ -31,39 +32,51 @@ class Fold:
     people: list[dict[str, Any]]
     outcome_types: list[str]
     capped: int  # rows whose weight for censoring reached its cap
+    grid: np.ndarray  # the outcomes at which `held` has CDFs
+    moved: np.ndarray | None  # for a dose, as (outcomes, rows): each outcome at its arm's dose
 
 
 def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> Fold:
     """`model` was trained on the rows that are not `held`."""
     held = held[sample.has(goal.outcomes)]
-    sample = sample.having(goal.outcomes)
+    sample = sample.having(goal.outcomes).under(goal.arms)
     test = sample[held]
     eps = window(known_outcomes(sample))
+    grid = cdf_grid(sample)
     with one_thread():
+        propensities = model.propensities(test.covariates).T
+        moved = None
+        if sample.dose is not None:
+            propensities = nearest_dose.chances_near(sample, model.arms) @ propensities
+            model = model.under(goal.arms)
+            moved = nearest_dose.moved_outcomes(model, test)
+            test = nearest_dose.with_outcomes(test, moved)
         censoring = Censoring.of(sample)
         censoring = censoring and censoring[held]
-        found = hold_out(model, test, goal, eps, cdf_grid(sample), censoring)
+        found = hold_out(model, test, goal, eps, grid, censoring)
         return Fold(
             rows=np.flatnonzero(held),
             held=found,
-            propensities=model.propensities(test.covariates).T,
+            propensities=propensities,
             plain=np.stack(calibration.marginal_scores(sample[~held], test, eps, censoring)),
             drivers=explanation.drivers(model, test, goal),
             people=_people(model, test, goal, found),
             outcome_types=[support.describe() for support in model.supports],
             capped=censoring.capped if censoring else 0,
+            grid=grid,
+            moved=moved,
         )
 
 
 def _people(model: Fitted, test: Sample, goal: Goal, held: HeldOut) -> list[dict[str, Any]]:
     """Four rows that have a choice, spread from one end of the gain between the first and last arms to the other."""
     ranked = np.argsort(held.utilities[-1] - held.utilities[0], kind="stable")
-    ranked = ranked[held.open[:, ranked].sum(0) > 1]
+    ranked = ranked[held.choosable[:, ranked].sum(0) > 1]
     if not len(ranked):
         return []
     rows = ranked[np.unique((DRAWN_AT * len(ranked)).astype(int))]
     few = test[rows]
-    best, second, gain = top_two(held.utilities[:, rows], held.open[:, rows], held.costs[:, rows])
+    best, second, gain = top_two(held.utilities[:, rows], held.choosable[:, rows], held.costs[:, rows])
     outcomes, columns = list(model.ensemble.predict(few.covariates).values()), Columns(few.personal, levels=few.levels)
     margin = gain_margin(goal, outcomes, columns, model.ensemble.members, best, second)
     low, high = benefit_bounds(goal, outcomes, columns, best, second)

@@ -12,7 +12,7 @@ from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.engines.certainty import spread_out
 from ccn_tasks.decision.goal import Goal, means_of
-from ccn_tasks.decision.support import on_open_arms
+from ccn_tasks.decision.support import choosable, on_open_arms
 from ccn_tasks.evaluation.estimates import calibration, tails
 from ccn_tasks.evaluation.estimates.censoring import Censoring, Spread, known_outcomes
 from ccn_tasks.evaluation.estimates.policy import along
@@ -41,6 +41,7 @@ class HeldOut:
     utilities: np.ndarray
     costs: np.ndarray
     open: np.ndarray
+    choosable: np.ndarray  # by our policy: the open arms, less any doses that are unsupported
     realised: np.ndarray  # the utility and the cost that each row had, as `Goal.observed` gives them
     realised_cost: np.ndarray
     y: np.ndarray
@@ -104,11 +105,12 @@ def hold_out(
     """With no goal, only the distributions are scored. With no grid, a goal adds what was expected and what was had.
 
     Censored times are judged up to the rows' horizon. Their `censoring` is learned from these rows, unless given.
+    A dose is scored as it is, unless there is a goal, for which each outcome must be that at its arm's dose.
     """
     parts = []
     rng = np.random.default_rng(test.key[:1].tolist())
     goal, censoring = goal and goal.within(test.horizon), censoring or Censoring.of(test)
-    for outcomes, columns, supported in _blocks(model, test):
+    for outcomes, columns, supported in _blocks(model, test, None if goal else test.dose):
         rows = np.asarray(columns.positions)
         arm, y, followed = test.arm[rows], test.y[rows], censoring and censoring[rows]
         found = {field.name: np.empty((0, len(y))) for field in fields(HeldOut)}
@@ -116,7 +118,8 @@ def hold_out(
         found |= _scored(outcomes, arm, y, eps, rng, followed)
         if goal is not None:
             prospects = goal.prospects(outcomes, columns)
-            found["supported"] = on_open_arms(supported, prospects.open)
+            found["choosable"] = choosable(NUMPY, goal.arms, supported, prospects.open)
+            found["supported"] = on_open_arms(supported, found["choosable"])
             # A closed arm may have no utility or cost. No policy gives it, so any number will do.
             found |= {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in prospects._asdict().items()}
             seen = _seen(outcomes, arm, y, followed)
@@ -144,10 +147,12 @@ def hold_out(
     return HeldOut.joined(parts)
 
 
-def _blocks(model: Predictor, test: Sample) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
+def _blocks(
+    model: Predictor, test: Sample, dose: np.ndarray | None
+) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
     """A censored row is spread over many values, so fewer are taken at once."""
     personal = Columns(test.personal, levels={**levels_of(model.encoder), **test.levels})
-    for outcomes, columns, supported in blocks(model, model.encoder.cells(test.covariates), personal):
+    for outcomes, columns, supported in blocks(model, model.encoder.cells(test.covariates), personal, dose):
         if test.horizon is None:
             yield outcomes, columns, supported
             continue

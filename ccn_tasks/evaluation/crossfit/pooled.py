@@ -1,6 +1,6 @@
 """The folds joined: each row's predictions, weights, doubly robust scores and decision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit.folds import Fold
 from ccn_tasks.evaluation.crossfit.held_out import HeldOut
+from ccn_tasks.evaluation.crossfit.nearest_dose import with_outcomes
 from ccn_tasks.evaluation.estimates import policy
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.remainder import Nodes, model_error
@@ -27,6 +28,14 @@ class Pooled:
     sample: Sample
     goal: Goal
     folds: list[Fold]
+
+    @classmethod
+    def of(cls, sample: Sample, goal: Goal, folds: list[Fold]) -> "Pooled":
+        """From the whole sample. The rows that lack the goal's outcomes go, and doses become the goal's arms."""
+        pooled = cls(sample.having(goal.outcomes).under(goal.arms), goal, folds)
+        if moved := [fold.moved for fold in folds if fold.moved is not None]:
+            return replace(pooled, sample=with_outcomes(pooled.sample, pooled.joined(moved)))
+        return pooled
 
     @cached_property
     def average(self) -> Averager:
@@ -109,13 +118,13 @@ class Pooled:
         """Our policy. Each fold gets its rows' share of what the budget leaves after everyone's cheapest arm."""
         held, budget = self.held, self.goal.budget
         if budget is None:
-            return choose(held.utilities - (self.goal.cutoff or 0) * held.costs, held.costs, None, held.open)
+            return choose(held.utilities - (self.goal.cutoff or 0) * held.costs, held.costs, None, held.choosable)
         counts = self.sample.counts
         utilities, costs = held.utilities * counts, held.costs * counts
-        least = np.where(held.open, costs, np.inf).min(0)
+        least = np.where(held.choosable, costs, np.inf).min(0)
         allowance = least + left_over(budget, least.sum()) * counts / counts.sum()
         parts = [
-            choose(utilities[:, rows], costs[:, rows], allowance[rows].sum(), held.open[:, rows])
+            choose(utilities[:, rows], costs[:, rows], allowance[rows].sum(), held.choosable[:, rows])
             for rows in (fold.rows for fold in self.folds)
         ]
         return self.joined(parts)

@@ -28,7 +28,7 @@ def on_treated(pooled: Pooled) -> dict[str, Interval]:
     y = pooled.held.y
     effects = {}
     for name, at in pooled.contrasts.items():
-        treated = sample.arm == at
+        treated = (sample.arm == at) & sample.near
         controls = pooled.propensities[at] * pooled.inverse[base]
         signed = matched_weights(sample, controls, treated) if pooled.compares_within_units else treated - controls
         total = treated * (means[at] - means[base]) + signed * (y - along(means, sample.arm))

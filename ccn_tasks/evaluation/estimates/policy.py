@@ -16,13 +16,13 @@ KNOWN_FLOOR = 0.005
 
 def floors(sample: Sample) -> np.ndarray:
     """For each arm, the propensity below which a row's weight stops growing."""
-    thin = THIN * np.bincount(sample.arm, sample.weight, len(sample.arms)) / sample.weight.sum()
+    thin = THIN * np.bincount(sample.arm, sample.weight * sample.near, len(sample.arms)) / sample.weight.sum()
     return thin if sample.propensity is None else np.minimum(thin, KNOWN_FLOOR)
 
 
 def inverse_weights(sample: Sample, propensities: np.ndarray) -> np.ndarray:
     """The inverse propensity weights 1[arm = a] / e_a(x), capped, as (arms, rows) like the propensities."""
-    given = sample.arm == np.arange(len(sample.arms))[:, None]
+    given = (sample.arm == np.arange(len(sample.arms))[:, None]) & sample.near
     return given / np.maximum(propensities, np.maximum(floors(sample), 1e-6)[:, None])
 
 

@@ -31,14 +31,14 @@ class Quantile(NamedTuple):
 class Outcomes:
     """The distinct outcomes, and how a CDF that is known on the grid is filled in at them."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.grid = cdf_grid(sample)
+    def __init__(self, sample: Sample, grid: np.ndarray | None = None) -> None:
+        self.grid = cdf_grid(sample) if grid is None else grid
         self.horizon = sample.horizon or np.inf
         self.y = sample.y if sample.horizon is None else np.append(known_outcomes(sample), self.grid)
         self.values, self.position, counts = np.unique(self.y, return_inverse=True, return_counts=True)
         # Straight in the outcome's rank, so that it follows skew and jumps at point masses.
         ranks = counts.cumsum()
-        knots = np.append(0, ranks[np.searchsorted(self.values, self.grid)])
+        knots = np.append(0, np.append(0, ranks)[np.searchsorted(self.values, self.grid, "right")])
         self.filling = np.column_stack([np.interp(ranks, knots, hat) for hat in np.eye(len(knots))[1:]])
 
 

@@ -60,7 +60,7 @@ def _bounds(
     pooled: Pooled, predicted: np.ndarray, realised: np.ndarray, tails: np.ndarray, tilted: np.ndarray, step: int
 ) -> list:
     """Scores, as (arms, rows), of the lower and the upper bound on each arm's value at one strength."""
-    given = pooled.sample.arm == np.arange(len(predicted))[:, None]
+    given = (pooled.sample.arm == np.arange(len(predicted))[:, None]) & pooled.sample.near
     residual = realised - predicted
     bounds = []
     for side in range(len(SIGNS)):

@@ -46,7 +46,7 @@ def adjusted_within(sample: Sample, inverse: np.ndarray) -> Weights:
 
     inverse = inverse.copy()
     for arm in range(len(inverse)):
-        share = unit_means(unit, 1.0 * (sample.arm == arm), np.ones(len(unit)))
+        share = unit_means(unit, 1.0 * (inverse[arm] > 0), np.ones(len(unit)))
         compared = (share > 0) & (share < 1)
         if compared.any():
             stands_for = compared / np.average(compared, weights=sample.weight)

@@ -16,7 +16,7 @@ def gain_curve(pooled: Pooled) -> dict[str, Any] | None:
     held = pooled.held
     fold = pooled.fold
     average = pooled.average
-    steps = hull(held.utilities, held.costs, held.open, only_gains=False)
+    steps = hull(held.utilities, held.costs, held.choosable, only_gains=False)
     spend = average.mean(steps.cost.sum(1))
     if spend <= 0:
         return None

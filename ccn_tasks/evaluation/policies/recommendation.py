@@ -13,13 +13,14 @@ def recommend(pooled: Pooled, *, beats_rivals: bool) -> dict[str, Any]:
     """Our policy if it beats all that ignore who people are, and otherwise the best of those whose gain is clear.
 
     Gains are over giving everyone the reference arm. They are over current practice if there is no reference, or if
-    that is itself the best. Every other policy is listed among the `options`, with its gain over the same.
+    that is over the budget or itself the best. Every other policy is among the `options`, with its gain over the same.
     """
     valuer = pooled.valuer
     names = pooled.sample.arms.names
     reference = pooled.sample.arms.reference
     rival = best_rival(valuer, pooled.rivals)
-    if not beats_rivals and rival.is_treat_all and rival.arm == reference:
+    within_budget = [each.arm for each in pooled.rivals if each.is_treat_all]
+    if reference not in within_budget or (not beats_rivals and rival.is_treat_all and rival.arm == reference):
         reference = None
     against = None if reference is None else names[reference]
 
@@ -41,7 +42,7 @@ def recommend(pooled: Pooled, *, beats_rivals: bool) -> dict[str, Any]:
     at_random = [] if rival.is_treat_all else [option("at_random", names[rival.arm], valuer.drawing(rival))]
     rules = [option("rule", name, valuer.giving(arms)) for name, arms in pooled.rules.items()]
 
-    affordable = [each.arm for each in pooled.rivals if each.is_treat_all and each.arm != reference]
+    affordable = [arm for arm in within_budget if arm != reference]
     allowed = [*at_random, *(treat_all[at] for at in affordable)]
     # The best of several owes some of its lead to luck.
     proven = [each for each in allowed if is_positive(each["gain"], len(names) - 1)]

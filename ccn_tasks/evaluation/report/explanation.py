@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import top_two
 from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.support import choosable
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
 SHUFFLED_ROWS = 200
@@ -21,8 +23,9 @@ def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
     columns = Columns(few.personal, levels=few.levels)
 
     def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        parts = [goal.prospects(outcomes, part) for outcomes, part, _ in blocks(model, cells, columns)]
-        utilities, costs, is_open = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
+        parts = [(*goal.prospects(outcomes, part), each) for outcomes, part, each in blocks(model, cells, columns)]
+        utilities, costs, eligible, supported = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
+        is_open = choosable(NUMPY, goal.arms, supported, eligible)
         return np.nan_to_num(utilities, posinf=0, neginf=0), top_two(utilities, is_open, costs)[0]
 
     before, chosen = decide(cells)

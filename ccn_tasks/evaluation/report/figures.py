@@ -67,6 +67,27 @@ def effects(figure: Figure, metrics: Metrics) -> None:
     _forest(figure, rows, f"average effect on {names.averaged}")
 
 
+def dose_response(figure: Figure, metrics: Metrics) -> None:
+    """The mean outcome against the dose, with its band, and below it the quantiles, unless there are two values."""
+    names = Names(metrics["study"])
+    points = metrics["dose_response"]
+    doses = [point["dose"] for point in points]
+    mean, *spread = panels(figure, 1 + (len(metrics["distributions"]["outcomes"]) > 2), 1, height=2.6)
+    low, high = ([point["band"][end] for point in points] for end in ("low", "high"))
+    mean.fill_between(doses, low, high, color=BLUE, alpha=0.2, linewidth=0)
+    mean.plot(doses, [point["mean"]["estimate"] for point in points], ".-", color=BLUE)
+    mean.set(xlabel=short(names.treatment, LINE), ylabel=short(f"average {names.outcome}"))
+    for axes in spread:
+        for at, level in enumerate(levels := points[0]["quantiles"]):
+            estimate, low, high = (
+                [each["quantiles"][level][end] for each in points] for end in ("estimate", "low", "high")
+            )
+            axes.fill_between(doses, low, high, color=colour(at), alpha=0.15, linewidth=0)
+            axes.plot(doses, estimate, ".-", color=colour(at))
+        axes.set(xlabel=short(names.treatment, LINE), ylabel=short(names.outcome))
+        _legend(figure, list(axes.lines), [f"quantile {level}" for level in levels])
+
+
 def policies(distributions: Metrics) -> Iterator[tuple[str, str | None, Metrics]]:
     """The kind, the name and the outcomes of each policy in the `distributions` of metrics.json."""
     yield "policy", None, distributions["policy"]

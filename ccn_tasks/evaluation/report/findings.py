@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, scaled
-from ccn_tasks.evaluation.report import compliance, figures, several_outcomes
+from ccn_tasks.evaluation.report import compliance, doses, figures, several_outcomes
 from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, Section, Table, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, percent, spell, spell_p
@@ -13,7 +13,7 @@ UNREACHED = "past the follow-up"
 
 
 def _arms(metrics: Metrics, names: Names) -> Iterator[Block]:
-    yield Text("What does each arm do?", "heading")
+    yield Text(f"What does each {'dose' if metrics['dose_response'] else 'arm'} do?", "heading")
     effects = metrics["average_effect"]
     headings = ["Arm", f"Average {names.averaged} if everyone got it"]
     rows = {arm: [names.arm(arm), mean] for arm, mean in metrics["average_outcome"].items()}
@@ -160,6 +160,7 @@ def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 
 FINDINGS: list[Section] = [
+    doses.section,
     _arms,
     _survival,
     several_outcomes.effects,

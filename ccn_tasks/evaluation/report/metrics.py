@@ -6,6 +6,7 @@ from typing import Any
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import calibration, effects, policy, population, sensitivity, trimming
 from ccn_tasks.evaluation.estimates.compliers import compliers
+from ccn_tasks.evaluation.estimates.dose_response import dose_response
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.outcomes import each_outcome
 from ccn_tasks.evaluation.estimates.overlap import overlap
@@ -37,7 +38,7 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
     sample = pooled.sample
     average = pooled.average
     names = sample.arms.names
-    outcomes = population.Outcomes(sample)
+    outcomes = population.Outcomes(sample, pooled.folds[0].grid)
     metrics = policy_values(pooled)
     metrics |= {
         "recommendation": recommend(pooled, beats_rivals=metrics["advantage"]["low"] > 0),
@@ -48,6 +49,7 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
         "average_outcome": dict(zip(names, map(average.interval, pooled.outcome_scores), strict=True)),
         **_effects(pooled, outcomes, groups),
         **compliers(pooled, outcomes),
+        "dose_response": dose_response(pooled, outcomes),
         "outcomes": each_outcome(pooled),
         "frontiers": frontiers(pooled),
         "heterogeneity": effects.heterogeneity(pooled),

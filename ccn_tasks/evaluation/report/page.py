@@ -44,12 +44,12 @@ class Evaluation:
     def html(self) -> str:
         """The report, as one page that opens offline."""
         # Matplotlib is slow to import, and neither a fold's worker nor a caller who wants only metrics needs it.
-        from ccn_tasks.evaluation.report import drawing, findings, methods, summary
+        from ccn_tasks.evaluation.report import doses, drawing, findings, methods, summary
 
         metrics: dict[str, Any] = self.metrics | {"people": self.people}
         names = Names(metrics["study"])
         said = metrics["verdict"]
-        shown = findings.FINDINGS if said["comparable"] else []
+        shown = findings.FINDINGS if said["comparable"] else [doses.section]
         folded = [*(methods.OF_FINDINGS if said["comparable"] else []), *methods.OF_DATA]
 
         def source(picture: Picture) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, is_positive, scaled
 from ccn_tasks.evaluation.report import compliance
-from ccn_tasks.evaluation.report.checks import cause, checks, is_comparable
+from ccn_tasks.evaluation.report.checks import NO_OVERLAP, cause, checks, is_comparable
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import amount, rough_percent, spell, spell_p, spell_strength
 
@@ -28,7 +28,7 @@ def verdict(metrics: Metrics) -> Metrics:
         action = "Do not act on these data alone."
         finding = CANNOT_COMPARE + cause(metrics, names)
         choice = ""
-        points = list(_where_arms_overlap(metrics, names))
+        points = [*_doses_in_reach(metrics), *_where_arms_overlap(metrics, names)]
         details = [action, *points]
     results = checks(metrics)
     details += [check.text if check.passed else f"Warning: {check.text}" for check in results]
@@ -60,6 +60,11 @@ def terms(metrics: Metrics, names: Names) -> Iterator[str]:
             f"{names.outcome} is a time to an event, and is censored in {study['follow_up']['censored']:,} of "
             f"{study['rows']:,} rows. Every mean is the restricted mean, of {names.averaged}, and nothing is said of "
             "later times. Censoring is taken to have nothing to do with the event, given the arm and the covariates."
+        )
+    if points := metrics["dose_response"]:
+        yield (
+            f"The arms are the doses {joined([str(point['dose']) for point in points])} of {names.treatment}. Where a "
+            "row had another dose, the model moves its outcome to the nearest of these, in current practice too."
         )
     yield "Ranges are 95% intervals. They assume that nothing outside the table affected both the arm and the outcome."
 
@@ -240,6 +245,12 @@ def _further(metrics: Metrics, names: Names) -> Iterator[str]:
             f"The policy's advantage over a shallow tree is {spell(tree['value_given_up'])}. "
             f"As a rule, the tree is: {tree['expression']}"
         )
+
+
+def _doses_in_reach(metrics: Metrics) -> Iterator[str]:
+    doses = [str(point["dose"]) for point in metrics["dose_response"] or () if point["within_reach"] > NO_OVERLAP]
+    if len(doses) > 1:
+        yield f"Most people could have had each of the doses {joined(doses)}. Evaluate some of those, with --doses."
 
 
 def _where_arms_overlap(metrics: Metrics, names: Names) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """The default architecture: two surfaces that follow the stacks, and g around the means that they give."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ccn_tasks.arrays import A, Array, Ops
+from ccn_tasks.data.study.doses import Doses
 from ccn_tasks.model.extrapolation import Damping
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.g import G, Given
@@ -29,6 +31,7 @@ class Student:
     reach: float  # the same for `effects`, on either side
     scaling: tuple[float, float]  # the prognostic score's mean and sd
     shares: np.ndarray  # of the arms
+    points: int  # at which a member gives a mean: the arms, or for a dose its knots
 
     def read(self, xp: Ops[A], x: A) -> tuple[A, A, A]:
         """The prognostic score and the log noise as (1, rows), and e as (arms, rows)."""
@@ -41,20 +44,19 @@ class Student:
         return xp.concatenate([x, (prognosis - self.scaling[0]) * (1 / self.scaling[1])])
 
     def means(self, xp: Ops[A], x: A, prognosis: A) -> A:
-        """(members, arms, rows)."""
+        """(members, points, rows)."""
         effects = xp.clip(self.effects(xp, self.informed(xp, x, prognosis)), -self.reach, self.reach)
         means = self.link.within(xp, prognosis + self.link.slope(prognosis) * effects)
-        return means.reshape((self.members, len(self.shares), -1))
+        return means.reshape((self.members, self.points, -1))
 
     @property
     def members(self) -> int:
-        return len(self.effects.readout) // len(self.shares)
+        return len(self.effects.readout) // self.points
 
     def averaged(self) -> "Student":
         """A single member, which gives the mean of these."""
         readout, bias = (
-            each.reshape(self.members, len(self.shares), -1).mean(0)
-            for each in (self.effects.readout, self.effects.bias)
+            each.reshape(self.members, self.points, -1).mean(0) for each in (self.effects.readout, self.effects.bias)
         )
         return replace(self, effects=replace(self.effects, readout=readout, bias=bias))
 
@@ -64,24 +66,41 @@ class Network:
     """With `reads_e` false, as in CCN, g is not told the propensities."""
 
     student: Student
-    damping: Damping
+    damping: Damping | None  # a dose has none, since one that is out of reach is never chosen
     g: G
     family: Family
     widening: float  # added to the log noise
     reads_e: bool
 
-    def __call__(self, xp: Ops, x: Array) -> tuple[list[Law], Array]:
-        """Each arm's law for every member, and e. This one code serves torch, NumPy and ONNX."""
+    def __call__(
+        self, xp: Ops, x: Array, doses: Doses | None = None, amounts: Sequence[Array] = ()
+    ) -> tuple[list[Law], Array]:
+        """Each arm's law for every member, and e. This one code serves torch, NumPy and ONNX.
+
+        With `doses`, the laws are at the `amounts`, each of which is (rows or 1,).
+        """
         prognosis, noise, e = self.student.read(xp, x)
-        means = self.damping(xp, self.student.means(xp, x, prognosis), e)
+        means = self.student.means(xp, x, prognosis)
+        means = self.damping(xp, means, e) if self.damping else means
         phi_w = self.g.represent(xp, x)
-        arms = len(self.student.shares)
         laws = []
-        for arm in range(arms):
-            told = given(xp, means[:, arm : arm + 1], prognosis, noise + self.widening, e, self.reads_e)
-            design = np.append(1.0, np.arange(arms) == arm)[:, None]
+        for mean, design in self._at_doses(xp, means, doses, amounts) if doses else _under_arms(means):
+            told = given(xp, mean, prognosis, noise + self.widening, e, self.reads_e)
             laws.append(self.g.law(xp, self.family, told, phi_w, design))
         return laws, e
+
+    def _at_doses(self, xp: Ops, means: Array, doses: Doses, amounts: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+        for dose in amounts:
+            mean = xp.sum(means * xp.single(doses.basis(xp, dose)), 1)[:, None]
+            blend = xp.single(doses.blend(xp, dose))
+            yield self.student.link.within(xp, mean), xp.concatenate([0.0 * blend[:1] + 1.0, blend])
+
+
+def _under_arms(means: Array) -> Iterator[tuple[Array, Array]]:
+    """Each arm's mean, and its column of `Rows.design`."""
+    arms = means.shape[1]
+    for arm in range(arms):
+        yield means[:, arm : arm + 1], np.append(1.0, np.arange(arms) == arm)[:, None]
 
 
 def given(xp: Ops, mean: Array, prognosis: Array, noise: Array, e: Array, reads_e: bool) -> Given:

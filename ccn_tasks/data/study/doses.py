@@ -1,0 +1,217 @@
+"""A treatment that is an amount: the doses that were tried, the groups that they fall in, and those on offer."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.arrays import A, Ops
+from ccn_tasks.data.cells import values
+from ccn_tasks.errors import InputError, cell, quote
+
+MOST_LISTED = 12  # with up to this many distinct doses, each is a knot, and only those are offered by default
+KNOTS = 17
+GRID_STEPS = 20  # the default grid has about this many, or fewer
+LEAST_TRIED = 5  # rows at a dose of the grid, or within a step of it
+SLACK = 0.01  # of a continuum's range. Doses drawn from 0 to 30 never quite reach either
+GROUPS = (3, 8)  # the fewest and the most that are aimed for
+ROWS_PER_GROUP = 100
+LEAST_ROWS = 25  # in a group, unless there are only two
+DIGITS = "%.12g"
+
+
+@dataclass(frozen=True)
+class Doses:
+    """A model keeps its means at the `knots`, and interpolates linearly, or from knot `smooth` by a cubic spline.
+
+    The `groups` are typical doses, each of which stands for those nearest to it. They are the arms of the propensity.
+    """
+
+    knots: tuple[float, ...]
+    smooth: int
+    groups: tuple[float, ...]
+    grid: tuple[float, ...]  # the doses on offer by default
+    reference: float | None = None  # if one was named
+
+    @classmethod
+    def of(cls, dose: np.ndarray) -> "Doses":
+        """From each row's dose. There must be at least two different ones."""
+        tried, counts = np.unique(dose, return_counts=True)
+        if len(tried) <= MOST_LISTED:
+            doses = cls(_plain(tried), len(tried), _plain(tried), _plain(tried[counts >= LEAST_TRIED]))
+        else:
+            zero = [0.0] if tried[0] == 0 and counts[0] >= max(LEAST_ROWS, 3 * counts[1]) else []
+            rest = dose[dose > 0] if zero else dose
+            # Halfway between even steps and quantiles, so that neither a crowded stretch nor a sparse one goes short.
+            levels = np.linspace(0, 1, KNOTS)
+            knots = (np.quantile(rest, levels) + rest.min() + levels * np.ptp(rest)) / 2
+            knots, groups, grid = (_plain([*zero, *each]) for each in (knots, _typical(rest), _round_doses(dose)))
+            doses = cls(knots, len(zero), groups, grid)
+        doses = doses._without_small_groups(dose)
+        return doses if len(doses.grid) > 1 else replace(doses, grid=doses.groups)
+
+    @classmethod
+    def from_json(cls, stored: dict) -> "Doses":
+        """From what `dataclasses.asdict` gives, as a manifest stores it."""
+        knots, groups, grid = (tuple(stored[name]) for name in ("knots", "groups", "grid"))
+        return cls(knots, stored["smooth"], groups, grid, stored["reference"])
+
+    @property
+    def listed(self) -> bool:
+        """Whether only a few doses were tried, each of which is a knot."""
+        return self.smooth == len(self.knots)
+
+    @property
+    def has_mass(self) -> bool:
+        """Whether many rows had a dose of zero, beside a continuum of others."""
+        return self.smooth == 1
+
+    def against(self, reference: Any) -> "Doses":
+        """With a named reference, which joins the grid and stands for its group."""
+        (dose,) = self.checked([reference])
+        groups = list(self.groups)
+        groups[self.group(np.array([dose]))[0]] = dose
+        return replace(self, groups=tuple(groups), grid=_plain([*self.grid, dose]), reference=dose)
+
+    def checked(self, doses: Any) -> tuple[float, ...]:
+        """As `parse_doses`, but a dose outside the range that was tried is an error."""
+        low = self.knots[0]
+        high = self.knots[-1]
+        slack = 0 if self.listed else SLACK * (high - low)
+        for dose in (offered := parse_doses(doses)):
+            if not low - slack <= dose <= high + slack or dose < 0 <= low:
+                raise InputError(
+                    f"A dose must lie in the range that was tried, {low:g} to {high:g}, but one is {dose}."
+                )
+        return offered
+
+    def nearest(self, dose: np.ndarray, among: Sequence[float]) -> np.ndarray:
+        """The position of the dose that stands for each. A mass at zero stands for no other."""
+        borders = np.add(among[1:], among[:-1]) / 2
+        if self.has_mass and among[0] == 0:
+            borders[:1] = 0
+        return np.searchsorted(borders, dose)
+
+    def group(self, dose: np.ndarray) -> np.ndarray:
+        """The position of each dose's group."""
+        return self.nearest(dose, self.groups)
+
+    def are_near(self, dose: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Whether two doses share a group, or are within half the least gap between groups."""
+        close = np.abs(dose - other) < np.diff(self.groups).min() / 2
+        if self.has_mass:
+            close &= (dose == 0) == (other == 0)
+        return close | (self.group(dose) == self.group(other))
+
+    def basis(self, xp: Ops[A], dose: A) -> A:
+        """(knots, rows): the weights that interpolate from the knots to each dose. They are level beyond the ends."""
+        along = _progress(xp, self.knots, dose)
+        powers = xp.concatenate([along, along * along, along * along * along])
+        return xp.affine(self._cubics, powers, np.eye(len(self.knots), 1))
+
+    def blend(self, xp: Ops[A], dose: A) -> A:
+        """(groups, rows): the weights of linear interpolation between the groups."""
+        peaks = np.eye(len(self.groups))
+        return xp.affine(np.diff(peaks), _progress(xp, self.groups, dose), peaks[:, :1])
+
+    @cached_property
+    def _cubics(self) -> np.ndarray:
+        """(knots, 3 * intervals): what each power of the progress along each interval adds to each knot's weight."""
+        from scipy.interpolate import CubicSpline
+
+        peaks = np.eye(len(self.knots))
+        cubics = np.zeros((3, len(peaks) - 1, len(peaks)))
+        cubics[0] = np.diff(peaks, axis=0)
+        if curved := self.knots[self.smooth :]:
+            spline = CubicSpline(curved, peaks[self.smooth :], bc_type="natural")
+            cubics[:, self.smooth :] = [spline.c[3 - power] * np.diff(curved)[:, None] ** power for power in (1, 2, 3)]
+        return np.vstack(list(cubics)).T
+
+    def _without_small_groups(self, dose: np.ndarray) -> "Doses":
+        groups = list(self.groups)
+        while len(groups) > 2:
+            sizes = np.bincount(self.nearest(dose, groups), minlength=len(groups))
+            if sizes.min() >= LEAST_ROWS:
+                break
+            del groups[sizes.argmin()]
+        return replace(self, groups=tuple(groups))
+
+
+def read_doses(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
+    """Each row's dose, or NaN. The last digits are dropped, so that 0.1 + 0.2 is the same dose as 0.3."""
+    doses = values.numbers(column, spelling, " to be a dose")
+    if (huge := np.abs(doses) > 1e100).any():
+        values.refuse(column, huge, "be below 1e100 in size")
+    distinct, place = np.unique(doses, return_inverse=True)
+    digits = "%.7g" if str(column.dtype).lower() == "float32" else DIGITS
+    return np.char.mod(digits, distinct).astype(float)[place]
+
+
+def find_doses(dose: np.ndarray, name: str, reference: Any) -> Doses:
+    """From the doses of the rows that have an outcome, which may be NaN. `name` is the treatment's."""
+    dose = dose[~np.isnan(dose)]
+    if not len(dose) or not np.ptp(dose):
+        has = f"only {cell(_plain(dose[:1])[0])}" if len(dose) else "none"
+        raise InputError(f"The dose {quote(name)} must vary, but the rows with an outcome have {has}.")
+    return Doses.of(dose) if reference is None else Doses.of(dose).against(reference)
+
+
+def parse_doses(given: Any) -> tuple[float, ...]:
+    """Doses in order, each once, from numbers or from text with commas between them.
+
+    >>> parse_doses("10, 0, 2.5")
+    (0, 2.5, 10)
+    """
+    entries = given.split(",") if isinstance(given, str) else list(given) if np.iterable(given) else [given]
+    if not entries:
+        raise InputError("The doses must hold at least one number, but there are none.")
+    return _plain(map(as_dose, entries))
+
+
+def as_dose(given: Any) -> float:
+    """A dose as people write it: 5 and not 5.0, and 0.3 and not 0.30000000000000004."""
+    try:
+        number = float(DIGITS % float(given))
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"A dose must be a number, but one is {quote(given)}. Write doses as 0,2.5,10.")
+    return int(number) if number.is_integer() and abs(number) < 1e15 else number
+
+
+def _plain(doses: Iterable[float]) -> tuple[float, ...]:
+    return tuple(sorted(set(map(as_dose, doses))))
+
+
+def _progress(xp: Ops[A], ends: Sequence[float], dose: A) -> A:
+    """(intervals, rows): how much of each interval between these doses lies below each row's."""
+    return xp.clip((dose[None] - np.array(ends[:-1], float)[:, None]) / np.diff(ends)[:, None], 0.0, 1.0)
+
+
+def _typical(dose: np.ndarray) -> np.ndarray:
+    """Round doses that split the rows about evenly."""
+    count = int(np.clip(len(dose) // ROWS_PER_GROUP, *GROUPS))
+    levels = (np.arange(count) + 0.5) / count
+    middles = np.unique(np.quantile(dose, levels, method="lower"))
+    if len(middles) < 2:  # most rows had one dose
+        middles = np.union1d(middles, np.quantile(dose[dose != middles[0]], levels, method="lower"))
+    step = 10 ** np.floor(np.log10(np.diff(middles).min() / 2))
+    return ((middles / step).round() * step).clip(dose.min(), dose.max())
+
+
+def _round_doses(dose: np.ndarray) -> np.ndarray:
+    """The multiples of a round step, within the range, that some rows came near. Whole doses get whole steps."""
+    tried = np.unique(dose)
+    least = np.ptp(np.quantile(tried, [0.01, 0.99])) / GRID_STEPS
+    steps = 10 ** np.floor(np.log10(least)) * np.array([1, 2, 2.5, 5, 10])
+    if (tried == tried.round()).all():
+        steps = np.append(steps[steps == steps.round()], 1.0)
+    step = steps[steps >= least].min()
+    multiples = np.array(_plain(np.unique((tried / step).round()) * step), float)
+    ordered = np.sort(dose)
+    near = np.searchsorted(ordered, multiples + step) - np.searchsorted(ordered, multiples - step, "right")
+    return multiples[(near >= LEAST_TRIED) & (tried[0] <= multiples) & (multiples <= tried[-1])]

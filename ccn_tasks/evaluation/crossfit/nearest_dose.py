@@ -1,0 +1,68 @@
+"""Making a study of doses into a study of arms, so that it can be evaluated as one.
+
+A held-out outcome y at the dose t is moved to the nearest evaluated dose d by the model's quantile map,
+
+    y' = Q(x, d, F(x, t, y))
+
+so it keeps its rank. The model's error then biases an AIPW estimate only as far as it differs between t and d.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.evaluation.estimates.calibration import pit
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Predictor
+
+FARTHEST = 1e-6  # an outcome that is rarer than this keeps its distance beyond that quantile
+
+
+def check_rows_near(sample: Sample, least: int) -> None:
+    """Refuse to evaluate a dose that has fewer rows near it than `least`."""
+    counts = np.bincount(sample.arm[sample.near], minlength=len(sample.arms))
+    if counts.min() < least:
+        raise InputError(
+            f"An evaluation needs {least} rows at or near each dose of {quote(sample.roles.treatment)}, but "
+            f"{sample.arms.names[counts.argmin()]} has {counts.min()}. Give fewer doses, or ones that were tried more."
+        )
+
+
+def moved_outcomes(model: Predictor, test: Sample) -> np.ndarray:
+    """(outcomes, rows): each outcome at the dose of its row's arm. One that was seen at that very dose stays."""
+    assert test.dose is not None
+    rng = np.random.default_rng([*test.key[:1].tolist(), 1])
+    outcomes = np.stack(list(test.outcomes.values()))
+    target = np.array(test.arms.values, float)[test.arm]
+    rows = np.flatnonzero(test.dose != target)
+    if not len(rows):
+        return outcomes
+    cells = model.encoder.cells(test.covariates.iloc[rows])
+    for y, *laws in zip(
+        outcomes, model.laws_at(cells, test.dose[rows]), model.laws_at(cells, target[rows]), strict=True
+    ):
+        known = ~np.isnan(y[rows])
+        seen = y[rows[known]]
+        before, after = (Distribution(law, model.members.share)[known] for law in laws)
+        rank = pit(before, seen, rng)
+        level = rank.clip(FARTHEST, 1 - FARTHEST)
+        beyond = np.where((rank == level) | (not before.support.body), 0.0, seen - before.quantile(level))
+        y[rows[known]] = after.quantile(level) + beyond
+    return outcomes
+
+
+def with_outcomes(sample: Sample, outcomes: np.ndarray) -> Sample:
+    """With these outcomes, as (outcomes, rows), in place of its own."""
+    return replace(sample, y=outcomes[0], further=None if sample.further is None else outcomes[1:].T)
+
+
+def chances_near(sample: Sample, groups: Arms) -> np.ndarray:
+    """(arms, groups): the share of each group's rows that speak for each arm. This turns the groups' e into theirs."""
+    assert sample.dose is not None
+    group = groups.nearest(sample.dose)
+    chances = np.zeros((len(sample.arms), len(groups)))
+    np.add.at(chances, (sample.arm, group), sample.weight * sample.near)
+    return chances / np.bincount(group, sample.weight, len(groups)).clip(1e-300)

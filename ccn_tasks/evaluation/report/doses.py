@@ -1,0 +1,33 @@
+"""What the report says of a treatment that is an amount."""
+
+from collections.abc import Iterator
+
+from ccn_tasks.evaluation.report import figures
+from ccn_tasks.evaluation.report.blocks import Block, Picture, Table, Text
+from ccn_tasks.evaluation.report.names import Metrics, Names
+from ccn_tasks.evaluation.report.numbers import percent, spell
+
+
+def section(metrics: Metrics, names: Names) -> Iterator[Block]:
+    """The dose-response curve, and the policy beside the best single dose."""
+    if not (points := metrics["dose_response"]):
+        return
+    rows = [[str(each["dose"]), each["mean"], f"{each['rows']:,}", percent(each["within_reach"])] for each in points]
+    yield Text(f"How does {names.outcome} follow {names.treatment}?", "heading")
+    yield Picture(figures.dose_response, f"The mean and the quantiles of {names.outcome} at each dose")
+    yield Table(
+        [names.treatment, f"Average {names.outcome} if everyone got it", "Rows near it", "Could have had it"], rows
+    )
+    yield Text(
+        "The band holds the whole curve with a chance of 95%, and each range in the table holds its own dose. For "
+        "people who had next to no chance of a dose, the curve rests on the model alone, and the policy avoids it.",
+        "note",
+    )
+    singles = {dose: value for dose, value in metrics["treat_all"].items() if dose not in metrics["over_budget"]}
+    if singles and metrics["verdict"]["comparable"]:
+        best = max(singles, key=lambda dose: singles[dose]["estimate"])
+        within = f" within {names.budget}" if metrics["over_budget"] else ""
+        yield Text(
+            f"The best single dose{within} is {best}, with an average {names.utility} of {spell(singles[best])}. "
+            f"Choosing person by person gives {spell(metrics['policy_value'])}."
+        )
