@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ccn_tasks import storage
 from ccn_tasks.answers import Answers, as_rows, per_row
 from ccn_tasks.data.files.reading import as_frame
-from ccn_tasks.data.study.dropped import what_was_dropped
+from ccn_tasks.data.study.dropped import poor_overlap, what_was_dropped
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample, make_sample
 from ccn_tasks.decision.policy import Policy, check_names
@@ -106,6 +106,8 @@ class CCN(Answers, BaseEstimator):
         for note in policy.for_training(sample, evaluated=False).notes:
             warnings.warn(note, stacklevel=2)
         self.model_ = fit(sample, self._settings())
+        for doubt in poor_overlap(self.model_.study):
+            warnings.warn(f"{doubt}.", stacklevel=2)
         self.policy_ = policy
         arms = sample.arms.at_doses(policy.doses)
         self.arms_ = list(arms.values)

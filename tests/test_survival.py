@@ -352,3 +352,9 @@ def test_hazards_of_leaving_are_found_though_all_who_left_share_a_fold():
     fold = np.arange(200) % 4
     rows = Rows(x, np.zeros(200, int), np.ones(200), np.ones(200), fold, arms=1, folds=4)
     np.testing.assert_array_equal(hazard_ratios(rows, np.arange(200) % 7, fold == 0), 1)
+
+
+def test_a_flag_that_looks_reversed_gets_a_warning():
+    table = clinic(600).assign(days=lambda rows: rows["days"].where(rows["died"] == 1, 150 + rows["age"]))
+    assert "doubts" not in make_sample(table, ROLES).notes
+    assert "If 1 means censored" in make_sample(table.assign(died=1 - table["died"]), ROLES).notes["doubts"][0]

@@ -9,6 +9,7 @@ from ccn_tasks.commands.console import describe, picked, print_outcomes, print_p
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.sql.locations import Table, to_read, to_write
+from ccn_tasks.data.study.dropped import poor_overlap
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import by_arm
 from ccn_tasks.decision.policy import Policy
@@ -38,6 +39,8 @@ def fit(options: Namespace) -> None:
     with progress_bar("Training", "steps") as advance:
         model = fit(sample, settings, advance)
     print_outcomes({name: support.describe() for name, support in zip(model.outcomes, model.supports, strict=True)})
+    for doubt in poor_overlap(model.study):
+        print(f"Warning: {doubt}.")
     export(model, options.output, policy=policy.to_json(), source=options.table)
     if kept := _bundle(options.output).policy:
         print(f"Policy: {kept}")

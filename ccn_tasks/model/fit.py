@@ -121,6 +121,7 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
         horizon=sample.horizon,
     )
 
+    facts = facts | {"no_overlap": propensity.no_overlap}
     network = Network(student, damping, g, replace(family, support=support), widening, adjusted)
     support = support if sample.horizon is None else restricted_support(support, sample.horizon)
     members = Members(["stack"], [1.0], rows.folds, effective_rows(rows))

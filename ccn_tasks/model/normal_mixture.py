@@ -28,7 +28,7 @@ class NormalMixture:
         outer = np.array([1.0, 0, 0, 1])[:, None]
         scale = core / 2 + outer * np.abs(marks - marks[1:3].mean()) / 4
         if seen is not None:
-            marks[3] = values.max() + 3 * core
+            marks[3] = values.max() + 10 * scale.max()
         return cls(0.45 - 0.4 * outer, marks, scale)
 
     @property

@@ -15,6 +15,7 @@ from ccn_tasks.model.stacking import CONSTANT, Learners, Stack
 
 THIN = 0.05  # an arm is out of reach for a row whose chance of it is below this part of the arm's overall share
 THIN_DOSE = 0.15  # the same for choosing a dose. Its group has few rows, so a chance that is nil is put higher
+POOR = 0.25  # as such a part: a chance at which an arm has few rows like this one
 SUREST = 0.01  # as such a part: no learner's chance is taken to be lower
 
 PROPENSITY_LEARNERS: Learners = {
@@ -55,6 +56,11 @@ class Propensity:
     @property
     def held_out(self) -> np.ndarray:
         return _summing_to_one(np.vstack([stack.held_out for stack in self.stacks]))
+
+    @property
+    def no_overlap(self) -> float:
+        """The share of the training rows that had little chance of any arm but one."""
+        return float(np.mean((self.held_out >= POOR * self.shares[:, None]).sum(0) < 2))
 
     def predict(self, fold: int, x: np.ndarray) -> np.ndarray:
         return _summing_to_one(np.vstack([stack.predict(fold, x) for stack in self.stacks]))

@@ -241,3 +241,10 @@ def test_support_is_judged_on_the_open_arms_and_has_a_cause(tmp_path):
         'people like them seldom got "True"': 1,
     }
     assert load(tmp_path / "b").decide(people, eligible="x0 > -1")["supported"].tolist() == [True, True, False]
+
+
+def test_read_table_leaves_a_column_of_nothing_but_na_for_the_model_to_read(tmp_path):
+    (tmp_path / "t.csv").write_text("n,market\n1,NA\n2,NA\n")
+    assert read_table(tmp_path / "t.csv")["market"].tolist() == ["NA", "NA"]
+    (tmp_path / "t.csv").write_text("n,market\nNA,NA\n2,NA\n")
+    assert read_table(tmp_path / "t.csv")["market"].isna().all()

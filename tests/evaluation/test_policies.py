@@ -236,3 +236,10 @@ def test_a_quantiles_sensitivity_is_that_of_the_tilted_distribution(judge):
     strength = optimize.brentq(lambda s: (1 + 1 / s) * stats.norm.sf(-0.5) / 2 - 0.5, 1, 10)
     metrics = judge(table, "quantile(y, 0.5)").metrics
     assert metrics["sensitivity"]["to_overturn"] == pytest.approx(strength, rel=0.1)
+
+
+def test_a_leaf_names_only_the_tighter_of_two_cuts_on_one_side():
+    inner = trees.Branch(trees.Split("age", ">", 60.0), trees.Leaf(1), trees.Leaf(0))
+    tree = trees.Branch(trees.Split("age", ">", 30.0), inner, trees.Leaf(1))
+    conditions = [words for words, _, _ in tree.leaves(pd.DataFrame({"age": [20, 40, 70]}))]
+    assert conditions == [["age > 60"], ["age > 30", "age ≤ 60"], ["age ≤ 30"]]

@@ -86,3 +86,17 @@ def test_columns_that_give_the_outcome_exactly_are_a_leak_but_a_close_fit_is_not
     with pytest.raises(InputError, match='"later"'):
         make_sample(table.assign(later=later(table)), Roles("t", "y"))
     assert len(make_sample(table.assign(y=table.b + table.c + table.d + 0.03 * table.y), Roles("t", "y"))) == 300
+
+
+def test_a_code_that_repeats_is_the_cluster_but_an_amount_that_sets_the_arm_is_not():
+    table = panel(80, 10, label=int).rename(columns={"shop": "nr"})
+    assert make_sample(table, Roles("t", "y")).roles.cluster == "nr"
+    by_amount = np.random.default_rng(1).binomial(1, expit((table.nr - 40) / 10))
+    assert make_sample(table.assign(t=by_amount), Roles("t", "y")).roles.cluster is None
+
+
+@pytest.mark.slow
+def test_the_fit_warns_where_the_covariates_fix_the_arm():
+    table = trial(400)
+    with pytest.warns(UserWarning, match="all but fix the arm of"):
+        FCCN(steps=5, members=2).fit(table.assign(t=1 * (table.a + table.b > 0)), "t", "y")

@@ -31,6 +31,8 @@ def typed(
 
 def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
     """As `typed`, but fit to be an id too: whole numbers stay whole, and labels that name rows stay as written."""
+    if values.holds_na(column) and not spelling.na_is_gap and values.is_missing(column).all():
+        return column  # nothing here says what NA means, but a model's training may
     parsed = typed(column, spelling)
     named = is_named_as_id(column)
     if isinstance(parsed.dtype, pd.CategoricalDtype):

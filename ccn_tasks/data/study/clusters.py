@@ -10,29 +10,30 @@ LEAST_WITHIN = 0.15  # of the arm's variance. With less inside units, it was giv
 LEAST_UNITS = 50
 MOST_ROWS = 20  # in the average unit. A level with more has enough rows to be adjusted for as any category is
 BY_CHANCE = 1e-4  # the p-value below which the arm goes with the unit
+ROUGH = 0.5  # of the variation between codes: what neighbouring ones must not share, or the number is an amount
 
 
 def find_cluster(covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
     """The covariate with the most levels that is a cluster, though nobody named it as one.
 
-    It has many levels with a few rows each. And it is called an id, or is a category with which the arm goes.
+    It has many levels with a few rows each. And it is called an id, or is a category or a code with which the arm goes.
     """
     units = {}
     for name, column in covariates.items():
-        called_id = is_named_as_id(column)
-        if not called_id and column.dtype != "category":
+        is_category = column.dtype == "category"
+        if not is_category and (column.dtype.kind != "f" or (column % 1 > 0).any()):
             continue
         unit = unit_codes(column)
         count = unit.max() + 1
         many_small = column.nunique() >= LEAST_UNITS and count < len(unit) <= MOST_ROWS * count
-        if many_small and (called_id or _independence(unit, arm) < BY_CHANCE):
+        if many_small and (is_named_as_id(column) or _goes_with(unit, arm, in_order=not is_category)):
             units[str(name)] = count
     return max(units, key=units.__getitem__, default=None)
 
 
 def unit_codes(column: pd.Series) -> np.ndarray:
-    """Each row's unit, from zero. A row with no label is a unit of its own."""
-    unit = pd.factorize(column)[0]
+    """Each row's unit, from zero in the order of the labels. A row with no label is a unit of its own."""
+    unit = pd.factorize(column, sort=True)[0]
     blank = unit < 0
     unit[blank] = unit.max() + 1 + np.arange(blank.sum())
     return unit
@@ -51,10 +52,18 @@ def arm_varies_within(unit: np.ndarray, arm: np.ndarray) -> bool:
     return bool(within > LEAST_WITHIN * sum(map(np.var, indicators)))
 
 
-def _independence(unit: np.ndarray, arm: np.ndarray) -> float:
-    """The p-value of Pearson's test that the commonest arm is as likely in every unit that has several rows."""
-    sizes = np.bincount(unit)
+def _goes_with(unit: np.ndarray, arm: np.ndarray, *, in_order: bool) -> bool:
+    """Whether the commonest arm's share varies among the units that have several rows, by Pearson's test.
+
+    If the units are numbers `in_order`, neighbours must differ too, as they would not for an amount such as age.
+    """
     given = arm == np.bincount(arm).argmax()
-    share = given.mean()
-    squares = (np.bincount(unit, given) - sizes * share) ** 2 / (sizes * share * (1 - share))
-    return float(chdtrc((sizes > 1).sum(), squares[sizes > 1].sum()))
+    sizes = np.bincount(unit)
+    shares = (np.bincount(unit, given) / sizes)[sizes > 1]
+    variances = given.var() / sizes[sizes > 1]
+    squares = (shares - given.mean()) ** 2 / variances
+    if in_order:
+        jumps = np.diff(shares) ** 2 / (variances[1:] + variances[:-1])
+        if len(jumps) < LEAST_UNITS / 2 or jumps.mean() - 1 < ROUGH * (squares.mean() - 1):
+            return False
+    return bool(chdtrc(len(squares), squares.sum()) < BY_CHANCE)

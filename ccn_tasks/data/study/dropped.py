@@ -1,6 +1,18 @@
-"""Telling the user which rows and columns a study does without."""
+"""Telling the user which rows and columns a study does without, and where its arms cannot be compared."""
 
 from typing import Any
+
+MOST_WITHOUT_OVERLAP = 0.25
+
+
+def poor_overlap(facts: dict[str, Any]) -> list[str]:
+    """From what a fit says of its study: a warning, if many rows could hardly have had another arm."""
+    if (share := facts.get("no_overlap", 0.0)) <= MOST_WITHOUT_OVERLAP:
+        return []
+    return [
+        f"The covariates all but fix the arm of {share:.0%} of the rows, so the effects may be far off. An evaluation "
+        "names the cause. If whole groups, such as classes, got an arm, name the group as the cluster"
+    ]
 
 
 def what_was_dropped(notes: dict[str, Any]) -> list[str]:

@@ -33,6 +33,18 @@ def _recoding(flag: np.ndarray) -> str:
     return " Recode it: 1 for every kind of event that counts, and 0 for the rest."
 
 
+def check_coding(y: np.ndarray, event: np.ndarray | None, flag: str | None) -> list[str]:
+    """A warning if the flag looks reversed: events then come last, after nearly all the censoring."""
+    assert event is not None
+    seen, censored = (y[own & ~np.isnan(y)] for own in (event, ~event))
+    if min(len(seen), len(censored)) < LEAST_EVENTS or np.quantile(seen, 0.1) < np.quantile(censored, 0.8):
+        return []
+    return [
+        f"Nearly all the events in {quote(flag)} come after most of the censored times. It must be 1 where the event "
+        "was seen. If 1 means censored, subtract the column from 1"
+    ]
+
+
 def reach(y: np.ndarray, event: np.ndarray, arm: np.ndarray) -> float:
     """The latest time up to which every arm was followed well enough, rounded down so that it can be typed."""
     latest = float(y.max())

@@ -69,7 +69,10 @@ def check_treatment(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray
     """Where whole clusters got an arm, any fact about a cluster goes with one arm, so each counts once."""
     rows = _assignments(arm, units)
     arms = np.unique(arm)[int(arm.max() == 1) :]
-    _check(covariates.iloc[rows], None, [arm[rows] == each for each in arms], f"the treatment {quote(treatment)}")
+    advice = " If a person or a site has several rows, name it with --cluster." if units is None else ""
+    _check(
+        covariates.iloc[rows], None, [arm[rows] == each for each in arms], f"the treatment {quote(treatment)}", advice
+    )
 
 
 def check_follows(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray | None, arms: Arms) -> None:
@@ -97,7 +100,9 @@ def _assignments(arm: np.ndarray, units: np.ndarray | None) -> np.ndarray:
     return np.arange(len(arm))
 
 
-def _check(covariates: pd.DataFrame, y: np.ndarray | None, flags: list[np.ndarray], what: str) -> None:
+def _check(
+    covariates: pd.DataFrame, y: np.ndarray | None, flags: list[np.ndarray], what: str, advice: str = ""
+) -> None:
     rows = np.random.default_rng(0).permutation(len(covariates))[:MOST_ROWS]
     count = len(rows)
     flags = [flag[rows] for flag in flags if LEAST_FLAGGED <= flag[rows].sum() <= count - LEAST_FLAGGED]
@@ -125,11 +130,11 @@ def _check(covariates: pd.DataFrame, y: np.ndarray | None, flags: list[np.ndarra
             if ranks and filled.mean() > 0.5 and np.ptp(ranks[0][filled]) and np.ptp(order[filled]):
                 explained[0] = max(explained[0], np.corrcoef(order[filled], ranks[0][filled])[0, 1] ** 2)
         if (explained >= limits).any():
-            _refuse(name, f"all but gives away {what}")
+            _refuse(name, f"all but gives away {what}", advice)
 
 
-def _refuse(name: object, why: str) -> NoReturn:
+def _refuse(name: object, why: str, advice: str = "") -> NoReturn:
     raise InputError(
         f"Covariates must be known before the treatment and leave it open, but column {quote(name)} {why}. Leave it "
-        "out with --ignore, or keep it with --allow (in a study file or in Python: ignore, allow)."
+        f"out with --ignore, or keep it with --allow (in a study file or in Python: ignore, allow).{advice}"
     )

@@ -284,6 +284,7 @@ def make_sample(
 
     if sample.event is not None:
         sample = _with_horizon(sample, sample.event)
+        warnings += follow_up.check_coding(sample.y, sample.event, roles.event)
     for at in sample.outcomes:
         warnings += _check_outcome(sample, at, kept)
     _check_assignment(copies.without_copies(sample))

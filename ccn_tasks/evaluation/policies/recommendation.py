@@ -49,7 +49,7 @@ def recommend(pooled: Pooled, *, beats_rivals: bool) -> dict[str, Any]:
     if is_positive(personal["gain"]):
         if beats_rivals:
             proven = [personal]
-        elif not any(each["kind"] == "treat_all" for each in proven):
+        elif (against or at_random) and not any(each["kind"] == "treat_all" for each in proven):
             proven.append(personal)  # a lottery is no simpler to run than a ranking
     best = max(proven or [*allowed, personal], key=lambda each: each["gain"]["estimate"])
     people = round(pooled.sample.counts.sum())

@@ -97,7 +97,10 @@ class Branch:
         holds = self.split.holds(table[self.split.column])
         for child, rows, words in zip((self.yes, self.no), (holds, ~holds), self.split.words(table), strict=True):
             for conditions, arm, own in child.leaves(table[rows]):
-                yield [words, *conditions], arm, own
+                # A later cut on the same side of the same column makes this one needless.
+                side = words[: len(self.split.column) + 2]
+                is_implied = self.split.op in (">", "<=") and any(each.startswith(side) for each in conditions)
+                yield [words] * (not is_implied) + conditions, arm, own
 
     def expression(self, table: pd.DataFrame, names: list[str]) -> str:
         """The tree as a rule in the utility language. `names` are the arms'."""

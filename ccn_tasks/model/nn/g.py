@@ -56,8 +56,8 @@ class G(Layer):
         outputs = xp.affine(self.slopes, read) + xp.affine(self.readout, phi_w, xp.affine(self.level, cast(A, design)))
         centre, spread, parts = xp.split(outputs, [1, 1, outputs.shape[1] - FIRST_PART], 1)
         base_centre, base_spread = starting_point(xp, self.link, family, given)
-        if self.link.kind == "latent":  # a cure model: more weight on the last component leaves the others in place
-            return family.law(xp, base_centre + centre, base_spread + spread, parts, centred=False)
+        if self.link.kind == "latent":
+            return family.law(xp, base_centre + centre, base_spread + spread, parts, cured=True)
         shifted = family.shifting(xp, base_centre + centre, base_spread + spread, parts)
         return matched(shifted, given.mean, self.link, family.support)
 

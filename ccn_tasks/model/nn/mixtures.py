@@ -14,6 +14,7 @@ from ccn_tasks.outcome.support import Support
 COMPONENTS = 4
 NARROWEST = -7.0  # the log of a component's scale
 OVERHANG = 2.0  # how many standard deviations a component's centre may lie beyond a bound
+CURED_SD = 0.1  # of the log time. That component is centred at twice the longest time
 WIDEST_LOG = 2.5  # the sd of a component's log, where the outcome is on a log scale
 
 
@@ -51,8 +52,10 @@ class Family:
     def components(self) -> int:
         return COMPONENTS * self.support.body
 
-    def law(self, xp: Ops[A], centre: A, spread: A, parts: A, *, centred: bool = True) -> Law:
-        """Each array is (members, count, rows). If `centred`, the components average to the centre at any weights.
+    def law(self, xp: Ops[A], centre: A, spread: A, parts: A, *, cured: bool = False) -> Law:
+        """Each array is (members, count, rows). The components average to the centre, whatever their weights.
+
+        With `cured` they do not, and the last lies beyond all the times, for those who never have the event.
 
         With only atoms, the centre and the spread are those of a normal that is read at each atom.
         """
@@ -65,11 +68,16 @@ class Family:
         if self._heaped.any():
             logits = logits + self._nearness(xp, centre, unit)
         chance = xp.softmax(logits)
-        if centred:
+        if not cured:
             share = xp.softmax(logits[:, self.atoms :]) if self.atoms else chance
             offsets = offsets - xp.sum(share * offsets, 1)[:, None]
-        law = make_law(xp, self.support, chance, centre + unit * offsets, self._scale(xp, spread + widths))
-        return self._within_reach(law)
+        location = centre + unit * offsets
+        widths = spread + widths
+        if cured:
+            last = xp.constant(np.eye(COMPONENTS)[:, -1:], centre)
+            location = location * (1.0 - last) + last * self.highest
+            widths = widths * (1.0 - last) + last * math.log(CURED_SD / self.support.scale)
+        return self._within_reach(make_law(xp, self.support, chance, location, self._scale(xp, widths)))
 
     def shifting(self, xp: Ops[A], centre: A, spread: A, parts: A) -> Callable[[A | None], Law]:
         """`law` as a function of a shift along the latent scale. A law of atoms alone is exponentially tilted."""

@@ -159,15 +159,18 @@ def _speed_and_precision(start: G, family: Family, own_shapes: bool) -> tuple[np
     precision[at.slopes[:FIRST_PART]] = 10.0
     precision[at.slopes[atoms]] = 1.0
     precision[at.slopes[mixture]] = 20.0
-    if start.link.kind == "latent":
-        precision[at.slopes[:, 0]] = precision[at.level[:, 0]] = 1.0
-        places = [CENTRE, *range(mixture.start + COMPONENTS, mixture.start + 2 * COMPONENTS)]
-        for weights in (at.level, at.slopes, at.readout):  # the times of events fill little of the latent scale
-            speed[weights[places]] *= 0.25
     precision[at.readout] = precision[at.phi_w.bias] = 5.0
     if not own_shapes:
         speed[at.level[mixture, 1:]] = 0
     # Adam moves every weight alike, so a sum over many features needs a smaller step.
     speed[at.phi_w.weight] *= min(1.0, (10 / at.phi_w.weight.shape[1]) ** 0.5)
+    if start.link.kind == "latent":
+        # Censored times say little, so only the arm and the mean move their distribution.
+        offsets = slice(mixture.start + COMPONENTS, mixture.start + 2 * COMPONENTS)
+        precision[at.slopes[:, 0]] = precision[at.level[:, 0]] = 1.0
+        for weights in (at.slopes[:, 2:], at.slopes[FIRST_PART:, 1], at.slopes[offsets.start :], at.phi_w.weight):
+            speed[weights] = 0
+        speed[at.readout] = 0
+        speed[at.level[CENTRE]] = speed[at.level[offsets]] = RATE / 4  # the events fill little of the latent scale
     speed[at.critic.weight] = speed[at.critic.bias] = -RATE
     return speed, precision
