@@ -15,7 +15,7 @@ from ccn_tasks.model.run import Run
 from ccn_tasks.model.teacher import Answers, Teacher
 from ccn_tasks.outcome.predictor import Cells
 
-MIXING = 0.2  # a made-up row takes up to this share of its columns from another
+MIXING = 0.4  # a made-up row takes up to this share of its columns from another
 FEW_ROWS = 1500  # with more real rows, it takes less
 MOST_CELLS = 30_000_000
 # The errors that a student is allowed:
@@ -23,27 +23,24 @@ PROGNOSIS_TOLERANCE = 0.12  # of the noise
 NOISE_TOLERANCE = 0.12  # of its log
 LOGIT_TOLERANCE = 0.15
 EFFECT_TOLERANCE = 0.25  # of the sd between the members
+AS_REAL = 0.9  # the quantile of real rows' disagreement between members, within which a mixed row is kept
 MARGIN = 0.5  # of the range of the teacher's answers, by which the student's may pass them
 REAL_SPREAD = 0.5  # of the members' variance. They learn some rows by heart, and so are further apart on those
 LEAST_VARIANCE = 0.6
 
 
 def made_up(cells: Cells, features: int, seed: int) -> Cells:
-    """Rows like new ones: training rows, each column's extremes among them, with some columns taken from others."""
+    """Rows like new ones. Those in even places are real, and those in odd places take some columns from another row."""
     rng = np.random.default_rng(seed)
     rows = len(next(iter(cells.values())))
     count = int(np.clip(2.5 * rows + 3000, 0, max(12_000, min(150_000, MOST_CELLS // features))))
-    own = np.arange(count) % rows
+    # Each column's extremes come first, or a rare value might be lost from a large table.
+    extremes = [find(np.nan_to_num(column)) for column in cells.values() for find in (np.argmin, np.argmax)]
+    real = np.append(np.unique(extremes), rng.permutation(rows))
+    own = real[np.arange(count) // 2 % len(real)]
     other = rng.integers(rows, size=count)
-    mixing = rng.uniform(0, MIXING * min(1.0, (FEW_ROWS / rows) ** 0.5), count)
-    order = rng.permutation(count)
-    columns = {}
-    for name, column in cells.items():
-        mixed = column[np.where(rng.random(count) < mixing, other, own)]
-        filled = np.nan_to_num(column, nan=np.nanmedian(column) if not np.isnan(column).all() else 0.0)
-        mixed[rng.integers(count, size=8)] = np.repeat([filled.min(), filled.max()], 4)  # or a rare value might be lost
-        columns[name] = mixed[order]
-    return columns
+    mixing = rng.uniform(0, MIXING * min(1.0, (FEW_ROWS / rows) ** 0.5), count) * (np.arange(count) % 2)
+    return {name: column[np.where(rng.random(count) < mixing, other, own)] for name, column in cells.items()}
 
 
 def teach(teacher: Teacher | DoseTeacher, x: np.ndarray, folds: int, rows: int, run: Run) -> tuple[Student, float]:
@@ -57,6 +54,9 @@ def teach(teacher: Teacher | DoseTeacher, x: np.ndarray, folds: int, rows: int, 
     members = in_threads([partial(teacher.predict, fold, x) for fold in range(folds)])
     means, noise, e = Answers(*(np.stack(each) for each in zip(*members, strict=True)))
     prognoses = np.tensordot(means, teacher.shares, (1, 0))
+    like_real = _like_real_rows(link(NUMPY, prognoses))
+    x = x[like_real]
+    means, noise, e, prognoses = (each[..., like_real] for each in (means, noise, e, prognoses))
     prognosis = prognoses.mean(0)
     sd = 1.25 * noise.mean(0) * link.noise_unit(NUMPY, prognosis) / link.slope(prognosis)  # on the link scale
     logs = np.log(e.mean(0))
@@ -85,9 +85,19 @@ def teach(teacher: Teacher | DoseTeacher, x: np.ndarray, folds: int, rows: int, 
     surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, size, run)
     student = replace(student, effects=surface.refitted(informed, effects.reshape(-1, len(x))))
 
-    missed = np.median(np.abs(linked - targets[0]) / sd) / 0.6745
+    missed = np.quantile(np.abs(linked - targets[0]) / sd, 0.85) / 1.44  # as an sd, for which intervals would hold
     apart = np.median(np.abs(link(NUMPY, prognoses) - targets[0]) / sd) / 0.6745
     return student, 0.5 * float(np.log(max(1 + missed**2 - REAL_SPREAD * apart**2, LEAST_VARIANCE)))
+
+
+def _like_real_rows(by_member: np.ndarray) -> np.ndarray:
+    """Which made-up rows to learn from. Where covariates are tied to each other, mixing makes rows like no real one.
+
+    The members then differ far more than usual, and following their answers would spoil those that matter.
+    """
+    apart = by_member.std(0)
+    is_real = np.arange(len(apart)) % 2 == 0
+    return is_real | (apart <= np.quantile(apart[is_real], AS_REAL))
 
 
 def effect_size(rows: int) -> Size:

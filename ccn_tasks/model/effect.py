@@ -30,6 +30,7 @@ EFFECT_LEARNERS: Learners = {
     "mars": Mars(),
     "boosting": Boosting(leaves=3, leaf_weight=15, ridge=50),
 }
+CONSTANT_ODDS = 8.0  # higher than in other stacks, since this one has more candidates
 FIRST_LOOK = (CONSTANT, "additive", "mars")  # the quick learners that can find a small group
 # The outcome's learners whose own differences between arms are candidates too.
 BORROWED = ("single index", "mars", "bayesian network", "deep network")
@@ -54,8 +55,12 @@ class Effect:
         contrasts: Mapping[str, np.ndarray],
         relevance: Sequence[np.ndarray],
         learners: Learners = EFFECT_LEARNERS,
+        odds: Mapping[str, float] | None = None,
     ) -> "Effect":
-        """`rows.y` is the residual, and `exposure` is (treated - e) * scale. `contrasts` are held-out effects."""
+        """`rows.y` is the residual, and `exposure` is (treated - e) * scale. `contrasts` are held-out effects.
+
+        `odds` are their prior weights, where a learner of the R-loss has one.
+        """
         weight = rows.weight * exposure**2
         pseudo = rows.with_target(rows.y / exposure, weight / weight.mean())
         stack = Stack.fit(learners, pseudo, relevance)
@@ -64,7 +69,8 @@ class Effect:
         # All get the same average, so that they are judged on how the effect varies.
         offsets = {name: np.average(pseudo.y - each, weights=weight) for name, each in candidates.items()}
         levelled = {name: each + offsets[name] for name, each in candidates.items()}
-        weights = convex_weights(levelled, pseudo.y, weight)
+        prior = {CONSTANT: CONSTANT_ODDS} | {f"outcome's {name}": each for name, each in (odds or {}).items()}
+        weights = convex_weights(levelled, pseudo.y, weight, prior)
         return cls(
             replace(stack, weights={name: share for name, share in weights.items() if name in own}),
             {name.removeprefix("outcome's "): share for name, share in weights.items() if name not in own},

@@ -87,16 +87,23 @@ class Stack:
         return np.sum([weight * self.fits[name].predict(fold, x) for name, weight in self.weights.items()], 0)
 
 
-def convex_weights(predictions: Mapping[str, np.ndarray], target: np.ndarray, weight: np.ndarray) -> dict[str, float]:
+def convex_weights(
+    predictions: Mapping[str, np.ndarray],
+    target: np.ndarray,
+    weight: np.ndarray,
+    odds: Mapping[str, float] | None = None,
+) -> dict[str, float]:
     """Minimise the squared error in nats, plus a chi-squared pull towards the prior weights.
 
-    The problem is strictly convex, so a small change in the rows makes a small change in the weights.
+    `odds` are those of any whose prior weight is unusual. The problem is strictly convex, so a small change in the
+    rows makes a small change in the weights.
     """
     used = slice(MOST_ROWS)
     weight = weight[used] / weight[used].mean()
     misses = np.column_stack([each[used] - target[used] for each in predictions.values()])
     noise = min(noise_variance(miss, weight) for miss in misses.T)
-    prior = np.array([CONSTANT_ODDS if name == CONSTANT else 1.0 for name in predictions])
+    odds = {CONSTANT: CONSTANT_ODDS, **(odds or {})}
+    prior = np.array([odds.get(name, 1.0) for name in predictions])
     pull = np.diag(np.sqrt(EVENNESS * prior.mean() / prior))
     scaled = np.vstack([misses * np.sqrt(weight / (2 * noise))[:, None], pull])
     # The loss is homogeneous in the weights, so a soft constraint on their sum finds the exact direction.

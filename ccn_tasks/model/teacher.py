@@ -1,6 +1,6 @@
 """The stacks put together: each arm's mean is the prognostic score, plus that arm's share of the effects."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,6 +16,10 @@ from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.stacking import Learners
 from ccn_tasks.model.units import Panel
 
+# The prior weight of a contrast of the outcome's: of a learner with no weight there, one with all, and the stack.
+LEAST_ODDS = 0.3
+MOST_ODDS = 10.0
+STACK_ODDS = 2.0
 LEAST_SURPRISE = 1e-4  # a row whose arm was surer than this says nothing of the effect
 
 
@@ -139,7 +143,7 @@ class Teacher:
         exposure = surprise * scale
         relevance = with_prognosis(self.outcome.means.relevance)
         tamed = task if rows.binary else without_outliers(task, sd, exposure, contrasts, relevance, learners)
-        effect = Effect.fit(tamed, exposure, contrasts, relevance, learners)
+        effect = Effect.fit(tamed, exposure, contrasts, relevance, learners, self._odds(contrasts))
         left = task.y - exposure * effect.held_out(contrasts)
         return effect, limited_translation(left, surprise, surprise * self.link.slope(prognosis), rows.weight)
 
@@ -173,6 +177,11 @@ class Teacher:
         contrasts = {name: means[arm] - means[self.anchor] for name, means in {**by_learner, "stack": stacked}.items()}
         contrasts["flat arm"] = self.outcome.scaling.mean - stacked[self.anchor]
         return {name: contrast / scale for name, contrast in contrasts.items()}
+
+    def _odds(self, contrasts: Iterable[str]) -> dict[str, float]:
+        """Where overlap is poor the R-loss says little, and a learner that fits the outcomes well is the best guess."""
+        weights = self.outcome.means.weights
+        return {name: LEAST_ODDS + MOST_ODDS * weights.get(name, 0.0) for name in contrasts} | {"stack": STACK_ODDS}
 
     def _scale(self, prognosis: np.ndarray) -> np.ndarray:
         """The unit of an effect. A chance cannot move far where it is near 0 or 1."""

@@ -110,8 +110,8 @@ def _untrained(rows: Rows, given: Given, link: Link, family: Family, rng: np.ran
     if family.support.body:
         level[FIRST_PART : FIRST_PART + atoms, 1:] = _log_odds_ratios(rows, family.support.atoms, shares)
     slopes = np.zeros((outputs, len(read) + 2))
-    if link.kind == "latent":  # a later mean starts out with more weight on the later components
-        slopes[FIRST_PART + atoms : FIRST_PART + atoms + COMPONENTS, 0] = 0.5 * np.linspace(-1, 1, COMPONENTS)
+    if link.kind == "latent":  # a later mean starts out with better odds of a cure
+        slopes[FIRST_PART + atoms + COMPONENTS - 1, 0] = 0.7
     critic = Dense.random(rng, CRITIC_UNITS, UNITS, UNITS**-0.5)
     return G(link, scaling, Dense.zeros(UNITS, rows.x.shape[1]), level, slopes, readout, critic)
 
@@ -165,12 +165,26 @@ def _speed_and_precision(start: G, family: Family, own_shapes: bool) -> tuple[np
     # Adam moves every weight alike, so a sum over many features needs a smaller step.
     speed[at.phi_w.weight] *= min(1.0, (10 / at.phi_w.weight.shape[1]) ** 0.5)
     if start.link.kind == "latent":
-        # Censored times say little, so only the arm and the mean move their distribution.
-        offsets = slice(mixture.start + COMPONENTS, mixture.start + 2 * COMPONENTS)
-        precision[at.slopes[:, 0]] = precision[at.level[:, 0]] = 1.0
-        for weights in (at.slopes[:, 2:], at.slopes[FIRST_PART:, 1], at.slopes[offsets.start :], at.phi_w.weight):
-            speed[weights] = 0
-        speed[at.readout] = 0
-        speed[at.level[CENTRE]] = speed[at.level[offsets]] = RATE / 4  # the events fill little of the latent scale
+        _for_censored_times(at, mixture.start, speed, precision)
     speed[at.critic.weight] = speed[at.critic.bias] = -RATE
     return speed, precision
+
+
+def _for_censored_times(at: G, first_logit: int, speed: np.ndarray, precision: np.ndarray) -> None:
+    """They say little, so only the arm and the mean move their distribution, and mostly through the odds of a cure."""
+    cure = first_logit + COMPONENTS - 1
+    offsets = slice(cure + 1, cure + 1 + COMPONENTS)
+    for weights in (
+        at.slopes[:, 2:],
+        at.slopes[FIRST_PART:, 1],
+        at.slopes[offsets.start :],
+        at.phi_w.weight,
+        at.readout,
+    ):
+        speed[weights] = 0
+    for weights in (at.slopes[cure, [0, -2, -1]], at.level[cure]):  # the mean, its two bends, and each arm
+        speed[weights] = RATE
+        precision[weights] = 1.0
+    for weights in (at.slopes[CENTRE], at.level[CENTRE], at.level[offsets]):
+        speed[weights] /= 4  # the events fill little of the latent scale
+    precision[at.slopes[CENTRE, 0]] = precision[at.level[:, 0]] = 1.0
