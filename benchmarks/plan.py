@@ -11,7 +11,7 @@ from benchmarks.variants import OURS, WITHOUT
 Run = tuple[str, Any, str]
 
 EFFECT_PEERS = ("blend", "r-learner", "causal forest", "lightgbm")
-ABLATED = REPORTED[:28]
+ABLATED = REPORTED[:21]
 COVERAGE_SETS = 80
 NETWORK_COVERAGE_SETS = 6
 
