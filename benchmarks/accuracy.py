@@ -11,9 +11,9 @@ import pandas as pd
 from benchmarks import peers
 from benchmarks.sets import Trial, trial
 from benchmarks.variants import fitted
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.datasets import truth
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.outcome.distributions import Distribution

@@ -13,8 +13,9 @@ from scipy import special, stats
 
 from benchmarks.stand_in import StandIn
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.sample import Roles, make_sample
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
@@ -94,7 +95,7 @@ def measure(name: str, seed: int) -> dict[str, float]:
 
     masks = [held for held in (splits.held_out(sample.key, at, seed) for at in range(splits.FOLDS)) if held.any()]
     models = [fit(sample[~held], SETTINGS) if scenario.networks else StandIn(sample[~held]) for held in masks]
-    folds = [cross_fitting.judge_fold(model, sample, held, goal) for model, held in zip(models, masks, strict=True)]
+    folds = [cross_fitting.evaluate_fold(model, sample, held, goal) for model, held in zip(models, masks, strict=True)]
     found = cross_fitting.assemble(sample, goal, folds, ["x3"]).metrics
     pooled = Pooled(sample, goal, folds)
 

@@ -24,9 +24,10 @@ from benchmarks.stand_in import DoseStandIn
 from ccn_tasks import FCCN, load
 from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.policy import Policy
-from ccn_tasks.evaluation.crossfit.folds import judge_fold
+from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.dose_response import dose_response
 from ccn_tasks.evaluation.estimates.population import Outcomes
@@ -105,7 +106,7 @@ def covered(doses: list[int] | None, seed: int) -> dict[str, float]:
     masks = [splits.held_out(sample.key, fold) for fold in range(splits.FOLDS)]
     models = [DoseStandIn(sample[~held]) for held in masks]
     pooled = Pooled.of(
-        sample, goal, [judge_fold(model, sample, held, goal) for model, held in zip(models, masks, strict=True)]
+        sample, goal, [evaluate_fold(model, sample, held, goal) for model, held in zip(models, masks, strict=True)]
     )
     points = dose_response(pooled, Outcomes(pooled.sample, pooled.folds[0].grid)) or []
     curve = [np.sin(dose / 30) - dose / 100 for dose in goal.arms.values]

@@ -12,9 +12,10 @@ from benchmarks.markdown import grid
 from benchmarks.stand_in import JointStandIn
 from ccn_tasks import FCCN, InputError
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit.folds import judge_fold
+from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.compliers import compliers
 from ccn_tasks.evaluation.estimates.population import Outcomes
@@ -82,7 +83,7 @@ def covered(strength: float, seed: int) -> dict[str, float]:
         return {"refused": 1.0}
     goal = Goal.of(sample.arms)
     masks = [splits.held_out(sample.key, fold) for fold in range(splits.FOLDS)]
-    folds = [judge_fold(JointStandIn(sample[~held]), sample, held, goal) for held in masks]
+    folds = [evaluate_fold(JointStandIn(sample[~held]), sample, held, goal) for held in masks]
     found = compliers(Pooled(sample, goal, folds), Outcomes(sample))
     effect = found["complier_effect"]["True"]
     quantiles = pd.DataFrame(found["complier_quantile_effects"]["True"].values(), columns=["low", "high"])

@@ -14,8 +14,8 @@ from benchmarks.real_tables import Case
 from benchmarks.rivals import LEVELS, Answer, Predict
 from benchmarks.variants import fitted
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.certainty import gain_margin
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.outcome.predictor import Predictor

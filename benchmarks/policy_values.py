@@ -16,11 +16,13 @@ from scipy import special
 from benchmarks.stand_in import StandIn
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.sample import Roles, Sample, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import choose
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit.folds import judge_fold
+from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.means import Interval
 from ccn_tasks.evaluation.estimates.policy import along
@@ -68,7 +70,7 @@ def measure(name: str, model: str, rows: int, seed: int) -> dict[str, Any]:
     masks = [splits.held_out(sample.key, at, seed) for at in range(splits.FOLDS)]
     models = [StandIn(sample[~held], case.step) for held in masks]
     pooled = Pooled(
-        sample, goal, [judge_fold(fit, sample, held, goal) for fit, held in zip(models, masks, strict=True)]
+        sample, goal, [evaluate_fold(fit, sample, held, goal) for fit, held in zip(models, masks, strict=True)]
     )
     metrics = policy_values(pooled)
 

@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law

@@ -12,7 +12,7 @@ from benchmarks import sets
 from ccn_tasks import load
 from ccn_tasks.bundle.export import export
 from ccn_tasks.cohorts.scoring import score_file
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.encoding import Encoder
-from ccn_tasks.data.study.sample import Roles, Sample, make_sample
+from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.model.fit import fit
 from ccn_tasks.settings import Settings
 

@@ -13,13 +13,13 @@ from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study import follow_up
 from ccn_tasks.data.study.doses import read_doses
 from ccn_tasks.decision import identity
-from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import PlainEngine, blocks
 from ccn_tasks.decision.engines.certainty import Z95
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.policy import Policy
 from ccn_tasks.decision.request import Request
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import InputError
 from ccn_tasks.outcome.predictor import Predictor
@@ -163,7 +163,7 @@ class Answers:
         outcomes it scores the one that `outcome` names, or else the first.
         """
         from ccn_tasks.evaluation.estimates.calibration import crps
-        from ccn_tasks.evaluation.estimates.censoring import Censoring
+        from ccn_tasks.evaluation.estimates.times.censoring import Censoring
 
         model = self._predictor
         table = model.frame(as_rows(X))

@@ -15,8 +15,9 @@ from ccn_tasks import storage
 from ccn_tasks.answers import Answers, as_rows, per_row
 from ccn_tasks.data.files.reading import as_frame
 from ccn_tasks.data.study.dropped import poor_overlap, what_was_dropped
+from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles, Trait
-from ccn_tasks.data.study.sample import Sample, make_sample
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.policy import Policy, check_names
 from ccn_tasks.errors import InputError
 from ccn_tasks.model.fit import fit

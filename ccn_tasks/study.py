@@ -11,8 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr,
 from ccn_tasks import storage
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.sql.locations import starting_at, to_read, to_write
+from ccn_tasks.data.study.from_table import read_sample
 from ccn_tasks.data.study.roles import Roles, Trait
-from ccn_tasks.data.study.sample import Sample, read_sample
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.data.validation.rules import Suite, rules
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.policy import Policy

@@ -6,10 +6,11 @@ import pytest
 from studies import offers
 
 from ccn_tasks import FCCN, InputError, load
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import judge_fold
+from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
 from ccn_tasks.evaluation.estimates.compliers import ratio
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.model.fitted import Fitted
@@ -49,7 +50,7 @@ def test_an_evaluation_gives_the_effects_on_compliers_with_their_assumptions(mod
     table = offers(1200, seed=2)
     sample = make_sample(table.assign(took=table["took"][table.index % 10 > 0]), ROLES)
     goal = Goal.of(sample.arms)
-    halves = [judge_fold(model.model_, sample, sample.key % 2 == half, goal) for half in (0, 1)]
+    halves = [evaluate_fold(model.model_, sample, sample.key % 2 == half, goal) for half in (0, 1)]
     evaluation = cross_fitting.assemble(sample, goal, halves)
     metrics = evaluation.metrics
 

@@ -12,10 +12,11 @@ from studies import best_discount, discounts, sales
 from ccn_tasks import FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.doses import Doses
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.policy import Policy
 from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import judge_fold
+from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.operations import inbox, monitoring, promotion, standing
 from ccn_tasks.pipeline.stages.prepare import prepare
@@ -44,7 +45,7 @@ def judged(model, table, **policy):
     sample = make_sample(table, Roles(**ROLES))
     goal = Policy(**policy).for_training(sample).goal
     cross_fitting.check(sample, goal)
-    halves = [judge_fold(model, sample, sample.key % 2 == half, goal) for half in (0, 1)]
+    halves = [evaluate_fold(model, sample, sample.key % 2 == half, goal) for half in (0, 1)]
     return cross_fitting.assemble(sample, goal, halves)
 
 

@@ -10,11 +10,12 @@ from scipy import stats
 from studies import accounts, clinic
 
 from ccn_tasks import FCCN, InputError, load
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import judge_fold
+from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.operations import inbox, monitoring, promotion
 from ccn_tasks.operations.store import Store
@@ -48,7 +49,7 @@ def folder(model, tmp_path_factory):
 def judged(model, sample, *policy):
     goal = Goal.of(Vocabulary.of_sample(sample), *policy)
     cross_fitting.check(sample, goal)
-    halves = [judge_fold(model, sample, sample.key % 2 == half, goal) for half in (0, 1)]
+    halves = [evaluate_fold(model, sample, sample.key % 2 == half, goal) for half in (0, 1)]
     return cross_fitting.assemble(sample, goal, halves)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from ccn_tasks import InputError
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.decision.scope import Vocabulary
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.study import read_study
 
 BASE = "table: data/t.csv\ntreatment: arm\noutcome: spend\n"

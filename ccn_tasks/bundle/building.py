@@ -19,7 +19,7 @@ from ccn_tasks.bundle.manifest import (
     input_name,
     output_name,
 )
-from ccn_tasks.data.study.encoding import Category
+from ccn_tasks.data.study.encodings.encoding import Category
 from ccn_tasks.errors import quote
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.outcome.distributions import Distribution
@@ -64,10 +64,10 @@ def _compliers(fitted: Fitted) -> bytes:
     models = {at: (each, each.compliers) for at, each in enumerate((fitted, *fitted.further)) if each.compliers}
     graph = g.model({complier_name(at): of(g, each.representation(g, inputs)[0]) for at, (each, of) in models.items()})
     cells = _made_up(fitted, ROWS)
-    found = runtime.run(graph, runtime.feeds(fitted.encoder, cells), ROWS)
+    outputs = runtime.run(graph, runtime.feeds(fitted.encoder, cells), ROWS)
     for at, (each, _) in models.items():
         expected = np.asarray(fitted.complier_effects(cells, at))
-        if not np.allclose(found[complier_name(at)], expected, 0, 100 * TOLERANCE * each.study["outcome_sd"], True):
+        if not np.allclose(outputs[complier_name(at)], expected, 0, 100 * TOLERANCE * each.study["outcome_sd"], True):
             raise RuntimeError("The ONNX graph of the effect on compliers disagrees with the model.")
     return graph
 

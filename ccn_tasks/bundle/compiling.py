@@ -17,12 +17,12 @@ from ccn_tasks.bundle.manifest import SUPPORTED_BY_ARM, input_name, law_names, o
 from ccn_tasks.bundle.runtime import Program
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header, key
-from ccn_tasks.decision.columns import levels_of, matches, na_is_label, spellings
-from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.engines.benefit import leads
+from ccn_tasks.decision.expressions.columns import levels_of, matches, na_is_label, spellings
+from ccn_tasks.decision.expressions.criteria import Criterion
+from ccn_tasks.decision.expressions.language import ANY_GAP, Label, evaluate
+from ccn_tasks.decision.expressions.rounding import near_best
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.language import ANY_GAP, Label, evaluate
-from ccn_tasks.decision.rounding import near_best
 from ccn_tasks.decision.support import choosable
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law

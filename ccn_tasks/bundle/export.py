@@ -21,7 +21,7 @@ from ccn_tasks.bundle.manifest import (
     switching,
 )
 from ccn_tasks.bundle.policy_file import NO_POLICY, POLICY
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.validation import suites
 from ccn_tasks.data.validation.rules import BadSuite, Suite, rules
 from ccn_tasks.errors import SetupError, quote
@@ -111,15 +111,15 @@ def _edits(content: bytes, manifest: dict[str, Any]) -> Edits | None:
     if sha256(content) == manifest.get("derived_suite"):
         return Edits([], set())
     try:
-        found = {storage.fingerprint(rule.stored): rule.stored for rule in rules(json.loads(content))}
+        present = {storage.fingerprint(rule.stored): rule.stored for rule in rules(json.loads(content))}
         derived: Suite = json.loads(storage.to_json(suites.derive(Encoder.from_json(manifest["columns"]))))
     except (BadSuite, ValueError, KeyError, TypeError):
         return None
     exported = {storage.fingerprint(rule): rule for rule in derived["expectations"]}
     ours = {*exported, *manifest.get("study_rules", ())}
     return Edits(
-        [rule for mark, rule in found.items() if mark not in ours],
-        {_slot(rule) for mark, rule in exported.items() if mark not in found},
+        [rule for mark, rule in present.items() if mark not in ours],
+        {_slot(rule) for mark, rule in exported.items() if mark not in present},
     )
 
 

@@ -39,11 +39,11 @@ def codes(g: Graph, text: Tensor, words: Iterable[str], read: Reader) -> Tensor:
     loose = g.constant(-1.0)
     for bit in range((max(exact.values()) + 1).bit_length()):
         chosen = [pattern for pattern, code in patterns.items() if (code + 1) >> bit & 1]
-        found = g.cast(False, np.dtype(bool))
+        matched = g.cast(False, np.dtype(bool))
         for start in range(0, len(chosen), MOST_ALTERNATIVES):
             alternatives = "|".join(chosen[start : start + MOST_ALTERNATIVES])
-            found = found | g.matches(text, rf"{_SPACE}*(?:{alternatives})\.*{_SPACE}*")
-        loose = loose + g.double(found) * float(1 << bit)
+            matched = found | g.matches(text, rf"{_SPACE}*(?:{alternatives})\.*{_SPACE}*")
+        loose = loose + g.double(matched) * float(1 << bit)
     listed = g.double(g.codes(text, {cell: code for cell, code in exact.items() if code >= 0}))
     return g.where(listed >= 0.0, listed, loose)
 

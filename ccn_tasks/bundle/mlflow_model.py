@@ -15,9 +15,9 @@ from ccn_tasks.bundle.manifest import MANIFEST, SUITE, read_checked
 from ccn_tasks.bundle.policy_file import POLICY
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.validation.streaming import StreamingChecks
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.policy import Policy, labels_unseen
 from ccn_tasks.decision.request import Request
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 

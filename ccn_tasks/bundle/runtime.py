@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime
 
 from ccn_tasks.bundle.manifest import input_name
-from ccn_tasks.data.study.categories import Category
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.categories import Category
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.outcome.predictor import Cells
 
 WIDEST = "widest"  # in a graph's metadata: the most values for each row in any of its tensors

@@ -31,14 +31,14 @@ from ccn_tasks.bundle.manifest import (
     sha256,
 )
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.encoding import Encoder
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.decision.engines.batch import Expectations, PlainEngine
 from ccn_tasks.decision.engines.certainty import margin_from
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.policy import Policy, check_names, labels_unseen
 from ccn_tasks.decision.request import Request
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import InputError, SetupError, listing, quote
 from ccn_tasks.outcome.law import Law

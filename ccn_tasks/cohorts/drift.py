@@ -7,7 +7,7 @@ import pandas as pd
 
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.cells.values import Spelling
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 
 DRIFTED = 0.25  # the usual line for the PSI
 

@@ -21,7 +21,7 @@ from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.data.files.writing import table_writer
 from ccn_tasks.decision import identity
-from ccn_tasks.decision.columns import Columns, levels_of
+from ccn_tasks.decision.expressions.columns import Columns, levels_of
 from ccn_tasks.decision.jobs import ONE_BY_ONE, BatchRunner, Submit
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.scores import Scoring, Write

@@ -120,7 +120,7 @@ def _print_notes(notes: list[str]) -> None:
 
 
 def _sample(options: Namespace, personal: Collection[str] = ()) -> "Sample":
-    from ccn_tasks.data.study.sample import read_sample
+    from ccn_tasks.data.study.from_table import read_sample
 
     roles = Roles(**picked(options, Roles))
     reading = Reading(**picked(options, Reading))

@@ -9,7 +9,7 @@ from scipy import stats
 
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.datasets.benchmarks import UTILITIES
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.estimates.calibration import FLOOR, crps, log_score
 from ccn_tasks.outcome.distributions import Distribution

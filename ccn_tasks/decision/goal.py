@@ -13,10 +13,10 @@ import numpy as np
 from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.decision.columns import Columns
-from ccn_tasks.decision.criteria import Criterion
-from ccn_tasks.decision.horizon import Guarded, beyond, within
-from ccn_tasks.decision.language import (
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.criteria import Criterion
+from ccn_tasks.decision.expressions.horizon import Guarded, beyond, within
+from ccn_tasks.decision.expressions.language import (
     QUOTED,
     Expression,
     Inputs,
@@ -27,9 +27,9 @@ from ccn_tasks.decision.language import (
     each_outcome,
     first_outcome,
 )
-from ccn_tasks.decision.rounding import near_best, rounding
+from ccn_tasks.decision.expressions.rounding import near_best, rounding
+from ccn_tasks.decision.expressions.scope import Scope, Vocabulary
 from ccn_tasks.decision.rules import TreatmentRule
-from ccn_tasks.decision.scope import Scope, Vocabulary
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.support import Support

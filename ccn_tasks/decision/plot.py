@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.decision.columns import Columns, levels_of
-from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.expressions.columns import Columns, levels_of
+from ccn_tasks.decision.expressions.criteria import Criterion
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.decision.support import choosable
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.cells.values import NA
 from ccn_tasks.data.study.doses import parse_doses
-from ccn_tasks.decision.columns import Levels, level_named
+from ccn_tasks.decision.expressions.columns import Levels, level_named
+from ccn_tasks.decision.expressions.language import Label
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import EVERY_ARM, Goal, columns_used, entries
-from ccn_tasks.decision.language import Label
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.errors import InputError, SetupError, private, quote, suggestion
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.study.encoding import Category, Encoder, Number
+from ccn_tasks.data.study.encodings.encoding import Category, Encoder, Number
 from ccn_tasks.decision.allocation import top_two
-from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import Engine, Expectations
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.outcome.predictor import Cells
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal, by_arm
 from ccn_tasks.decision.policy import Policy, check_names
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.errors import InputError
 
 MOST_REASONS = 20

@@ -4,9 +4,9 @@ import numpy as np
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.decision.columns import Columns
-from ccn_tasks.decision.language import Expression, Label, Node, call, evaluate
-from ccn_tasks.decision.scope import Scope
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.language import Expression, Label, Node, call, evaluate
+from ccn_tasks.decision.expressions.scope import Scope
 from ccn_tasks.errors import InputError, listing, quote
 
 

@@ -13,13 +13,13 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.encoding import Category
+from ccn_tasks.data.study.encodings.encoding import Category
 from ccn_tasks.data.validation.rules import Suite
 from ccn_tasks.data.validation.streaming import StreamingChecks
 from ccn_tasks.decision import support
 from ccn_tasks.decision.allocation import Allocator, Steps, hull, top_two
-from ccn_tasks.decision.columns import USED, Columns, levels_of
 from ccn_tasks.decision.engines.batch import Engine, Expectations
+from ccn_tasks.decision.expressions.columns import USED, Columns, levels_of
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.jobs import ONE_BY_ONE, BatchRunner, in_order
 from ccn_tasks.decision.policy import check_labels, no_row_has

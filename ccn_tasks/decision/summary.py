@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ccn_tasks.data.validation.streaming import StreamingChecks
-from ccn_tasks.decision.language import Label
+from ccn_tasks.decision.expressions.language import Label
 from ccn_tasks.decision.totals import Totals
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ccn_tasks.arrays import A, Ops
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.encoding import Category, Number
+from ccn_tasks.data.study.encodings.encoding import Category, Number
 from ccn_tasks.errors import quote
 from ccn_tasks.outcome.predictor import Cells, Predictor
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import Expectations, blocks
 from ccn_tasks.decision.engines.certainty import Z95, utility_variances
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.outcome.predictor import Cells, Predictor
 

@@ -15,15 +15,15 @@ import numpy as np
 
 from ccn_tasks.arrays import A, Ops
 from ccn_tasks.model.distillation import EFFECT_TOLERANCE, effect_size
-from ccn_tasks.model.effect import EFFECT_LEARNERS, Effect, limited_translation
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.surface import Surface, distil
-from ccn_tasks.model.outcome import OUTCOME_LEARNERS, Outcome, with_prognosis
-from ccn_tasks.model.propensity import THIN, Propensity
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacking import winsorised
-from ccn_tasks.model.teacher import LEAST_SURPRISE, Teacher
+from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS, Effect, limited_translation
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, Outcome, with_prognosis
+from ccn_tasks.model.stacks.propensity import THIN, Propensity
+from ccn_tasks.model.stacks.stacking import winsorised
+from ccn_tasks.model.stacks.teacher import LEAST_SURPRISE, Teacher
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ccn_tasks.model.nn.surface import distil
 from ccn_tasks.model.nn.trunk import Size
 from ccn_tasks.model.parallel import in_threads
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.teacher import Answers, Teacher
+from ccn_tasks.model.stacks.teacher import Answers, Teacher
 from ccn_tasks.outcome.predictor import Cells
 
 MIXING = 0.4  # a made-up row takes up to this share of its columns from another

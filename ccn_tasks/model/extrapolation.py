@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccn_tasks.arrays import A, Ops
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.features.rows import Rows
 
 USUAL = 1.5  # standard deviations of an arm's own means, within which nothing is damped
 HALF_TRUSTED = 50.0  # the squared t statistic at which half of any further distance is kept

@@ -8,14 +8,16 @@ import torch
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.copies import without_copies
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.distillation import made_up, teach
 from ccn_tasks.model.doses.rows import DoseRows
 from ccn_tasks.model.doses.teacher import DoseTeacher
-from ccn_tasks.model.effect import EFFECT_LEARNERS
 from ccn_tasks.model.extrapolation import Damping
+from ccn_tasks.model.features.representation import encode_sample, represent
+from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.features.weighting import effective_rows, evidence_weights, unconfounded
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.joint import Trained, fit_jointly
 from ccn_tasks.model.learners.constant import Constant
@@ -25,16 +27,14 @@ from ccn_tasks.model.nn.mixtures import Family
 from ccn_tasks.model.nn.network import Network, given
 from ccn_tasks.model.nn.paper import train_paper
 from ccn_tasks.model.nn.training import train_g
-from ccn_tasks.model.outcome import OUTCOME_LEARNERS, Outcome, learners_for
-from ccn_tasks.model.propensity import PROPENSITY_LEARNERS, Propensity
-from ccn_tasks.model.representation import encode_sample, represent
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacking import CONSTANT, Learners
+from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, Outcome, learners_for
+from ccn_tasks.model.stacks.propensity import PROPENSITY_LEARNERS, Propensity
+from ccn_tasks.model.stacks.stacking import CONSTANT, Learners
+from ccn_tasks.model.stacks.teacher import Answers, Teacher
 from ccn_tasks.model.supports import choose_supports
-from ccn_tasks.model.teacher import Answers, Teacher
 from ccn_tasks.model.threads import one_thread
-from ccn_tasks.model.weighting import effective_rows, evidence_weights, unconfounded
 from ccn_tasks.outcome.predictor import Members
 from ccn_tasks.outcome.restricting import restricted_support
 from ccn_tasks.settings import Settings

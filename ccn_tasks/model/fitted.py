@@ -12,12 +12,14 @@ import pandas as pd
 
 from ccn_tasks.arrays import NUMPY, Array, InferenceOps
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.categories import Category
 from ccn_tasks.data.study.doses import Doses
-from ccn_tasks.data.study.encoding import Encoder
-from ccn_tasks.data.study.numbers import Number
+from ccn_tasks.data.study.encodings.categories import Category
+from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.data.study.encodings.numbers import Number
 from ccn_tasks.model.compliers import Compliers
 from ccn_tasks.model.extrapolation import Damping
+from ccn_tasks.model.features.representation import Representation
+from ccn_tasks.model.features.target_encoding import TargetEncoding
 from ccn_tasks.model.learners.terms import Products, Units
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.g import G
@@ -28,9 +30,7 @@ from ccn_tasks.model.nn.paper import Paper, Perceptron
 from ccn_tasks.model.nn.surface import Surface
 from ccn_tasks.model.nn.tensors import each_part, joined
 from ccn_tasks.model.nn.trunk import Trunk
-from ccn_tasks.model.propensity import THIN, THIN_DOSE
-from ccn_tasks.model.representation import Representation
-from ccn_tasks.model.target_encoding import TargetEncoding
+from ccn_tasks.model.stacks.propensity import THIN, THIN_DOSE
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor

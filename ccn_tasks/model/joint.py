@@ -8,19 +8,20 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data.study import splits, take_up
+from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.arms import MIN_ROWS
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.checks import take_up
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.errors import InputError
 from ccn_tasks.model.compliers import Offers, fit_compliers
 from ccn_tasks.model.copula import fit_copula
 from ccn_tasks.model.distillation import made_up
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.nn.g import Given
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.teacher import Answers
+from ccn_tasks.model.stacks.teacher import Answers
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.settings import Settings
 

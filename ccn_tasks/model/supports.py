@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ccn_tasks.errors import InputError, quote
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.normal_mixture import NormalMixture, mean_beyond
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.outcome.support import MAX_ATOMS, ON_LATTICE, Support
 from ccn_tasks.settings import Settings
 

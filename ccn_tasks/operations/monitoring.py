@@ -15,9 +15,9 @@ from ccn_tasks.data.files.reading import open_table
 from ccn_tasks.data.study import follow_up, splits
 from ccn_tasks.data.study.doses import read_doses
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.errors import InputError
 from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
 from ccn_tasks.evaluation.estimates import calibration, policy

@@ -17,13 +17,14 @@ from ccn_tasks.bundle.policy_file import POLICY
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.files.sql import snapshots
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.sample import Roles, Sample
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
 from ccn_tasks.evaluation.estimates import calibration
-from ccn_tasks.evaluation.estimates.censoring import Censoring
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.policy import floors
+from ccn_tasks.evaluation.estimates.times.censoring import Censoring
 from ccn_tasks.evaluation.report.checks import NO_OVERLAP
 from ccn_tasks.operations import standing
 from ccn_tasks.operations.store import PROMOTE, REPORTS, Store

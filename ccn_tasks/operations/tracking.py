@@ -100,8 +100,8 @@ class _Tracker:
         return str(self.client.create_model_version(self.name, f"{run.artifact_uri}/{path}", run.run_id, tags).version)
 
     def _experiment(self) -> str:
-        if found := self.client.get_experiment_by_name(self.name):
-            return found.experiment_id
+        if experiment := self.client.get_experiment_by_name(self.name):
+            return experiment.experiment_id
         if self.has_server:
             return self.client.create_experiment(self.name)
         # A bare database holds no files. MLflow would put them in the working folder, and open to all.

@@ -14,7 +14,7 @@ from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files.reading import as_frame
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.doses import as_dose
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.roles import outcome_names
 from ccn_tasks.errors import InputError, listing, quote, suggestion
 from ccn_tasks.outcome.distributions import Distribution, TimeToEvent

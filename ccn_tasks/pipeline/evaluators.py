@@ -15,9 +15,9 @@ from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.datasets import paper_figures, truth
 from ccn_tasks.datasets.benchmarks import held_out
-from ccn_tasks.decision.scope import Vocabulary
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import Fold, judge_fold
+from ccn_tasks.evaluation.crossfit.folds import Fold, evaluate_fold
 from ccn_tasks.evaluation.estimates.calibration import between
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.report import figures
@@ -63,7 +63,7 @@ class StudyEvaluator:
 
     def evaluate(self, repetition: int, model: Fitted, rows: Sample) -> Fold:
         is_test = splits.held_out(rows.key, repetition, self.plan.settings.seed)
-        return judge_fold(model, rows, is_test, self.plan.study.goal(rows))
+        return evaluate_fold(model, rows, is_test, self.plan.study.goal(rows))
 
     def write(self, data: PreparedStudy, results: dict[int, Fold], folder: Path) -> dict[str, Any]:
         study = self.plan.study

@@ -4,7 +4,7 @@ import pytest
 from studies import SUPPORTS, made_up
 
 from ccn_tasks.bundle.graph import DOUBLE, Graph
-from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.decision.expressions.criteria import Criterion
 from ccn_tasks.outcome.law import Law
 
 V = np.array([0.0, 0.3, 1.0, 2.0, 2.5])

@@ -8,8 +8,8 @@ from studies import raw_inputs, shop
 from ccn_tasks import InputError, load
 from ccn_tasks.bundle.scorer import COMPILE_FROM
 from ccn_tasks.decision.engines.certainty import benefit_bounds
+from ccn_tasks.decision.expressions.language import Label
 from ccn_tasks.decision.goal import Columns, Goal
-from ccn_tasks.decision.language import Label
 
 COHORT = shop(COMPILE_FROM, seed=1).drop(columns=["arm", "spend"])
 COHORT = COHORT.assign(tier=np.resize(["Gold", "gold", "Basic", None], len(COHORT)), cost=COHORT["age"] / 100)

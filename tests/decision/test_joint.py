@@ -11,9 +11,9 @@ from studies import SUPPORTS, made_up
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.scope import Vocabulary
 from ccn_tasks.errors import InputError
 from ccn_tasks.model.copula import fit_copula
 from ccn_tasks.outcome.copula import pair_cdf

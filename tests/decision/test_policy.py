@@ -13,7 +13,7 @@ from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.propensities import known_propensities
 from ccn_tasks.decision.allocation import Allocator, hull
-from ccn_tasks.decision.language import Expression
+from ccn_tasks.decision.expressions.language import Expression
 
 COHORT = shop(200, seed=1).drop(columns=["arm", "spend"])
 POLICY = {"utility": {"E-Mail": "y - 0.5"}, "cost": "2", "eligible": 'region != "North"'}

@@ -10,8 +10,8 @@ from ccn_tasks import InputError
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.engines.benefit import leads
 from ccn_tasks.decision.engines.certainty import benefit_bounds, utility_variances
+from ccn_tasks.decision.expressions.language import Expression
 from ccn_tasks.decision.goal import Columns, Goal, by_arm
-from ccn_tasks.decision.language import Expression
 
 ARMS = Arms((0, 1), 0)
 V = np.array([0.0, 0.3, 1.0, 2.0, 2.5])

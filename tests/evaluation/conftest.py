@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import Goal, columns_used
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.settings import Settings

@@ -8,9 +8,10 @@ from studies import SUPPORTS, made_up, shop
 
 from ccn_tasks import InputError
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.sample import Roles, make_sample
-from ccn_tasks.decision.columns import Columns
-from ccn_tasks.decision.criteria import Criterion
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.criteria import Criterion
 from ccn_tasks.decision.rules import TreatmentRule
 from ccn_tasks.evaluation.estimates import remainder
 from ccn_tasks.evaluation.estimates.policy import along

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from ccn_tasks.model.effect import Effect, limited_translation
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners import deep_network
 from ccn_tasks.model.learners.bayesian_network import BayesianNetwork
 from ccn_tasks.model.learners.log_scale import OnLogScale
-from ccn_tasks.model.outcome import OUTCOME_LEARNERS
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacking import CONSTANT, Stack, convex_weights
+from ccn_tasks.model.stacks.effect import Effect, limited_translation
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS
+from ccn_tasks.model.stacks.stacking import CONSTANT, Stack, convex_weights
 
 
 def curve(x):

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ccn_tasks import FCCN, load
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.supports import choose_support
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,8 @@ import pytest
 from scipy.special import expit
 
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is taken as the cluster")
 

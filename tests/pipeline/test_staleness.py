@@ -62,7 +62,7 @@ def test_every_key_that_can_change_a_result_is_tracked(study_file):
 
 def test_a_bundle_depends_on_the_model_and_not_on_the_readers_or_what_comes_after():
     train = staleness.code_version("train")
-    assert {"ccn_tasks.model.fitted", "ccn_tasks.data.study.encoding"} <= set(train["files"])
+    assert {"ccn_tasks.model.fitted", "ccn_tasks.data.study.encodings.encoding"} <= set(train["files"])
     assert {"torch", "numpy"} <= set(train["libraries"])
     for stage in ("train", "export"):
         code = staleness.code_version(stage)

@@ -10,9 +10,9 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ccn_tasks.data.study import splits
-from ccn_tasks.model.propensity import Propensity
-from ccn_tasks.model.target_encoding import learn_encodings
-from ccn_tasks.model.training_rows import encode_rows
+from ccn_tasks.model.features.target_encoding import learn_encodings
+from ccn_tasks.model.features.training_rows import encode_rows
+from ccn_tasks.model.stacks.propensity import Propensity
 
 FOLDS = 4
 LEAST_MISSING = 8  # with fewer, an arm's rows are all weighted alike

@@ -2,29 +2,18 @@
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.cells import values
-from ccn_tasks.data.cells.columns import is_named_as_id
-from ccn_tasks.data.cells.names import Header, key
-from ccn_tasks.data.cells.values import Spelling
-from ccn_tasks.data.files.options import Reading
-from ccn_tasks.data.files.reading import open_table
-from ccn_tasks.data.study import clusters, copies, counts, event_flags, follow_up, leaks, spells, splits, take_up
-from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes, find_arms
-from ccn_tasks.data.study.categories import without_personal_levels
-from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
-from ccn_tasks.data.study.doses import find_doses, read_doses
+from ccn_tasks.data.cells.names import key
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.arms import Arms, check_sizes
 from ccn_tasks.data.study.dropout import weigh_dropout
-from ccn_tasks.data.study.propensities import known_propensities
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, cell, listing, quote
-from ccn_tasks.storage import Location, digest
 
 _VECTORS = ("arm", "y", "weight", "key", "event", "stands_for", "dose")  # the fields with one value for each row
 _TABLES = {"propensity": "p:", "further": "y:"}  # those that hold several, and how their columns start in a file
@@ -129,7 +118,7 @@ class Sample:
         known = self.has(outcomes)
         if known.all():
             return self
-        kept = _standing_for_all(self, known, self.counts.sum())
+        kept = standing_for_all(self, known, self.counts.sum())
         left_out = self.notes["left_out"]
         lost = np.bincount(self.arm[~known], minlength=len(self.arms)).tolist()
         by_arm = {name: left_out["no_outcome"][name] + count for name, count in zip(self.arms.names, lost, strict=True)}
@@ -138,7 +127,7 @@ class Sample:
 
     def margin(self, outcome: int) -> "Sample":
         """The study of one of the outcomes alone, on the rows that have it."""
-        return self if self.further is None else _alone(self, outcome).having([0])
+        return self if self.further is None else alone(self, outcome).having([0])
 
     def training_rows(self, held: np.ndarray) -> "Sample":
         """The other rows, for a model of the `held` ones. Those are in new clusters, so it is not told the cluster."""
@@ -195,195 +184,12 @@ class Sample:
         )
 
 
-def read_sample(location: Location, roles: Roles, reading: Reading, personal: Collection[str] = ()) -> Sample:
-    """As `make_sample`, from a file. The notes gain the file's hash, and any labels that it gives its columns."""
-    with open_table(location, reading, [*roles.named, *roles.covariates]) as table:
-        table.take_as_id(roles.id)
-        sample = make_sample(table.read(), roles, table.spelling, personal)
-        notes: dict[str, Any] = {"hash": digest(table.path)}
-        used = [*sample.roles.named, *sample.covariates]
-        if labels := {name: table.labels[name] for name in used if table.labels.get(name)}:
-            notes["labels"] = labels
-        return replace(sample, notes=sample.notes | notes)
-
-
-def make_sample(
-    table: pd.DataFrame,
-    roles: Roles,
-    spelling: Spelling | None = None,
-    personal: Collection[str] = (),
-    *,
-    every_number: bool = False,
-) -> Sample:
-    """Check a table against its roles, and type its columns.
-
-    `personal` names the columns that expressions use. A utility that is a function may ask for `every_number`.
-    """
-    spelling = spelling or Spelling.of(table)
-    roles = roles.resolved(Header(table.columns).find)
-    if roles.count:
-        table, roles = counts.one_row_each(table, roles, spelling)
-    outcomes, event = _outcomes(table, roles, spelling)
-    has_outcome = ~np.isnan(outcomes).all(0)
-    arms, arm, dose = _treatment(table[roles.treatment], roles, spelling, has_outcome)
-    weight = _weights(table, roles, spelling, (arm >= 0) & has_outcome)
-    left_out = _count_left_out(arms, arm, has_outcome, weight)
-    table_rows = len(table)
-
-    assigned = (arm >= 0) & (weight > 0)
-    table = _select(table, assigned)
-    arm = arm[assigned]
-    dose = None if dose is None else dose[assigned]
-    y = outcomes[0, assigned]
-    weight = weight[assigned]
-    has_outcome = has_outcome[assigned]
-    kept = _select(table, has_outcome)
-    check_sizes(arms, arm[has_outcome], kept.index, roles.treatment)
-
-    if event is not None:
-        timed = ~np.isnan(y)
-        spells.check(_select(table, timed), roles, spelling, arm[timed], y[timed], event[assigned][timed])
-        spells.check_entry(_select(table, timed), roles, spelling, y[timed])
-    propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
-    covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
-    if cluster := _unnamed_cluster(table, roles, covariates, arm):
-        roles = replace(roles, cluster=cluster)
-        warnings.append(
-            f"Column {quote(cluster)} is taken as the cluster, since rows that share a value of it belong together. If "
-            "they do not, allow it"
-        )
-        if _only_names_units(covariates, roles, arm):
-            covariates = covariates.drop(columns=cluster)
-    keys = _keys(table, roles, covariates, _as_hashed(arm, dose))
-    _pool_personal_levels(table, roles, covariates, arm)
-    sample = Sample(
-        covariates=covariates,
-        arm=arm,
-        y=y,
-        weight=weight,
-        key=keys,
-        propensity=None,
-        personal=table[[]],
-        arms=arms,
-        roles=roles,
-        notes={"left_out": left_out, "unused": unused},
-        event=None if event is None else event[assigned],
-        further=outcomes[1:, assigned].T if len(outcomes) > 1 else None,
-        dose=dose,
-    )
-    sample = _with_copies_together(_standing_for_all(sample, has_outcome, table_rows))
-    sample = replace(
-        sample,
-        weight=sample.weight / sample.weight.mean(),
-        propensity=propensity,
-        personal=personal_columns(kept, personal, roles, spelling, every_number=every_number),
-    )
-    if roles.received:
-        take_up.check(sample)
-    sample.check_sizes(MIN_ROWS)
-
-    if sample.event is not None:
-        sample = _with_horizon(sample, sample.event)
-        warnings += follow_up.check_coding(sample.y, sample.event, roles.event)
-    for at in sample.outcomes:
-        warnings += _check_outcome(sample, at, kept)
-    _check_assignment(copies.without_copies(sample))
-    gaps = {name: int(np.isnan(sample.outcomes[at]).sum()) for at, name in enumerate(roles.outcomes)}
-    notes = {"missing": {name: count for name, count in gaps.items() if count}, "doubts": warnings}
-    return replace(sample, notes=sample.notes | {name: note for name, note in notes.items() if note})
-
-
-def _select(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
-    """Copies nothing if every row is selected."""
-    return table if rows.all() else table[rows]
-
-
-def _treatment(
-    column: pd.Series, roles: Roles, spelling: Spelling, has_outcome: np.ndarray
-) -> tuple[Arms, np.ndarray, np.ndarray | None]:
-    """The arms, each row's arm or -1, and its dose if the treatment is an amount."""
-    if not roles.dose:
-        arms = find_arms(column, roles.reference)
-        return arms, arms.codes(column), None
-    dose = read_doses(column, spelling)
-    doses = find_doses(dose[has_outcome], roles.treatment, roles.reference)
-    arms = Arms.of_doses(doses, doses.groups)
-    return arms, arms.nearest(dose), dose
-
-
-def _as_hashed(arm: np.ndarray, dose: np.ndarray | None) -> np.ndarray:
+def as_hashed(arm: np.ndarray, dose: np.ndarray | None) -> np.ndarray:
     """The treatment as whole numbers, for a key. A dose's arm would change as the table grows."""
     return arm if dose is None else dose.astype(np.float32).view(np.uint32)
 
 
-def _outcomes(table: pd.DataFrame, roles: Roles, spelling: Spelling) -> tuple[np.ndarray, np.ndarray | None]:
-    """The outcomes as (outcomes, rows), NaN where missing. If the first is a time, also whether each event was seen."""
-    names = roles.outcomes
-    outcomes = np.stack([values.numbers(table[name], spelling) for name in names])
-    event = None
-    if roles.event:
-        if len(names) > 1 and names[0] not in roles.allow:
-            event_flags.check_time_is_first(outcomes[0], names)
-        outcomes[0], event = follow_up.read_times(table[names[0]], table[roles.event], spelling)
-    elif roles.horizon is not None:
-        raise InputError("A horizon is for a time to an event, but no event column is named.")
-    for name, y in zip(names, outcomes, strict=True):
-        if (huge := np.abs(y) > 1e100).any():
-            values.refuse(table[name], huge, "be below 1e100 in size")
-    if roles.received and (bad := ~np.isin(outcomes[-1], (0, 1)) & ~np.isnan(outcomes[-1])).any():
-        values.refuse(table[roles.received], bad, "be 1 where the treatment was taken and 0 where it was not")
-    return outcomes, event
-
-
-def _weights(table: pd.DataFrame, roles: Roles, spelling: Spelling, used: np.ndarray) -> np.ndarray:
-    if roles.weight is None:
-        return np.ones(len(table))
-    weight = values.numbers(table[roles.weight], spelling)
-    if (bad := used & ~(weight >= 0)).any():
-        values.refuse(table[roles.weight], bad, "hold a weight of zero or more")
-    if not roles.count and used.any():
-        counts.check_weights(_select(table, used), roles, weight[used])
-    return weight
-
-
-def _count_left_out(arms: Arms, arm: np.ndarray, has_outcome: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
-    return {
-        "no_treatment": int((arm < 0).sum()),
-        "no_outcome": {name: int(((arm == at) & ~has_outcome).sum()) for at, name in enumerate(arms.names)},
-        "zero_weight": int(((arm >= 0) & has_outcome & (weight == 0)).sum()),
-    }
-
-
-def _unnamed_cluster(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
-    if roles.cluster or roles.count or (roles.id and table[roles.id].duplicated().any()):
-        return None
-    return clusters.find_cluster(covariates.drop(columns=list(roles.allow), errors="ignore"), arm)
-
-
-def _only_names_units(covariates: pd.DataFrame, roles: Roles, arm: np.ndarray) -> bool:
-    """Whether a cluster that was found among the covariates should leave them: it is an id, or it fixes the arm."""
-    if roles.cluster in roles.covariates or covariates.shape[1] == 1:
-        return False
-    column = covariates[roles.cluster]
-    return is_named_as_id(column) or not clusters.arm_varies_within(clusters.unit_codes(column), arm)
-
-
-def _keys(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
-    """A hash of each row's cluster, or else its id, or else its covariates and arm."""
-    by_content = partial(splits.content_keys, covariates, arm)
-    unit = roles.cluster or roles.id
-    return splits.label_keys(table[unit], by_content) if unit else by_content()
-
-
-def _pool_personal_levels(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> None:
-    """Where people have several rows, pool the levels that could name one of them. This changes `covariates`."""
-    if roles.id and table[roles.id].duplicated().any():
-        ids = splits.label_keys(table[roles.id], partial(splits.content_keys, covariates, arm))
-        for name in covariates.select_dtypes("category"):
-            covariates[name] = without_personal_levels(covariates[name], ids)
-
-
-def _alone(sample: Sample, outcome: int) -> Sample:
+def alone(sample: Sample, outcome: int) -> Sample:
     """With one of its outcomes, gaps and all. Only the first may be a censored time."""
     roles = replace(sample.roles, outcome=sample.roles.outcomes[outcome], received=None)
     if outcome:
@@ -392,7 +198,7 @@ def _alone(sample: Sample, outcome: int) -> Sample:
     return replace(sample, y=sample.outcomes[outcome], further=None, roles=roles)
 
 
-def _standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: float) -> Sample:
+def standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: float) -> Sample:
     """The rows that have an outcome, with inverse-probability weights for the others."""
     sample = assigned
     people = assigned.counts[has_outcome]
@@ -402,7 +208,7 @@ def _standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: flo
         people = people * weight / sample.weight
         sample = replace(sample, weight=weight)
         if sample.units is None:
-            sample = replace(sample, key=splits.content_keys(sample.covariates, _as_hashed(sample.arm, sample.dose)))
+            sample = replace(sample, key=splits.content_keys(sample.covariates, as_hashed(sample.arm, sample.dose)))
         if any(unheard):
             by_arm = dict(zip(sample.arms.names, unheard, strict=True))
             sample = replace(sample, notes=sample.notes | {"unheard": by_arm})
@@ -410,56 +216,3 @@ def _standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: flo
         total = np.sort(people).sum()  # sorted, so that it does not depend on the order of the rows
         sample = replace(sample, stands_for=people * table_rows / total)
     return sample
-
-
-def _with_copies_together(sample: Sample) -> Sample:
-    """Copies of a row get one key, so that they share a side of every split. A cluster's key serves as it is."""
-    if sample.roles.count:  # which says that they are different people
-        return sample
-    outcome = sample.y if sample.further is None else pd.util.hash_pandas_object(pd.DataFrame(sample.outcomes), False)
-    original = None if sample.roles.cluster else copies.originals(sample.covariates, sample.arm, np.asarray(outcome))
-    if original is None:
-        return sample
-    key = pd.Series(sample.key).groupby(original).transform("min").to_numpy()
-    return replace(sample, key=key, notes=sample.notes | {"copies": len(sample) - len(np.unique(original))})
-
-
-def _with_horizon(sample: Sample, event: np.ndarray) -> Sample:
-    timed = sample.has([0])
-    event = event[timed]
-    roles = sample.roles
-    horizon = follow_up.choose_horizon(sample.y[timed], event, sample.arm[timed], roles.horizon, roles.outcomes[0])
-    facts = {"horizon": horizon, "events": int(event.sum()), "censored": int((~event).sum())}
-    return replace(sample, horizon=horizon, notes=sample.notes | {"follow_up": facts})
-
-
-def _check_outcome(sample: Sample, outcome: int, table: pd.DataFrame) -> list[str]:
-    """Refuse covariates that give it away. Returns a warning if it may be a censored time whose flag was not named."""
-    roles = sample.roles
-    name = roles.outcomes[outcome]
-    known = sample.has([outcome])
-    own = _alone(sample, outcome) if known.all() else _alone(sample, outcome)[known]
-    warnings = []
-    if own.event is None:
-        no_flags = set(roles.named) - set(roles.outcomes) | {name, *roles.allow}
-        warnings = event_flags.check(_select(table.drop(columns=list(no_flags)), known), own.y, name, roles.ignore)
-    own = copies.without_copies(own)
-    suspects = _suspects(own)
-    leaks.check_outcome(suspects, own.y, name)
-    leaks.check_identity(suspects, own.y, name)
-    if roles.event and own.event is not None:
-        leaks.check_event(suspects, own.event, roles.event)
-    return warnings
-
-
-def _suspects(sample: Sample) -> pd.DataFrame:
-    return sample.covariates.drop(columns=list(sample.roles.allow), errors="ignore")
-
-
-def _check_assignment(sample: Sample) -> None:
-    roles = sample.roles
-    suspects = _suspects(sample)
-    # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
-    if sample.propensity is None:
-        leaks.check_treatment(suspects, sample.arm, sample.units, roles.treatment)
-    leaks.check_follows(suspects, sample.arm, sample.units, sample.arms)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-from ccn_tasks.data.study.encoding import Category, Encoder
+from ccn_tasks.data.study.encodings.encoding import Category, Encoder
 from ccn_tasks.data.validation.rules import BETWEEN, EXISTS, IN_SET, NOT_NULL, OF_TYPE, Suite
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.certainty import benefit_bounds, gain_margin
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal, Prospects, means_of
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Cells, Predictor

@@ -8,7 +8,7 @@ import numpy as np
 from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
 from ccn_tasks.decision.engines.expectation import portions
 from ccn_tasks.decision.engines.pieces import FLAT, Pieces, direction
-from ccn_tasks.decision.language import COMPARISONS, Inputs, Node, Y, evaluate
+from ccn_tasks.decision.expressions.language import COMPARISONS, Inputs, Node, Y, evaluate
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import MAX_ATOMS
 

@@ -11,7 +11,7 @@ from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.decision.engines import joint
 from ccn_tasks.decision.engines.pieces import CURVED, FLAT, Pieces, is_additive, is_number, is_straight, ordered, terms
 from ccn_tasks.decision.engines.series import body_mean
-from ccn_tasks.decision.language import Inputs, Node, Outcomes, apply, evaluate, first_outcome
+from ccn_tasks.decision.expressions.language import Inputs, Node, Outcomes, apply, evaluate, first_outcome
 from ccn_tasks.outcome.law import FARTHEST_STEP, NEGLIGIBLE, REACH, Law
 from ccn_tasks.outcome.support import Support
 

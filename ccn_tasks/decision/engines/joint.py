@@ -13,7 +13,7 @@ import numpy as np
 
 from ccn_tasks.arrays import A, Array, InferenceOps, Operand
 from ccn_tasks.decision.engines.pieces import FLAT, Pieces, parts_in
-from ccn_tasks.decision.language import COMPARISONS, Inputs, Node, evaluate
+from ccn_tasks.decision.expressions.language import COMPARISONS, Inputs, Node, evaluate
 from ccn_tasks.outcome.bins import Bins, binned
 from ccn_tasks.outcome.copula import DRAWS, draws, pair_cdf
 from ccn_tasks.outcome.law import NEGLIGIBLE, Law

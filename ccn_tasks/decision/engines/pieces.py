@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, InferenceOps, Operand
-from ccn_tasks.decision.language import COMPARISONS, Inputs, Node, apply, call, evaluate
+from ccn_tasks.decision.expressions.language import COMPARISONS, Inputs, Node, apply, call, evaluate
 
 FLAT = 0
 STRAIGHT = 1

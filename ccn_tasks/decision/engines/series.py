@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ccn_tasks.arrays import A, Operand
-from ccn_tasks.decision.language import Inputs, Node, apply, evaluate
+from ccn_tasks.decision.expressions.language import Inputs, Node, apply, evaluate
 from ccn_tasks.outcome.law import Law
 
 MOST_TERMS = 8

@@ -11,11 +11,11 @@ from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import left_over
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.evaluation.crossfit import nearest_dose
-from ccn_tasks.evaluation.crossfit.folds import Fold, judge_fold
+from ccn_tasks.evaluation.crossfit.folds import Fold, evaluate_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.report.metrics import measure
 from ccn_tasks.evaluation.report.page import Evaluation
@@ -81,12 +81,12 @@ def evaluate(
     masks = (splits.held_out(sample.key, repetition, settings.seed) for repetition in range(splits.FOLDS))
     # With few clusters, a fold may have no rows.
     judged = sample.has(goal.outcomes)
-    folds = run([partial(_fit_and_judge, sample, held, goal, settings) for held in masks if held[judged].any()])
+    folds = run([partial(_fit_and_evaluate, sample, held, goal, settings) for held in masks if held[judged].any()])
     return assemble(sample, goal, list(folds), subgroups)
 
 
-def _fit_and_judge(sample: Sample, held: np.ndarray, goal: Goal, settings: Settings) -> Fold:
-    return judge_fold(fit(sample.training_rows(held), settings, compliers=False), sample, held, goal)
+def _fit_and_evaluate(sample: Sample, held: np.ndarray, goal: Goal, settings: Settings) -> Fold:
+    return evaluate_fold(fit(sample.training_rows(held), settings, compliers=False), sample, held, goal)
 
 
 def _as_spelt(sample: Sample, subgroups: Sequence[str]) -> list[str]:

@@ -8,13 +8,13 @@ import pandas as pd
 
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import top_two
-from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.certainty import benefit_bounds, gain_margin
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit import nearest_dose
 from ccn_tasks.evaluation.crossfit.held_out import HeldOut, cdf_grid, hold_out, window
 from ccn_tasks.evaluation.estimates import calibration
-from ccn_tasks.evaluation.estimates.censoring import Censoring, known_outcomes
+from ccn_tasks.evaluation.estimates.times.censoring import Censoring, known_outcomes
 from ccn_tasks.evaluation.report import explanation
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.threads import one_thread
@@ -36,7 +36,7 @@ class Fold:
     moved: np.ndarray | None  # for a dose, as (outcomes, rows): each outcome at its arm's dose
 
 
-def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> Fold:
+def evaluate_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> Fold:
     """`model` was trained on the rows that are not `held`."""
     held = held[sample.has(goal.outcomes)]
     sample = sample.having(goal.outcomes).under(goal.arms)
@@ -53,14 +53,14 @@ def judge_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> F
             test = nearest_dose.with_outcomes(test, moved)
         censoring = Censoring.of(sample)
         censoring = censoring and censoring[held]
-        found = hold_out(model, test, goal, eps, grid, censoring)
+        held_out = hold_out(model, test, goal, eps, grid, censoring)
         return Fold(
             rows=np.flatnonzero(held),
-            held=found,
+            held=held_out,
             propensities=propensities,
             plain=np.stack(calibration.marginal_scores(sample[~held], test, eps, censoring)),
             drivers=explanation.drivers(model, test, goal),
-            people=_people(model, test, goal, found),
+            people=_people(model, test, goal, held_out),
             outcome_types=[support.describe() for support in model.supports],
             capped=censoring.capped if censoring else 0,
             grid=grid,

@@ -8,15 +8,16 @@ import numpy as np
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study import follow_up
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.decision.columns import Columns, levels_of
 from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.engines.certainty import spread_out
+from ccn_tasks.decision.expressions.columns import Columns, levels_of
 from ccn_tasks.decision.goal import Goal, means_of
 from ccn_tasks.decision.support import choosable, on_open_arms
-from ccn_tasks.evaluation.estimates import calibration, tails
-from ccn_tasks.evaluation.estimates.censoring import Censoring, Spread, known_outcomes
+from ccn_tasks.evaluation.estimates import calibration
+from ccn_tasks.evaluation.estimates.confounding import tails
 from ccn_tasks.evaluation.estimates.policy import along
 from ccn_tasks.evaluation.estimates.remainder import Nodes, PayoffRanks
+from ccn_tasks.evaluation.estimates.times.censoring import Censoring, Spread, known_outcomes
 from ccn_tasks.outcome.copula import pair_cdf
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
@@ -109,41 +110,44 @@ def hold_out(
     """
     parts = []
     rng = np.random.default_rng(test.key[:1].tolist())
-    goal, censoring = goal and goal.within(test.horizon), censoring or Censoring.of(test)
+    goal = goal and goal.within(test.horizon)
+    censoring = censoring or Censoring.of(test)
     for outcomes, columns, supported in _blocks(model, test, None if goal else test.dose):
         rows = np.asarray(columns.positions)
-        arm, y, followed = test.arm[rows], test.y[rows], censoring and censoring[rows]
-        found = {field.name: np.empty((0, len(y))) for field in fields(HeldOut)}
-        found |= {"means": np.stack([outcome.mean() for outcome in outcomes]), "supported": np.all(supported, 0)}
-        found |= _scored(outcomes, arm, y, eps, rng, followed)
+        arm = test.arm[rows]
+        y = test.y[rows]
+        followed = censoring and censoring[rows]
+        block = {field.name: np.empty((0, len(y))) for field in fields(HeldOut)}
+        block |= {"means": np.stack([outcome.mean() for outcome in outcomes]), "supported": np.all(supported, 0)}
+        block |= _scored(outcomes, arm, y, eps, rng, followed)
         if goal is not None:
             prospects = goal.prospects(outcomes, columns)
-            found["choosable"] = choosable(NUMPY, goal.arms, supported, prospects.open)
-            found["supported"] = on_open_arms(supported, found["choosable"])
+            block["choosable"] = choosable(NUMPY, goal.arms, supported, prospects.open)
+            block["supported"] = on_open_arms(supported, block["choosable"])
             # A closed arm may have no utility or cost. No policy gives it, so any number will do.
-            found |= {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in prospects._asdict().items()}
+            block |= {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in prospects._asdict().items()}
             seen = _seen(outcomes, arm, y, followed)
             values = {at: np.broadcast_to(each[rows], seen.values.shape) for at, each in test.outcomes.items()}
             values[0] = seen.values
             utility, cost = goal.observed(outcomes, arm, values, columns)
-            found |= {"y": seen.mean(seen.values), "realised": seen.mean(utility), "realised_cost": seen.mean(cost)}
+            block |= {"y": seen.mean(seen.values), "realised": seen.mean(utility), "realised_cost": seen.mean(cost)}
         if goal is not None and grid is not None:
-            found["cdfs"] = np.stack([outcome.cdf(grid[:, None]) for outcome in outcomes]).astype(np.float32)
+            block["cdfs"] = np.stack([outcome.cdf(grid[:, None]) for outcome in outcomes]).astype(np.float32)
             if test.roles.received:
-                found["untaken_cdfs"] = np.stack(list(map(_untaken, outcomes, found["cdfs"]))).astype(np.float32)
+                block["untaken_cdfs"] = np.stack(list(map(_untaken, outcomes, block["cdfs"]))).astype(np.float32)
             if followed:
-                found["seen_cdf"] = np.stack([seen.mean(seen.values <= point) for point in grid]).astype(np.float32)
-            found |= _tails(goal, outcomes, columns)
+                block["seen_cdf"] = np.stack([seen.mean(seen.values <= point) for point in grid]).astype(np.float32)
+            block |= _tails(goal, outcomes, columns)
             if goal.weighs_risk:
-                found |= _risk(goal, outcomes, columns, arm, seen, values)
+                block |= _risk(goal, outcomes, columns, arm, seen, values)
             if test.further is not None:
-                found |= _further(outcomes, arm, test.further[rows].T, rng)
-            residuals = seen.values - along(found["means"], arm)
-            found["squares"] = seen.mean(residuals**2)
-            found["tilted"] = _tilted(seen, utility - along(found["utilities"], arm), found["tails"], arm)
-            if found["outcome_tails"].size:
-                found["outcome_tilted"] = _tilted(seen, residuals, found["outcome_tails"], arm)
-        parts.append(HeldOut(**found))
+                block |= _further(outcomes, arm, test.further[rows].T, rng)
+            residuals = seen.values - along(block["means"], arm)
+            block["squares"] = seen.mean(residuals**2)
+            block["tilted"] = _tilted(seen, utility - along(block["utilities"], arm), block["tails"], arm)
+            if block["outcome_tails"].size:
+                block["outcome_tilted"] = _tilted(seen, residuals, block["outcome_tails"], arm)
+        parts.append(HeldOut(**block))
     return HeldOut.joined(parts)
 
 
@@ -173,7 +177,8 @@ def _scored(
     crps, log_score = np.empty((2, len(y)))
     for at in np.unique(arm):
         rows = arm == at
-        outcome, followed = outcomes[at][rows], censoring and censoring[rows]
+        outcome = outcomes[at][rows]
+        followed = censoring and censoring[rows]
         below[:, rows] = calibration.ranks_below(outcome, y[rows], rng, followed)
         crps[rows] = calibration.crps(outcome, y[rows], followed)
         log_score[rows] = calibration.log_score(outcome, y[rows], eps, followed)
@@ -221,8 +226,8 @@ def _seen(outcomes: list[Distribution], arm: np.ndarray, y: np.ndarray, censorin
     return Spread(*(np.hstack(parts)[:, order] for parts in zip(*by_arm, strict=True)))
 
 
-def _tilted(seen: Spread, residuals: np.ndarray, found: np.ndarray, arm: np.ndarray) -> np.ndarray:
-    cuts = found[arm, :, 0, :, np.arange(len(arm))].transpose(1, 2, 0)
+def _tilted(seen: Spread, residuals: np.ndarray, by_arm: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    cuts = by_arm[arm, :, 0, :, np.arange(len(arm))].transpose(1, 2, 0)
     return np.array(
         [
             [

@@ -9,7 +9,7 @@ import pandas as pd
 from ccn_tasks.data.study.dropout import weigh_dropout
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import choose, left_over
-from ccn_tasks.decision.columns import Columns
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit.folds import Fold
 from ccn_tasks.evaluation.crossfit.held_out import HeldOut
@@ -116,11 +116,13 @@ class Pooled:
     @cached_property
     def chosen(self) -> np.ndarray:
         """Our policy. Each fold gets its rows' share of what the budget leaves after everyone's cheapest arm."""
-        held, budget = self.held, self.goal.budget
+        held = self.held
+        budget = self.goal.budget
         if budget is None:
             return choose(held.utilities - (self.goal.cutoff or 0) * held.costs, held.costs, None, held.choosable)
         counts = self.sample.counts
-        utilities, costs = held.utilities * counts, held.costs * counts
+        utilities = held.utilities * counts
+        costs = held.costs * counts
         least = np.where(held.choosable, costs, np.inf).min(0)
         allowance = least + left_over(budget, least.sum()) * counts / counts.sum()
         parts = [
@@ -173,7 +175,8 @@ class Pooled:
     @cached_property
     def lower_is_better(self) -> bool:
         """Whether, on the whole, the utility falls when the outcome is higher than was expected."""
-        held, arm = self.held, self.sample.arm
+        held = self.held
+        arm = self.sample.arm
         surprises = held.realised - policy.along(held.utilities, arm), held.y - policy.along(held.means, arm)
         return bool(np.cov(*surprises)[0, 1] < 0)
 
@@ -204,18 +207,18 @@ class Pooled:
         """Each row's scores, under the table's own index. docs/evaluation.md lists the columns."""
         arms = self.sample.arms
         labels = pd.Series(arms.values).array
-        found = {"fold": self.fold, "weight": self.sample.weight, "arm": labels.take(self.sample.arm)}
-        found |= {"decision": labels.take(self.chosen), "policy": policy.along(self.scores, self.chosen)}
+        columns = {"fold": self.fold, "weight": self.sample.weight, "arm": labels.take(self.sample.arm)}
+        columns |= {"decision": labels.take(self.chosen), "policy": policy.along(self.scores, self.chosen)}
         utilities = np.where(self.held.open, self.scores, np.nan)
         by_arm = {"utility": utilities, "outcome": self.outcome_scores, "propensity": self.propensities}
         if len(names := self.sample.roles.outcomes) > 1:
             by_arm |= {f"outcome_{name}": scores for name, scores in zip(names, self.scores_by_outcome, strict=True)}
         for prefix, rows in by_arm.items():
-            found |= {f"{prefix}_{name}": row for name, row in zip(arms.names, rows, strict=True)}
+            columns |= {f"{prefix}_{name}": row for name, row in zip(arms.names, rows, strict=True)}
         if arms.reference is not None:
             effects = self.outcome_scores - self.outcome_scores[arms.reference]
-            found |= {f"effect_{name}": effects[at] for name, at in self.contrasts.items()}
-        return pd.DataFrame(found, index=self.sample.covariates.index)
+            columns |= {f"effect_{name}": effects[at] for name, at in self.contrasts.items()}
+        return pd.DataFrame(columns, index=self.sample.covariates.index)
 
     @cached_property
     def _columns(self) -> Columns:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ccn_tasks.evaluation.estimates.censoring import Censoring, kaplan_meier
 from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.estimates.times.censoring import Censoring, kaplan_meier
 from ccn_tasks.outcome.distributions import Distribution
 
 if TYPE_CHECKING:  # scoring uses this module, and must not import what fits

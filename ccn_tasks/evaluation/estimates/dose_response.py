@@ -9,7 +9,7 @@ from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT
 from ccn_tasks.evaluation.estimates.policy import floors
 from ccn_tasks.evaluation.estimates.population import Curve, Outcomes
-from ccn_tasks.model.propensity import THIN, THIN_DOSE
+from ccn_tasks.model.stacks.propensity import THIN, THIN_DOSE
 
 
 def dose_response(pooled: Pooled, outcomes: Outcomes) -> list[dict[str, Any]] | None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.evaluation.estimates.means import Averager, Interval
-from ccn_tasks.model.propensity import THIN
+from ccn_tasks.model.stacks.propensity import THIN
 
 KNOWN_FLOOR = 0.005
 

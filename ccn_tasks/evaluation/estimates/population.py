@@ -7,9 +7,9 @@ import numpy as np
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.evaluation.crossfit.held_out import cdf_grid
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.censoring import known_outcomes
 from ccn_tasks.evaluation.estimates.means import Averager, Interval
 from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.estimates.times.censoring import known_outcomes
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 TAILS = (0.1, 0.25)

@@ -15,12 +15,12 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.decision.columns import Columns
-from ccn_tasks.decision.criteria import Criterion
 from ccn_tasks.decision.engines.expectation import ROUGH_NODES, payoff_at
-from ccn_tasks.decision.language import each_outcome
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.criteria import Criterion
+from ccn_tasks.decision.expressions.language import each_outcome
 from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.outcome.distributions import Distribution

@@ -6,8 +6,8 @@ import pandas as pd
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import top_two
-from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines.batch import blocks
+from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.support import choosable
 from ccn_tasks.outcome.predictor import Cells, Predictor

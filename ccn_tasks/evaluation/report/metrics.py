@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates import calibration, effects, policy, population, sensitivity, trimming
+from ccn_tasks.evaluation.estimates import calibration, effects, policy, population
 from ccn_tasks.evaluation.estimates.compliers import compliers
+from ccn_tasks.evaluation.estimates.confounding import sensitivity, trimming
+from ccn_tasks.evaluation.estimates.confounding.overlap import overlap
 from ccn_tasks.evaluation.estimates.dose_response import dose_response
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.outcomes import each_outcome
-from ccn_tasks.evaluation.estimates.overlap import overlap
 from ccn_tasks.evaluation.estimates.projection import project
 from ccn_tasks.evaluation.estimates.subgroups import subgroups
-from ccn_tasks.evaluation.estimates.survival import survival
+from ccn_tasks.evaluation.estimates.times.survival import survival
 from ccn_tasks.evaluation.policies import budgets, simple_rules
 from ccn_tasks.evaluation.policies.frontier import frontiers
 from ccn_tasks.evaluation.policies.recommendation import recommend

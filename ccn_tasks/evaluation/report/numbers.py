@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
+from ccn_tasks.evaluation.estimates.confounding.tails import STRENGTHS
 from ccn_tasks.evaluation.estimates.means import Interval
 from ccn_tasks.evaluation.estimates.policy import show
-from ccn_tasks.evaluation.estimates.tails import STRENGTHS
 
 ENDS = ("estimate", "low", "high")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccn_tasks.model.doses.rows import DoseRows, dose_features
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import Learner, Regression
-from ccn_tasks.model.rows import Rows
 
 
 @dataclass(frozen=True)

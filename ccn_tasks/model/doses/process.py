@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from ccn_tasks.model.doses.rows import DoseRows, dose_features
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, most_relevant
 from ccn_tasks.model.learners.ridge import FARTHEST
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
 
 MOST_FEATURES = 30

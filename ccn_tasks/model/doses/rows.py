@@ -6,7 +6,7 @@ import numpy as np
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.doses import Doses
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.features.rows import Rows
 
 
 @dataclass(frozen=True)

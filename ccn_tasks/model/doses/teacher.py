@@ -9,14 +9,14 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.doses.as_feature import DoseAsFeature
 from ccn_tasks.model.doses.process import DoseProcess
 from ccn_tasks.model.doses.rows import DoseRows
-from ccn_tasks.model.effect import limited_translation
 from ccn_tasks.model.learners.base import Regression
 from ccn_tasks.model.link import Link
-from ccn_tasks.model.outcome import Outcome
-from ccn_tasks.model.propensity import THIN, Propensity
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacking import Learners
-from ccn_tasks.model.teacher import Answers
+from ccn_tasks.model.stacks.effect import limited_translation
+from ccn_tasks.model.stacks.outcome import Outcome
+from ccn_tasks.model.stacks.propensity import THIN, Propensity
+from ccn_tasks.model.stacks.stacking import Learners
+from ccn_tasks.model.stacks.teacher import Answers
 
 
 @dataclass(frozen=True)

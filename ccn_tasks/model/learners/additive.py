@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, arm_means, most_relevant, noise_variance
 from ccn_tasks.model.learners.ranks import Ranks, takes_many_values
-from ccn_tasks.model.rows import Rows
 
 SIZES = np.array([0, 0.03, 0.1, 0.3, 1.0])  # the prior sds that a component may have, in sds of the target
 SLAB = np.array([0.4, 0.35, 0.2, 0.05])  # the odds of those that are not zero

@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.terms import Product, Units
 from ccn_tasks.model.parallel import in_threads
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
 
 BLOCK = 16_384  # rows that are predicted at a time, which bounds the memory

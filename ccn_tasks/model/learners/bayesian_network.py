@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, most_relevant, under_each_arm
 from ccn_tasks.model.learners.gauss_newton import GaussNewton
 from ccn_tasks.model.learners.terms import Units
 from ccn_tasks.model.normal_mixture import NormalMixture
-from ccn_tasks.model.rows import Rows
 
 UNITS = 12
 TARGET_SD = 1.3  # on the scale of the first prior

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import Learner, Regression, with_arm
 from ccn_tasks.model.parallel import in_threads
-from ccn_tasks.model.rows import Rows
 
 PATIENCE = 15
 ROUNDS = 5  # between looks at the held-out rows

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, arm_means
-from ccn_tasks.model.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, under_each_arm
 from ccn_tasks.model.nn.tensors import TORCH, tensor
 from ccn_tasks.model.nn.trunk import Size, train_trunk
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
 
 LEAST_ROWS = 2500

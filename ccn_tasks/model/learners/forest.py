@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, most_relevant, with_arm
-from ccn_tasks.model.rows import Rows
 
 MOST_FEATURES = 30
 MOST_ROWS = 40_000

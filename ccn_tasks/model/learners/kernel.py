@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, most_relevant
 from ccn_tasks.model.learners.ranks import Ranks
 from ccn_tasks.model.learners.ridge import FARTHEST, bayesian_ridge
-from ccn_tasks.model.rows import Rows
 
 MOST_FEATURES = 60
 MOST_ROWS = 50_000

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import Learner, Regression, arm_means
-from ccn_tasks.model.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression
 from ccn_tasks.model.learners.ridge import FARTHEST, MOST_CELLS, prior_scales
-from ccn_tasks.model.rows import Rows
 
 INTERCEPT_SD = 5.0
 

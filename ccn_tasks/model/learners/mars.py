@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, most_relevant, under_each_arm
 from ccn_tasks.model.learners.stepwise import stepwise
-from ccn_tasks.model.rows import Rows
 
 MOST_FEATURES = 300
 OVERSHOOT = 0.25  # of the target's range: a product of hinges can grow far beyond anything seen

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, arm_means, noise_variance
-from ccn_tasks.model.rows import Rows
 
 PENALTIES = np.logspace(-3, 4, 29)  # times the features' total variance
 FARTHEST = 4.0  # standard deviations, at which a feature is clipped

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import FoldLearner, Regression, arm_means, most_relevant, noise_variance
 from ccn_tasks.model.learners.gauss_newton import GaussNewton
 from ccn_tasks.model.learners.ridge import bayesian_ridge
 from ccn_tasks.model.learners.terms import Units
-from ccn_tasks.model.rows import Rows
 
 STEPS = 24
 FREE_STEPS = 8  # before the slopes' priors are first re-estimated

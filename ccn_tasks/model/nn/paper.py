@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ccn_tasks.arrays import NUMPY, A, Array, InferenceOps, Ops
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.nn.layers import Dense, Layer
 from ccn_tasks.model.nn.optimiser import Weights
 from ccn_tasks.model.nn.tensors import TORCH, tensor
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import Support

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn import losses
 from ccn_tasks.model.nn.g import CENTRE, FIRST_PART, SPREAD, G, Given, starting_point, summaries
@@ -16,7 +17,6 @@ from ccn_tasks.model.nn.mixtures import COMPONENTS, Family
 from ccn_tasks.model.nn.optimiser import Optimiser
 from ccn_tasks.model.nn.tensors import TORCH, tensor
 from ccn_tasks.model.normal_mixture import NormalMixture
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
 
 UNITS = 4  # of phi_W

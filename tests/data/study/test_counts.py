@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 
 
 def cells(people=400):

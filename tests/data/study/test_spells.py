@@ -4,7 +4,8 @@ import pytest
 from studies import clinic
 
 from ccn_tasks import InputError
-from ccn_tasks.data.study.sample import Roles, make_sample
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 
 
 def waiting_list(people=200):

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.evaluation.estimates.hazards import at_risk, ended, hazard_ratios
-from ccn_tasks.model.training_rows import encode_rows
+from ccn_tasks.evaluation.estimates.times.hazards import at_risk, ended, hazard_ratios
+from ccn_tasks.model.features.training_rows import encode_rows
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.support import just_past
 

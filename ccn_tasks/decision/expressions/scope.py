@@ -9,8 +9,8 @@ from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.cells.values import BOOLEANS
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.roles import outcome_names
-from ccn_tasks.decision.columns import Levels, levels_of
-from ccn_tasks.decision.language import Expression, Label, Node, call
+from ccn_tasks.decision.expressions.columns import Levels, levels_of
+from ccn_tasks.decision.expressions.language import Expression, Label, Node, call
 from ccn_tasks.errors import quote
 from ccn_tasks.outcome.predictor import Predictor
 

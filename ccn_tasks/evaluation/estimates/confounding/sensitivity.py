@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.confounding.tails import SIGNS, STRENGTHS, tilted_masses
 from ccn_tasks.evaluation.estimates.policy import floors
 from ccn_tasks.evaluation.estimates.remainder import shifted_masses
-from ccn_tasks.evaluation.estimates.tails import SIGNS, STRENGTHS, tilted_masses
 
 
 def of_advantage(pooled: Pooled) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.clusters import arm_varies_within, unit_means
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.features.rows import Rows
 
 SWEEPS = 10  # of alternating projections, where there are several kinds of unit
 

@@ -10,11 +10,20 @@ from typing import Any
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, A, Array
-from ccn_tasks.decision.columns import Columns
 from ccn_tasks.decision.engines import joint
 from ccn_tasks.decision.engines.expectation import Payoff, expected, nodes_needed, payoff_at
 from ccn_tasks.decision.engines.pieces import Pieces, direction, parts_in
-from ccn_tasks.decision.language import Expression, Inputs, Label, Node, Outcomes, call, evaluate, first_outcome
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.decision.expressions.language import (
+    Expression,
+    Inputs,
+    Label,
+    Node,
+    Outcomes,
+    call,
+    evaluate,
+    first_outcome,
+)
 from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.boosting import Boosting
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.stacking import Stack
+from ccn_tasks.model.stacks.stacking import Stack
 
 RIDGES = (300.0, 30.0, 1.0)
 EVIDENCE = 2.0  # nats by which a fit must beat the one before on held-out rows

@@ -6,8 +6,8 @@ import numpy as np
 
 from ccn_tasks.evaluation.crossfit.held_out import round_times
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.censoring import kaplan_meier
 from ccn_tasks.evaluation.estimates.population import Curve, Outcomes
+from ccn_tasks.evaluation.estimates.times.censoring import kaplan_meier
 
 
 def survival(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any] | None:

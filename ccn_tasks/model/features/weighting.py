@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.features.rows import Rows
 
 MOST_RATIO = 20.0
 

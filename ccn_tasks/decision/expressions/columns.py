@@ -9,8 +9,8 @@ import pandas as pd
 
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header, Labels, key
-from ccn_tasks.data.study.encoding import Encoder
-from ccn_tasks.decision.language import Label, column_names
+from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.decision.expressions.language import Label, column_names
 
 USED = "used by a utility, a cost, an eligibility test or a rule"
 Levels = Mapping[str, Sequence[str]]

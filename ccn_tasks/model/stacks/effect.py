@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.additive import Additive
 from ccn_tasks.model.learners.boosting import Boosting
 from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.learners.kernel import Kernel
 from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.learners.ridge import Ridge
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.stacking import CONSTANT, Learners, Stack, convex_weights, winsorised
+from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack, convex_weights, winsorised
 
 LEEWAY = 0.6  # standard errors by which an efficient average may differ from the plain, unbiased one
 

@@ -10,7 +10,7 @@ import pandas as pd
 from ccn_tasks.arrays import A, InferenceOps
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.columns import from_days
-from ccn_tasks.data.study.categories import indicator
+from ccn_tasks.data.study.encodings.categories import indicator
 
 MARGIN = 0.25  # of the training range: a value further out than this is unsupported, and is pulled in
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import nnls
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import Learner, Regression, noise_variance
-from ccn_tasks.model.rows import Rows
 
 EVENNESS = 4.0  # nats' worth of pull towards the prior weights, since held-out rows are few and noisy
 CONSTANT = "constant"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, A, InferenceOps
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.model.features.rows import Rows
 
 LEAST_LEVELS = 8
 LEAST_ROWS = 3  # of a code

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.additive import Additive
 from ccn_tasks.model.learners.bayesian_network import BayesianNetwork
 from ccn_tasks.model.learners.boosting import Boosting
@@ -20,9 +21,8 @@ from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.learners.single_index import SingleIndex
 from ccn_tasks.model.link import Link
-from ccn_tasks.model.rows import Rows
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacking import CONSTANT, Learners, Stack, winsorised
+from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack, winsorised
 
 NOISE_FLOOR = 0.15  # of the average noise: added to each row's, so that no few rows hold all the weight
 LOG_PASSES = 2  # on a log scale the noise grows with the mean, so the first weights rest on a few large outcomes

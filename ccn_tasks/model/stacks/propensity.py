@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.additive import Additive
 from ccn_tasks.model.learners.boosting import Boosting
 from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.learners.kernel import Kernel
 from ccn_tasks.model.learners.logistic import Logistic
 from ccn_tasks.model.learners.mars import Mars
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.stacking import CONSTANT, Learners, Stack
+from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack
 
 THIN = 0.05  # an arm is out of reach for a row whose chance of it is below this part of the arm's overall share
 THIN_DOSE = 0.15  # the same for choosing a dose. Its group has few rows, so a chance that is nil is put higher

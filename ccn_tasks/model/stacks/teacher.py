@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.model.effect import BORROWED, Effect, limited_translation, without_outliers
+from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.learners.base import Regression
 from ccn_tasks.model.link import Link
-from ccn_tasks.model.outcome import Outcome, with_prognosis
-from ccn_tasks.model.propensity import THIN, Propensity
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.stacking import Learners
-from ccn_tasks.model.units import Panel
+from ccn_tasks.model.stacks.effect import BORROWED, Effect, limited_translation, without_outliers
+from ccn_tasks.model.stacks.outcome import Outcome, with_prognosis
+from ccn_tasks.model.stacks.propensity import THIN, Propensity
+from ccn_tasks.model.stacks.stacking import Learners
 
 # The prior weight of a contrast of the outcome's: of a learner with no weight there, one with all, and the stack.
 LEAST_ODDS = 0.3

@@ -7,7 +7,7 @@ import numpy as np
 
 from ccn_tasks.arrays import A, InferenceOps, Operand
 from ccn_tasks.decision.engines.expectation import Payoff
-from ccn_tasks.decision.language import COMPARISONS, STATISTICS, Inputs, Node, apply, evaluate
+from ccn_tasks.decision.expressions.language import COMPARISONS, STATISTICS, Inputs, Node, apply, evaluate
 from ccn_tasks.outcome.support import Support
 
 RESOLUTION = 1e-5  # of a probability, and of the outcome in units of its scale

@@ -12,8 +12,8 @@ import pandas as pd
 from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
-from ccn_tasks.data.study.categories import Category
-from ccn_tasks.data.study.numbers import Number, encode_numbers
+from ccn_tasks.data.study.encodings.categories import Category
+from ccn_tasks.data.study.encodings.numbers import Number, encode_numbers
 from ccn_tasks.errors import InputError
 
 MAX_FEATURES = 4000
@@ -71,9 +71,9 @@ class Encoder:
     @cached_property
     def sources(self) -> list[tuple[str, str | None]]:
         """For each feature, its column, and its level if it is an indicator ("" for missing)."""
-        found: list[tuple[str, str | None]] = [(column.name, None) for column in self.numbers]
-        found += [(column.name, "") for column in self.numbers if column.missing]
-        return found + [
+        sources: list[tuple[str, str | None]] = [(column.name, None) for column in self.numbers]
+        sources += [(column.name, "") for column in self.numbers if column.missing]
+        return sources + [
             (column.name, level) for column in self.categories for level in column.levels[: column.features]
         ]
 
@@ -82,12 +82,12 @@ class Encoder:
         spelling = spelling or values.Spelling.of(table)
         header = Header(table.columns.tolist())
         ready = _finite_numbers(table) if len(table) <= FEW_ROWS else {}
-        found = {}
+        cells = {}
         for column in self.columns:
             name = header.find(column.name, "a covariate in training")
             is_ready = column.kind == "number" and name in ready
-            found[column.name] = ready[name] if is_ready else column.cells(table[name], spelling)
-        return found
+            cells[column.name] = ready[name] if is_ready else column.cells(table[name], spelling)
+        return cells
 
     def typed(self, table: pd.DataFrame, spelling: values.Spelling) -> dict[str, Any]:
         """The covariates in a form that no longer depends on how their file spelt them."""

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.encoding import Encoder
-from ccn_tasks.model.rows import Rows
+from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.model.features.rows import Rows
 
 
 class Encoded(NamedTuple):

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, A, InferenceOps
-from ccn_tasks.data.study.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.model.rows import Rows
-from ccn_tasks.model.target_encoding import TargetEncoding, learn_encodings
-from ccn_tasks.model.training_rows import Encoded, encode_rows
-from ccn_tasks.model.units import Panel
+from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.features.target_encoding import TargetEncoding, learn_encodings
+from ccn_tasks.model.features.training_rows import Encoded, encode_rows
+from ccn_tasks.model.features.units import Panel
 
 BLOCK = 8192
 

@@ -1,0 +1,1 @@
+"""Refusing tables that would give a wrong answer in silence."""

@@ -1,0 +1,1 @@
+"""Turning covariates into features."""

@@ -1,0 +1,1 @@
+"""The language of utilities, costs and tests, and what an expression makes of a distribution."""

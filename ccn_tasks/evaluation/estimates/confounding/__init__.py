@@ -1,0 +1,1 @@
+"""Whether the arms can be compared, and what hidden confounding could do."""

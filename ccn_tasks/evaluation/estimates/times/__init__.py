@@ -1,0 +1,1 @@
+"""Estimates for a censored time to an event."""

@@ -1,0 +1,1 @@
+"""The training rows, their features and their weights."""

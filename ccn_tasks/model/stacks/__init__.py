@@ -1,0 +1,1 @@
+"""The stacks for the propensity, the outcome and the effects, and the teacher that joins them."""
