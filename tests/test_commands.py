@@ -12,5 +12,5 @@ def test_a_bundle_is_as_private_as_its_table(tmp_path, ccn, shop_model, monkeypa
 
 
 def test_a_command_says_that_it_needs_the_full_install(ccn, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ccn_tasks.data.study.sample", None)
+    monkeypatch.setitem(sys.modules, "ccn_tasks.data.study.from_table", None)
     assert "needs the full install" in ccn("fit", "t.csv", "--treatment", "a", "--outcome", "y", "-o", "b", fails=True)

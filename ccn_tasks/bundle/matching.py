@@ -42,7 +42,7 @@ def codes(g: Graph, text: Tensor, words: Iterable[str], read: Reader) -> Tensor:
         matched = g.cast(False, np.dtype(bool))
         for start in range(0, len(chosen), MOST_ALTERNATIVES):
             alternatives = "|".join(chosen[start : start + MOST_ALTERNATIVES])
-            matched = found | g.matches(text, rf"{_SPACE}*(?:{alternatives})\.*{_SPACE}*")
+            matched = matched | g.matches(text, rf"{_SPACE}*(?:{alternatives})\.*{_SPACE}*")
         loose = loose + g.double(matched) * float(1 << bit)
     listed = g.double(g.codes(text, {cell: code for cell, code in exact.items() if code >= 0}))
     return g.where(listed >= 0.0, listed, loose)

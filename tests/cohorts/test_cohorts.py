@@ -134,5 +134,5 @@ def test_totals_do_not_depend_on_the_batches_or_the_parts(utility, shop_bundle, 
     summary = scoring.empty_summary()
     for part in (few[:75], few[75:]):
         summary.merge(scoring.score_batches([part[at : at + 15] for at in range(0, len(part), 15)], lambda _: None))
-    for kind in totals.KINDS:
+    for kind in ("outcome", "utility", "uplift"):
         assert scoring.describe(summary, None)[kind] == pytest.approx(expected[kind])
