@@ -29,7 +29,7 @@ from ccn_tasks.model.nn.paper import train_paper
 from ccn_tasks.model.nn.training import train_g
 from ccn_tasks.model.run import Run
 from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS
-from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, Outcome, learners_for
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, Outcome, also_with_propensity, learners_for
 from ccn_tasks.model.stacks.propensity import PROPENSITY_LEARNERS, Propensity
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners
 from ccn_tasks.model.stacks.teacher import Answers, Teacher
@@ -99,6 +99,7 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
         rows = replace(rows, blend=doses.blend(NUMPY, at_knots.dose).T)
         damping = None
     else:
+        learners = also_with_propensity(learners, propensity) if adjusted else learners
         outcome = Outcome.fit(rows, propensity.held_out, link, learners)
         teacher, held_out = Teacher.fit(rows, propensity, outcome, panel, stacks.effect, adjusted).levelled(rows)
         told = _given(held_out, rows, link, adjusted)

@@ -33,7 +33,7 @@ EFFECT_LEARNERS: Learners = {
 CONSTANT_ODDS = 8.0  # higher than in other stacks, since this one has more candidates
 FIRST_LOOK = (CONSTANT, "additive", "mars")  # the quick learners that can find a small group
 # The outcome's learners whose own differences between arms are candidates too.
-BORROWED = ("single index", "mars", "bayesian network", "deep network")
+BORROWED = ("single index", "mars", "mars with e", "bayesian network", "deep network")
 
 
 @dataclass(frozen=True)

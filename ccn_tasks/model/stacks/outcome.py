@@ -20,8 +20,10 @@ from ccn_tasks.model.learners.logistic import Logistic
 from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.learners.single_index import SingleIndex
+from ccn_tasks.model.learners.with_propensity import WithPropensity
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.run import Run
+from ccn_tasks.model.stacks.propensity import Propensity
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack, winsorised
 
 NOISE_FLOOR = 0.15  # of the average noise: added to each row's, so that no few rows hold all the weight
@@ -41,6 +43,7 @@ OUTCOME_LEARNERS: Learners = {
     "deep network": DeepNetwork(),
 }
 ALSO_ON_LOG_SCALE = ("boosting", "additive", "deep network")
+ALSO_WITH_PROPENSITY = ("mars",)
 NOISE_LEARNERS: Learners = {
     "boosting": Boosting(leaves=5, rate=0.15, leaf_weight=20),
     CONSTANT: Constant(),
@@ -100,6 +103,15 @@ def learners_for(learners: Learners, link: Link, run: Run) -> Learners:
     running = {name: learner.within(run) for name, learner in learners.items()}
     logged = [name for name in ALSO_ON_LOG_SCALE if name in running and link.kind == "log"]
     return running | {f"log {name}": OnLogScale(running[name]) for name in logged}
+
+
+def also_with_propensity(learners: Learners, propensity: Propensity) -> Learners:
+    """With copies of some that read e too. For the rest, an estimated e would only be noise."""
+    names = [name for name in ALSO_WITH_PROPENSITY if name in learners]
+    copies = {
+        f"{name} with e": WithPropensity(learners[name], propensity.predict, propensity.held_out) for name in names
+    }
+    return {**learners, **copies}
 
 
 def with_prognosis(relevance: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -16,10 +16,10 @@ from ccn_tasks.model.stacks.outcome import Outcome, with_prognosis
 from ccn_tasks.model.stacks.propensity import THIN, Propensity
 from ccn_tasks.model.stacks.stacking import Learners
 
-# The prior weight of a contrast of the outcome's: of a learner with no weight there, one with all, and the stack.
+# The prior weight of a contrast of the outcome's: of a learner with no weight there, one with all, and any other.
 LEAST_ODDS = 0.3
 MOST_ODDS = 10.0
-STACK_ODDS = 2.0
+OTHER_ODDS = 2.0
 LEAST_SURPRISE = 1e-4  # a row whose arm was surer than this says nothing of the effect
 
 
@@ -181,7 +181,9 @@ class Teacher:
     def _odds(self, contrasts: Iterable[str]) -> dict[str, float]:
         """Where overlap is poor the R-loss says little, and a learner that fits the outcomes well is the best guess."""
         weights = self.outcome.means.weights
-        return {name: LEAST_ODDS + MOST_ODDS * weights.get(name, 0.0) for name in contrasts} | {"stack": STACK_ODDS}
+        return {name: LEAST_ODDS + MOST_ODDS * weights.get(name, 0.0) for name in contrasts} | dict.fromkeys(
+            ("stack", "flat arm"), OTHER_ODDS
+        )
 
     def _scale(self, prognosis: np.ndarray) -> np.ndarray:
         """The unit of an effect. A chance cannot move far where it is near 0 or 1."""
