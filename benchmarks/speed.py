@@ -73,10 +73,10 @@ def fits(data: Path) -> dict[str, Any]:
     return figures
 
 
-def commands(data: Path) -> dict[str, Any]:
-    """Seconds and peak megabytes for whole commands, on simulated tables."""
+def commands(jobs: list[tuple[str, int, int]], data: Path) -> dict[str, Any]:
+    """Seconds and peak megabytes for each command, on a simulated table of so many rows and columns."""
     figures = {}
-    for command, rows, columns in (("fit", 2000, 25), ("evaluate", 2000, 25), ("fit", 1_000_000, 21)):
+    for command, rows, columns in jobs:
         with tempfile.TemporaryDirectory() as scratch:
             sets.simulated(rows, columns)[0].to_parquet(table := Path(scratch, "table.parquet"))
             title = f"`ccn {command}`, {rows:,} x {columns}"
@@ -105,7 +105,7 @@ def table(results: dict[str, Any]) -> str:
         | {"over the LightGBM recipe's time": f"{each['ours'] / each['lightgbm']:.1f}"}
         for name, each in fitting.items()
     ]
-    for title, (seconds, peak) in results["commands"].items():
+    for title, (seconds, peak) in (results["commands"] | results.get("million", {})).items():
         first.append({"work": title, "time": f"{seconds:.0f} s", "peak memory": f"{peak:,.0f} MB"})
     first.append({"work": "a fit to IHDP, in Python", "time": f"{results['ihdp']['fit']:.1f} s"})
     second = [
@@ -139,4 +139,9 @@ def _scoring(bundle: Path, x: pd.DataFrame, rows: int) -> dict[str, float]:
     return {"rows": rows, "ours": ours, "peak": peak, "bare": bare}
 
 
-PARTS = {"fits": fits, "commands": commands, "ihdp": ihdp}
+PARTS = {
+    "fits": fits,
+    "commands": partial(commands, [("fit", 2000, 25), ("evaluate", 2000, 25)]),
+    "million": partial(commands, [("fit", 1_000_000, 21)]),
+    "ihdp": ihdp,
+}

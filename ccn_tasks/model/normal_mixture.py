@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, log_ndtr, logsumexp
 
-LUCKY_GAIN = 12.0  # nats over one normal, at which a mixture keeps half of its shape
+LUCKY_GAIN = 12.0  # nats over a simpler fit, at which a mixture keeps half of its own shape
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,22 @@ class NormalMixture:
             mixture = NormalMixture(count / count.sum(), mixture.centre + move, np.sqrt(spread))
         return mixture
 
-    def shrunk(self, values: np.ndarray, weight: np.ndarray) -> "NormalMixture":
-        """Drawn towards one normal, as far as its better fit to these values could be luck."""
+    def shrunk(self, values: np.ndarray, weight: np.ndarray, towards: "NormalMixture | None" = None) -> "NormalMixture":
+        """Drawn towards another mixture, or else one normal, as far as its better fit to these values could be luck."""
         sd = np.sqrt(np.average((values - self.mean) ** 2, weights=weight)) + 1e-9
-        normal = NormalMixture(self.chance, 0 * self.centre + self.mean, 0 * self.scale + sd)
-        gain = weight @ (logsumexp(self._log_joint(values), 0) - logsumexp(normal._log_joint(values), 0))
+        other = towards or NormalMixture(self.chance, 0 * self.centre + self.mean, 0 * self.scale + sd)
+        gain = weight @ (logsumexp(self._log_joint(values), 0) - logsumexp(other._log_joint(values), 0))
         kept = expit(4 * (gain / LUCKY_GAIN - 1))
-        return NormalMixture(self.chance, self.mean + kept * (self.centre - self.mean), sd * (self.scale / sd) ** kept)
+        return NormalMixture(
+            other.chance + kept * (self.chance - other.chance),
+            other.centre + kept * (self.centre - other.centre),
+            other.scale * (self.scale / other.scale) ** kept,
+        )
+
+    @property
+    def parts(self) -> np.ndarray:
+        """The components' log chances, their distances from the mean, and their log scales, end to end."""
+        return np.concatenate([np.log(self.chance), self.centre - self.mean, np.log(self.scale)])[:, 0]
 
     def working(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals and weights of a least-squares problem whose solution is a step of EM for a regression."""

@@ -37,3 +37,11 @@ def test_in_a_trial_the_average_effect_is_the_difference_in_means():
     lucky, clear = (FCCN(steps=100).fit(x, arm, y + gap * arm).effect(x).mean() for gap in (0.063, 0.4))
     assert lucky == pytest.approx(0.063, abs=0.02)  # the gap is one standard error
     assert clear == pytest.approx(0.4, abs=0.02)
+
+
+def test_one_arm_may_have_two_modes_while_the_other_is_normal():
+    rng = np.random.default_rng(0)
+    x, arm = rng.normal(size=(800, 2)), np.arange(800) % 2
+    y = x[:, 0] + arm * rng.choice([-2.5, 2.5], 800) + rng.normal(size=800)
+    for at, outcome in FCCN(steps=40).fit(x, arm, y).predict(x).items():
+        assert np.mean(np.abs(outcome.cdf(y)[arm == at] - 0.5) < 0.25) == pytest.approx(0.5, abs=0.07)

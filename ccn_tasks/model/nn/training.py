@@ -46,7 +46,7 @@ def train_g(
     `given` has each row's mean under the arm that it had. With `own_shapes`, each arm may have its own mixture.
     """
     rng = np.random.default_rng(run.seed)
-    start = _untrained(rows, given, link, family, rng)
+    start = _untrained(rows, given, link, family, own_shapes, rng)
     if family.binary:  # the mean says it all
         return replace(start, critic=None)
 
@@ -84,7 +84,7 @@ def train_g(
     return replace(trained, critic=None)
 
 
-def _untrained(rows: Rows, given: Given, link: Link, family: Family, rng: np.random.Generator) -> G:
+def _untrained(rows: Rows, given: Given, link: Link, family: Family, own_shapes: bool, rng: np.random.Generator) -> G:
     """Each unit of phi_W starts out reading nothing, but joined to something that it might move."""
     read = summaries(NUMPY, link, given)[0]
     scaling = np.stack([read.mean(1), 1 / np.maximum(read.std(1), 0.3)])[..., None]
@@ -98,6 +98,9 @@ def _untrained(rows: Rows, given: Given, link: Link, family: Family, rng: np.ran
     readout[CENTRE, 2] = 1.0
     if family.support.body:
         mixture = _residual_mixture(rows, given, link, family)
+        for arm in range(rows.arms) if own_shapes and rows.censored is None else ():
+            own = _residual_mixture(rows, given, link, family, rows.arm == arm, mixture)
+            level[FIRST_PART + atoms :, 1 + arm] = own.parts - mixture.parts
         odds = np.append(shares, mixture.chance[:, 0] * max(1 - shares.sum(), 1e-3))
         centre = np.median(mixture.centre) if link.kind == "latent" else mixture.mean  # not drawn to the cured
         offsets = mixture.centre[:, 0] - centre
@@ -125,14 +128,26 @@ def _log_odds_ratios(rows: Rows, atoms: Sequence[float], shares: np.ndarray) -> 
     return np.log(odds * max(body_share, 1e-3) / (shares[:, None] + 1e-6))
 
 
-def _residual_mixture(rows: Rows, given: Given, link: Link, family: Family) -> NormalMixture:
-    """A warm start by EM. The g-loss probes near the components, so it is slow to find a second mode or a far tail."""
+def _residual_mixture(
+    rows: Rows,
+    given: Given,
+    link: Link,
+    family: Family,
+    among: np.ndarray | bool = True,
+    pooled: NormalMixture | None = None,
+) -> NormalMixture:
+    """A warm start by EM. The g-loss probes near the components, so it is slow to find a second mode or a far tail.
+
+    A mixture for the rows `among` one arm is shrunk towards the `pooled` one.
+    """
     centre, spread = (each[0, 0] for each in starting_point(NUMPY, link, family, given))
     seen = None if rows.censored is None else np.isnan(rows.censored)
     y = rows.y if rows.censored is None else np.where(np.isnan(rows.censored), rows.y, rows.censored)
     placed = (y > 0) | (not family.support.log)
     in_body = placed & ~np.isin(y, family.support.atoms)
-    body = np.flatnonzero(in_body if in_body.sum() > 2 else placed)[:EM_ROWS]
+    body = np.flatnonzero((in_body if in_body.sum() > 2 else placed) & among)[:EM_ROWS]
+    if pooled and len(body) <= COMPONENTS:
+        return pooled
     residual = ((family.support.latent(NUMPY, y[body]) - centre[body]) / np.exp(spread[body])).clip(-1e3, 1e3)
     seen = None if seen is None else seen[body]
     weight = rows.weight[body] / rows.weight[body].mean()
@@ -140,7 +155,7 @@ def _residual_mixture(rows: Rows, given: Given, link: Link, family: Family) -> N
     mixture = NormalMixture.spread_over(residual, seen).refitted(
         residual, weight, steps=steps, prior_rows=3.0, seen=seen
     )
-    return mixture.shrunk(residual, weight) if seen is None else mixture
+    return mixture.shrunk(residual, weight, pooled) if seen is None else mixture
 
 
 def _speed_and_precision(start: G, family: Family, own_shapes: bool) -> tuple[np.ndarray, np.ndarray]:
