@@ -104,9 +104,7 @@ def _large(runs: pd.DataFrame) -> Iterator[Row]:
 def _acic_2017(found: pd.DataFrame) -> Iterator[Row]:
     for method, runs in found.groupby("method", sort=False):
         pehe = runs.droplevel("method")["pehe"].sort_index()
-        tuned = pehe.index.isin(contests.ACIC_2017_TUNED_ON)
-        means = {"tuned on": pehe[tuned].mean(), "not tuned on": pehe[~tuned].mean(), "all": pehe.mean()}
-        means["error of the average effect"] = runs["ate_error"].mean()
+        means = {"all": pehe.mean(), "error of the average effect": runs["ate_error"].mean()}
         yield {"method": method} | {str(name): f"{value:.2f}" for name, value in (pehe.to_dict() | means).items()}
 
 
