@@ -16,12 +16,13 @@ import numpy as np
 from ccn_tasks.arrays import A, Ops
 from ccn_tasks.model.distillation import EFFECT_TOLERANCE, effect_size
 from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.learners.base import extended_relevance
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.surface import Surface, distil
 from ccn_tasks.model.run import Run
 from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS, Effect, limited_translation
-from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, Outcome, with_prognosis
-from ccn_tasks.model.stacks.propensity import THIN, Propensity
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, Outcome
+from ccn_tasks.model.stacks.propensity import Propensity, pairwise
 from ccn_tasks.model.stacks.stacking import winsorised
 from ccn_tasks.model.stacks.teacher import LEAST_SURPRISE, Teacher
 
@@ -81,13 +82,11 @@ def _correction(
     rows: Rows, naive: np.ndarray, sd: np.ndarray, offers: Offers, arm: int, relevance: Sequence[np.ndarray]
 ) -> Callable[[int, np.ndarray, np.ndarray], np.ndarray]:
     """A function from a fold, features and the naive effect to the compliers'. `rows.y` is the naive fit's residual."""
-    pair = [offers.reference, arm]
-    share = rows.shares[arm] / rows.shares[pair].sum()
-    e = np.clip(offers.e[arm] / offers.e[pair].sum(0), THIN * share, 1 - THIN * (1 - share))
+    e = pairwise(offers.e, rows.shares, arm, offers.reference)
     compliance = offers.take_up[arm] - offers.take_up[offers.reference]
     exposure = ((rows.arm == arm) - e) * compliance
     surprise = offers.taken - offers.take_up[offers.reference] - e * compliance
-    among = np.isin(rows.arm, pair) & (np.abs(exposure) > LEAST_SURPRISE)
+    among = np.isin(rows.arm, [offers.reference, arm]) & (np.abs(exposure) > LEAST_SURPRISE)
     rows = rows[among]
     naive, sd, exposure, surprise = (each[among] for each in (naive, sd, exposure, surprise))
 
@@ -103,8 +102,7 @@ def _correction(
 
     task = replace(rows, x=informed(rows.x, naive), y=sd * winsorised(residual / sd), weight=weight)
     # One candidate undoes all that the naive effect varies by, which may be nothing but bias.
-    effect = Effect.fit(task, exposure, {"undone": -naive}, with_prognosis(relevance))
-    fitted = effect.offset - effect.borrowed.get("undone", 0.0) * naive
-    fitted = fitted + (effect.stack.held_out[0] if effect.stack.weights else 0.0)
+    effect = Effect.fit(task, exposure, {"undone": -naive}, extended_relevance(relevance))
+    fitted = effect.held_out({"undone": -naive})
     average += limited_translation(residual - fitted * surprise, exposure, surprise, rows.weight)
     return lambda fold, x, naive: naive + average + effect.predict(fold, informed(x, naive), {"undone": -naive})

@@ -63,6 +63,10 @@ class Link:
             return mean * (1.0 - mean)
         return mean if self.kind == "log" else 0.0 * mean + 1.0
 
+    def moved(self, means: np.ndarray, move: np.ndarray | float) -> np.ndarray:
+        """The means after a small move on the link scale, to first order."""
+        return self.within(NUMPY, means + move * self.slope(means))
+
     def noise_unit(self, xp: Ops[A], mean: A) -> A:
         """How the noise would grow with the mean, if nothing else moved it."""
         return xp.sqrt(self.slope(mean)) if self.kind == "logit" else self.slope(mean)

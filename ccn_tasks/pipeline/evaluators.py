@@ -68,9 +68,10 @@ class StudyEvaluator:
     def write(self, data: PreparedStudy, results: dict[int, Fold], folder: Path) -> dict[str, Any]:
         study = self.plan.study
         folds = [fold for repetition, fold in results.items() if repetition < splits.FOLDS]
-        evaluation = cross_fitting.assemble(data.sample, study.goal(data.sample), folds, study.subgroups)
+        goal = study.goal(data.sample)
+        evaluation = cross_fitting.assemble(data.sample, goal, folds, study.subgroups)
         evaluation = evaluation.with_study(naming(data.sample, study.title, study.label))
-        judged = data.sample.having(study.goal(data.sample).outcomes)
+        judged = data.sample.having(goal.outcomes)
         rows = [_fold_metrics(judged, fold) for fold in list(results.values())[: self.plan.repetitions]]
         metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
         _write_figure(folder, "advantages", lambda figure: figures.advantages(figure, metrics))

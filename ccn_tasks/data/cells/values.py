@@ -6,7 +6,7 @@ A column's index holds the row numbers that messages cite.
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -109,6 +109,11 @@ def as_text(column: pd.Series) -> pd.Series:
     return column.astype("str")
 
 
+def text_array(cells: Iterable[Any]) -> pa.Array:
+    """Cells of any type as text. An empty one stays empty."""
+    return pa.array([None if cell is None else str(bytes_as_text(cell)) for cell in cells], pa.string())
+
+
 def bytes_as_text(value: Any) -> Any:
     """Bytes as UTF-8 text if they are that, and otherwise in hexadecimal. Any other value is left alone."""
     if not isinstance(value, bytes):
@@ -150,6 +155,12 @@ def _na_is_gap(table: pd.DataFrame, spelling: Spelling) -> bool | None:
         if len(filled) and (date_share(filled) > 0.5 or not unreadable.any()):
             return True
     return False if any(is_missing(column, keep_na=True).any() for column in columns) else None
+
+
+def check_size(column: pd.Series, read: np.ndarray) -> None:
+    """Refuse a column if any of the numbers that were `read` from it is too large to compute with."""
+    if (huge := np.abs(read) > 1e100).any():
+        refuse(column, huge, "be below 1e100 in size")
 
 
 def refuse(column: pd.Series, bad: np.ndarray, requirement: str, advice: str = "") -> NoReturn:

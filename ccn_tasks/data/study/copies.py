@@ -37,7 +37,7 @@ def originals(covariates: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> np.nd
 
 def without_copies(sample: "Sample") -> "Sample":
     """Each row once, with the weight of all its copies."""
-    if sample.units is None:
+    if sample.units is None or sample.roles.cluster:  # a cluster may hold different people who look alike
         return sample
     flags = {} if sample.event is None else {"event": sample.event}
     flags |= {} if sample.dose is None else {"dose": sample.dose}
@@ -47,7 +47,7 @@ def without_copies(sample: "Sample") -> "Sample":
     for at, known in enumerate(() if sample.propensity is None else sample.propensity.T):
         rows[at] = known
     row = rows.groupby(list(rows), sort=False, dropna=False).ngroup().to_numpy()
-    if sample.roles.cluster or row.max() + 1 == len(row):  # a cluster may hold different people who look alike
+    if row.max() + 1 == len(row):
         return sample
     kept = sample[np.unique(row, return_index=True)[1]]
     return replace(kept, weight=np.bincount(row, sample.weight))

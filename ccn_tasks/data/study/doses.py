@@ -144,8 +144,7 @@ class Doses:
 def read_doses(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
     """Each row's dose, or NaN. The last digits are dropped, so that 0.1 + 0.2 is the same dose as 0.3."""
     doses = values.numbers(column, spelling, " to be a dose")
-    if (huge := np.abs(doses) > 1e100).any():
-        values.refuse(column, huge, "be below 1e100 in size")
+    values.check_size(column, doses)
     distinct, place = np.unique(doses, return_inverse=True)
     digits = "%.7g" if str(column.dtype).lower() == "float32" else DIGITS
     return np.char.mod(digits, distinct).astype(float)[place]

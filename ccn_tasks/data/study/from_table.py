@@ -74,8 +74,9 @@ def make_sample(
 
     if event is not None:
         timed = ~np.isnan(y)
-        spells.check(_select(table, timed), roles, spelling, arm[timed], y[timed], event[assigned][timed])
-        spells.check_entry(_select(table, timed), roles, spelling, y[timed])
+        with_times = _select(table, timed)
+        spells.check(with_times, roles, spelling, arm[timed], y[timed], event[assigned][timed])
+        spells.check_entry(with_times, roles, spelling, y[timed])
     propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
     if cluster := _unnamed_cluster(table, roles, covariates, arm):
@@ -155,8 +156,7 @@ def _outcomes(table: pd.DataFrame, roles: Roles, spelling: Spelling) -> tuple[np
     elif roles.horizon is not None:
         raise InputError("A horizon is for a time to an event, but no event column is named.")
     for name, y in zip(names, outcomes, strict=True):
-        if (huge := np.abs(y) > 1e100).any():
-            values.refuse(table[name], huge, "be below 1e100 in size")
+        values.check_size(table[name], y)
     if roles.received and (bad := ~np.isin(outcomes[-1], (0, 1)) & ~np.isnan(outcomes[-1])).any():
         values.refuse(table[roles.received], bad, "be 1 where the treatment was taken and 0 where it was not")
     return outcomes, event
@@ -212,10 +212,10 @@ def _pool_personal_levels(table: pd.DataFrame, roles: Roles, covariates: pd.Data
 
 def _with_copies_together(sample: Sample) -> Sample:
     """Copies of a row get one key, so that they share a side of every split. A cluster's key serves as it is."""
-    if sample.roles.count:  # which says that they are different people
+    if sample.roles.cluster or sample.roles.count:  # a count says that they are different people
         return sample
     outcome = sample.y if sample.further is None else pd.util.hash_pandas_object(pd.DataFrame(sample.outcomes), False)
-    original = None if sample.roles.cluster else copies.originals(sample.covariates, sample.arm, np.asarray(outcome))
+    original = copies.originals(sample.covariates, sample.arm, np.asarray(outcome))
     if original is None:
         return sample
     key = pd.Series(sample.key).groupby(original).transform("min").to_numpy()

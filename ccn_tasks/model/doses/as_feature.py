@@ -7,7 +7,7 @@ import numpy as np
 
 from ccn_tasks.model.doses.rows import DoseRows, dose_features
 from ccn_tasks.model.features.rows import Rows
-from ccn_tasks.model.learners.base import Learner, Regression
+from ccn_tasks.model.learners.base import Learner, Regression, extended_relevance
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class DoseAsFeature(Learner):
         features = rows.x.shape[1]
         given = dose_features(rows.doses, rows.dose)
         at_knots = dose_features(rows.doses, np.array(rows.doses.knots))
-        relevance = [np.append(each, [each.max()] * given.shape[1]) for each in relevance]
+        relevance = extended_relevance(relevance, given.shape[1])
 
         def at_each_knot(fit: Regression) -> Regression:
             def predict(x: np.ndarray) -> np.ndarray:

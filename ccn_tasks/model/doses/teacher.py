@@ -44,7 +44,7 @@ class DoseTeacher:
         outcome = Outcome.fit(rows, rows.shares[:, None], link, {**learners, "process": DoseProcess().within(run)})
         means = link.within(NUMPY, outcome.means.held_out)
         teacher = cls(propensity, outcome, rows.shares, ranks, _moves(rows, means, propensity, link))
-        return teacher, Answers(teacher._moved(means), outcome.noise.held_out[0], e)
+        return teacher, Answers(link.moved(means, teacher.moves), outcome.noise.held_out[0], e)
 
     def predict(self, fold: int, x: np.ndarray) -> Answers:
         """From the member that lacks this fold. The means are at the knots, and e is of the groups."""
@@ -52,13 +52,12 @@ class DoseTeacher:
         x = _with_expected_dose(x, self.ranks, e)
         means = self.outcome.means.predict(fold, x)
         noise = self.outcome.noise.predict(fold, self.outcome.scaling.appended(x, self.shares @ means))
-        return Answers(self._moved(means), noise[0], e)
+        return Answers(self.link.moved(means, self.moves), noise[0], e)
 
     def regressions(self) -> Iterator[Regression]:
         """Every fitted learner that has a part in the means or in e."""
         for stack in (self.outcome.means, *self.propensity.stacks):
-            for name in stack.weights:
-                yield from stack.fits[name].members
+            yield from stack.regressions()
 
     @property
     def link(self) -> Link:
@@ -68,9 +67,6 @@ class DoseTeacher:
     def effect_relevance(self) -> Sequence[np.ndarray]:
         """The expected dose's place is taken by the prognostic score."""
         return [np.append(each[:-1], each.max()) for each in self.outcome.means.relevance]
-
-    def _moved(self, means: np.ndarray) -> np.ndarray:
-        return self.link.within(NUMPY, means + self.moves * self.link.slope(means))
 
 
 def _moves(rows: DoseRows, means: np.ndarray, propensity: Propensity, link: Link) -> np.ndarray:

@@ -82,6 +82,11 @@ def most_relevant(relevance: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argsort(-relevance, kind="stable")[:count])
 
 
+def extended_relevance(relevance: Sequence[np.ndarray], count: int = 1) -> list[np.ndarray]:
+    """Each fold's relevance, and then that of `count` appended features, which are as relevant as any."""
+    return [np.append(each, [each.max()] * count) for each in relevance]
+
+
 def under_each_arm(arms: int) -> np.ndarray:
     """(arms, rows of the design): `Rows.design` for one row under each arm."""
     return np.ones((1, 1)) if arms == 1 else np.hstack([np.ones((arms, 1)), np.eye(arms)])

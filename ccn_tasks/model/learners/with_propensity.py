@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccn_tasks.model.features.rows import Rows
-from ccn_tasks.model.learners.base import Learner, Regression
+from ccn_tasks.model.learners.base import Learner, Regression, extended_relevance
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,7 @@ class WithPropensity(Learner):
     def cross_fit(self, rows: Rows, relevance: Sequence[np.ndarray]) -> list[Regression]:
         features = rows.x.shape[1]
         read = _features(self.held_out)
-        fits = self.learner.cross_fit(
-            rows.extended(read), [np.append(each, [each.max()] * len(read)) for each in relevance]
-        )
+        fits = self.learner.cross_fit(rows.extended(read), extended_relevance(relevance, len(read)))
 
         def on_features(fold: int) -> Regression:
             fit = fits[fold]

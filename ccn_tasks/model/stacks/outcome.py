@@ -1,6 +1,5 @@
 """The outcome's stack, for E[y | x, arm], and the noise's, for how far outcomes lie from that."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.additive import Additive
+from ccn_tasks.model.learners.base import extended_relevance
 from ccn_tasks.model.learners.bayesian_network import BayesianNetwork
 from ccn_tasks.model.learners.boosting import Boosting
 from ccn_tasks.model.learners.constant import Constant
@@ -86,7 +86,7 @@ class Outcome:
         noise = Stack.fit(
             {CONSTANT: Constant()} if rows.binary else NOISE_LEARNERS,
             replace(rows, x=scaling.appended(rows.x, prognosis)).with_target(sizes),
-            with_prognosis(means.relevance),
+            extended_relevance(means.relevance),
             limits=(0.1 * np.median(sizes), sizes.max()),
         )
         outcome = cls(means, noise, link, scaling)
@@ -112,11 +112,6 @@ def also_with_propensity(learners: Learners, propensity: Propensity) -> Learners
         f"{name} with e": WithPropensity(learners[name], propensity.predict, propensity.held_out) for name in names
     }
     return {**learners, **copies}
-
-
-def with_prognosis(relevance: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Each fold's relevance of the features, and then of the prognostic score, which is as relevant as any."""
-    return [np.append(each, each.max()) for each in relevance]
 
 
 def _for_precision(means: Stack, rows: Rows, sd: np.ndarray) -> Stack:

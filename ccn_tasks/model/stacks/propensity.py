@@ -66,5 +66,12 @@ class Propensity:
         return _summing_to_one(np.vstack([stack.predict(fold, x) for stack in self.stacks]))
 
 
+def pairwise(e: np.ndarray, shares: np.ndarray, arm: int, other: int) -> np.ndarray:
+    """Each row's chance of `arm`, given that it had that or the `other`. It is kept away from 0 and 1."""
+    pair = [other, arm]
+    share = shares[arm] / shares[pair].sum()
+    return np.clip(e[arm] / e[pair].sum(0), THIN * share, 1 - THIN * (1 - share))
+
+
 def _summing_to_one(chances: np.ndarray) -> np.ndarray:
     return np.vstack([1 - chances, chances]) if len(chances) == 1 else chances / chances.sum(0)

@@ -1,6 +1,6 @@
 """Stacked regression: learners are cross-fitted, and averaged with convex weights that held-out rows set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -85,6 +85,11 @@ class Stack:
     def predict(self, fold: int, x: np.ndarray) -> np.ndarray:
         """(arms, rows), from one member."""
         return np.sum([weight * self.fits[name].predict(fold, x) for name, weight in self.weights.items()], 0)
+
+    def regressions(self) -> Iterator[Regression]:
+        """Every member of each learner that has any weight."""
+        for name in self.weights:
+            yield from self.fits[name].members
 
 
 def convex_weights(

@@ -9,12 +9,12 @@ import numpy as np
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.features.units import Panel
-from ccn_tasks.model.learners.base import Regression
+from ccn_tasks.model.learners.base import Regression, extended_relevance
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.stacks.effect import BORROWED, Effect, limited_translation, without_outliers
-from ccn_tasks.model.stacks.outcome import Outcome, with_prognosis
-from ccn_tasks.model.stacks.propensity import THIN, Propensity
-from ccn_tasks.model.stacks.stacking import Learners
+from ccn_tasks.model.stacks.outcome import Outcome
+from ccn_tasks.model.stacks.propensity import Propensity, pairwise
+from ccn_tasks.model.stacks.stacking import CrossFit, Learners
 
 # The prior weight of a contrast of the outcome's: of a learner with no weight there, one with all, and any other.
 LEAST_ODDS = 0.3
@@ -75,27 +75,20 @@ class Teacher:
         slope = self.link.slope(answers.means)
         moves = self.moves.copy()
         moves[self.anchor] = limited_translation(rows.y - fitted, np.ones(len(rows)), rows.factual(slope), rows.weight)
-        means = self.link.within(NUMPY, answers.means + moves[self.anchor] * slope)
+        means = self.link.moved(answers.means, moves[self.anchor])
         return replace(self, moves=moves), answers._replace(means=means)
 
     def predict(self, fold: int, x: np.ndarray) -> Answers:
         """From the member that lacks this fold, for features of shape (rows, features)."""
-        stack = self.outcome.means
-        wanted = {
-            *stack.weights,
-            *(name for effect in self.effects.values() for name in effect.borrowed),
-        } & stack.fits.keys()
-        by_learner = {name: stack.fits[name].predict(fold, x) for name in wanted}
+        by_learner = {name: fit.predict(fold, x) for name, fit in self._outcome_fits().items()}
         return self._answers(fold, x, by_learner, self.propensity.predict(fold, x))
 
     def regressions(self) -> Iterator[Regression]:
         """Every fitted learner that has a part in the means or in e."""
-        borrowed = [name for effect in self.effects.values() for name in effect.borrowed if name in BORROWED]
-        for name in dict.fromkeys([*self.outcome.means.weights, *borrowed]):
-            yield from self.outcome.means.fits[name].members
+        for fit in self._outcome_fits().values():
+            yield from fit.members
         for stack in [*(effect.stack for effect in self.effects.values()), *self.propensity.stacks]:
-            for name in stack.weights:
-                yield from stack.fits[name].members
+            yield from stack.regressions()
 
     @property
     def link(self) -> Link:
@@ -116,18 +109,22 @@ class Teacher:
         """The largest arm."""
         return int(self.propensity.shares.argmax())
 
+    def _outcome_fits(self) -> dict[str, CrossFit]:
+        """The outcome's learners that have weight in its stack, or that an effect borrows."""
+        stack = self.outcome.means
+        borrowed = [name for effect in self.effects.values() for name in effect.borrowed if name in BORROWED]
+        return {name: stack.fits[name] for name in [*stack.weights, *borrowed]}
+
     def _fit_effect(self, rows: Rows, arm: int, panel: Panel | None, learners: Learners) -> tuple[Effect, float]:
-        pair = [self.anchor, arm]
         e = self._used(self.propensity.held_out)
         means = self.outcome.means.held_out
         prognosis = (e * means).sum(0)
-        share = self.propensity.shares[arm] / self.propensity.shares[pair].sum()
-        surprise = (rows.arm == arm) - np.clip(e[arm] / e[pair].sum(0), THIN * share, 1 - THIN * (1 - share))
+        surprise = (rows.arm == arm) - pairwise(e, self.propensity.shares, arm, self.anchor)
         residual = rows.y - rows.factual(means)
         sd = self.outcome.held_out_sd(prognosis)
         rows = replace(rows, x=self.outcome.scaling.appended(rows.x, prognosis))
 
-        among = np.isin(rows.arm, pair)
+        among = np.isin(rows.arm, [self.anchor, arm])
         if panel and panel.compares(rows.arm, among):
             surprise, residual = (panel.demeaned(each, among * rows.weight / sd**2) for each in (surprise, residual))
             rows = replace(rows, fold=panel.fold)
@@ -141,7 +138,7 @@ class Teacher:
         contrasts = self._contrasts(held_out, means[:, among], arm, scale)
         task = replace(rows, y=residual + explained, weight=rows.weight / sd**2)
         exposure = surprise * scale
-        relevance = with_prognosis(self.outcome.means.relevance)
+        relevance = extended_relevance(self.outcome.means.relevance)
         tamed = task if rows.binary else without_outliers(task, sd, exposure, contrasts, relevance, learners)
         effect = Effect.fit(tamed, exposure, contrasts, relevance, learners, self._odds(contrasts))
         left = task.y - exposure * effect.held_out(contrasts)
@@ -167,7 +164,7 @@ class Teacher:
             effects[arm] = scale * effect.predict(fold, informed, self._contrasts(by_learner, stacked, arm, scale))
             effects[arm] += self.moves[arm] * self.link.slope(prognosis)
         means = self.link.within(NUMPY, prognosis + effects - (used * effects).sum(0))
-        means = self.link.within(NUMPY, means + self.moves[self.anchor] * self.link.slope(means))
+        means = self.link.moved(means, self.moves[self.anchor])
         return Answers(means, self.outcome.noise.predict(fold, informed)[0], e)
 
     def _contrasts(
@@ -181,9 +178,8 @@ class Teacher:
     def _odds(self, contrasts: Iterable[str]) -> dict[str, float]:
         """Where overlap is poor the R-loss says little, and a learner that fits the outcomes well is the best guess."""
         weights = self.outcome.means.weights
-        return {name: LEAST_ODDS + MOST_ODDS * weights.get(name, 0.0) for name in contrasts} | dict.fromkeys(
-            ("stack", "flat arm"), OTHER_ODDS
-        )
+        odds = {name: LEAST_ODDS + MOST_ODDS * weights.get(name, 0.0) for name in contrasts}
+        return odds | {"stack": OTHER_ODDS, "flat arm": OTHER_ODDS}
 
     def _scale(self, prognosis: np.ndarray) -> np.ndarray:
         """The unit of an effect. A chance cannot move far where it is near 0 or 1."""

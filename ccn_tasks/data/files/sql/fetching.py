@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pyarrow import parquet
 
 from ccn_tasks.data.cells.names import check_header
-from ccn_tasks.data.cells.values import bytes_as_text
+from ccn_tasks.data.cells.values import text_array
 from ccn_tasks.data.files.sql import postgresql
 from ccn_tasks.data.files.sql.connections import connect
 from ccn_tasks.data.files.sql.locations import Query
@@ -78,11 +78,7 @@ def _array(cells: Sequence[Any]) -> pa.Array:
     try:
         return pa.array(cells)
     except (pa.ArrowException, OverflowError):  # such as numbers and text in one column
-        return _as_text(cells)
-
-
-def _as_text(cells: Sequence[Any]) -> pa.Array:
-    return pa.array([None if cell is None else str(bytes_as_text(cell)) for cell in cells], pa.string())
+        return text_array(cells)
 
 
 def _widest(kinds: set[pa.DataType]) -> pa.DataType:
@@ -95,4 +91,4 @@ def _widest(kinds: set[pa.DataType]) -> pa.DataType:
 def _widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
     if column.type == kind:
         return column
-    return _as_text(column.to_pylist()) if kind == pa.string() else column.cast(kind, safe=False)
+    return text_array(column.to_pylist()) if kind == pa.string() else column.cast(kind, safe=False)

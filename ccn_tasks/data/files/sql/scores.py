@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import sqlalchemy as sa
 
-from ccn_tasks.data.cells.values import bytes_as_text
+from ccn_tasks.data.cells.values import text_array
 from ccn_tasks.data.files.sql import postgresql
 from ccn_tasks.data.files.sql.connections import connect
 from ccn_tasks.data.files.sql.locations import Table
@@ -80,7 +80,7 @@ def _storable(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         return column.cast(pa.float64())
     if _sql_type(column.type) is not None:
         return column
-    return pa.array([None if cell is None else str(bytes_as_text(cell)) for cell in column.to_pylist()], pa.string())
+    return text_array(column.to_pylist())
 
 
 def _sql_type(kind: pa.DataType) -> Any:
