@@ -10,7 +10,7 @@ import pandas as pd
 
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
-from ccn_tasks.data.study import follow_up
+from ccn_tasks.data.study import follow_up, late_entry
 from ccn_tasks.data.study.doses import read_doses
 from ccn_tasks.decision import identity
 from ccn_tasks.decision.engines.batch import PlainEngine, blocks
@@ -153,14 +153,21 @@ class Answers:
         return model.against_reference(effects, arm, table.index)
 
     def score(
-        self, X: Any, treatment: Any = None, outcome: Any = None, sample_weight: Any = None, *, event: Any = None
+        self,
+        X: Any,
+        treatment: Any = None,
+        outcome: Any = None,
+        sample_weight: Any = None,
+        *,
+        event: Any = None,
+        entry: Any = None,
     ) -> float:
         """The negative of the mean CRPS under the arms that the rows had, so that higher is better.
 
         Each of the others is one value for each row, or a column's name. The treatment and the outcome default to the
         columns of training. Rows that lack either are left out. For a time to an event, which needs its `event` too,
-        the CRPS is the Brier score, integrated as far as both the model's follow-up and these rows' reach. Of several
-        outcomes it scores the one that `outcome` names, or else the first.
+        and any `entry`, the CRPS is the Brier score, integrated as far as both the model's follow-up and these rows'
+        reach. Of several outcomes it scores the one that `outcome` names, or else the first.
         """
         from ccn_tasks.evaluation.estimates.calibration import crps
         from ccn_tasks.evaluation.estimates.times.censoring import Censoring
@@ -184,7 +191,9 @@ class Answers:
         y = values.numbers(column(outcome, "outcome"), spelling)
         if model.support.horizon is not None:
             y, seen = follow_up.read_times(column(outcome, "outcome"), column(event, "event"), spelling)
-        elif event is not None:
+            if entry is not None or model.study["roles"].get("entry"):
+                y, entry = late_entry.read_entries(column(entry, "entry"), y, spelling)
+        elif event is not None or entry is not None:
             raise InputError("An event is for a model of a censored time, but this one was trained without any.")
         weight = np.ones(len(y)) if sample_weight is None else values.numbers(column(sample_weight, "weight"), spelling)
         kept = (arm >= 0) & ~np.isnan(y)
@@ -201,7 +210,9 @@ class Answers:
         if model.support.horizon is not None:
             horizon = min(model.support.horizon, follow_up.reach(y, seen[kept], arm))
             covariates = pd.DataFrame(model.encoder.typed(table, spelling))
-            censoring = Censoring.fit(covariates, arm, y, seen[kept], weight, None, horizon)
+            censoring = Censoring.fit(
+                covariates, arm, y, seen[kept], weight, None, horizon, None if entry is None else entry[kept]
+            )
         for outcomes, part, _ in blocks(model, model.encoder.cells(table, spelling), Columns(table), dose):
             for at, predicted in enumerate(outcomes):
                 if (own := arm[part.positions] == at).any():

@@ -82,11 +82,12 @@ class CCN(Answers, BaseEstimator):
     def fit(self, X: Any, treatment: Any, outcome: Any, sample_weight: Any = None, **roles: Any) -> Self:
         """Train on a DataFrame or a 2-D array, whose columns are then called x0, x1 and so on.
 
-        `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster`, `propensity`, `event` and `received`
-        are each one value per row, or the name of a column of X. The roles `covariates`, `ignore`, `categorical` and
-        `allow` name columns. With an `event`, the outcome is a right-censored time, which is modelled up to the
-        `horizon`. With `received`, the treatment is an offer, and that says who took it up. With `dose=True`, it is
-        an amount.
+        `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster`, `propensity`, `event`, `entry` and
+        `received` are each one value per row, or the name of a column of X. The roles `covariates`, `ignore`,
+        `categorical` and `allow` name columns. With an `event`, the outcome is a right-censored time, which is
+        modelled up to the `horizon`, and `entry` is when its follow-up began. With `received`, the treatment is an
+        offer, and that says who took it up. With `dose=True`, it is an amount.
+
         Several outcomes are a list of names, or a table with a column for each. docs/studies.md explains each role. A
         warning lists any rows or columns that are dropped.
 

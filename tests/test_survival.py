@@ -24,7 +24,7 @@ from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.held_out import hold_out
 from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.times.censoring import Censoring, kaplan_meier
-from ccn_tasks.evaluation.estimates.times.hazards import hazard_ratios
+from ccn_tasks.evaluation.estimates.times.hazards import Spells, hazard_ratios
 from ccn_tasks.evaluation.report.checks import calibration_finding
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.normal_mixture import NormalMixture
@@ -352,7 +352,7 @@ def test_hazards_of_leaving_are_found_though_all_who_left_share_a_fold():
     x = np.random.default_rng(0).standard_normal((200, 2), np.float32)
     fold = np.arange(200) % 4
     rows = Rows(x, np.zeros(200, int), np.ones(200), np.ones(200), fold, arms=1, folds=4)
-    np.testing.assert_array_equal(hazard_ratios(rows, np.arange(200) % 7, fold == 0), 1)
+    np.testing.assert_array_equal(hazard_ratios(rows, Spells.of(0 * fold, 1 + np.arange(200) % 7, fold == 0)), 1)
 
 
 def test_a_flag_that_looks_reversed_gets_a_warning():

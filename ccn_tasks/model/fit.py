@@ -35,6 +35,7 @@ from ccn_tasks.model.stacks.stacking import CONSTANT, Learners
 from ccn_tasks.model.stacks.teacher import Answers, Teacher
 from ccn_tasks.model.supports import choose_supports
 from ccn_tasks.model.threads import one_thread
+from ccn_tasks.model.truncation import working_times
 from ccn_tasks.outcome.predictor import Members
 from ccn_tasks.outcome.restricting import restricted_support
 from ccn_tasks.settings import Settings
@@ -84,7 +85,8 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     encoded = encode_sample(sample, settings.members, settings.seed, encoder)
     training_support, support, y = choose_supports(encoded.rows, settings, sample.roles.outcomes[0])
     link = Link.of(training_support, y, censored=sample.event is not None)
-    representation, rows, panel = represent(encoded, link.target(y), sample.units, settings.seed)
+    target = working_times(encoded.rows, link.target(y))
+    representation, rows, panel = represent(encoded, target, sample.units, settings.seed)
 
     # Stack the learners: for e by the Assign-loss, for the outcome by squared error, and for effects by the R-loss.
     propensity = Propensity.fit(rows, stacks.propensity)

@@ -7,6 +7,7 @@ import numpy as np
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.normal_mixture import NormalMixture, mean_beyond
+from ccn_tasks.model.truncation import without_truncation
 from ccn_tasks.outcome.support import MAX_ATOMS, ON_LATTICE, Support
 from ccn_tasks.settings import Settings
 
@@ -91,9 +92,11 @@ def _time_support(rows: Rows) -> tuple[Support, np.ndarray]:
     atoms = (0.0,) if at_once.sum() >= max(5, 0.005 * len(rows)) else ()
     times = np.maximum(rows.y, rows.y[rows.y > 0].min() / 2)
     body = ~at_once if atoms else np.ones(len(rows), bool)
-    logs = np.log(times[body])[:LOOKED_AT]
+    few = without_truncation(replace(rows, y=times, weight=np.ones(len(rows)))[body][:LOOKED_AT])
+    assert few.censored is not None
+    logs = np.log(few.y)
     normal = NormalMixture(*np.array([1.0, logs.mean(), logs.std() or 1.0])[:, None, None])
-    normal = normal.refitted(logs, np.ones(len(logs)), steps=100, prior_rows=0.1, seen=seen[body][:LOOKED_AT])
+    normal = normal.refitted(logs, few.weight, steps=100, prior_rows=0.1, seen=np.isnan(few.censored))
     centre = normal.centre.item()
     scale = normal.scale.item()
     y = np.where(seen, rows.y if atoms or step else times, np.exp(mean_beyond(np.log(times), centre, scale)))

@@ -16,15 +16,16 @@ def everyone(outcome):
     return each_part(outcome.members, lambda part: tensor(np.repeat(part, ROWS, 2)), TORCH)
 
 
-def slopes(outcome, y, censored=None):
+def slopes(outcome, y, censored=None, unseen=None):
     """The g-loss's mean slope in each component's location, or in each atom's log mass."""
     law = everyone(outcome)
     moved = torch.zeros(1, (law.location if law.support.body else law.mass).shape[1], 1, requires_grad=True)
     changes = {"location": law.location + moved} if law.support.body else {"mass": (law.mass.log() + moved).softmax(1)}
     law = type(law)(**vars(law) | changes)
     probes = losses.draw_probes(law, np.random.default_rng([0, 1]))  # a stream that no sample shares
-    y, censored = (None if each is None else losses.latent(law.support, torch.tensor(each)) for each in (y, censored))
-    losses.g_loss(law, probes, probes.labels(y, censored, law)).mean().backward()
+    given = y, censored, unseen
+    y, censored, unseen = (None if each is None else losses.latent(law.support, torch.tensor(each)) for each in given)
+    losses.g_loss(law, probes, probes.labels(y, censored, law), unseen).mean().backward()
     return moved.grad.abs().max().item()
 
 
@@ -42,6 +43,14 @@ def test_censoring_leaves_the_true_law_level_only_if_the_loss_is_told_of_it():
     seen = np.minimum(time, left)
     assert slopes(true, seen, np.where(time > left, left, np.nan)) < 0.015
     assert slopes(true, seen) > 0.1
+
+
+def test_late_entry_leaves_the_true_law_level_only_if_the_loss_is_told_of_it():
+    true = made_up(SUPPORTS["skewed"], rows=1, members=1)
+    time, entry = (true.sample(3 * ROWS, seed=seed)[:, 0] for seed in (0, 1))
+    time, entry = (each[time > entry][:ROWS] for each in (time, entry))
+    assert slopes(true, time, unseen=np.stack([0 * entry, entry])) < 0.015
+    assert slopes(true, time) > 0.1
 
 
 def test_the_loss_is_the_cross_entropy_of_the_cdf_at_the_probes():

@@ -39,8 +39,7 @@ def without_copies(sample: "Sample") -> "Sample":
     """Each row once, with the weight of all its copies."""
     if sample.units is None or sample.roles.cluster:  # a cluster may hold different people who look alike
         return sample
-    flags = {} if sample.event is None else {"event": sample.event}
-    flags |= {} if sample.dose is None else {"dose": sample.dose}
+    flags = {name: own for name in ("event", "entry", "dose") if (own := getattr(sample, name)) is not None}
     rows = pd.DataFrame(
         {"x": splits.content_hashes(sample.covariates, sample.arm), "y": sample.y, "key": sample.key} | flags
     )

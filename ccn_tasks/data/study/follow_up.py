@@ -45,6 +45,35 @@ def check_coding(y: np.ndarray, event: np.ndarray | None, flag: str | None) -> l
     ]
 
 
+def product_limit(
+    y: np.ndarray, event: np.ndarray, weight: np.ndarray, entry: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Kaplan and Meier's estimate: the distinct times, and the survival past each. A row is at risk after its `entry`.
+
+    >>> y, seen = np.array([1.0, 2.0, 3.0, 4.0]), np.array([True, False, True, False])
+    >>> product_limit(y, seen, np.ones(4), entry=np.array([0.0, 0.0, 1.5, 1.5]))[1].tolist()
+    [0.5, 0.5, 0.25, 0.25]
+    """
+    times, endings, at_risk = risk_table(y, event, weight, entry)
+    return times, np.cumprod(1 - np.minimum(endings / at_risk, 1))
+
+
+def risk_table(
+    y: np.ndarray, event: np.ndarray, weight: np.ndarray, entry: np.ndarray | None, ratio: np.ndarray | float = 1.0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct times, the weight of the events at each, and the weight then at risk times each row's `ratio`."""
+    times, step = np.unique(y, return_inverse=True)
+    exposure = weight * ratio
+    at_risk = _from_each_on(step, exposure, len(times))
+    if entry is not None:
+        at_risk -= _from_each_on(np.searchsorted(times, entry, "right"), exposure * (entry > 0), 1 + len(times))[1:]
+    return times, np.bincount(step, weight * event), at_risk
+
+
+def _from_each_on(step: np.ndarray, weight: np.ndarray, steps: int) -> np.ndarray:
+    return np.bincount(step, weight, steps)[::-1].cumsum()[::-1]
+
+
 def reach(y: np.ndarray, event: np.ndarray, arm: np.ndarray) -> float:
     """The latest time up to which every arm was followed well enough, rounded down so that it can be typed."""
     latest = float(y.max())

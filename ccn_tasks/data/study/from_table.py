@@ -14,7 +14,7 @@ from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.reading import open_table
-from ccn_tasks.data.study import clusters, copies, counts, follow_up, splits
+from ccn_tasks.data.study import clusters, copies, counts, follow_up, late_entry, splits
 from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.study.checks import event_flags, leaks, spells, take_up
 from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
@@ -56,6 +56,9 @@ def make_sample(
     if roles.count:
         table, roles = counts.one_row_each(table, roles, spelling)
     outcomes, event = _outcomes(table, roles, spelling)
+    entry = None
+    if roles.entry:
+        outcomes[0], entry = late_entry.read_entries(table[roles.entry], outcomes[0], spelling)
     has_outcome = ~np.isnan(outcomes).all(0)
     arms, arm, dose = _treatment(table[roles.treatment], roles, spelling, has_outcome)
     weight = _weights(table, roles, spelling, (arm >= 0) & has_outcome)
@@ -76,7 +79,8 @@ def make_sample(
         timed = ~np.isnan(y)
         with_times = _select(table, timed)
         spells.check(with_times, roles, spelling, arm[timed], y[timed], event[assigned][timed])
-        spells.check_entry(with_times, roles, spelling, y[timed])
+        if entry is None:
+            spells.check_entry(with_times, roles, spelling, y[timed])
     propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
     if cluster := _unnamed_cluster(table, roles, covariates, arm):
@@ -103,6 +107,7 @@ def make_sample(
         event=None if event is None else event[assigned],
         further=outcomes[1:, assigned].T if len(outcomes) > 1 else None,
         dose=dose,
+        entry=entry[assigned] if entry is not None and entry[assigned][has_outcome].any() else None,
     )
     sample = _with_copies_together(standing_for_all(sample, has_outcome, table_rows))
     sample = replace(
@@ -228,6 +233,9 @@ def _with_horizon(sample: Sample, event: np.ndarray) -> Sample:
     roles = sample.roles
     horizon = follow_up.choose_horizon(sample.y[timed], event, sample.arm[timed], roles.horizon, roles.outcomes[0])
     facts = {"horizon": horizon, "events": int(event.sum()), "censored": int((~event).sum())}
+    if sample.entry is not None:
+        late_entry.check_arms(sample.y, event, sample.entry, sample.arm, sample.arms)
+        facts |= {"first_entry": float(sample.entry.min()), "late": int((sample.entry > 0).sum())}
     return replace(sample, horizon=horizon, notes=sample.notes | {"follow_up": facts})
 
 

@@ -50,6 +50,7 @@ class Roles:
     categorical: Sequence[str] = _role(Trait.COLUMNS, "its numbers are codes", ())
     allow: Sequence[str] = _role(Trait.COLUMNS, "a covariate, though it looks like an id, a leak or an event flag", ())
     event: str | None = _role(_LATER_COLUMN, "the outcome is a time: 1 if the event was seen, 0 if censored", None)
+    entry: str | None = _role(_OWN_COLUMN, "with an event: the time at which follow-up began, if later than 0", None)
     horizon: float | None = _role(_VALUE, "with an event; default: as far as the follow-up reaches", None, "TIME")
     received: str | None = _role(_LATER_COLUMN, "the arm is an offer: 1 if the treatment was taken, 0 if not", None)
     dose: bool = _role(_VALUE, "the treatment is an amount, such as a price", False)
@@ -62,6 +63,13 @@ class Roles:
         object.__setattr__(self, "outcome", names if len(names) > 1 else names[0])  # as manifests have always had one
         if self.dose not in (True, False):
             raise InputError(f"dose must be True or False, but it is {quote(self.dose)}. The treatment is its column.")
+        if self.entry and not self.event:
+            raise InputError("An entry is for a time to an event, but no event column is named.")
+        if self.entry and len(self.outcomes) > 1:
+            raise InputError(
+                "A study with an entry can have only its time as an outcome, since any other is missing for all who "
+                "had the event before they could enter."
+            )
         for role in _NOT_WITH_DOSE:
             if self.dose and getattr(self, role):
                 raise InputError(

@@ -15,7 +15,7 @@ from ccn_tasks.data.study.dropout import weigh_dropout
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, cell, listing, quote
 
-_VECTORS = ("arm", "y", "weight", "key", "event", "stands_for", "dose")  # the fields with one value for each row
+_VECTORS = ("arm", "y", "weight", "key", "event", "entry", "stands_for", "dose")  # with one value for each row
 _TABLES = {"propensity": "p:", "further": "y:"}  # those that hold several, and how their columns start in a file
 
 
@@ -26,8 +26,9 @@ class Sample:
     `arm` holds positions in `arms`. `key` is a hash of each row's cluster or id, which decides its side of every split.
     `propensity` is (rows, arms), and NaN where it is not known. `personal` holds the columns that utilities and costs
     refer to. With an `event`, y is a time that is right-censored where that is false, and the model speaks of it only
-    up to the `horizon`. Where rows were left out, `stands_for` is how many of the table's rows each of these counts
-    as, apart from its weight. `notes` records what was left out and why, and goes into the bundle's manifest.
+    up to the `horizon`. `entry` is when each row's follow-up began, if any began late. Where rows were left out,
+    `stands_for` is how many of the table's rows each of these counts as, apart from its weight. `notes` records what
+    was left out and why, and goes into the bundle's manifest.
 
     With several outcomes, y is the first and the rest are `further`, as (rows, outcomes - 1). Each row has at least
     one, and NaN for the others. `margin` and `having` give samples with no such gaps.
@@ -50,6 +51,7 @@ class Sample:
     stands_for: np.ndarray | None = None
     further: np.ndarray | None = None
     dose: np.ndarray | None = None
+    entry: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)

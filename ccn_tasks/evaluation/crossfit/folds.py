@@ -14,6 +14,7 @@ from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit import nearest_dose
 from ccn_tasks.evaluation.crossfit.held_out import HeldOut, cdf_grid, hold_out, window
 from ccn_tasks.evaluation.estimates import calibration
+from ccn_tasks.evaluation.estimates.policy import along
 from ccn_tasks.evaluation.estimates.times.censoring import Censoring, known_outcomes
 from ccn_tasks.evaluation.report import explanation
 from ccn_tasks.model.fitted import Fitted
@@ -33,6 +34,7 @@ class Fold:
     outcome_types: list[str]
     capped: int  # rows whose weight for censoring reached its cap
     grid: np.ndarray  # the outcomes at which `held` has CDFs
+    entered: np.ndarray  # with late entry, each row's chance of lasting until then, and else ones
     moved: np.ndarray | None  # for a dose, as (outcomes, rows): each outcome at its arm's dose
 
 
@@ -53,6 +55,9 @@ def evaluate_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -
             test = nearest_dose.with_outcomes(test, moved)
         censoring = Censoring.of(sample)
         censoring = censoring and censoring[held]
+        entered = censoring.entered.T if censoring else np.ones_like(propensities)
+        if sample.entry is not None:  # the propensities among everyone at time 0, and not only those who lasted
+            propensities = propensities / entered / (propensities / entered).sum(0)
         held_out = hold_out(model, test, goal, eps, grid, censoring)
         return Fold(
             rows=np.flatnonzero(held),
@@ -64,6 +69,7 @@ def evaluate_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -
             outcome_types=[support.describe() for support in model.supports],
             capped=censoring.capped if censoring else 0,
             grid=grid,
+            entered=along(entered, test.arm),
             moved=moved,
         )
 

@@ -31,11 +31,22 @@ class Pooled:
 
     @classmethod
     def of(cls, sample: Sample, goal: Goal, folds: list[Fold]) -> "Pooled":
-        """From the whole sample. The rows that lack the goal's outcomes go, and doses become the goal's arms."""
+        """From the whole sample. The rows that lack the goal's outcomes go, and doses become the goal's arms.
+
+        With late entry, each row stands also for those like it who had the event before they could enter.
+        """
         pooled = cls(sample.having(goal.outcomes).under(goal.arms), goal, folds)
         if moved := [fold.moved for fold in folds if fold.moved is not None]:
             return replace(pooled, sample=with_outcomes(pooled.sample, pooled.joined(moved)))
+        if sample.entry is not None:
+            weight = pooled.sample.weight / pooled.entered
+            return replace(pooled, sample=replace(pooled.sample, weight=weight / weight.mean()))
         return pooled
+
+    @cached_property
+    def entered(self) -> np.ndarray:
+        """Each row's chance of lasting until its follow-up began."""
+        return self.joined([fold.entered for fold in self.folds])
 
     @cached_property
     def average(self) -> Averager:

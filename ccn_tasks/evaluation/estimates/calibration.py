@@ -1,5 +1,6 @@
 """Scores of predicted distributions against the outcomes that were seen."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,8 +52,8 @@ def between(below: np.ndarray, low: float, high: float) -> np.ndarray:
 
 def log_score(outcome: Distribution, y: np.ndarray, eps: float, censoring: Censoring | None = None) -> np.ndarray:
     """The paper's LL: log(F(y + eps) - F(y - eps)). That of a censored time is log(1 - F(y))."""
-    start, stop = censoring.window(eps) if censoring else (y - eps, y + eps)
-    return np.log(np.maximum(outcome.cdf(stop) - outcome.cdf(start), FLOOR))
+    chance = censoring.chance_seen(outcome.cdf, eps) if censoring else outcome.cdf(y + eps) - outcome.cdf(y - eps)
+    return np.log(np.maximum(chance, FLOOR))
 
 
 class Empirical:
@@ -88,9 +89,8 @@ def marginal_scores(
         rows = test.arm == arm
         if censoring:
             followed = censoring[rows]
-            low, high = (kaplan_meier(own, end) for end in followed.window(eps))
             scores[0, rows] = followed.crps(kaplan_meier(own, followed.brier_times))
-            scores[1, rows] = np.log(np.maximum(high - low, 0.5 / len(own)))
+            scores[1, rows] = np.log(np.maximum(followed.chance_seen(partial(kaplan_meier, own), eps), 0.5 / len(own)))
         else:
             plain = Empirical(own.y, own.weight)
             scores[:, rows] = plain.crps(test.y[rows]), plain.log_score(test.y[rows], eps)

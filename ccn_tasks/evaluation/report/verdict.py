@@ -61,12 +61,24 @@ def terms(metrics: Metrics, names: Names) -> Iterator[str]:
             f"{study['rows']:,} rows. Every mean is the restricted mean, of {names.averaged}, and nothing is said of "
             "later times. Censoring is taken to have nothing to do with the event, given the arm and the covariates."
         )
+        if study["follow_up"].get("late"):
+            yield _late_entry(study["follow_up"], names)
     if points := metrics["dose_response"]:
         yield (
             f"The arms are the doses {joined([str(point['dose']) for point in points])} of {names.treatment}. Where a "
             "row had another dose, the model moves its outcome to the nearest of these, in current practice too."
         )
     yield "Ranges are 95% intervals. They assume that nothing outside the table affected both the arm and the outcome."
+
+
+def _late_entry(follow_up: Metrics, names: Names) -> str:
+    first = follow_up["first_entry"]
+    who = f"with no event by {names.outcome} {first:.6g}, when the first entered" if first else "who was there at 0"
+    return (
+        f"Follow-up began late in {follow_up['late']:,} rows. The results are for everyone {who}, with those who "
+        "had the event before they could enter. Entry is taken to have nothing to do with the event, given the arm and "
+        "the covariates."
+    )
 
 
 def heterogeneity(metrics: Metrics) -> str:

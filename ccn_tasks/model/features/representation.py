@@ -48,7 +48,7 @@ def encode_sample(sample: Sample, folds: int, seed: int, encoder: Encoder | None
     """A cluster's rows share a fold, unless it is a covariate too, whose levels only shared folds could teach."""
     keys = None if (sample.roles.cluster or sample.roles.id) in sample.covariates else sample.units
     columns = sample.covariates, sample.arm, sample.y, sample.weight
-    return encode_rows(*columns, keys, folds=folds, seed=seed, event=sample.event, encoder=encoder)
+    return encode_rows(*columns, keys, folds=folds, seed=seed, event=sample.event, entry=sample.entry, encoder=encoder)
 
 
 def represent(encoded: Encoded, target: np.ndarray, keys: np.ndarray | None, seed: int) -> Represented:

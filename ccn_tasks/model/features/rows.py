@@ -21,6 +21,7 @@ class Rows:
     folds: int
     groups: tuple[tuple[int, ...], ...] = ()  # the indicators of each category, as positions among the features
     censored: np.ndarray | None = None  # the time that an outcome is known to exceed, or NaN. There y is only a guess
+    entry: np.ndarray | None = None  # when follow-up began, if late for any. One who had the event by then has no row
     blend: np.ndarray | None = None  # (rows, arms): for a dose that lies between arms, each one's part in `design`
 
     def __len__(self) -> int:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.data.study.late_entry import backdated
 from ccn_tasks.model.features.rows import Rows
 
 
@@ -30,6 +31,7 @@ def encode_rows(
     folds: int,
     seed: int,
     event: np.ndarray | None = None,
+    entry: np.ndarray | None = None,
     encoder: Encoder | None = None,
 ) -> Encoded:
     """Rows that share a key share a fold, where there are enough keys for that.
@@ -37,7 +39,7 @@ def encode_rows(
     The order and the folds come from a hash of each row's covariates, so most stay as they were when a few rows change.
     """
     grouped = keys is not None and 2 * folds <= len(np.unique(keys)) < len(keys)
-    ties = np.lexsort([*([np.asarray(keys)] if grouped else []), *([] if event is None else [event]), weight, y])
+    ties = np.lexsort([each for each in (keys if grouped else None, entry, event, weight, y) if each is not None])
     own_keys = np.empty(len(y), np.uint64)
     own_keys[ties] = splits.content_keys(covariates.iloc[ties], arm[ties])
     order = np.argsort(splits.uniform(own_keys, seed), kind="stable")
@@ -55,6 +57,7 @@ def encode_rows(
         arms=int(arm.max()) + 1,
         folds=folds,
         groups=_indicator_groups(encoder),
+        entry=None if entry is None else backdated(entry[order], arm),
     )
     if event is not None:
         rows = replace(rows, censored=np.where(event, np.nan, y)[order])

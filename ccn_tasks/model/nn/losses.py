@@ -3,6 +3,7 @@
 g-loss = sum over probes z of weight * BCE(1[y <= z], g(z, x))
 
 A time that is censored at c has the label (g(z, x) - g(c, x)) / (1 - g(c, x)) past c, as in the E-step of EM.
+Where follow-up began late, the loss is of g given that no event came between the first entry and the row's own.
 """
 
 import math
@@ -102,9 +103,13 @@ def cdf_at(law: Law, probes: Probes) -> Tensor:
     return below + (body.mass * (edges <= probes.z[:, None])).sum(1)
 
 
-def g_loss(law: Law, probes: Probes, labels: Tensor) -> Tensor:
-    """For each member and row."""
-    g = cdf_at(law, probes).clamp(SURE, 1 - SURE)
+def g_loss(law: Law, probes: Probes, labels: Tensor, unseen: Tensor | None = None) -> Tensor:
+    """For each member and row. `unseen` is (2, rows): the latent times between which an event leaves no row."""
+    g = cdf_at(law, probes)
+    if unseen is not None:
+        first, own = cdf_at(law, probes_at(law.support, unseen[None], probes.weight)).split(1, 1)
+        g = (g + first - g.clamp(first, own)) / (1 + first - own).clamp(min=SURE)
+    g = g.clamp(SURE, 1 - SURE)
     # torch's own binary_cross_entropy takes one number at a time.
     return -(torch.lerp((1 - g).log(), g.log(), labels) * probes.weight).sum(1)
 

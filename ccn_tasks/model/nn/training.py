@@ -18,6 +18,7 @@ from ccn_tasks.model.nn.optimiser import Optimiser
 from ccn_tasks.model.nn.tensors import TORCH, tensor
 from ccn_tasks.model.normal_mixture import NormalMixture
 from ccn_tasks.model.run import Run
+from ccn_tasks.model.truncation import unseen_spans, without_truncation
 
 UNITS = 4  # of phi_W
 CRITIC_UNITS = 4
@@ -55,7 +56,10 @@ def train_g(
     weight = tensor(rows.weight / rows.weight.mean(), device)
     told = [tensor(each, device) for each in given]
     y = losses.latent(family.support, torch.tensor(rows.y)).to(device)
-    censored = None if rows.censored is None else losses.latent(family.support, torch.tensor(rows.censored)).to(device)
+    censored, unseen = (
+        None if times is None else losses.latent(family.support, torch.tensor(times)).to(device)
+        for times in (rows.censored, unseen_spans(rows))
+    )
     contrast = tensor((rows.indicators.T / rows.shares - 1) * rows.weight[:, None] / rows.weight.mean(), device)
     evidence = float(rows.weight.sum())
     speed, precision = _speed_and_precision(start, family, own_shapes)
@@ -73,7 +77,8 @@ def train_g(
         law = g.law(TORCH, family, Given(*(each[..., batch] for each in told)), phi_w, design[:, batch])
         probes = losses.draw_probes(law, rng, horizon)
         labels = probes.labels(y[batch], None if censored is None else censored[batch], law)
-        total = (losses.g_loss(law, probes, labels) * weight[batch]).mean()
+        by_row = losses.g_loss(law, probes, labels, None if unseen is None else unseen[:, batch])
+        total = (by_row * weight[batch]).mean()
         if alpha:
             assert g.critic
             total = total + alpha * losses.wass_loss(phi_w, g.critic, contrast[batch] / len(batch))
@@ -97,7 +102,7 @@ def _untrained(rows: Rows, given: Given, link: Link, family: Family, own_shapes:
     readout[FIRST_PART : FIRST_PART + atoms, 1] = np.linspace(2, -2, atoms)
     readout[CENTRE, 2] = 1.0
     if family.support.body:
-        mixture = _residual_mixture(rows, given, link, family)
+        mixture = _residual_mixture(without_truncation(rows), given, link, family)
         for arm in range(rows.arms) if own_shapes and rows.censored is None else ():
             own = _residual_mixture(rows, given, link, family, rows.arm == arm, mixture)
             level[FIRST_PART + atoms :, 1 + arm] = own.parts - mixture.parts
@@ -145,7 +150,7 @@ def _residual_mixture(
     y = rows.y if rows.censored is None else np.where(np.isnan(rows.censored), rows.y, rows.censored)
     placed = (y > 0) | (not family.support.log)
     in_body = placed & ~np.isin(y, family.support.atoms)
-    body = np.flatnonzero((in_body if in_body.sum() > 2 else placed) & among)[:EM_ROWS]
+    body = np.flatnonzero((in_body if in_body.sum() > 2 else placed) & among & (rows.weight > 0))[:EM_ROWS]
     if pooled and len(body) <= COMPONENTS:
         return pooled
     residual = ((family.support.latent(NUMPY, y[body]) - centre[body]) / np.exp(spread[body])).clip(-1e3, 1e3)

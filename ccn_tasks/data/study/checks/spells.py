@@ -71,12 +71,10 @@ def check_entry(table: pd.DataFrame, roles: Roles, spelling: values.Spelling, y:
         expected = np.searchsorted(ordered, np.nan_to_num(entry)).sum() / len(y)  # were the two unrelated
         if pdtr(np.sum(entry > y), expected) < BY_CHANCE:
             raise InputError(
-                f"Follow-up must start at time 0, but {quote(roles.outcomes[0])} is all but never below "
-                f"{quote(name)}, which looks like the time of entry. "
-                "Those who had the event before they could enter are then missing, and "
-                "survival would come out too high. Count the time from entry, or keep only those who entered by a "
-                "landmark time and count from there. If the column is no such time, name it with --allow (in a study "
-                "file or in Python: allow)."
+                f"The outcome {quote(roles.outcomes[0])} is all but never below {quote(name)}, which looks like the "
+                "time of entry. Those who had the event before they could enter are then missing, and survival would "
+                "come out too high. If so, name the column with --entry. If it is no such time, name it with --allow "
+                "(in a study file or in Python: entry, allow)."
             )
 
 

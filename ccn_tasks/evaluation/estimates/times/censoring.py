@@ -5,8 +5,12 @@ With G(t) the probability of being still uncensored, a function f of the time is
     seen * f(y) / G(y) + sum over periods k at risk of (lost in k - hazard of that) / G(k) * E[f(T) | T > k]
 
 whose mean is right if either G or the model is (Robins and Rotnitzky's augmented weighting).
+
+With late entry, G(t) is the probability of having entered by t and being still uncensored, over that of entering at
+all. The score starts from the model's E[f(T)], and has the terms above only for the periods that a row was in view.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +18,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.evaluation.estimates.times.hazards import at_risk, ended, hazard_ratios
+from ccn_tasks.data.study.follow_up import product_limit
+from ccn_tasks.data.study.late_entry import backdated
+from ccn_tasks.evaluation.estimates.times.entry import Entry
+from ccn_tasks.evaluation.estimates.times.hazards import Spells, at_risk, baseline_hazard, hazard_ratios
 from ccn_tasks.model.features.training_rows import encode_rows
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.support import just_past
@@ -43,17 +50,22 @@ class Spread(NamedTuple):
 class Censoring:
     """A proportional hazards model of censoring, and the weights that it gives each row. Indexing selects rows.
 
-    People are taken to be censored at the nearest of the `times`. A row that reaches the horizon is not censored.
+    The `times` cut the follow-up into periods, counted from zero. People are taken to be censored at the nearest of
+    them, and to enter at the next. A row that reaches the horizon is not censored.
     """
 
     horizon: float
     times: np.ndarray
-    baseline_hazard: np.ndarray  # (arms, 1 + times): the cumulative hazard of censoring
+    baseline_hazard: np.ndarray  # (arms, periods): the cumulative hazard of censoring
+    entering: np.ndarray  # (arms, periods), as `Entry.shares`
     arm: np.ndarray
     y: np.ndarray  # just past the horizon, for a row that got there
+    entry: np.ndarray  # minus infinity, for a row that was followed from the start
     lost: np.ndarray
+    first: np.ndarray  # the first period in which a row was in view
     periods: np.ndarray  # how many of the times a row lasted to
     ratio: np.ndarray  # of its hazard to the baseline hazard
+    entered: np.ndarray  # (rows, arms): its chance of lasting until entry
 
     @classmethod
     def of(cls, sample: "Sample") -> "Censoring | None":
@@ -61,7 +73,7 @@ class Censoring:
         if sample.event is None or sample.horizon is None:
             return None
         rows = sample.arm, sample.y, sample.event, sample.weight
-        return cls.fit(sample.covariates, *rows, sample.units, sample.horizon)
+        return cls.fit(sample.covariates, *rows, sample.units, sample.horizon, sample.entry)
 
     @classmethod
     def fit(
@@ -73,49 +85,70 @@ class Censoring:
         weight: np.ndarray,
         keys: np.ndarray | None,
         horizon: float,
+        entry: np.ndarray | None = None,
     ) -> "Censoring":
         """Fit to these rows. Those that share one of the `keys` stay together in the folds."""
+        entry = np.zeros(len(y)) if entry is None else backdated(entry, arm)
+        is_late = entry > entry.min()
+        entry = np.where(is_late, entry, -np.inf)
         lost = ~event & (y < horizon)
-        times = _times_of_leaving(y[lost], horizon)
+        times = np.union1d(_thinned(y[lost], horizon), _thinned(entry[is_late & (entry < horizon)], horizon))
         y = restricted_times(y, event, horizon)
+        first = np.searchsorted(times, entry) + is_late
         periods = np.where(lost, 1 + np.searchsorted((times[1:] + times[:-1]) / 2, y), np.searchsorted(times, y))
-        order, _, _, rows = encode_rows(covariates, arm, y, weight, keys, folds=FOLDS, seed=0, event=event)
-        ratio = hazard_ratios(rows, periods[order], lost[order])[np.argsort(order)]
-        shape = rows.arms, 1 + len(times)
-        count, exposure = (at_risk(arm, periods, each, shape) + 1e-300 for each in (weight, weight * ratio))
-        # Where the ratios are all alike, this is Kaplan and Meier's estimate.
-        steps = -np.log(np.maximum(1 - ended(arm, periods, weight * lost, shape) / count, 1e-9)) * count / exposure
-        return cls(horizon, times, steps.cumsum(1), arm, y, lost, periods, ratio)
+
+        order, _, _, rows = encode_rows(covariates, arm, y, weight, keys, folds=FOLDS, seed=0, event=event, entry=first)
+        leaving = Spells.of(np.minimum(first, len(times)), periods, lost)[order]
+        ratio = hazard_ratios(rows, leaving)
+        hazard = baseline_hazard(rows, leaving, ratio, 1 + len(times))
+        model = Entry.at_once(rows.arms, 1 + len(times), len(rows))
+        if is_late.any():
+            model = Entry.fit(rows, Spells.of(first, periods + ~lost, ~lost & (y <= horizon))[order], 1 + len(times))
+        back = np.argsort(order)
+        return cls(
+            horizon,
+            times,
+            hazard,
+            model.shares,
+            arm,
+            y,
+            entry,
+            lost,
+            first,
+            periods,
+            ratio[back],
+            model.chances.T[back],
+        )
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Censoring":
-        return replace(self, **{name: getattr(self, name)[rows] for name in ("arm", "y", "lost", "periods", "ratio")})
+        own = ("arm", "y", "entry", "lost", "first", "periods", "ratio", "entered")
+        return replace(self, **{name: getattr(self, name)[rows] for name in own})
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """1 / G after each number of periods, as (1 + times, rows)."""
-        return np.exp(np.minimum(self.baseline_hazard[self.arm].T * self.ratio, np.log(MOST_WEIGHT)))
-
-    @cached_property
-    def last_weight(self) -> np.ndarray:
-        """1 / G at the time when each row was last seen."""
-        return self.weights[self.periods, np.arange(len(self.y))]
+        """1 / G in each period in which a row was in view, and else zero, as (periods, rows)."""
+        kept = np.exp(-np.diff(self.baseline_hazard, prepend=0)[self.arm].T * self.ratio)
+        in_view = self.entering[self.arm].T.copy()
+        for at in range(1, len(in_view)):
+            in_view[at] += kept[at] * in_view[at - 1]
+        in_view /= self.entered[np.arange(len(self.y)), self.arm]
+        period = np.arange(len(in_view))[:, None]
+        return ((self.first <= period) & (period <= self.periods - self.lost)) / np.maximum(in_view, 1 / MOST_WEIGHT)
 
     @property
     def own(self) -> np.ndarray:
         """The weight of each row's own outcome."""
-        return self.last_weight * ~self.lost
+        return self.weights[self.periods, np.arange(len(self.y))]
 
     @property
     def capped(self) -> int:
-        """The number of rows whose weight has reached `MOST_WEIGHT`."""
-        return int(np.isclose(self.last_weight, MOST_WEIGHT).sum())
+        """The number of rows whose weight had reached `MOST_WEIGHT` when they were last seen."""
+        return int(np.isclose(self.weights[self.periods - self.lost, np.arange(len(self.y))], MOST_WEIGHT).sum())
 
     @cached_property
     def borrowed(self) -> np.ndarray:
-        """The weight of what the model expects after each of the times, as (times, rows)."""
-        period = np.arange(1, 1 + len(self.times))[:, None]
-        left = (period == self.periods) & self.lost
-        return left * self.weights[1:] - (period <= self.periods) * np.diff(self.weights, axis=0)
+        """The weight of what the model expects from the start of each period, as (periods, rows)."""
+        return -np.diff(self.weights, axis=0, prepend=1) * (np.arange(len(self.weights))[:, None] <= self.periods)
 
     def spread(self, outcome: Distribution) -> Spread:
         """The augmented weights, as masses on values of the time. `outcome` is under each row's own arm."""
@@ -123,8 +156,8 @@ class Censoring:
         masses = masses + 1e-12 * (values > self.horizon)  # however sure the model is that nobody lasts
         passed = np.searchsorted(self.times, values)
         row = np.broadcast_to(np.arange(len(self.y)), values.shape)
-        later = at_risk(row.ravel(), passed.ravel(), masses.ravel(), (len(self.y), 1 + len(self.times))).T[1:]
-        factors = np.vstack([np.zeros(len(self.y)), (self.borrowed / later).cumsum(0)])
+        later = at_risk(row.ravel(), passed.ravel(), masses.ravel(), (len(self.y), 1 + len(self.times))).T
+        factors = (self.borrowed / later).cumsum(0)
         return Spread(np.vstack([self.y, values]), np.vstack([self.own, masses * factors[passed, row]]))
 
     def ranks_below(self, outcome: Distribution, levels: np.ndarray) -> np.ndarray:
@@ -136,7 +169,7 @@ class Censoring:
         is_past = self.y > self.horizon
         low = np.where(is_past, upto, outcome.cdf_below(self.y))
         high = np.where(is_past, 1.0, upto)
-        before = outcome.cdf(self.times[:, None])
+        before = np.vstack([np.zeros(len(self.y)), outcome.cdf(self.times[:, None])])
 
         def borrowed(level: np.ndarray) -> np.ndarray:
             return (self.borrowed * _share_below(level, before, 1.0)).sum(0)
@@ -156,14 +189,15 @@ class Censoring:
         It has Graf's plain weights, so that no model has a hand in its own score.
         """
         passed = np.searchsorted(self.times, self.brier_times[:, 0])
-        lasted = np.where(self.lost, passed[:, None] < self.periods, self.y > self.brier_times)
+        lasted = self.lost | (self.y > self.brier_times)
         return self.horizon * np.where(lasted, self.weights[passed] * cdf**2, self.own * (1 - cdf) ** 2).mean(0)
 
-    def window(self, eps: float) -> tuple[np.ndarray, np.ndarray]:
-        """The times between which a log score takes the mass: round an event, or all after the last sight."""
+    def chance_seen(self, cdf: Callable[[np.ndarray], np.ndarray], eps: float) -> np.ndarray:
+        """For a log score: the mass round an event, or all after the last sight, given that the row lasted to enter."""
         open_ended = self.lost | (self.y > self.horizon)
-        start = np.where(open_ended, np.minimum(self.y, self.horizon), self.y - eps)
-        return start, np.where(open_ended, np.inf, np.minimum(self.y + eps, self.horizon))
+        start = np.where(open_ended, np.minimum(self.y, self.horizon), np.maximum(self.y - eps, self.entry))
+        stop = np.where(open_ended, np.inf, np.minimum(self.y + eps, self.horizon))
+        return (cdf(stop) - cdf(start)) / np.maximum(1 - cdf(np.minimum(self.entry, self.horizon)), 1e-12)
 
 
 def restricted_times(y: np.ndarray, event: np.ndarray, horizon: float) -> np.ndarray:
@@ -180,21 +214,20 @@ def known_outcomes(sample: "Sample") -> np.ndarray:
 
 def kaplan_meier(sample: "Sample", times: np.ndarray) -> np.ndarray:
     """The weighted estimate of the CDF at these times."""
-    steps, step = np.unique(sample.y, return_inverse=True)
-    risk = np.bincount(step, sample.weight)[::-1].cumsum()[::-1]
-    survival = np.cumprod(1 - np.bincount(step, sample.weight * sample.event) / risk)
-    return np.where(np.isinf(times), 1.0, 1 - np.append(1.0, survival)[np.searchsorted(steps, times, "right")])
+    assert sample.event is not None
+    steps, survival = product_limit(sample.y, sample.event, sample.weight, sample.entry)
+    return np.where(np.isposinf(times), 1.0, 1 - np.append(1.0, survival)[np.searchsorted(steps, times, "right")])
 
 
 def _share_below(level: np.ndarray, low: np.ndarray, high: np.ndarray | float) -> np.ndarray:
     return np.clip((level - low) / np.maximum(high - low, 1e-12), 0, 1)
 
 
-def _times_of_leaving(left: np.ndarray, horizon: float) -> np.ndarray:
-    """All of them, or some that are evenly spread both in number and in time."""
-    distinct = np.unique(left)
+def _thinned(times: np.ndarray, horizon: float) -> np.ndarray:
+    """All the distinct times, or some that are evenly spread both in number and in time."""
+    distinct = np.unique(times)
     if len(distinct) <= PERIODS:
         return distinct
     levels = np.linspace(0, 1, PERIODS // 2)
     evenly = distinct[np.minimum(np.searchsorted(distinct, levels * horizon), len(distinct) - 1)]
-    return np.union1d(np.quantile(left, levels, method="nearest"), evenly)
+    return np.union1d(np.quantile(times, levels, method="nearest"), evenly)

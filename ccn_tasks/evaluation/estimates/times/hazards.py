@@ -1,6 +1,6 @@
-"""Who leaves a study early: each row's hazard, as a multiple of its arm's. Cox's model, then boosted trees on top."""
+"""Each row's hazard of an ending, as a multiple of its arm's: Cox's model, and then boosted trees on top."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,38 +10,67 @@ from ccn_tasks.model.stacks.stacking import Stack
 
 RIDGES = (300.0, 30.0, 1.0)
 EVIDENCE = 2.0  # nats by which a fit must beat the one before on held-out rows
-LEAST_LOST = 10
+LEAST_ENDINGS = 10
 FARTHEST = 8.0  # of a log ratio
 
 
-def hazard_ratios(rows: Rows, periods: np.ndarray, lost: np.ndarray) -> np.ndarray:
-    """Each from fits that never saw the row. It was at risk in its first `periods`, and may be `lost` in its last."""
+@dataclass(frozen=True)
+class Spells:
+    """A row is at risk at each step after its `start`, up to its `stop`, and at that one it may have its `ending`."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    ending: np.ndarray
+
+    @classmethod
+    def of(cls, start: np.ndarray, stop: np.ndarray, ending: np.ndarray) -> "Spells":
+        """A row that stops before it starts is never at risk."""
+        return cls(start, np.maximum(start, stop), ending & (start < stop))
+
+    def __getitem__(self, rows: np.ndarray) -> "Spells":
+        return Spells(self.start[rows], self.stop[rows], self.ending[rows])
+
+    def in_view(self, arm: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """The weight that is at risk, as (arms, steps)."""
+        return np.maximum(at_risk(arm, self.stop, weight, shape) - at_risk(arm, self.start, weight, shape), 1e-300)
+
+
+def hazard_ratios(rows: Rows, spells: Spells) -> np.ndarray:
+    """Each from fits that never saw the row."""
     score = np.zeros(len(rows))
-    if lost.sum() < LEAST_LOST or len(np.unique(rows.fold[lost])) < 2:  # every fit needs some who were lost
+    if spells.ending.sum() < LEAST_ENDINGS or len(np.unique(rows.fold[spells.ending])) < 2:  # every fit needs some
         return np.exp(score)
-    every = _Cox(rows, periods, lost)
+    every = _Cox(rows, spells)
     for ridge in RIDGES:
         rival = np.empty(len(rows))
         for held in (rows.fold == fold for fold in np.unique(rows.fold)):
-            rival[held] = rows.x[held] @ _Cox(rows[~held], periods[~held], lost[~held]).slopes(ridge)
+            rival[held] = rows.x[held] @ _Cox(rows[~held], spells[~held]).slopes(ridge)
         if every.loss(rival) > every.loss(score) - EVIDENCE:
             break
         score = rival
     exposure = np.maximum(every.expected(score), 1e-9)
-    exposed = replace(rows, y=lost / exposure, weight=rows.weight * exposure)
+    exposed = replace(rows, y=spells.ending / exposure, weight=rows.weight * exposure)
     trees = Stack.fit({"boosting": Boosting(leaves=5, objective="poisson")}, exposed)
     rival = score + np.log(rows.factual(trees.held_out))
     return _ratio(rival if every.loss(rival) < every.loss(score) - EVIDENCE else score)
 
 
-def at_risk(arm: np.ndarray, periods: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """The weight in each arm of the rows that lasted to each period, counted from zero, as (arms, 1 + periods)."""
-    return ended(arm, periods, weight, shape)[:, ::-1].cumsum(1)[:, ::-1]
+def baseline_hazard(rows: Rows, spells: Spells, ratio: np.ndarray, steps: int) -> np.ndarray:
+    """Cumulative, as (arms, steps). Where the ratios are all alike, it gives Kaplan and Meier's estimate."""
+    shape = rows.arms, steps
+    count, exposure = (spells.in_view(rows.arm, weight, shape) for weight in (rows.weight, rows.weight * ratio))
+    share = ended(rows.arm, spells.stop, rows.weight * spells.ending, shape) / count
+    return np.cumsum(-np.log(np.maximum(1 - share, 1e-9)) * count / exposure, 1)
 
 
-def ended(arm: np.ndarray, periods: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Likewise, of the rows whose last period that was."""
-    return np.bincount(arm * shape[1] + periods, weight, shape[0] * shape[1]).reshape(shape)
+def at_risk(arm: np.ndarray, step: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """The weight in each arm of the rows whose `step` is at least each one, counted from zero, as (arms, steps)."""
+    return ended(arm, step, weight, shape)[:, ::-1].cumsum(1)[:, ::-1]
+
+
+def ended(arm: np.ndarray, step: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Likewise, of the rows whose `step` is just that one."""
+    return np.bincount(arm * shape[1] + step, weight, shape[0] * shape[1]).reshape(shape)
 
 
 def _ratio(score: np.ndarray) -> np.ndarray:
@@ -51,19 +80,20 @@ def _ratio(score: np.ndarray) -> np.ndarray:
 class _Cox:
     """Breslow's partial likelihood, with a baseline for each arm."""
 
-    def __init__(self, rows: Rows, periods: np.ndarray, lost: np.ndarray) -> None:
+    def __init__(self, rows: Rows, spells: Spells) -> None:
         self.rows = rows
-        self.periods = periods
-        self.lost = rows.weight * lost
-        self.shape = rows.arms, int(periods.max()) + 1
-        self.losses = ended(rows.arm, periods, self.lost, self.shape)
+        self.spells = spells
+        self.ending = rows.weight * spells.ending
+        self.shape = rows.arms, int(spells.stop.max()) + 1
+        self.endings = ended(rows.arm, spells.stop, self.ending, self.shape)
 
     def loss(self, score: np.ndarray) -> float:
-        return float((self.losses * np.log(self._at_risk(score))).sum() - self.lost @ np.log(_ratio(score)))
+        return float((self.endings * np.log(self._at_risk(score))).sum() - self.ending @ np.log(_ratio(score)))
 
     def expected(self, score: np.ndarray) -> np.ndarray:
         """The hazard that each row ran while it was at risk."""
-        return _ratio(score) * (self.losses / self._at_risk(score)).cumsum(1)[self.rows.arm, self.periods]
+        hazard = (self.endings / self._at_risk(score)).cumsum(1)
+        return _ratio(score) * (hazard[self.rows.arm, self.spells.stop] - hazard[self.rows.arm, self.spells.start])
 
     def slopes(self, ridge: float) -> np.ndarray:
         from scipy.optimize import minimize
@@ -72,10 +102,10 @@ class _Cox:
 
         def cost(slopes: np.ndarray) -> tuple[float, np.ndarray]:
             score = x @ slopes
-            gradient = (self.rows.weight * self.expected(score) - self.lost) @ x + ridge * slopes
+            gradient = (self.rows.weight * self.expected(score) - self.ending) @ x + ridge * slopes
             return self.loss(score) + ridge / 2 * slopes @ slopes, gradient
 
         return minimize(cost, np.zeros(x.shape[1]), jac=True, method="L-BFGS-B", options={"maxiter": 60}).x
 
     def _at_risk(self, score: np.ndarray) -> np.ndarray:
-        return at_risk(self.rows.arm, self.periods, self.rows.weight * _ratio(score), self.shape) + 1e-300
+        return self.spells.in_view(self.rows.arm, self.rows.weight * _ratio(score), self.shape)

@@ -1,5 +1,6 @@
 """Each arm's survival curve, three ways: by Kaplan-Meier, by AIPW, and from the model alone."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ def survival(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any] | None:
         return None
     times = round_times(sample.horizon)
     places = np.searchsorted(outcomes.values, times)
+    as_given = replace(sample, weight=sample.weight * pooled.entered)
     arms = {}
     for arm, name in enumerate(sample.arms.names):
         curve = Curve(pooled, outcomes, np.full(len(sample), arm), pooled.inverse[arm])
-        plain = kaplan_meier(sample[sample.arm == arm], times)
+        plain = kaplan_meier(as_given[sample.arm == arm], times)
         arms[name] = [
             {"time": time, "kaplan_meier": 1 - cdf, "model": 1 - average.mean(curve.predicted @ outcomes.filling[at])}
             | _as_probability(average.interval(1 - curve.scores_at(at)))
