@@ -171,7 +171,25 @@ class Pooled:
     def valuer(self) -> policy.Valuer:
         """Gives the intervals of policies' utilities."""
         remainders = [nodes.remainders(error) for nodes, error in zip(self.nodes, self.model_errors, strict=True)]
-        return policy.Valuer(self.scores, self.average, np.stack(remainders, 1) if remainders else None)
+        unseen = self.noise(self.held.utilities, self.held.realised) * self.shortfalls
+        return policy.Valuer(self.scores, self.average, np.stack(remainders, 1) if remainders else None, unseen)
+
+    def outcome_valuer(self, outcome: int = 0) -> policy.Valuer:
+        """Gives the intervals of an outcome's mean under policies."""
+        y = self.sample.outcomes[outcome] if outcome else self.held.y
+        scores = self.scores_by_outcome[outcome] if outcome else self.outcome_scores
+        return policy.Valuer(scores, self.average, None, self.noise(self.means[outcome], y) * self.shortfalls)
+
+    @cached_property
+    def shortfalls(self) -> np.ndarray:
+        """Of the squared weights, as `policy.shortfalls` explains."""
+        return policy.shortfalls(self.sample, self.propensities)
+
+    def noise(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
+        """(arms, 1): the mean squared residual, were everyone to get each arm."""
+        weight = self.inverse * self.sample.weight * ~np.isnan(realised)
+        squares = np.nan_to_num(realised - predicted) ** 2
+        return (weight * squares).sum(1, keepdims=True) / np.maximum(weight.sum(1, keepdims=True), 1e-300)
 
     @cached_property
     def offer_scores(self) -> np.ndarray:

@@ -23,7 +23,7 @@ def compliers(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     on_mean = complier_effects(pooled, 0)
     has_quantiles = pooled.sample.horizon is None and len(outcomes.values) > 2
     return {
-        "compliance": effects.on_average(pooled, pooled.scores_by_outcome[-1], pooled.average),
+        "compliance": effects.on_average(pooled, pooled.outcome_valuer(len(pooled.means) - 1)),
         "complier_effect": on_mean,
         "complier_quantile_effects": {
             name: _quantile_effects(pooled, outcomes, arm) if has_quantiles and on_mean[name]["bounded"] else {}

@@ -23,11 +23,12 @@ def dose_response(pooled: Pooled, outcomes: Outcomes) -> list[dict[str, Any]] | 
     average = pooled.average
     critical = special.stdtrit(average.freedom, 1 - SIGNIFICANT / 2 / len(sample.arms))
     reachable = pooled.propensities >= THIN_DOSE / THIN * floors(sample)[:, None]
+    valuer = pooled.outcome_valuer()
     points = []
     for at, dose in enumerate(sample.arms.values):
-        mean = average.interval(pooled.outcome_scores[at])
+        mean = valuer.interval(valuer.everyone(at))
         margin = critical * mean["se"]
-        curve = Curve(pooled, outcomes, np.full(len(sample), at), pooled.inverse[at])
+        curve = Curve(pooled, outcomes, np.full(len(sample), at))
         points.append(
             {
                 "dose": dose,

@@ -6,14 +6,20 @@ import numpy as np
 from scipy.special import xlogy
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.means import Averager, Interval
-from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.estimates.means import Interval
+from ccn_tasks.evaluation.estimates.policy import Valuer, along
 from ccn_tasks.evaluation.estimates.within_units import matched_weights
 
 
-def on_average(pooled: Pooled, scores: np.ndarray, average: Averager) -> dict[str, Interval]:
-    """Each arm's average treatment effect (ATE) against the reference, from AIPW scores as (arms, rows)."""
-    return {name: average.interval(scores[at] - scores[pooled.base]) for name, at in pooled.contrasts.items()}
+def under_each_arm(pooled: Pooled, valuer: Valuer) -> dict[str, Interval]:
+    """The mean if everyone got each arm."""
+    return {name: valuer.interval(valuer.everyone(at)) for at, name in enumerate(pooled.sample.arms.names)}
+
+
+def on_average(pooled: Pooled, valuer: Valuer) -> dict[str, Interval]:
+    """Each arm's average treatment effect (ATE) against the reference."""
+    base = valuer.everyone(pooled.base)
+    return {name: valuer.interval(valuer.everyone(at) - base) for name, at in pooled.contrasts.items()}
 
 
 def on_treated(pooled: Pooled) -> dict[str, Interval]:
@@ -26,6 +32,7 @@ def on_treated(pooled: Pooled) -> dict[str, Interval]:
     base = pooled.base
     means = pooled.held.means
     y = pooled.held.y
+    unseen = pooled.noise(means, y)[base] * pooled.shortfalls[base]
     effects = {}
     for name, at in pooled.contrasts.items():
         treated = (sample.arm == at) & sample.near
@@ -34,7 +41,8 @@ def on_treated(pooled: Pooled) -> dict[str, Interval]:
         total = treated * (means[at] - means[base]) + signed * (y - along(means, sample.arm))
         share = average.mean(treated)
         estimate = average.mean(total) / share
-        effects[name] = average.around(estimate, average.error((total - estimate * treated) / share))
+        error = average.error(total - estimate * treated, pooled.propensities[at] ** 2 * unseen) / share
+        effects[name] = average.around(estimate, error)
     return effects
 
 

@@ -79,13 +79,22 @@ class Averager:
         totals = np.bincount(self.unit, self.weight * (values - self.mean(values)))
         return totals / np.maximum(1 - self.shares, 1e-9) * np.sqrt(1 - 1 / self.units)
 
-    def error(self, values: np.ndarray) -> float:
-        """The standard error of the mean, by the jackknife over units."""
-        return float(np.linalg.norm(self.moves(values))) if self.units > 1 else np.nan
+    def error(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> float:
+        """The standard error of the mean, by the jackknife over units, and with the rows' `unseen` variance."""
+        return self._with_unseen(float(np.linalg.norm(self.moves(values))), unseen) if self.units > 1 else np.nan
 
-    def interval(self, values: np.ndarray) -> Interval:
+    def interval(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> Interval:
         """The mean, its standard error and its 95% interval."""
-        return self.around(self.mean(values), self.error(values))
+        return self.around(self.mean(values), self.error(values, unseen))
+
+    def widened(self, interval: Interval, unseen: np.ndarray | float) -> Interval:
+        """The interval of a mean, with room for each row's `unseen` variance."""
+        error = self._with_unseen(interval["se"], unseen)
+        more = self.critical * (error - interval["se"])
+        return interval | {"low": interval["low"] - more, "high": interval["high"] + more, "se": error}
+
+    def _with_unseen(self, error: float, unseen: np.ndarray | float) -> float:
+        return float(np.sqrt(error**2 + max(np.sum(self.weight**2 * unseen), 0.0)))
 
     def skewed_interval(self, values: np.ndarray) -> Interval:
         """For a mean that rests on a few far values. Hall's transformation takes the skew out of the t statistic."""

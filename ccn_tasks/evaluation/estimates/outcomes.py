@@ -5,7 +5,6 @@ from typing import Any
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import calibration, effects
 from ccn_tasks.evaluation.estimates.compliers import complier_effects
-from ccn_tasks.evaluation.estimates.policy import along
 
 
 def each_outcome(pooled: Pooled) -> dict[str, Any] | None:
@@ -16,22 +15,21 @@ def each_outcome(pooled: Pooled) -> dict[str, Any] | None:
 
 def _outcome(pooled: Pooled, at: int) -> dict[str, Any]:
     sample = pooled.sample
-    average = pooled.average
     held = pooled.held
     arms = sample.arms
-    scores = pooled.scores_by_outcome[at]
+    valuer = pooled.outcome_valuer(at)
     known = sample.has([at])
     pit = [held.pit, *held.further_pit][at]
     crps = [held.crps, *held.further_crps][at]
     has_compliers = sample.roles.received not in (None, sample.roles.outcomes[at])
     return {
         "rows": int(known.sum()),
-        "average_outcome": dict(zip(arms.names, map(average.interval, scores), strict=True)),
-        "average_effect": None if arms.reference is None else effects.on_average(pooled, scores, average),
+        "average_outcome": effects.under_each_arm(pooled, valuer),
+        "average_effect": None if arms.reference is None else effects.on_average(pooled, valuer),
         "complier_effect": complier_effects(pooled, at) if has_compliers else None,
-        "policy": average.interval(along(scores, pooled.chosen)),
+        "policy": valuer.interval(valuer.giving(pooled.chosen)),
         "treat_all": {
-            name: average.interval(along(scores, given))
+            name: valuer.interval(valuer.giving(given))
             for name, given in zip(arms.names, pooled.treat_all, strict=True)
         },
         "calibration": calibration.by_arm(sample[known], pit[:, known], {"crps": crps[known]}),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.evaluation.estimates.means import Averager, Interval
-from ccn_tasks.model.stacks.propensity import THIN
+from ccn_tasks.model.stacks.propensity import SUREST, THIN
 
 KNOWN_FLOOR = 0.005
 
@@ -24,6 +24,17 @@ def inverse_weights(sample: Sample, propensities: np.ndarray) -> np.ndarray:
     """The inverse propensity weights 1[arm = a] / e_a(x), capped, as (arms, rows) like the propensities."""
     given = (sample.arm == np.arange(len(sample.arms))[:, None]) & sample.near
     return given / np.maximum(propensities, np.maximum(floors(sample), 1e-6)[:, None])
+
+
+def shortfalls(sample: Sample, propensities: np.ndarray) -> np.ndarray:
+    """How far each squared weight falls short of its expectation 1 / e, as (arms, rows).
+
+    Where overlap is poor, the rare rows that would carry large weights are missing or capped, so the scores' spread
+    understates their error. The sum of these, times the noise, is the variance that goes unseen. As in ltmle, an
+    interval has the larger of the variance that was seen and the one that was expected.
+    """
+    least = np.maximum(floors(sample) * SUREST / THIN, 1e-6)[:, None]
+    return 1 / np.maximum(propensities, least) - inverse_weights(sample, propensities) ** 2
 
 
 def aipw_scores(predicted: np.ndarray, realised: np.ndarray, inverse: np.ndarray) -> np.ndarray:
@@ -59,15 +70,22 @@ class Valuer:
 
     Here a policy is each row's probability of each arm, as (arms, rows) like the AIPW `scores`. `remainders` is how
     far below and above its score's mean each utility may lie, as (2, arms, rows). It is None for a mean.
+    `unseen` is the variance of each score that its `shortfalls` hide.
     """
 
     scores: np.ndarray
     average: Averager
     remainders: np.ndarray | None = None
+    unseen: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> "Valuer":
         remainders = None if self.remainders is None else self.remainders[..., rows]
-        return Valuer(self.scores[:, rows], self.average[rows], remainders)
+        unseen = None if self.unseen is None else self.unseen[:, rows]
+        return Valuer(self.scores[:, rows], self.average[rows], remainders, unseen)
+
+    def everyone(self, arm: int) -> np.ndarray:
+        """The policy that gives every row this arm, whether or not it is open."""
+        return self.giving(np.full(self.scores.shape[1], arm))
 
     def giving(self, arms: np.ndarray) -> np.ndarray:
         """The policy that gives each row one arm."""
@@ -84,10 +102,21 @@ class Valuer:
 
     def over_practice(self, policy: np.ndarray, arm: np.ndarray, realised: np.ndarray) -> Interval:
         """The value of a policy, less that of the arms that the rows had."""
-        return self.widened(self.average.interval((policy * self.scores).sum(0) - realised), policy - self.giving(arm))
+        interval = self._with_unseen(self.average.interval((policy * self.scores).sum(0) - realised), policy)
+        return self._with_remainders(interval, policy - self.giving(arm))
+
+    def practice(self, arm: np.ndarray, realised: np.ndarray) -> Interval:
+        """The value of the arms that the rows had, which needs no weights."""
+        return self._with_remainders(self.average.interval(realised), self.giving(arm))
 
     def widened(self, interval: Interval, policy: np.ndarray) -> Interval:
-        """An interval for this policy or difference, with room for the remainders."""
+        """An interval for this policy or difference, with room for the unseen variance and the remainders."""
+        return self._with_remainders(self._with_unseen(interval, policy), policy)
+
+    def _with_unseen(self, interval: Interval, policy: np.ndarray) -> Interval:
+        return interval if self.unseen is None else self.average.widened(interval, (policy**2 * self.unseen).sum(0))
+
+    def _with_remainders(self, interval: Interval, policy: np.ndarray) -> Interval:
         if self.remainders is None:
             return interval
         reach = np.maximum(policy, 0) * self.remainders + np.maximum(-policy, 0) * self.remainders[::-1]
@@ -135,7 +164,7 @@ def values(
         "treat_all": {name: valuer.interval(valuer.giving(arms)) for name, arms in treat_all.items()},
         "over_budget": [name for at, name in enumerate(names) if at not in affordable],
         "advantage_over": {name: valuer.interval(ours - valuer.giving(arms)) for name, arms in treat_all.items()},
-        "current_practice": valuer.widened(valuer.average.interval(realised), valuer.giving(arm)),
+        "current_practice": valuer.practice(arm, realised),
         "advantage_over_current_practice": valuer.over_practice(ours, arm, realised),
         "assigned": valuer.shares(ours, names),
     }

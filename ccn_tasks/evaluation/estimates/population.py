@@ -43,9 +43,15 @@ class Outcomes:
 
 
 class Curve:
-    """The AIPW estimate of the outcome's CDF under a policy, which gives each row one of the `arms`."""
+    """The AIPW estimate of the outcome's CDF under a policy, which gives each row one of the `arms`.
 
-    def __init__(self, pooled: Pooled, outcomes: Outcomes, arms: np.ndarray, inverse: np.ndarray) -> None:
+    With no arms it is of current practice, which needs no weights.
+    """
+
+    def __init__(self, pooled: Pooled, outcomes: Outcomes, arms: np.ndarray | None) -> None:
+        inverse = np.ones(len(pooled.sample)) if arms is None else along(pooled.inverse, arms)
+        self.shortfalls = 0.0 if arms is None else along(pooled.shortfalls, arms)
+        arms = pooled.sample.arm if arms is None else arms
         self.average = average = pooled.average
         self.outcomes = outcomes
         self.lower_is_better = pooled.lower_is_better
@@ -63,17 +69,18 @@ class Curve:
 
     def scores_at(self, at: int) -> np.ndarray:
         """Scores whose mean is the CDF at one of the distinct outcomes."""
-        filling = self.outcomes.filling[at]
-        return self._scores(
-            self.predicted @ filling, self.outcomes.position <= at if self.seen is None else self.seen @ filling
-        )
+        return self._scores(*self._below(at))
+
+    def unseen_at(self, at: int) -> np.ndarray:
+        """The variance of those scores that poor overlap hides."""
+        return self._unseen(*self._below(at))
 
     def quantile(self, level: float) -> Quantile:
         """Woodruff's interval: the CDF's own, read back through the curve."""
         at = self._find(level)
         scores = self.scores_at(at)
         # At a point mass the CDF has two sides, and either may be the less certain.
-        error = max(self.average.error(scores), self.average.error(self.scores_at(max(at - 1, 0))))
+        error = max(self.average.error(self.scores_at(side), self.unseen_at(side)) for side in (at, max(at - 1, 0)))
         reach = self.average.critical * error
         low, high = (self.outcomes.values[self._find(level + side)] for side in (-reach, reach))
         is_shared = np.count_nonzero(self.outcomes.position == at) > 1
@@ -88,10 +95,23 @@ class Curve:
         }
 
     def cvar(self, level: float) -> Interval:
-        """The mean of the worst share: v - E max(v - Y, 0) / level at the quantile v, or its mirror image."""
+        """The mean of the worst share: the most that v - E max(v - Y, 0) / level can be, or its mirror image.
+
+        That is at the quantile, which is itself uncertain, so the interval holds those at the quantile's limits too.
+        """
+        values = self.outcomes.values
+        cut = self.quantile(self._edge(level)).interval
+        places = np.searchsorted(values, [cut["estimate"], cut["low"], cut["high"]])
+        interval, *others = (self._cvar_at(at, level) for at in places)
+        end, farthest = ("low", min) if self.lower_is_better else ("high", max)
+        interval[end] = farthest(each[end] for each in (interval, *others))
+        return interval | {
+            end: float(np.clip(interval[end], values[0], values[-1])) for end in ("estimate", "low", "high")
+        }
+
+    def _cvar_at(self, at: int, level: float) -> Interval:
         values = self.outcomes.values
         sign = -1 if self.lower_is_better else 1
-        at = self._find(self._edge(level))
         tail = slice(at, len(values) - 1) if self.lower_is_better else slice(at)
         widths = np.diff(values)[tail]
 
@@ -99,13 +119,10 @@ class Curve:
             area = cdfs @ (widths @ self.outcomes.filling[tail])
             return widths.sum() - area if self.lower_is_better else area
 
+        predicted = expected(self.predicted)
         beyond = np.maximum(sign * (values[at] - self.outcomes.y), 0) if self.seen is None else expected(self.seen)
-        interval = self.average.skewed_interval(
-            values[at] - sign * self._scores(expected(self.predicted), beyond) / level
-        )
-        return interval | {
-            end: float(np.clip(interval[end], values[0], values[-1])) for end in ("estimate", "low", "high")
-        }
+        interval = self.average.skewed_interval(values[at] - sign * self._scores(predicted, beyond) / level)
+        return self.average.widened(interval, self._unseen(predicted, beyond) / level**2)
 
     def describe(self, drawn: np.ndarray) -> dict[str, Any]:
         """The quantiles, the CVaR, and the CDF at the outcomes that are `drawn`."""
@@ -115,6 +132,14 @@ class Curve:
             "cvar": {str(level): self.cvar(level) for level in TAILS if self._edge(level) in quantiles},
             "cdf": self.cdf[np.searchsorted(self.outcomes.values, drawn)].round(5),
         }
+
+    def _below(self, at: int) -> tuple[np.ndarray, np.ndarray]:
+        """The predicted chance of being at or below one of the distinct outcomes, and whether each row was."""
+        filling = self.outcomes.filling[at]
+        return self.predicted @ filling, self.outcomes.position <= at if self.seen is None else self.seen @ filling
+
+    def _unseen(self, predicted: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        return np.asarray(self.shortfalls * self.average.mean(self.inverse * (seen - predicted) ** 2))
 
     def _edge(self, share: float) -> float:
         """The level of the quantile at which the worst share begins."""
@@ -136,20 +161,18 @@ def distributions(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     drawn = np.unique([np.quantile(each, DRAWN, method="inverted_cdf") for each in (outcomes.y, outcomes.values)])
     drawn = drawn[drawn <= outcomes.horizon]
 
-    def describe(arms: np.ndarray, inverse: np.ndarray) -> dict[str, Any]:
-        predicted = along(pooled.held.means, arms)
-        mean = pooled.average.interval(predicted + inverse * (pooled.held.y - predicted))
-        return {"mean": mean} | Curve(pooled, outcomes, arms, inverse).describe(drawn)
+    valuer = pooled.outcome_valuer()
 
     def under(arms: np.ndarray) -> dict[str, Any]:
-        return describe(arms, along(pooled.inverse, arms))
+        return {"mean": valuer.interval(valuer.giving(arms))} | Curve(pooled, outcomes, arms).describe(drawn)
 
+    practice = {"mean": pooled.average.interval(pooled.held.y)} | Curve(pooled, outcomes, None).describe(drawn)
     return {
         "of": OF,
         "outcomes": drawn,
         "policy": under(pooled.chosen),
         "treat_all": dict(zip(sample.arms.names, map(under, pooled.treat_all), strict=True)),
-        "current_practice": describe(sample.arm, np.ones(len(sample))),
+        "current_practice": practice,
         "rules": {name: under(arms) for name, arms in pooled.rules.items()},
     }
 
@@ -163,7 +186,7 @@ def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     average = pooled.average
 
     def curve(arm: int) -> Curve:
-        return Curve(pooled, outcomes, np.full(len(pooled.sample), arm), pooled.inverse[arm])
+        return Curve(pooled, outcomes, np.full(len(pooled.sample), arm))
 
     base = curve(pooled.base)
     bases = base.quantiles() if len(outcomes.values) > 2 else {}
@@ -180,7 +203,9 @@ def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
         }
         quantiles[name] = {level: gap for level, gap in gaps.items() if gap["low"] < gap["high"]}
         exceedances[name] = [
-            {"above": outcomes.values[at]} | average.interval(base.scores_at(at) - own.scores_at(at)) for at in cuts
+            {"above": outcomes.values[at]}
+            | average.interval(base.scores_at(at) - own.scores_at(at), base.unseen_at(at) + own.unseen_at(at))
+            for at in cuts
         ]
     return {"quantile_effects": quantiles, "chance_effects": exceedances}
 

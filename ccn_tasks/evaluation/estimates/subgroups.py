@@ -37,7 +37,6 @@ def _is_enough(pooled: Pooled, rows: np.ndarray) -> bool:
 
 
 def _describe(pooled: Pooled, rows: np.ndarray) -> dict[str, Any]:
-    average = pooled.average[rows]
     names = pooled.sample.arms.names
     valuer = pooled.valuer[rows]
     offers = [valuer.giving(arms[rows]) for arms in pooled.treat_all]
@@ -45,7 +44,7 @@ def _describe(pooled: Pooled, rows: np.ndarray) -> dict[str, Any]:
     return {
         "rows": int(rows.sum()),
         "rows_by_arm": dict(zip(names, np.bincount(pooled.sample.arm[rows]), strict=True)),
-        "effects": effects.on_average(pooled, pooled.outcome_scores[:, rows], average),
+        "effects": effects.on_average(pooled, pooled.outcome_valuer()[rows]),
         "utility_effects": gains,
         "assigned": valuer.shares(valuer.giving(pooled.chosen[rows]), names),
     }

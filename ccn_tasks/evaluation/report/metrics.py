@@ -47,7 +47,7 @@ def measure(pooled: Pooled, groups: Sequence[str]) -> dict[str, Any]:
         "interval_covers": COVERS,
         "rules": {name: simple_rules.beside_ours(pooled, arms) for name, arms in pooled.rules.items()},
         "tree": simple_rules.policy_tree(pooled),
-        "average_outcome": dict(zip(names, map(average.interval, pooled.outcome_scores), strict=True)),
+        "average_outcome": effects.under_each_arm(pooled, pooled.outcome_valuer()),
         **_effects(pooled, outcomes, groups),
         **compliers(pooled, outcomes),
         "dose_response": dose_response(pooled, outcomes),
@@ -80,7 +80,7 @@ def _effects(pooled: Pooled, outcomes: population.Outcomes, groups: Sequence[str
     if pooled.sample.arms.reference is None:
         return dict.fromkeys(NEED_REFERENCE)
     return {
-        "average_effect": effects.on_average(pooled, pooled.outcome_scores, pooled.average),
+        "average_effect": effects.on_average(pooled, pooled.outcome_valuer()),
         "effect_on_treated": effects.on_treated(pooled),
         "projection": project(pooled, groups),
         **population.distribution_effects(pooled, outcomes),

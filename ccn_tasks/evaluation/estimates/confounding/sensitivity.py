@@ -39,12 +39,13 @@ def of_effects(pooled: Pooled) -> dict[str, Any]:
     average = pooled.average
     base = pooled.base
     tails = (held.outcome_tails, held.outcome_tilted) if held.outcome_tails.size else (held.tails, held.tilted)
+    unseen = pooled.noise(held.means, held.y) * pooled.shortfalls
     curves: dict[str, list[dict[str, float]]] = {name: [] for name in pooled.contrasts}
     for step, strength in enumerate(STRENGTHS):
         lower, upper = _bounds(pooled, held.means, held.y, *tails, step)
         for name, at in pooled.contrasts.items():
-            least = average.interval(lower[at] - upper[base])
-            most = average.interval(upper[at] - lower[base])
+            least = average.interval(lower[at] - upper[base], unseen[at] + unseen[base])
+            most = average.interval(upper[at] - lower[base], unseen[at] + unseen[base])
             ends = {"least": least["estimate"], "most": most["estimate"], "low": least["low"], "high": most["high"]}
             curves[name].append({"strength": strength} | ends)
     by_arm: dict[str, Any] = {}

@@ -44,9 +44,9 @@ def _among(pooled: Pooled, arm: int, rows: np.ndarray) -> dict[str, Any] | None:
     had = [rows & (pooled.sample.arm == each) for each in (arm, pooled.base)]
     if min(map(np.sum, had)) < LEAST_ROWS or min(pooled.average[own].units for own in had) < LEAST_UNITS:
         return None
-    scores = pooled.outcome_scores[arm, rows] - pooled.outcome_scores[pooled.base, rows]
+    valuer = pooled.outcome_valuer()[rows]
     who = {"rows": int(rows.sum()), "share": pooled.average.share(rows), "groups": groups_with(pooled, rows, "overlap")}
-    return pooled.average[rows].interval(scores) | who
+    return valuer.interval(valuer.everyone(arm) - valuer.everyone(pooled.base)) | who
 
 
 def _causes(covariates: pd.DataFrame, propensities: np.ndarray) -> list[str]:

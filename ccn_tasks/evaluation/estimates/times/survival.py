@@ -22,11 +22,11 @@ def survival(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any] | None:
     as_given = replace(sample, weight=sample.weight * pooled.entered)
     arms = {}
     for arm, name in enumerate(sample.arms.names):
-        curve = Curve(pooled, outcomes, np.full(len(sample), arm), pooled.inverse[arm])
+        curve = Curve(pooled, outcomes, np.full(len(sample), arm))
         plain = kaplan_meier(as_given[sample.arm == arm], times)
         arms[name] = [
             {"time": time, "kaplan_meier": 1 - cdf, "model": 1 - average.mean(curve.predicted @ outcomes.filling[at])}
-            | _as_probability(average.interval(1 - curve.scores_at(at)))
+            | _as_probability(average.interval(1 - curve.scores_at(at), curve.unseen_at(at)))
             for time, cdf, at in zip(times, plain, places, strict=True)
         ]
     return {"horizon": sample.horizon, "weights_capped": sum(fold.capped for fold in pooled.folds), "arms": arms}
