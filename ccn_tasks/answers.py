@@ -22,7 +22,7 @@ from ccn_tasks.decision.policy import Policy
 from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import InputError
-from ccn_tasks.outcome.predictor import Predictor
+from ccn_tasks.outcome.predictor import Predictor, comparing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -118,7 +118,7 @@ class Answers:
         """
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie strictly between 0 and 1, but it is {alpha}.")
-        model = self._offering(doses).margin(outcome)
+        model = comparing(self._offering, arm, doses).margin(outcome)
         table = model.frame(as_rows(X))
         goal = Goal.of(model.arms)
         effect = model.effect(table, arm)

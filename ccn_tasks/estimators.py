@@ -23,7 +23,7 @@ from ccn_tasks.errors import InputError
 from ccn_tasks.model.fit import fit
 from ccn_tasks.options import options_of
 from ccn_tasks.outcome.distributions import Distribution
-from ccn_tasks.outcome.predictor import Predictor
+from ccn_tasks.outcome.predictor import Predictor, comparing
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 
@@ -152,7 +152,7 @@ class CCN(Answers, BaseEstimator):
         >>> model.effect(pd.DataFrame({"age": [30, 60]})).round().tolist()  # the model of this class's example
         [2.0, 2.0]
         """
-        return self._offering(doses).effect(as_rows(X), arm, outcome=outcome)
+        return comparing(self._offering, arm, doses).effect(as_rows(X), arm, outcome=outcome)
 
     def export(self, bundle: Location) -> None:
         """Write the model to a folder of ONNX graphs, which `ccn_tasks.load` opens without torch.

@@ -11,7 +11,7 @@ from studies import best_discount, discounts, sales
 
 from ccn_tasks import FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data.study.doses import Doses
+from ccn_tasks.data.study.doses import Doses, are_far
 from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.policy import Policy
@@ -56,6 +56,7 @@ def test_any_doses_get_knots_groups_and_a_grid_that_agree(seed, levels, zeros, u
     assume(np.ptp(dose))
     doses = Doses.of(dose)
     assert doses.basis(NUMPY, np.array(doses.knots)) == pytest.approx(np.eye(len(doses.knots)), abs=1e-9)
+    dose = dose[~are_far(dose)]
     assert doses.knots @ doses.basis(NUMPY, dose) == pytest.approx(dose, abs=1e-9 * unit)
     assert doses.groups @ doses.blend(NUMPY, dose) == pytest.approx(dose.clip(doses.groups[0], doses.groups[-1]))
     assert np.bincount(doses.group(dose)).min() >= 25 or len(doses.groups) == 2
@@ -67,6 +68,74 @@ def test_the_grid_leaves_out_what_nobody_tried():
     dose = np.concatenate([np.arange(21.0), np.arange(80.0, 101)] * 5 + [[1000]])
     assert not [each for each in Doses.of(dose).grid if 70 > each > 30 or each > 100]
     assert Doses.of(np.tile(np.arange(101.0), 5)).grid == tuple(range(0, 101, 5))
+
+
+@pytest.mark.parametrize("wild", [9999, -999])
+@pytest.mark.parametrize("digits", [2, -1])
+def test_one_wild_dose_moves_no_knot_and_is_reported(wild, digits):
+    table = discounts().round({"discount": digits})
+    clean = make_sample(table.drop(index=7), Roles(**ROLES))
+    table.loc[7, "discount"] = wild
+    sample = make_sample(table, Roles(**ROLES))
+    assert sample.arms == clean.arms
+    assert "far beyond all the others in 1 of the rows, first in row 7" in sample.notes["doubts"][0]
+
+
+def test_a_dose_in_a_thin_tail_is_not_chosen():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.normal(size=600), "price": rng.normal(100, 10, 600), "y": rng.normal(size=600)})
+    table.loc[:1, "price"] = 150
+    scores = FCCN(steps=20, members=2).fit(table, "price", "y", dose=True).decide(table, "price", doses="90,115,148")
+    assert (scores["decision"] == 115).all()
+
+
+def stores(seed=0):
+    """Stores that sell more charge less. Within a store, each unit of price loses 0.2."""
+    rng = np.random.default_rng(seed)
+    store = np.repeat(np.arange(50), 16)
+    level = rng.normal(size=50)[store]
+    table = pd.DataFrame({"store": store, "season": rng.normal(size=len(store))})
+    table["price"] = 20 - 3 * level + table["season"] + rng.normal(0, 3, len(store))
+    return table.assign(sold=100 + 8 * level + table["season"] - 0.2 * table["price"] + rng.normal(size=len(store)))
+
+
+@pytest.mark.slow
+def test_doses_are_compared_within_clusters():
+    roles = {"treatment": "price", "outcome": "sold", "cluster": "store", "dose": True}
+    model = FCCN(members=2).fit(stores(), **roles)
+    assert model.effect(stores(1), doses=[15, 25]).mean() == pytest.approx(-2, abs=0.6)
+    unaware = FCCN(steps=20, members=2).fit(stores().drop(columns="store"), "price", "sold", dose=True)
+    assert unaware.effect(stores(1), doses=[15, 25]).mean() < -8
+    sample = make_sample(stores(1), Roles(**roles))
+    goal = Policy(doses=[15, 20, 25]).for_training(sample).goal
+    halves = [evaluate_fold(unaware.model_, sample, sample.key % 2 == half, goal) for half in (0, 1)]
+    effect = cross_fitting.assemble(sample, goal, halves).metrics["average_effect"]["25"]
+    assert effect["estimate"] == pytest.approx(-2, abs=1)
+
+
+def test_a_function_reads_the_candidate_dose(model):
+    def margin(y, row):
+        return y * (1 - row["Discount"] / 100)
+
+    expected = model.decide(FEW, "y * (1 - discount / 100)")["utility_12"]
+    for cohort in (FEW, FEW.assign(discount=99)):
+        assert model.decide(cohort, margin)["utility_12"].tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_a_limit_on_the_dose_holds_for_the_reference_too(model):
+    assert (model.decide(FEW, "-discount", eligible="discount >= 10")["decision"] == 10).all()
+    assert (model.decide(FEW, "-discount", eligible="discount >= 99")["decision"] == 0).all()
+    assert (model.decide(FEW, "-discount", eligible="age > -9")["decision"] == 0).all()
+
+
+def test_any_dose_has_an_effect_against_the_reference(model, folder):
+    expected = model.effect(FEW, doses=[0, 7.5])
+    for answers in (model, load(folder)):
+        assert answers.effect(FEW, 7.5) == pytest.approx(expected, abs=1e-3)
+        assert answers.effect(FEW, doses=["7.5%"]) == pytest.approx(expected, abs=1e-3)
+        assert np.mean(answers.effect_interval(FEW, 7.5), 0) == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(InputError, match=r'"7\.5" is not on offer\. Name it among --doses'):
+        model.decide(FEW, reference=7.5)
 
 
 def test_the_curve_and_the_best_dose_are_learned(model):
@@ -95,6 +164,7 @@ def test_a_dose_that_nobody_alike_had_is_not_chosen(model):
     [
         {"utility": "y + discount / 4 - 2 * left"},
         {"doses": "2.5,10,25", "cost": "discount", "cutoff": 0.05, "eligible": "discount < 20 + 10 * age"},
+        {"eligible": "discount > 15 + 30 * age"},
         {"doses": [0, 12, 24], "utility": "cvar(y, 0.2)", "reference": 24},
     ],
 )

@@ -75,7 +75,7 @@ class _Compiler:
                 with np.errstate(all="ignore"):
                     passed = passed * g.double(g.abs(test.value(law, self.columns)) > 0.0)
             by_arm.append(passed)
-        return g.concatenate(by_arm) > 0.0
+        return self.goal.opened(g, g.concatenate(by_arm) > 0.0)
 
 
 class EngineGraphs(_Compiler):

@@ -63,7 +63,7 @@ def print_totals(totals: dict[str, Any], outcome: str) -> None:
     if not isclose(totals["utility"]["estimate"], totals["outcome"]["estimate"], rel_tol=1e-6):
         sums["utility"] = totals["utility"]
     if "uplift" in totals:
-        sums["uplift over the reference arm"] = totals["uplift"]
+        sums[f"uplift over the reference arm ({totals['reference']})"] = totals["uplift"]
     for name, total in sums.items():
         estimate, low, high = (_amount(total[end]) for end in ("estimate", "low", "high"))
         print(f"Expected total {name}: {estimate} (95% range {low} to {high})")

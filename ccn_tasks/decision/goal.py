@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccn_tasks.arrays import NUMPY, A, InferenceOps
+from ccn_tasks.arrays import NUMPY, A, InferenceOps, Ops
 from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.decision.expressions.columns import Columns
@@ -158,9 +158,16 @@ class Goal:
 
     @property
     def fallback(self) -> int:
-        """An arm that is always open: the reference, if there is one."""
+        """The arm of last resort: the reference, or else the first that has no test."""
         always = (at for at in range(len(self.arms)) if at not in self.eligible)
         return next(always) if self.arms.reference is None else self.arms.reference
+
+    def opened(self, xp: Ops[A], passed: A) -> A:
+        """The arms that are open, from those that `passed` their tests. Where none did, it is the `fallback`."""
+        if self.fallback not in self.eligible:
+            return passed
+        none = xp.sum(xp.double(passed), 0)[None] <= 0.0
+        return passed | (xp.double(none) * np.eye(len(self.arms))[:, [self.fallback]] > 0.0)
 
     def describe(self) -> dict[str, Any]:
         """The goal as text, by arm, for metrics and for a graph's metadata."""
@@ -226,7 +233,7 @@ class Goal:
             costs = np.stack([_value(*pair, columns) for pair in zip(self.costs, outcomes, strict=True)])
         else:
             costs = self.unit_costs(len(columns.positions))
-        self.check(prospects := Prospects(utilities, costs, open), columns)
+        self.check(prospects := Prospects(utilities, costs, self.opened(NUMPY, open)), columns)
         return prospects
 
     def unchecked(self, outcomes: list[Distribution], columns: Columns) -> np.ndarray:
@@ -298,10 +305,13 @@ class Goal:
         self._need_finite(self.utilities, "utility", ~np.isfinite(prospects.utilities) & prospects.open, columns)
         if self.costs:
             self._need_finite(self.costs, "cost", ~np.isfinite(prospects.costs) & prospects.open, columns)
-            for cost, bad in zip(self.costs, (prospects.costs < 0) & prospects.open, strict=True):
+            negative = (prospects.costs < 0) & prospects.open
+            for name, cost, bad in zip(self.arms.names, self.costs, negative, strict=True):
                 if bad.any():
-                    row = columns.row(int(bad.argmax()))
-                    raise InputError(f"The cost {quote(cost)} must be finite and not negative, but is not so in {row}.")
+                    raise InputError(
+                        f"The cost {quote(cost)} must be finite and not negative, but is not so in "
+                        f"{columns.row(int(bad.argmax()))} for arm {quote(name)}."
+                    )
 
     def _need_finite(self, criteria: list[Criterion], kind: str, faults: np.ndarray, columns: Columns) -> None:
         for name, criterion, bad in zip(self.arms.names, criteria, faults, strict=True):
@@ -387,18 +397,18 @@ def _costs(arms: Arms, given: Any, scopes: list[Scope]) -> list[Criterion]:
 
 
 def _tests(arms: Arms, given: Any, scopes: list[Scope]) -> dict[int, list[Criterion]]:
-    """A test with no arm is for all but the reference. An arm must pass all of its tests."""
+    """A test with no arm is for all but the reference, unless it limits the dose. An arm must pass all of its tests."""
     tests: dict[int, list[Criterion]] = {}
     for arm, entry in entries(given):
         if arm == EVERY_ARM:
-            tested = set(range(len(arms))) - {arms.need_reference("An eligibility test for all arms")}
-        else:
-            tested = {arms.index(arm)}
-        for at in sorted(tested):
-            tests.setdefault(at, []).append(_test(entry, scopes[at]))
-        if arms.reference in tested:
+            reference = arms.need_reference("An eligibility test for all arms")
+            limits_dose = any(map(scopes[reference].is_dose, columns_used(entry)))
+            tested = [at for at in range(len(arms)) if at != reference or limits_dose]
+        elif (tested := [arms.index(arm)]) == [arms.reference]:
             raise InputError(f"The reference arm {quote(arm)} is always open, so it can have no eligibility test.")
-    if len(tests) == len(arms):
+        for at in tested:
+            tests.setdefault(at, []).append(_test(entry, scopes[at]))
+    if len(tests) == len(arms) and arms.reference is None:
         raise InputError("One arm must always be open, but every arm has an eligibility test.")
     return tests
 

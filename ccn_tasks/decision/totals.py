@@ -64,7 +64,7 @@ class Totals:
             described["spend"] = by_arm(self.spend)
         described |= {"outcome": with_range(0), "utility": with_range("utility")}
         if goal.arms.reference is not None:
-            described["uplift"] = with_range("uplift")
+            described |= {"uplift": with_range("uplift"), "reference": goal.arms.names[goal.arms.reference]}
         if len(self.outcomes) > 1:
             described["outcomes"] = {name: with_range(at) for at, name in enumerate(self.outcomes)}
         return described

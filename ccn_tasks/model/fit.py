@@ -96,7 +96,7 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     teacher: Teacher | DoseTeacher
     if sample.dose is not None and (doses := sample.arms.doses):
         at_knots = DoseRows.of(rows, doses, sample.dose[encoded.order])
-        teacher, held_out = DoseTeacher.fit(at_knots, propensity, link, learners, run, adjusted)
+        teacher, held_out = DoseTeacher.fit(at_knots, propensity, panel, link, learners, run, adjusted)
         told = _given(held_out, at_knots, link, adjusted)
         rows = replace(rows, blend=doses.blend(NUMPY, at_knots.dose).T)
         damping = None

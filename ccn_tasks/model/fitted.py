@@ -94,10 +94,11 @@ class Fitted(Predictor):
                 law if np.isnan(value) else replace(law, mass=0.0 * law.mass + np.array([[1 - value], [value]]))
                 for law, value in zip(laws, self.certain, strict=True)
             ]
-        overlaps = e >= (THIN_DOSE if doses else THIN) * self.network.student.shares[:, None]
-        if doses:  # one that lies between two groups needs both
-            lacking = 1.0 - xp.double(overlaps)
-            overlaps = xp.stack([xp.sum(doses.blend(xp, dose) * lacking, 0) for dose in amounts]) <= 0.0
+        shares = self.network.student.shares[:, None]
+        if doses:
+            overlaps = xp.stack([_within_reach(xp, doses, dose, xp.double(e) / shares) for dose in amounts])
+        else:
+            overlaps = e >= THIN * shares
         return [restricted(law, self.support.horizon) for law in laws], (flags <= 0.0)[None] & overlaps
 
     def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
@@ -146,6 +147,15 @@ class Fitted(Predictor):
     def from_bytes(cls, content: bytes) -> "Fitted":
         with np.load(io.BytesIO(content)) as arrays:
             return _unpacked(json.loads(arrays["text"].tobytes()), arrays)
+
+
+def _within_reach(xp: InferenceOps, doses: Doses, dose: Array, lift: Array) -> Array:
+    """Whether people like each row had such a dose. `lift` is e over the groups' shares, as (groups, rows).
+
+    A dose between two groups needs both, and one in a thin stretch of its group needs that much more.
+    """
+    lacking = xp.double(lift * doses.commonness(xp, dose) < THIN_DOSE)
+    return xp.sum(doses.blend(xp, dose) * lacking, 0) <= 0.0
 
 
 def _blocks(cells: Cells, size: int) -> Iterator[Cells]:

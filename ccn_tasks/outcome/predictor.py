@@ -1,7 +1,7 @@
 """What a fitted model and a loaded bundle have in common: from a table to distributions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
@@ -164,7 +164,7 @@ class Predictor(ABC):
         >>> np.sign(model.effect(people))
         array([-1., -1.,  1.,  1.])
         """
-        model = self._offering(doses).margin(outcome)
+        model = comparing(self._offering, arm, doses).margin(outcome)
         reference = model.arms.need_reference("An effect")
         table = self.frame(data)
         cells = self.encoder.cells(table)
@@ -181,6 +181,14 @@ class Predictor(ABC):
         others = [at for at in range(len(effects)) if at != self.arms.reference]
         by_arm = {self.arms.values[at]: effects[at] for at in (others if arm is None else [self.arms.index(arm)])}
         return by_arm.popitem()[1] if len(by_arm) == 1 else pd.DataFrame(by_arm, index=index)
+
+
+def comparing(offering: Callable[[Any], Predictor], arm: Any, doses: Any) -> Predictor:
+    """The model for an effect, from the model at any doses. A dose that is named alone is set against the reference."""
+    model = offering(doses)
+    if model.arms.doses and len(model.arms) == 1:
+        model = model.under(offering(None).arms.beside(doses))
+    return model.under(model.arms.beside(arm)) if model.arms.doses and arm is not None else model
 
 
 class _Margin(Predictor):

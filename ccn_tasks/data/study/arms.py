@@ -57,6 +57,13 @@ class Arms:
         offered = self.doses.grid if doses is None else self.doses.checked(doses)
         return self if offered == self.values else self.of_doses(self.doses, offered)
 
+    def beside(self, doses: Any) -> "Arms":
+        """This reference and these doses, for an effect."""
+        assert self.doses
+        reference = self.values[self.need_reference("An effect")]
+        values = tuple(sorted({reference, *self.doses.checked(doses)}))
+        return Arms(values, values.index(reference), self.doses)
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -75,6 +82,11 @@ class Arms:
     def index(self, arm: Any) -> int:
         """As `get`, but an unknown arm is an error."""
         if (position := self.get(arm)) is None:
+            if self.doses:
+                raise InputError(
+                    f"The dose {quote(arm)} is not on offer. Name it among --doses (doses= in Python), which are now "
+                    f"{listing(self.names, MAX_ARMS)}."
+                )
             hint = suggestion(str(arm), self.names)
             raise InputError(f"There is no arm {quote(arm)}. The arms are {listing(self.names, MAX_ARMS)}.{hint}")
         return position

@@ -36,10 +36,12 @@ class Doses:
     groups: tuple[float, ...]
     grid: tuple[float, ...]  # the doses on offer by default
     reference: float | None = None  # if one was named
+    density: tuple[float, ...] = ()  # of the doses at each knot, over that at its group's typical dose, and at most 1
 
     @classmethod
     def of(cls, dose: np.ndarray) -> "Doses":
         """From each row's dose. There must be at least two different ones."""
+        dose = dose[~are_far(dose)]
         tried, counts = np.unique(dose, return_counts=True)
         if len(tried) <= MOST_LISTED:
             doses = cls(_plain(tried), len(tried), _plain(tried), _plain(tried[counts >= LEAST_TRIED]))
@@ -52,13 +54,14 @@ class Doses:
             knots, groups, grid = (_plain([*zero, *each]) for each in (knots, _typical(rest), _round_doses(dose)))
             doses = cls(knots, len(zero), groups, grid)
         doses = doses._without_small_groups(dose)
+        doses = replace(doses, density=doses._density(dose))
         return doses if len(doses.grid) > 1 else replace(doses, grid=doses.groups)
 
     @classmethod
     def from_json(cls, stored: dict) -> "Doses":
         """From what `dataclasses.asdict` gives, as a manifest stores it."""
         knots, groups, grid = (tuple(stored[name]) for name in ("knots", "groups", "grid"))
-        return cls(knots, stored["smooth"], groups, grid, stored["reference"])
+        return cls(knots, stored["smooth"], groups, grid, stored["reference"], tuple(stored.get("density", ())))
 
     @property
     def listed(self) -> bool:
@@ -118,6 +121,27 @@ class Doses:
         peaks = np.eye(len(self.groups))
         return xp.affine(np.diff(peaks), _progress(xp, self.groups, dose), peaks[:, :1])
 
+    def commonness(self, xp: Ops[A], dose: A) -> A:
+        """(1, rows): the `density` at each dose."""
+        return xp.affine(np.diff(self.density)[None], _progress(xp, self.knots, dose), np.array([self.density[:1]]))
+
+    def _density(self, dose: np.ndarray) -> tuple[float, ...]:
+        if self.listed:  # a dose that is too rare to be a group has only its part in its neighbour's
+            counts = np.bincount(self.nearest(dose, self.knots))
+            typical = counts[np.searchsorted(self.knots, self.groups)]
+            return tuple(np.minimum(counts / typical[self.group(np.array(self.knots))], 1.0).tolist())
+        ordered = np.sort(dose[dose > 0] if self.has_mass else dose)
+        reach = np.median(np.diff(self.groups)) / 2
+
+        def at(points: Sequence[float]) -> np.ndarray:
+            low, high = (np.clip(np.add(points, side), ordered[0], ordered[-1]) for side in (-reach, reach))
+            return (np.searchsorted(ordered, high, "right") - np.searchsorted(ordered, low)) / (
+                high - low + 1e-9 * reach
+            )
+
+        density = at(self.knots) / np.maximum(at(self.groups), 1e-300)[self.group(np.array(self.knots))]
+        return tuple(np.minimum(density, 1.0).round(6).tolist())
+
     @cached_property
     def _cubics(self) -> np.ndarray:
         """(knots, 3 * intervals): what each power of the progress along each interval adds to each knot's weight."""
@@ -139,6 +163,26 @@ class Doses:
                 break
             del groups[sizes.argmin()]
         return replace(self, groups=tuple(groups))
+
+
+def are_far(dose: np.ndarray) -> np.ndarray:
+    """Whether each is a rare dose, further from the rest than those span. It is taken as the nearest of them."""
+    tried, place, counts = np.unique(dose, return_inverse=True, return_counts=True)
+    outer = min(max(LEAST_TRIED - 1, len(dose) // 100), len(dose) // 4)
+    low, high = np.sort(dose)[[outer, -1 - outer]]
+    is_far = (low < high) & ((tried < 2 * low - high) | (tried > 2 * high - low)) & (counts < LEAST_ROWS)
+    return is_far[place]
+
+
+def far_warnings(column: pd.Series, dose: np.ndarray) -> list[str]:
+    """For doses that may be slips or codes. `dose` is of the `column`'s rows."""
+    if not (far := are_far(dose)).any():
+        return []
+    return [
+        f"The dose {quote(column.name)} is far beyond all the others in {far.sum():,} of the rows, first in "
+        f"{values.row_name(column.index, int(far.argmax()))}. It is taken as the nearest of the others. If it is a "
+        "slip or a code, correct it or leave it empty"
+    ]
 
 
 def read_doses(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
@@ -174,7 +218,7 @@ def parse_doses(given: Any) -> tuple[float, ...]:
 def as_dose(given: Any) -> float:
     """A dose as people write it: 5 and not 5.0, and 0.3 and not 0.30000000000000004."""
     try:
-        number = float(DIGITS % float(given))
+        number = float(DIGITS % float(given.strip().removesuffix("%") if isinstance(given, str) else given))
     except (TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number):

@@ -18,7 +18,7 @@ from ccn_tasks.data.study import clusters, copies, counts, follow_up, late_entry
 from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes, find_arms
 from ccn_tasks.data.study.checks import event_flags, leaks, spells, take_up
 from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
-from ccn_tasks.data.study.doses import find_doses, read_doses
+from ccn_tasks.data.study.doses import far_warnings, find_doses, read_doses
 from ccn_tasks.data.study.encodings.categories import without_personal_levels
 from ccn_tasks.data.study.propensities import known_propensities
 from ccn_tasks.data.study.roles import Roles
@@ -83,6 +83,8 @@ def make_sample(
             spells.check_entry(with_times, roles, spelling, y[timed])
     propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
+    if dose is not None:
+        warnings += far_warnings(kept[roles.treatment], dose[has_outcome])
     if cluster := _unnamed_cluster(table, roles, covariates, arm):
         roles = replace(roles, cluster=cluster)
         warnings.append(

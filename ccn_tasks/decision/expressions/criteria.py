@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any
 
@@ -24,6 +24,7 @@ from ccn_tasks.decision.expressions.language import (
     evaluate,
     first_outcome,
 )
+from ccn_tasks.decision.expressions.scope import Scope
 from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law
@@ -49,8 +50,8 @@ class Criterion:
     cvar(y, 0.8) is 3.75
     """
 
-    def __init__(self, given: str | float | Callable, scope: Callable[[Expression], Node] | None = None) -> None:
-        self.source = _Function(given) if callable(given) else Expression(str(given), scope)
+    def __init__(self, given: str | float | Callable, scope: Scope | None = None) -> None:
+        self.source = _Function(given, scope) if callable(given) else Expression(str(given), scope)
         self.payoff: Payoff = self.source.tree if isinstance(self.source, Expression) else self.source
         self.statistics = self.payoff.statistics if isinstance(self.payoff, Node) else []
         self.inputs: list[str | Label] = self.payoff.inputs if isinstance(self.payoff, Node) else []
@@ -277,11 +278,31 @@ def _influence(law: Law, statistic: Node, value: Array, columns: Inputs) -> Node
     return call("/", call("-", clipped, expected(law, clipped, columns)[0]), 2 * reach)
 
 
+@dataclass(frozen=True)
+class _AtDose(Mapping[str | Label, np.ndarray]):
+    """A function's columns, among which the treatment's name gives the candidate dose, as it does in an expression."""
+
+    columns: Columns
+    scope: Scope
+
+    def __getitem__(self, name: str | Label) -> np.ndarray:
+        if self.scope.arm is None or isinstance(name, Label) or not self.scope.is_dose(name):
+            return self.columns[name]
+        return np.full(len(self.columns.positions), float(self.scope.known.arms.values[self.scope.arm]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+
 class _Function:
     """A vectorised function of y, or of y and the columns."""
 
-    def __init__(self, function: Callable) -> None:
+    def __init__(self, function: Callable, scope: Scope | None) -> None:
         self.function = function
+        self.scope = scope
         if isinstance(function, np.ufunc):
             self.takes_columns = False
         else:
@@ -307,8 +328,9 @@ class _Function:
         return getattr(self.function, "__name__", "function")
 
     def _apply(self, y: np.ndarray, columns: Columns) -> np.ndarray:
+        read = _AtDose(columns, self.scope) if self.scope and self.scope.known.arms.doses else columns
         try:
-            values = self.function(y.copy(), columns) if self.takes_columns else self.function(y.copy())
+            values = self.function(y.copy(), read) if self.takes_columns else self.function(y.copy())
             return np.broadcast_to(np.asarray(values, dtype=np.float64), y.shape)
         except InputError:
             raise

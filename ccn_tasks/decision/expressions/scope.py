@@ -81,6 +81,10 @@ class Scope:
         """The expression's tree, with its names bound."""
         return self._bound(expression.tree, expression)
 
+    def is_dose(self, column: str) -> bool:
+        """Whether this name stands for a candidate dose."""
+        return self.arm is not None and bool(self.known.arms.doses) and self.known.role_of(column) == "treatment"
+
     def _bound(self, node: Node, expression: Expression) -> Node:
         if node.op == "column":
             return self._column(node, expression)

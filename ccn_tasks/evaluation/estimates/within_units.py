@@ -52,4 +52,20 @@ def adjusted_within(sample: Sample, inverse: np.ndarray) -> Weights:
             stands_for = compared / np.average(compared, weights=sample.weight)
             inverse[arm] *= stands_for / np.maximum(unit_means(unit, inverse[arm], sample.weight), 1e-300)
             shared[arm] = 1 - stands_for
-    return Weights(inverse, shared, within=True)
+    return Weights(inverse, shared + _balancing(sample, unit, inverse + shared), within=True)
+
+
+def _balancing(sample: Sample, unit: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The least change, with a mean of zero in each unit, under which each arm's weights stand for that arm alone.
+
+    Units differ in the arms that they had, so without it a model's error in one arm would leak into the others.
+    """
+    treatments = 1.0 * (sample.arm == np.arange(len(weights))[:, None])
+    wanted = np.eye(len(weights))
+    if sample.dose is not None:
+        treatments = np.vstack([treatments * sample.near, sample.dose / sample.dose.std()])
+        wanted = np.column_stack([wanted, np.array(sample.arms.values) / sample.dose.std()])
+    share = sample.weight / sample.weight.sum()
+    within = np.stack([each - unit_means(unit, each, sample.weight) for each in treatments])
+    gaps = wanted - (weights * share) @ treatments.T
+    return gaps @ np.linalg.pinv((within * share) @ within.T, rtol=1e-9, hermitian=True) @ within

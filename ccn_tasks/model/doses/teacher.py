@@ -9,6 +9,7 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.doses.as_feature import DoseAsFeature
 from ccn_tasks.model.doses.process import DoseProcess
 from ccn_tasks.model.doses.rows import DoseRows
+from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.learners.base import Regression
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.run import Run
@@ -18,12 +19,15 @@ from ccn_tasks.model.stacks.propensity import THIN, Propensity
 from ccn_tasks.model.stacks.stacking import Learners
 from ccn_tasks.model.stacks.teacher import Answers
 
+SWEEPS = 20
+
 
 @dataclass(frozen=True)
 class DoseTeacher:
     """The learners also read a person's expected dose, as the Bayesian causal forest reads the propensity.
 
-    So what goes with the dose can be put down to the person, and need not pass for the dose's effect.
+    So what goes with the dose can be put down to the person, and need not pass for the dose's effect. In a panel, a
+    training row's expected dose also has its unit's mean surprise, as in Mundlak's form of the within estimator.
     """
 
     propensity: Propensity
@@ -34,17 +38,38 @@ class DoseTeacher:
 
     @classmethod
     def fit(
-        cls, rows: DoseRows, propensity: Propensity, link: Link, learners: Learners, run: Run, adjusted: bool
+        cls,
+        rows: DoseRows,
+        propensity: Propensity,
+        panel: Panel | None,
+        link: Link,
+        learners: Learners,
+        run: Run,
+        adjusted: bool,
     ) -> tuple["DoseTeacher", Answers]:
         """Also the teacher's answers for these rows, held out."""
         ranks = adjusted * (2 * propensity.shares.cumsum() - propensity.shares - 1)
         e = propensity.held_out
-        rows = replace(rows, x=_with_expected_dose(rows.x, ranks, e))
         learners = {name: DoseAsFeature(learner) for name, learner in learners.items()}
-        outcome = Outcome.fit(rows, rows.shares[:, None], link, {**learners, "process": DoseProcess().within(run)})
-        means = link.within(NUMPY, outcome.means.held_out)
-        teacher = cls(propensity, outcome, rows.shares, ranks, _moves(rows, means, propensity, link))
-        return teacher, Answers(link.moved(means, teacher.moves), outcome.noise.held_out[0], e)
+        learners["process"] = DoseProcess().within(run)
+
+        def reading(x: np.ndarray, e: np.ndarray) -> DoseRows:
+            return replace(rows, x=_with_expected_dose(x, ranks, e))
+
+        if panel:
+            steady = propensity.on(replace(rows, x=panel.x)).held_out
+            surprises = rows.doses.blend(NUMPY, rows.dose) - steady
+            within = np.stack([panel.demeaned(each, rows.weight) for each in surprises])
+            outcome = Outcome.fit(reading(rows.x, e + surprises - within), rows.shares[:, None], link, learners)
+            fitted = rows.factual(outcome.means.on(reading(panel.x, steady)).held_out)
+            outcome = replace(outcome, means=outcome.means.on(reading(rows.x, e)))
+            moves = _moves_within(rows, link.within(NUMPY, fitted), within, panel, link)
+        else:
+            outcome = Outcome.fit(reading(rows.x, e), rows.shares[:, None], link, learners)
+            moves = _moves(rows, link.within(NUMPY, rows.factual(outcome.means.held_out)), propensity, link)
+        teacher = cls(propensity, outcome, rows.shares, ranks, moves)
+        means = link.moved(link.within(NUMPY, outcome.means.held_out), moves)
+        return teacher, Answers(means, outcome.noise.held_out[0], e)
 
     def predict(self, fold: int, x: np.ndarray) -> Answers:
         """From the member that lacks this fold. The means are at the knots, and e is of the groups."""
@@ -69,13 +94,31 @@ class DoseTeacher:
         return [np.append(each[:-1], each.max()) for each in self.outcome.means.relevance]
 
 
-def _moves(rows: DoseRows, means: np.ndarray, propensity: Propensity, link: Link) -> np.ndarray:
+def _moves(rows: DoseRows, fitted: np.ndarray, propensity: Propensity, link: Link) -> np.ndarray:
     """The learners shrink a weak curve, so each group's level is brought near the doubly robust one."""
-    fitted = link.within(NUMPY, rows.factual(means))
     e = np.maximum(propensity.held_out, THIN * propensity.shares[:, None])
     inverse = (rows.doses.group(rows.dose) == np.arange(len(e))[:, None]) / e
     moves = [limited_translation(rows.y - fitted, each, link.slope(fitted), rows.weight) for each in inverse]
     return np.interp(rows.doses.knots, rows.doses.groups, moves)[:, None]
+
+
+def _moves_within(rows: DoseRows, fitted: np.ndarray, surprises: np.ndarray, panel: Panel, link: Link) -> np.ndarray:
+    """As `_moves`, towards the within estimator. `surprises` are the groups' parts in each dose, less e, within units.
+
+    Each group's move is set against the others', so they are found in turn until they settle.
+    """
+    slope = link.slope(fitted)
+    parts = [panel.demeaned(slope * part, rows.weight) for part in rows.doses.blend(NUMPY, rows.dose)]
+    residual = panel.demeaned(rows.y - fitted, rows.weight)
+    moves = np.zeros(len(parts))
+    for group in np.tile(np.arange(len(parts)), SWEEPS):
+        if (rows.weight * surprises[group]) @ parts[group] > 0:
+            move = limited_translation(residual, surprises[group], parts[group], rows.weight)
+            moves[group] += move
+            residual = residual - move * parts[group]
+    at_knots = np.interp(rows.doses.knots, rows.doses.groups, moves)[:, None]
+    left = rows.y - fitted - slope * rows.factual(at_knots)
+    return at_knots + limited_translation(left, np.ones(len(rows)), slope, rows.weight)
 
 
 def _with_expected_dose(x: np.ndarray, ranks: np.ndarray, e: np.ndarray) -> np.ndarray:
