@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test quick lint benchmarks
+.PHONY: run test quick lint benchmarks paper
 
 run: $(VENV)/.installed
 	$(BIN)/ccn run ihdp
@@ -25,6 +25,10 @@ benchmarks: $(VENV)/.installed
 	$(BIN)/pip install -q -e ".[peers]"
 	$(BIN)/pip install -q --no-deps causallib
 	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+
+# make paper QUICK=1 takes under ten minutes.
+paper: $(VENV)/.installed
+	cd paper && PYTHONPATH="$(CURDIR)" $(BIN)/dvc repro report@$(if $(QUICK),quick,full)
 
 $(VENV)/.torch:
 	$(PYTHON) -m venv $(VENV)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from processes import listed, object_store, open_to_others, running, train_in_threads, ungate, wait_for
-from studies import shop
+from studies import discounts, shop
 
 from ccn_tasks import InputError, load, storage
 from ccn_tasks.cohorts.scoring import score_file
@@ -81,6 +81,27 @@ def test_training_gives_the_same_results_though_a_worker_is_killed(tmp_path, clu
         pd.testing.assert_frame_equal(pd.read_csv(name), pd.read_csv("alone/scores.csv"), atol=1e-6)
     assert (Path("alone/report.html").exists(), len(list(Path("cluster/cache").iterdir()))) == (True, 6)
     assert sum(load("alone/bundle").manifest["study"]["rows"].values()) == 300  # refitted on every row
+
+
+def test_a_dose_with_two_outcomes_is_trained_evaluated_and_scored_on_workers(cluster, study_file, monkeypatch):
+    from ccn_tasks.flows.scoring import score
+    from ccn_tasks.flows.training import train
+
+    roles = {"treatment": "discount", "outcome": ["sales", "left"], "dose": True}
+    policy = {"doses": [0, 7, 14], "utility": "y - 2 * left", "cost": "discount", "budget": 1500}
+    study = study_file(discounts(300), **roles, **policy, repetitions=1, settings={"steps": 10, "members": 2})
+    ungate(monkeypatch)
+    cluster.scale(1)
+    metrics = train(str(study), "run", dask=cluster.scheduler_address)
+    assert list(metrics["treat_all"]) == ["0", "7", "14"]
+    Path("cohort").mkdir()
+    cohort = discounts(400, seed=1)[["id", "age", "town"]]
+    for at in range(2):
+        cohort[200 * at : 200 * (at + 1)].to_parquet(f"cohort/{at}.parquet")
+    score("run/bundle", "cohort", "scores", {}, dask=cluster.scheduler_address)
+    scores = pd.read_parquet("scores")
+    assert scores["decision"].tolist() == load("run/bundle").decide(cohort)["decision"].tolist()
+    assert 1480 < scores["decision"].sum() <= 1500
 
 
 def test_workers_score_their_own_parts_though_one_is_killed(cluster, shop_bundle, prefect_server, monkeypatch):

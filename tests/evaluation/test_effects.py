@@ -62,6 +62,29 @@ def test_the_treated_differ_from_everyone_where_those_who_gain_are_chosen(judge,
     assert not covers(found["effect_on_treated"]["1"], 1)
 
 
+def test_intervals_widen_where_overlap_is_poor_and_only_for_what_needs_it(judge):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    remote = rng.random(3000) < 0.25
+    arm = 1 * (rng.random(3000) < np.where(remote, 0.003, 0.5))  # anyone could have been a control
+    evaluation = judge(pd.DataFrame({"x": x, "remote": remote, "arm": arm, "spend": rng.normal(size=3000)}))
+    found = evaluation.metrics
+    seen = {column: scores.sem() for column, scores in evaluation.scores.filter(regex="outcome|effect").items()}
+    assert found["average_effect"]["1"]["se"] > 1.5 * seen["effect_1"]
+    assert found["average_outcome"]["1"]["se"] == found["treat_all"]["1"]["se"] > 1.5 * seen["outcome_1"]
+    assert found["average_outcome"]["0"]["se"] == pytest.approx(seen["outcome_0"], rel=0.03)
+    assert found["effect_on_treated"]["1"]["se"] < 0.06
+
+
+def test_the_worst_shares_mean_is_no_surer_than_its_quantile(judge):
+    rng = np.random.default_rng(0)
+    spend = (rng.random(400) > 0.1) * rng.uniform(3, 9, 400)
+    table = pd.DataFrame({"x": rng.normal(size=400), "arm": rng.integers(0, 2, 400), "spend": spend})
+    for own in judge(table).metrics["distributions"]["treat_all"].values():
+        assert own["quantiles"]["0.1"]["high"] > 3
+        assert own["cvar"]["0.1"]["high"] > 0.3
+
+
 def test_the_rank_weights_give_the_area_under_the_targeting_curve():
     rng = np.random.default_rng(0)
     priority = rng.normal(size=5000)

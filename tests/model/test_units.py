@@ -8,6 +8,8 @@ from scipy.special import expit
 from ccn_tasks import FCCN, InputError
 from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.evaluation.estimates.policy import inverse_weights
+from ccn_tasks.evaluation.estimates.within_units import adjusted_within
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is taken as the cluster")
 
@@ -61,6 +63,30 @@ def test_a_person_who_repeats_is_the_cluster_and_no_covariate(name, label):
 def test_an_amount_or_a_category_that_the_arm_ignores_is_no_cluster():
     table = panel(200, 3).assign(t=np.random.default_rng(1).integers(2, size=600), age=np.arange(600) % 70)
     assert make_sample(table, Roles("t", "y")).roles.cluster is None
+
+
+def test_two_columns_that_name_a_class_are_the_cluster():
+    rng = np.random.default_rng(0)
+    room = np.repeat(np.arange(80), 15)
+    table = pd.DataFrame({"school": room // 4, "teacher_age": 25 + rng.permutation(80)[room] % 35})
+    table = table.assign(t=room % 2, a=rng.normal(size=len(room)), y=rng.normal(size=len(room)))
+    sample = make_sample(table, Roles("t", "y"))
+    assert len(set(sample.key)) == len(table.groupby(["school", "teacher_age"]))
+    assert 'share both "school" and "teacher_age"' in sample.notes["doubts"][0]
+    assert make_sample(table, Roles("t", "y", allow=["school"])).roles.cluster is None
+    assert make_sample(table.assign(t=rng.integers(2, size=len(room))), Roles("t", "y")).roles.cluster is None
+
+
+def test_three_arms_are_compared_within_units_that_had_different_ones():
+    rng = np.random.default_rng(0)
+    unit = np.repeat(np.arange(200), 6)
+    arm = unit % 2 + rng.integers(2, size=len(unit))
+    table = pd.DataFrame({"shop": unit, "t": arm, "a": rng.normal(size=len(unit)), "y": rng.normal(size=len(unit))})
+    sample = make_sample(table, Roles("t", "y", cluster="shop"))
+    weights = adjusted_within(sample, inverse_weights(sample, np.full((3, len(unit)), 1 / 3)))
+    residual = rng.normal(0, 5, 200)[unit] + np.array([0, 1, 3])[arm]
+    means = ((weights.inverse + weights.shared) * residual).mean(1)
+    assert means - means[0] == pytest.approx([0, 1, 3])
 
 
 def trial(rows):

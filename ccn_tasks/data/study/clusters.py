@@ -1,16 +1,21 @@
 """Rows that belong together, such as a person's visits or a firm's years, and finding the column that says so."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
 from ccn_tasks.data.cells.columns import is_named_as_id
+from ccn_tasks.data.study.splits import content_hashes
 
 LEAST_WITHIN = 0.15  # of the arm's variance. With less inside units, it was given to whole units, and they are compared
 LEAST_UNITS = 50
 MOST_ROWS = 20  # in the average unit. A level with more has enough rows to be adjusted for as any category is
 BY_CHANCE = 1e-4  # the p-value below which the arm goes with the unit
 ROUGH = 0.5  # of the variation between codes: what neighbouring ones must not share, or the number is an amount
+PAIRED = 12  # columns, those with the most levels, among which a pair may name the units
+LOOKED_AT = 100_000
 
 
 def find_cluster(covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
@@ -31,6 +36,28 @@ def find_cluster(covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
     return max(units, key=units.__getitem__, default=None)
 
 
+def find_pair(covariates: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> list[str]:
+    """Two covariates whose joint values name many units, each of which got one arm, or else none.
+
+    A school and a teacher's age name a class. With its pupils in different folds, e would learn each class by heart.
+    """
+    few = np.sort(np.random.default_rng(0).permutation(len(arm))[:LOOKED_AT])
+    is_copy = pd.DataFrame({"x": content_hashes(covariates.iloc[few], arm[few]), "y": y[few]}).duplicated()
+    few = few[~is_copy.to_numpy()]
+    arm = arm[few]
+    levels = covariates.iloc[few].nunique().sort_values(ascending=False, kind="stable")
+    names = levels.index[(levels > 2) & (levels <= len(arm) / 4)][:PAIRED]
+    codes = {name: pd.factorize(covariates[name].iloc[few], use_na_sentinel=False)[0] for name in names}
+    shares = {}
+    for first, second in combinations(sorted(names), 2):
+        unit = pd.factorize(codes[first] * len(arm) + codes[second])[0]
+        count = unit.max() + 1
+        if LEAST_UNITS <= count <= len(arm) / 4:  # a unit's first row cannot differ from it, so only the rest count
+            shares[first, second] = _share_within(unit, arm) * len(arm) / (len(arm) - count)
+    pair = min(shares, key=shares.__getitem__, default=None)
+    return list(pair) if pair and shares[pair] <= LEAST_WITHIN else []
+
+
 def unit_codes(column: pd.Series) -> np.ndarray:
     """Each row's unit, from zero in the order of the labels. A row with no label is a unit of its own."""
     unit = pd.factorize(column, sort=True)[0]
@@ -46,10 +73,14 @@ def unit_means(unit: np.ndarray, values: np.ndarray, weight: np.ndarray) -> np.n
 
 def arm_varies_within(unit: np.ndarray, arm: np.ndarray) -> bool:
     """Whether enough of the arms' variance lies within units for a comparison to rest on that alone."""
+    return _share_within(unit, arm) > LEAST_WITHIN
+
+
+def _share_within(unit: np.ndarray, arm: np.ndarray) -> float:
     ones = np.ones(len(arm))
     indicators = [1.0 * (arm == each) for each in np.unique(arm)]
     within = sum(np.var(given - unit_means(unit, given, ones)) for given in indicators)
-    return bool(within > LEAST_WITHIN * sum(map(np.var, indicators)))
+    return float(within / (sum(map(np.var, indicators)) + 1e-300))
 
 
 def _goes_with(unit: np.ndarray, arm: np.ndarray, *, in_order: bool) -> bool:

@@ -85,7 +85,8 @@ def make_sample(
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
     if dose is not None:
         warnings += far_warnings(kept[roles.treatment], dose[has_outcome])
-    if cluster := _unnamed_cluster(table, roles, covariates, arm):
+    suspects = _may_name_clusters(table, roles, covariates)
+    if cluster := clusters.find_cluster(suspects, arm):
         roles = replace(roles, cluster=cluster)
         warnings.append(
             f"Column {quote(cluster)} is taken as the cluster, since rows that share a value of it belong together. If "
@@ -94,6 +95,13 @@ def make_sample(
         if _only_names_units(covariates, roles, arm):
             covariates = covariates.drop(columns=cluster)
     keys = _keys(table, roles, covariates, as_hashed(arm, dose))
+    if not cluster and propensity is None and (pair := clusters.find_pair(suspects, arm, y)):
+        roles = replace(roles, cluster=" and ".join(pair))
+        keys = splits.content_hashes(covariates[pair], np.zeros_like(arm))
+        warnings.append(
+            f"Rows that share both {quote(pair[0])} and {quote(pair[1])} nearly always share an arm, so they are taken "
+            "as a cluster. If they are not one, allow either column"
+        )
     _pool_personal_levels(table, roles, covariates, arm)
     sample = Sample(
         covariates=covariates,
@@ -188,10 +196,11 @@ def _count_left_out(arms: Arms, arm: np.ndarray, has_outcome: np.ndarray, weight
     }
 
 
-def _unnamed_cluster(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
+def _may_name_clusters(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame) -> pd.DataFrame:
+    """The covariates among which to look for a cluster. There are none if the roles say which rows belong together."""
     if roles.cluster or roles.count or (roles.id and table[roles.id].duplicated().any()):
-        return None
-    return clusters.find_cluster(covariates.drop(columns=list(roles.allow), errors="ignore"), arm)
+        return covariates[[]]
+    return covariates.drop(columns=list(roles.allow), errors="ignore")
 
 
 def _only_names_units(covariates: pd.DataFrame, roles: Roles, arm: np.ndarray) -> bool:
@@ -250,7 +259,9 @@ def _check_outcome(sample: Sample, outcome: int, table: pd.DataFrame) -> list[st
     warnings = []
     if own.event is None:
         no_flags = set(roles.named) - set(roles.outcomes) | {name, *roles.allow}
-        warnings = event_flags.check(_select(table.drop(columns=list(no_flags)), known), own.y, name, roles.ignore)
+        warnings = event_flags.check(
+            _select(table.drop(columns=list(no_flags), errors="ignore"), known), own.y, name, roles.ignore
+        )
     own = copies.without_copies(own)
     suspects = _suspects(own)
     leaks.check_outcome(suspects, own.y, name)

@@ -51,7 +51,7 @@ class DoseTeacher:
         ranks = adjusted * (2 * propensity.shares.cumsum() - propensity.shares - 1)
         e = propensity.held_out
         learners = {name: DoseAsFeature(learner) for name, learner in learners.items()}
-        learners["process"] = DoseProcess().within(run)
+        learners = {**learners, "process": DoseProcess().within(run)}
 
         def reading(x: np.ndarray, e: np.ndarray) -> DoseRows:
             return replace(rows, x=_with_expected_dose(x, ranks, e))
