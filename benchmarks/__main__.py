@@ -84,12 +84,8 @@ def _measure(run: plan.Run, data: Path) -> tuple[plan.Run, dict[str, Any]]:
 
 
 def _coverage(pool: Parallel) -> str:
-    counts = {
-        name: plan.NETWORK_COVERAGE_SETS if name == "networks" else plan.COVERAGE_SETS for name in coverage.SCENARIOS
-    }
-    return coverage.table(
-        list(pool(delayed(coverage.measure)(name, at) for name in counts for at in range(counts[name])))
-    )
+    cases = [(*cell, seed) for cell, count in coverage.DATA_SETS.items() for seed in range(count)]
+    return coverage.table(list(pool(delayed(coverage.measure)(*case) for case in cases)))
 
 
 if __name__ == "__main__":

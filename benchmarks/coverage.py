@@ -1,16 +1,18 @@
 """Do an evaluation's intervals cover the truth, and do its tests keep their size?
 
-The intervals are meant to hold for a poor model too, so most scenarios use a linear stand-in that misses the curve of
-the outcome. One uses briefly trained networks.
+They are meant to hold for a poor model too, so beside the default model there is a linear stand-in that misses the
+curve of the outcome. Each runs at two sizes, and its data sets take the scenarios in turn.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from benchmarks.markdown import grid
 from benchmarks.stand_in import StandIn
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.from_table import make_sample
@@ -26,9 +28,14 @@ from ccn_tasks.evaluation.policies import simple_rules
 from ccn_tasks.model.fit import fit
 from ccn_tasks.settings import Settings
 
-ROWS_PER_ARM, COVARIATES, CLUSTERS, FRESH_ROWS = 300, 6, 50, 30_000
-CLUSTER_SD, STRENGTH, TAIL = 0.7, 2.0, 0.25
-SETTINGS = Settings(steps=40, members=2, device="cpu")
+# The number of data sets, for each model and number of rows in an arm.
+DATA_SETS = {("default", 300): 140, ("default", 3000): 28, ("stand-in", 300): 700, ("stand-in", 3000): 280}
+COVARIATES = 6
+ROWS_PER_CLUSTER = 12
+CLUSTER_SD = 0.7
+FRESH_PER_ROW = 25  # so that the truth's own error is a fifth of an estimate's
+STRENGTH = 2.0  # of hidden confounding
+TAIL = 0.25
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class Scenario:
     weighted: bool = False
     whole_numbers: bool = False
     risk: bool = False
-    networks: bool = False
+    confounding: float = 1.0
 
 
 SCENARIOS = {
@@ -50,7 +57,7 @@ SCENARIOS = {
     "one effect, 3 arms, weights, clusters": Scenario(arms=3, varies=False, clustered=True, weighted=True),
     "whole numbers, weights": Scenario(whole_numbers=True, weighted=True),
     "CVaR": Scenario(risk=True),
-    "networks": Scenario(networks=True),
+    "poor overlap": Scenario(confounding=3.0),
 }
 
 
@@ -63,7 +70,7 @@ class People:
         self.covariates = pd.DataFrame(x.T).add_prefix("x")
         self.cluster = rng.integers(0, clusters, rows)
         self.weight = 0.5 + 1.5 * special.expit(2 * x[1]) if scenario.weighted else np.ones(rows)
-        self.chances = special.softmax(dose * (0.8 * x[0] - 0.4 * x[2]), axis=0)
+        self.chances = special.softmax(dose * scenario.confounding * (0.8 * x[0] - 0.4 * x[2]), axis=0)
         self.arm = (rng.random(rows) > self.chances.cumsum(0)).sum(0)
         effect = scenario.level + scenario.varies * (0.8 * x[1] + 0.4 * np.tanh(x[0]))
         self.means = x[0] + np.sin(x[2]) + 0.3 * x[0] * x[3] + dose * effect
@@ -82,11 +89,12 @@ class People:
         return float(np.quantile(y, level, weights=self.weight, method="inverted_cdf"))
 
 
-def measure(name: str, seed: int) -> dict[str, float]:
+def measure(model: str, rows_per_arm: int, seed: int) -> dict[str, Any]:
     """For each kind of interval, the share that covered. For each test, whether it rejected."""
-    scenario = SCENARIOS[name]
-    rng = np.random.default_rng([seed, list(SCENARIOS).index(name)])
-    seen = People(scenario, ROWS_PER_ARM * scenario.arms, CLUSTERS, rng)
+    name, scenario = list(SCENARIOS.items())[seed % len(SCENARIOS)]
+    rng = np.random.default_rng([seed, rows_per_arm])
+    size = rows_per_arm * scenario.arms
+    seen = People(scenario, size, size // ROWS_PER_CLUSTER, rng)
     rows = seen.covariates.assign(t=seen.arm, y=along(seen.y, seen.arm), w=seen.weight, group=seen.cluster)
     roles = Roles("t", "y", weight="w", cluster="group" if scenario.clustered else None, covariates=[*seen.covariates])
     sample = make_sample(rows, roles, personal=["x1"])
@@ -94,18 +102,21 @@ def measure(name: str, seed: int) -> dict[str, float]:
     goal = Goal.of(sample.arms, utility, rule="where(x1 > 0.5, 1, 0)")
 
     masks = [held for held in (splits.held_out(sample.key, at, seed) for at in range(splits.FOLDS)) if held.any()]
-    models = [fit(sample[~held], SETTINGS) if scenario.networks else StandIn(sample[~held]) for held in masks]
-    folds = [cross_fitting.evaluate_fold(model, sample, held, goal) for model, held in zip(models, masks, strict=True)]
+    train = StandIn if model == "stand-in" else partial(fit, settings=Settings())
+    models = [train(sample.training_rows(held)) for held in masks]
+    folds = [cross_fitting.evaluate_fold(each, sample, held, goal) for each, held in zip(models, masks, strict=True)]
     found = cross_fitting.assemble(sample, goal, folds, ["x3"]).metrics
     pooled = Pooled(sample, goal, folds)
 
     # Fresh people are dealt to the folds in the same shares, and each fold's model decides for its own.
-    fresh = People(scenario, FRESH_ROWS, FRESH_ROWS, rng)
-    fold = rng.choice(pooled.fold, FRESH_ROWS, p=pooled.average.weight)
-    chosen, by_tree, priority = np.empty(FRESH_ROWS, int), np.empty(FRESH_ROWS, int), np.empty(FRESH_ROWS)
-    for at, (model, tree) in enumerate(zip(models, simple_rules.learn_trees(pooled)[1], strict=True)):
+    count = FRESH_PER_ROW * size
+    fresh = People(scenario, count, count, rng)
+    fold = rng.choice(pooled.fold, count, p=pooled.average.weight)
+    chosen, by_tree = np.empty((2, count), int)
+    priority = np.empty(count)
+    for at, (fitted, tree) in enumerate(zip(models, simple_rules.learn_trees(pooled)[1], strict=True)):
         own = fresh.covariates[fold == at]
-        outcomes = list(model.predict(own).values())
+        outcomes = list(fitted.predict(own).values())
         chosen[fold == at] = goal.expectations(outcomes, Columns(own)).argmax(0)
         by_tree[fold == at] = tree.arms(own)
         priority[fold == at] = outcomes[-1].mean() - outcomes[0].mean()
@@ -125,22 +136,26 @@ def measure(name: str, seed: int) -> dict[str, float]:
         "false alarm: named subgroups differ": found["subgroup_tests"][0]["p"] < SIGNIFICANT,
     }
     rates = {f"covers: {what}": hit for what, hit in covered.items()} | rejected
-    return {"scenario": name} | {key: float(rate) for key, rate in rates.items()}
+    return {"model": model, "rows": rows_per_arm, "scenario": name} | {key: float(rate) for key, rate in rates.items()}
 
 
 def table(results: list[dict[str, Any]]) -> str:
-    """From what `measure` returned, in any order. A rate that only some data sets have says how many."""
-    groups = pd.DataFrame(results).groupby("scenario")
-    names = [name for name in SCENARIOS if name in groups.groups]
-    rates, counts, sizes = groups.mean().loc[names], groups.count().loc[names], groups.size()[names]
+    """From what `measure` returned, in any order: each rate over all scenarios, and each scenario over all intervals."""
+    columns = {}
+    for (model, rows), found in pd.DataFrame(results).groupby(["model", "rows"]):
+        rates = found.drop(columns=["model", "rows", "scenario"])
+        column = {"data sets": len(found)}
+        column |= {key: _rate_of(rates[key].dropna(), len(found)) for key in sorted(rates)}
+        for name in SCENARIOS:
+            covered = rates[found["scenario"] == name].filter(like="covers")
+            column[f"all intervals: {name}"] = f"{covered.mean(axis=None):.0%}"
+        columns[f"{model}, {rows:,} rows an arm"] = column
+    return grid(pd.DataFrame(columns).rename_axis("").reset_index().to_dict("records"))
 
-    def cell(key: str, name: str) -> str:
-        count = counts[key][name]
-        return f"{rates[key][name]:.1%}" + (f" of {count}" if count < sizes[name] else "") if count else ""
 
-    lines = [["", *names], ["---"] * (len(names) + 1), ["data sets", *map(str, sizes)]]
-    lines += [[key, *(cell(key, name) for name in names)] for key in sorted(rates)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def _rate_of(hits: pd.Series, data_sets: int) -> str:
+    """One that only some data sets have says how many."""
+    return (f"{hits.mean():.0%}" + (f" of {len(hits)}" if len(hits) < data_sets else "")) if len(hits) else ""
 
 
 def _covers(interval: Interval, truth: float) -> bool:

@@ -12,8 +12,6 @@ Run = tuple[str, Any, str]
 
 EFFECT_PEERS = ("blend", "r-learner", "causal forest", "lightgbm")
 ABLATED = REPORTED[:21]
-COVERAGE_SETS = 80
-NETWORK_COVERAGE_SETS = 6
 
 
 def stream() -> list[Run]:
