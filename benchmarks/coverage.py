@@ -140,7 +140,7 @@ def measure(model: str, rows_per_arm: int, seed: int) -> dict[str, Any]:
 
 
 def table(results: list[dict[str, Any]]) -> str:
-    """From what `measure` returned, in any order: each rate over all scenarios, and each scenario over all intervals."""
+    """From what `measure` returned, in any order: each rate over all scenarios, and each over all intervals."""
     columns = {}
     for (model, rows), found in pd.DataFrame(results).groupby(["model", "rows"]):
         rates = found.drop(columns=["model", "rows", "scenario"])

@@ -22,6 +22,7 @@ from ccn_tasks.errors import InputError
 from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
 from ccn_tasks.evaluation.estimates import calibration, policy
 from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation.policies import lotteries
 from ccn_tasks.evaluation.report.numbers import spell
 from ccn_tasks.operations.decisions import decisions, id_keys
 from ccn_tasks.operations.inbox import ScoringSpec
@@ -119,9 +120,11 @@ def _columns_of(bundle: Bundle) -> list[str]:
 
 
 def _goal(spec: ScoringSpec, record: dict[str, Any]) -> Goal:
-    """Less any budget, which held for each file and not for their rows together."""
+    """With costs only if they had a say in the decisions."""
+    stored = spec.bundle.policy
+    followed = stored if stored.budget is not None or stored.cutoff else replace(stored, cost=None, cutoff=None)
     known = Vocabulary.of_model(spec.bundle) if "language" in record else Vocabulary(spec.bundle.arms)
-    return replace(spec.bundle.policy, cost=None, budget=None, cutoff=None).goal(known)
+    return followed.goal(known)
 
 
 def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
@@ -186,9 +189,18 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
     used = rows["randomised"].to_numpy()
     # Treating everyone alike gives an arm only to those who are eligible for it.
     alike = {name: goal.allowed(np.full(len(y), at), held.open)[used] for at, name in enumerate(arms.names)}
-    rivals = [policy.Lottery(each, each, 1.0, at) for at, each in enumerate(alike.values())]
+    costs = held.costs[:, used]
+    cap = _allowance(goal, record, policy.along(costs, recommended[used]))
+    rivals = lotteries.affordable(np.stack(list(alike.values())), costs, held.open[:, used], cap)
     valuer = policy.Valuer(scores, average)[used]
     return entry | {"comparison": policy.values(valuer, recommended[used], alike, rivals, (arm[used], realised[used]))}
+
+
+def _allowance(goal: Goal, record: dict[str, Any], spent: np.ndarray) -> float | None:
+    """What a rival may spend on these rows: as much as we did, or their share of a file's budget if that is more."""
+    if goal.costs is None:
+        return None
+    return max(float(spent.sum()), (goal.budget or 0.0) * len(spent) / sum(record["decisions"].values()))
 
 
 def _prefixed(rows: pd.DataFrame, prefix: str) -> pd.DataFrame:

@@ -28,6 +28,22 @@ def review(tmp_path, shop_bundle, study_file):
     return run
 
 
+def test_under_a_budget_the_rival_spends_it_at_random(tmp_path, shop_bundle, study_file):
+    shutil.copytree(shop_bundle, tmp_path / "store" / "bundles" / "first")
+    Store(tmp_path / "store").promote("first", None)
+    (tmp_path / "inbox").mkdir()
+    people = shop(400, seed=1)
+    people.to_csv(tmp_path / "inbox" / "a.csv", index=False)
+    people[["id", "spend"]].to_csv(tmp_path / "outcomes.csv", index=False)
+    policy = {"utility": {"E-Mail": "y + 50"}, "cost": 2, "budget": 200}
+    study = read_study(study_file(**policy, operations={"outcomes": "outcomes.csv", "explore": 0.2}))
+    inbox.score_arrival(study, *inbox.arrivals(study))
+    comparison = monitoring.review(study)[0]["comparison"]
+    assert comparison["over_budget"] == ["E-Mail"]
+    assert comparison["at_random"]["assigned"]["E-Mail"] == pytest.approx(0.25, abs=0.03)
+    assert comparison["advantage"]["estimate"] > comparison["advantage_over"]["E-Mail"]["estimate"] + 25
+
+
 def test_empty_tables_are_passed_over_and_unmatched_outcomes_are_counted(review):
     assert review(PEOPLE[:0]) == []
     (whole,) = review(PEOPLE)

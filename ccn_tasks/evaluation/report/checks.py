@@ -78,7 +78,7 @@ def _overlap(metrics: Metrics, names: Names) -> Iterator[Check]:
         return
     text = f"{overlap['no_overlap']:.0%} of people had almost no chance of some arm.{cause(metrics, names)}"
     if is_comparable(metrics):
-        text += " For them the estimates rest on the model alone, so the intervals may be too narrow."
+        text += " For them the estimates rest on the model alone, and the intervals are wider for that."
     yield Check(False, "Overlap is poor", text)
 
 
