@@ -213,6 +213,10 @@ def test_an_evaluation_holds_the_true_curve(model, doses):
         assert [point["dose"] for point in metrics["dose_response"]] == doses
         assert sum(point["rows"] for point in metrics["dose_response"]) < 500  # far doses say nothing of these
         assert "The best single dose is 12" in evaluation.html()
+        assert "Give everyone discount 12" in evaluation.html()
+        assert [arm["rows"] for arm in metrics["overlap"]["arms"].values()] == [
+            point["rows"] for point in metrics["dose_response"]
+        ]
 
 
 def test_a_reference_that_is_over_the_budget_is_no_baseline(model):

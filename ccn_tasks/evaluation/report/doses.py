@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ccn_tasks.evaluation.report import figures
 from ccn_tasks.evaluation.report.blocks import Block, Picture, Table, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
-from ccn_tasks.evaluation.report.numbers import percent, spell
+from ccn_tasks.evaluation.report.numbers import percent, spell_alike
 
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -13,7 +13,7 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     if not (points := metrics["dose_response"]):
         return
     rows = [[str(each["dose"]), each["mean"], f"{each['rows']:,}", percent(each["within_reach"])] for each in points]
-    yield Text(f"How does {names.outcome} follow {names.treatment}?", "heading")
+    yield Text(f"What happens to {names.outcome} at each level of {names.treatment}?", "heading")
     yield Picture(figures.dose_response, f"The mean and the quantiles of {names.outcome} at each dose")
     yield Table(
         [names.treatment, f"Average {names.outcome} if everyone got it", "Rows near it", "Could have had it"], rows
@@ -27,7 +27,8 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     if singles and metrics["verdict"]["comparable"]:
         best = max(singles, key=lambda dose: singles[dose]["estimate"])
         within = f" within {names.budget}" if metrics["over_budget"] else ""
+        single, personal = spell_alike([singles[best], metrics["policy_value"]])
         yield Text(
-            f"The best single dose{within} is {best}, with an average {names.utility} of {spell(singles[best])}. "
-            f"Choosing person by person gives {spell(metrics['policy_value'])}."
+            f"The best single dose{within} is {best}, with an average {names.utility} of {single}. "
+            f"Choosing person by person gives {personal}."
         )

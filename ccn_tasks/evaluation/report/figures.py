@@ -197,7 +197,7 @@ def frontier(figure: Figure, metrics: Metrics, outcome: str) -> None:
     pair = [metrics["study"]["outcome"], outcome]
     (axes,) = panels(figure, 1, height=3.2)
     points = metrics["frontiers"][outcome]["points"]
-    path = ([point["means"][name]["estimate"] for point in points] for name in pair)
+    path = [[point["means"][name]["estimate"] for point in points] for name in pair]
     lines = axes.plot(*path, ".-", color=GREY)
     labels = ["The frontier"]
     across, up = (metrics["outcomes"][name] for name in pair)
@@ -209,6 +209,11 @@ def frontier(figure: Figure, metrics: Metrics, outcome: str) -> None:
         axes.plot([x["estimate"]] * 2, [y["low"], y["high"]], color=shade, linewidth=1)
         lines += axes.plot(x["estimate"], y["estimate"], "o", color=shade)
         labels.append(short(label, LINE))
+    for side, (axis, set_limits) in enumerate(zip(path, (axes.set_xlim, axes.set_ylim), strict=True)):
+        # One very wide interval would squeeze the frontier into a corner, so the typical one sets the margin.
+        estimates = [*axis, *(mark[side]["estimate"] for mark in marks.values())]
+        if margin := 0.6 * np.median([mark[side]["high"] - mark[side]["low"] for mark in marks.values()]):
+            set_limits(min(estimates) - margin, max(estimates) + margin)
     axes.locator_params(axis="x", nbins=5)
     axes.set(xlabel=short(f"average {names.averaged}", LINE), ylabel=short(f"average {names.column(outcome)}"))
     _legend(figure, lines, labels)
@@ -223,7 +228,8 @@ def sensitivity(figure: Figure, metrics: Metrics) -> None:
     axes.fill_between(strength, low, estimate, color=BLUE, alpha=0.2, linewidth=0, label="down to its 95% limit")
     axes.axhline(0, color=GREY, linewidth=1)
     axes.set(xscale="log", xlabel="how many times a hidden confounder changes the odds of an arm", ylabel="advantage")
-    axes.set_xticks(strength, [f"{value:g}" for value in strength])
+    ticks = [value for value in strength if value % 0.5 == 0]
+    axes.set_xticks(ticks, [f"{value:g}" for value in ticks])
     axes.minorticks_off()
     axes.legend()
 

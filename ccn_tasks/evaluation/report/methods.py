@@ -139,12 +139,14 @@ def _study(metrics: Metrics, names: Names) -> Iterator[Block]:
     study = metrics["study"]
     rows = [["Treatment", study["treatment"]]]
     rows += [["Outcome", f"{name}: {kind}"] for name, kind in study["outcome_types"].items()]
+    by_arm = []
     for arm, words in study["utility"].items():
         if study["cost"]:
             words += f", at a cost of {study['cost'][arm]}"
         if study["open_to"][arm] < 1:
             words += f", open to {percent(study['open_to'][arm])} of people: {' and '.join(study['eligible'][arm])}"
-        rows.append([f"Utility of {names.quoted(arm)}", words])
+        by_arm.append([f"Utility of {names.quoted(arm)}", words])
+    rows += by_arm if len({words for _, words in by_arm}) > 1 else [["Utility", by_arm[0][1]]]
     rows += [[names.policy("rule", name), study["rule"][name]] for name in metrics["rules"]]
     rows.append(["Covariates", ", ".join(study["covariates"])])
     if study["unused"]:

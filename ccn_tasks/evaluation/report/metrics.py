@@ -126,6 +126,7 @@ def _study(pooled: Pooled) -> dict[str, Any]:
         "outcome_type": pooled.folds[0].outcome_types[0],
         "outcome_types": dict(zip(sample.roles.outcomes, pooled.folds[0].outcome_types, strict=True)),
         "received": sample.roles.received,
+        "dose": sample.roles.dose,
         "better": "higher",
         "better_outcome": "lower" if pooled.lower_is_better else "higher",
         "weighs_risk": pooled.goal.weighs_risk,

@@ -138,15 +138,17 @@ class Names:
         """An arm in a sentence."""
         if name in self.study.get("arm_labels", {}) or not _is_bare(name):
             return f'"{self.arm(name)}"'
-        return f"{self.treatment} {quote(name)}"
+        return f"{self.treatment} {name if self.study.get('dose') else quote(name)}"
 
     def everyone(self, arm: str) -> str:
         """Who gets what under a treat-all policy, to follow "give"."""
         return f"everyone {'eligible ' if self.study['open_to'][arm] < 1 else ''}{self.quoted(arm)}"
 
     def shares(self, assigned: Mapping[str, float]) -> str:
-        """Who gets what under any policy, to follow "give". The reference arm comes last."""
+        """Who gets what under any policy, to follow "give". The reference arm comes last, but doses keep order."""
         given = [arm for arm, share in assigned.items() if share > 0]
+        if self.study.get("dose") and not self.study.get("arm_labels"):
+            return f"{self.treatment} " + joined([f"{dose} (to {rough_percent(assigned[dose])})" for dose in given])
         given.sort(key=lambda arm: (arm == self.study["reference"], -assigned[arm]))
         return joined([f"{self.quoted(arm)} to {rough_percent(assigned[arm])}" for arm in given])
 

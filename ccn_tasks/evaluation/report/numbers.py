@@ -50,8 +50,14 @@ def spell(interval: Interval) -> str:
     >>> spell({"estimate": 12.3456, "low": 10.1, "high": 14.6})
     '12.3 (10.1 to 14.6)'
     """
-    estimate, limits = parts(interval, decimals([interval]) if _width(interval) else None)
-    return f"{estimate} ({limits})" if limits else estimate
+    return spell_alike([interval])[0]
+
+
+def spell_alike(intervals: Sequence[Interval]) -> list[str]:
+    """As `spell`, with one precision for them all."""
+    places = decimals(intervals) if any(map(_width, intervals)) else None
+    every = (parts(interval, places) for interval in intervals)
+    return [f"{estimate} ({limits})" if limits else estimate for estimate, limits in every]
 
 
 def amount(value: float) -> str:

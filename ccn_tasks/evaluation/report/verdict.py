@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, is_positive, scaled
 from ccn_tasks.evaluation.report import compliance
-from ccn_tasks.evaluation.report.checks import NO_OVERLAP, cause, checks, is_comparable
+from ccn_tasks.evaluation.report.checks import NO_OVERLAP, POOR_OVERLAP, cause, checks, is_comparable
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import amount, rough_percent, spell, spell_p, spell_strength
 
@@ -20,9 +20,8 @@ def verdict(metrics: Metrics) -> Metrics:
         action = _action(metrics, names)
         finding = _finding(metrics, names)
         choice = _choice(metrics, names)
-        points = [
-            point for say in (_further_outcomes, compliance.statements, _subgroups) for point in say(metrics, names)
-        ]
+        sayings = (_out_of_reach, _further_outcomes, compliance.statements, _subgroups)
+        points = [point for say in sayings for point in say(metrics, names)]
         details = [action, _worth(metrics, names), *points, *_further(metrics, names), *confounding(metrics, names)]
     else:
         action = "Do not act on these data alone."
@@ -147,7 +146,8 @@ def _finding(metrics: Metrics, names: Names) -> str:
 
 def _does(effect: Interval, arms: int, outcome: str) -> str:
     if not _is_clear(effect, arms):
-        return f"has no clear effect on {outcome}: {spell(effect)}"
+        why = ", allowing for the number of arms" if effect["low"] > 0 or effect["high"] < 0 else ""
+        return f"has no clear effect on {outcome}{why}: {spell(effect)}"
     if effect["estimate"] > 0:
         return f"raises {outcome} by {spell(effect)}"
     return f"lowers {outcome} by {spell(scaled(effect, -1))}"
@@ -204,12 +204,24 @@ def _loses(advantage: Interval) -> bool:
     return advantage["estimate"] + math.sqrt(2) * (advantage["high"] - advantage["estimate"]) < 0
 
 
+def _out_of_reach(metrics: Metrics, names: Names) -> Iterator[str]:
+    """Our policy avoids a dose that a person could not have had, but one dose for everyone does not."""
+    best = metrics["recommendation"]
+    for point in metrics["dose_response"] or ():
+        if best["clear"] and best["name"] == str(point["dose"]) and point["within_reach"] < 1 - POOR_OVERLAP:
+            yield (
+                f"Only {rough_percent(point['within_reach'])} of people could have had {names.quoted(best['name'])}. "
+                "For the rest its value rests on the model alone, and choosing person by person would avoid it."
+            )
+
+
 def _further_outcomes(metrics: Metrics, names: Names) -> Iterator[str]:
-    """What the arm that the finding names does to the other outcomes."""
+    """What the arm that is recommended for everyone, or else the one that the finding names, does to the others."""
     study = metrics["study"]
     further = [name for name in study["outcome_types"] if name not in (study["outcome"], study["received"])]
     if further and metrics["average_effect"]:
-        arm = _leading(metrics)
+        best = metrics["recommendation"]
+        arm = best["name"] if best["clear"] and best["name"] in metrics["average_effect"] else _leading(metrics)
         effects = {names.column(name): metrics["outcomes"][name]["average_effect"] for name in further}
         does = [_does(by_arm[arm], len(by_arm), f"average {name}") for name, by_arm in effects.items()]
         yield f"Of the other outcomes, {names.quoted(arm)} {joined(does)}."

@@ -19,7 +19,7 @@ def overlap(
     weights = inverse * sample.weight
     arms = {}
     for at, name in enumerate(sample.arms.names):
-        own = sample.arm == at
+        own = (sample.arm == at) & sample.near
         arms[name] = {
             "rows": int(own.sum()),
             "effective_rows": weights[at].sum() ** 2 / (weights[at] ** 2).sum(),
