@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks.real_tables import Case
 
 ACIC_2017 = (10, 12, 18, 20, 22, 24, 26, 32)  # all with strong confounding. Only second draws were tuned on
-ACIC_2017_EVALUATED = (10, 16, 22)
+ACIC_2017_EVALUATED = (10, 12, 14, 16, 22, 24, 26, 32)
 # PEHE in Table 1 of CausalPFN (Balazadeh et al., arXiv 2506.07918, v1): its own, and the best of the others there.
 PUBLISHED = {"ihdp": (0.58, 1.80), "acic2016": (0.92, 0.68), "cps": (8.83, 9.21), "psid": (13.98, 13.43)}
 

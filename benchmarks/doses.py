@@ -32,10 +32,10 @@ from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.dose_response import dose_response
 from ccn_tasks.evaluation.estimates.population import Outcomes
 
-CASES = 4  # of each published set
-STREAM = range(5000, 5005)  # one of each shape
+CASES = 16  # of each published set
+STREAM = range(5000, 5010)  # two of each shape
 TUNING_ROWS = 300  # on which the Gaussian process learns its lengths
-COVERAGE_SETS = 100
+COVERAGE_SETS = 200
 COHORT_ROWS = 1_000_000
 
 

@@ -69,10 +69,15 @@ def measure(family: str, name: Any, method: str, data: Path) -> dict[str, Any]:
     return figures | {"crps": 2 * np.mean(under * (LEVELS[:, None] - (under < 0))) / unit, "in_85": inside.mean()}
 
 
-def evaluated(setting: int, data: Path) -> dict[str, float]:
-    """The average effect of ACIC 2017 as `evaluate` gives it, beside the truth."""
-    case = contests.acic_2017(setting, data)
-    return FCCN().evaluate(case.x, case.arm, case.y).metrics["average_effect"]["1"] | {"truth": case.effect.mean()}
+def evaluated(name: int | str, data: Path) -> dict[str, float]:
+    """The average effect as `evaluate` gives it, beside the truth, on a setting of ACIC 2017 or a confounded table."""
+    if isinstance(name, int):
+        case = contests.acic_2017(name, data)
+    else:
+        case = stream.strongly_confounded(real_tables.with_an_effect(name, data), stream.REPORTED[0])
+    metrics = FCCN().evaluate(case.x, case.arm, case.y, allow=list(case.x)).metrics
+    plain = case.y[case.arm == 1].mean() - case.y[case.arm == 0].mean()
+    return metrics["average_effect"]["1"] | {"truth": case.effect.mean(), "unadjusted": plain}
 
 
 def _ours(variant: str, x: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> Predict:

@@ -11,6 +11,7 @@ from benchmarks.variants import OURS, WITHOUT
 Run = tuple[str, Any, str]
 
 EFFECT_PEERS = ("blend", "r-learner", "causal forest", "lightgbm")
+CONFOUNDED = ("concrete", "energy", "wine", "ames", "computers", "kin8nm", "power", "diamonds")
 ABLATED = REPORTED[:21]
 
 
@@ -33,7 +34,7 @@ def contest() -> list[Run]:
 
 
 def intervals() -> list[Run]:
-    return [("evaluated", setting, OURS) for setting in contests.ACIC_2017_EVALUATED]
+    return [("evaluated", name, OURS) for name in (*contests.ACIC_2017_EVALUATED, *CONFOUNDED)]
 
 
 def paper() -> list[Run]:

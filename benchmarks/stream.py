@@ -23,6 +23,7 @@ ASSIGNMENTS = ("coin", "rare", "prognosis", "curved")
 TRAINING_ROWS = (400, 1200, 4000)
 MOST_TEST_ROWS = 1500
 MOST_GUIDE_ROWS = 2000
+CONFOUNDED_ROWS = 1500
 
 
 def kind_of(seed: int) -> str:
@@ -75,6 +76,18 @@ def study(seed: int) -> Case:
     test = np.arange(len(rows)) < tested
     y = potential[arm[rows], rows]
     return Case(x.iloc[rows].reset_index(drop=True), arm[rows], y, test, effect[rows], potential[:, rows])
+
+
+def strongly_confounded(real: Case, seed: int) -> Case:
+    """On a real table's covariates: little noise, and one rough surface that moves both the arm and the outcome."""
+    rng = np.random.default_rng(seed)
+    x = real.x[:CONFOUNDED_ROWS]
+    prognosis = _standard(_predicted(x, real.potential[0][: len(x)], len(x) // 2))
+    curve = _standard(_smooth(x, rng))
+    arm = (rng.random(len(x)) < 0.04 + 0.92 * expit(1.2 * (prognosis + curve))).astype(int)
+    effect = np.full(len(x), 0.3)
+    y = prognosis + 0.5 * curve + arm * effect + rng.normal(0, 0.15, len(x))
+    return Case(x, arm, y, np.zeros(len(x), bool), effect)
 
 
 @cache

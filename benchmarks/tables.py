@@ -27,7 +27,7 @@ def markdown(folder: Path) -> str:
         "Real trials": grid(_trials(ledger.table("trials"))),
         "Large tables": grid(_large(ledger.table("large"))),
         "ACIC 2017": grid(_acic_2017(ledger.table("acic2017"))),
-        "ACIC 2017, evaluated": grid(_evaluated(ledger.table("evaluated"))),
+        "Strong confounding, evaluated": grid(_evaluated(ledger.table("evaluated"))),
         "Published": grid(_published(ledger)),
         "IHDP, official": grid(_means(ledger.table("ihdp-official"), ihdp)),
         "IHDP, simulated": grid(_means(ledger.table("ihdp"), ihdp)),
@@ -109,9 +109,10 @@ def _acic_2017(found: pd.DataFrame) -> Iterator[Row]:
 
 
 def _evaluated(found: pd.DataFrame) -> Iterator[Row]:
-    for (_, setting), row in found.sort_index().iterrows():
+    for (_, name), row in found.iterrows():
         holds = "yes" if row["low"] <= row["truth"] <= row["high"] else "**no**"
-        yield {"setting": setting, "truth": f"{row['truth']:.2f}", "estimate": spell(row.to_dict()), "holds it": holds}
+        figures = {key: f"{row[key]:.2f}" for key in ("truth", "unadjusted")} | {"estimate": spell(row.to_dict())}
+        yield {"study": name if isinstance(name, str) else f"ACIC 2017, {name}"} | figures | {"holds it": holds}
 
 
 def _published(ledger: Ledger) -> Iterator[Row]:

@@ -17,6 +17,8 @@ from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.policy import Policy
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
+from ccn_tasks.evaluation.crossfit.nearest_dose import local_linear
+from ccn_tasks.evaluation.estimates.policy import inverse_weights
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.operations import inbox, monitoring, promotion, standing
 from ccn_tasks.pipeline.stages.prepare import prepare
@@ -111,6 +113,17 @@ def test_doses_are_compared_within_clusters():
     halves = [evaluate_fold(unaware.model_, sample, sample.key % 2 == half, goal) for half in (0, 1)]
     effect = cross_fitting.assemble(sample, goal, halves).metrics["average_effect"]["25"]
     assert effect["estimate"] == pytest.approx(-2, abs=1)
+
+
+def test_a_wrong_slope_does_not_bias_the_ends_of_the_range():
+    table = pd.DataFrame({"x": np.arange(1010) % 7, "dose": np.arange(1010) % 101, "y": np.arange(1010) % 13})
+    sample = make_sample(table, Roles("dose", "y", dose=True, allow=["x"]))
+    sample = sample.under(sample.arms.at_doses([0, 50, 100]))
+    inverse = inverse_weights(sample, np.full((3, 1010), 0.1))
+    before, after = (
+        np.average(sample.dose, weights=weights[0]) for weights in (inverse, inverse + local_linear(sample, inverse))
+    )
+    assert before > 5 > 1 > after > 0
 
 
 def test_a_function_reads_the_candidate_dose(model):

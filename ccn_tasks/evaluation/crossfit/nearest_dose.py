@@ -19,6 +19,7 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
 
 FARTHEST = 1e-6  # an outcome that is rarer than this keeps its distance beyond that quantile
+RIDGE = 0.05  # on a local slope, so that rows at nearly one dose are not extrapolated far from it
 
 
 def check_rows_near(sample: Sample, least: int) -> None:
@@ -57,6 +58,20 @@ def moved_outcomes(model: Predictor, test: Sample) -> np.ndarray:
 def with_outcomes(sample: Sample, outcomes: np.ndarray) -> Sample:
     """With these outcomes, as (outcomes, rows), in place of its own."""
     return replace(sample, y=outcomes[0], further=None if sample.further is None else outcomes[1:].T)
+
+
+def local_linear(sample: Sample, inverse: np.ndarray) -> np.ndarray:
+    """What to add to each arm's weights, as (arms, rows), so that its rows' weighted mean dose is its own.
+
+    Otherwise a model's wrong slope would bias a dose at the end of the range, whose rows all lie to one side.
+    """
+    assert sample.dose is not None
+    weight = inverse * sample.weight
+    weight /= weight.sum(1, keepdims=True) + 1e-300
+    away = sample.dose - np.array(sample.arms.values, float)[:, None]
+    gap = (weight * away).sum(1, keepdims=True)
+    variance = (weight * (away - gap) ** 2).sum(1, keepdims=True)
+    return -inverse * (away - gap) * gap / (variance + RIDGE * gap**2 + 1e-300)
 
 
 def chances_near(sample: Sample, groups: Arms) -> np.ndarray:

@@ -13,7 +13,7 @@ from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.evaluation.crossfit.folds import Fold
 from ccn_tasks.evaluation.crossfit.held_out import HeldOut
-from ccn_tasks.evaluation.crossfit.nearest_dose import with_outcomes
+from ccn_tasks.evaluation.crossfit.nearest_dose import local_linear, with_outcomes
 from ccn_tasks.evaluation.estimates import policy
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.remainder import Nodes, model_error
@@ -78,8 +78,11 @@ class Pooled:
 
     def aipw_scores(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
         """Doubly robust scores of anything that was `predicted` under each arm, and `realised` under one."""
-        residual = realised - policy.along(predicted, self.sample.arm)
-        return policy.aipw_scores(predicted, realised, self.inverse) + self._weights.shared * residual
+        return policy.aipw_scores(predicted, realised, self.inverse) + self.balancing(predicted, realised)
+
+    def balancing(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
+        """The part of those scores that balances units, or doses."""
+        return self._weights.shared * (realised - policy.along(predicted, self.sample.arm))
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -255,7 +258,10 @@ class Pooled:
 
     @cached_property
     def _weights(self) -> Weights:
-        return adjusted_within(self.sample, policy.inverse_weights(self.sample, self.propensities))
+        weights = adjusted_within(self.sample, policy.inverse_weights(self.sample, self.propensities))
+        if self.sample.dose is None or weights.within:  # within units, the dose is balanced already
+            return weights
+        return weights._replace(shared=local_linear(self.sample, weights.inverse))
 
     @cached_property
     def compares_within_units(self) -> bool:

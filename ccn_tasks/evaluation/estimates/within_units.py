@@ -15,7 +15,7 @@ class Weights(NamedTuple):
     """The arrays are (arms, rows), and weight a row's residual under the arm that it had."""
 
     inverse: np.ndarray  # zero for a row of another arm
-    shared: np.ndarray  # lets units with no comparison count towards the level of the outcome
+    shared: np.ndarray  # what is added to that, for rows of any arm, to balance the units and the doses
     within: bool
 
 

@@ -62,12 +62,12 @@ def _bounds(
 ) -> list:
     """Scores, as (arms, rows), of the lower and the upper bound on each arm's value at one strength."""
     given = (pooled.sample.arm == np.arange(len(predicted))[:, None]) & pooled.sample.near
-    residual = realised - predicted
+    known = predicted + given * (realised - predicted) + pooled.balancing(predicted, realised)
     bounds = []
     for side in range(len(SIGNS)):
         shift = tails[:, side, 1, step]
         surprise = tilted[side, step] - shift
-        bounds.append(predicted + given * residual + ~given * shift + (pooled.inverse - given) * surprise)
+        bounds.append(known + ~given * shift + (pooled.inverse - given) * surprise)
     return bounds
 
 
