@@ -17,7 +17,7 @@ from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.policy import Policy
 from ccn_tasks.evaluation.crossfit import cross_fitting
 from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
-from ccn_tasks.evaluation.crossfit.nearest_dose import local_linear
+from ccn_tasks.evaluation.crossfit.nearest_dose import local_linear, moved_outcomes
 from ccn_tasks.evaluation.estimates.policy import inverse_weights
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.operations import inbox, monitoring, promotion, standing
@@ -113,6 +113,8 @@ def test_doses_are_compared_within_clusters():
     halves = [evaluate_fold(unaware.model_, sample, sample.key % 2 == half, goal) for half in (0, 1)]
     effect = cross_fitting.assemble(sample, goal, halves).metrics["average_effect"]["25"]
     assert effect["estimate"] == pytest.approx(-2, abs=1)
+    moved = moved_outcomes(model.model_.under(goal.arms), sample.under(goal.arms), within_units=True)[0]
+    assert np.corrcoef(moved - sample.y, sample.dose - np.array([15, 20, 25])[sample.under(goal.arms).arm])[0, 1] > 0.8
 
 
 def test_a_wrong_slope_does_not_bias_the_ends_of_the_range():

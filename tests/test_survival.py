@@ -234,6 +234,16 @@ def test_calibration_and_the_score_tell_a_good_model_from_a_wrong_one(model, fre
     assert model.score(table, event=table["died"]) == model.score(table)
 
 
+def test_a_score_takes_categories_and_dates():
+    rng = np.random.default_rng(0)
+    table = clinic(300).assign(ward=rng.choice(["north", "south", None], 300))
+    table["born"] = pd.Timestamp("1960-01-01") + pd.to_timedelta(rng.integers(9000, size=300), "D")
+    model = FCCN(steps=20, members=2).fit(table, "arm", "days", event="died", id="id")
+    assert model.score(table.assign(ward=table["ward"].replace("north", "new"))) == pytest.approx(
+        model.score(table), 0.1
+    )
+
+
 def test_an_evaluation_covers_the_truth_where_kaplan_meier_does_not():
     sample = make_sample(clinic(3000, seed=5), replace(ROLES, horizon=120))
     goal, settings = Goal.of(sample.arms, "y > 100"), Settings(steps=40, members=2)

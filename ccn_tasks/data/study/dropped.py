@@ -11,7 +11,8 @@ def poor_overlap(facts: dict[str, Any]) -> list[str]:
         return []
     return [
         f"The covariates all but fix the arm of {share:.0%} of the rows, so the effects may be far off. An evaluation "
-        "names the cause. If whole groups, such as classes, got an arm, name the group as the cluster"
+        "says how many had next to no chance of an arm, and why. If whole groups, such as classes, got an arm, name "
+        "the group as the cluster"
     ]
 
 

@@ -83,6 +83,8 @@ def make_sample(
             spells.check_entry(with_times, roles, spelling, y[timed])
     propensity, propensity_columns = known_propensities(kept, roles.propensity, arms, arm[has_outcome], spelling)
     covariates, unused, warnings = choose_covariates(table, roles, spelling, propensity_columns)
+    if entry is not None:
+        warnings += late_entry.blank_warnings(table[roles.entry], entry[assigned])
     if dose is not None:
         warnings += far_warnings(kept[roles.treatment], dose[has_outcome])
     suspects = _may_name_clusters(table, roles, covariates)

@@ -8,10 +8,10 @@ import pandas as pd
 
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.follow_up import product_limit, spelt
+from ccn_tasks.data.study.follow_up import product_limit
 from ccn_tasks.errors import InputError, quote
 
-MOST_UNSEEN = 0.1  # the share of the other arms who may have had the event before anyone of an arm has entered
+LEAST_MISSED = 5  # events in the other arms, before an arm has come into view, that are more than chance
 
 
 def read_entries(column: pd.Series, y: np.ndarray, spelling: values.Spelling) -> tuple[np.ndarray, np.ndarray]:
@@ -30,20 +30,41 @@ def backdated(entry: np.ndarray, arm: np.ndarray) -> np.ndarray:
     """
     moved = entry.copy()
     for own in (arm == each for each in np.unique(arm)):
-        moved[own & (entry < np.quantile(entry[own], own.sum() ** -0.5))] = entry.min()
+        moved[own & (entry < _in_view_from(entry[own]))] = entry.min()
     return moved
 
 
+def blank_warnings(column: pd.Series, entry: np.ndarray) -> list[str]:
+    """A blank may have been meant as a follow-up from the start."""
+    if not (blank := int(np.isnan(entry).sum())):
+        return []
+    return [
+        f"The entry {quote(column.name)} is empty in {blank:,} of the rows, which count as having no outcome. If they "
+        "were followed from the start, fill in 0"
+    ]
+
+
 def check_arms(y: np.ndarray, event: np.ndarray, entry: np.ndarray, arm: np.ndarray, arms: Arms) -> None:
-    """Refuse an arm that comes into view so late that its early survival would be a guess."""
+    """Refuse an arm that comes into view so much later than the others that it would be credited with their events.
+
+    That is when the share of them who had the event in between is above the standard error of the arm's own risk.
+    """
     steady = backdated(entry, arm)
     for at, name in enumerate(arms.names):
         others = arm != at
-        first = entry[~others].min()
         times, survival = product_limit(y[others], event[others], np.ones(others.sum()), steady[others])
-        if (gone := 1 - survival[times <= first].min(initial=1.0)) > MOST_UNSEEN:
+        since = _in_view_from(entry[others])
+        until = _in_view_from(entry[~others])
+        before, after = (survival[times <= end].min(initial=1.0) for end in (since, until))
+        risk = min(1 - survival[-1], 0.5)
+        missed = np.count_nonzero(event & others & (y > since) & (y <= until))
+        if missed >= LEAST_MISSED and before - after > np.sqrt(risk * (1 - risk) / (~others).sum()):
             raise InputError(
-                f"Every arm must be followed from the start, but nobody in {quote(name)} entered before "
-                f"{spelt(first)}, when {gone:.0%} of the others had had the event. Keep the people who lasted past "
-                "that time, and raise every earlier entry to it."
+                f"The arms must be followed from the same time, but next to nobody in {quote(name)} entered before "
+                f"{until:.6g}, when {1 - after:.1%} of the others had had the event. To compare the arms from then on, "
+                "keep the people who lasted past that time, and raise every earlier entry to it."
             )
+
+
+def _in_view_from(entry: np.ndarray) -> float:
+    return float(np.quantile(entry, len(entry) ** -0.5))

@@ -16,6 +16,7 @@ from ccn_tasks.evaluation.crossfit.held_out import HeldOut, cdf_grid, hold_out, 
 from ccn_tasks.evaluation.estimates import calibration
 from ccn_tasks.evaluation.estimates.policy import along
 from ccn_tasks.evaluation.estimates.times.censoring import Censoring, known_outcomes
+from ccn_tasks.evaluation.estimates.within_units import is_compared_within
 from ccn_tasks.evaluation.report import explanation
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.threads import one_thread
@@ -51,7 +52,7 @@ def evaluate_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -
         if sample.dose is not None:
             propensities = nearest_dose.chances_near(sample, model.arms) @ propensities
             model = model.under(goal.arms)
-            moved = nearest_dose.moved_outcomes(model, test)
+            moved = nearest_dose.moved_outcomes(model, test, within_units=is_compared_within(sample))
             test = nearest_dose.with_outcomes(test, moved)
         censoring = Censoring.of(sample)
         censoring = censoring and censoring[held]

@@ -74,17 +74,19 @@ def cdf_grid(sample: Sample) -> np.ndarray:
     """Where CDFs are kept. Levels of the distinct values reach the tail of an outcome that is mostly one value."""
     y = known_outcomes(sample)
     if sample.horizon is not None:
-        return np.unique(
-            [*np.quantile(y, TIME_LEVELS, method="inverted_cdf"), *round_times(sample.horizon), sample.horizon]
-        )
+        return np.unique([*np.quantile(y, TIME_LEVELS, method="inverted_cdf"), *round_times(sample), sample.horizon])
     return np.unique([np.quantile(each, GRID_LEVELS, method="inverted_cdf") for each in (y, np.unique(y))])
 
 
-def round_times(horizon: float) -> np.ndarray:
+def round_times(sample: Sample) -> np.ndarray:
     """A few times that are easy to read, spread over the follow-up."""
-    unit = 10 ** np.floor(np.log10(horizon / 3))
-    step = next(size * unit for size in (5, 2, 1) if horizon >= 3 * size * unit * (1 - 1e-12))
-    return np.minimum(step * np.arange(1, 1 + int(horizon / step + 1e-9)), horizon).round(12)
+    assert sample.horizon is not None
+    start = 0.0 if sample.entry is None else sample.entry.min()
+    span = sample.horizon - start
+    unit = 10 ** np.floor(np.log10(span / 3))
+    step = next(size * unit for size in (5, 2, 1) if span >= 3 * size * unit * (1 - 1e-12))
+    multiples = np.arange(1 + int(start / step), 1 + int(sample.horizon / step + 1e-9))
+    return np.minimum(step * multiples, sample.horizon).round(12)
 
 
 def within_reach(test: Sample, *models: Predictor) -> Sample:

@@ -5,6 +5,9 @@ A held-out outcome y at the dose t is moved to the nearest evaluated dose d by t
     y' = Q(x, d, F(x, t, y))
 
 so it keeps its rank. The model's error then biases an AIPW estimate only as far as it differs between t and d.
+
+Where rows are compared within units, a continuous outcome is shifted by the difference of the model's means. The
+quantile map would stretch each unit's own level too, which then would not cancel.
 """
 
 from dataclasses import replace
@@ -32,7 +35,7 @@ def check_rows_near(sample: Sample, least: int) -> None:
         )
 
 
-def moved_outcomes(model: Predictor, test: Sample) -> np.ndarray:
+def moved_outcomes(model: Predictor, test: Sample, *, within_units: bool) -> np.ndarray:
     """(outcomes, rows): each outcome at the dose of its row's arm. One that was seen at that very dose stays."""
     assert test.dose is not None
     rng = np.random.default_rng([*test.key[:1].tolist(), 1])
@@ -48,11 +51,23 @@ def moved_outcomes(model: Predictor, test: Sample) -> np.ndarray:
         known = ~np.isnan(y[rows])
         seen = y[rows[known]]
         before, after = (Distribution(law, model.members.share)[known] for law in laws)
+        if within_units and before.support.body:
+            y[rows[known]] = _shifted(seen, before, after, rng)
+            continue
         rank = pit(before, seen, rng)
         level = rank.clip(FARTHEST, 1 - FARTHEST)
         beyond = np.where((rank == level) | (not before.support.body), 0.0, seen - before.quantile(level))
         y[rows[known]] = after.quantile(level) + beyond
     return outcomes
+
+
+def _shifted(y: np.ndarray, before: Distribution, after: Distribution, rng: np.random.Generator) -> np.ndarray:
+    """Kept within the support, and rounded at random to any step."""
+    support = before.support
+    shifted = y * after.mean() / before.mean() if support.log else y + after.mean() - before.mean()
+    if support.step:
+        shifted = support.step * np.floor(shifted / support.step + rng.random(len(y)))
+    return shifted.clip(support.low, None if support.log else support.high)
 
 
 def with_outcomes(sample: Sample, outcomes: np.ndarray) -> Sample:

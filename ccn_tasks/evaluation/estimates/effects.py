@@ -52,25 +52,29 @@ def heterogeneity(pooled: Pooled) -> dict[str, Any]:
     It is Yadlowsky and others' AUTOC: the effect in the top share q less the average effect, averaged over q.
     """
     arms = {}
+    weight = pooled.sample.weight
+    unseen = pooled.noise(pooled.held.means, pooled.held.y) * pooled.shortfalls
     for name, at in pooled.contrasts.items():
         predicted = pooled.held.means[at] - pooled.held.means[pooled.base]
         scores = pooled.outcome_scores[at] - pooled.outcome_scores[pooled.base]
         # Each fold has its own model, so rows are ranked within folds.
-        parts = [
-            _rank_weighted(scores[fold.rows], predicted[fold.rows], pooled.sample.weight[fold.rows])
-            for fold in pooled.folds
-        ]
-        rate, p = pooled.average.ranked(pooled.joined(parts))
+        by_fold = [fold.rows for fold in pooled.folds]
+        weighted = pooled.joined([_rank_weighted(scores[rows], predicted[rows], weight[rows]) for rows in by_fold])
+        emphasis = pooled.joined([_emphasis(predicted[rows], weight[rows]) for rows in by_fold])
+        rate, p = pooled.average.ranked(weighted, emphasis**2 * (unseen[at] + unseen[pooled.base]))
         arms[name] = rate | {"p": p}
     p = min(1.0, len(arms) * min(arm["p"] for arm in arms.values()))
     return {"p": p, "against": pooled.sample.arms.names[pooled.base], "rate": arms}
 
 
 def _rank_weighted(scores: np.ndarray, priority: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Centred scores times -log(u) - 1, for the share u that ranks above. Ties get its mean over their ranks."""
+    return _emphasis(priority, weight) * (scores - np.average(scores, weights=weight))
+
+
+def _emphasis(priority: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """-log(u) - 1, for the share u that ranks above. Ties get its mean over their ranks."""
     tie = np.unique(-priority, return_inverse=True)[1]
     mass = np.bincount(tie, weight)
     edges = np.append(0, mass.cumsum())
     edges /= edges[-1]
-    emphasis = -np.diff(xlogy(edges, edges)) * mass.sum() / mass
-    return emphasis[tie] * (scores - np.average(scores, weights=weight))
+    return (-np.diff(xlogy(edges, edges)) * mass.sum() / mass)[tie]

@@ -120,11 +120,11 @@ class Averager:
         """The two-sided p-value."""
         return min(1.0, 2 * self.p_above_zero(abs(estimate), error))
 
-    def ranked(self, values: np.ndarray) -> tuple[Interval, float]:
+    def ranked(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> tuple[Interval, float]:
         """The interval and one-sided p-value of a mean that rests on how the folds rank or sort their rows.
 
         Each fold trains the others' rankings, which with no real signal can double the variance.
         """
         estimate = self.mean(values)
-        error = np.sqrt(2) * self.error(values)
+        error = np.sqrt(2) * self.error(values, unseen)
         return self.around(estimate, error), self.p_above_zero(estimate, error)

@@ -62,10 +62,19 @@ def _p_differ(pooled: Pooled, groups: list[np.ndarray]) -> float | None:
         means, moves = map(np.array, zip(*(_mean_within(pooled, gains, rows) for rows in groups), strict=True))
         gaps = means[1:] - means[0]
         gap_moves = moves[1:] - moves[0]
-        wald = gaps @ np.linalg.pinv(gap_moves @ gap_moves.T, hermitian=True) @ gaps
+        first, *unseen = (_unseen_variance(pooled, at, rows) for rows in groups)
+        covariance = gap_moves @ gap_moves.T + first + np.diag(unseen)
+        wald = gaps @ np.linalg.pinv(covariance, hermitian=True) @ gaps
         ratio = max(wald, 0) * (units - freedom) / (freedom * (units - 1))
         least = min(least, float(special.fdtrc(freedom, units - freedom, ratio)))
     return min(1.0, len(pooled.contrasts) * least)
+
+
+def _unseen_variance(pooled: Pooled, arm: int, rows: np.ndarray) -> float:
+    """Of a group's gain from offering an arm, as far as poor overlap hides it."""
+    valuer = pooled.valuer[rows]
+    difference = valuer.giving(pooled.treat_all[arm, rows]) - valuer.giving(pooled.treat_all[pooled.base, rows])
+    return valuer.average.error(np.zeros(rows.sum()), (difference**2 * valuer.unseen).sum(0)) ** 2
 
 
 def _mean_within(pooled: Pooled, gains: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:

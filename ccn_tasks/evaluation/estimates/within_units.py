@@ -19,6 +19,13 @@ class Weights(NamedTuple):
     within: bool
 
 
+def is_compared_within(sample: Sample) -> bool:
+    """Whether the arm varies within units, and its propensity is not known."""
+    if sample.units is None or sample.propensity is not None:
+        return False
+    return arm_varies_within(np.unique(sample.units, return_inverse=True)[1], sample.arm)
+
+
 def matched_weights(sample: Sample, inverse: np.ndarray, treated: np.ndarray) -> np.ndarray:
     """For the effect on the treated: signed weights that set each unit's `treated` rows against its controls.
 
@@ -33,17 +40,15 @@ def matched_weights(sample: Sample, inverse: np.ndarray, treated: np.ndarray) ->
 
 
 def adjusted_within(sample: Sample, inverse: np.ndarray) -> Weights:
-    """The weights as they are, unless the arm varies within units and its propensity is not known.
+    """The weights as they are, unless the sample `is_compared_within` units.
 
     Then each arm's weights average one in every unit that had both it and another arm, and those units stand for all.
     """
     shared = np.zeros_like(inverse)
-    if sample.units is None or sample.propensity is not None:
-        return Weights(inverse, shared, within=False)
-    unit = np.unique(sample.units, return_inverse=True)[1]
-    if not arm_varies_within(unit, sample.arm):
+    if not is_compared_within(sample):
         return Weights(inverse, shared, within=False)
 
+    unit = np.unique(sample.key, return_inverse=True)[1]
     inverse = inverse.copy()
     for arm in range(len(inverse)):
         share = unit_means(unit, 1.0 * (inverse[arm] > 0), np.ones(len(unit)))

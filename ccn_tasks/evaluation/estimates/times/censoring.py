@@ -88,6 +88,8 @@ class Censoring:
         entry: np.ndarray | None = None,
     ) -> "Censoring":
         """Fit to these rows. Those that share one of the `keys` stay together in the folds."""
+        # A model's own encoder gives a cohort's categories as text.
+        covariates = covariates.astype(dict.fromkeys(covariates.select_dtypes(["object", "str"]), "category"))
         entry = np.zeros(len(y)) if entry is None else backdated(entry, arm)
         is_late = entry > entry.min()
         entry = np.where(is_late, entry, -np.inf)

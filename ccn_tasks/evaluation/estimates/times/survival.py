@@ -17,7 +17,7 @@ def survival(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any] | None:
     average = pooled.average
     if sample.horizon is None:
         return None
-    times = round_times(sample.horizon)
+    times = round_times(sample)
     places = np.searchsorted(outcomes.values, times)
     as_given = replace(sample, weight=sample.weight * pooled.entered)
     arms = {}
