@@ -123,7 +123,7 @@ def test_a_wrong_slope_does_not_bias_the_ends_of_the_range():
     sample = sample.under(sample.arms.at_doses([0, 50, 100]))
     inverse = inverse_weights(sample, np.full((3, 1010), 0.1))
     before, after = (
-        np.average(sample.dose, weights=weights[0]) for weights in (inverse, inverse + local_linear(sample, inverse))
+        np.average(sample.dose, weights=weights[0]) for weights in (inverse, local_linear(sample, inverse))
     )
     assert before > 5 > 1 > after > 0
 

@@ -9,7 +9,7 @@ from ccn_tasks import FCCN, InputError
 from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.evaluation.estimates.policy import inverse_weights
-from ccn_tasks.evaluation.estimates.within_units import adjusted_within
+from ccn_tasks.evaluation.estimates.within_units import Within
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is taken as the cluster")
 
@@ -83,10 +83,20 @@ def test_three_arms_are_compared_within_units_that_had_different_ones():
     arm = unit % 2 + rng.integers(2, size=len(unit))
     table = pd.DataFrame({"shop": unit, "t": arm, "a": rng.normal(size=len(unit)), "y": rng.normal(size=len(unit))})
     sample = make_sample(table, Roles("t", "y", cluster="shop"))
-    weights = adjusted_within(sample, inverse_weights(sample, np.full((3, len(unit)), 1 / 3)))
+    within = Within(sample, inverse_weights(sample, np.full((3, len(unit)), 1 / 3)))
     residual = rng.normal(0, 5, 200)[unit] + np.array([0, 1, 3])[arm]
-    means = ((weights.inverse + weights.shared) * residual).mean(1)
+    means = within(residual).mean(1)
     assert means - means[0] == pytest.approx([0, 1, 3])
+
+
+def test_right_propensities_still_put_a_wrong_model_right_within_small_units():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=30_000)
+    e = expit(a)
+    table = pd.DataFrame({"shop": np.arange(len(a)) // 3, "a": a, "t": 1 * (rng.random(len(a)) < e)})
+    sample = make_sample(table.assign(y=rng.normal(size=len(a))), Roles("t", "y", cluster="shop"))
+    untreated, treated = Within(sample, inverse_weights(sample, np.stack([1 - e, e])))(a).mean(1)
+    assert abs(treated - untreated) < 0.06 < 0.8 < a[sample.arm == 1].mean() - a[sample.arm == 0].mean()
 
 
 def trial(rows):

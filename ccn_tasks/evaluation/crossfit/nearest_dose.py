@@ -76,7 +76,7 @@ def with_outcomes(sample: Sample, outcomes: np.ndarray) -> Sample:
 
 
 def local_linear(sample: Sample, inverse: np.ndarray) -> np.ndarray:
-    """What to add to each arm's weights, as (arms, rows), so that its rows' weighted mean dose is its own.
+    """Each arm's weights, as (arms, rows), tilted so that its rows' weighted mean dose is its own.
 
     Otherwise a model's wrong slope would bias a dose at the end of the range, whose rows all lie to one side.
     """
@@ -86,7 +86,7 @@ def local_linear(sample: Sample, inverse: np.ndarray) -> np.ndarray:
     away = sample.dose - np.array(sample.arms.values, float)[:, None]
     gap = (weight * away).sum(1, keepdims=True)
     variance = (weight * (away - gap) ** 2).sum(1, keepdims=True)
-    return -inverse * (away - gap) * gap / (variance + RIDGE * gap**2 + 1e-300)
+    return inverse * (1 - (away - gap) * gap / (variance + RIDGE * gap**2 + 1e-300))
 
 
 def chances_near(sample: Sample, groups: Arms) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The folds joined: each row's predictions, weights, doubly robust scores and decision."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from ccn_tasks.evaluation.crossfit.nearest_dose import local_linear, with_outcom
 from ccn_tasks.evaluation.estimates import policy
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.remainder import Nodes, model_error
-from ccn_tasks.evaluation.estimates.within_units import Weights, adjusted_within
+from ccn_tasks.evaluation.estimates.within_units import Within, is_compared_within, normalised_within
 from ccn_tasks.evaluation.policies import lotteries
 
 
@@ -71,18 +72,14 @@ class Pooled:
         shared = (1 - np.nansum(known, 0)) * unknown / np.maximum(unknown.sum(0), 1e-300)
         return np.where(np.isnan(known), shared, known)
 
-    @property
+    @cached_property
     def inverse(self) -> np.ndarray:
-        """The weight of each row's residual in each arm's value."""
-        return self._weights.inverse
+        """The weight of each row's outcome in each arm's distribution."""
+        return normalised_within(self.sample, self._inverse) if self.compares_within_units else self._inverse
 
     def aipw_scores(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
         """Doubly robust scores of anything that was `predicted` under each arm, and `realised` under one."""
-        return policy.aipw_scores(predicted, realised, self.inverse) + self.balancing(predicted, realised)
-
-    def balancing(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
-        """The part of those scores that balances units, or doses."""
-        return self._weights.shared * (realised - policy.along(predicted, self.sample.arm))
+        return predicted + self._corrections(realised - policy.along(predicted, self.sample.arm))
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -257,16 +254,22 @@ class Pooled:
         return Columns(self.sample.personal, levels=self.sample.levels)
 
     @cached_property
-    def _weights(self) -> Weights:
-        weights = adjusted_within(self.sample, policy.inverse_weights(self.sample, self.propensities))
-        if self.sample.dose is None or weights.within:  # within units, the dose is balanced already
-            return weights
-        return weights._replace(shared=local_linear(self.sample, weights.inverse))
+    def _inverse(self) -> np.ndarray:
+        return policy.inverse_weights(self.sample, self.propensities)
+
+    @cached_property
+    def _corrections(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From each row's residual to what it adds to each arm's score."""
+        if self.compares_within_units:
+            return Within(self.sample, self._inverse)
+        return partial(
+            np.multiply, self._inverse if self.sample.dose is None else local_linear(self.sample, self._inverse)
+        )
 
     @cached_property
     def compares_within_units(self) -> bool:
         """Whether rows are compared only with others of the same cluster or person."""
-        return self._weights.within
+        return is_compared_within(self.sample)
 
     @cached_property
     def _order(self) -> np.ndarray:

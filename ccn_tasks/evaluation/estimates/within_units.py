@@ -1,22 +1,12 @@
-"""Inverse propensity weights that compare a unit's rows only with each other, as the within estimator does.
+"""Doubly robust estimates that compare a unit's rows only with each other, as the within estimator does.
 
 A unit is a cluster or a person. Whatever it adds to all its outcomes then cancels, though no model has seen it.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from ccn_tasks.data.study.clusters import arm_varies_within, unit_means
 from ccn_tasks.data.study.sample import Sample
-
-
-class Weights(NamedTuple):
-    """The arrays are (arms, rows), and weight a row's residual under the arm that it had."""
-
-    inverse: np.ndarray  # zero for a row of another arm
-    shared: np.ndarray  # what is added to that, for rows of any arm, to balance the units and the doses
-    within: bool
 
 
 def is_compared_within(sample: Sample) -> bool:
@@ -39,15 +29,8 @@ def matched_weights(sample: Sample, inverse: np.ndarray, treated: np.ndarray) ->
     return balanced * (sample.weight @ treated) / max(sample.weight @ (treated * (controls > 0)), 1e-300)
 
 
-def adjusted_within(sample: Sample, inverse: np.ndarray) -> Weights:
-    """The weights as they are, unless the sample `is_compared_within` units.
-
-    Then each arm's weights average one in every unit that had both it and another arm, and those units stand for all.
-    """
-    shared = np.zeros_like(inverse)
-    if not is_compared_within(sample):
-        return Weights(inverse, shared, within=False)
-
+def normalised_within(sample: Sample, inverse: np.ndarray) -> np.ndarray:
+    """For distributions: weights that average one in every unit that had both the arm and another, and else zero."""
     unit = np.unique(sample.key, return_inverse=True)[1]
     inverse = inverse.copy()
     for arm in range(len(inverse)):
@@ -56,21 +39,39 @@ def adjusted_within(sample: Sample, inverse: np.ndarray) -> Weights:
         if compared.any():
             stands_for = compared / np.average(compared, weights=sample.weight)
             inverse[arm] *= stands_for / np.maximum(unit_means(unit, inverse[arm], sample.weight), 1e-300)
-            shared[arm] = 1 - stands_for
-    return Weights(inverse, shared + _balancing(sample, unit, inverse + shared), within=True)
+    return inverse
 
 
-def _balancing(sample: Sample, unit: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The least change, with a mean of zero in each unit, under which each arm's weights stand for that arm alone.
+class Within:
+    """For means: from each row's residual, what its AIPW score adds to the model under each arm, as (arms, rows).
 
-    Units differ in the arms that they had, so without it a model's error in one arm would leak into the others.
+    The mean residual of the unit's other rows counts as part of the model. That cancels the unit's level, and leaves
+    the score doubly robust. A unit's rows tend to share an arm, so it also hides some of any error in the model's
+    effects, which a regression within units puts back.
     """
-    treatments = 1.0 * (sample.arm == np.arange(len(weights))[:, None])
-    wanted = np.eye(len(weights))
-    if sample.dose is not None:
-        treatments = np.vstack([treatments * sample.near, sample.dose / sample.dose.std()])
-        wanted = np.column_stack([wanted, np.array(sample.arms.values) / sample.dose.std()])
-    share = sample.weight / sample.weight.sum()
-    within = np.stack([each - unit_means(unit, each, sample.weight) for each in treatments])
-    gaps = wanted - (weights * share) @ treatments.T
-    return gaps @ np.linalg.pinv((within * share) @ within.T, rtol=1e-9, hermitian=True) @ within
+
+    def __init__(self, sample: Sample, inverse: np.ndarray) -> None:
+        self._unit = np.unique(sample.key, return_inverse=True)[1]
+        self._weight = sample.weight
+        self._inverse = inverse
+        treatments = 1.0 * (sample.arm == np.arange(len(inverse))[:, None]) * sample.near
+        wanted = np.eye(len(inverse))
+        if sample.dose is not None:
+            treatments = np.vstack([treatments, sample.dose / sample.dose.std()])
+            wanted = np.column_stack([wanted, np.array(sample.arms.values) / sample.dose.std()])
+        share = sample.weight / sample.weight.sum()
+        hidden = wanted - np.column_stack([self._against_others(each) @ share for each in treatments])
+        within = np.stack([self._demeaned(each) for each in treatments])
+        self._regression = hidden @ np.linalg.pinv((within * share) @ within.T, rtol=1e-9, hermitian=True) @ within
+
+    def __call__(self, residual: np.ndarray) -> np.ndarray:
+        return self._against_others(residual) + self._regression * self._demeaned(residual)
+
+    def _against_others(self, values: np.ndarray) -> np.ndarray:
+        """A row with no others is compared with nothing."""
+        rest = np.bincount(self._unit, self._weight)[self._unit] - self._weight
+        lead = self._demeaned(values) * (rest + self._weight) / np.where(rest > 1e-9 * self._weight, rest, np.inf)
+        return values + (self._inverse - 1) * lead
+
+    def _demeaned(self, values: np.ndarray) -> np.ndarray:
+        return values - unit_means(self._unit, values, self._weight)

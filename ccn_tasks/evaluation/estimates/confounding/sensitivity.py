@@ -62,7 +62,7 @@ def _bounds(
 ) -> list:
     """Scores, as (arms, rows), of the lower and the upper bound on each arm's value at one strength."""
     given = (pooled.sample.arm == np.arange(len(predicted))[:, None]) & pooled.sample.near
-    known = predicted + given * (realised - predicted) + pooled.balancing(predicted, realised)
+    known = pooled.aipw_scores(predicted, realised) - (pooled.inverse - given) * (realised - predicted)
     bounds = []
     for side in range(len(SIGNS)):
         shift = tails[:, side, 1, step]
