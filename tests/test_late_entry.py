@@ -16,6 +16,8 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.restricting import restricted
 from ccn_tasks.outcome.support import Support
+from ccn_tasks.pipeline.prepared import PreparedStudy
+from ccn_tasks.study import read_study
 
 ROLES = Roles("arm", "days", event="died", entry="joined")
 RISKS = np.linspace(-1.7, 1.7, 2001)
@@ -95,6 +97,14 @@ def test_an_evaluation_agrees_with_the_late_entry_kaplan_meier_curve_at_channing
         assert point["estimate"] < late_kaplan_meier(own["exit"], own["cens"], 0 * own["entry"], 1000) - 0.05
     assert evaluation.metrics["survival"]["arms"]["east"][0]["time"] == 750
     assert "everyone with no event by exit 733" in evaluation.html()
+
+
+def test_a_study_file_names_the_entry_and_the_prepared_table_keeps_it(study_file, tmp_path):
+    table = registry(400).assign(id=lambda rows: rows.index)
+    study = read_study(study_file(table, outcome="days", event="died", entry="joined"))
+    sample = PreparedStudy.write(study.sample(), tmp_path / "prepared").sample
+    np.testing.assert_allclose(sample.entry, table["joined"])
+    assert list(sample.covariates) == ["north", "risk"]
 
 
 def test_entries_that_are_all_zero_change_nothing():

@@ -49,7 +49,7 @@ def find_pair(covariates: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> list[
     names = levels.index[(levels > 2) & (levels <= len(arm) / 4)][:PAIRED]
     codes = {name: pd.factorize(covariates[name].iloc[few], use_na_sentinel=False)[0] for name in names}
     shares = {}
-    for first, second in combinations(sorted(names), 2):
+    for first, second in combinations(sorted(name for name in names if arm_varies_within(codes[name], arm)), 2):
         unit = pd.factorize(codes[first] * len(arm) + codes[second])[0]
         count = unit.max() + 1
         if LEAST_UNITS <= count <= len(arm) / 4:  # a unit's first row cannot differ from it, so only the rest count

@@ -87,23 +87,8 @@ def make_sample(
         warnings += late_entry.blank_warnings(table[roles.entry], entry[assigned])
     if dose is not None:
         warnings += far_warnings(kept[roles.treatment], dose[has_outcome])
-    suspects = _may_name_clusters(table, roles, covariates)
-    if cluster := clusters.find_cluster(suspects, arm):
-        roles = replace(roles, cluster=cluster)
-        warnings.append(
-            f"Column {quote(cluster)} is taken as the cluster, since rows that share a value of it belong together. If "
-            "they do not, allow it"
-        )
-        if _only_names_units(covariates, roles, arm):
-            covariates = covariates.drop(columns=cluster)
-    keys = _keys(table, roles, covariates, as_hashed(arm, dose))
-    if not cluster and propensity is None and (pair := clusters.find_pair(suspects, arm, y)):
-        roles = replace(roles, cluster=" and ".join(pair))
-        keys = splits.content_hashes(covariates[pair], np.zeros_like(arm))
-        warnings.append(
-            f"Rows that share both {quote(pair[0])} and {quote(pair[1])} nearly always share an arm, so they are taken "
-            "as a cluster. If they are not one, allow either column"
-        )
+    roles, covariates, keys, found = _with_clusters(table, roles, covariates, arm, as_hashed(arm, dose), y)
+    warnings += found
     _pool_personal_levels(table, roles, covariates, arm)
     sample = Sample(
         covariates=covariates,
@@ -196,6 +181,30 @@ def _count_left_out(arms: Arms, arm: np.ndarray, has_outcome: np.ndarray, weight
         "no_outcome": {name: int(((arm == at) & ~has_outcome).sum()) for at, name in enumerate(arms.names)},
         "zero_weight": int(((arm >= 0) & has_outcome & (weight == 0)).sum()),
     }
+
+
+def _with_clusters(
+    table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray, hashed: np.ndarray, y: np.ndarray
+) -> tuple[Roles, pd.DataFrame, np.ndarray, list[str]]:
+    """The roles, the covariates and each row's key, once any unnamed cluster is found. Also a warning of that."""
+    suspects = _may_name_clusters(table, roles, covariates)
+    if cluster := clusters.find_cluster(suspects, arm):
+        roles = replace(roles, cluster=cluster)
+        if _only_names_units(covariates, roles, arm):
+            covariates = covariates.drop(columns=cluster)
+        warning = (
+            f"Column {quote(cluster)} is taken as the cluster, since rows that share a value of it belong together. If "
+            "they do not, allow it"
+        )
+        return roles, covariates, _keys(table, roles, covariates, hashed), [warning]
+    if not roles.propensity and (pair := clusters.find_pair(suspects, arm, y)):
+        warning = (
+            f"Rows that share both {quote(pair[0])} and {quote(pair[1])} nearly always share an arm, so they are taken "
+            "as a cluster. If they are not one, allow either column"
+        )
+        keys = splits.content_hashes(covariates[pair], np.zeros_like(arm))
+        return replace(roles, cluster=" and ".join(pair)), covariates, keys, [warning]
+    return roles, covariates, _keys(table, roles, covariates, hashed), []
 
 
 def _may_name_clusters(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame) -> pd.DataFrame:

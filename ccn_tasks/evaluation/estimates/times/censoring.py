@@ -20,7 +20,7 @@ import pandas as pd
 
 from ccn_tasks.data.study.follow_up import product_limit
 from ccn_tasks.data.study.late_entry import backdated
-from ccn_tasks.evaluation.estimates.times.entry import Entry
+from ccn_tasks.evaluation.estimates.times.entry import EntryModel
 from ccn_tasks.evaluation.estimates.times.hazards import Spells, at_risk, baseline_hazard, hazard_ratios
 from ccn_tasks.model.features.training_rows import encode_rows
 from ccn_tasks.outcome.distributions import Distribution
@@ -57,7 +57,7 @@ class Censoring:
     horizon: float
     times: np.ndarray
     baseline_hazard: np.ndarray  # (arms, periods): the cumulative hazard of censoring
-    entering: np.ndarray  # (arms, periods), as `Entry.shares`
+    entering: np.ndarray  # (arms, periods), as `EntryModel.shares`
     arm: np.ndarray
     y: np.ndarray  # just past the horizon, for a row that got there
     entry: np.ndarray  # minus infinity, for a row that was followed from the start
@@ -103,9 +103,11 @@ class Censoring:
         leaving = Spells.of(np.minimum(first, len(times)), periods, lost)[order]
         ratio = hazard_ratios(rows, leaving)
         hazard = baseline_hazard(rows, leaving, ratio, 1 + len(times))
-        model = Entry.at_once(rows.arms, 1 + len(times), len(rows))
+        model = EntryModel.at_once(rows.arms, 1 + len(times), len(rows))
         if is_late.any():
-            model = Entry.fit(rows, Spells.of(first, periods + ~lost, ~lost & (y <= horizon))[order], 1 + len(times))
+            model = EntryModel.fit(
+                rows, Spells.of(first, periods + ~lost, ~lost & (y <= horizon))[order], 1 + len(times)
+            )
         back = np.argsort(order)
         return cls(
             horizon,

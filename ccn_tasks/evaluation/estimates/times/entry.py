@@ -15,19 +15,19 @@ LEAST_CHANCE = 0.05  # of lasting until entry. No row stands for more than the i
 LOG_RATIOS = np.linspace(-FARTHEST, FARTHEST, 321)
 
 
-class Entry(NamedTuple):
-    """The model of entry."""
+class EntryModel(NamedTuple):
+    """What `Censoring` needs to know of entry."""
 
     shares: np.ndarray  # (arms, periods): of the people at time 0, those whose follow-up would begin with each period
     chances: np.ndarray  # (arms, rows): of lasting until entry, under each arm
 
     @classmethod
-    def at_once(cls, arms: int, periods: int, rows: int) -> "Entry":
+    def at_once(cls, arms: int, periods: int, rows: int) -> "EntryModel":
         """For a study in which everyone is followed from time 0."""
         return cls(np.tile(np.eye(1, periods), (arms, 1)), np.ones((arms, rows)))
 
     @classmethod
-    def fit(cls, rows: Rows, events: Spells, periods: int) -> "Entry":
+    def fit(cls, rows: Rows, events: Spells, periods: int) -> "EntryModel":
         """A spell of `events` may start after the last of the `periods`."""
         ratio = hazard_ratios(rows, events)
         hazard = baseline_hazard(rows, events, ratio, 1 + periods)
