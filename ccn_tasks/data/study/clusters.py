@@ -15,7 +15,7 @@ MOST_ROWS = 20  # in the average unit. A level with more has enough rows to be a
 BY_CHANCE = 1e-4  # the p-value below which the arm goes with the unit
 ROUGH = 0.5  # of the variation between codes: what neighbouring ones must not share, or the number is an amount
 PAIRED = 12  # columns, those with the most levels, among which a pair may name the units
-LOOKED_AT = 100_000
+MOST_CELLS = 4_000_000
 
 
 def find_cluster(covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
@@ -41,7 +41,7 @@ def find_pair(covariates: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> list[
 
     A school and a teacher's age name a class. With its pupils in different folds, e would learn each class by heart.
     """
-    few = np.sort(np.random.default_rng(0).permutation(len(arm))[:LOOKED_AT])
+    few = np.sort(np.random.default_rng(0).permutation(len(arm))[: MOST_CELLS // max(covariates.shape[1], 40)])
     is_copy = pd.DataFrame({"x": content_hashes(covariates.iloc[few], arm[few]), "y": y[few]}).duplicated()
     few = few[~is_copy.to_numpy()]
     arm = arm[few]
