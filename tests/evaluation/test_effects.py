@@ -4,7 +4,10 @@ import pytest
 from scipy import special, stats
 from studies import linear, shop
 
+from ccn_tasks.data.study.from_table import make_sample
+from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.evaluation.estimates import effects, projection
+from ccn_tasks.evaluation.estimates.confounding.overlap import reachable
 from ccn_tasks.evaluation.estimates.means import Averager
 
 
@@ -74,6 +77,19 @@ def test_intervals_widen_where_overlap_is_poor_and_only_for_what_needs_it(judge)
     assert found["average_outcome"]["1"]["se"] == found["treat_all"]["1"]["se"] > 1.5 * seen["outcome_1"]
     assert found["average_outcome"]["0"]["se"] == pytest.approx(seen["outcome_0"], rel=0.03)
     assert found["effect_on_treated"]["1"]["se"] < 0.06
+
+
+@pytest.mark.parametrize(("size", "is_luck"), [(50, False), (10, True)])
+def test_a_group_in_which_nobody_had_an_arm_lacks_overlap_though_its_propensity_is_shrunk(size, is_luck):
+    rng = np.random.default_rng(0)
+    remote = np.arange(400) < size
+    table = pd.DataFrame(
+        {"x": rng.normal(size=400), "arm": rng.integers(0, 2, 400) * ~remote, "y": rng.normal(size=400)}
+    )
+    e = np.where(remote, 0.06, 0.5)
+    untreated, treated = reachable(make_sample(table, Roles("arm", "y")), np.stack([1 - e, e]))
+    assert untreated.all()
+    np.testing.assert_array_equal(treated, ~remote | is_luck)
 
 
 def test_the_worst_shares_mean_is_no_surer_than_its_quantile(judge):

@@ -8,6 +8,7 @@ from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.evaluation.estimates.means import Averager
 from ccn_tasks.evaluation.estimates.policy import floors
+from ccn_tasks.model.stacks.propensity import POOR, THIN
 
 MOST_BALANCED = 40
 
@@ -29,11 +30,27 @@ def overlap(
     return {
         "propensity": "estimated" if sample.propensity is None else "known",
         "supported": 1 - _with_unheard(sample, ~supported, average),
-        "no_overlap": _with_unheard(sample, np.any(propensities < floors(sample)[:, None], axis=0), average),
+        "no_overlap": _with_unheard(sample, ~reachable(sample, propensities).all(0), average),
         "weights_capped": int(((propensities < floors(sample)[:, None]) & (inverse > 0)).sum()),
         "arms": arms,
         "balance": _balance(sample, (inverse > 0) * sample.weight, weights),
     }
+
+
+def reachable(sample: Sample, propensities: np.ndarray) -> np.ndarray:
+    """Whether each row had a chance of each arm, as (arms, rows).
+
+    An estimated propensity is slow to reach zero. So rows below the common support, where nobody got the arm, have no
+    chance either, if they are enough for the rule of three to show that their chance is poor.
+    """
+    least = floors(sample)[:, None]
+    within = propensities >= least
+    if sample.propensity is not None:
+        return within
+    got = (sample.arm == np.arange(len(propensities))[:, None]) & sample.near
+    below = propensities < np.where(got, propensities, np.inf).min(1, keepdims=True)
+    units = np.array([[len(np.unique(sample.key[rows]))] for rows in below])
+    return within & ~(below & (units * least * POOR / THIN >= 3))
 
 
 def _with_unheard(sample: Sample, flags: np.ndarray, average: Averager) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.policy import floors
+from ccn_tasks.evaluation.estimates.confounding import overlap
 from ccn_tasks.evaluation.estimates.subgroups import LEAST_ROWS, LEAST_UNITS
 from ccn_tasks.evaluation.policies import trees
 from ccn_tasks.evaluation.policies.tree_search import COLUMNS, Problem, best_tree
@@ -16,7 +16,7 @@ MOST_CAUSES = 3
 
 def trimmed(pooled: Pooled) -> dict[str, Any]:
     """The `causes` and the `trimmed_effects` of metrics.json's `overlap`. Both are empty if everyone overlaps."""
-    reachable = pooled.propensities >= floors(pooled.sample)[:, None]
+    reachable = overlap.reachable(pooled.sample, pooled.propensities)
     if reachable.all():
         return {"causes": [], "trimmed_effects": {}}
     effects = {
