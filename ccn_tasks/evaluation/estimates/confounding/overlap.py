@@ -30,7 +30,7 @@ def overlap(
     return {
         "propensity": "estimated" if sample.propensity is None else "known",
         "supported": 1 - _with_unheard(sample, ~supported, average),
-        "no_overlap": _with_unheard(sample, ~reachable(sample, propensities).all(0), average),
+        "no_overlap": _with_unheard(sample, np.any(~reachable(sample, propensities), axis=0), average),
         "weights_capped": int(((propensities < floors(sample)[:, None]) & (inverse > 0)).sum()),
         "arms": arms,
         "balance": _balance(sample, (inverse > 0) * sample.weight, weights),
