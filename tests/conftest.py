@@ -35,6 +35,15 @@ def shop_bundle(shop_model, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def stand_ins(pytestconfig):
+    """The benchmarks' linear models, which take no time to fit."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(pytestconfig.rootpath)
+        from benchmarks import stand_in
+    return stand_in
+
+
 @pytest.fixture
 def ccn(capsys):
     """Runs a command in this process, and returns what it printed. `fails` expects an error, and returns that."""

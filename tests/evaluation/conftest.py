@@ -9,12 +9,8 @@ from ccn_tasks.settings import Settings
 
 
 @pytest.fixture(scope="session")
-def stand_in(pytestconfig):
-    """The benchmarks' linear model, which takes no time to fit."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(pytestconfig.rootpath)
-        from benchmarks.stand_in import StandIn
-    return StandIn
+def stand_in(stand_ins):
+    return stand_ins.StandIn
 
 
 @pytest.fixture(scope="session")
