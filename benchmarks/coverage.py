@@ -15,17 +15,17 @@ from scipy import special, stats
 from benchmarks.markdown import grid
 from benchmarks.stand_in import StandIn
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit import cross_fitting
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation import cross_fitting
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import subgroups
-from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval
-from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.inference.policy import along
 from ccn_tasks.evaluation.policies import simple_rules
-from ccn_tasks.model.fit import fit
+from ccn_tasks.fitting.fit import fit
+from ccn_tasks.intervals import SIGNIFICANT, Interval
 from ccn_tasks.settings import Settings
 
 # The number of data sets, for each model and number of rows in an arm.
@@ -106,7 +106,7 @@ def measure(model: str, rows_per_arm: int, seed: int) -> dict[str, Any]:
     models = [train(sample.training_rows(held)) for held in masks]
     folds = [cross_fitting.evaluate_fold(each, sample, held, goal) for each, held in zip(models, masks, strict=True)]
     found = cross_fitting.assemble(sample, goal, folds, ["x3"]).metrics
-    pooled = Pooled(sample, goal, folds)
+    pooled = Pooled.of(sample, goal, folds)
 
     # Fresh people are dealt to the folds in the same shares, and each fold's model decides for its own.
     count = FRESH_PER_ROW * size

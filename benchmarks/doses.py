@@ -24,13 +24,12 @@ from benchmarks.stand_in import DoseStandIn
 from ccn_tasks import FCCN, load
 from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.policy import Policy
-from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation.cross_fitting import evaluate_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.dose_response import dose_response
-from ccn_tasks.evaluation.estimates.population import Outcomes
 
 CASES = 16  # of each published set
 STREAM = range(5000, 5010)  # two of each shape
@@ -108,7 +107,7 @@ def covered(doses: list[int] | None, seed: int) -> dict[str, float]:
     pooled = Pooled.of(
         sample, goal, [evaluate_fold(model, sample, held, goal) for model, held in zip(models, masks, strict=True)]
     )
-    points = dose_response(pooled, Outcomes(pooled.sample, pooled.folds[0].grid)) or []
+    points = dose_response(pooled)
     curve = [np.sin(dose / 30) - dose / 100 for dose in goal.arms.values]
     new = people(20_000, COVERAGE_SETS)
     chosen = [np.argmax([each.mean() for each in model.under(goal.arms).predict(new).values()], 0) for model in models]

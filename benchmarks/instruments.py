@@ -12,13 +12,12 @@ from benchmarks.markdown import grid
 from benchmarks.stand_in import JointStandIn
 from ccn_tasks import FCCN, InputError
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation.cross_fitting import evaluate_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.compliers import compliers
-from ccn_tasks.evaluation.estimates.population import Outcomes
 
 COVARIATES_401K = ["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]
 # From DoubleML's examples: an estimate and its standard error, of the mean and at each quantile.
@@ -84,7 +83,7 @@ def covered(strength: float, seed: int) -> dict[str, float]:
     goal = Goal.of(sample.arms)
     masks = [splits.held_out(sample.key, fold) for fold in range(splits.FOLDS)]
     folds = [evaluate_fold(JointStandIn(sample[~held]), sample, held, goal) for held in masks]
-    found = compliers(Pooled(sample, goal, folds), Outcomes(sample))
+    found = compliers(Pooled.of(sample, goal, folds))
     effect = found["complier_effect"]["True"]
     quantiles = pd.DataFrame(found["complier_quantile_effects"]["True"].values(), columns=["low", "high"])
     return {

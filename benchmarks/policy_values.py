@@ -16,17 +16,16 @@ from scipy import special
 from benchmarks.stand_in import StandIn
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import choose
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation.cross_fitting import evaluate_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.means import Interval
-from ccn_tasks.evaluation.estimates.policy import along
-from ccn_tasks.evaluation.report.metrics import policy_values
+from ccn_tasks.evaluation.inference.policy import along
+from ccn_tasks.intervals import Interval
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import make_law
 from ccn_tasks.outcome.support import Support
@@ -69,10 +68,10 @@ def measure(name: str, model: str, rows: int, seed: int) -> dict[str, Any]:
     goal = Goal.of(sample.arms, case.utility, budget=case.treated and case.treated * rows)
     masks = [splits.held_out(sample.key, at, seed) for at in range(splits.FOLDS)]
     models = [StandIn(sample[~held], case.step) for held in masks]
-    pooled = Pooled(
+    pooled = Pooled.of(
         sample, goal, [evaluate_fold(fit, sample, held, goal) for fit, held in zip(models, masks, strict=True)]
     )
-    metrics = policy_values(pooled)
+    metrics = pooled.policy_values
 
     truths = []
     for fit in models:

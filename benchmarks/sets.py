@@ -10,10 +10,10 @@ import pandas as pd
 from scipy.special import expit
 
 from ccn_tasks.data.files.reading import Reading
-from ccn_tasks.data.study.from_table import read_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.datasets import benchmarks, edu, ihdp
+from ccn_tasks.designs.from_table import read_sample
 
 STUDIES = {
     "star": ("star.csv", Roles("stark", "mathk", id="student", cluster="schoolidk", reference="regular")),

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.missing import margin
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
 from ccn_tasks.outcome.support import Support
@@ -46,8 +47,8 @@ class JointStandIn(StandIn):
     """A `StandIn` for each of several outcomes, which it takes to be independent."""
 
     def __init__(self, sample: Sample) -> None:
-        super().__init__(sample.margin(0))
-        self.further = [StandIn(sample.margin(at)) for at in sample.outcomes if at]
+        super().__init__(margin(sample, 0))
+        self.further = [StandIn(margin(sample, at)) for at in sample.outcomes if at]
         self.copula = np.tile(np.eye(len(sample.outcomes)), (len(sample.arms), 1, 1))
 
     @property

@@ -15,10 +15,10 @@ from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
+from ccn_tasks.evaluation.cross_fitting import evaluate
 from ccn_tasks.evaluation.estimates import projection
 from ccn_tasks.evaluation.report.numbers import spell, spell_p
-from ccn_tasks.model.fit import fit
+from ccn_tasks.fitting.fit import fit
 from ccn_tasks.settings import Settings
 
 CONTRAST = {"star": "small", "hillstrom": "Mens E-Mail"}

@@ -10,10 +10,10 @@ import pandas as pd
 
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.encodings.encoding import Encoder
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.model.fit import fit
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.fitting.fit import fit
 from ccn_tasks.settings import Settings
 
 TIMES = 50

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
-from ccn_tasks.model.fit import Stacks, fit
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.fitting.fit import Stacks, fit
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.settings import Settings
 

@@ -8,12 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
-from ccn_tasks.data.study import follow_up, late_entry
-from ccn_tasks.data.study.doses import read_doses
 from ccn_tasks.decision import identity
-from ccn_tasks.decision.engines.batch import PlainEngine, blocks
+from ccn_tasks.decision.engines.batch import PlainEngine
 from ccn_tasks.decision.engines.certainty import Z95
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.expressions.scope import Vocabulary
@@ -169,8 +166,7 @@ class Answers:
         and any `entry`, the CRPS is the Brier score, integrated as far as both the model's follow-up and these rows'
         reach. Of several outcomes it scores the one that `outcome` names, or else the first.
         """
-        from ccn_tasks.evaluation.estimates.calibration import crps
-        from ccn_tasks.evaluation.estimates.times.censoring import Censoring
+        from ccn_tasks.evaluation.new_rows import mean_crps
 
         model = self._predictor
         table = model.frame(as_rows(X))
@@ -178,47 +174,17 @@ class Answers:
             name = getattr(outcome, "name", outcome)
             model = model.margin(name if isinstance(name, str) else None)
             outcome = model.outcomes[0] if outcome is None else outcome
-
-        def column(given: Any, role: str) -> pd.Series:
-            given = model.study["roles"][role] if given is None else given
-            if isinstance(given, str):
-                return table[Header(table.columns).find(given, f"the {role}")]
-            return per_row(given, role, len(table)).rename(role)
-
-        spelling = values.Spelling.of(table)
-        arm = model.arms.codes(column(treatment, "treatment"))
-        dose = read_doses(column(treatment, "treatment"), spelling) if model.arms.doses else None
-        y = values.numbers(column(outcome, "outcome"), spelling)
-        if model.support.horizon is not None:
-            y, seen = follow_up.read_times(column(outcome, "outcome"), column(event, "event"), spelling)
-            if entry is not None or model.study["roles"].get("entry"):
-                y, entry = late_entry.read_entries(column(entry, "entry"), y, spelling)
-        elif event is not None or entry is not None:
-            raise InputError("An event is for a model of a censored time, but this one was trained without any.")
-        weight = np.ones(len(y)) if sample_weight is None else values.numbers(column(sample_weight, "weight"), spelling)
-        kept = (arm >= 0) & ~np.isnan(y)
-        if not ((weight[kept] >= 0).all() and weight[kept].sum() > 0):
-            raise InputError("A score needs a row with an arm and an outcome, and weights of zero or more.")
-        kept &= weight > 0
-        table = table[kept]
-        arm = arm[kept]
-        dose = None if dose is None else dose[kept]
-        y = y[kept]
-        weight = weight[kept]
-        total = 0.0
-        censoring = None
-        if model.support.horizon is not None:
-            horizon = min(model.support.horizon, follow_up.reach(y, seen[kept], arm))
-            covariates = pd.DataFrame(model.encoder.typed(table, spelling))
-            censoring = Censoring.fit(
-                covariates, arm, y, seen[kept], weight, None, horizon, None if entry is None else entry[kept]
-            )
-        for outcomes, part, _ in blocks(model, model.encoder.cells(table, spelling), Columns(table), dose):
-            for at, predicted in enumerate(outcomes):
-                if (own := arm[part.positions] == at).any():
-                    rows = np.asarray(part.positions)[own]
-                    total += crps(predicted[own], y[rows], censoring and censoring[rows]) @ weight[rows]
-        return -float(total / weight.sum())
+        given = {"treatment": treatment, "outcome": outcome, "event": event, "entry": entry}
+        trained = model.study["roles"] | ({} if model.support.horizon else {"event": None})
+        given = {role: trained.get(role) if each is None else each for role, each in given.items()}
+        columns = {
+            role: table[Header(table.columns).find(each, f"the {role}")]
+            if isinstance(each, str)
+            else per_row(each, role, len(table)).rename(role)
+            for role, each in (given | {"weight": sample_weight}).items()
+            if each is not None
+        }
+        return -mean_crps(model, table, columns)
 
     def plot(
         self,

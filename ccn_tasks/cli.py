@@ -198,5 +198,8 @@ def _how_to_parse(option: Option) -> dict[str, Any]:
         how |= {"action": "append", "default": []}
     if option.choices:
         spelt = {choice.casefold(): choice for choice in option.choices}
-        how |= {"choices": option.choices, "type": lambda given: spelt.get(given.casefold(), given)}
+        how |= {
+            "choices": option.choices,
+            "type": lambda given: spelt.get(given.casefold().replace("ized", "ised"), given),
+        }
     return how

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, make_dataclass, replace
 from inspect import cleandoc
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -14,13 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 from ccn_tasks import storage
 from ccn_tasks.answers import Answers, as_rows, per_row
 from ccn_tasks.data.files.reading import as_frame
+from ccn_tasks.data.study.disagreeing import disagreement_warnings
 from ccn_tasks.data.study.dropped import poor_overlap, what_was_dropped
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.policy import Policy, check_names
+from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.errors import InputError
-from ccn_tasks.model.fit import fit
+from ccn_tasks.fitting.fit import fit
 from ccn_tasks.options import options_of
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor, comparing
@@ -86,7 +88,9 @@ class CCN(Answers, BaseEstimator):
         `received` are each one value per row, or the name of a column of X. The roles `covariates`, `ignore`,
         `categorical` and `allow` name columns. With an `event`, the outcome is a right-censored time, which is
         modelled up to the `horizon`, and `entry` is when its follow-up began. With `received`, the treatment is an
-        offer, and that says who took it up. With `dose=True`, it is an amount.
+        offer, and that says who took it up. With `dose=True`, it is an amount. `design` says why the arms can be
+        compared: "randomised", "observational" or "within". By default it is worked out. A `propensity` may also be
+        one number.
 
         Several outcomes are a list of names, or a table with a column for each. docs/studies.md explains each role. A
         warning lists any rows or columns that are dropped.
@@ -94,8 +98,8 @@ class CCN(Answers, BaseEstimator):
         `utility`, `cost`, `eligible`, `doses`, and a `budget` or a `cutoff`, are as in `decide`. They have no part in
         training, and become the `policy` that `decide` follows and `export` keeps.
 
-        The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcomes_`, `outcome_type_` and `horizon_`.
-        `left_out_` counts the rows that were dropped, and `unused_` says why each dropped column was.
+        The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcomes_`, `outcome_type_`, `horizon_` and
+        `design_`. `left_out_` counts the rows that were dropped, and `unused_` says why each column was.
 
         >>> X = people[["age"]].to_numpy()  # the table is from this class's example
         >>> treated = (people["arm"] == "drug").to_numpy()
@@ -108,7 +112,7 @@ class CCN(Answers, BaseEstimator):
         for note in policy.for_training(sample, evaluated=False).notes:
             warnings.warn(note, stacklevel=2)
         self.model_ = fit(sample, self._settings())
-        for doubt in poor_overlap(self.model_.study):
+        for doubt in poor_overlap(self.model_.study) + disagreement_warnings(sample.notes):
             warnings.warn(f"{doubt}.", stacklevel=2)
         self.policy_ = policy
         arms = sample.arms.at_doses(policy.doses)
@@ -118,6 +122,7 @@ class CCN(Answers, BaseEstimator):
         self.outcomes_ = self.model_.outcomes
         self.outcome_type_ = self.model_.support.describe()
         self.horizon_ = sample.horizon
+        self.design_ = sample.notes["design"]["name"]
         self.left_out_ = sample.notes["left_out"]
         self.unused_ = sample.notes["unused"]
         self.n_features_in_ = len(sample.notes["input_order"])
@@ -192,7 +197,7 @@ class CCN(Answers, BaseEstimator):
 
         Returns an `Evaluation`, with `metrics` and `save(folder)`. docs/evaluation.md explains the metrics.
         """
-        from ccn_tasks.evaluation.crossfit.cross_fitting import evaluate
+        from ccn_tasks.evaluation.cross_fitting import evaluate
         from ccn_tasks.evaluation.report.names import naming, unnamed_reference
 
         policy = Policy(utility, cost, eligible, budget, cutoff, doses)
@@ -265,6 +270,8 @@ def _as_study(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFrame,
     for role in Roles.having(Trait.COLUMN | Trait.BY_ARM):
         if role == "outcome" and not isinstance(given[role], str):
             table, roles[role] = _with_outcomes(table, given[role])
+        elif role == "propensity" and isinstance(given.get(role), Real):
+            roles[role] = str(given[role])
         elif given.get(role) is not None and not isinstance(given[role], str):
             table, roles[role] = _with_column(table, per_row(given[role], role, len(table)), role)
     for role in Roles.having(Trait.COLUMNS | Trait.BY_ARM):

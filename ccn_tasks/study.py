@@ -11,13 +11,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr,
 from ccn_tasks import storage
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.sql.locations import starting_at, to_read, to_write
-from ccn_tasks.data.study.from_table import read_sample
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.data.validation.rules import Suite, rules
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.policy import Policy
 from ccn_tasks.decision.request import MOST_REASONS, Request
+from ccn_tasks.designs.from_table import read_sample
 from ccn_tasks.errors import SetupError, private, quote, suggestion
 from ccn_tasks.options import Option, options_of
 from ccn_tasks.settings import Settings

@@ -4,7 +4,7 @@ from studies import shop
 
 
 def test_a_bundle_is_as_private_as_its_table(tmp_path, ccn, shop_model, monkeypatch):
-    monkeypatch.setattr("ccn_tasks.model.fit.fit", lambda *given: shop_model.model_)
+    monkeypatch.setattr("ccn_tasks.fitting.fit.fit", lambda *given: shop_model.model_)
     shop(100).to_csv(table := tmp_path / "t.csv", index=False)
     table.chmod(0o600)
     ccn("fit", table, "--treatment", "arm", "--outcome", "spend", "-o", tmp_path / "bundle")
@@ -12,5 +12,5 @@ def test_a_bundle_is_as_private_as_its_table(tmp_path, ccn, shop_model, monkeypa
 
 
 def test_a_command_says_that_it_needs_the_full_install(ccn, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ccn_tasks.data.study.from_table", None)
+    monkeypatch.setitem(sys.modules, "ccn_tasks.designs.from_table", None)
     assert "needs the full install" in ccn("fit", "t.csv", "--treatment", "a", "--outcome", "y", "-o", "b", fails=True)

@@ -6,13 +6,13 @@ import pytest
 from studies import offers
 
 from ccn_tasks import FCCN, InputError, load
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation import cross_fitting
+from ccn_tasks.evaluation.cross_fitting import evaluate_fold
 from ccn_tasks.evaluation.estimates.compliers import ratio
-from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.intervals import Averager
 from ccn_tasks.model.fitted import Fitted
 
 pytestmark = pytest.mark.xdist_group("compliance")

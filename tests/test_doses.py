@@ -12,13 +12,13 @@ from studies import best_discount, discounts, sales
 from ccn_tasks import FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.doses import Doses, are_far
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.policy import Policy
-from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
-from ccn_tasks.evaluation.crossfit.nearest_dose import local_linear, moved_outcomes
-from ccn_tasks.evaluation.estimates.policy import inverse_weights
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.designs.treatments.nearest_dose import local_linear, moved_outcomes
+from ccn_tasks.evaluation import cross_fitting
+from ccn_tasks.evaluation.cross_fitting import evaluate_fold
+from ccn_tasks.evaluation.inference.policy import inverse_weights
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.operations import inbox, monitoring, promotion, standing
 from ccn_tasks.pipeline.stages.prepare import prepare

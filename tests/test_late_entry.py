@@ -8,10 +8,10 @@ from studies import hazard
 
 from ccn_tasks import FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.data.study.follow_up import product_limit
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
-from ccn_tasks.evaluation.estimates.times.censoring import Censoring
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.designs.responses.censoring import Censoring
+from ccn_tasks.designs.responses.follow_up import product_limit
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.restricting import restricted

@@ -10,12 +10,12 @@ from scipy import stats
 from studies import accounts, clinic
 
 from ccn_tasks import FCCN, InputError, load
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation import cross_fitting
+from ccn_tasks.evaluation.cross_fitting import evaluate_fold
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.operations import inbox, monitoring, promotion
 from ccn_tasks.operations.store import Store

@@ -15,16 +15,16 @@ from studies import clinic, hazard
 from ccn_tasks import FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.bundle.scorer import COMPILE_FROM
-from ccn_tasks.data.study import follow_up
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.policy import Policy
-from ccn_tasks.evaluation.crossfit import cross_fitting
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.designs.responses import follow_up
+from ccn_tasks.designs.responses.censoring import Censoring, kaplan_meier
+from ccn_tasks.designs.responses.hazards import Spells, hazard_ratios
+from ccn_tasks.evaluation import cross_fitting
 from ccn_tasks.evaluation.crossfit.held_out import hold_out
-from ccn_tasks.evaluation.estimates import calibration
-from ccn_tasks.evaluation.estimates.times.censoring import Censoring, kaplan_meier
-from ccn_tasks.evaluation.estimates.times.hazards import Spells, hazard_ratios
+from ccn_tasks.evaluation.inference import calibration
 from ccn_tasks.evaluation.report.checks import calibration_finding
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.normal_mixture import NormalMixture

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ccn_tasks.data.files.writing import write_table
 from ccn_tasks.datasets import benchmarks, truth
-from ccn_tasks.model.fit import fit
+from ccn_tasks.fitting.fit import fit
 from ccn_tasks.pipeline.evaluators import BenchmarkEvaluator, DrawResult
 from ccn_tasks.pipeline.plans import make_plan
 from ccn_tasks.pipeline.prepared import PreparedBenchmark

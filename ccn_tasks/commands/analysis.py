@@ -9,6 +9,7 @@ from ccn_tasks.commands.console import describe, picked, print_outcomes, print_p
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files.options import Reading
 from ccn_tasks.data.files.sql.locations import Table, to_read, to_write
+from ccn_tasks.data.study.disagreeing import disagreement_warnings
 from ccn_tasks.data.study.dropped import poor_overlap
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import by_arm
@@ -31,15 +32,16 @@ def fit(options: Namespace) -> None:
     covariates = Header(sample.covariates.columns)
     if further := [name for name in goal.columns if not covariates.get(name)]:
         notes.append(f"Besides the covariates, the policy needs cohorts to have {listing(further)}.")
+    print(sample.notes["design"]["assumption"])
     _print_notes(notes)
     from ccn_tasks.bundle.export import earlier_manifest, export
-    from ccn_tasks.model.fit import fit
+    from ccn_tasks.fitting.fit import fit
 
     earlier_manifest(options.output)
     with progress_bar("Training", "steps") as advance:
         model = fit(sample, settings, advance)
     print_outcomes({name: support.describe() for name, support in zip(model.outcomes, model.supports, strict=True)})
-    for doubt in poor_overlap(model.study):
+    for doubt in poor_overlap(model.study) + disagreement_warnings(sample.notes):
         print(f"Warning: {doubt}.")
     export(model, options.output, policy=policy.to_json(), source=options.table)
     if kept := _bundle(options.output).policy:
@@ -57,7 +59,7 @@ def evaluate(options: Namespace) -> None:
 
     words = naming(sample, options.title, options.label)
     _print_notes([*notes, *unnamed_reference(sample)])
-    from ccn_tasks.evaluation.crossfit import cross_fitting
+    from ccn_tasks.evaluation import cross_fitting
     from ccn_tasks.processes import in_processes, progress
 
     def run_folds(jobs: list) -> list:
@@ -120,17 +122,13 @@ def _print_notes(notes: list[str]) -> None:
 
 
 def _sample(options: Namespace, personal: Collection[str] = ()) -> "Sample":
-    from ccn_tasks.data.study.from_table import read_sample
+    from ccn_tasks.designs.from_table import read_sample
+    from ccn_tasks.designs.treatments.choosing import treatment_for
 
     roles = Roles(**picked(options, Roles))
     reading = Reading(**picked(options, Reading))
     sample = read_sample(to_read(options.table, options.query, "--query"), roles, reading, personal)
-    counts = ", ".join(f"{name}: {(sample.arm == at).sum():,}" for at, name in enumerate(sample.arms.names))
-    reference = "none" if sample.arms.reference is None else sample.arms.names[sample.arms.reference]
-    if doses := sample.arms.doses:
-        print(f"Rows: {len(sample):,}, at doses from {doses.knots[0]:g} to {doses.knots[-1]:g} (nearest to {counts})")
-    else:
-        print(f"Rows: {len(sample):,} ({counts}). Reference arm: {reference}")
+    print(treatment_for(roles).describe(sample))
     describe(sample.notes, list(sample.covariates))
     return sample
 

@@ -29,8 +29,6 @@ def describe(notes: dict[str, Any], covariates: list[str]) -> None:
         print(f"Warning: {doubt}.")
     if follow_up := notes.get("follow_up"):
         print("Events: {events:,} seen, {censored:,} censored. The horizon is {horizon:.15g}.".format(**follow_up))
-        if first := follow_up.get("first_entry"):
-            print(f"The first entry is at {first:.6g}, so every answer is for those with no event by then.")
     print("Covariates:", ", ".join(covariates), flush=True)
 
 

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.from_table import make_sample
 
 BENCHMARKS = ("ihdp", "edu")
 # The paper's utilities, each as that of control and that of treatment.

@@ -11,8 +11,8 @@ from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.datasets.benchmarks import UTILITIES
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.estimates.calibration import FLOOR, crps, log_score
 from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.scores import FLOOR, crps, log_score
 
 EPS = {"ihdp": 0.5, "edu": 0.2}  # the log-likelihood is of the interval within this of the outcome
 TWO_ARMS = Arms((0, 1), 0)

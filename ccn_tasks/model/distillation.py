@@ -6,13 +6,12 @@ from functools import partial
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
-from ccn_tasks.model.doses.teacher import DoseTeacher
 from ccn_tasks.model.nn.network import Student
 from ccn_tasks.model.nn.surface import distil
 from ccn_tasks.model.nn.trunk import Size
 from ccn_tasks.model.parallel import in_threads
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacks.teacher import Answers, Teacher
+from ccn_tasks.model.stacks.lesson import Answers, Stacked
 from ccn_tasks.outcome.predictor import Cells
 
 MIXING = 0.4  # a made-up row takes up to this share of its columns from another
@@ -43,13 +42,13 @@ def made_up(cells: Cells, features: int, seed: int) -> Cells:
     return {name: column[np.where(rng.random(count) < mixing, other, own)] for name, column in cells.items()}
 
 
-def teach(teacher: Teacher | DoseTeacher, x: np.ndarray, folds: int, rows: int, run: Run) -> tuple[Student, float]:
+def teach(teacher: Stacked, x: np.ndarray, folds: int, rows: int, run: Run) -> tuple[Student, float]:
     """A student with a member for each fold, taught on features of shape (made-up rows, features).
 
     Also what to add to the log noise. Held-out rows showed the error of single members of the teacher. The student
     lacks the part by which those differ, and has an error of its own in following them.
     """
-    link = teacher.link
+    link = teacher.outcome.link
     shares = teacher.propensity.shares
     members = in_threads([partial(teacher.predict, fold, x) for fold in range(folds)])
     means, noise, e = Answers(*(np.stack(each) for each in zip(*members, strict=True)))
@@ -81,7 +80,7 @@ def teach(teacher: Teacher | DoseTeacher, x: np.ndarray, folds: int, rows: int, 
     informed = student.informed(NUMPY, x.T, followed[None]).T.astype(np.float32)
     tolerance = EFFECT_TOLERANCE * np.sqrt(effects.var(0).mean(1)) + 1e-4
     relevance = np.mean(teacher.effect_relevance, 0)
-    size = _size(rows) if isinstance(teacher, DoseTeacher) else effect_size(rows)  # a curve is as hard as a mean
+    size = effect_size(rows) if teacher.has_simple_effects else _size(rows)
     surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, size, run)
     student = replace(student, effects=surface.refitted(informed, effects.reshape(-1, len(x))))
 

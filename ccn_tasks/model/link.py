@@ -23,10 +23,12 @@ class Link:
     most: float
 
     @classmethod
-    def of(cls, support: Support, y: np.ndarray, *, censored: bool = False) -> "Link":
-        if censored:
-            latent = support.latent(NUMPY, y[y > 0])
-            return cls("latent", support.centre, support.scale, float(latent.min()) - 1, float(latent.max()) + 1)
+    def of_times(cls, support: Support, y: np.ndarray) -> "Link":
+        latent = support.latent(NUMPY, y[y > 0])
+        return cls("latent", support.centre, support.scale, float(latent.min()) - 1, float(latent.max()) + 1)
+
+    @classmethod
+    def of(cls, support: Support, y: np.ndarray) -> "Link":
         if not support.body:
             share = float(np.mean(y - y.min()) / np.ptp(y))
             return cls("logit", float(y.min()), float(np.ptp(y)), 0.005 * share, 1 - 0.005 * (1 - share))
@@ -66,6 +68,12 @@ class Link:
     def moved(self, means: np.ndarray, move: np.ndarray | float) -> np.ndarray:
         """The means after a small move on the link scale, to first order."""
         return self.within(NUMPY, means + move * self.slope(means))
+
+    def shifted(self, means: np.ndarray, move: np.ndarray | float) -> np.ndarray:
+        """The means after a move of any size: a factor under the log link, and otherwise as `moved`."""
+        if self.kind == "log":
+            return self.within(NUMPY, means * np.exp(np.minimum(move, 60.0)))
+        return self.moved(means, move)
 
     def noise_unit(self, xp: Ops[A], mean: A) -> A:
         """How the noise would grow with the mean, if nothing else moved it."""

@@ -6,10 +6,7 @@ import numpy as np
 
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.features.rows import Rows
-from ccn_tasks.model.normal_mixture import NormalMixture, mean_beyond
-from ccn_tasks.model.truncation import without_truncation
 from ccn_tasks.outcome.support import MAX_ATOMS, ON_LATTICE, Support
-from ccn_tasks.settings import Settings
 
 LEAST_CROWD = 8  # values just under a round ceiling, with none above, that show it to be one
 LEAST_HEAP = 0.02  # the share of rows that a value inside the range needs for a point mass
@@ -17,19 +14,12 @@ LOOKED_AT = 20_000
 FARTHEST = (2.0, 30.0)  # the limits on where a lognormal tail is cut, as multiples of the largest outcome
 
 
-def choose_supports(rows: Rows, settings: Settings, name: str) -> tuple[Support, Support, np.ndarray]:
-    """The supports to train and to predict with, and the outcomes, with a guess at any that is censored."""
-    kind = settings.outcome_type
-    if rows.censored is not None and (kind == "real" or settings.architecture == "paper"):
-        raise InputError('A time to an event cannot have outcome_type="real" or architecture="paper".')
-    if kind in ("positive", "count") and (rows.y < 0).any():
+def check_kind(y: np.ndarray, kind: str, name: str) -> None:
+    """Refuse outcomes that are not of the kind that the user stated."""
+    if kind in ("positive", "count") and (y < 0).any():
         raise InputError(f"A {kind} outcome cannot be negative, but {quote(name)} is in some rows.")
-    if kind == "count" and (rows.y != rows.y.round()).any():
+    if kind == "count" and (y != y.round()).any():
         raise InputError(f"A count must be a whole number, but {quote(name)} is not in some rows.")
-    if rows.censored is None:
-        return *choose_support(rows, kind), rows.y
-    support, y = _time_support(rows)
-    return support, support, y
 
 
 def choose_support(rows: Rows, kind: str = "auto") -> tuple[Support, Support]:
@@ -43,7 +33,7 @@ def choose_support(rows: Rows, kind: str = "auto") -> tuple[Support, Support]:
     if kind == "real":
         plain = Support(*_centre_and_scale(y))
         return plain, plain
-    step = _coarse_lattice(values)
+    step = coarse_lattice(values)
     atoms = _atoms(values, counts, step)
     # A rating has few values, and its shape is uneven or walled in at the top. A count fades away smoothly.
     rating = (
@@ -80,30 +70,7 @@ def choose_support(rows: Rows, kind: str = "auto") -> tuple[Support, Support]:
     return training, _by_the_numbers(training, y)
 
 
-def _time_support(rows: Rows) -> tuple[Support, np.ndarray]:
-    """The support to train a censored time with, which has no end, and the times, with a guess at each censored one.
-
-    The guess ignores the covariates, so it can weaken a pattern for the learners, but never make one up.
-    """
-    assert rows.censored is not None
-    seen = np.isnan(rows.censored)
-    step = _coarse_lattice(np.unique(rows.y))
-    at_once = seen & (rows.y == 0)
-    atoms = (0.0,) if at_once.sum() >= max(5, 0.005 * len(rows)) else ()
-    times = np.maximum(rows.y, rows.y[rows.y > 0].min() / 2)
-    body = ~at_once if atoms else np.ones(len(rows), bool)
-    few = without_truncation(replace(rows, y=times, weight=np.ones(len(rows)))[body][:LOOKED_AT])
-    assert few.censored is not None
-    logs = np.log(few.y)
-    normal = NormalMixture(*np.array([1.0, logs.mean(), logs.std() or 1.0])[:, None, None])
-    normal = normal.refitted(logs, few.weight, steps=100, prior_rows=0.1, seen=np.isnan(few.censored))
-    centre = normal.centre.item()
-    scale = normal.scale.item()
-    y = np.where(seen, rows.y if atoms or step else times, np.exp(mean_beyond(np.log(times), centre, scale)))
-    return Support(centre, scale, log=True, low=0.0, step=step, atoms=atoms), y
-
-
-def _coarse_lattice(values: np.ndarray) -> float | None:
+def coarse_lattice(values: np.ndarray) -> float | None:
     step = _lattice(values)
     return step if step and np.subtract(*np.quantile(values, [0.75, 0.25])) <= 60 * step else None
 

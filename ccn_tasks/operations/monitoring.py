@@ -12,18 +12,18 @@ from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import key
 from ccn_tasks.data.files.reading import open_table
-from ccn_tasks.data.study import follow_up, splits
-from ccn_tasks.data.study.doses import read_doses
+from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.designs.responses.choosing import response_for, response_of
+from ccn_tasks.designs.treatments.choosing import treatment_of
 from ccn_tasks.errors import InputError
-from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
-from ccn_tasks.evaluation.estimates import calibration, policy
-from ccn_tasks.evaluation.estimates.means import Averager
-from ccn_tasks.evaluation.policies import lotteries
+from ccn_tasks.evaluation.crossfit import held_out
+from ccn_tasks.evaluation.inference import calibration, lotteries, policy
 from ccn_tasks.evaluation.report.numbers import spell
+from ccn_tasks.intervals import Averager
 from ccn_tasks.operations.decisions import decisions, id_keys
 from ccn_tasks.operations.inbox import ScoringSpec
 from ccn_tasks.operations.store import Store
@@ -63,12 +63,10 @@ def _read_outcomes(study: Study, location: Location) -> pd.DataFrame:
         source.take_as_id(study.id)
         table = pd.concat(source.batches())
         header = source.header
-    outcome = table[header.find(first, "the outcome")]
-    if study.event:
-        y, event = follow_up.read_times(outcome, table[header.find(study.event, "the event")], source.spelling)
-    else:
-        y = values.numbers(outcome, source.spelling)
-        event = np.ones(len(table), bool)
+    # Those who were scored are followed from then on, so they have no late entry.
+    event = study.event and header.find(study.event, "the event")
+    roles = replace(study.roles, outcome=header.find(first, "the outcome"), event=event, entry=None, received=None)
+    y, seen, _ = response_for(roles).read(table, roles, source.spelling)
     has_outcome = ~np.isnan(y)
     table = table[has_outcome]
     ids = table[header.find(str(study.id), "the id")]
@@ -76,7 +74,9 @@ def _read_outcomes(study: Study, location: Location) -> pd.DataFrame:
     if (repeated := pd.Index(keys).duplicated()).any():
         values.refuse(ids, repeated, "name each person once")
     given = header.get(study.treatment)
-    columns = {"y": y[has_outcome], "event": event[has_outcome], "given": table[given].array if given else None}
+    columns = {"y": y[has_outcome], "given": table[given].array if given else None}
+    if seen is not None:
+        columns["event"] = seen[has_outcome]
     for name in further:
         columns[f"y:{key(name)}"] = values.numbers(table[header.find(name, "an outcome")], source.spelling)
     return pd.DataFrame(columns, keys)
@@ -147,31 +147,28 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
         arms=arms,
         roles=study.roles,
         further=rows.reindex(columns=further).to_numpy() if (further := _columns_of(bundle)[1:]) else None,
+        event=rows["event"].to_numpy(bool) if "event" in rows else None,
     )
-    sample = within_reach(replace(sample, event=rows["event"].to_numpy(bool)), bundle) if study.event else sample
+    sample = response_of(sample).within_reach(sample, bundle)
 
     # Calibration is about the arm that was really given. Values are about the arm that was decided.
-    codes = arms.codes(rows["given"].rename(study.treatment))
-    given = np.where(codes < 0, arm, codes)
+    treatment = treatment_of(arms)
+    read = treatment.read(rows["given"].rename(study.treatment), arms, values.Spelling.of(rows[["given"]]))
+    as_given = replace(sample, **treatment.filled(read, arms, arm)._asdict())
     held = None
     refusal = None
     try:
-        held = hold_out(bundle, sample, goal, window(y))
+        held = held_out.values(bundle, sample, goal)
     except InputError as error:
         if sample.horizon == bundle.support.horizon:
             raise
         refusal = f"These people have not been followed long enough to value the policy. {error.public}"
-    as_given = replace(sample, arm=given)
-    if arms.doses:
-        dose = read_doses(rows["given"], values.Spelling.of(rows[["given"]]))
-        as_given = replace(as_given, dose=np.where(codes < 0, np.array(arms.values)[arm], dose))
-    is_as_decided = (given == arm).all() and not arms.doses
-    as_given_scores = held if held and is_as_decided else hold_out(bundle, as_given, None, window(y))
+    as_given_scores = held_out.forecasts(bundle, as_given)
     entry = {
         "bundle": record["bundle"],
         "utility": goal.describe()["utility"],
         "rows": len(y),
-        "not_as_decided": int((given != arm).sum()),
+        "not_as_decided": int((as_given.arm != arm).sum()),
         "calibration": calibration.by_arm(as_given, as_given_scores.pit, {"crps": as_given_scores.crps}),
         "horizon": sample.horizon,
     } | dict.fromkeys(("predicted_value", "realised_value", "comparison"))

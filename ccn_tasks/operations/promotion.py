@@ -19,13 +19,13 @@ from ccn_tasks.data.files.sql import snapshots
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.design import Design
+from ccn_tasks.designs.missing import margin
 from ccn_tasks.errors import InputError, quote
-from ccn_tasks.evaluation.crossfit.held_out import hold_out, window, within_reach
-from ccn_tasks.evaluation.estimates import calibration
-from ccn_tasks.evaluation.estimates.means import Averager
-from ccn_tasks.evaluation.estimates.policy import floors
-from ccn_tasks.evaluation.estimates.times.censoring import Censoring
+from ccn_tasks.evaluation.crossfit.held_out import forecasts
+from ccn_tasks.evaluation.inference import calibration
 from ccn_tasks.evaluation.report.checks import NO_OVERLAP
+from ccn_tasks.intervals import Averager
 from ccn_tasks.operations import standing
 from ccn_tasks.operations.store import PROMOTE, REPORTS, Store
 from ccn_tasks.outcome.predictor import Predictor
@@ -94,19 +94,16 @@ class Attempt:
                 f"Promotion needs {MIN_HOLDOUT_ROWS} rows in the permanent holdout, but it has {in_holdout.sum()}."
             )
         rows = self.data.sample[~in_holdout]
-        if rows.propensity is not None:
-            _require_overlap(np.nanmax(rows.propensity, 1) > 1 - floors(rows).min(), MOSTLY_CERTAIN)
+        _require_overlap(Design.of(rows).identification.certain_rows(rows), MOSTLY_CERTAIN)
         return rows
 
     def check_overlap(self, rows: Sample, models: Path) -> None:
         """Where no propensities were recorded, refuse a model whose fitted ones show too little overlap."""
         from ccn_tasks.model.fitted import Fitted
 
-        if rows.propensity is None:
-            model = Fitted.from_bytes(model_path(models, FINAL).read_bytes())
-            reachable = (model.propensities(rows.covariates) >= floors(rows)).sum(1)
-            # A dose that is out of reach is never chosen, so two are enough.
-            _require_overlap(reachable < (2 if rows.arms.doses else len(rows.arms)), NO_OVERLAP)
+        treatment, _, identification = Design.of(rows)
+        fitted = Fitted.from_bytes(model_path(models, FINAL).read_bytes()).propensities(rows.covariates).T
+        _require_overlap(identification.arms_in_reach(rows, fitted) < treatment.needed_in_reach(rows.arms), NO_OVERLAP)
 
     def write_report(self, models: Path) -> None:
         """Evaluate the model on the permanent holdout, into the store. One too small for that holds up no promotion."""
@@ -209,7 +206,7 @@ def attempt(study: Study) -> Iterator[Attempt | None]:
 
 def _holdout_columns(sample: Sample) -> list[str]:
     """What the permanent holdout is hashed from."""
-    unit = sample.roles.cluster or sample.roles.id
+    unit = sample.roles.unit
     treatment = [sample.roles.treatment] if sample.arms.doses else sample.arms.names
     return [name.casefold() for name in ([unit] if unit else [*sample.covariates, *treatment])]
 
@@ -244,7 +241,9 @@ def _compare(candidate: Bundle, current: Bundle | None, objection: str | None, t
     results = []
     for at, name in enumerate(names):
         rival = current.margin(current.outcomes[at]) if current and not objection else None
-        results.append(result := _compare_margin(candidate.margin(name), rival, objection, test.margin(at), len(names)))
+        results.append(
+            result := _compare_margin(candidate.margin(name), rival, objection, margin(test, at), len(names))
+        )
         if result["outcome"] == "rejected":
             return result | {"reason": result["reason"] + f", for {quote(name)}" * (len(names) > 1)}
     return results[0]
@@ -253,10 +252,11 @@ def _compare(candidate: Bundle, current: Bundle | None, objection: str | None, t
 def _compare_margin(
     candidate: Predictor, current: Predictor | None, objection: str | None, test: Sample, outcomes: int
 ) -> dict[str, Any]:
-    # Censored times are scored over a span that both bundles cover.
-    test = within_reach(test, candidate, *([current] if current else []))
-    censoring = Censoring.of(test)
-    scores = hold_out(candidate, test, None, window(test.y), censoring=censoring)
+    treatment, response, identification = Design.of(test)
+    test = response.within_reach(test, candidate, *([current] if current else []))  # a span that both bundles cover
+    observation = response.observation(test)
+    test = replace(test, weight=identification.comparable_weights(test))
+    scores = forecasts(candidate, test, observation)
     calibrated = calibration.by_arm(test, scores.pit, {"crps": scores.crps})
     result = {
         "holdout_rows": len(test),
@@ -268,11 +268,9 @@ def _compare_margin(
     if current is None:
         why = f"the current bundle is no rival: {objection}" if objection else "has no rival"
         return result | {"outcome": "promoted", "reason": f"it is calibrated, and {why}"}
-    arm = np.array([-1 if (at := current.arms.get(value)) is None else at for value in test.arms.values])[test.arm]
-    arm = arm if test.dose is None else current.arms.nearest(test.dose)
+    arm = treatment.positions(test, current.arms)
     shared = arm >= 0  # the current bundle may lack a new arm
-    censoring = censoring and censoring[shared]
-    before = hold_out(current, replace(test, arm=arm)[shared], None, window(test.y), censoring=censoring).crps
+    before = forecasts(current, replace(test, arm=arm)[shared], observation[shared]).crps
     change = Averager.of(test.weight[shared], test.key[shared]).interval(scores.crps[shared] - before)
     result |= {"crps_change": change["estimate"], "crps_change_se": change["se"]}
     # Bonferroni's rule, or with many outcomes luck alone would reject nearly every bundle.

@@ -7,8 +7,8 @@ from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError
-from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import evaluate_fold
+from ccn_tasks.evaluation import cross_fitting
+from ccn_tasks.evaluation.cross_fitting import evaluate_fold
 from ccn_tasks.evaluation.report.names import naming
 from ccn_tasks.evaluation.report.page import Evaluation
 from ccn_tasks.model.fitted import Fitted

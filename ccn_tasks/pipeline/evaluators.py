@@ -16,13 +16,16 @@ from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.datasets import paper_figures, truth
 from ccn_tasks.datasets.benchmarks import held_out
 from ccn_tasks.decision.expressions.scope import Vocabulary
-from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.crossfit.folds import Fold, evaluate_fold
-from ccn_tasks.evaluation.estimates.calibration import between
-from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.designs.missing import having
+from ccn_tasks.evaluation import cross_fitting
+from ccn_tasks.evaluation.cross_fitting import evaluate_fold
+from ccn_tasks.evaluation.crossfit.folds import Fold
+from ccn_tasks.evaluation.crossfit.measures import Forecasts
+from ccn_tasks.evaluation.inference.calibration import between
 from ccn_tasks.evaluation.report import figures
 from ccn_tasks.evaluation.report.drawing import render
 from ccn_tasks.evaluation.report.names import naming, unnamed_reference
+from ccn_tasks.intervals import Averager
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.pipeline.plans import Plan, StudyPlan
 from ccn_tasks.pipeline.prepared import PreparedBenchmark, PreparedStudy
@@ -71,7 +74,7 @@ class StudyEvaluator:
         goal = study.goal(data.sample)
         evaluation = cross_fitting.assemble(data.sample, goal, folds, study.subgroups)
         evaluation = evaluation.with_study(naming(data.sample, study.title, study.label))
-        judged = data.sample.having(goal.outcomes)
+        judged = having(data.sample, goal.outcomes)
         rows = [_fold_metrics(judged, fold) for fold in list(results.values())[: self.plan.repetitions]]
         metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
         _write_figure(folder, "advantages", lambda figure: figures.advantages(figure, metrics))
@@ -144,11 +147,11 @@ def metrics_table(metrics: dict[str, Any]) -> list[dict[str, str]]:
 def _fold_metrics(sample: Sample, fold: Fold) -> dict[str, float]:
     average = Averager.of(sample.weight[fold.rows], sample.key[fold.rows])
     by_row = {
-        "crps": fold.held.crps,
+        "crps": fold[Forecasts].crps,
         "baseline_crps": fold.plain[0],
-        "ll": fold.held.log_score,
+        "ll": fold[Forecasts].log_score,
         "baseline_ll": fold.plain[1],
-        "coverage_90": between(fold.held.pit, 0.05, 0.95),
+        "coverage_90": between(fold[Forecasts].pit, 0.05, 0.95),
     }
     return {name: average.mean(scores) for name, scores in by_row.items()}
 

@@ -11,9 +11,9 @@ from studies import linear, raw_inputs, shop
 from ccn_tasks import FCCN, InputError, load, read_table
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.propensities import known_propensities
 from ccn_tasks.decision.allocation import Allocator, hull
 from ccn_tasks.decision.expressions.language import Expression
+from ccn_tasks.designs.identifications.propensities import known_propensities
 
 COHORT = shop(200, seed=1).drop(columns=["arm", "spend"])
 POLICY = {"utility": {"E-Mail": "y - 0.5"}, "cost": "2", "eligible": 'region != "North"'}

@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 from studies import accounts, discounts, linear, offers, shop
 
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit import cross_fitting
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation import cross_fitting
 from ccn_tasks.settings import Settings
 
 REFERENCE = Path(__file__).with_name("reference.json")
@@ -41,7 +41,12 @@ STUDIES = {
     "whole schools": (by_school, Roles("arm", "spend", id="id", cluster="school"), "StandIn", None),
     "dose": (discounts, Roles("discount", "sales", id="id", ignore=["left"], dose=True), "DoseStandIn", None),
     "outcomes": (accounts, Roles("arm", ["revenue", "refunds"], id="id", ignore=["churned"]), "JointStandIn", None),
-    "offer": (offers, Roles("arm", "saved", received="took"), "JointStandIn", None),
+    "offer": (
+        lambda: offers().assign(took=lambda t: t["took"].mask(t.index % 9 == 0, "yes")),
+        Roles("arm", "saved", received="took"),
+        "JointStandIn",
+        None,
+    ),
 }
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import Goal, columns_used
-from ccn_tasks.evaluation.crossfit import cross_fitting
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation import cross_fitting
 from ccn_tasks.settings import Settings
 
 

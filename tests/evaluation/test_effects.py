@@ -4,11 +4,11 @@ import pytest
 from scipy import special, stats
 from studies import linear, shop
 
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.evaluation.estimates import effects, projection
 from ccn_tasks.evaluation.estimates.confounding.overlap import reachable
-from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.intervals import Averager
 
 
 def confounded(rows=3000, arms=2):

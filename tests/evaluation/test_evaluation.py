@@ -12,10 +12,10 @@ from studies import linear, made_up, shop
 
 from ccn_tasks import FCCN, InputError
 from ccn_tasks.datasets import truth
-from ccn_tasks.evaluation.crossfit import cross_fitting
-from ccn_tasks.evaluation.estimates.confounding import tails
-from ccn_tasks.evaluation.estimates.means import Averager
+from ccn_tasks.evaluation import cross_fitting
+from ccn_tasks.evaluation.inference import tails
 from ccn_tasks.evaluation.report import drawing
+from ccn_tasks.intervals import Averager
 from ccn_tasks.outcome.support import Support
 
 pytestmark = pytest.mark.slow

@@ -8,14 +8,14 @@ from studies import SUPPORTS, made_up, shop
 
 from ccn_tasks import InputError
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.expressions.criteria import Criterion
 from ccn_tasks.decision.rules import TreatmentRule
-from ccn_tasks.evaluation.estimates import remainder
-from ccn_tasks.evaluation.estimates.policy import along
-from ccn_tasks.evaluation.policies import lotteries, trees
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation.inference import lotteries, remainder
+from ccn_tasks.evaluation.inference.policy import along
+from ccn_tasks.evaluation.policies import trees
 from ccn_tasks.evaluation.policies.tree_search import Problem, best_tree
 
 OLD = 25 / 51  # the share over 45, whom the e-mail helps by 2

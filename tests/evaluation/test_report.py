@@ -8,8 +8,8 @@ from scipy import stats
 from studies import shop
 
 from ccn_tasks import InputError
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.evaluation.report import drawing
 from ccn_tasks.evaluation.report.blocks import Table
 from ccn_tasks.evaluation.report.names import naming

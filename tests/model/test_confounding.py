@@ -8,8 +8,8 @@ import pytest
 from scipy.special import expit
 
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Left out")]
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from studies import SUPPORTS, made_up
 
+from ccn_tasks.designs.responses.time_training import censored_labels, truncated_cdf
 from ccn_tasks.model.nn import losses
 from ccn_tasks.model.nn.tensors import TORCH, each_part, tensor
 
@@ -25,7 +26,9 @@ def slopes(outcome, y, censored=None, unseen=None):
     probes = losses.draw_probes(law, np.random.default_rng([0, 1]))  # a stream that no sample shares
     given = y, censored, unseen
     y, censored, unseen = (None if each is None else losses.latent(law.support, torch.tensor(each)) for each in given)
-    losses.g_loss(law, probes, probes.labels(y, censored, law), unseen).mean().backward()
+    labels = probes.labels(y) if censored is None else censored_labels(law, probes, y, censored)
+    g = losses.cdf_at(law, probes) if unseen is None else truncated_cdf(law, probes, unseen)
+    losses.g_loss(g, probes, labels).mean().backward()
     return moved.grad.abs().max().item()
 
 
@@ -58,5 +61,5 @@ def test_the_loss_is_the_cross_entropy_of_the_cdf_at_the_probes():
     law = everyone(outcome)
     probes = losses.probes_at(law.support, torch.tensor([[[0.5]]]), torch.ones(1))
     below = outcome.cdf(3.0 + 2.0 * 0.5)[0]
-    loss = losses.g_loss(law, probes, probes.labels(torch.tensor([0.0, 1.0]).repeat(ROWS // 2), None, law))
+    loss = losses.g_loss(losses.cdf_at(law, probes), probes, probes.labels(torch.tensor([0.0, 1.0]).repeat(ROWS // 2)))
     np.testing.assert_allclose(loss[0, :2], [-np.log(below), -np.log(1 - below)], rtol=1e-4)

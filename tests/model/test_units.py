@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from ccn_tasks.evaluation.estimates.within_units import Within
 from scipy.special import expit
 
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
-from ccn_tasks.evaluation.estimates.policy import inverse_weights
-from ccn_tasks.evaluation.estimates.within_units import Within
+from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.evaluation.inference.policy import inverse_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is taken as the cluster")
 

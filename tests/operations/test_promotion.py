@@ -14,8 +14,8 @@ from studies import shop
 from ccn_tasks import InputError, load, storage
 from ccn_tasks.bundle.manifest import seal
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.operations import promotion
 from ccn_tasks.operations.store import Store
 from ccn_tasks.pipeline import staleness

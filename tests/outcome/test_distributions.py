@@ -6,7 +6,7 @@ from scipy.stats import norm
 from studies import SUPPORTS, made_up
 
 from ccn_tasks import InputError
-from ccn_tasks.evaluation.estimates import calibration
+from ccn_tasks.evaluation.inference import calibration
 
 DRAWS = 100_000
 every_support = pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)

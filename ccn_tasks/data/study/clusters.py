@@ -4,6 +4,8 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.special import chdtrc
 
 from ccn_tasks.data.cells.columns import is_named_as_id
@@ -76,11 +78,33 @@ def arm_varies_within(unit: np.ndarray, arm: np.ndarray) -> bool:
     return _share_within(unit, arm) > LEAST_WITHIN
 
 
+def arm_families(unit: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    """For each arm, the number of its family: the arms that it meets within units, directly or through others.
+
+    If whole schools got A or not, and single pupils got B or not, then control and B are one family, and A and AB
+    another. Two arms do not count as meeting if they do so far less often than others, as through a few stray rows.
+
+    >>> arm_families(np.array([0, 0, 1, 1, 2, 2]), np.array([0, 1, 2, 3, 0, 1])).tolist()
+    [0, 0, 1, 1]
+    """
+    counts = _counts(unit, arm)
+    totals = counts.sum(0)
+    meetings = (counts.T @ (counts / counts.sum(1).clip(1)[:, None])).toarray() / np.outer(totals, totals)
+    np.fill_diagonal(meetings, 0)
+    return connected_components(meetings > LEAST_WITHIN * meetings.max(), directed=False)[1]
+
+
 def _share_within(unit: np.ndarray, arm: np.ndarray) -> float:
-    ones = np.ones(len(arm))
-    indicators = [1.0 * (arm == each) for each in np.unique(arm)]
-    within = sum(np.var(given - unit_means(unit, given, ones)) for given in indicators)
-    return float(within / (sum(map(np.var, indicators)) + 1e-300))
+    """Of the summed variances of the arms' indicators."""
+    counts = _counts(unit, arm)
+    within = 1 - np.sum(counts.power(2).sum(1) / counts.sum(1).clip(1)) / len(arm)
+    total = 1 - np.sum((counts.sum(0) / len(arm)) ** 2)
+    return float(within / max(total, 1e-9))
+
+
+def _counts(unit: np.ndarray, arm: np.ndarray) -> sparse.csr_array:
+    """The number of rows, as (units, distinct arms)."""
+    return sparse.csr_array((np.ones(len(arm)), (unit, np.unique(arm, return_inverse=True)[1])))
 
 
 def _goes_with(unit: np.ndarray, arm: np.ndarray, *, in_order: bool) -> bool:

@@ -13,6 +13,7 @@ from ccn_tasks.errors import InputError, quote
 
 MOST_PEOPLE = 10_000_000
 _COUNT_NAME = re.compile(r"\W*(n|counts?|freq|frequency|people|persons|n_?(people|persons|rows|users))\W*", re.I)
+_LEAST_ALIKE = 20  # people beyond the first in their rows. With fewer, a cell may hold one outcome by chance
 _LEAST_ROWS = 16  # with fewer, rows may all differ by chance
 
 
@@ -33,6 +34,14 @@ def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -
         )
     unused = choose_covariates(table, roles, spelling, ()).unused
     ids = [name for name, reason in unused.items() if reason == AN_ID]
+    if roles.count not in roles.allow and _holds_means(table, roles, count):
+        raise InputError(
+            f"With a count, all the people in a row must have had that very outcome, but {quote(roles.outcomes[0])} "
+            "looks like the mean of each group. A mean hides how its people differ, so every interval would be far too "
+            "narrow. Give a row for each person, or a row for each outcome that occurs in a group. To study the "
+            f"groups' means themselves, name {quote(roles.count)} with --weight in place of --count. If the people "
+            "really were alike, also name it with --allow (in a study file or in Python: weight, allow)."
+        )
     return table.iloc[np.repeat(np.arange(len(table)), count.astype(int))], replace(roles, ignore=[*roles.ignore, *ids])
 
 
@@ -40,15 +49,37 @@ def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray) -> None
     """Ask about weights that look like counts. A weight says how much a row matters, and adds no evidence.
 
     They are whole numbers, and either are named as counts, or belong to rows that list each combination just once.
+    Beside the means of groups, the groups' sizes are the right weights.
     """
     if roles.weight in roles.allow or weight.max() <= 1 or (weight != weight.round()).any():
         return
     others = table.drop(columns=roles.weight)
     few_combinations = np.log(others.nunique(dropna=False)).sum() <= np.log(2 * len(table))
     is_tabulated = len(table) >= _LEAST_ROWS and few_combinations and not others.duplicated().any()
-    if is_tabulated or _COUNT_NAME.fullmatch(str(roles.weight)):
+    if (is_tabulated or _COUNT_NAME.fullmatch(str(roles.weight))) and not _holds_means(table, roles, weight):
         raise InputError(
             f"Is {quote(roles.weight)} the number of people in each row? As a weight, it would leave the evidence of "
             f"{len(table):,} people and not of {weight.sum():,.0f}. If it counts people, name it with --count. If it "
             "is a sampling weight, also name it with --allow (in a study file or in Python: count, allow)."
         )
+
+
+def _holds_means(table: pd.DataFrame, roles: Roles, count: np.ndarray) -> bool:
+    """Whether some outcome looks like the mean of a row's people, and not like a value that each of them had.
+
+    Among real people, outcomes differ within some cell of the covariates and the arm. And a value that many of them
+    share is a common one, which turns up in other rows too.
+    """
+    alike = np.maximum(count - 1, 0)
+    if alike.sum() < _LEAST_ALIKE:
+        return False
+    covariates = choose_covariates(table, roles, values.Spelling.of(table), ()).table
+    cells = [table[name] for name in (roles.treatment, roles.cluster) if name] + [
+        each for _, each in covariates.items()
+    ]
+    for name in roles.outcomes:
+        varies_in_a_cell = table[name].groupby([each.array for each in cells], dropna=False).nunique().max() > 1
+        is_rare = ~table[name].duplicated(keep=False).to_numpy()
+        if not varies_in_a_cell or alike @ is_rare > alike.sum() / 2:
+            return True
+    return False

@@ -27,6 +27,7 @@ def what_was_dropped(notes: dict[str, Any]) -> list[str]:
             f"Left out: {left['no_treatment']:,} with no treatment, "
             f"{sum(left['no_outcome'].values()):,} with no outcome ({by_arm}){weightless}"
         )
+    lines += notes.get("not_covered", ())
     if missing := notes.get("missing"):
         counts = ", ".join(f"{name} in {count:,}" for name, count in missing.items())
         lines.append(f"Rows that lack only some outcomes still teach the others: {counts}")

@@ -5,11 +5,11 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import Flag, auto
 from typing import Any
 
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks.errors import InputError, listing, quote
 from ccn_tasks.options import option
 
 MOST_OUTCOMES = 8
-_NOT_WITH_DOSE = ("propensity", "event", "received")
+DESIGNS = ("auto", "randomised", "observational", "within")
 
 
 class Trait(Flag):
@@ -27,7 +27,7 @@ _OWN_COLUMN = Trait.COLUMN | Trait.EXCLUSIVE
 _LATER_COLUMN = _OWN_COLUMN | Trait.AFTER_CHOICE
 
 
-def _role(traits: Trait, about: str, default: Any = MISSING, metavar: str = "COL", **details: Any) -> Any:
+def _role(traits: Trait, about: str, default: Any = MISSING, metavar: str | None = "COL", **details: Any) -> Any:
     declared = option(about, default, metavar=metavar, **details)
     return field(default=default, metadata={**declared.metadata, "traits": traits})
 
@@ -41,7 +41,9 @@ class Roles:
     id: str | None = _role(_OWN_COLUMN, "copied to the scores, and decides the splits", None)
     cluster: str | None = _role(Trait.COLUMN, "rows that share it stay together in splits and standard errors", None)
     weight: str | None = _role(_OWN_COLUMN, "each row's weight, of zero or more", None)
-    propensity: Sequence[str] = _role(Trait.BY_ARM, "known assignment probabilities: COL, ARM:COL or assigned:COL", ())
+    propensity: Sequence[str] = _role(
+        Trait.BY_ARM, "known assignment probabilities: COL, ARM:COL or assigned:COL. A number may stand for COL", ()
+    )
     reference: Any = _role(_VALUE, "the arm that effects are measured against", None, "ARM")  # noqa: RUF009
     covariates: Sequence[str] = _role(
         Trait.COLUMNS | Trait.EXCLUSIVE, "default: every column with no other role", (), flag="covariate"
@@ -55,6 +57,7 @@ class Roles:
     received: str | None = _role(_LATER_COLUMN, "the arm is an offer: 1 if the treatment was taken, 0 if not", None)
     dose: bool = _role(_VALUE, "the treatment is an amount, such as a price", False)
     count: str | None = _role(_OWN_COLUMN, "how many people each row stands for", None)
+    design: str = _role(_VALUE, "why the arms can be compared; default: worked out", "auto", None, choices=DESIGNS)
 
     def __post_init__(self) -> None:
         names = list(self._columns_of("outcome"))
@@ -63,19 +66,14 @@ class Roles:
         object.__setattr__(self, "outcome", names if len(names) > 1 else names[0])  # as manifests have always had one
         if self.dose not in (True, False):
             raise InputError(f"dose must be True or False, but it is {quote(self.dose)}. The treatment is its column.")
-        if self.entry and not self.event:
-            raise InputError("An entry is for a time to an event, but no event column is named.")
-        if self.entry and len(self.outcomes) > 1:
-            raise InputError(
-                "A study with an entry can have only its time as an outcome, since any other is missing for all who "
-                "had the event before they could enter."
-            )
-        for role in _NOT_WITH_DOSE:
-            if self.dose and getattr(self, role):
-                raise InputError(
-                    f"A study with a dose cannot yet have the role {quote(role)}. Leave out one of the two, or group "
-                    "the doses into arms."
-                )
+        object.__setattr__(self, "design", str(self.design).strip().casefold().replace("randomized", "randomised"))
+        if self.design not in DESIGNS:
+            raise InputError(f"design must be one of {listing(DESIGNS)}, but it is {quote(self.design)}.")
+
+    @property
+    def unit(self) -> str | None:
+        """The column whose values name the rows that belong together."""
+        return self.cluster or self.id
 
     @property
     def outcomes(self) -> list[str]:

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells.names import key
-from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.arms import Arms, check_sizes
-from ccn_tasks.data.study.dropout import weigh_dropout
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, cell, listing, quote
 
@@ -24,16 +22,17 @@ class Sample:
     """The rows that have an arm and an outcome, weighted to stand also for those whose outcome is missing.
 
     `arm` holds positions in `arms`. `key` is a hash of each row's cluster or id, which decides its side of every split.
-    `propensity` is (rows, arms), and NaN where it is not known. `personal` holds the columns that utilities and costs
-    refer to. With an `event`, y is a time that is right-censored where that is false, and the model speaks of it only
-    up to the `horizon`. `entry` is when each row's follow-up began, if any began late. Where rows were left out,
-    `stands_for` is how many of the table's rows each of these counts as, apart from its weight. `notes` records what
-    was left out and why, and goes into the bundle's manifest.
+    `personal` holds the columns that utilities and costs refer to. Where rows were left out, `stands_for` is how many
+    of the table's rows each of these counts as, apart from its weight. `notes` records the design, and what was left
+    out and why, and goes into the bundle's manifest.
 
     With several outcomes, y is the first and the rest are `further`, as (rows, outcomes - 1). Each row has at least
-    one, and NaN for the others. `margin` and `having` give samples with no such gaps.
+    one, and NaN for the others. `designs.missing` gives samples with no such gaps.
 
-    Where the treatment is an amount, `dose` holds it. The arms are then typical doses, and a row's is its nearest.
+    The other fields belong to the classes in `designs`. `propensity` is (rows, arms), and NaN where it is not known.
+    With an `event`, y is a time that is right-censored where that is false, and the model speaks of it only up to the
+    `horizon`. `entry` is when each row's follow-up began, if any began late. Where the treatment is an amount, `dose`
+    holds it. The arms are then typical doses, and a row's is its nearest.
     """
 
     covariates: pd.DataFrame
@@ -95,41 +94,36 @@ class Sample:
             return np.ones(len(self), bool)
         return self.arms.doses.are_near(self.dose, np.array(self.arms.values)[self.arm])
 
-    def under(self, arms: Arms) -> "Sample":
-        """With other doses for its arms. What the notes count by arm is shared out as that arm's rows are."""
-        if self.dose is None or arms == self.arms:
-            return self
-        arm = arms.nearest(self.dose)
-        counts = np.zeros((len(arms), len(self.arms)))
-        np.add.at(counts, (arm, self.arm), 1)
-        left_out = self.notes["left_out"]
-        lost = (counts / counts.sum(0)) @ list(left_out["no_outcome"].values())
-        lost = np.diff(lost.cumsum().round(), prepend=0).astype(int)
-        notes = {"left_out": left_out | {"no_outcome": dict(zip(arms.names, lost.tolist(), strict=True))}}
-        if unheard := self.notes.get("unheard"):
-            shares = counts @ list(unheard.values()) / counts.sum(1).clip(1)
-            notes["unheard"] = dict(zip(arms.names, shares.tolist(), strict=True))
-        return replace(self, arm=arm, arms=arms, notes=self.notes | notes)
+    @property
+    def given(self) -> np.ndarray:
+        """Whether each row speaks for each arm, as (arms, rows)."""
+        return (self.arm == np.arange(len(self.arms))[:, None]) & self.near
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The share of the weight that speaks for each arm."""
+        return np.bincount(self.arm, self.weight * self.near, len(self.arms)) / self.weight.sum()
+
+    @property
+    def treatment_codes(self) -> np.ndarray:
+        """A whole number for each distinct treatment. It stays the same as the table grows, as a dose's arm may not."""
+        return self.arm if self.dose is None else self.dose.astype(np.float32).view(np.uint32)
 
     def has(self, outcomes: Collection[int]) -> np.ndarray:
         """Whether each row has all the outcomes at these positions."""
         return ~np.isnan(np.sum([self.outcomes[at] for at in outcomes], 0))
 
-    def having(self, outcomes: Collection[int]) -> "Sample":
-        """The rows that have all these outcomes, weighted to stand for the rest too."""
-        known = self.has(outcomes)
-        if known.all():
-            return self
-        kept = standing_for_all(self, known, self.counts.sum())
-        left_out = self.notes["left_out"]
-        lost = np.bincount(self.arm[~known], minlength=len(self.arms)).tolist()
-        by_arm = {name: left_out["no_outcome"][name] + count for name, count in zip(self.arms.names, lost, strict=True)}
-        notes = kept.notes | {"left_out": left_out | {"no_outcome": by_arm}}
-        return replace(kept, weight=kept.weight / kept.weight.mean(), notes=notes)
+    def where(self, rows: np.ndarray) -> "Sample":
+        """The rows of this mask. Nothing is copied if that is all of them."""
+        return self if rows.all() else self[rows]
 
-    def margin(self, outcome: int) -> "Sample":
-        """The study of one of the outcomes alone, on the rows that have it."""
-        return self if self.further is None else alone(self, outcome).having([0])
+    def with_outcomes(self, outcomes: np.ndarray) -> "Sample":
+        """With these outcomes, as (outcomes, rows), in place of its own."""
+        return replace(self, y=outcomes[0], further=outcomes[1:].T if len(outcomes) > 1 else None)
+
+    def noting(self, **notes: Any) -> "Sample":
+        """The same sample, with these among its notes."""
+        return replace(self, notes=self.notes | notes)
 
     def training_rows(self, held: np.ndarray) -> "Sample":
         """The other rows, for a model of the `held` ones. Those are in new clusters, so it is not told the cluster."""
@@ -184,37 +178,3 @@ class Sample:
             **{name: table[name].to_numpy() for name in _VECTORS if name in table},
             **arrays,
         )
-
-
-def as_hashed(arm: np.ndarray, dose: np.ndarray | None) -> np.ndarray:
-    """The treatment as whole numbers, for a key. A dose's arm would change as the table grows."""
-    return arm if dose is None else dose.astype(np.float32).view(np.uint32)
-
-
-def alone(sample: Sample, outcome: int) -> Sample:
-    """With one of its outcomes, gaps and all. Only the first may be a censored time."""
-    roles = replace(sample.roles, outcome=sample.roles.outcomes[outcome], received=None)
-    if outcome:
-        sample = replace(sample, event=None, horizon=None)
-        roles = replace(roles, event=None, horizon=None)
-    return replace(sample, y=sample.outcomes[outcome], further=None, roles=roles)
-
-
-def standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: float) -> Sample:
-    """The rows that have an outcome, with inverse-probability weights for the others."""
-    sample = assigned
-    people = assigned.counts[has_outcome]
-    if not has_outcome.all():
-        weight, unheard = weigh_dropout(assigned.covariates, assigned.arm, has_outcome, assigned.weight, assigned.units)
-        sample = assigned[has_outcome]
-        people = people * weight / sample.weight
-        sample = replace(sample, weight=weight)
-        if sample.units is None:
-            sample = replace(sample, key=splits.content_keys(sample.covariates, as_hashed(sample.arm, sample.dose)))
-        if any(unheard):
-            by_arm = dict(zip(sample.arms.names, unheard, strict=True))
-            sample = replace(sample, notes=sample.notes | {"unheard": by_arm})
-    if len(sample) < table_rows:
-        total = np.sort(people).sum()  # sorted, so that it does not depend on the order of the rows
-        sample = replace(sample, stands_for=people * table_rows / total)
-    return sample

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, A, InferenceOps, Operand
-from ccn_tasks.data.study.follow_up import spelt
 from ccn_tasks.decision.engines.expectation import Payoff, payoff_at
 from ccn_tasks.decision.engines.pieces import Pieces, direction, is_straight, parts_in, terms
 from ccn_tasks.decision.expressions.criteria import Criterion
 from ccn_tasks.decision.expressions.language import Inputs, Node, call, evaluate
+from ccn_tasks.designs.responses.follow_up import spelt
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import just_past

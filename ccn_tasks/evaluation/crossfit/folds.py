@@ -1,7 +1,8 @@
 """What one fold's model says of the rows that it was trained without."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -11,71 +12,82 @@ from ccn_tasks.decision.allocation import top_two
 from ccn_tasks.decision.engines.certainty import benefit_bounds, gain_margin
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit import nearest_dose
-from ccn_tasks.evaluation.crossfit.held_out import HeldOut, cdf_grid, hold_out, window
-from ccn_tasks.evaluation.estimates import calibration
-from ccn_tasks.evaluation.estimates.policy import along
-from ccn_tasks.evaluation.estimates.times.censoring import Censoring, known_outcomes
-from ccn_tasks.evaluation.estimates.within_units import is_compared_within
-from ccn_tasks.evaluation.report import explanation
+from ccn_tasks.designs.design import Design
+from ccn_tasks.designs.missing import having
+from ccn_tasks.designs.responses.observation import Observation
+from ccn_tasks.designs.treatments.choosing import treatment_for
+from ccn_tasks.evaluation.crossfit.blocks import Judging
+from ccn_tasks.evaluation.crossfit.held_out import window
+from ccn_tasks.evaluation.crossfit.measures import Measure, Values, measured
+from ccn_tasks.evaluation.inference import explanation
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.threads import one_thread
 
 DRAWN_AT = np.array([0.03, 0.35, 0.65, 0.97])
+M = TypeVar("M", bound=Measure)
 
 
 @dataclass(frozen=True)
 class Fold:
-    rows: np.ndarray  # positions among the sample's rows that have the goal's outcomes
-    held: HeldOut
-    propensities: np.ndarray
+    """The last axis of every array is the fold's rows."""
+
+    rows: np.ndarray  # positions among the rows that are `judged`
+    measures: dict[type[Measure], Measure]
+    propensities: np.ndarray  # the model's own
+    outcomes: np.ndarray  # (outcomes, rows): each under the very arm that its row speaks for
+    entered: np.ndarray  # (arms, rows): the chance of lasting until follow-up began
+    capped: int  # rows whose weight for being seen reached its cap
     plain: np.ndarray  # the baseline's CRPS and log score
     drivers: pd.DataFrame
     people: list[dict[str, Any]]
     outcome_types: list[str]
-    capped: int  # rows whose weight for censoring reached its cap
-    grid: np.ndarray  # the outcomes at which `held` has CDFs
-    entered: np.ndarray  # with late entry, each row's chance of lasting until then, and else ones
-    moved: np.ndarray | None  # for a dose, as (outcomes, rows): each outcome at its arm's dose
+
+    def __getitem__(self, kind: type[M]) -> M:
+        return cast(M, self.measures[kind])
 
 
-def evaluate_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal) -> Fold:
-    """`model` was trained on the rows that are not `held`."""
+def judged(sample: Sample, goal: Goal) -> Sample:
+    """The rows that have the goal's outcomes, under the goal's arms."""
+    return treatment_for(sample.roles).under(having(sample, goal.outcomes), goal.arms)
+
+
+def measure_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal, kinds: Sequence[type[Measure]]) -> Fold:
+    """`model` was trained on the rows that are not `held`. The `kinds` of measure must include `Values`."""
+    treatment, response, identification = Design.of(sample)
     held = held[sample.has(goal.outcomes)]
-    sample = sample.having(goal.outcomes).under(goal.arms)
-    test = sample[held]
-    eps = window(known_outcomes(sample))
-    grid = cdf_grid(sample)
+    sample = judged(sample, goal)
+    eps = window(response.known_outcomes(sample))
     with one_thread():
-        propensities = model.propensities(test.covariates).T
-        moved = None
-        if sample.dose is not None:
-            propensities = nearest_dose.chances_near(sample, model.arms) @ propensities
-            model = model.under(goal.arms)
-            moved = nearest_dose.moved_outcomes(model, test, within_units=is_compared_within(sample))
-            test = nearest_dose.with_outcomes(test, moved)
-        censoring = Censoring.of(sample)
-        censoring = censoring and censoring[held]
-        entered = censoring.entered.T if censoring else np.ones_like(propensities)
-        if sample.entry is not None:  # the propensities among everyone at time 0, and not only those who lasted
-            propensities = propensities / entered / (propensities / entered).sum(0)
-        held_out = hold_out(model, test, goal, eps, grid, censoring)
+        propensities = treatment.propensities(model, sample, sample[held])
+        model = model.under(goal.arms)
+        test = treatment.at_own_arms(model, sample[held], keep_levels=identification.cancels_levels)
+        y = sample.y.copy()
+        y[held] = test.y
+        observation = response.observation(replace(sample, y=y))[held]
+        judging = Judging(test, observation, eps, goal.within(test.horizon), response.cdf_grid(sample))
+        measures = measured(judging.blocks(model), kinds)
         return Fold(
             rows=np.flatnonzero(held),
-            held=held_out,
+            measures=measures,
             propensities=propensities,
-            plain=np.stack(calibration.marginal_scores(sample[~held], test, eps, censoring)),
+            outcomes=np.stack(list(test.outcomes.values())),
+            entered=np.broadcast_to(observation.entered.T, propensities.shape),
+            capped=observation.capped,
+            plain=_baseline_scores(sample[~held], test.arm, observation, eps),
             drivers=explanation.drivers(model, test, goal),
-            people=_people(model, test, goal, held_out),
+            people=_people(model, test, goal, cast(Values, measures[Values])),
             outcome_types=[support.describe() for support in model.supports],
-            capped=censoring.capped if censoring else 0,
-            grid=grid,
-            entered=along(entered, test.arm),
-            moved=moved,
         )
 
 
-def _people(model: Fitted, test: Sample, goal: Goal, held: HeldOut) -> list[dict[str, Any]]:
+def _baseline_scores(train: Sample, arm: np.ndarray, observation: Observation, eps: float) -> np.ndarray:
+    scores = np.empty((2, len(arm)))
+    for at in range(len(train.arms)):
+        scores[:, arm == at] = observation[arm == at].baseline_scores(train[train.arm == at], eps)
+    return scores
+
+
+def _people(model: Fitted, test: Sample, goal: Goal, held: Values) -> list[dict[str, Any]]:
     """Four rows that have a choice, spread from one end of the gain between the first and last arms to the other."""
     ranked = np.argsort(held.utilities[-1] - held.utilities[0], kind="stable")
     ranked = ranked[held.choosable[:, ranked].sum(0) > 1]

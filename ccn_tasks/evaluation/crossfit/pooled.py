@@ -1,61 +1,73 @@
 """The folds joined: each row's predictions, weights, doubly robust scores and decision."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.study.dropout import weigh_dropout
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.allocation import choose, left_over
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.evaluation.crossfit.folds import Fold
-from ccn_tasks.evaluation.crossfit.held_out import HeldOut
-from ccn_tasks.evaluation.crossfit.nearest_dose import local_linear, with_outcomes
-from ccn_tasks.evaluation.estimates import policy
-from ccn_tasks.evaluation.estimates.means import Averager
-from ccn_tasks.evaluation.estimates.remainder import Nodes, model_error
-from ccn_tasks.evaluation.estimates.within_units import Within, is_compared_within, normalised_within
-from ccn_tasks.evaluation.policies import lotteries
+from ccn_tasks.designs.design import Design
+from ccn_tasks.designs.identifications.weighting import Weighting
+from ccn_tasks.designs.missing import response_weights
+from ccn_tasks.evaluation.crossfit.distinct import Outcomes
+from ccn_tasks.evaluation.crossfit.folds import Fold, M, judged
+from ccn_tasks.evaluation.crossfit.measures import Forecasts, Further, Measure, Risk, Values
+from ccn_tasks.evaluation.inference import lotteries, policy
+from ccn_tasks.evaluation.inference.remainder import Nodes, model_error
+from ccn_tasks.intervals import Averager
 
 
 @dataclass(frozen=True)
 class Pooled:
-    """Arrays are (rows,) or (arms, rows), in the sample's order. A policy is an array of each row's arm."""
+    """Arrays are (rows,) or (arms, rows), in the sample's order. A policy is an array of each row's arm.
 
-    sample: Sample
+    Indexing by a kind of measure gives it for all the rows.
+    """
+
+    seen: Sample  # the rows that are judged, as the table has them
     goal: Goal
     folds: list[Fold]
+    subgroups: Sequence[str] = ()  # the columns that the user named
+    _measures: dict[type[Measure], Measure] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, sample: Sample, goal: Goal, folds: list[Fold]) -> "Pooled":
-        """From the whole sample. The rows that lack the goal's outcomes go, and doses become the goal's arms.
+    def of(cls, sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[str] = ()) -> "Pooled":
+        """From the whole sample. The rows that lack the goal's outcomes go, and doses become the goal's arms."""
+        return cls(judged(sample, goal), goal, folds, subgroups)
 
-        With late entry, each row stands also for those like it who had the event before they could enter.
-        """
-        pooled = cls(sample.having(goal.outcomes).under(goal.arms), goal, folds)
-        if moved := [fold.moved for fold in folds if fold.moved is not None]:
-            return replace(pooled, sample=with_outcomes(pooled.sample, pooled.joined(moved)))
-        if sample.entry is not None:
-            weight = pooled.sample.weight / pooled.entered
-            return replace(pooled, sample=replace(pooled.sample, weight=weight / weight.mean()))
-        return pooled
+    def __getitem__(self, kind: type[M]) -> M:
+        if kind not in self._measures:
+            self._measures[kind] = kind.joined([fold[kind] for fold in self.folds], self._order)
+        return cast(M, self._measures[kind])
 
     @cached_property
-    def entered(self) -> np.ndarray:
-        """Each row's chance of lasting until its follow-up began."""
-        return self.joined([fold.entered for fold in self.folds])
+    def design(self) -> Design:
+        return Design.of(self.seen)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """Each row has its outcomes under its very arm, and stands also for those like it who never entered."""
+        weight = self.seen.weight / policy.along(self._entered, self.seen.arm)
+        sample = replace(self.seen, weight=weight / weight.mean())
+        return sample.with_outcomes(self.joined([fold.outcomes for fold in self.folds]))
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(self.sample, self.design.response.cdf_grid(self.seen))
 
     @cached_property
     def average(self) -> Averager:
         return Averager.of(self.sample.weight, self.sample.key)
 
-    @cached_property
-    def held(self) -> HeldOut:
-        return HeldOut.joined([fold.held for fold in self.folds], self._order)
+    @property
+    def held(self) -> Values:
+        return self[Values]
 
     @cached_property
     def fold(self) -> np.ndarray:
@@ -63,23 +75,38 @@ class Pooled:
 
     @cached_property
     def propensities(self) -> np.ndarray:
-        """Known propensities, with the fitted ones sharing out whatever is left for the other arms."""
-        fitted = self.joined([fold.propensities for fold in self.folds])
-        if self.sample.propensity is None:
-            return fitted
-        known = self.sample.propensity.T
-        unknown = np.where(np.isnan(known), fitted, 0)
-        shared = (1 - np.nansum(known, 0)) * unknown / np.maximum(unknown.sum(0), 1e-300)
-        return np.where(np.isnan(known), shared, known)
+        """Given all that the design knows. Those that were estimated are of the people who entered, until corrected."""
+        _, response, identification = self.design
+        propensities = identification.propensities(self.sample, self._fitted)
+        return propensities if identification.knows_propensities else response.at_start(propensities, self._entered)
 
     @cached_property
     def inverse(self) -> np.ndarray:
-        """The weight of each row's outcome in each arm's distribution."""
-        return normalised_within(self.sample, self._inverse) if self.compares_within_units else self._inverse
+        """The inverse propensity weights."""
+        return self.design.identification.inverse_weights(self.sample, self.propensities)
+
+    @cached_property
+    def floors(self) -> np.ndarray:
+        """(arms, 1): the propensity below which a weight stops growing."""
+        return self.design.identification.floors(self.sample)
+
+    @cached_property
+    def reachable(self) -> np.ndarray:
+        """Whether each row had a chance of each arm."""
+        return self.design.identification.reachable(self.sample, self.propensities)
+
+    @cached_property
+    def comparable(self) -> Sample:
+        """The sample, weighted so that the rows of each arm should follow the model's distributions."""
+        return replace(self.sample, weight=self.design.identification.comparable_weights(self.sample))
+
+    @cached_property
+    def weighting(self) -> Weighting:
+        return self.design.identification.weighting(self.sample, self.propensities, self._fitted)
 
     def aipw_scores(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
         """Doubly robust scores of anything that was `predicted` under each arm, and `realised` under one."""
-        return predicted + self._corrections(realised - policy.along(predicted, self.sample.arm))
+        return predicted + self.weighting.corrections(realised - policy.along(predicted, self.sample.arm))
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -93,19 +120,12 @@ class Pooled:
     @cached_property
     def means(self) -> list[np.ndarray]:
         """Each outcome's predictions."""
-        return [self.held.means, *self.held.further_means]
+        return [self.held.means, *(self[Further].means if len(self.sample.outcomes) > 1 else ())]
 
     @cached_property
     def response_weights(self) -> list[np.ndarray]:
         """For each outcome, how many rows each stands for: zero if it lacks that outcome."""
-        sample = self.sample
-        weights = []
-        for known in (sample.has([at]) for at in sample.outcomes):
-            weights.append(weight := 1.0 * known)
-            if not known.all():
-                raised, _ = weigh_dropout(sample.covariates, sample.arm, known, sample.weight, sample.units)
-                weight[known] = raised / sample.weight[known]
-        return weights
+        return [response_weights(self.sample, at) for at in self.sample.outcomes]
 
     @cached_property
     def scores_by_outcome(self) -> list[np.ndarray]:
@@ -157,39 +177,55 @@ class Pooled:
     @cached_property
     def nodes(self) -> list[Nodes]:
         """For each arm, if the utility weighs risk."""
-        tables = zip(self.goal.utilities, self.held.nodes, strict=False)
+        tables = zip(self.goal.utilities, self[Risk].nodes, strict=True) if self.goal.weighs_risk else ()
         return [Nodes(utility, self._columns, dict(enumerate(table[:-1])), table[-1]) for utility, table in tables]
 
     @cached_property
     def model_errors(self) -> list[float]:
         """For each arm, if the utility weighs risk."""
+        if not self.nodes:
+            return []
+        pit = self[Risk].payoff_pit if self[Risk].payoff_pit.size else self[Forecasts].pit
         arms = (self.sample.arm == at for at in range(len(self.nodes)))
-        pit = self.held.payoff_pit if self.held.payoff_pit.size else self.held.pit
-        return [model_error(self.sample[own], pit[:, own]) for own in arms]
+        return [model_error(self.comparable[own], pit[:, own]) for own in arms]
 
     @cached_property
     def valuer(self) -> policy.Valuer:
         """Gives the intervals of policies' utilities."""
         remainders = [nodes.remainders(error) for nodes, error in zip(self.nodes, self.model_errors, strict=True)]
-        unseen = self.noise(self.held.utilities, self.held.realised) * self.shortfalls
+        unseen = self.unseen(self.held.utilities, self.held.realised)
         return policy.Valuer(self.scores, self.average, np.stack(remainders, 1) if remainders else None, unseen)
 
-    def outcome_valuer(self, outcome: int = 0) -> policy.Valuer:
-        """Gives the intervals of an outcome's mean under policies."""
-        y = self.sample.outcomes[outcome] if outcome else self.held.y
-        scores = self.scores_by_outcome[outcome] if outcome else self.outcome_scores
-        return policy.Valuer(scores, self.average, None, self.noise(self.means[outcome], y) * self.shortfalls)
+    @cached_property
+    def outcome_valuers(self) -> list[policy.Valuer]:
+        """For each outcome, what gives the intervals of its mean under policies."""
+        realised = self.sample.outcomes | {0: self.held.y}
+        return [
+            policy.Valuer(scores, self.average, None, self.unseen(self.means[at], realised[at]))
+            for at, scores in enumerate(self.scores_by_outcome)
+        ]
+
+    @cached_property
+    def policy_values(self) -> policy.PolicyValues:
+        """The values of our policy, the treat-all policies and current practice, and our advantage over each."""
+        treat_all = dict(zip(self.sample.arms.names, self.treat_all, strict=True))
+        return policy.values(self.valuer, self.chosen, treat_all, self.rivals, (self.sample.arm, self.held.realised))
 
     @cached_property
     def shortfalls(self) -> np.ndarray:
-        """Of the squared weights, as `policy.shortfalls` explains."""
-        return policy.shortfalls(self.sample, self.propensities)
+        """Of the squared weights, as `Identification.shortfalls` explains."""
+        return self.design.identification.shortfalls(self.sample, self.propensities)
 
-    def noise(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
-        """(arms, 1): the mean squared residual, were everyone to get each arm."""
+    def unseen(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
+        """The variance of each score that poor overlap hides: its shortfall, times that arm's mean squared residual."""
         weight = self.inverse * self.sample.weight * ~np.isnan(realised)
-        squares = np.nan_to_num(realised - predicted) ** 2
-        return (weight * squares).sum(1, keepdims=True) / np.maximum(weight.sum(1, keepdims=True), 1e-300)
+        squares = self.weighting.noise(np.nan_to_num(realised - policy.along(predicted, self.sample.arm))) ** 2
+        return self.shortfalls * (weight @ squares / np.maximum(weight.sum(1), 1e-300))[:, None]
+
+    @cached_property
+    def outcome_unseen(self) -> np.ndarray:
+        """`unseen`, for the first outcome."""
+        return self.unseen(self.held.means, self.held.y)
 
     @cached_property
     def offer_scores(self) -> np.ndarray:
@@ -254,22 +290,12 @@ class Pooled:
         return Columns(self.sample.personal, levels=self.sample.levels)
 
     @cached_property
-    def _inverse(self) -> np.ndarray:
-        return policy.inverse_weights(self.sample, self.propensities)
+    def _fitted(self) -> np.ndarray:
+        return self.joined([fold.propensities for fold in self.folds])
 
     @cached_property
-    def _corrections(self) -> Callable[[np.ndarray], np.ndarray]:
-        """From each row's residual to what it adds to each arm's score."""
-        if self.compares_within_units:
-            return Within(self.sample, self._inverse)
-        return partial(
-            np.multiply, self._inverse if self.sample.dose is None else local_linear(self.sample, self._inverse)
-        )
-
-    @cached_property
-    def compares_within_units(self) -> bool:
-        """Whether rows are compared only with others of the same cluster or person."""
-        return is_compared_within(self.sample)
+    def _entered(self) -> np.ndarray:
+        return self.joined([fold.entered for fold in self.folds])
 
     @cached_property
     def _order(self) -> np.ndarray:

@@ -4,35 +4,42 @@ Each is the arm's effect on something, over its effect on take-up (Imbens and An
 invert a test that never divides by the latter, as Anderson and Rubin's does, so a weak instrument cannot mislead.
 """
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
+from ccn_tasks.evaluation.crossfit.measures import Cdfs, UntakenCdfs
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import effects
-from ccn_tasks.evaluation.estimates.means import Averager
-from ccn_tasks.evaluation.estimates.population import QUANTILES, Outcomes, Quantile, between, difference
-
-KEYS = ("compliance", "complier_effect", "complier_quantile_effects")
+from ccn_tasks.evaluation.estimates.population import QUANTILES, Quantile, between, difference
+from ccn_tasks.intervals import Averager, Interval
 
 
-def compliers(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
-    """The `KEYS` of metrics.json, each by arm. They are None unless take-up was recorded."""
-    if not pooled.sample.roles.received:
-        return dict.fromkeys(KEYS)
+class Ratio(Interval):
+    bounded: bool
+
+
+class Compliers(TypedDict):
+    compliance: dict[str, Interval]
+    complier_effect: dict[str, Ratio]
+    complier_quantile_effects: dict[str, dict[str, Interval]]
+
+
+def compliers(pooled: Pooled) -> Compliers:
+    """Each arm's effect on take-up, and the effects of taking the treatment on its compliers."""
     on_mean = complier_effects(pooled, 0)
-    has_quantiles = pooled.sample.horizon is None and len(outcomes.values) > 2
+    has_quantiles = pooled.outcomes.is_exact and len(pooled.outcomes.values) > 2
     return {
-        "compliance": effects.on_average(pooled, pooled.outcome_valuer(len(pooled.means) - 1)),
+        "compliance": effects.on_average(pooled, pooled.outcome_valuers[-1]),
         "complier_effect": on_mean,
         "complier_quantile_effects": {
-            name: _quantile_effects(pooled, outcomes, arm) if has_quantiles and on_mean[name]["bounded"] else {}
+            name: _quantile_effects(pooled, arm) if has_quantiles and on_mean[name]["bounded"] else {}
             for name, arm in pooled.contrasts.items()
         },
     }
 
 
-def complier_effects(pooled: Pooled, outcome: int) -> dict[str, Any]:
+def complier_effects(pooled: Pooled, outcome: int) -> dict[str, Ratio]:
     """For each arm, the local average treatment effect (LATE) on the outcome at this position."""
     scores, take_up = (pooled.scores_by_outcome[at] - pooled.scores_by_outcome[at][pooled.base] for at in (outcome, -1))
     y = pooled.sample.outcomes[outcome]
@@ -40,7 +47,7 @@ def complier_effects(pooled: Pooled, outcome: int) -> dict[str, Any]:
     return {name: ratio(pooled.average, scores[arm], take_up[arm], widest) for name, arm in pooled.contrasts.items()}
 
 
-def ratio(average: Averager, above: np.ndarray, below: np.ndarray, widest: float) -> dict[str, Any]:
+def ratio(average: Averager, above: np.ndarray, below: np.ndarray, widest: float) -> Ratio:
     """The ratio of two means, with Fieller's interval and the delta method's `se`.
 
     The interval is not `bounded` if the lower mean may be zero. Nothing is let past `widest`, on either side.
@@ -65,13 +72,13 @@ class _Curve:
     It is the arm's effect on the chance of making that choice and having at most y, over its effect on the choice.
     """
 
-    def __init__(self, pooled: Pooled, outcomes: Outcomes, arm: int, taken: bool) -> None:
+    def __init__(self, pooled: Pooled, arm: int, taken: bool) -> None:
         sample = pooled.sample
-        held = pooled.held
+        untaken = pooled[UntakenCdfs].predicted
         self.average = pooled.average
-        self.outcomes = outcomes
-        joint = held.cdfs - held.untaken_cdfs if taken else held.untaken_cdfs
-        weights = pooled.aipw_scores(np.zeros_like(held.means), pooled.response_weights[-1])
+        self.outcomes = outcomes = pooled.outcomes
+        joint = pooled[Cdfs].predicted - untaken if taken else untaken
+        weights = pooled.weighting.for_distributions * pooled.response_weights[-1]
         signed = weights[arm] - weights[pooled.base]
         own = joint[sample.arm, :, np.arange(len(sample))]
         self.predicted = (joint[arm] - joint[pooled.base]).T - signed[:, None] * own  # (rows, grid)
@@ -103,8 +110,8 @@ class _Curve:
         return (predicted + self.seen * ((self.outcomes.position <= at) - level)) / self.share
 
 
-def _quantile_effects(pooled: Pooled, outcomes: Outcomes, arm: int) -> dict[str, Any]:
+def _quantile_effects(pooled: Pooled, arm: int) -> dict[str, Interval]:
     """A level is left out where the data pin both quantiles to one value each."""
-    untreated, treated = (_Curve(pooled, outcomes, arm, taken) for taken in (False, True))
+    untreated, treated = (_Curve(pooled, arm, taken) for taken in (False, True))
     gaps = {str(q): difference(treated.quantile(q), untreated.quantile(q), pooled.average) for q in QUANTILES}
     return {level: gap for level, gap in gaps.items() if gap["low"] < gap["high"]}

@@ -1,42 +1,40 @@
 """The outcome's mean and quantiles across the population, if everyone got each dose."""
 
-from typing import Any
+from typing import TypedDict
 
-import numpy as np
 from scipy import special
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.means import SIGNIFICANT
-from ccn_tasks.evaluation.estimates.policy import floors
-from ccn_tasks.evaluation.estimates.population import Curve, Outcomes
+from ccn_tasks.evaluation.estimates import effects
+from ccn_tasks.evaluation.estimates.population import Curve
+from ccn_tasks.intervals import SIGNIFICANT, Interval
 from ccn_tasks.model.stacks.propensity import THIN, THIN_DOSE
 
 
-def dose_response(pooled: Pooled, outcomes: Outcomes) -> list[dict[str, Any]] | None:
-    """The `dose_response` of metrics.json, or None for a study of arms.
+class DosePoint(TypedDict):
+    dose: float
+    rows: int
+    within_reach: float
+    mean: Interval
+    band: dict[str, float]
+    quantiles: dict[str, Interval]
 
-    Each mean has its own interval, and the `band` holds at all the doses at once, by Bonferroni's rule.
-    """
+
+def dose_response(pooled: Pooled) -> list[DosePoint]:
+    """Each mean has its own interval, and the `band` holds at all the doses at once, by Bonferroni's rule."""
     sample = pooled.sample
-    if not sample.arms.doses:
-        return None
     average = pooled.average
     critical = special.stdtrit(average.freedom, 1 - SIGNIFICANT / 2 / len(sample.arms))
-    reachable = pooled.propensities >= THIN_DOSE / THIN * floors(sample)[:, None]
-    valuer = pooled.outcome_valuer()
-    points = []
-    for at, dose in enumerate(sample.arms.values):
-        mean = valuer.interval(valuer.everyone(at))
-        margin = critical * mean["se"]
-        curve = Curve(pooled, outcomes, np.full(len(sample), at))
-        points.append(
-            {
-                "dose": dose,
-                "rows": int(np.count_nonzero(sample.near & (sample.arm == at))),
-                "within_reach": average.share(reachable[at]),
-                "mean": mean,
-                "band": {"low": mean["estimate"] - margin, "high": mean["estimate"] + margin},
-                "quantiles": {str(level): quantile.interval for level, quantile in curve.quantiles().items()},
-            }
-        )
-    return points
+    reachable = pooled.propensities >= THIN_DOSE / THIN * pooled.floors
+    means = effects.under_each_arm(pooled, pooled.outcome_valuers[0]).values()
+    return [
+        {
+            "dose": sample.arms.values[at],
+            "rows": int(sample.given[at].sum()),
+            "within_reach": average.share(reachable[at]),
+            "mean": mean,
+            "band": {"low": mean["estimate"] - critical * mean["se"], "high": mean["estimate"] + critical * mean["se"]},
+            "quantiles": {str(level): each.interval for level, each in Curve.under(pooled, at).quantiles().items()},
+        }
+        for at, mean in enumerate(means)
+    ]

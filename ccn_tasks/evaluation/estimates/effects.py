@@ -1,14 +1,21 @@
 """Effects on the outcome against the reference arm: on average, on the treated, and whether they vary."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy.special import xlogy
 
+from ccn_tasks.data.study.clusters import unit_means
+from ccn_tasks.designs.identifications.plain import plain_scores
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.means import Interval
-from ccn_tasks.evaluation.estimates.policy import Valuer, along
-from ccn_tasks.evaluation.estimates.within_units import matched_weights
+from ccn_tasks.evaluation.inference.policy import Valuer, along
+from ccn_tasks.intervals import Interval, Tested
+
+
+class Heterogeneity(TypedDict):
+    p: float
+    against: str
+    rate: dict[str, Tested]
 
 
 def under_each_arm(pooled: Pooled, valuer: Valuer) -> dict[str, Interval]:
@@ -22,53 +29,51 @@ def on_average(pooled: Pooled, valuer: Valuer) -> dict[str, Interval]:
     return {name: valuer.interval(valuer.everyone(at) - base) for name, at in pooled.contrasts.items()}
 
 
+def plain_effect(pooled: Pooled) -> dict[str, Interval]:
+    """Each arm's effect by the design's textbook estimator, with no covariates and a cluster-robust interval."""
+    scores, average = plain_scores(pooled.seen, pooled.design.identification)
+    return {name: average.interval(scores[at] - scores[pooled.base]) for name, at in pooled.contrasts.items()}
+
+
 def on_treated(pooled: Pooled) -> dict[str, Interval]:
     """The effect on the treated (ATT): E[Y(a) - Y(reference) | A = a].
 
     The reference arm's rows, weighted by e_a / e_reference, correct the model.
     """
-    sample = pooled.sample
     average = pooled.average
     base = pooled.base
     means = pooled.held.means
-    y = pooled.held.y
-    unseen = pooled.noise(means, y)[base] * pooled.shortfalls[base]
+    residual = pooled.held.y - along(means, pooled.sample.arm)
     effects = {}
     for name, at in pooled.contrasts.items():
-        treated = (sample.arm == at) & sample.near
-        controls = pooled.propensities[at] * pooled.inverse[base]
-        signed = matched_weights(sample, controls, treated) if pooled.compares_within_units else treated - controls
-        total = treated * (means[at] - means[base]) + signed * (y - along(means, sample.arm))
+        treated = pooled.sample.given[at]
+        signed = pooled.weighting.for_treated(treated - pooled.propensities[at] * pooled.inverse[base], at, base)
+        total = treated * (means[at] - means[base]) + signed * residual
         share = average.mean(treated)
         estimate = average.mean(total) / share
-        error = average.error(total - estimate * treated, pooled.propensities[at] ** 2 * unseen) / share
-        effects[name] = average.around(estimate, error)
+        error = average.error(total - estimate * treated, pooled.propensities[at] ** 2 * pooled.outcome_unseen[base])
+        effects[name] = average.around(estimate, error / share)
     return effects
 
 
-def heterogeneity(pooled: Pooled) -> dict[str, Any]:
+def heterogeneity(pooled: Pooled) -> Heterogeneity:
     """Whether those whom the model ranks higher gain more: the rank-weighted average effect (RATE) of each arm.
 
     It is Yadlowsky and others' AUTOC: the effect in the top share q less the average effect, averaged over q.
     """
-    arms = {}
+    arms: dict[str, Tested] = {}
     weight = pooled.sample.weight
-    unseen = pooled.noise(pooled.held.means, pooled.held.y) * pooled.shortfalls
+    unseen = pooled.outcome_unseen
+    by_fold = [fold.rows for fold in pooled.folds]  # each fold has its own model, so rows are ranked within folds
     for name, at in pooled.contrasts.items():
         predicted = pooled.held.means[at] - pooled.held.means[pooled.base]
         scores = pooled.outcome_scores[at] - pooled.outcome_scores[pooled.base]
-        # Each fold has its own model, so rows are ranked within folds.
-        by_fold = [fold.rows for fold in pooled.folds]
-        weighted = pooled.joined([_rank_weighted(scores[rows], predicted[rows], weight[rows]) for rows in by_fold])
         emphasis = pooled.joined([_emphasis(predicted[rows], weight[rows]) for rows in by_fold])
-        rate, p = pooled.average.ranked(weighted, emphasis**2 * (unseen[at] + unseen[pooled.base]))
-        arms[name] = rate | {"p": p}
+        centred = scores - unit_means(pooled.fold, scores, weight)
+        rate, p = pooled.average.ranked(emphasis * centred, emphasis**2 * (unseen[at] + unseen[pooled.base]))
+        arms[name] = {**rate, "p": p}
     p = min(1.0, len(arms) * min(arm["p"] for arm in arms.values()))
     return {"p": p, "against": pooled.sample.arms.names[pooled.base], "rate": arms}
-
-
-def _rank_weighted(scores: np.ndarray, priority: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return _emphasis(priority, weight) * (scores - np.average(scores, weights=weight))
 
 
 def _emphasis(priority: np.ndarray, weight: np.ndarray) -> np.ndarray:

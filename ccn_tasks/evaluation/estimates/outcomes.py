@@ -1,26 +1,37 @@
 """Each of several outcomes: its average under each arm and under our policy, its effects and its calibration."""
 
-from typing import Any
+from typing import TypedDict
 
+from ccn_tasks.evaluation.crossfit.measures import Forecasts, Further
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates import calibration, effects
-from ccn_tasks.evaluation.estimates.compliers import complier_effects
+from ccn_tasks.evaluation.estimates import effects
+from ccn_tasks.evaluation.estimates.compliers import Ratio, complier_effects
+from ccn_tasks.evaluation.inference import calibration
+from ccn_tasks.intervals import Interval
 
 
-def each_outcome(pooled: Pooled) -> dict[str, Any] | None:
-    """The `outcomes` of metrics.json, or None for a study of one."""
-    names = pooled.sample.roles.outcomes
-    return {name: _outcome(pooled, at) for at, name in enumerate(names)} if len(names) > 1 else None
+class OneOutcome(TypedDict):
+    rows: int
+    average_outcome: dict[str, Interval]
+    average_effect: dict[str, Interval] | None
+    complier_effect: dict[str, Ratio] | None
+    policy: Interval
+    treat_all: dict[str, Interval]
+    calibration: calibration.Calibration
 
 
-def _outcome(pooled: Pooled, at: int) -> dict[str, Any]:
+def each_outcome(pooled: Pooled) -> dict[str, OneOutcome]:
+    """By the outcome's name."""
+    return {name: _outcome(pooled, at) for at, name in enumerate(pooled.sample.roles.outcomes)}
+
+
+def _outcome(pooled: Pooled, at: int) -> OneOutcome:
     sample = pooled.sample
-    held = pooled.held
     arms = sample.arms
-    valuer = pooled.outcome_valuer(at)
+    valuer = pooled.outcome_valuers[at]
     known = sample.has([at])
-    pit = [held.pit, *held.further_pit][at]
-    crps = [held.crps, *held.further_crps][at]
+    pit = [pooled[Forecasts].pit, *pooled[Further].pit][at]
+    crps = [pooled[Forecasts].crps, *pooled[Further].crps][at]
     has_compliers = sample.roles.received not in (None, sample.roles.outcomes[at])
     return {
         "rows": int(known.sum()),
@@ -32,5 +43,5 @@ def _outcome(pooled: Pooled, at: int) -> dict[str, Any]:
             name: valuer.interval(valuer.giving(given))
             for name, given in zip(arms.names, pooled.treat_all, strict=True)
         },
-        "calibration": calibration.by_arm(sample[known], pit[:, known], {"crps": crps[known]}),
+        "calibration": calibration.by_arm(pooled.comparable[known], pit[:, known], {"crps": crps[known]}),
     }

@@ -1,15 +1,13 @@
 """The distribution of the outcome across the population under a policy, and effects on its quantiles."""
 
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.evaluation.crossfit.held_out import cdf_grid
+from ccn_tasks.evaluation.crossfit.measures import Cdfs, SeenCdf
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.means import Averager, Interval
-from ccn_tasks.evaluation.estimates.policy import along
-from ccn_tasks.evaluation.estimates.times.censoring import known_outcomes
+from ccn_tasks.evaluation.inference.policy import along
+from ccn_tasks.intervals import Averager, Interval, clipped
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 TAILS = (0.1, 0.25)
@@ -28,44 +26,39 @@ class Quantile(NamedTuple):
     on_mass: bool  # whether it lies on a value that holds more mass than the CDF's standard error
 
 
-class Outcomes:
-    """The distinct outcomes, and how a CDF that is known on the grid is filled in at them."""
-
-    def __init__(self, sample: Sample, grid: np.ndarray | None = None) -> None:
-        self.grid = cdf_grid(sample) if grid is None else grid
-        self.horizon = sample.horizon or np.inf
-        self.y = sample.y if sample.horizon is None else np.append(known_outcomes(sample), self.grid)
-        self.values, self.position, counts = np.unique(self.y, return_inverse=True, return_counts=True)
-        # Straight in the outcome's rank, so that it follows skew and jumps at point masses.
-        ranks = counts.cumsum()
-        knots = np.append(0, np.append(0, ranks)[np.searchsorted(self.values, self.grid, "right")])
-        self.filling = np.column_stack([np.interp(ranks, knots, hat) for hat in np.eye(len(knots))[1:]])
-
-
 class Curve:
     """The AIPW estimate of the outcome's CDF under a policy, which gives each row one of the `arms`.
 
     With no arms it is of current practice, which needs no weights.
     """
 
-    def __init__(self, pooled: Pooled, outcomes: Outcomes, arms: np.ndarray | None) -> None:
-        inverse = np.ones(len(pooled.sample)) if arms is None else along(pooled.inverse, arms)
+    def __init__(self, pooled: Pooled, arms: np.ndarray | None) -> None:
+        had = pooled.sample.arm
+        inverse = np.ones(len(had)) if arms is None else along(pooled.weighting.for_distributions, arms)
         self.shortfalls = 0.0 if arms is None else along(pooled.shortfalls, arms)
-        arms = pooled.sample.arm if arms is None else arms
+        self.noise = pooled.weighting.noise
         self.average = average = pooled.average
-        self.outcomes = outcomes
+        self.outcomes = outcomes = pooled.outcomes
         self.lower_is_better = pooled.lower_is_better
-        self.predicted = pooled.held.cdfs[arms, :, np.arange(len(arms))].astype(float)  # (rows, grid)
-        self.predicted[:, -1] = 1
+        # (2, rows, grid): under the policy, and under the arm that each row had
+        self.predicted = pooled[Cdfs].predicted[np.stack([had if arms is None else arms, had]), :, np.arange(len(had))]
+        self.predicted = self.predicted.astype(float)
+        self.predicted[..., -1] = 1
         self.inverse = inverse / (average.mean(inverse) or 1)
-        # Whether a censored time is below a point is a score, which is kept on the grid as the predictions are.
-        self.seen = pooled.held.seen_cdf.T if pooled.held.seen_cdf.size else None
+        # Whether an unseen outcome is below a point is a score, which is kept on the grid as the predictions are.
+        self.seen = None if outcomes.is_exact else pooled[SeenCdf].scores.T
+        weight = average.weight * self.inverse
         if self.seen is None:
-            seen = np.bincount(outcomes.position, average.weight * self.inverse).cumsum()
+            seen = np.bincount(outcomes.position, weight).cumsum()
         else:
-            seen = outcomes.filling @ ((average.weight * self.inverse) @ self.seen)
-        correction = outcomes.filling @ ((average.weight * (1 - self.inverse)) @ self.predicted)
+            seen = outcomes.filling @ (weight @ self.seen)
+        correction = outcomes.filling @ (average.weight @ self.predicted[0] - weight @ self.predicted[1])
         self.cdf = np.clip(np.maximum.accumulate(seen + correction), 0, 1)
+
+    @classmethod
+    def under(cls, pooled: Pooled, arm: int) -> "Curve":
+        """If everyone got this arm."""
+        return cls(pooled, np.full(len(pooled.sample), arm))
 
     def scores_at(self, at: int) -> np.ndarray:
         """Scores whose mean is the CDF at one of the distinct outcomes."""
@@ -103,11 +96,11 @@ class Curve:
         cut = self.quantile(self._edge(level)).interval
         places = np.searchsorted(values, [cut["estimate"], cut["low"], cut["high"]])
         interval, *others = (self._cvar_at(at, level) for at in places)
-        end, farthest = ("low", min) if self.lower_is_better else ("high", max)
-        interval[end] = farthest(each[end] for each in (interval, *others))
-        return interval | {
-            end: float(np.clip(interval[end], values[0], values[-1])) for end in ("estimate", "low", "high")
-        }
+        if self.lower_is_better:
+            interval["low"] = min(each["low"] for each in (interval, *others))
+        else:
+            interval["high"] = max(each["high"] for each in (interval, *others))
+        return clipped(interval, values[0], values[-1])
 
     def _cvar_at(self, at: int, level: float) -> Interval:
         values = self.outcomes.values
@@ -124,22 +117,23 @@ class Curve:
         interval = self.average.skewed_interval(values[at] - sign * self._scores(predicted, beyond) / level)
         return self.average.widened(interval, self._unseen(predicted, beyond) / level**2)
 
-    def describe(self, drawn: np.ndarray) -> dict[str, Any]:
-        """The quantiles, the CVaR, and the CDF at the outcomes that are `drawn`."""
+    def describe(self, mean: Interval, drawn: np.ndarray) -> "Described":
+        """The mean, the quantiles, the CVaR, and the CDF at the outcomes that are `drawn`."""
         quantiles = self.quantiles()
         return {
+            "mean": mean,
             "quantiles": {str(level): quantile.interval for level, quantile in quantiles.items()},
             "cvar": {str(level): self.cvar(level) for level in TAILS if self._edge(level) in quantiles},
             "cdf": self.cdf[np.searchsorted(self.outcomes.values, drawn)].round(5),
         }
 
     def _below(self, at: int) -> tuple[np.ndarray, np.ndarray]:
-        """The predicted chance of being at or below one of the distinct outcomes, and whether each row was."""
+        """The two predicted chances of being at or below one of the distinct outcomes, and whether each row was."""
         filling = self.outcomes.filling[at]
         return self.predicted @ filling, self.outcomes.position <= at if self.seen is None else self.seen @ filling
 
     def _unseen(self, predicted: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        return np.asarray(self.shortfalls * self.average.mean(self.inverse * (seen - predicted) ** 2))
+        return np.asarray(self.shortfalls * self.average.mean(self.inverse * self.noise(seen - predicted[1]) ** 2))
 
     def _edge(self, share: float) -> float:
         """The level of the quantile at which the worst share begins."""
@@ -150,23 +144,50 @@ class Curve:
 
     def _scores(self, predicted: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """The weights were scaled to average one, so the residuals count only about their own mean."""
-        bias = self.average.mean(self.inverse * (seen - predicted))
-        return predicted + bias + self.inverse * (seen - predicted - bias)
+        residual = seen - predicted[1]
+        bias = self.average.mean(self.inverse * residual)
+        return predicted[0] + bias + self.inverse * (residual - bias)
 
 
-def distributions(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
+class Described(TypedDict):
+    mean: Interval
+    quantiles: dict[str, Interval]
+    cvar: dict[str, Interval]
+    cdf: np.ndarray
+
+
+class Distributions(TypedDict):
+    of: str
+    outcomes: np.ndarray
+    policy: Described
+    treat_all: dict[str, Described]
+    current_practice: Described
+    rules: dict[str, Described]
+
+
+class ChanceEffect(Interval):
+    above: float
+
+
+class DistributionEffects(TypedDict):
+    quantile_effects: dict[str, dict[str, Interval]]
+    chance_effects: dict[str, list[ChanceEffect]]
+
+
+def distributions(pooled: Pooled) -> Distributions:
     """The population's outcomes under our policy, each treat-all policy, current practice and each rule."""
     sample = pooled.sample
+    outcomes = pooled.outcomes
     # Levels of the distinct values too, or an outcome that is mostly zero would be drawn as one point.
     drawn = np.unique([np.quantile(each, DRAWN, method="inverted_cdf") for each in (outcomes.y, outcomes.values)])
     drawn = drawn[drawn <= outcomes.horizon]
 
-    valuer = pooled.outcome_valuer()
+    valuer = pooled.outcome_valuers[0]
 
-    def under(arms: np.ndarray) -> dict[str, Any]:
-        return {"mean": valuer.interval(valuer.giving(arms))} | Curve(pooled, outcomes, arms).describe(drawn)
+    def under(arms: np.ndarray) -> Described:
+        return Curve(pooled, arms).describe(valuer.interval(valuer.giving(arms)), drawn)
 
-    practice = {"mean": pooled.average.interval(pooled.held.y)} | Curve(pooled, outcomes, None).describe(drawn)
+    practice = Curve(pooled, None).describe(pooled.average.interval(pooled.held.y), drawn)
     return {
         "of": OF,
         "outcomes": drawn,
@@ -177,36 +198,32 @@ def distributions(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
     }
 
 
-def distribution_effects(pooled: Pooled, outcomes: Outcomes) -> dict[str, Any]:
+def distribution_effects(pooled: Pooled) -> DistributionEffects:
     """Each arm's distribution against the reference's: at quantiles, and in the probability of passing a value.
 
     A quantile hides any change within a point mass. So a level is left out where the data pin both arms' quantiles
     to one value each, and all are for an outcome with two values. The probabilities say what those cannot.
     """
     average = pooled.average
-
-    def curve(arm: int) -> Curve:
-        return Curve(pooled, outcomes, np.full(len(pooled.sample), arm))
-
-    base = curve(pooled.base)
+    outcomes = pooled.outcomes
+    base = Curve.under(pooled, pooled.base)
     bases = base.quantiles() if len(outcomes.values) > 2 else {}
     cuts = np.quantile(outcomes.position, QUANTILES, method="inverted_cdf")
     cuts = np.unique(np.minimum(cuts, len(outcomes.values) - 2))
     quantiles = {}
-    exceedances = {}
+    exceedances: dict[str, list[ChanceEffect]] = {}
     for name, arm in pooled.contrasts.items():
-        own = curve(arm)
+        own = Curve.under(pooled, arm)
         gaps = {
             str(level): difference(quantile, bases[level], average)
             for level, quantile in own.quantiles().items()
             if level in bases
         }
         quantiles[name] = {level: gap for level, gap in gaps.items() if gap["low"] < gap["high"]}
-        exceedances[name] = [
-            {"above": outcomes.values[at]}
-            | average.interval(base.scores_at(at) - own.scores_at(at), base.unseen_at(at) + own.unseen_at(at))
-            for at in cuts
-        ]
+        exceedances[name] = []
+        for at in cuts:
+            effect = average.interval(base.scores_at(at) - own.scores_at(at), base.unseen_at(at) + own.unseen_at(at))
+            exceedances[name].append({"above": outcomes.values[at], **effect})
     return {"quantile_effects": quantiles, "chance_effects": exceedances}
 
 
@@ -219,7 +236,7 @@ def difference(own: Quantile, base: Quantile, average: Averager) -> Interval:
     if not (own.on_mass or base.on_mass):
         correlation = first @ second / max(float(np.linalg.norm(first) * np.linalg.norm(second)), 1e-300)
 
-    def reach(own_end: str, base_end: str) -> float:
+    def reach(own_end: Literal["low", "high"], base_end: Literal["low", "high"]) -> float:
         a = abs(own.interval[own_end] - own.interval["estimate"])
         b = abs(base.interval[base_end] - base.interval["estimate"])
         return np.sqrt(max(a * a + b * b - 2 * correlation * a * b, 0))

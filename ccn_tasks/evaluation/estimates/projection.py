@@ -1,6 +1,6 @@
 """The best linear projection of each effect on the covariates: least squares on the AIPW scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ccn_tasks.data.cells import values
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.means import Averager, Interval
+from ccn_tasks.intervals import Averager, Tested
 
 INTERCEPT = "(intercept)"
 MOST_TERMS = 40
@@ -17,21 +17,21 @@ UNITS_PER_TERM = 3  # clusters
 LEAST_APART = 5  # rows of each arm that a term must set apart from its commonest value
 
 
-def project(pooled: Pooled, first: Sequence[str]) -> dict[str, dict[str, Interval]]:
-    """For each arm, each term's coefficient. If not all covariates fit, the `first` go in, and then the drivers."""
+def project(pooled: Pooled) -> dict[str, dict[str, Tested]]:
+    """For each arm, each term's coefficient. If not all covariates fit, the subgroups go in, and then the drivers."""
     average = pooled.average
-    terms = _terms(pooled, list(dict.fromkeys([*first, *pooled.drivers.index])))
+    terms = _terms(pooled, list(dict.fromkeys([*pooled.subgroups, *pooled.drivers.index])))
     x = np.column_stack(list(terms.values()))
     root = np.sqrt(average.weight)
     basis, triangle = np.linalg.qr(x * root[:, None])
-    projections = {}
+    projections: dict[str, dict[str, Tested]] = {}
     for name, at in pooled.contrasts.items():
         scores = root * (pooled.outcome_scores[at] - pooled.outcome_scores[pooled.base])
         fitted = basis.T @ scores
         coefficients = np.linalg.solve(triangle, fitted)
         moves = np.linalg.solve(triangle, _moves(basis, scores - basis @ fitted, average).T)
         projections[name] = {
-            term: average.around(estimate, error) | {"p": average.p_either_way(estimate, error)}
+            term: {**average.around(estimate, error), "p": average.p_either_way(estimate, error)}
             for term, estimate, error in zip(terms, coefficients, np.linalg.norm(moves, axis=1), strict=True)
         }
     return projections

@@ -1,7 +1,6 @@
 """Effects within the groups of a column, and a test that they differ."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,8 @@ from scipy import special
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import effects
-from ccn_tasks.evaluation.estimates.policy import show
+from ccn_tasks.evaluation.inference.policy import show
+from ccn_tasks.intervals import Interval
 
 MOST_GROUPS = 6
 LEAST_ROWS = 20
@@ -17,15 +17,37 @@ LEAST_UNITS = 4
 DRIVERS = 3  # columns to show where the user names none
 
 
-def subgroups(pooled: Pooled, named: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+class Subgroup(TypedDict):
+    column: str
+    group: str
+    rows: int
+    rows_by_arm: dict[str, int]
+    effects: dict[str, Interval]
+    utility_effects: dict[str, Interval]
+    assigned: dict[str, float]
+
+
+class SubgroupTest(TypedDict):
+    column: str
+    asked: bool
+    p: float | None
+
+
+class Subgroups(TypedDict):
+    subgroup_effects: list[Subgroup]
+    subgroup_tests: list[SubgroupTest]
+
+
+def subgroups(pooled: Pooled) -> Subgroups:
     """Columns that were picked for their look in these data pay for every covariate that they were picked from."""
     covariates = pooled.sample.covariates
+    named = pooled.subgroups
     tried = 1 if named or covariates.shape[1] <= DRIVERS else covariates.shape[1]
     rows = []
-    tests = []
+    tests: list[SubgroupTest] = []
     for column in named or pooled.drivers.index[:DRIVERS]:
         groups = {name: own for name, own in _groups(covariates[column]).items() if _is_enough(pooled, own)}
-        rows += [{"column": column, "group": name} | _describe(pooled, own) for name, own in groups.items()]
+        rows += [_describe(pooled, column, name, own) for name, own in groups.items()]
         p = _p_differ(pooled, list(groups.values()))
         tests.append({"column": column, "asked": bool(named), "p": p if p is None else min(1.0, tried * p)})
     return {"subgroup_effects": rows, "subgroup_tests": tests}
@@ -36,15 +58,17 @@ def _is_enough(pooled: Pooled, rows: np.ndarray) -> bool:
     return bool(rows.sum() >= LEAST_ROWS and in_each_arm and pooled.average[rows].units >= LEAST_UNITS)
 
 
-def _describe(pooled: Pooled, rows: np.ndarray) -> dict[str, Any]:
+def _describe(pooled: Pooled, column: str, group: str, rows: np.ndarray) -> Subgroup:
     names = pooled.sample.arms.names
     valuer = pooled.valuer[rows]
     offers = [valuer.giving(arms[rows]) for arms in pooled.treat_all]
     gains = {name: valuer.interval(offers[at] - offers[pooled.base]) for name, at in pooled.contrasts.items()}
     return {
+        "column": column,
+        "group": group,
         "rows": int(rows.sum()),
         "rows_by_arm": dict(zip(names, np.bincount(pooled.sample.arm[rows]), strict=True)),
-        "effects": effects.on_average(pooled, pooled.outcome_valuer()[rows]),
+        "effects": effects.on_average(pooled, pooled.outcome_valuers[0][rows]),
         "utility_effects": gains,
         "assigned": valuer.shares(valuer.giving(pooled.chosen[rows]), names),
     }

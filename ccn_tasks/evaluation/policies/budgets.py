@@ -1,17 +1,52 @@
 """The Qini curve: gain against spend, as the policy's ranking is followed further and further."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from ccn_tasks.decision.allocation import hull
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.means import SIGNIFICANT
+from ccn_tasks.evaluation.inference.policy import along
+from ccn_tasks.intervals import SIGNIFICANT, Averager, Interval
 
 POINTS = 20
 
 
-def gain_curve(pooled: Pooled) -> dict[str, Any] | None:
+class GainPoint(TypedDict):
+    spend: float
+    gain: Interval
+    outcome_gain: Interval
+
+
+class GainCurve(TypedDict):
+    curve: list[GainPoint]
+    area_over_chance: Interval
+    p_value: float
+    beats_chance: bool
+
+
+class Budget(GainCurve):
+    cap: float | None
+    rows: int
+    spent: float
+    spend: Interval | None
+
+
+def budget(pooled: Pooled) -> Budget | None:
+    """With no costs, every arm but the reference is taken to cost 1."""
+    sample = pooled.sample
+    goal = pooled.goal
+    if (not goal.costs and sample.arms.reference is None) or (curve := gain_curve(pooled)) is None:
+        return None
+    spent = along(pooled.held.costs, pooled.chosen) @ sample.counts
+    spend = None
+    if any(cost.has_y for cost in goal.costs or ()):
+        unweighted = Averager.of(sample.counts, sample.key)  # a budget counts each row once, whatever its weight
+        spend = unweighted.interval(sample.counts.sum() * along(pooled.cost_scores, pooled.chosen))
+    return {**curve, "cap": goal.budget, "rows": round(sample.counts.sum()), "spent": spent, "spend": spend}
+
+
+def gain_curve(pooled: Pooled) -> GainCurve | None:
     """Spend and gains are per person, over giving everyone their cheapest arm. None if all arms cost the same."""
     held = pooled.held
     fold = pooled.fold
@@ -33,7 +68,7 @@ def gain_curve(pooled: Pooled) -> dict[str, Any] | None:
         place[order] = (cost[order].cumsum() - cost[order] / 2) / max(cost.sum(), 1e-300)
         rank[own] = place.reshape(own.sum(), -1)
 
-    def point(taken: np.ndarray) -> dict[str, Any]:
+    def point(taken: np.ndarray) -> GainPoint:
         reached = path[rows[:, 0], (taken & (steps.cost > 0)).sum(1)]
         return {
             "spend": average.mean((steps.cost * taken).sum(1)),

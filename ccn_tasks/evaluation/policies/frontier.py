@@ -1,17 +1,29 @@
 """The trade-off between two outcomes: the policies that are best for some weighting of the two."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from ccn_tasks.decision.allocation import top_two
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.inference.policy import along
+from ccn_tasks.intervals import Interval
 
 POINTS = 9
 
 
-def frontiers(pooled: Pooled) -> dict[str, Any] | None:
+class FrontierPoint(TypedDict):
+    weights: dict[str, float]
+    means: dict[str, Interval]
+    assigned: dict[str, float]
+
+
+class Frontier(TypedDict):
+    better: dict[str, str]
+    points: list[FrontierPoint]
+
+
+def frontiers(pooled: Pooled) -> dict[str, Frontier] | None:
     """The first outcome against each other, by that one's name. The policies keep to eligibility, but to no budget."""
     roles = pooled.sample.roles
     names = [name for name in roles.outcomes if name != roles.received]
@@ -21,14 +33,14 @@ def frontiers(pooled: Pooled) -> dict[str, Any] | None:
     return {name: _frontier(pooled, [0, at], signs[[0, at]]) for at, name in enumerate(names) if at}
 
 
-def _frontier(pooled: Pooled, pair: list[int], signs: np.ndarray) -> dict[str, Any]:
+def _frontier(pooled: Pooled, pair: list[int], signs: np.ndarray) -> Frontier:
     held = pooled.held
     names = [pooled.sample.roles.outcomes[at] for at in pair]
     means = np.stack([pooled.means[at] for at in pair])
     # In units of how far the arms move each outcome, so that even angles give points all along the frontier.
     reach = np.sqrt(means.var(1).mean(1)) + 1e-300
     shares = np.linspace(0, 1, POINTS)
-    points = []
+    points: list[FrontierPoint] = []
     for weights in np.sin(np.pi / 2 * np.column_stack([1 - shares, shares])) * signs / reach:
         weights /= abs(weights[0] or weights[1])
         chosen = top_two(np.tensordot(weights, means, 1), held.choosable, held.costs)[0]

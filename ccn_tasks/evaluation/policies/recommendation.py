@@ -1,21 +1,40 @@
 """Which policy to recommend: the simplest that the evidence supports, with what it is worth and what it costs."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.means import is_positive, scaled
-from ccn_tasks.evaluation.estimates.policy import best_rival
+from ccn_tasks.evaluation.inference.policy import best_rival
+from ccn_tasks.intervals import Interval, is_positive, scaled
 
 
-def recommend(pooled: Pooled, *, beats_rivals: bool) -> dict[str, Any]:
+class Option(TypedDict):
+    kind: str
+    name: str | None
+    gain: Interval
+    over_current_practice: Interval
+    spent: float | None
+    assigned: dict[str, float]
+
+
+class Recommendation(Option):
+    clear: bool
+    against: str | None
+    people: int
+    total: Interval
+    options: list[Option]
+
+
+def recommend(pooled: Pooled) -> Recommendation:
     """Our policy if it beats all that ignore who people are, and otherwise the best of those whose gain is clear.
 
     Gains are over giving everyone the reference arm. They are over current practice if there is no reference, or if
     that is over the budget or itself the best. Every other policy is among the `options`, with its gain over the same.
+    No gain is clear if it rests on a design that was guessed, where another gives a different answer.
     """
     valuer = pooled.valuer
+    beats_rivals = pooled.policy_values["advantage"]["low"] > 0
     names = pooled.sample.arms.names
     reference = pooled.sample.arms.reference
     rival = best_rival(valuer, pooled.rivals)
@@ -24,7 +43,7 @@ def recommend(pooled: Pooled, *, beats_rivals: bool) -> dict[str, Any]:
         reference = None
     against = None if reference is None else names[reference]
 
-    def option(kind: str, name: str | None, policy: np.ndarray) -> dict[str, Any]:
+    def option(kind: str, name: str | None, policy: np.ndarray) -> Option:
         gain = over_practice = valuer.over_practice(policy, pooled.sample.arm, pooled.held.realised)
         if reference is not None:
             gain = valuer.interval(policy - valuer.giving(pooled.treat_all[reference]))
@@ -53,8 +72,9 @@ def recommend(pooled: Pooled, *, beats_rivals: bool) -> dict[str, Any]:
             proven.append(personal)  # a lottery is no simpler to run than a ranking
     best = max(proven or [*allowed, personal], key=lambda each: each["gain"]["estimate"])
     people = round(pooled.sample.counts.sum())
-    return best | {
-        "clear": bool(proven),
+    return {
+        **best,
+        "clear": bool(proven) and not pooled.sample.notes["design"]["disagreement"],
         "against": against,
         "people": people,
         "total": scaled(best["gain"], people),

@@ -1,20 +1,42 @@
 """Policies that fit on a line: the user's own rules, and a tree learned for its value."""
 
 import math
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.policy import along
+from ccn_tasks.evaluation.inference.policy import along
 from ccn_tasks.evaluation.policies import trees
 from ccn_tasks.evaluation.policies.tree_search import COLUMNS, Problem, best_tree
+from ccn_tasks.intervals import Interval
 
 ROUNDING = 1e-5  # of the stakes: the search sums in single precision
 
 
-def beside_ours(pooled: Pooled, arms: np.ndarray) -> dict[str, Any]:
+class BesideOurs(TypedDict):
+    value: Interval
+    advantage: Interval
+    agreement: float
+    assigned: dict[str, float]
+    spent: float | None
+
+
+class PolicyTree(TypedDict):
+    expression: str
+    rules: list[trees.Rule]
+    agreement: float
+    value: Interval
+    value_given_up: Interval
+
+
+def own_rules(pooled: Pooled) -> dict[str, BesideOurs]:
+    """The user's own policies, by name."""
+    return {name: beside_ours(pooled, arms) for name, arms in pooled.rules.items()}
+
+
+def beside_ours(pooled: Pooled, arms: np.ndarray) -> BesideOurs:
     """A policy's value, and ours less its."""
     valuer = pooled.valuer
     policy = valuer.giving(arms)
@@ -38,7 +60,7 @@ def learn_trees(pooled: Pooled) -> tuple[trees.Tree, list[trees.Tree]]:
     return tree, [_learn(pooled, pooled.fold != at, fold.drivers) for at, fold in enumerate(pooled.folds)]
 
 
-def policy_tree(pooled: Pooled) -> dict[str, Any]:
+def policy_tree(pooled: Pooled) -> PolicyTree:
     """The tree from all rows, in words and as a rule, with the cross-fitted estimate of its value."""
     sample = pooled.sample
     table = _columns(pooled)

@@ -4,7 +4,7 @@ import json
 import keyword
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -109,13 +109,14 @@ class Branch:
 
 
 Tree = Leaf | Branch
+Rule = TypedDict("Rule", {"if": list[str], "then": str, "share": float, "eligible": float})
 
 
 def rules(
     tree: Tree, table: pd.DataFrame, names: list[str], weight: np.ndarray, open: np.ndarray | None = None
-) -> list[dict[str, Any]]:
+) -> list[Rule]:
     """Each leaf's `share` of people, and the share of those who are `eligible` for its arm."""
-    leaves = []
+    leaves: list[Rule] = []
     for words, arm, own in tree.leaves(table.reset_index(drop=True)):
         rows = own.index.to_numpy()
         closed = 0.0 if open is None else weight[rows] @ ~open[arm, rows] / weight[rows].sum()

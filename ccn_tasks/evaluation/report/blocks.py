@@ -1,11 +1,12 @@
 """What a section of the report is made of. report.html has a macro for each kind of block, and escapes all text."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import decimals, fixed, parts
+from ccn_tasks.intervals import Interval
 
 
 class Text(NamedTuple):
@@ -62,16 +63,26 @@ class Tile(NamedTuple):
 
 Block = Text | Picture | Table
 Section = Callable[[Metrics, Names], Iterator[Block]]  # it yields nothing if it has nothing to say
+Part = TypeVar("Part")
+ByKey = Sequence[
+    tuple[str, Callable[[Metrics, Names], Iterable[Part]]]
+]  # each with the key of the estimand that it shows
+
+
+def parts_of(listed: ByKey[Part], metrics: Metrics, names: Names) -> list[Part]:
+    """All that these have to show or say, less those whose estimand does not apply to the study."""
+    return [part for key, make in listed if metrics[key] for part in make(metrics, names)]
 
 
 def _printed(column: Sequence[Any]) -> list[Cell]:
-    places = decimals([value for value in column if isinstance(value, dict | float | int)])
+    numbers: list[Any] = [value for value in column if isinstance(value, dict | float | int)]
+    places = decimals(numbers)
 
     def printed(value: Any) -> Cell:
         if isinstance(value, Cell):
             return value
         if isinstance(value, dict):
-            return Cell(*parts(value, places))
+            return Cell(*parts(cast(Interval, value), places))
         return Cell(value if isinstance(value, str) else fixed(value, places))
 
     return list(map(printed, column))

@@ -1,12 +1,14 @@
 """How far an evaluation can be trusted, as a short list of passes and warnings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from ccn_tasks.data.study.disagreeing import both_answers
 from ccn_tasks.errors import listing, quote
-from ccn_tasks.evaluation.estimates.means import scaled
+from ccn_tasks.evaluation.report.blocks import ByKey, parts_of
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import rough_percent, spell
+from ccn_tasks.intervals import scaled
 
 # Shares of people for whom some arm is out of reach.
 POOR_OVERLAP = 0.05
@@ -30,12 +32,21 @@ class Check(NamedTuple):
 def checks(metrics: Metrics) -> list[Check]:
     """The warnings, and then the passes."""
     names = Names(metrics["study"])
-    return sorted((check for make in CHECKS for check in make(metrics, names)), key=lambda check: check.passed)
+    return sorted(parts_of(CHECKS, metrics, names), key=lambda check: check.passed)
 
 
 def is_comparable(metrics: Metrics) -> bool:
     """Whether most people could have had each arm. If not, nothing is claimed of them all."""
     return metrics["overlap"]["no_overlap"] < NO_OVERLAP
+
+
+def disagreement(metrics: Metrics) -> Metrics | None:
+    """The two answers, if the design was guessed and another gives a different one. Ours is the evaluation's own."""
+    study = metrics["study"]
+    found = study["design"]["disagreement"]
+    if found and found["against"] == study["reference"] and found["arm"] in metrics["average_effect"]:
+        return found | {metrics["design"]: metrics["average_effect"][found["arm"]]}
+    return found
 
 
 def cause(metrics: Metrics, names: Names) -> str:
@@ -65,6 +76,13 @@ def _tested(rows: Metrics, test: str) -> str:
         side = "above" if share > 0 else "below"
         return f"the share with an event by the horizon was {100 * abs(share):.1f} points {side} the model's"
     return f"{share:.1%} of outcomes fell {PLACES[test]}"
+
+
+def _design(metrics: Metrics, names: Names) -> Iterator[Check]:
+    if found := disagreement(metrics):
+        yield Check(False, "State the design", both_answers(found, names.averaged, names.quoted, spell) + ".")
+    for words in metrics["study"].get("not_covered", ()):
+        yield Check(False, "Some rows are not covered", f"{words}.")
 
 
 def _doubts(metrics: Metrics, names: Names) -> Iterator[Check]:
@@ -98,7 +116,7 @@ def _calibration(metrics: Metrics, names: Names) -> Iterator[Check]:
 
 
 def _further_calibration(metrics: Metrics, names: Names) -> Iterator[Check]:
-    for name, outcome in (metrics["outcomes"] or {}).items():
+    for name, outcome in metrics["outcomes"].items():
         if name != metrics["study"]["outcome"] and not outcome["calibration"]["calibrated"]:
             text = f"Of {names.column(name)}: {calibration_finding(outcome['calibration'])}"
             yield Check(False, f"Predictions of {names.column(name)} are off", text)
@@ -124,8 +142,6 @@ def _risk(metrics: Metrics, names: Names) -> Iterator[Check]:
 
 
 def _follow_up(metrics: Metrics, names: Names) -> Iterator[Check]:
-    if not metrics["survival"]:
-        return
     if capped := metrics["survival"]["weights_capped"]:
         text = (
             f"For {capped:,} of the rows, few people like them were followed so long, and their weights were capped. "
@@ -142,6 +158,7 @@ def _support(metrics: Metrics, names: Names) -> Iterator[Check]:
     # Poor overlap has its own warning, which a pass here would contradict.
     passed = unsupported <= FEW_UNSUPPORTED and metrics["overlap"]["no_overlap"] <= POOR_OVERLAP
     has_all_rows = not (sum(left_out["no_outcome"].values()) or left_out["no_treatment"] or left_out["zero_weight"])
+    has_all_rows &= "not_covered" not in metrics["study"]
     if unsupported > FEW_UNSUPPORTED or (unsupported and passed):
         text = f"It cannot speak for {rough_percent(unsupported)} of people, whose like it has not seen in every arm."
         yield Check(passed, f"It speaks for {rough_percent(1 - unsupported)} of people", text)
@@ -175,15 +192,16 @@ def _dropout(metrics: Metrics, names: Names) -> Iterator[Check]:
     yield Check(False, "Outcomes are missing", text)
 
 
-CHECKS: list[Callable[[Metrics, Names], Iterator[Check]]] = [
-    _doubts,
-    _overlap,
-    _practice,
-    _calibration,
-    _further_calibration,
-    _risk,
-    _follow_up,
-    _support,
-    _dropout,
-    _gaps,
+CHECKS: ByKey[Check] = [
+    ("design", _design),
+    ("study", _doubts),
+    ("overlap", _overlap),
+    ("recommendation", _practice),
+    ("calibration", _calibration),
+    ("outcomes", _further_calibration),
+    ("study", _risk),
+    ("survival", _follow_up),
+    ("overlap", _support),
+    ("study", _dropout),
+    ("study", _gaps),
 ]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.estimates.means import scaled
 from ccn_tasks.evaluation.report.blocks import Block, Table, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import spell
+from ccn_tasks.intervals import scaled
 
 ASSUMPTIONS = (
     "The effect on compliers assumes that the offer is as good as random given the covariates, that it changes the "
@@ -16,8 +16,6 @@ ASSUMPTIONS = (
 
 def statements(metrics: Metrics, names: Names) -> Iterator[str]:
     """For the verdict."""
-    if not metrics["compliance"]:
-        return
     received = names.column(metrics["study"]["received"])
     for arm, effect in metrics["complier_effect"].items():
         share = spell(scaled(metrics["compliance"][arm], 100))
@@ -31,8 +29,7 @@ def statements(metrics: Metrics, names: Names) -> Iterator[str]:
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     """The effects on compliers: on each outcome's average, and on the quantiles of the first."""
-    if not (compliance := metrics["compliance"]):
-        return
+    compliance = metrics["compliance"]
     arms = list(map(names.arm, compliance))
     yield Text("What does taking it do, for those whom the offer moves?", "heading")
     yield Table(["", *arms], [["Change in take-up, in points", *(scaled(each, 100) for each in compliance.values())]])

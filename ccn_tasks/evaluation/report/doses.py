@@ -10,8 +10,7 @@ from ccn_tasks.evaluation.report.numbers import percent, spell_alike
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     """The dose-response curve, and the policy beside the best single dose."""
-    if not (points := metrics["dose_response"]):
-        return
+    points = metrics["dose_response"]
     rows = [[str(each["dose"]), each["mean"], f"{each['rows']:,}", percent(each["within_reach"])] for each in points]
     yield Text(f"What happens to {names.outcome} at each level of {names.treatment}?", "heading")
     yield Picture(figures.dose_response, f"The mean and the quantiles of {names.outcome} at each dose")

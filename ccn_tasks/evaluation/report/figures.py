@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ccn_tasks.evaluation.estimates.means import Interval
 from ccn_tasks.evaluation.report.drawing import BLUE, GREY, ORANGE, bulk, colour, panels, short
 from ccn_tasks.evaluation.report.names import Metrics, Names
+from ccn_tasks.intervals import Interval
 
 LINE = 72  # characters that fit across a figure
 _STYLES: Metrics = {

@@ -1,15 +1,20 @@
-"""The sections that follow the summary. To add one, write a `Section` and list it in `FINDINGS`."""
+"""The sections that follow the summary. `FINDINGS` lists each with the key of the estimand that it shows."""
 
 from collections.abc import Iterator, Mapping
 
-from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, scaled
-from ccn_tasks.evaluation.report import compliance, doses, figures, several_outcomes
-from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, Section, Table, Text
+from ccn_tasks.evaluation.report import compliance, doses, figures, several_outcomes, times
+from ccn_tasks.evaluation.report.blocks import Block, ByKey, Cell, Picture, Table, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, percent, spell, spell_p
 from ccn_tasks.evaluation.report.verdict import heterogeneity
+from ccn_tasks.intervals import SIGNIFICANT, Interval, scaled
 
 UNREACHED = "past the follow-up"
+_EFFECTS = {
+    "average_effect": "Average effect",
+    "effect_on_treated": "Effect on those who got it",
+    "plain_effect": "Plain estimate, with no covariates",
+}
 
 
 def _arms(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -18,24 +23,12 @@ def _arms(metrics: Metrics, names: Names) -> Iterator[Block]:
     headings = ["Arm", f"Average {names.averaged} if everyone got it"]
     rows = {arm: [names.arm(arm), mean] for arm, mean in metrics["average_outcome"].items()}
     if effects:
-        headings += ["Average effect", "Effect on those who got it"]
+        headings += list(_EFFECTS.values())
         for arm, row in rows.items():
-            row += [effects[arm], metrics["effect_on_treated"][arm]] if arm in effects else ["reference", ""]
+            row += [metrics[key][arm] for key in _EFFECTS] if arm in effects else ["reference", "", ""]
     if effects and len(effects) > 1:
         yield Picture(figures.effects, "Each arm's average effect")
     yield Table(headings, list(rows.values()))
-
-
-def _survival(metrics: Metrics, names: Names) -> Iterator[Block]:
-    if not metrics["survival"]:
-        return
-    arms = metrics["survival"]["arms"]
-    yield Text("Percent with no event yet, if everyone got the arm", "subheading")
-    rows = [
-        [f"{points[0]['time']:,.15g}", *(scaled(point, 100) for point in points)]
-        for points in zip(*arms.values(), strict=True)
-    ]
-    yield Table([names.outcome, *map(names.arm, arms)], rows)
 
 
 def _policies(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -75,7 +68,7 @@ def _tree(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 def _spending(metrics: Metrics, names: Names) -> Iterator[Block]:
     budget = metrics["budget"]
-    if not (budget and metrics["study"]["cost"]):
+    if not metrics["study"]["cost"]:
         return
     beats = "beats" if budget["beats_chance"] else "is not shown to beat"
     words = f"Over all budgets, the policy's ranking {beats} spending at random ({spell_p(budget['p_value'])})."
@@ -140,7 +133,7 @@ def _outcomes(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
     quantiles = metrics["quantile_effects"]
-    if not quantiles or len(metrics["distributions"]["outcomes"]) <= 2:
+    if len(metrics["distributions"]["outcomes"]) <= 2:
         return
     arms = list(map(names.arm, quantiles))
     note = "These compare the arms' whole distributions, and are not quantiles of people's own effects."
@@ -159,17 +152,18 @@ def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
     yield Text(note, "note")
 
 
-FINDINGS: list[Section] = [
-    doses.section,
-    _arms,
-    _survival,
-    several_outcomes.effects,
-    compliance.section,
-    _policies,
-    several_outcomes.trade_offs,
-    _tree,
-    _spending,
-    _differences,
-    _outcomes,
-    _distribution_effects,
+FINDINGS: ByKey[Block] = [
+    ("dose_response", doses.section),
+    ("average_outcome", _arms),
+    ("survival", times.section),
+    ("outcomes", several_outcomes.effects),
+    ("compliance", compliance.section),
+    ("policy_value", _policies),
+    ("frontiers", several_outcomes.trade_offs),
+    ("tree", _tree),
+    ("budget", _spending),
+    ("heterogeneity", _differences),
+    ("distributions", _outcomes),
+    ("quantile_effects", _distribution_effects),
 ]
+WITHOUT_OVERLAP = FINDINGS[:1]  # what can be shown though the arms cannot be compared

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.report import figures
-from ccn_tasks.evaluation.report.blocks import Block, Picture, Section, Table, Text
+from ccn_tasks.evaluation.report import figures, times
+from ccn_tasks.evaluation.report.blocks import Block, Picture, Section, Table, Text, parts_of
 from ccn_tasks.evaluation.report.checks import calibration_finding, cause
 from ccn_tasks.evaluation.report.findings import shows_subgroups
 from ccn_tasks.evaluation.report.names import Metrics, Names
@@ -17,17 +17,7 @@ def _estimates(metrics: Metrics, names: Names) -> Iterator[Block]:
     if metrics["model_error"]:
         errors = ", ".join(f"{error:.2f} under {names.quoted(arm)}" for arm, error in metrics["model_error"].items())
         yield Text(f"The utility's intervals allow for the model to be off by this many standard deviations: {errors}.")
-    if metrics["survival"]:
-        rows = [
-            [names.arm(arm), f"{point['time']:,.15g}", *(percent(point[key]) for key in _SURVIVAL)]
-            for arm, points in metrics["survival"]["arms"].items()
-            for point in points
-        ]
-        yield Table(["Arm", f"No event by {names.outcome}", *_SURVIVAL.values()], rows)
-        yield Text("Kaplan-Meier's curve allows neither for confounding nor for who is censored.", "note")
-
-
-_SURVIVAL = {"estimate": "Doubly robust", "kaplan_meier": "Kaplan-Meier", "model": "The model"}
+    yield from parts_of([("survival", times.methods)], metrics, names)
 
 
 def _sensitivity(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -148,6 +138,7 @@ def _study(metrics: Metrics, names: Names) -> Iterator[Block]:
         by_arm.append([f"Utility of {names.quoted(arm)}", words])
     rows += by_arm if len({words for _, words in by_arm}) > 1 else [["Utility", by_arm[0][1]]]
     rows += [[names.policy("rule", name), study["rule"][name]] for name in metrics["rules"]]
+    rows.append(["Design", study["design"]["assumption"]])
     rows.append(["Covariates", ", ".join(study["covariates"])])
     if study["unused"]:
         rows.append(["Not used", ", ".join(f"{name} ({why})" for name, why in study["unused"].items())])

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from statistics import median
+from typing import Final
 
-from ccn_tasks.evaluation.estimates.confounding.tails import STRENGTHS
-from ccn_tasks.evaluation.estimates.means import Interval
-from ccn_tasks.evaluation.estimates.policy import show
+from ccn_tasks.evaluation.inference.policy import show
+from ccn_tasks.evaluation.inference.tails import STRENGTHS
+from ccn_tasks.intervals import Interval
 
-ENDS = ("estimate", "low", "high")
+ENDS: Final = ("estimate", "low", "high")
 
 
 def decimals(quantities: Sequence[Interval | float]) -> int | None:

@@ -10,7 +10,7 @@ import jinja2
 import pandas as pd
 
 from ccn_tasks import storage
-from ccn_tasks.evaluation.report.blocks import Picture
+from ccn_tasks.evaluation.report.blocks import Picture, parts_of
 from ccn_tasks.evaluation.report.names import Names
 from ccn_tasks.evaluation.report.verdict import verdict
 from ccn_tasks.storage import Location
@@ -44,12 +44,12 @@ class Evaluation:
     def html(self) -> str:
         """The report, as one page that opens offline."""
         # Matplotlib is slow to import, and neither a fold's worker nor a caller who wants only metrics needs it.
-        from ccn_tasks.evaluation.report import doses, drawing, findings, methods, summary
+        from ccn_tasks.evaluation.report import drawing, findings, methods, summary
 
         metrics: dict[str, Any] = self.metrics | {"people": self.people}
         names = Names(metrics["study"])
         said = metrics["verdict"]
-        shown = findings.FINDINGS if said["comparable"] else [doses.section]
+        shown = findings.FINDINGS if said["comparable"] else findings.WITHOUT_OVERLAP
         folded = [*(methods.OF_FINDINGS if said["comparable"] else []), *methods.OF_DATA]
 
         def source(picture: Picture) -> str:
@@ -66,7 +66,7 @@ class Evaluation:
             picture=summary.picture(metrics),
             points=summary.points(metrics),
             small_print=summary.small_print(metrics, names),
-            findings=[block for section in shown for block in section(metrics, names)],
+            findings=parts_of(shown, metrics, names),
             methods=[blocks for section in folded if (blocks := list(section(metrics, names)))],
             source=source,
         )

@@ -10,7 +10,7 @@ from ccn_tasks.evaluation.report.names import Metrics, Names
 
 def effects(metrics: Metrics, names: Names) -> Iterator[Block]:
     """Each arm's average of each further outcome."""
-    for name, outcome in list((metrics["outcomes"] or {}).items())[1:]:
+    for name, outcome in list(metrics["outcomes"].items())[1:]:
         headings = ["Arm", f"Average {names.column(name)} if everyone got it"]
         rows = {arm: [names.arm(arm), mean] for arm, mean in outcome["average_outcome"].items()}
         if outcome["average_effect"]:
@@ -22,7 +22,7 @@ def effects(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 def trade_offs(metrics: Metrics, names: Names) -> Iterator[Block]:
     """The frontier between the first outcome and each other."""
-    for outcome, frontier in (metrics["frontiers"] or {}).items():
+    for outcome, frontier in metrics["frontiers"].items():
         first, second = map(names.mean_of, frontier["better"])
         distinct = {str(point["assigned"]): point for point in reversed(frontier["points"])}
         rows = [

@@ -1,11 +1,12 @@
 """The report's first screen: what the recommendation is worth, what it costs, how sure it is, and one picture."""
 
-from ccn_tasks.evaluation.estimates.means import Interval
 from ccn_tasks.evaluation.report import figures
 from ccn_tasks.evaluation.report.blocks import Picture, Tile
+from ccn_tasks.evaluation.report.checks import disagreement
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, decimals, parts
 from ccn_tasks.evaluation.report.verdict import confounding, terms
+from ccn_tasks.intervals import Interval
 
 
 def lead(metrics: Metrics, names: Names) -> str:
@@ -70,6 +71,8 @@ def _cost(best: Metrics, names: Names) -> Tile:
 
 def _certainty(metrics: Metrics) -> Tile:
     best = metrics["recommendation"]
+    if disagreement(metrics):
+        return Tile("How sure", "Not shown", "it depends on the design")
     if not best["clear"]:
         return Tile("How sure", "Not shown", "the gain could be chance")
     warnings = sum(not check["passed"] for check in metrics["verdict"]["checks"])

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.estimates.means import SIGNIFICANT, Interval, is_positive, scaled
-from ccn_tasks.evaluation.report import compliance
-from ccn_tasks.evaluation.report.checks import NO_OVERLAP, POOR_OVERLAP, cause, checks, is_comparable
+from ccn_tasks.evaluation.report import compliance, times
+from ccn_tasks.evaluation.report.blocks import ByKey, parts_of
+from ccn_tasks.evaluation.report.checks import NO_OVERLAP, POOR_OVERLAP, cause, checks, disagreement, is_comparable
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import amount, rough_percent, spell, spell_p, spell_strength
+from ccn_tasks.intervals import SIGNIFICANT, Interval, is_positive, scaled
 
 CANNOT_COMPARE = "These data cannot compare the arms: most people had next to no chance of one of them."
 
@@ -20,8 +21,7 @@ def verdict(metrics: Metrics) -> Metrics:
         action = _action(metrics, names)
         finding = _finding(metrics, names)
         choice = _choice(metrics, names)
-        sayings = (_out_of_reach, _further_outcomes, compliance.statements, _subgroups)
-        points = [point for say in sayings for point in say(metrics, names)]
+        points = parts_of(_POINTS, metrics, names)
         details = [action, _worth(metrics, names), *points, *_further(metrics, names), *confounding(metrics, names)]
     else:
         action = "Do not act on these data alone."
@@ -39,7 +39,7 @@ def verdict(metrics: Metrics) -> Metrics:
         "points": points,
         "checks": [check._asdict() for check in results],
         "comparable": comparable,
-        "beats_treat_all": bool(comparable and metrics["advantage"]["low"] > 0),
+        "beats_treat_all": bool(comparable and metrics["advantage"]["low"] > 0 and not disagreement(metrics)),
         "calibrated": metrics["calibration"]["calibrated"],
         "details": [*details, *terms(metrics, names)],
     }
@@ -54,29 +54,16 @@ def terms(metrics: Metrics, names: Names) -> Iterator[str]:
         unless = " unless another outcome is named" if metrics["outcomes"] else ""
         effects = f"Effects are on {names.outcome}{unless}"
         yield f"A higher utility is taken to be better. {effects}, and values are in utility."
-    if metrics["survival"]:
-        yield (
-            f"{names.outcome} is a time to an event, and is censored in {study['follow_up']['censored']:,} of "
-            f"{study['rows']:,} rows. Every mean is the restricted mean, of {names.averaged}, and nothing is said of "
-            "later times. Censoring is taken to have nothing to do with the event, given the arm and the covariates."
-        )
-        if study["follow_up"].get("late"):
-            yield _late_entry(study["follow_up"], names)
-    if points := metrics["dose_response"]:
-        yield (
-            f"The arms are the doses {joined([str(point['dose']) for point in points])} of {names.treatment}. Where a "
-            "row had another dose, the model moves its outcome to the nearest of these, in current practice too."
-        )
-    yield "Ranges are 95% intervals. They assume that nothing outside the table affected both the arm and the outcome."
+    yield from parts_of([("survival", times.terms), ("dose_response", _doses)], metrics, names)
+    yield study["design"]["assumption"]
+    yield "Ranges are 95% intervals."
 
 
-def _late_entry(follow_up: Metrics, names: Names) -> str:
-    first = follow_up["first_entry"]
-    who = f"with no event by {names.outcome} {first:.6g}, when the first entered" if first else "who was there at 0"
-    return (
-        f"Follow-up began late in {follow_up['late']:,} rows. The results are for everyone {who}, with those who "
-        "had the event before they could enter. Entry is taken to have nothing to do with the event, given the arm and "
-        "the covariates."
+def _doses(metrics: Metrics, names: Names) -> Iterator[str]:
+    doses = joined([str(point["dose"]) for point in metrics["dose_response"]])
+    yield (
+        f"The arms are the doses {doses} of {names.treatment}. Where a row had another dose, the model moves its "
+        "outcome to the nearest of these, in current practice too."
     )
 
 
@@ -105,6 +92,8 @@ def confounding(metrics: Metrics, names: Names) -> list[str]:
 
 def _action(metrics: Metrics, names: Names) -> str:
     best = metrics["recommendation"]
+    if disagreement(metrics):
+        return "Say how the treatment was assigned before you act on these data."
     within = f", within {names.budget}" if metrics["over_budget"] else ""
     if not best["clear"]:
         return f"Nothing is shown to do better than {names.baseline(best['against'])}{within}."
@@ -204,10 +193,17 @@ def _loses(advantage: Interval) -> bool:
     return advantage["estimate"] + math.sqrt(2) * (advantage["high"] - advantage["estimate"]) < 0
 
 
+def _plain(metrics: Metrics, names: Names) -> Iterator[str]:
+    """A reader can then see how much of the finding is owed to the covariates."""
+    arm = _leading(metrics)
+    effect = spell(metrics["plain_effect"][arm])
+    yield f"With no covariates, the plain estimate of the effect of {names.quoted(arm)} is {effect}."
+
+
 def _out_of_reach(metrics: Metrics, names: Names) -> Iterator[str]:
     """Our policy avoids a dose that a person could not have had, but one dose for everyone does not."""
     best = metrics["recommendation"]
-    for point in metrics["dose_response"] or ():
+    for point in metrics["dose_response"]:
         if best["clear"] and best["name"] == str(point["dose"]) and point["within_reach"] < 1 - POOR_OVERLAP:
             yield (
                 f"Only {rough_percent(point['within_reach'])} of people could have had {names.quoted(best['name'])}. "
@@ -229,7 +225,7 @@ def _further_outcomes(metrics: Metrics, names: Names) -> Iterator[str]:
 
 def _subgroups(metrics: Metrics, names: Names) -> Iterator[str]:
     """For each column that the user named and whose groups differ, the arm and the two groups that differ most."""
-    for test in metrics["subgroup_tests"] or ():
+    for test in metrics["subgroup_tests"]:
         if not test["asked"] or test["p"] is None or test["p"] >= SIGNIFICANT:
             continue
         groups = [group for group in metrics["subgroup_effects"] if group["column"] == test["column"]]
@@ -290,3 +286,12 @@ def _where_arms_overlap(metrics: Metrics, names: Names) -> Iterator[str]:
             f"Only among the {rough_percent(effect['share'])} of people who could have had either arm{who}: against "
             f"{base}, {names.quoted(arm)} {does}. This says nothing of the rest."
         )
+
+
+_POINTS: ByKey[str] = [
+    ("plain_effect", _plain),
+    ("dose_response", _out_of_reach),
+    ("outcomes", _further_outcomes),
+    ("compliance", compliance.statements),
+    ("subgroup_tests", _subgroups),
+]

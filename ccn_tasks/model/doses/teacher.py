@@ -6,20 +6,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
+from ccn_tasks.data.study.doses import Doses
 from ccn_tasks.model.doses.as_feature import DoseAsFeature
 from ccn_tasks.model.doses.process import DoseProcess
 from ccn_tasks.model.doses.rows import DoseRows
 from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.learners.base import Regression
 from ccn_tasks.model.link import Link
-from ccn_tasks.model.run import Run
 from ccn_tasks.model.stacks.effect import limited_translation
+from ccn_tasks.model.stacks.lesson import Answers, Lesson, Taught
 from ccn_tasks.model.stacks.outcome import Outcome
 from ccn_tasks.model.stacks.propensity import THIN, Propensity
-from ccn_tasks.model.stacks.stacking import Learners
-from ccn_tasks.model.stacks.teacher import Answers
+from ccn_tasks.model.stacks.within import within_regression
 
-SWEEPS = 20
+
+def teach_doses(lesson: Lesson, doses: Doses, dose: np.ndarray) -> Taught:
+    """Stack the outcome at each knot. There is no damping, since a dose that is out of reach is never chosen."""
+    at_knots = DoseRows.of(lesson.rows, doses, dose)
+    teacher, held_out = DoseTeacher.fit(at_knots, lesson)
+    rows = replace(lesson.rows, blend=doses.blend(NUMPY, dose).T)
+    return Taught(teacher, held_out, rows, at_knots.factual(held_out.means), None)
 
 
 @dataclass(frozen=True)
@@ -36,18 +42,12 @@ class DoseTeacher:
     ranks: np.ndarray  # of the groups of doses, from -1 to 1. All zero if e is not to be read
     moves: np.ndarray  # (knots, 1), on the link scale
 
+    has_simple_effects = False  # a curve is as hard as a mean
+
     @classmethod
-    def fit(
-        cls,
-        rows: DoseRows,
-        propensity: Propensity,
-        panel: Panel | None,
-        link: Link,
-        learners: Learners,
-        run: Run,
-        adjusted: bool,
-    ) -> tuple["DoseTeacher", Answers]:
+    def fit(cls, rows: DoseRows, lesson: Lesson) -> tuple["DoseTeacher", Answers]:
         """Also the teacher's answers for these rows, held out."""
+        _, propensity, panel, link, learners, _, run, adjusted = lesson
         ranks = adjusted * (2 * propensity.shares.cumsum() - propensity.shares - 1)
         e = propensity.held_out
         learners = {name: DoseAsFeature(learner) for name, learner in learners.items()}
@@ -63,12 +63,12 @@ class DoseTeacher:
             outcome = Outcome.fit(reading(rows.x, e + surprises - within), rows.shares[:, None], link, learners)
             fitted = rows.factual(outcome.means.on(reading(panel.x, steady)).held_out)
             outcome = replace(outcome, means=outcome.means.on(reading(rows.x, e)))
-            moves = _moves_within(rows, link.within(NUMPY, fitted), within, panel, link)
+            moves = _moves_within(rows, link.within(NUMPY, fitted), np.array(rows.doses.groups) @ steady, panel, link)
         else:
             outcome = Outcome.fit(reading(rows.x, e), rows.shares[:, None], link, learners)
             moves = _moves(rows, link.within(NUMPY, rows.factual(outcome.means.held_out)), propensity, link)
         teacher = cls(propensity, outcome, rows.shares, ranks, moves)
-        means = link.moved(link.within(NUMPY, outcome.means.held_out), moves)
+        means = link.shifted(link.within(NUMPY, outcome.means.held_out), moves)
         return teacher, Answers(means, outcome.noise.held_out[0], e)
 
     def predict(self, fold: int, x: np.ndarray) -> Answers:
@@ -77,7 +77,7 @@ class DoseTeacher:
         x = _with_expected_dose(x, self.ranks, e)
         means = self.outcome.means.predict(fold, x)
         noise = self.outcome.noise.predict(fold, self.outcome.scaling.appended(x, self.shares @ means))
-        return Answers(self.link.moved(means, self.moves), noise[0], e)
+        return Answers(self.link.shifted(means, self.moves), noise[0], e)
 
     def regressions(self) -> Iterator[Regression]:
         """Every fitted learner that has a part in the means or in e."""
@@ -102,23 +102,15 @@ def _moves(rows: DoseRows, fitted: np.ndarray, propensity: Propensity, link: Lin
     return np.interp(rows.doses.knots, rows.doses.groups, moves)[:, None]
 
 
-def _moves_within(rows: DoseRows, fitted: np.ndarray, surprises: np.ndarray, panel: Panel, link: Link) -> np.ndarray:
-    """As `_moves`, towards the within estimator. `surprises` are the groups' parts in each dose, less e, within units.
+def _moves_within(rows: DoseRows, fitted: np.ndarray, expected: np.ndarray, panel: Panel, link: Link) -> np.ndarray:
+    """As `_moves`, towards the within estimator, which controls for the `expected` dose.
 
-    Each group's move is set against the others', so they are found in turn until they settle.
+    A unit may have seen only a short stretch of doses. So the move is a straight line, and a curve as far as it shows.
     """
-    slope = link.slope(fitted)
-    parts = [panel.demeaned(slope * part, rows.weight) for part in rows.doses.blend(NUMPY, rows.dose)]
-    residual = panel.demeaned(rows.y - fitted, rows.weight)
-    moves = np.zeros(len(parts))
-    for group in np.tile(np.arange(len(parts)), SWEEPS):
-        if (rows.weight * surprises[group]) @ parts[group] > 0:
-            move = limited_translation(residual, surprises[group], parts[group], rows.weight)
-            moves[group] += move
-            residual = residual - move * parts[group]
-    at_knots = np.interp(rows.doses.knots, rows.doses.groups, moves)[:, None]
-    left = rows.y - fitted - slope * rows.factual(at_knots)
-    return at_knots + limited_translation(left, np.ones(len(rows)), slope, rows.weight)
+    knots = np.array(rows.doses.knots, float)
+    line = (knots - knots @ rows.shares) / knots.std()
+    found = within_regression(rows, fitted, panel, link, (rows.basis @ line)[None], rows.basis.T, expected[None])
+    return (found.free * line + found.shrunk + found.level)[:, None]
 
 
 def _with_expected_dose(x: np.ndarray, ranks: np.ndarray, e: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """From a sample to the features that the learners and the networks read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.features.target_encoding import TargetEncoding, learn_encodings
 from ccn_tasks.model.features.training_rows import Encoded, encode_rows
-from ccn_tasks.model.features.units import Panel
+from ccn_tasks.model.features.units import Panel, units_of
 
 BLOCK = 8192
 
@@ -46,20 +46,22 @@ class Represented(NamedTuple):
 
 def encode_sample(sample: Sample, folds: int, seed: int, encoder: Encoder | None = None) -> Encoded:
     """A cluster's rows share a fold, unless it is a covariate too, whose levels only shared folds could teach."""
-    keys = None if (sample.roles.cluster or sample.roles.id) in sample.covariates else sample.units
+    keys = None if sample.roles.unit in sample.covariates else sample.units
     columns = sample.covariates, sample.arm, sample.y, sample.weight
     return encode_rows(*columns, keys, folds=folds, seed=seed, event=sample.event, entry=sample.entry, encoder=encoder)
 
 
-def represent(encoded: Encoded, target: np.ndarray, keys: np.ndarray | None, seed: int) -> Represented:
-    """The rows, with `target` for their outcome. Their units are the `keys`, and any column that confounds by level."""
+def represent(encoded: Encoded, target: np.ndarray, strata: Sequence[np.ndarray], seed: int) -> Represented:
+    """The rows, with `target` for their outcome.
+
+    Their units are the design's `strata`, in the sample's order, and the levels of any covariate that confounds.
+    """
     _, encoder, cells, rows = encoded
     encodings, held_out = learn_encodings(rows, target, cells, len(encoder.numbers))
     representation = Representation(encoder, tuple(_with_every_level(each, encoder) for each in encodings))
-    kinds = [encoding.levels(NUMPY, cells) for encoding in encodings if encoding.confounds]
-    if keys is not None:
-        kinds.append(keys[encoded.order])
-    panel = Panel.of(kinds, rows, representation.features(cells), seed) if kinds else None
+    levels = [encoding.levels(NUMPY, cells) for encoding in encodings if encoding.confounds]
+    units = [unit for each in levels for unit in units_of(each, rows.arm)] + [each[encoded.order] for each in strata]
+    panel = Panel.of(units, rows, representation.features(cells), seed) if units else None
     return Represented(representation, replace(rows, y=target).extended(held_out), panel)
 
 

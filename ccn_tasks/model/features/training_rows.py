@@ -8,7 +8,6 @@ import pandas as pd
 
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.encodings.encoding import Encoder
-from ccn_tasks.data.study.late_entry import backdated
 from ccn_tasks.model.features.rows import Rows
 
 
@@ -57,7 +56,7 @@ def encode_rows(
         arms=int(arm.max()) + 1,
         folds=folds,
         groups=_indicator_groups(encoder),
-        entry=None if entry is None else backdated(entry[order], arm),
+        entry=None if entry is None else entry[order],
     )
     if event is not None:
         rows = replace(rows, censored=np.where(event, np.nan, y)[order])

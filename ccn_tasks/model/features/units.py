@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.clusters import arm_varies_within, unit_means
+from ccn_tasks.data.study.clusters import arm_families, arm_varies_within, unit_means
 from ccn_tasks.model.features.rows import Rows
 
 SWEEPS = 10  # of alternating projections, where there are several kinds of unit
@@ -24,12 +24,8 @@ class Panel:
     fold: np.ndarray  # that keeps the smallest units whole, since their demeaned rows mirror each other
 
     @classmethod
-    def of(cls, kinds: Sequence[np.ndarray], rows: Rows, x: np.ndarray, seed: int) -> "Panel | None":
-        """From each row's label for each kind of unit. None unless the arm varies within some kind."""
-        units = [np.unique(labels, return_inverse=True)[1] for labels in kinds]
-        units = [unit for unit in units if arm_varies_within(unit, rows.arm)]
-        if not units:
-            return None
+    def of(cls, units: Sequence[np.ndarray], rows: Rows, x: np.ndarray, seed: int) -> "Panel":
+        """From each row's unit, for each kind of unit."""
         finest = max(units, key=np.max)
         small = np.bincount(finest)[finest] < len(rows) / (10 * rows.folds)
         by_unit = splits.folds(finest.astype(np.uint64), rows.arm, rows.folds, seed)
@@ -44,3 +40,12 @@ class Panel:
     def compares(self, arm: np.ndarray, among: np.ndarray) -> bool:
         """Whether the arm still varies within every kind of unit among these rows. An arm at one site does not."""
         return all(arm_varies_within(unit[among], arm[among]) for unit in self.units)
+
+
+def units_of(level: np.ndarray, arm: np.ndarray) -> list[np.ndarray]:
+    """A covariate's levels as a kind of unit, if the arm varies within them. Arms that do not meet are kept apart."""
+    unit = np.unique(level, return_inverse=True)[1]
+    if not arm_varies_within(unit, arm):
+        return []
+    family = arm_families(unit, arm)
+    return [np.unique(unit * len(family) + family[arm], return_inverse=True)[1]]

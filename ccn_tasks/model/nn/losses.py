@@ -1,9 +1,6 @@
 """The g-loss and the Wass-loss.
 
 g-loss = sum over probes z of weight * BCE(1[y <= z], g(z, x))
-
-A time that is censored at c has the label (g(z, x) - g(c, x)) / (1 - g(c, x)) past c, as in the E-step of EM.
-Where follow-up began late, the loss is of g given that no event came between the first entry and the row's own.
 """
 
 import math
@@ -14,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.nn.layers import Dense
 from ccn_tasks.model.nn.tensors import TORCH, each_part, tensor
 from ccn_tasks.outcome.law import Law
@@ -35,25 +31,16 @@ class Probes(NamedTuple):
     weight: Tensor
     body: tuple[Tensor, ...]  # g averages the body's CDF over these, which differ from z on a lattice
 
-    @torch.no_grad()
-    def labels(self, y: Tensor, censored: Tensor | None, law: Law) -> Tensor:
-        """Whether the outcome, given on the latent scale, is at or below each probe.
-
-        Where it is only known to exceed `censored`, which is NaN elsewhere, the law gives the chance.
-        """
-        seen = (y <= self.z).to(self.weight.dtype)
-        if censored is None:
-            return seen
-        before = cdf_at(law, probes_at(law.support, censored.nan_to_num()[None, None], self.weight))
-        chance = (cdf_at(law, self) - before) / (1 - before).clamp(min=SURE)
-        return torch.where(censored.isnan(), seen, chance.clamp(0, 1))
+    def labels(self, y: Tensor) -> Tensor:
+        """Whether the outcome, given on the latent scale, is at or below each probe."""
+        return (y <= self.z).to(self.weight.dtype)
 
 
 @torch.no_grad()
-def draw_probes(law: Law, rng: np.random.Generator, horizon: float | None = None) -> Probes:
+def draw_probes(law: Law, rng: np.random.Generator, farthest: float = math.inf) -> Probes:
     """In place of the paper's f: a point from round each component of the law, and one at each atom.
 
-    Points past a `horizon` are moved back to it, since out there they would steer the law by noise.
+    Points past the `farthest`, on the latent scale, are moved back to it.
     """
     support = law.support
     if not support.body:
@@ -65,8 +52,7 @@ def draw_probes(law: Law, rng: np.random.Generator, horizon: float | None = None
     z = torch.addcmul(law.location, law.scale, 0.8 * torch.logit(tensor(uniform, law.weight.device), 1e-3))
     share = law.weight / (law.weight.sum(1, keepdim=True) + 1e-12)
     weight = NATS * ((1 - EVEN) * share + EVEN / components)
-    if horizon is not None:
-        z = z.clamp(max=float(support.latent(NUMPY, horizon)))
+    z = z.clamp(max=farthest)
     if support.limits != (None, None):
         z = z.clamp(*support.limits)
     if support.atoms:
@@ -103,12 +89,8 @@ def cdf_at(law: Law, probes: Probes) -> Tensor:
     return below + (body.mass * (edges <= probes.z[:, None])).sum(1)
 
 
-def g_loss(law: Law, probes: Probes, labels: Tensor, unseen: Tensor | None = None) -> Tensor:
-    """For each member and row. `unseen` is (2, rows): the latent times between which an event leaves no row."""
-    g = cdf_at(law, probes)
-    if unseen is not None:
-        first, own = cdf_at(law, probes_at(law.support, unseen[None], probes.weight)).split(1, 1)
-        g = (g + first - g.clamp(first, own)) / (1 + first - own).clamp(min=SURE)
+def g_loss(g: Tensor, probes: Probes, labels: Tensor) -> Tensor:
+    """For each member and row, from the CDF at the probes."""
     g = g.clamp(SURE, 1 - SURE)
     # torch's own binary_cross_entropy takes one number at a time.
     return -(torch.lerp((1 - g).log(), g.log(), labels) * probes.weight).sum(1)

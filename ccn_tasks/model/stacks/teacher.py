@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.extrapolation import Damping
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.learners.base import Regression, extended_relevance
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.stacks.effect import BORROWED, Effect, limited_translation, without_outliers
-from ccn_tasks.model.stacks.outcome import Outcome
+from ccn_tasks.model.stacks.lesson import Answers, Lesson, Taught
+from ccn_tasks.model.stacks.outcome import Outcome, also_with_propensity
 from ccn_tasks.model.stacks.propensity import Propensity, pairwise
 from ccn_tasks.model.stacks.stacking import CrossFit, Learners
+from ccn_tasks.model.stacks.within import within_regression
 
 # The prior weight of a contrast of the outcome's: of a learner with no weight there, one with all, and any other.
 LEAST_ODDS = 0.3
@@ -23,12 +25,13 @@ OTHER_ODDS = 2.0
 LEAST_SURPRISE = 1e-4  # a row whose arm was surer than this says nothing of the effect
 
 
-class Answers(NamedTuple):
-    """What the stacks say of some rows, which are the last axis."""
-
-    means: np.ndarray  # (arms, rows)
-    noise: np.ndarray  # in the link's `noise_unit`
-    e: np.ndarray  # (arms, rows)
+def teach_arms(lesson: Lesson) -> Taught:
+    """Stack the outcome, and then each arm's effect."""
+    rows, propensity, panel, link, learners, effect_learners, _, adjusted = lesson
+    learners = also_with_propensity(learners, propensity) if adjusted else learners
+    outcome = Outcome.fit(rows, propensity.held_out, link, learners)
+    teacher, held_out = Teacher.fit(rows, propensity, outcome, panel, effect_learners, adjusted).levelled(rows)
+    return Taught(teacher, held_out, rows, rows.factual(held_out.means), Damping.fit(rows, held_out.means))
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Teacher:
     effects: Mapping[int, Effect]
     moves: np.ndarray  # on the link scale: for each arm's effect, and in the largest arm's place for all the means
     adjusted: bool
+    has_simple_effects = True
 
     @classmethod
     def fit(
@@ -66,6 +70,8 @@ class Teacher:
         moves = np.zeros(rows.arms)
         for arm in sorted(set(range(rows.arms)) - {teacher.anchor}):
             effects[arm], moves[arm] = seen_as._fit_effect(rows, arm, panel, learners)
+        if panel and rows.arms > 2:
+            moves += replace(seen_as, effects=effects, moves=moves)._reconciling(rows, panel)
         return replace(teacher, effects=effects, moves=moves)
 
     def levelled(self, rows: Rows) -> tuple["Teacher", Answers]:
@@ -143,6 +149,14 @@ class Teacher:
         effect = Effect.fit(tamed, exposure, contrasts, relevance, learners, self._odds(contrasts))
         left = task.y - exposure * effect.held_out(contrasts)
         return effect, limited_translation(left, surprise, surprise * self.link.slope(prognosis), rows.weight)
+
+    def _reconciling(self, rows: Rows, panel: Panel) -> np.ndarray:
+        """Moves that bring all the effects near the within estimator's. An arm may meet the anchor only via others."""
+        others = np.arange(rows.arms) != self.anchor
+        moves = np.zeros(rows.arms)
+        fitted = rows.factual(self._held_out(rows).means)
+        moves[others] = within_regression(rows, fitted, panel, self.link, rows.indicators[others]).free
+        return moves
 
     def _held_out(self, rows: Rows) -> Answers:
         means = np.empty((rows.arms, len(rows)))

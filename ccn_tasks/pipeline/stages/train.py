@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ccn_tasks import storage
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.model.fit import fit as fit_model
+from ccn_tasks.fitting.fit import fit as fit_model
 from ccn_tasks.pipeline.prepared import Prepared, Repetition, model_path
 from ccn_tasks.processes import in_processes, progress
 from ccn_tasks.settings import Settings

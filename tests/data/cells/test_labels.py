@@ -11,8 +11,8 @@ from ccn_tasks.data.cells.columns import is_id, typed
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.arms import find_arms
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample
 
 
 def levels(cells, **options):

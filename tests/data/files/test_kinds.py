@@ -16,8 +16,8 @@ from studies import shop
 
 from ccn_tasks import InputError, read_table
 from ccn_tasks.data.cells import values
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample
 
 
 def workbook(path, write_cell, number_format="General", mode="auto"):

@@ -13,8 +13,8 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.files import delimited
 from ccn_tasks.data.files.reading import Reading, open_table
 from ccn_tasks.data.files.writing import write_table
-from ccn_tasks.data.study.from_table import make_sample, read_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample, read_sample
 
 TABLE = shop(80)
 ROLES = Roles("arm", "spend", id="id")

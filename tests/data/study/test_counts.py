@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from ccn_tasks import FCCN, InputError
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample
 
 
 def cells(people=400):

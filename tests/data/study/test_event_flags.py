@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from ccn_tasks import InputError
-from ccn_tasks.data.study.checks import event_flags
+from ccn_tasks.designs.responses import event_flags
 
 Y = np.random.default_rng(0).uniform(20, 60, 120)
 

@@ -8,9 +8,9 @@ from studies import shop
 from ccn_tasks import InputError
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.arms import find_arms
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.from_table import make_sample
 
 TABLE = shop(300)
 RNG = np.random.default_rng(0)

@@ -4,8 +4,8 @@ import pytest
 from studies import clinic
 
 from ccn_tasks import InputError
-from ccn_tasks.data.study.from_table import make_sample
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.from_table import make_sample
 
 
 def waiting_list(people=200):

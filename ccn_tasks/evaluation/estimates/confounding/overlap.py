@@ -1,26 +1,47 @@
 """Whether the arms are comparable: propensities, effective sample sizes and covariate balance."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.evaluation.estimates.means import Averager
-from ccn_tasks.evaluation.estimates.policy import floors
-from ccn_tasks.model.stacks.propensity import POOR, THIN
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.estimates.confounding.trimming import Trimming, trimmed
+from ccn_tasks.intervals import Averager
 
 MOST_BALANCED = 40
 
 
-def overlap(
-    sample: Sample, propensities: np.ndarray, inverse: np.ndarray, supported: np.ndarray, average: Averager
-) -> dict[str, Any]:
-    """The `overlap` of metrics.json. `propensities` and their `inverse` weights are (arms, rows)."""
-    weights = inverse * sample.weight
-    arms = {}
-    for at, name in enumerate(sample.arms.names):
-        own = (sample.arm == at) & sample.near
+class ArmOverlap(TypedDict):
+    rows: int
+    effective_rows: float
+    histogram: np.ndarray
+    histogram_of_others: np.ndarray
+
+
+class Balance(TypedDict):
+    covariate: str
+    before: float
+    after: float
+
+
+class Overlap(Trimming):
+    propensity: str
+    supported: float
+    no_overlap: float
+    weights_capped: int
+    arms: dict[str, ArmOverlap]
+    balance: list[Balance]
+
+
+def overlap(pooled: Pooled) -> Overlap:
+    """Who had a chance of each arm, and what weighting makes of the arms."""
+    sample = pooled.sample
+    propensities = pooled.propensities
+    weights = pooled.inverse * sample.weight
+    arms: dict[str, ArmOverlap] = {}
+    for at, (name, own) in enumerate(zip(sample.arms.names, sample.given, strict=True)):
         arms[name] = {
             "rows": int(own.sum()),
             "effective_rows": weights[at].sum() ** 2 / (weights[at] ** 2).sum(),
@@ -28,29 +49,14 @@ def overlap(
             "histogram_of_others": np.histogram(propensities[at, ~own], 20, (0, 1))[0],
         }
     return {
-        "propensity": "estimated" if sample.propensity is None else "known",
-        "supported": 1 - _with_unheard(sample, ~supported, average),
-        "no_overlap": _with_unheard(sample, np.any(~reachable(sample, propensities), axis=0), average),
-        "weights_capped": int(((propensities < floors(sample)[:, None]) & (inverse > 0)).sum()),
+        "propensity": "known" if pooled.design.identification.knows_propensities else "estimated",
+        "supported": 1 - _with_unheard(sample, ~pooled.held.supported, pooled.average),
+        "no_overlap": _with_unheard(sample, np.any(~pooled.reachable, axis=0), pooled.average),
+        "weights_capped": int(((propensities < pooled.floors) & sample.given).sum()),
         "arms": arms,
-        "balance": _balance(sample, (inverse > 0) * sample.weight, weights),
+        "balance": _balance(sample, sample.given * sample.weight, weights),
+        **trimmed(pooled),
     }
-
-
-def reachable(sample: Sample, propensities: np.ndarray) -> np.ndarray:
-    """Whether each row had a chance of each arm, as (arms, rows).
-
-    An estimated propensity is slow to reach zero. So rows below the common support, where nobody got the arm, have no
-    chance either, if they are enough for the rule of three to show that their chance is poor.
-    """
-    least = floors(sample)[:, None]
-    within = propensities >= least
-    if sample.propensity is not None:
-        return within
-    got = (sample.arm == np.arange(len(propensities))[:, None]) & sample.near
-    below = propensities < np.where(got, propensities, np.inf).min(1, keepdims=True)
-    units = np.array([[len(np.unique(sample.key[rows]))] for rows in below])
-    return within & ~(below & (units * least * POOR / THIN >= 3))
 
 
 def _with_unheard(sample: Sample, flags: np.ndarray, average: Averager) -> float:
@@ -59,7 +65,7 @@ def _with_unheard(sample: Sample, flags: np.ndarray, average: Averager) -> float
     return 1.0 if flags.all() else average.mean(np.where(flags, 1.0, unheard[sample.arm]))
 
 
-def _balance(sample: Sample, plain: np.ndarray, weighted: np.ndarray) -> list[dict[str, Any]]:
+def _balance(sample: Sample, plain: np.ndarray, weighted: np.ndarray) -> list[Balance]:
     """For the least balanced features, the widest gap between two arms' means, in standard deviations."""
     encoder = Encoder.learn(sample.covariates)
     x = encoder.features(sample.covariates)

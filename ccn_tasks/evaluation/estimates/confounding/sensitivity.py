@@ -4,24 +4,40 @@ In Tan's marginal sensitivity model, a confounder of strength s may multiply or 
 to s. The bounds are the sharp, doubly robust ones of Dorn, Guo and Kallus.
 """
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
+from ccn_tasks.evaluation.crossfit.measures import OutcomeTails, Tails
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.confounding.tails import SIGNS, STRENGTHS, tilted_masses
-from ccn_tasks.evaluation.estimates.policy import floors
-from ccn_tasks.evaluation.estimates.remainder import shifted_masses
+from ccn_tasks.evaluation.inference.remainder import shifted_masses
+from ccn_tasks.evaluation.inference.tails import SIGNS, STRENGTHS, tilted_masses
 
 
-def of_advantage(pooled: Pooled) -> dict[str, Any]:
-    """The worst-case advantage at each strength, and the strengths at which it, and its interval, reach zero."""
-    held = pooled.held
+class Crossings(TypedDict):
+    """The strengths at which an estimate, and its interval, reach zero. None is more than the greatest tried."""
+
+    to_overturn: float | None
+    to_lose_significance: float | None
+
+
+class EffectBounds(Crossings):
+    robustness_value: float
+    curve: list[dict[str, float]]
+
+
+class Sensitivity(Crossings):
+    curve: list[dict[str, float]]
+    average_effect: dict[str, EffectBounds] | None
+
+
+def sensitivity(pooled: Pooled) -> Sensitivity:
+    """The worst-case advantage at each strength, and the same for each effect if there is a reference arm."""
     valuer = pooled.valuer
     ours = valuer.giving(pooled.chosen)
     curve = []
     for step, strength in enumerate(STRENGTHS):
-        lower, upper = _bounds(pooled, held.utilities, held.realised, held.tails, held.tilted, step)
+        lower, upper = _bounds(pooled, pooled.scores, pooled.held.realised - pooled.held.utilities, pooled[Tails], step)
         if pooled.nodes:
             lower = lower + _beyond_first_order(pooled, 0, step)
             upper = upper + _beyond_first_order(pooled, 1, step)
@@ -30,44 +46,42 @@ def of_advantage(pooled: Pooled) -> dict[str, Any]:
             worst = (difference * np.where(difference > 0, lower, upper)).sum(0)
             leads.append(valuer.widened(pooled.average.interval(worst), difference))
         curve.append({"strength": strength} | {end: min(lead[end] for lead in leads) for end in ("estimate", "low")})
-    return _crossings(*([point[end] for point in curve] for end in ("estimate", "low"))) | {"curve": curve}
+    crossings = _crossings(*([point[end] for point in curve] for end in ("estimate", "low")))
+    effects = None if pooled.sample.arms.reference is None else _of_effects(pooled)
+    return {**crossings, "curve": curve, "average_effect": effects}
 
 
-def of_effects(pooled: Pooled) -> dict[str, Any]:
-    """For each arm, bounds on its average effect at each strength, and the strengths at which they reach zero."""
-    held = pooled.held
+def _of_effects(pooled: Pooled) -> dict[str, EffectBounds]:
     average = pooled.average
     base = pooled.base
-    tails = (held.outcome_tails, held.outcome_tilted) if held.outcome_tails.size else (held.tails, held.tilted)
-    unseen = pooled.noise(held.means, held.y) * pooled.shortfalls
+    tails = pooled[OutcomeTails.unless_the_utility(pooled.goal)]
+    unseen = pooled.outcome_unseen
     curves: dict[str, list[dict[str, float]]] = {name: [] for name in pooled.contrasts}
     for step, strength in enumerate(STRENGTHS):
-        lower, upper = _bounds(pooled, held.means, held.y, *tails, step)
+        lower, upper = _bounds(pooled, pooled.outcome_scores, pooled.held.y - pooled.held.means, tails, step)
         for name, at in pooled.contrasts.items():
             least = average.interval(lower[at] - upper[base], unseen[at] + unseen[base])
             most = average.interval(upper[at] - lower[base], unseen[at] + unseen[base])
             ends = {"least": least["estimate"], "most": most["estimate"], "low": least["low"], "high": most["high"]}
             curves[name].append({"strength": strength} | ends)
-    by_arm: dict[str, Any] = {}
+    by_arm: dict[str, EffectBounds] = {}
     for name, curve in curves.items():
         effect = curve[0]["least"]
         nearest_zero = ("least", "low") if effect > 0 else ("most", "high")
-        by_arm[name] = _crossings(*([np.sign(effect) * point[end] for point in curve] for end in nearest_zero))
-        by_arm[name] |= {"robustness_value": _robustness(pooled, pooled.contrasts[name], effect), "curve": curve}
+        crossings = _crossings(*([np.sign(effect) * point[end] for point in curve] for end in nearest_zero))
+        robustness = _robustness(pooled, pooled.contrasts[name], effect)
+        by_arm[name] = {**crossings, "robustness_value": robustness, "curve": curve}
     return by_arm
 
 
-def _bounds(
-    pooled: Pooled, predicted: np.ndarray, realised: np.ndarray, tails: np.ndarray, tilted: np.ndarray, step: int
-) -> list:
-    """Scores, as (arms, rows), of the lower and the upper bound on each arm's value at one strength."""
-    given = (pooled.sample.arm == np.arange(len(predicted))[:, None]) & pooled.sample.near
-    known = pooled.aipw_scores(predicted, realised) - (pooled.inverse - given) * (realised - predicted)
+def _bounds(pooled: Pooled, scores: np.ndarray, residuals: np.ndarray, tails: Tails, step: int) -> list[np.ndarray]:
+    """From AIPW scores, those of the lower and the upper bound on each arm's value at one strength."""
+    given = pooled.sample.given
+    odds = pooled.inverse - given
     bounds = []
     for side in range(len(SIGNS)):
-        shift = tails[:, side, 1, step]
-        surprise = tilted[side, step] - shift
-        bounds.append(known + ~given * shift + (pooled.inverse - given) * surprise)
+        shift = tails.predicted[:, side, 1, step]
+        bounds.append(scores + ~given * shift + odds * (tails.tilted[side, step] - shift - residuals))
     return bounds
 
 
@@ -77,7 +91,7 @@ def _beyond_first_order(pooled: Pooled, side: int, step: int) -> np.ndarray:
     Those who had the arm follow the model's distribution, and the rest follow the tilted one.
     """
     missed = []
-    for nodes, propensity, tails in zip(pooled.nodes, pooled.propensities, pooled.held.tails, strict=True):
+    for nodes, propensity, tails in zip(pooled.nodes, pooled.propensities, pooled[Tails].predicted, strict=True):
         masses = shifted_masses(0)
         tilted = tilted_masses(masses, nodes.worst_first, STRENGTHS[step], SIGNS[side])
         change = nodes.change(propensity * masses + (1 - propensity) * tilted)
@@ -85,7 +99,7 @@ def _beyond_first_order(pooled: Pooled, side: int, step: int) -> np.ndarray:
     return np.stack(missed)
 
 
-def _crossings(estimates: list[float], limits: list[float]) -> dict[str, float | None]:
+def _crossings(estimates: list[float], limits: list[float]) -> Crossings:
     def crossing(values: list[float]) -> float | None:
         heights = np.minimum.accumulate(values)
         if heights[0] <= 0:
@@ -104,6 +118,6 @@ def _robustness(pooled: Pooled, arm: int, effect: float) -> float:
     pair = [arm, pooled.base]
     rows = np.isin(sample.arm, pair)
     noise = pooled.average[rows].mean(pooled.held.squares[rows])
-    leverage = pooled.average.mean((1 / np.maximum(pooled.propensities[pair], floors(sample)[pair, None])).sum(0))
+    leverage = pooled.average.mean((1 / np.maximum(pooled.propensities[pair], pooled.floors[pair])).sum(0))
     ratio = effect**2 / max(noise * leverage, 1e-300)
     return float(2 * np.sqrt(ratio) / (np.sqrt(ratio + 4) + np.sqrt(ratio)))

@@ -1,22 +1,33 @@
 """Where the arms do not overlap: the columns that are the cause, and the effects among the people who remain."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.confounding import overlap
 from ccn_tasks.evaluation.estimates.subgroups import LEAST_ROWS, LEAST_UNITS
 from ccn_tasks.evaluation.policies import trees
 from ccn_tasks.evaluation.policies.tree_search import COLUMNS, Problem, best_tree
+from ccn_tasks.intervals import Interval
 
 MOST_CAUSES = 3
 
 
-def trimmed(pooled: Pooled) -> dict[str, Any]:
-    """The `causes` and the `trimmed_effects` of metrics.json's `overlap`. Both are empty if everyone overlaps."""
-    reachable = overlap.reachable(pooled.sample, pooled.propensities)
+class TrimmedEffect(Interval):
+    rows: int
+    share: float
+    groups: list[trees.Rule]
+
+
+class Trimming(TypedDict):
+    causes: list[str]
+    trimmed_effects: dict[str, TrimmedEffect]
+
+
+def trimmed(pooled: Pooled) -> Trimming:
+    """Both parts are empty if everyone overlaps."""
+    reachable = pooled.reachable
     if reachable.all():
         return {"causes": [], "trimmed_effects": {}}
     effects = {
@@ -28,7 +39,7 @@ def trimmed(pooled: Pooled) -> dict[str, Any]:
     }
 
 
-def groups_with(pooled: Pooled, flag: np.ndarray, name: str) -> list[dict[str, Any]]:
+def groups_with(pooled: Pooled, flag: np.ndarray, name: str) -> list[trees.Rule]:
     """The leaves of a tree in which most people have the flag, which goes by this name."""
     if not flag.any():
         return []
@@ -39,14 +50,15 @@ def groups_with(pooled: Pooled, flag: np.ndarray, name: str) -> list[dict[str, A
     return [rule for rule in leaves if rule["then"] == name]
 
 
-def _among(pooled: Pooled, arm: int, rows: np.ndarray) -> dict[str, Any] | None:
+def _among(pooled: Pooled, arm: int, rows: np.ndarray) -> TrimmedEffect | None:
     """An arm's effect in the rows that could have had it or the base, as in Crump and others. None if too few did."""
     had = [rows & (pooled.sample.arm == each) for each in (arm, pooled.base)]
     if min(map(np.sum, had)) < LEAST_ROWS or min(pooled.average[own].units for own in had) < LEAST_UNITS:
         return None
-    valuer = pooled.outcome_valuer()[rows]
-    who = {"rows": int(rows.sum()), "share": pooled.average.share(rows), "groups": groups_with(pooled, rows, "overlap")}
-    return valuer.interval(valuer.everyone(arm) - valuer.everyone(pooled.base)) | who
+    valuer = pooled.outcome_valuers[0][rows]
+    effect = valuer.interval(valuer.everyone(arm) - valuer.everyone(pooled.base))
+    groups = groups_with(pooled, rows, "overlap")
+    return {**effect, "rows": int(rows.sum()), "share": pooled.average.share(rows), "groups": groups}
 
 
 def _causes(covariates: pd.DataFrame, propensities: np.ndarray) -> list[str]:

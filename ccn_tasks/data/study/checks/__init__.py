@@ -1,1 +1,0 @@
-"""Refusing tables that would give a wrong answer in silence."""

@@ -1,0 +1,249 @@
+"""From a table and the roles of its columns to a sample: typing the columns, and every check on them."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.columns import is_named_as_id
+from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.files.options import Reading
+from ccn_tasks.data.files.reading import open_table
+from ccn_tasks.data.study import clusters, copies, counts, leaks, splits
+from ccn_tasks.data.study.arms import MIN_ROWS, Arms, check_sizes
+from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
+from ccn_tasks.data.study.encodings.categories import without_personal_levels
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.identifications.choosing import identified
+from ccn_tasks.designs.identifications.propensities import known_propensities
+from ccn_tasks.designs.missing import alone, standing_for_all
+from ccn_tasks.designs.responses.choosing import response_for, response_of
+from ccn_tasks.designs.responses.observed import Response
+from ccn_tasks.designs.treatments.arms import Treatment
+from ccn_tasks.designs.treatments.choosing import treatment_for
+from ccn_tasks.errors import quote
+from ccn_tasks.storage import Location, digest
+
+
+def read_sample(location: Location, roles: Roles, reading: Reading, personal: Collection[str] = ()) -> Sample:
+    """As `make_sample`, from a file. The notes gain the file's hash, and any labels that it gives its columns."""
+    with open_table(location, reading, [*roles.named, *roles.covariates]) as table:
+        table.take_as_id(roles.id)
+        sample = make_sample(table.read(), roles, table.spelling, personal)
+        notes: dict[str, Any] = {"hash": digest(table.path)}
+        used = [*sample.roles.named, *sample.covariates]
+        if labels := {name: table.labels[name] for name in used if table.labels.get(name)}:
+            notes["labels"] = labels
+        return sample.noting(**notes)
+
+
+def make_sample(
+    table: pd.DataFrame,
+    roles: Roles,
+    spelling: Spelling | None = None,
+    personal: Collection[str] = (),
+    *,
+    every_number: bool = False,
+) -> Sample:
+    """Check a table against its roles, and type its columns.
+
+    `personal` names the columns that expressions use. A utility that is a function may ask for `every_number`.
+    """
+    spelling = spelling or Spelling.of(table)
+    roles = roles.resolved(Header(table.columns).find)
+    if roles.count:
+        table, roles = counts.one_row_each(table, roles, spelling)
+    treatment = treatment_for(roles)
+    response = response_for(roles)
+    assigned = _with_arms(table, roles, spelling, treatment, response)
+    warnings = response.check_rows(assigned, assigned.personal, spelling)
+    assigned = response.covered(assigned)
+
+    has_outcome = _has_outcome(assigned)
+    kept = assigned.where(has_outcome)
+    propensity, taken = known_propensities(kept.personal, roles.propensity, kept.arms, kept.arm, spelling)
+    assigned, found = _with_covariates(assigned, spelling, taken)
+    warnings += found
+
+    sample = _with_copies_together(standing_for_all(assigned, has_outcome, len(table)))
+    sample = replace(sample, weight=sample.weight / sample.weight.mean(), propensity=propensity)
+    warnings += treatment.check(sample, sample.personal)
+    sample.check_sizes(MIN_ROWS)
+    sample = response.settled(sample)
+    for at in sample.outcomes:
+        warnings += _check_outcome(sample, at)
+    _check_assignment(copies.without_copies(sample))
+
+    covered = identified(sample, assigned)
+    if len(covered) < len(sample):
+        covered.check_sizes(MIN_ROWS)
+        covered = response.settled(covered)
+    gaps = {name: int(np.isnan(covered.outcomes[at]).sum()) for at, name in enumerate(roles.outcomes)}
+    notes = {"missing": {name: count for name, count in gaps.items() if count}, "doubts": warnings}
+    columns = personal_columns(covered.personal, personal, roles, spelling, every_number=every_number)
+    return replace(covered, personal=columns).noting(**{name: note for name, note in notes.items() if note})
+
+
+def _with_arms(
+    table: pd.DataFrame, roles: Roles, spelling: Spelling, treatment: Treatment, response: Response
+) -> Sample:
+    """The rows that have an arm and a weight, with no covariates or keys yet.
+
+    Until `make_sample` returns, `personal` holds all of the table's columns, so that the checks can read them.
+    """
+    seen = response.read(table, roles, spelling)
+    outcomes = np.stack([seen.y, *(values.numbers(table[name], spelling) for name in roles.outcomes[1:])])
+    for name, y in zip(roles.outcomes, outcomes, strict=True):
+        values.check_size(table[name], y)
+    has_outcome = ~np.isnan(outcomes).all(0)
+    arms = treatment.find_arms(table[roles.treatment], roles, spelling, has_outcome)
+    given = treatment.read(table[roles.treatment], arms, spelling)
+    weight = _weights(table, roles, spelling, (given.arm >= 0) & has_outcome)
+    whole = Sample(
+        covariates=table[[]],
+        weight=weight,
+        key=np.zeros(len(table), np.uint64),
+        propensity=None,
+        personal=table,
+        arms=arms,
+        roles=roles,
+        notes={"left_out": _count_left_out(arms, given.arm, has_outcome, weight)},
+        **given._asdict(),
+        **seen._asdict(),
+    )
+    assigned = (given.arm >= 0) & (weight > 0)
+    used = assigned & has_outcome
+    check_sizes(arms, given.arm[used], table.index[used], roles.treatment)
+    return whole.with_outcomes(outcomes).where(assigned)
+
+
+def _has_outcome(sample: Sample) -> np.ndarray:
+    return np.any([sample.has([at]) for at in sample.outcomes], 0)
+
+
+def _with_covariates(sample: Sample, spelling: Spelling, taken: Collection[str]) -> tuple[Sample, list[str]]:
+    """With its covariates and keys, and any cluster that nobody named. Also any warnings."""
+    table = sample.personal
+    covariates, unused, warnings = choose_covariates(table, sample.roles, spelling, taken)
+    roles, covariates, keys, found = _with_clusters(
+        table, sample.roles, covariates, sample.arm, sample.treatment_codes, sample.y
+    )
+    _pool_personal_levels(table, roles, covariates, sample.arm)
+    return replace(sample, covariates=covariates, key=keys, roles=roles).noting(unused=unused), warnings + found
+
+
+def _weights(table: pd.DataFrame, roles: Roles, spelling: Spelling, used: np.ndarray) -> np.ndarray:
+    if roles.weight is None:
+        return np.ones(len(table))
+    weight = values.numbers(table[roles.weight], spelling)
+    if (bad := used & ~(weight >= 0)).any():
+        values.refuse(table[roles.weight], bad, "hold a weight of zero or more")
+    if not roles.count and used.any():
+        counts.check_weights(table[used], roles, weight[used])
+    return weight
+
+
+def _count_left_out(arms: Arms, arm: np.ndarray, has_outcome: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
+    return {
+        "no_treatment": int((arm < 0).sum()),
+        "no_outcome": {name: int(((arm == at) & ~has_outcome).sum()) for at, name in enumerate(arms.names)},
+        "zero_weight": int(((arm >= 0) & has_outcome & (weight == 0)).sum()),
+    }
+
+
+def _with_clusters(
+    table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray, hashed: np.ndarray, y: np.ndarray
+) -> tuple[Roles, pd.DataFrame, np.ndarray, list[str]]:
+    """The roles, the covariates and each row's key, once any unnamed cluster is found. Also a warning of that."""
+    suspects = _may_name_clusters(table, roles, covariates)
+    if cluster := clusters.find_cluster(suspects, arm):
+        roles = replace(roles, cluster=cluster)
+        if _only_names_units(covariates, roles, arm):
+            covariates = covariates.drop(columns=cluster)
+        warning = (
+            f"Column {quote(cluster)} is taken as the cluster, since rows that share a value of it belong together. If "
+            "they do not, allow it"
+        )
+        return roles, covariates, _keys(table, roles, covariates, hashed), [warning]
+    if not roles.propensity and (pair := clusters.find_pair(suspects, arm, y)):
+        warning = (
+            f"Rows that share both {quote(pair[0])} and {quote(pair[1])} nearly always share an arm, so they are taken "
+            "as a cluster. If they are not one, allow either column"
+        )
+        keys = splits.content_hashes(covariates[pair], np.zeros_like(arm))
+        return replace(roles, cluster=" and ".join(pair)), covariates, keys, [warning]
+    return roles, covariates, _keys(table, roles, covariates, hashed), []
+
+
+def _may_name_clusters(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame) -> pd.DataFrame:
+    """The covariates among which to look for a cluster. There are none if the roles say which rows belong together."""
+    if roles.cluster or roles.count or (roles.id and table[roles.id].duplicated().any()):
+        return covariates[[]]
+    return covariates.drop(columns=list(roles.allow), errors="ignore")
+
+
+def _only_names_units(covariates: pd.DataFrame, roles: Roles, arm: np.ndarray) -> bool:
+    """Whether a cluster that was found among the covariates should leave them: it is an id, or it fixes the arm."""
+    if roles.cluster in roles.covariates or covariates.shape[1] == 1:
+        return False
+    column = covariates[roles.cluster]
+    return is_named_as_id(column) or not clusters.arm_varies_within(clusters.unit_codes(column), arm)
+
+
+def _keys(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
+    """A hash of each row's cluster, or else its id, or else its covariates and arm."""
+    by_content = partial(splits.content_keys, covariates, arm)
+    return splits.label_keys(table[roles.unit], by_content) if roles.unit else by_content()
+
+
+def _pool_personal_levels(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> None:
+    """Where people have several rows, pool the levels that could name one of them. This changes `covariates`."""
+    if roles.id and table[roles.id].duplicated().any():
+        ids = splits.label_keys(table[roles.id], partial(splits.content_keys, covariates, arm))
+        for name in covariates.select_dtypes("category"):
+            covariates[name] = without_personal_levels(covariates[name], ids)
+
+
+def _with_copies_together(sample: Sample) -> Sample:
+    """Copies of a row get one key, so that they share a side of every split. A cluster's key serves as it is."""
+    if sample.roles.cluster or sample.roles.count:  # a count says that they are different people
+        return sample
+    outcome = sample.y if sample.further is None else pd.util.hash_pandas_object(pd.DataFrame(sample.outcomes), False)
+    original = copies.originals(sample.covariates, sample.arm, np.asarray(outcome))
+    if original is None:
+        return sample
+    key = pd.Series(sample.key).groupby(original).transform("min").to_numpy()
+    return replace(sample, key=key, notes=sample.notes | {"copies": len(sample) - len(np.unique(original))})
+
+
+def _check_outcome(sample: Sample, outcome: int) -> list[str]:
+    """Refuse covariates that give it away, and columns that show it to be misread. Returns any warnings."""
+    roles = sample.roles
+    name = roles.outcomes[outcome]
+    own = alone(sample, outcome).where(sample.has([outcome]))
+    no_flags = set(roles.named) - set(roles.outcomes) | {name, *roles.allow}
+    others = own.personal.drop(columns=list(no_flags), errors="ignore")
+    warnings = response_of(own).check_columns(own, _suspects(own), others)
+    own = copies.without_copies(own)
+    leaks.check_outcome(_suspects(own), own.y, name)
+    leaks.check_identity(_suspects(own), own.y, name)
+    return warnings
+
+
+def _suspects(sample: Sample) -> pd.DataFrame:
+    return sample.covariates.drop(columns=list(sample.roles.allow), errors="ignore")
+
+
+def _check_assignment(sample: Sample) -> None:
+    roles = sample.roles
+    suspects = _suspects(sample)
+    # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
+    if sample.propensity is None:
+        leaks.check_treatment(suspects, sample.arm, sample.units, roles.treatment)
+    leaks.check_follows(suspects, sample.arm, sample.units, sample.arms)

@@ -1,0 +1,90 @@
+"""Checking a declared trial: no covariate may go with the treatment by more than chance allows.
+
+Each feature gets a score test, at the level at which the treatment was drawn and given any blocks, strata or recorded
+chances, as in Hansen and Bowers (2008). Bonferroni's rule allows for the number of tests.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from ccn_tasks.data.study.clusters import unit_means
+from ccn_tasks.errors import InputError, listing
+
+FALSE_ALARMS = 0.003  # the most that the share of honest trials which are refused may be
+MOST_LEVELS = 30  # of a column, that are tested one by one
+BINS = 20  # of a stratifying column that has more
+SWEEPS = 10  # of alternating projections, where there are several kinds of stratum
+
+
+class Draws(NamedTuple):
+    """One level of randomisation."""
+
+    treatment: np.ndarray  # (count, rows): numbers that should go with no covariate, given the strata
+    unit: np.ndarray  # each row's, from zero. The rows of a unit had one draw between them
+    strata: Sequence[np.ndarray]  # each row's, for each kind of stratum
+
+
+def check(covariates: pd.DataFrame, levels: Sequence[Draws]) -> None:
+    """Refuse, by name, the covariates that plainly go with the treatment at any of these levels."""
+    tests = [_Test(draws) for draws in levels]
+    scores = {
+        name: np.concatenate([[0.0], *(test(feature) for feature in _features(column) for test in tests)])
+        for name, column in covariates.items()
+    }
+    critical = -ndtri(FALSE_ALARMS / 2 / max(sum(len(each) - 1 for each in scores.values()), 1))
+    worst = pd.Series({name: each.max() for name, each in scores.items()}, dtype=float).sort_values(ascending=False)
+    if names := list(worst.index[worst > critical]):
+        raise InputError(
+            "In a randomised trial no covariate goes with the treatment, but these do, by far more than chance: "
+            f"{listing(names, 5)}. If a column was measured after the treatment, leave it out with --ignore. If the "
+            "chances differed between strata, name the strata with --cluster, give the chances with --propensity, or "
+            "name the column that they follow with --allow (in a study file or in Python: ignore, cluster, propensity, "
+            "allow). If the treatment was not drawn at random, use --design observational."
+        )
+
+
+def as_strata(column: pd.Series) -> np.ndarray:
+    """Each row's level, from zero. A number with many values is cut into bins."""
+    if column.dtype != "category" and column.nunique() > MOST_LEVELS:
+        column = np.ceil(BINS * column.rank(pct=True))
+    return pd.factorize(column, use_na_sentinel=False)[0]
+
+
+def _features(column: pd.Series) -> Iterator[np.ndarray]:
+    """A number's ranks, whether it is missing, and an indicator of each common value of a column that has few."""
+    values = column.value_counts().index
+    if column.dtype != "category" and len(values) > 2:
+        yield column.rank(pct=True).fillna(0.5).to_numpy()
+    if column.dtype == "category" or len(values) <= MOST_LEVELS:
+        yield from ((column == value).to_numpy(float) for value in values[: 1 if len(values) == 2 else MOST_LEVELS])
+    if column.isna().any():
+        yield column.isna().to_numpy(float)
+
+
+class _Test:
+    """Calling it on a feature gives the absolute z score of each of the treatment's numbers."""
+
+    def __init__(self, draws: Draws) -> None:
+        self.unit = draws.unit
+        self.weight = 1 / np.bincount(draws.unit)[draws.unit]  # each unit counts once
+        self.strata = [*draws.strata] or [np.zeros_like(draws.unit)]
+        self.treatment = np.stack([self._by_unit(each) for each in draws.treatment])
+        # Taking out the mean of a stratum of n units leaves (n - 1) / n of the variance.
+        sizes = np.stack([np.bincount(each, self.weight)[each] for each in self.strata])
+        self.restored = np.bincount(self.unit, self.weight * np.prod(sizes / np.maximum(sizes - 1, 1), 0))
+
+    def __call__(self, feature: np.ndarray) -> np.ndarray:
+        """The variance is the larger of the robust and the pooled one. Either alone can be far too small."""
+        centred = self._by_unit(feature)
+        squares = self.restored * centred**2
+        variance = np.maximum(self.treatment**2 @ squares, (self.treatment**2).mean(1) * squares.sum())
+        return np.abs(self.treatment @ centred) / np.sqrt(variance + 1e-9)
+
+    def _by_unit(self, values: np.ndarray) -> np.ndarray:
+        for stratum in self.strata * (1 if len(self.strata) == 1 else SWEEPS):
+            values = values - unit_means(stratum, values, self.weight)
+        return np.bincount(self.unit, self.weight * values)

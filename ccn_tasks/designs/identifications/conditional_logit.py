@@ -1,0 +1,105 @@
+"""Each row's chance of each arm, given its covariates and how many rows of its stratum got each arm.
+
+In a logit with an intercept for each stratum, those counts hold all that the intercepts add (Chamberlain, 1980). So
+under these chances, the arm has nothing more to do with the stratum's own level.
+
+The exact chances need a sum over all the ways to deal a stratum's arms to its rows. In their place, the intercepts are
+fitted, and the covariates' departures from their stratum's mean are stretched by n / (n - 1), for a stratum of n rows.
+That removes the bias which fitted intercepts have in small strata. It is exact for pairs, exact to first order in the
+slopes for any size, and serves any number of arms.
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+WIDTHS = (0.05, 0.4, 1.2, 4.0)  # the priors that are averaged over: the sd of the log odds that the features share
+MOST_CELLS = 1_500_000  # of the features that the slopes are fitted to, and of the arms
+SWEEPS = 200
+TOLERANCE = 1e-6
+
+
+def conditional_chances(
+    x: np.ndarray, logits: np.ndarray, arm: np.ndarray, weight: np.ndarray, stratum: np.ndarray
+) -> np.ndarray:
+    """The chances as (arms, rows). They are zero for an arm that the row's stratum lacks.
+
+    `x` is (rows, features). `logits` are a flexible model's log propensities, as (arms, rows), which serve as further
+    features. Strata are numbered from zero in random order, and the slopes are fitted to the first of them.
+    """
+    arms = len(logits)
+    features = np.column_stack([x, (logits - logits.mean(0)).T])
+    enough = np.bincount(stratum).cumsum() * (features.shape[1] + 5 * arms) >= MOST_CELLS
+    few = stratum <= (enough.argmax() if enough.any() else stratum.max())
+    model = _Strata(arm[few], arms, weight[few], stratum[few])
+    stretched = model.stretched(features[few])
+    priors = [np.append(np.full(x.shape[1], width / np.sqrt(x.shape[1])), np.ones(arms)) for width in WIDTHS]
+    slopes, evidence = zip(*(model.fit(stretched, prior) for prior in priors), strict=True)
+    every = _Strata(arm, arms, weight, stratum)
+    return every.chances(every.stretched(features @ np.tensordot(softmax(evidence), np.array(slopes), 1))).T
+
+
+def stratum_shares(arm: np.ndarray, arms: int, weight: np.ndarray, stratum: np.ndarray) -> np.ndarray:
+    """Each arm's share of the row's stratum, as (arms, rows). These are the chances if no covariate matters."""
+    return _Strata(arm, arms, weight, stratum).shares[stratum].T
+
+
+class _Strata:
+    """Arrays have the rows or the strata first, and the arms last."""
+
+    def __init__(self, arm: np.ndarray, arms: int, weight: np.ndarray, stratum: np.ndarray) -> None:
+        self.stratum = stratum
+        self.given = np.eye(arms)[arm]
+        self.totals = sparse.csr_array((weight, (stratum, np.arange(len(arm)))))
+        self.sizes = self.totals.sum(1)[:, None]
+        self.shares = self.totals @ self.given / self.sizes
+        self.start = np.log(self.shares + 1e-300)
+        rows = np.bincount(stratum)[stratum, None]
+        self.stretch = rows / np.maximum(rows - 1, 1)
+        self.evidence = (
+            weight[:, None] / weight.mean() / self.stretch
+        )  # a stratum of n rows has n - 1 degrees of freedom
+
+    def stretched(self, values: np.ndarray) -> np.ndarray:
+        return self.stretch * (values - (self.totals @ values / self.sizes)[self.stratum])
+
+    def chances(self, scores: np.ndarray) -> np.ndarray:
+        """With the intercepts under which each stratum's chances add up to its counts, by iterative scaling."""
+        intercepts = self.start
+        for _ in range(SWEEPS):
+            chances = softmax(scores + intercepts[self.stratum], 1)
+            expected = self.totals @ chances / self.sizes
+            if np.abs(expected - self.shares).max() < TOLERANCE:
+                break
+            intercepts = intercepts + (self.shares > 0) * (self.start - np.log(expected + 1e-300))
+        return chances
+
+    def fit(self, x: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, float]:
+        """The most probable slopes as (features, arms), and Laplace's approximation to the log evidence."""
+        arms = self.given.shape[1]
+        variance = (self.shares * (1 - self.shares))[self.stratum].mean(1, keepdims=True)
+        # Each weight is measured in about its standard error, which lets the search converge in few steps.
+        slope_unit = ((self.evidence * variance * x**2).sum(0) + prior_sd**-2)[:, None] ** -0.5
+        intercept_unit = np.bincount(self.stratum, (self.evidence * variance)[:, 0]).clip(0.01)[:, None] ** -0.5
+        by_stratum = (self.totals > 0).astype(float)
+
+        def parts(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            slopes, intercepts = np.split(weights.reshape(-1, arms), [x.shape[1]])
+            slopes = slopes * slope_unit
+            return slopes, log_softmax(x @ slopes + (self.start + intercepts * intercept_unit)[self.stratum], 1)
+
+        def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            slopes, logs = parts(weights)
+            pull = slopes / prior_sd[:, None] ** 2
+            misses = self.evidence * (np.exp(logs) - self.given)
+            gradient = np.vstack([(x.T @ misses + pull) * slope_unit, by_stratum @ misses * intercept_unit])
+            return np.sum(pull * slopes) / 2 - np.sum(self.evidence * self.given * logs), gradient.ravel()
+
+        start = np.zeros((x.shape[1] + len(self.shares)) * arms)
+        found = minimize(cost, start, jac=True, method="L-BFGS-B", options={"maxiter": 100, "ftol": 1e-8})
+        slopes, logs = parts(found.x)
+        curvature = self.evidence * (1 - np.exp(2 * logs).sum(1, keepdims=True)) / (arms - 1)
+        scaled = x * prior_sd
+        occam = np.linalg.slogdet(np.eye(x.shape[1]) + scaled.T @ (curvature * scaled))[1]
+        return slopes, float(-found.fun - (arms - 1) / 2 * occam)

@@ -1,0 +1,109 @@
+"""Identification by covariates: rows that share them had the same chances. Other identifications override this."""
+
+import numpy as np
+
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.identifications.weighting import Weighting
+from ccn_tasks.designs.nuisances import Nuisances
+from ccn_tasks.designs.treatments.choosing import treatment_for
+from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.stacks.propensity import POOR, SUREST, THIN
+from ccn_tasks.model.stacks.stacking import Learners
+
+
+class Identification:
+    """What the reading, the fit and the evaluation need to know of why the arms can be compared.
+
+    Propensities are (arms, rows). `fitted` ones are the model's, which read the covariates alone.
+    """
+
+    name = "observational"  # as `--design` and the results call it
+    knows_propensities = False  # whether they are those of the assignment itself, and not estimates
+    cancels_levels = False  # whether what a cluster adds to all its outcomes drops out
+
+    # Reading
+
+    def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
+        """The rows that can be compared, with whatever makes them comparable. `nuisances` are of the same rows."""
+        return sample
+
+    def assumption(self, sample: Sample) -> str:
+        """What makes the answers causal, as a clause."""
+        return "the covariates hold everything that affected both the treatment and the outcome"
+
+    # The fit
+
+    def propensity_learners(self, learners: Learners) -> Learners:
+        """Those that e is stacked from."""
+        return learners
+
+    def balanced(self, rows: Rows, fitted: np.ndarray, sample: Sample, order: np.ndarray) -> Rows:
+        """Weighted so that the arm depends on the covariates alone. `order` has each row's position in the sample."""
+        return rows
+
+    def strata(self, sample: Sample) -> list[np.ndarray]:
+        """Each row's stratum, for each kind of stratum whose levels are to be cancelled."""
+        return []
+
+    # The evaluation
+
+    def propensities(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
+        """Each row's chance of each arm, given all that the design knows."""
+        return fitted
+
+    def plain_propensities(self, sample: Sample) -> np.ndarray:
+        """The same with no covariates, as the design's textbook estimator takes them."""
+        return self.propensities(sample, even_propensities(sample))
+
+    def weighting(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> Weighting:
+        """How the rows' residuals correct the model."""
+        inverse = self.inverse_weights(sample, propensities)
+        return Weighting(treatment_for(sample.roles).mean_weights(sample, inverse), inverse)
+
+    def comparable_weights(self, sample: Sample) -> np.ndarray:
+        """The weights under which the rows of each arm should follow the model's distributions."""
+        return sample.weight
+
+    def floors(self, sample: Sample) -> np.ndarray:
+        """The propensity below which a row's weight stops growing, as (arms, 1)."""
+        return THIN * sample.shares[:, None]
+
+    def inverse_weights(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
+        """The inverse propensity weights 1[arm = a] / e_a(x), capped."""
+        return sample.given / np.maximum(propensities, np.maximum(self.floors(sample), 1e-6))
+
+    def shortfalls(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
+        """How far each squared weight falls short of its expectation 1 / e.
+
+        Where overlap is poor, the rare rows that would carry large weights are missing or capped, so the scores' spread
+        understates their error. The sum of these, times the noise, is the variance that goes unseen. As in ltmle, an
+        interval has the larger of the variance that was seen and the one that was expected.
+        """
+        least = np.maximum(self.floors(sample) * SUREST / THIN, 1e-6)
+        return 1 / np.maximum(propensities, least) - self.inverse_weights(sample, propensities) ** 2
+
+    def reachable(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
+        """Whether each row had a chance of each arm.
+
+        An estimated propensity is slow to reach zero. So rows below the common support, where nobody got the arm, have
+        no chance either, if they are enough for the rule of three to show that their chance is poor.
+        """
+        least = self.floors(sample)
+        below = propensities < np.where(sample.given, propensities, np.inf).min(1, keepdims=True)
+        units = np.array([[len(np.unique(sample.key[rows]))] for rows in below])
+        return (propensities >= least) & ~(below & (units * least * POOR / THIN >= 3))
+
+    # Retraining
+
+    def certain_rows(self, sample: Sample) -> np.ndarray:
+        """Whether each row is known, before any fit, to have had no chance of another arm."""
+        return np.zeros(len(sample), bool)
+
+    def arms_in_reach(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
+        """How many arms each row had a chance of, as far as only the fitted propensities can show."""
+        return (fitted >= THIN * sample.shares[:, None]).sum(0)
+
+
+def even_propensities(sample: Sample) -> np.ndarray:
+    """Each arm's share, for every row."""
+    return np.repeat(sample.shares[:, None], len(sample), 1)

@@ -1,0 +1,36 @@
+"""Noticing a covariate that holds an earlier outcome of the same cluster, such as last month's sales.
+
+If the treatment follows such a covariate, a comparison within clusters is biased (Nickell, 1981).
+"""
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.study.sample import Sample
+
+MOST_UNMATCHED = 0.3  # of the values that would be unmatched by chance
+LEAST_EXPECTED = 10  # values that would be
+
+
+def earlier_outcome(sample: Sample) -> str | None:
+    """The first covariate whose values in a cluster, but for one, are those of an outcome in the same cluster."""
+    unit = np.unique(sample.key, return_inverse=True)[1]
+    for name, column in sample.covariates.select_dtypes("number").items():
+        values = column.to_numpy(np.float64)
+        if (column.groupby(unit).nunique() <= 1).all():
+            continue
+        for y in sample.outcomes.values():
+            by_chance = _unmatched(unit, values, np.random.default_rng(0).permutation(np.sort(y)), np.argsort(unit))
+            if by_chance >= LEAST_EXPECTED and _unmatched(unit, values, y, slice(None)) < MOST_UNMATCHED * by_chance:
+                return str(name)
+    return None
+
+
+def _unmatched(unit: np.ndarray, values: np.ndarray, y: np.ndarray, rows: np.ndarray | slice) -> int:
+    """How many values have no outcome of their cluster to pair with, beyond one in each. `y` is of these `rows`."""
+    with np.errstate(over="ignore"):
+        code = pd.factorize(np.append(values, y).astype(np.float32), use_na_sentinel=False)[0]
+    units = np.append(unit, unit[rows])
+    _, first, cell = np.unique(units * (code.max() + 1) + code, return_index=True, return_inverse=True)
+    surplus = np.bincount(cell, np.repeat([1, -1], len(y))).clip(0)
+    return int((np.bincount(units[first], surplus) - 1).clip(0).sum())

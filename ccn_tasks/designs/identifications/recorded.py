@@ -1,0 +1,66 @@
+"""Identification by chances that rest on more than the covariates, such as those that an experiment recorded."""
+
+import numpy as np
+
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.identifications.covariates import Identification
+from ccn_tasks.designs.nuisances import Nuisances
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.intervals import Averager
+from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.features.weighting import unconfounded
+
+LEAST_CHANCE = 0.005  # at which weights stop growing. It is lower than for a fitted chance, which may be a mistake
+PLAINLY_OFF = 4.0  # standard errors, by which an arm's share must miss a chance that is the same for all rows
+
+
+class Recorded(Identification):
+    """The sample's `propensity` has the chances. In the fit they become row weights, so every part of it has them."""
+
+    name = "recorded"
+    knows_propensities = True
+
+    def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
+        """Refuse a chance that is the same for all rows, and plainly not the share that got the arm."""
+        average = Averager.of(sample.weight, sample.key)
+        for name, given, chance in zip(sample.arms.names, sample.given, recorded(sample), strict=True):
+            stated = np.unique(chance[~np.isnan(chance)])
+            share = average.interval(1.0 * given)
+            if len(stated) == 1 and abs(share["estimate"] - stated[0]) > PLAINLY_OFF * share["se"] + 0.02:
+                raise InputError(
+                    f"The propensity gives every row a chance of {stated[0]:.3g} of the arm {quote(name)}, but "
+                    f"{share['estimate']:.1%} of the rows got it. Correct it. If all rows had the same chances, but "
+                    "this table has only some of them, use --design randomised in its place."
+                )
+        return sample
+
+    def assumption(self, sample: Sample) -> str:
+        return "each row's arm was drawn with the probability that was recorded"
+
+    def balanced(self, rows: Rows, fitted: np.ndarray, sample: Sample, order: np.ndarray) -> Rows:
+        return unconfounded(rows, fitted, recorded(sample)[:, order])
+
+    def propensities(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
+        """The fitted ones share out whatever is left for the arms whose chances were not recorded."""
+        known = recorded(sample)
+        unknown = np.where(np.isnan(known), fitted, 0)
+        shared = (1 - np.nansum(known, 0)) * unknown / np.maximum(unknown.sum(0), 1e-300)
+        return np.where(np.isnan(known), shared, known)
+
+    def floors(self, sample: Sample) -> np.ndarray:
+        return np.minimum(super().floors(sample), LEAST_CHANCE)
+
+    def reachable(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
+        return propensities >= self.floors(sample)
+
+    def certain_rows(self, sample: Sample) -> np.ndarray:
+        return np.nanmax(recorded(sample), 0) > 1 - self.floors(sample).min()
+
+    def arms_in_reach(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
+        return np.full(len(sample), len(sample.arms))
+
+
+def recorded(sample: Sample) -> np.ndarray:
+    """The sample's chances as (arms, rows). They are NaN where they are not known."""
+    assert sample.propensity is not None
+    return sample.propensity.T

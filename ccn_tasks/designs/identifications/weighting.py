@@ -1,0 +1,97 @@
+"""How the residuals of the rows correct a model's prediction under each arm: the weights of an AIPW estimate."""
+
+import numpy as np
+
+from ccn_tasks.data.study.clusters import unit_means
+from ccn_tasks.data.study.sample import Sample
+
+
+class Weighting:
+    """Inverse propensity weighting. Each array is (arms, rows)."""
+
+    def __init__(self, for_means: np.ndarray, for_distributions: np.ndarray) -> None:
+        self.for_means = for_means
+        self.for_distributions = for_distributions
+
+    def corrections(self, residual: np.ndarray) -> np.ndarray:
+        """From each row's residual under its own arm, what it adds to each arm's score."""
+        return self.for_means * residual
+
+    def for_treated(self, signed: np.ndarray, arm: int, base: int) -> np.ndarray:
+        """The weights of an effect on the treated, from those that the propensities alone give."""
+        return signed
+
+    def noise(self, residual: np.ndarray) -> np.ndarray:
+        """The part of each residual that the weights do not cancel."""
+        return residual
+
+
+class WithinWeighting(Weighting):
+    """Weights that cancel the level of each stratum: the rows of a cluster whose arms are of one family.
+
+    They are calibrated in the sense of Deville and Särndal (1992). They are the nearest to the inverse propensity
+    weights that give each stratum its due under every arm, and that get a constant effect exactly right. Where all the
+    rows of a stratum had the same chances, as in a randomised block, nothing has to move.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        stratum: np.ndarray,
+        inverse: np.ndarray,
+        due: np.ndarray,
+        basis: np.ndarray,
+        controls: np.ndarray,
+    ) -> None:
+        """`due` is what each weight averages in its stratum. It is zero under the arms of other families.
+
+        `basis` is as `Treatment.basis` gives it. The weights also balance the `controls`, which are (count, rows).
+        """
+        self._arm = sample.arm
+        self._stratum = stratum
+        self._share = sample.weight / sample.weight.sum()
+        self._due = due
+        self._regressors = np.vstack([basis, controls])
+        within = self._demeaned(self._regressors)
+        self._projection = np.linalg.pinv((within * self._share) @ within.T, rtol=1e-9, hermitian=True) @ within
+        self._controls = controls
+        self._own = np.eye(len(inverse), len(basis))
+        weights = self._calibrated(inverse, due, self._own * (due @ self._share)[:, None])
+        super().__init__(weights, weights)
+
+    def corrections(self, residual: np.ndarray) -> np.ndarray:
+        """The second term sums to zero in each stratum. It cancels the level for a policy that varies within one."""
+        return self.for_means * residual + self._demeaned((self._due - self.for_means) * self._levels(residual))
+
+    def for_treated(self, signed: np.ndarray, arm: int, base: int) -> np.ndarray:
+        if not (self._due[arm] * self._due[base]).any():  # the two never meet, so the levels cannot cancel
+            return signed
+        nothing = np.zeros((1, len(signed)))
+        totals = (self._own[[arm]] - self._own[[base]]) * (signed.clip(0) @ self._share)
+        return self._calibrated(signed[None], nothing, totals)[0]
+
+    def noise(self, residual: np.ndarray) -> np.ndarray:
+        rows = np.bincount(self._stratum)[self._stratum]
+        return self._demeaned(residual[None])[0] * np.sqrt(rows / np.maximum(rows - 1, 1))
+
+    def _calibrated(self, weights: np.ndarray, due: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        """With these `totals` of the basis, and the same stratum means and totals of the controls as `due`."""
+        levelled = self._demeaned(weights - due) + due
+        wanted = np.hstack([totals, (due * self._share) @ self._controls.T])
+        return levelled + (wanted - (levelled * self._share) @ self._regressors.T) @ self._projection
+
+    def _levels(self, residual: np.ndarray) -> np.ndarray:
+        """An estimate of each stratum's level that does not depend on the row's own arm, so that it adds no bias.
+
+        It averages the mean residuals of the arms that have two rows or more there, each without the row itself.
+        """
+        cell = np.unique(self._stratum * (self._arm.max() + 1) + self._arm, return_inverse=True)[1]
+        rows = np.bincount(cell)[cell]
+        is_used = rows > 1
+        mean = np.bincount(cell, residual)[cell] / rows
+        without_own = is_used * rows * (mean - residual) / np.maximum(rows - 1, 1)
+        total, count = (np.bincount(self._stratum, each)[self._stratum] for each in (is_used * residual, is_used))
+        return (total + without_own) / np.maximum(count, 1)
+
+    def _demeaned(self, values: np.ndarray) -> np.ndarray:
+        return values - np.stack([unit_means(self._stratum, each, self._share) for each in values])

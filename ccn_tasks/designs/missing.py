@@ -1,0 +1,70 @@
+"""Samples with no missing outcomes, whose rows are weighted to stand for those that lack one."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.dropout import weigh_dropout
+
+
+def having(sample: Sample, outcomes: Collection[int]) -> Sample:
+    """The rows that have all the outcomes at these positions, weighted to stand for the rest too."""
+    known = sample.has(outcomes)
+    if known.all():
+        return sample
+    kept = standing_for_all(sample, known, sample.counts.sum())
+    left_out = sample.notes["left_out"]
+    lost = np.bincount(sample.arm[~known], minlength=len(sample.arms)).tolist()
+    by_arm = {name: left_out["no_outcome"][name] + count for name, count in zip(sample.arms.names, lost, strict=True)}
+    return replace(kept, weight=kept.weight / kept.weight.mean()).noting(left_out=left_out | {"no_outcome": by_arm})
+
+
+def margin(sample: Sample, outcome: int) -> Sample:
+    """The study of one of the outcomes alone, on the rows that have it."""
+    return sample if sample.further is None else having(alone(sample, outcome), [0])
+
+
+def alone(sample: Sample, outcome: int) -> Sample:
+    """With one of its outcomes, gaps and all. Only the first may be a censored time."""
+    roles = replace(sample.roles, outcome=sample.roles.outcomes[outcome], received=None)
+    if outcome:
+        sample = replace(sample, event=None, horizon=None)
+        roles = replace(roles, event=None, horizon=None)
+    return replace(sample, y=sample.outcomes[outcome], further=None, roles=roles)
+
+
+def response_weights(sample: Sample, outcome: int) -> np.ndarray:
+    """How many rows each stands for in the outcome at this position. It is zero for a row that lacks it."""
+    known = sample.has([outcome])
+    weight = 1.0 * known
+    if not known.all():
+        raised, _ = weigh_dropout(sample.covariates, sample.arm, known, sample.weight, sample.units)
+        weight[known] = raised / sample.weight[known]
+    return weight
+
+
+def standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: float) -> Sample:
+    """The rows that have an outcome, with inverse-probability weights for the others."""
+    sample = assigned
+    people = assigned.counts[has_outcome]
+    if not has_outcome.all():
+        weight, unheard = weigh_dropout(assigned.covariates, assigned.arm, has_outcome, assigned.weight, assigned.units)
+        sample = assigned[has_outcome]
+        people = people * weight / sample.weight
+        sample = replace(sample, weight=weight)
+        if sample.units is None:
+            sample = replace(sample, key=splits.content_keys(sample.covariates, sample.treatment_codes))
+        if any(unheard):
+            sample = sample.noting(unheard=dict(zip(sample.arms.names, unheard, strict=True)))
+    return counting_as(sample, people, table_rows)
+
+
+def counting_as(sample: Sample, people: np.ndarray, table_rows: float) -> Sample:
+    """With rows that share out the whole table's in proportion to `people`, since a budget is for the whole table."""
+    if len(sample) >= table_rows:
+        return sample
+    total = np.sort(people).sum()  # sorted, so that it does not depend on the order of the rows
+    return replace(sample, stands_for=people * table_rows / total)

@@ -1,0 +1,30 @@
+"""Which kind of response a study's first outcome has. Any further outcome is observed exactly."""
+
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.responses.censored import Censored
+from ccn_tasks.designs.responses.late_entry import LateEntry
+from ccn_tasks.designs.responses.observed import Response
+from ccn_tasks.errors import InputError
+
+
+def response_for(roles: Roles) -> Response:
+    """The response that these roles describe."""
+    if not roles.event:
+        if roles.entry or roles.horizon is not None:
+            role = "An entry" if roles.entry else "A horizon"
+            raise InputError(f"{role} is for a time to an event, but no event column is named.")
+        return Response()
+    if roles.entry and len(roles.outcomes) > 1:
+        raise InputError(
+            "A study with an entry can have only its time as an outcome, since any other is missing for all who had "
+            "the event before they could enter."
+        )
+    return LateEntry() if roles.entry else Censored()
+
+
+def response_of(sample: Sample) -> Response:
+    """The response of rows that have been read. Entries that are all zero count as none."""
+    if sample.event is None:
+        return Response()
+    return Censored() if sample.entry is None else LateEntry()

@@ -1,0 +1,119 @@
+"""A treatment that is one of a few arms. Other treatments override what differs from this.
+
+Methods that need torch import it when they run, since a machine that only scores reads treatments too.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study.arms import Arms, find_arms
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import Sample
+
+if TYPE_CHECKING:
+    from ccn_tasks.model.fitted import Fitted
+    from ccn_tasks.model.run import Run
+    from ccn_tasks.model.stacks.lesson import Lesson, Taught
+    from ccn_tasks.model.trained import Trained
+
+
+class Assigned(NamedTuple):
+    """What each row was given, as the fields of `Sample` hold it. A row with no treatment has the arm -1."""
+
+    arm: np.ndarray
+    dose: np.ndarray | None = None
+
+
+class Treatment:
+    """What the reading, the fit and the evaluation need to know of what was given."""
+
+    estimands: tuple[str, ...] = ()  # that an evaluation adds
+
+    # Reading
+
+    def find_arms(self, column: pd.Series, roles: Roles, spelling: Spelling, has_outcome: np.ndarray) -> Arms:
+        """The arms of a study, from its treatment's column."""
+        return find_arms(column, roles.reference)
+
+    def read(self, column: pd.Series, arms: Arms, spelling: Spelling) -> Assigned:
+        """What each row was given, among arms that are known already."""
+        return Assigned(arms.codes(column))
+
+    def filled(self, given: Assigned, arms: Arms, otherwise: np.ndarray) -> Assigned:
+        """With the arm `otherwise` for each row that has none."""
+        return Assigned(np.where(given.arm < 0, otherwise, given.arm))
+
+    def check(self, sample: Sample, table: pd.DataFrame) -> list[str]:
+        """Refuse a sample that this treatment cannot use, and return any warnings. `table` holds the same rows."""
+        return []
+
+    def describe(self, sample: Sample) -> str:
+        """How many rows had each arm, for a command's output."""
+        arms = sample.arms
+        reference = "none" if arms.reference is None else arms.names[arms.reference]
+        return f"Rows: {len(sample):,} ({self._counts(sample)}). Reference arm: {reference}"
+
+    def regressors(self, sample: Sample) -> np.ndarray:
+        """The treatment as numbers that a covariate could go with, as (count, rows)."""
+        return 1.0 * sample.given[int(len(sample.arms) == 2) :]
+
+    # The fit
+
+    def teach(self, lesson: "Lesson", sample: Sample, order: np.ndarray) -> "Taught":
+        """Stack the outcome and the effects. `order` has the sample's position for each of the lesson's rows."""
+        from ccn_tasks.model.stacks.teacher import teach_arms
+
+        return teach_arms(lesson)
+
+    def settled(self, margins: "list[Trained]", sample: Sample) -> "list[Trained]":
+        """The fits of several outcomes, with whatever the design makes certain."""
+        return margins
+
+    def completed(self, margins: "list[Trained]", sample: Sample, run: "Run") -> "list[Fitted]":
+        """The models of several outcomes, with any further effects that a bundle holds."""
+        return [trained.model for trained in margins]
+
+    # The evaluation
+
+    def under(self, sample: Sample, arms: Arms) -> Sample:
+        """The sample, with the arms that a policy chooses among."""
+        return sample
+
+    def check_evaluable(self, sample: Sample, least: int) -> None:
+        """Refuse a sample, already `under` a policy's arms, in which fewer rows than `least` speak for some arm."""
+
+    def propensities(self, model: "Fitted", sample: Sample, test: Sample) -> np.ndarray:
+        """The fitted chance of speaking for each arm, as (arms, rows), for the `test` rows of the sample."""
+        return model.propensities(test.covariates).T
+
+    def at_own_arms(self, model: "Fitted", test: Sample, *, keep_levels: bool) -> Sample:
+        """The rows, with the outcomes that they would have had under the very arm that each speaks for.
+
+        With `keep_levels`, a cluster's own level must come through unchanged, since it is to be cancelled.
+        """
+        return test
+
+    def mean_weights(self, sample: Sample, inverse: np.ndarray) -> np.ndarray:
+        """From inverse propensity weights, the weights of the residuals in each arm's mean. Both are (arms, rows)."""
+        return inverse
+
+    def basis(self, sample: Sample) -> np.ndarray:
+        """The functions of the treatment whose effects a comparison within clusters must get right, as (count, rows).
+
+        There is one for each arm, which is 1 under that arm and 0 under the others. Any further ones follow.
+        """
+        return 1.0 * sample.given
+
+    def positions(self, sample: Sample, arms: Arms) -> np.ndarray:
+        """Each row's arm among those of another model, or -1 if that model lacks it."""
+        return np.array([-1 if (at := arms.get(value)) is None else at for value in sample.arms.values])[sample.arm]
+
+    def needed_in_reach(self, arms: Arms) -> int:
+        """How many arms a person must have had a chance of, for a model to choose for them."""
+        return len(arms)
+
+    def _counts(self, sample: Sample) -> str:
+        return ", ".join(f"{name}: {(sample.arm == at).sum():,}" for at, name in enumerate(sample.arms.names))

@@ -1,0 +1,109 @@
+"""A treatment that is an amount. Its arms are typical doses, and each row speaks for the nearest."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.doses import far_warnings, find_doses, read_doses
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.treatments import nearest_dose
+from ccn_tasks.designs.treatments.arms import Assigned, Treatment
+from ccn_tasks.errors import InputError, quote
+
+if TYPE_CHECKING:
+    from ccn_tasks.model.fitted import Fitted
+    from ccn_tasks.model.stacks.lesson import Lesson, Taught
+
+
+class Dose(Treatment):
+    estimands = ("dose_response",)
+
+    def find_arms(self, column: pd.Series, roles: Roles, spelling: Spelling, has_outcome: np.ndarray) -> Arms:
+        doses = find_doses(read_doses(column, spelling)[has_outcome], roles.treatment, roles.reference)
+        return Arms.of_doses(doses, doses.groups)
+
+    def read(self, column: pd.Series, arms: Arms, spelling: Spelling) -> Assigned:
+        dose = read_doses(column, spelling)
+        return Assigned(arms.nearest(dose), dose)
+
+    def filled(self, given: Assigned, arms: Arms, otherwise: np.ndarray) -> Assigned:
+        assert given.dose is not None
+        dose = np.where(given.arm < 0, np.array(arms.values)[otherwise], given.dose)
+        return super().filled(given, arms, otherwise)._replace(dose=dose)
+
+    def check(self, sample: Sample, table: pd.DataFrame) -> list[str]:
+        return far_warnings(table[sample.roles.treatment], _dose(sample))
+
+    def describe(self, sample: Sample) -> str:
+        assert sample.arms.doses
+        knots = sample.arms.doses.knots
+        return f"Rows: {len(sample):,}, at doses from {knots[0]:g} to {knots[-1]:g} (nearest to {self._counts(sample)})"
+
+    def regressors(self, sample: Sample) -> np.ndarray:
+        return pd.Series(_dose(sample)).rank(pct=True).to_numpy()[None]
+
+    def teach(self, lesson: "Lesson", sample: Sample, order: np.ndarray) -> "Taught":
+        from ccn_tasks.model.doses.teacher import teach_doses
+
+        assert sample.arms.doses
+        return teach_doses(lesson, sample.arms.doses, _dose(sample)[order])
+
+    def under(self, sample: Sample, arms: Arms) -> Sample:
+        """What the notes count by arm is shared out as that arm's rows are."""
+        if arms == sample.arms:
+            return sample
+        arm = arms.nearest(_dose(sample))
+        counts = np.zeros((len(arms), len(sample.arms)))
+        np.add.at(counts, (arm, sample.arm), 1)
+        left_out = sample.notes["left_out"]
+        lost = (counts / counts.sum(0)) @ list(left_out["no_outcome"].values())
+        lost = np.diff(lost.cumsum().round(), prepend=0).astype(int)
+        notes = {"left_out": left_out | {"no_outcome": dict(zip(arms.names, lost.tolist(), strict=True))}}
+        if unheard := sample.notes.get("unheard"):
+            shares = counts @ list(unheard.values()) / counts.sum(1).clip(1)
+            notes["unheard"] = dict(zip(arms.names, shares.tolist(), strict=True))
+        return replace(sample, arm=arm, arms=arms).noting(**notes)
+
+    def check_evaluable(self, sample: Sample, least: int) -> None:
+        counts = sample.given.sum(1)
+        if counts.min() < least:
+            raise InputError(
+                f"An evaluation needs {least} rows at or near each dose of {quote(sample.roles.treatment)}, but "
+                f"{sample.arms.names[counts.argmin()]} has {counts.min()}. Give fewer doses, or ones that were tried "
+                "more."
+            )
+
+    def propensities(self, model: "Fitted", sample: Sample, test: Sample) -> np.ndarray:
+        return nearest_dose.chances_near(sample, model.arms) @ model.propensities(test.covariates).T
+
+    def at_own_arms(self, model: "Fitted", test: Sample, *, keep_levels: bool) -> Sample:
+        return test.with_outcomes(nearest_dose.moved_outcomes(model, test, keep_levels=keep_levels))
+
+    def mean_weights(self, sample: Sample, inverse: np.ndarray) -> np.ndarray:
+        return nearest_dose.local_linear(sample, inverse)
+
+    def basis(self, sample: Sample) -> np.ndarray:
+        """Linear splines, with a knot at each arm, and then at either end of the range that lies beyond them."""
+        dose = _dose(sample)
+        values = sample.arms.values
+        ends = [end for end in (dose.min(), dose.max()) if not values[0] <= end <= values[-1]]
+        knots = np.array([*values, *ends])
+        order = np.argsort(knots)
+        return np.stack([np.interp(dose, knots[order], peak[order]) for peak in np.eye(len(knots))])
+
+    def positions(self, sample: Sample, arms: Arms) -> np.ndarray:
+        return arms.nearest(_dose(sample))
+
+    def needed_in_reach(self, arms: Arms) -> int:
+        """A dose that is out of reach is never chosen, so two are enough."""
+        return 2
+
+
+def _dose(sample: Sample) -> np.ndarray:
+    assert sample.dose is not None
+    return sample.dose

@@ -1,0 +1,51 @@
+"""Where the arm is an offer or an instrument: checking that it moves who takes the treatment."""
+
+import numpy as np
+
+from ccn_tasks.data.study.arms import MIN_ROWS
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.errors import InputError, quote
+
+LEAST_MOVE = 1.96  # standard errors
+
+
+def check(sample: Sample) -> None:
+    """Refuse a study that has no compliers to speak of."""
+    name = quote(sample.roles.received)
+    sample.arms.need_reference("An effect on compliers")
+    sample.check_rows([len(sample.outcomes) - 1], MIN_ROWS)
+    for value, who in enumerate(("did not take it", "took the treatment")):
+        if (count := int((sample.taken == value).sum())) < MIN_ROWS:
+            raise InputError(
+                f"The offer must move take-up, and that needs {MIN_ROWS} rows who {who}, but {name} has {count}."
+            )
+    if not moved_arms(sample):
+        rates = ", ".join(f"{np.nanmean(sample.taken[sample.arm == at]):.1%}" for at in range(len(sample.arms)))
+        raise InputError(
+            f"The offer {quote(sample.roles.treatment)} must move take-up, but {name} differs between its arms by no "
+            f"more than chance ({rates}). There is no effect on compliers to find. For the effect of the offer itself, "
+            "name that column with --ignore in place of --received (in a study file or in Python: ignore, received)."
+        )
+
+
+def moved_arms(sample: Sample) -> list[int]:
+    """The arms whose take-up differs from the reference's by more than chance, with rows that share a key as one."""
+    rows = sample[~np.isnan(sample.taken)]
+    unit = np.unique(rows.key, return_inverse=True)[1]
+    if not np.bincount(rows.arm, minlength=len(rows.arms)).all():
+        return []
+    rates = []
+    influences = []
+    for at in range(len(rows.arms)):
+        weight = rows.weight * (rows.arm == at)
+        rates.append(np.average(rows.taken, weights=weight))
+        influences.append(np.bincount(unit, weight * (rows.taken - rates[at])) / weight.sum())
+    base = rows.arms.need_reference("An effect on compliers")
+    errors = np.linalg.norm(np.array(influences) - influences[base], axis=1)
+    return np.flatnonzero(np.abs(np.array(rates) - rates[base]) > LEAST_MOVE * errors + 1e-9).tolist()
+
+
+def certain_take_up(sample: Sample) -> np.ndarray:
+    """For each arm: 0 if nobody took the treatment, as where it cannot be had without the offer, 1 if all, or NaN."""
+    rates = np.array([np.nanmean(sample.taken[sample.arm == at]) for at in range(len(sample.arms))])
+    return np.where(np.isin(rates, (0, 1)), rates, np.nan)

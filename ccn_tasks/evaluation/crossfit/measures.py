@@ -1,0 +1,225 @@
+"""What an estimand may need to know of each held-out row. Each kind is measured only if some estimand asks for it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.decision.engines.certainty import spread_out
+from ccn_tasks.decision.goal import Goal, means_of
+from ccn_tasks.decision.support import choosable, on_open_arms
+from ccn_tasks.designs.responses.observation import Exact, Observation
+from ccn_tasks.evaluation.crossfit.blocks import Block
+from ccn_tasks.evaluation.inference import calibration, tails
+from ccn_tasks.evaluation.inference.policy import along
+from ccn_tasks.evaluation.inference.remainder import Nodes, PayoffRanks
+from ccn_tasks.outcome.copula import pair_cdf
+from ccn_tasks.outcome.distributions import Distribution
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The last axis of every field is the rows. The first is the arms, where there is another."""
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        raise NotImplementedError
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], order: np.ndarray | slice = slice(None)) -> Self:
+        return cls(*(np.concatenate([getattr(part, f.name) for part in parts], -1)[..., order] for f in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Forecasts(Measure):
+    """Scores of the first outcome's distribution, under the arm that each row had."""
+
+    pit: np.ndarray  # (levels, rows), as `Observation.ranks_below` gives them
+    crps: np.ndarray
+    log_score: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        return cls(*_scored(block.outcomes, block.arm, block.observation, block.judging.eps, block.rng))
+
+
+@dataclass(frozen=True)
+class Values(Measure):
+    """What was expected under each arm, and what was had. Of a censored time, what was had is an unbiased score."""
+
+    means: np.ndarray
+    utilities: np.ndarray
+    costs: np.ndarray
+    open: np.ndarray
+    choosable: np.ndarray  # by our policy: the open arms, less any doses that are unsupported
+    supported: np.ndarray
+    realised: np.ndarray
+    realised_cost: np.ndarray
+    y: np.ndarray
+    squares: np.ndarray  # of its residual
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        seen = block.seen
+        utilities, costs, is_open = block.prospects
+        on_offer = choosable(NUMPY, block.goal.arms, block.supported, is_open)
+        utility, cost = block.observed
+        return cls(
+            means=block.means,
+            utilities=utilities,
+            costs=costs,
+            open=is_open,
+            choosable=on_offer,
+            supported=on_open_arms(block.supported, on_offer),
+            realised=seen.mean(utility),
+            realised_cost=seen.mean(cost),
+            y=seen.mean(seen.values),
+            squares=seen.mean((seen.values - along(block.means, block.arm)) ** 2),
+        )
+
+
+@dataclass(frozen=True)
+class Cdfs(Measure):
+    predicted: np.ndarray  # (arms, grid, rows)
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        return cls(block.cdfs)
+
+
+@dataclass(frozen=True)
+class SeenCdf(Measure):
+    """For an outcome whose own value may be unknown."""
+
+    scores: np.ndarray  # (grid, rows): of whether it was at or below each point
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        seen = block.seen
+        return cls(np.stack([seen.mean(seen.values <= point) for point in block.judging.grid]).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class UntakenCdfs(Measure):
+    """Where the arm is an offer."""
+
+    predicted: np.ndarray  # as in `Cdfs`, but of also not taking the treatment
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        by_arm = [
+            pair_cdf(NUMPY, cdf.astype(float), 1 - outcome.margin(-1).mean(), outcome.law.correlation[0, -1])
+            for outcome, cdf in zip(block.outcomes, block.cdfs, strict=True)
+        ]
+        return cls(np.stack(by_arm).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Tails(Measure):
+    """How far a hidden confounder could move each arm's utility."""
+
+    predicted: np.ndarray  # as `tails.tails` gives them
+    tilted: np.ndarray  # (signs, strengths, rows): the row's own residual, as `tails.tilt` weighs it
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        parts = block.outcomes[0].blocks(tails.NODES * len(block.outcomes))
+        predicted = np.concatenate([np.stack([tails.tails(*n) for n in cls._nodes(block, rows)]) for rows in parts], -1)
+        residuals = cls._residuals(block)
+        cuts = predicted[block.arm, :, 0, :, np.arange(len(block.arm))].transpose(1, 2, 0)
+        tilted = [
+            [
+                block.seen.mean(tails.tilt(residuals, cut, strength, sign))
+                for cut, strength in zip(side, tails.STRENGTHS, strict=True)
+            ]
+            for side, sign in zip(cuts, tails.SIGNS, strict=True)
+        ]
+        return cls(predicted, np.array(tilted))
+
+    @staticmethod
+    def _nodes(block: Block, rows: slice) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        return spread_out(block.goal, block.outcomes, block.columns, rows, tails.NODES)
+
+    @staticmethod
+    def _residuals(block: Block) -> np.ndarray:
+        return block.observed[0] - along(block.prospects.utilities, block.arm)
+
+
+@dataclass(frozen=True)
+class OutcomeTails(Tails):
+    """The same, of the first outcome."""
+
+    @staticmethod
+    def unless_the_utility(goal: Goal) -> type[Tails]:
+        """The kind that has the outcome's tails. Where the utility is the outcome, its own serve."""
+        return Tails if all(str(utility) == "y" for utility in goal.utilities) else OutcomeTails
+
+    @staticmethod
+    def _nodes(block: Block, rows: slice) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        return [outcome[rows].nodes(tails.NODES) for outcome in block.outcomes]
+
+    @staticmethod
+    def _residuals(block: Block) -> np.ndarray:
+        return block.seen.values - along(block.means, block.arm)
+
+
+@dataclass(frozen=True)
+class Risk(Measure):
+    """For a utility that weighs risk."""
+
+    nodes: np.ndarray  # each arm's `Nodes.table`
+    payoff_pit: np.ndarray  # as `Forecasts.pit`, of the utility's payoff. It has no levels if that reads only y
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        pairs = list(zip(block.goal.utilities, block.outcomes, strict=True))
+        if not any(any(utility.outcomes) for utility in block.goal.utilities):
+            tables = [Nodes.table(utility, outcome, block.columns) for utility, outcome in pairs]
+            return cls(np.stack(tables), np.empty((0, len(block.arm))))
+        ranks = [PayoffRanks.of(utility, outcome, block.columns) for utility, outcome in pairs]
+        below = [[block.seen.mean(level) for level in each.below(block.values)] for each in ranks]
+        return cls(np.stack([each.table for each in ranks]), np.choose(block.arm, np.array(below)))
+
+
+@dataclass(frozen=True)
+class Further(Measure):
+    """Each field has the further outcomes first, and zeros for a score that a row lacks."""
+
+    means: np.ndarray
+    pit: np.ndarray
+    crps: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        further = [y[block.rows] for at, y in block.judging.test.outcomes.items() if at]
+        pit = np.zeros((len(further), len(calibration.LEVELS), len(block.arm)), np.float32)
+        crps = np.zeros((len(further), len(block.arm)))
+        for at, y in enumerate(further):
+            if (known := ~np.isnan(y)).any():
+                outcomes = [each.margin(at + 1)[known] for each in block.outcomes]
+                pit[at][:, known], crps[at, known], _ = _scored(
+                    outcomes, block.arm[known], Exact(y[known]), 1.0, block.rng
+                )
+        return cls(means_of(block.outcomes)[1:], pit, crps)
+
+
+def measured(blocks: Iterator[Block], kinds: Sequence[type[Measure]]) -> dict[type[Measure], Measure]:
+    """Each kind of measure, for all the rows of these blocks."""
+    parts = [[kind.of(block) for kind in kinds] for block in blocks]
+    return {kind: kind.joined(own) for kind, own in zip(kinds, zip(*parts, strict=True), strict=True)}
+
+
+def _scored(
+    outcomes: list[Distribution], arm: np.ndarray, observation: Observation, eps: float, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """The fields of `Forecasts`."""
+    by_arm = []
+    for at in np.unique(arm):
+        outcome = outcomes[at][arm == at]
+        seen = observation[arm == at]
+        below = seen.ranks_below(outcome, calibration.LEVELS, rng).astype(np.float32)
+        by_arm.append((below, seen.crps(outcome), seen.log_score(outcome, eps)))
+    order = np.argsort(np.argsort(arm, kind="stable"))
+    return [np.concatenate(parts, -1)[..., order] for parts in zip(*by_arm, strict=True)]

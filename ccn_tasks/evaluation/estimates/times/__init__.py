@@ -1,1 +1,0 @@
-"""Estimates for a censored time to an event."""

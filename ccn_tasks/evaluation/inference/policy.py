@@ -1,0 +1,176 @@
+"""Policy values by augmented inverse propensity weighting (AIPW), which is doubly robust."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.intervals import Averager, Interval
+
+
+def aipw_scores(predicted: np.ndarray, realised: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """For each arm and row, a score whose mean is the arm's value if either the model or the propensity is right."""
+    return predicted + inverse * (realised - predicted)
+
+
+def along(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """From a table of (arms, rows), each row's entry for its `chosen` arm."""
+    return scores[chosen, np.arange(len(chosen))]
+
+
+class Lottery(NamedTuple):
+    """A policy that ignores who people are. Each row gets its arm in `won` with the chance `share`, or else in `lost`.
+
+    `arm` is the one that `won` offers. With a share of 1, this is that arm's treat-all policy.
+    """
+
+    won: np.ndarray
+    lost: np.ndarray
+    share: float
+    arm: int
+
+    @property
+    def is_treat_all(self) -> bool:
+        """Whether nothing is left to chance."""
+        return self.share == 1
+
+
+@dataclass(frozen=True)
+class Valuer:
+    """Intervals for the utility of policies, and of differences between them. Indexing selects rows.
+
+    Here a policy is each row's probability of each arm, as (arms, rows) like the AIPW `scores`. `remainders` is how
+    far below and above its score's mean each utility may lie, as (2, arms, rows). It is None for a mean.
+    `unseen` is the variance of each score that poor overlap hides.
+    """
+
+    scores: np.ndarray
+    average: Averager
+    remainders: np.ndarray | None = None
+    unseen: np.ndarray | None = None
+
+    def __getitem__(self, rows: np.ndarray) -> "Valuer":
+        remainders = None if self.remainders is None else self.remainders[..., rows]
+        unseen = None if self.unseen is None else self.unseen[:, rows]
+        return Valuer(self.scores[:, rows], self.average[rows], remainders, unseen)
+
+    def everyone(self, arm: int) -> np.ndarray:
+        """The policy that gives every row this arm, whether or not it is open."""
+        return self.giving(np.full(self.scores.shape[1], arm))
+
+    def giving(self, arms: np.ndarray) -> np.ndarray:
+        """The policy that gives each row one arm."""
+        return (arms == np.arange(len(self.scores))[:, None]).astype(float)
+
+    def drawing(self, lottery: Lottery) -> np.ndarray:
+        """The policy that follows a lottery."""
+        lost = self.giving(lottery.lost)
+        return lost + lottery.share * (self.giving(lottery.won) - lost)
+
+    def interval(self, policy: np.ndarray) -> Interval:
+        """The value of a policy, or of one policy less another."""
+        return self.widened(self.average.interval((policy * self.scores).sum(0)), policy)
+
+    def over_practice(self, policy: np.ndarray, arm: np.ndarray, realised: np.ndarray) -> Interval:
+        """The value of a policy, less that of the arms that the rows had."""
+        interval = self._with_unseen(self.average.interval((policy * self.scores).sum(0) - realised), policy)
+        return self._with_remainders(interval, policy - self.giving(arm))
+
+    def practice(self, arm: np.ndarray, realised: np.ndarray) -> Interval:
+        """The value of the arms that the rows had, which needs no weights."""
+        return self._with_remainders(self.average.interval(realised), self.giving(arm))
+
+    def widened(self, interval: Interval, policy: np.ndarray) -> Interval:
+        """An interval for this policy or difference, with room for the unseen variance and the remainders."""
+        return self._with_remainders(self._with_unseen(interval, policy), policy)
+
+    def _with_unseen(self, interval: Interval, policy: np.ndarray) -> Interval:
+        return interval if self.unseen is None else self.average.widened(interval, (policy**2 * self.unseen).sum(0))
+
+    def _with_remainders(self, interval: Interval, policy: np.ndarray) -> Interval:
+        if self.remainders is None:
+            return interval
+        reach = np.maximum(policy, 0) * self.remainders + np.maximum(-policy, 0) * self.remainders[::-1]
+        below, above = map(self.average.mean, reach.sum(1))
+        return interval | {"low": interval["low"] - below, "high": interval["high"] + above}
+
+    def shares(self, policy: np.ndarray, names: list[str]) -> dict[str, float]:
+        """The share of people to whom a policy gives each arm."""
+        return {
+            name: 1.0 if row.min() == 1 else self.average.mean(row) for name, row in zip(names, policy, strict=True)
+        }
+
+
+def best_rival(valuer: Valuer, rivals: Sequence[Lottery]) -> Lottery:
+    """The one with the highest estimate."""
+    return max(rivals, key=lambda rival: valuer.average.mean((valuer.drawing(rival) * valuer.scores).sum(0)))
+
+
+class Advantage(Interval):
+    over: str  # the arm that the rival gives, or pays for
+
+
+class AtRandom(TypedDict):
+    value: Interval
+    advantage: Interval
+    assigned: dict[str, float]
+
+
+class PolicyValues(TypedDict):
+    policy_value: Interval
+    advantage: Advantage
+    at_random: AtRandom | None
+    treat_all: dict[str, Interval]
+    over_budget: list[str]
+    advantage_over: dict[str, Interval]
+    current_practice: Interval
+    advantage_over_current_practice: Interval
+    assigned: dict[str, float]
+
+
+def values(
+    valuer: Valuer,
+    chosen: np.ndarray,
+    treat_all: Mapping[str, np.ndarray],
+    rivals: Sequence[Lottery],
+    practice: tuple[np.ndarray, np.ndarray],
+) -> PolicyValues:
+    """The value of the `chosen` arms, of each treat-all policy and of current practice, and their differences.
+
+    The advantage is over the best of the `rivals`. `practice` is the arm and the utility that each row had.
+    """
+    names = list(treat_all)
+    arm, realised = practice
+    ours = valuer.giving(chosen)
+    best = best_rival(valuer, rivals)
+    drawn = valuer.drawing(best)
+    lead = valuer.interval(ours - drawn)
+    # Which rival is best is itself uncertain, so the advantage's limits are the least over all of them.
+    leads = [valuer.interval(ours - valuer.drawing(rival)) for rival in rivals]
+    low, high = (min(each[end] for each in leads) for end in ("low", "high"))
+    at_random = AtRandom(value=valuer.interval(drawn), advantage=lead, assigned=valuer.shares(drawn, names))
+    affordable = {rival.arm for rival in rivals if rival.is_treat_all}
+    return {
+        "policy_value": valuer.interval(ours),
+        "advantage": {**lead, "low": low, "high": high, "over": names[best.arm]},
+        "at_random": None if best.is_treat_all else at_random,
+        "treat_all": {name: valuer.interval(valuer.giving(arms)) for name, arms in treat_all.items()},
+        "over_budget": [name for at, name in enumerate(names) if at not in affordable],
+        "advantage_over": {name: valuer.interval(ours - valuer.giving(arms)) for name, arms in treat_all.items()},
+        "current_practice": valuer.practice(arm, realised),
+        "advantage_over_current_practice": valuer.over_practice(ours, arm, realised),
+        "assigned": valuer.shares(ours, names),
+    }
+
+
+def show(value: Any) -> str:
+    """A value as a report prints it."""
+    if value is None or value != value:
+        return "unknown"
+    if isinstance(value, pd.Timestamp):
+        return str(value.date())
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+    return str(value)

@@ -1,0 +1,63 @@
+"""Scoring a trained model's distributions on new rows. A machine that only scores can run this."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.decision.engines.batch import blocks
+from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.designs.responses.choosing import response_for, response_of
+from ccn_tasks.designs.treatments.choosing import treatment_of
+from ccn_tasks.errors import InputError
+from ccn_tasks.outcome.predictor import Predictor
+
+
+def mean_crps(model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Series]) -> float:
+    """Under the treatments that the rows had. `columns` has those of the treatment and the outcome, by role."""
+    if ("event" in columns or "entry" in columns) and model.support.horizon is None:
+        raise InputError("An event is for a model of a censored time, but this one was trained without any.")
+    spelling = values.Spelling.of(table)
+    sample = _sample(model, table, columns, spelling)
+    observation = response_of(sample).observation(sample)
+    cells = model.encoder.cells(sample.personal, spelling)
+    total = 0.0
+    for outcomes, part, _ in blocks(model, cells, Columns(sample.personal), sample.dose):
+        for at, predicted in enumerate(outcomes):
+            if (own := sample.arm[part.positions] == at).any():
+                rows = np.asarray(part.positions)[own]
+                total += observation[rows].crps(predicted[own]) @ sample.weight[rows]
+    return float(total / sample.weight.sum())
+
+
+def _sample(
+    model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Series], spelling: values.Spelling
+) -> Sample:
+    """The rows that have a treatment and an outcome. `personal` holds their part of the table."""
+    named = {role: str(column.name) for role, column in columns.items()}
+    roles = Roles(**named)  # type: ignore[arg-type]
+    own = pd.DataFrame({named[role]: column.array for role, column in columns.items()}, table.index)
+    response = response_for(roles)
+    given = treatment_of(model.arms).read(own[roles.treatment], model.arms, spelling)
+    seen = response.read(own, roles, spelling)
+    weight = values.numbers(own[roles.weight], spelling) if roles.weight else np.ones(len(table))
+    kept = (given.arm >= 0) & ~np.isnan(seen.y)
+    if not ((weight[kept] >= 0).all() and weight[kept].sum() > 0):
+        raise InputError("A score needs a row with an arm and an outcome, and weights of zero or more.")
+    sample = Sample(
+        covariates=table[[]],
+        weight=weight,
+        key=np.arange(len(table), dtype=np.uint64),
+        propensity=None,
+        personal=table,
+        arms=model.arms,
+        roles=roles,
+        **given._asdict(),
+        **seen._asdict(),
+    ).where(kept & (weight > 0))
+    covariates = pd.DataFrame(model.encoder.typed(sample.personal, spelling))
+    return response.as_model_saw(replace(sample, covariates=covariates), model)

@@ -1,0 +1,133 @@
+"""The whole fit, from a checked sample to a trained model. It is a pure function of the sample and the settings."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+import torch
+
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.data.study.copies import without_copies
+from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.design import Design
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.fitting.joint import fit_jointly
+from ccn_tasks.model.distillation import made_up, teach
+from ccn_tasks.model.features.representation import encode_sample, represent
+from ccn_tasks.model.features.weighting import effective_rows, evidence_weights
+from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.model.learners.constant import Constant
+from ccn_tasks.model.nn.mixtures import Family
+from ccn_tasks.model.nn.network import Network, given
+from ccn_tasks.model.nn.paper import train_paper
+from ccn_tasks.model.run import Run
+from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS
+from ccn_tasks.model.stacks.lesson import Lesson
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, learners_for
+from ccn_tasks.model.stacks.propensity import PROPENSITY_LEARNERS, Propensity
+from ccn_tasks.model.stacks.stacking import CONSTANT, Learners
+from ccn_tasks.model.stacks.within import as_seen
+from ccn_tasks.model.threads import one_thread
+from ccn_tasks.model.trained import Trained
+from ccn_tasks.outcome.predictor import Members
+from ccn_tasks.settings import Settings
+
+ALPHA = 5e-4  # the default weight of the Wass-loss
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """The learners of each stack, by name. An ablation passes in fewer."""
+
+    propensity: Learners = field(default_factory=lambda: PROPENSITY_LEARNERS)
+    outcome: Learners = field(default_factory=lambda: OUTCOME_LEARNERS)
+    effect: Learners = field(default_factory=lambda: EFFECT_LEARNERS)
+
+
+def fit(
+    sample: Sample,
+    settings: Settings,
+    progress: Callable[[int], object] = lambda steps: None,
+    stacks: Stacks | None = None,
+    *,
+    compliers: bool = True,
+) -> Fitted:
+    """Train a model. `progress` is told of each step of a network. An evaluation needs no model of `compliers`."""
+    sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
+    run = Run(settings.steps, settings.seed, _device(settings.device), progress)
+    if settings.architecture == "paper":  # which takes only its propensities from the stacks
+        if sample.dose is not None:
+            raise InputError('A dose needs architecture="monotone", since the paper\'s has a network for each arm.')
+        stacks = Stacks(outcome={CONSTANT: Constant()}, effect={CONSTANT: Constant()})
+
+    def train(one: Sample, settings: Settings, encoder: Encoder | None = None) -> Trained:
+        return _fit(without_copies(one), settings, run, stacks or Stacks(), _facts(one), encoder)
+
+    with one_thread(), torch.enable_grad():
+        if sample.further is None:
+            return train(sample, settings).model
+        return fit_jointly(sample, settings, train, run, compliers)
+
+
+def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: dict, encoder: Encoder | None) -> Trained:
+    adjusted = settings.method == "FCCN" and settings.beta != 0
+    alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
+    treatment, response, identification = Design.of(sample)
+
+    # Encode the covariates, and see what values the outcome can take.
+    encoded = encode_sample(sample, settings.members, settings.seed, encoder)
+    target = response.target(encoded.rows, settings, sample)
+    link = target.link
+    representation, rows, panel = represent(encoded, target.regressed, identification.strata(sample), settings.seed)
+
+    # Stack e by the Assign-loss, and weight the rows so that the arms can be compared.
+    propensity = Propensity.fit(rows, identification.propensity_learners(stacks.propensity))
+    rows = identification.balanced(rows, propensity.held_out, sample, encoded.order)
+
+    # Stack the outcome by squared error, and the effects by the R-loss.
+    lesson = Lesson(
+        rows, propensity, panel, link, learners_for(stacks.outcome, link, run), stacks.effect, run, adjusted
+    )
+    teacher, held_out, rows, mean, damping = treatment.teach(lesson, sample, encoded.order)
+
+    # Distil the stacks into a network, which is all that a bundle holds of them.
+    x = representation.features(made_up(encoded.cells, rows.x.shape[1], settings.seed))
+    student, widening = teach(teacher, x, rows.folds, len(rows), run)
+
+    # Train g by the g-loss and the Wass-loss, around means that never saw its rows.
+    mean = link.within(NUMPY, mean)
+    if panel:
+        mean, for_levels = as_seen(rows, mean, link)
+        widening += for_levels
+    prognosis = teacher.shares @ held_out.means
+    told = given(NUMPY, mean[None, None], prognosis[None], np.log(held_out.noise)[None], held_out.e, adjusted)
+    family = Family.of(target.training_support, target.y)
+    outcomes = replace(rows, y=target.y, weight=evidence_weights(rows))
+    g = response.g_training()(outcomes, told, link, family, settings.learner == "T", sample.horizon, run).train(alpha)
+
+    facts = facts | {"no_overlap": propensity.no_overlap}
+    network = Network(student, damping, g, replace(family, support=target.network_support), widening, adjusted)
+    members = Members(["stack"], [1.0], rows.folds, effective_rows(rows))
+    ensemble = Fitted(representation, target.support, sample.arms, members, network, None, settings, facts)
+    if settings.architecture == "paper":
+        paper = train_paper(replace(encoded.rows, weight=rows.weight), settings, run)
+        members = replace(members, recipes=["paper"], folds=1)
+        model = replace(ensemble, support=paper.support, members=members, paper=paper)
+    else:
+        model = ensemble.averaged()
+    return Trained(model, sample.covariates.index[encoded.order], rows, held_out, told)
+
+
+def _facts(sample: Sample) -> dict:
+    """What a bundle's manifest says of its study."""
+    sd = float(np.sort(np.minimum(sample.y, sample.horizon or np.inf)).std() or np.sort(sample.y).std())
+    rows = dict(zip(sample.arms.names, np.bincount(sample.arm).tolist(), strict=True))
+    return {"roles": asdict(sample.roles), "outcome_sd": sd} | sample.notes | {"rows": rows}
+
+
+def _device(name: str) -> str:
+    """`auto` is the CPU, since training has never been run on a GPU."""
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(f'device={quote(name)} needs a GPU that torch can use, but there is none. Use "auto".')
+    return "cpu" if name == "auto" else name

@@ -1,0 +1,151 @@
+"""Weighted means with 95% intervals that respect clusters."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypedDict
+
+import numpy as np
+from scipy import special
+
+SIGNIFICANT = 0.05
+MOST_SKEW = 0.4  # of a mean. Past this, Hall's transformation nears its flat point and the interval leaps
+
+
+class Interval(TypedDict):
+    """An estimate, the ends of its 95% interval, and its standard error."""
+
+    estimate: float
+    low: float
+    high: float
+    se: float
+
+
+class Tested(Interval):
+    """The same, with a p-value for the hypothesis that the quantity is zero."""
+
+    p: float
+
+
+def clipped(interval: Interval, least: float, most: float) -> Interval:
+    """With the estimate and both ends kept within what the quantity can be."""
+    estimate, low, high = np.clip([interval["estimate"], interval["low"], interval["high"]], least, most).tolist()
+    return {"estimate": estimate, "low": low, "high": high, "se": interval["se"]}
+
+
+def scaled(interval: Interval, factor: float) -> Interval:
+    """The interval of this multiple of the quantity."""
+    low, high = sorted(factor * interval[end] for end in ("low", "high"))
+    return {"estimate": factor * interval["estimate"], "low": low, "high": high, "se": abs(factor) * interval["se"]}
+
+
+def is_positive(interval: Interval, tries: int = 1) -> bool:
+    """Whether the interval lies above zero once it is widened for the number of tries, by Bonferroni's rule."""
+    widening = special.ndtri(SIGNIFICANT / 2 / tries) / special.ndtri(SIGNIFICANT / 2)
+    return bool(interval["estimate"] > widening * (interval["estimate"] - interval["low"]))
+
+
+@dataclass(frozen=True)
+class Averager:
+    """Weighted means with cluster-robust intervals. Indexing selects rows.
+
+    Rows that share a `unit` (a cluster, or one person's id) may err together.
+
+    >>> average = Averager.of(np.ones(4), np.array([7, 7, 8, 8]))
+    >>> interval = average.interval(np.array([1.0, 1.0, 3.0, 3.0]))
+    >>> interval["estimate"], round(interval["se"], 6)
+    (2.0, 1.0)
+    """
+
+    weight: np.ndarray
+    unit: np.ndarray
+
+    @classmethod
+    def of(cls, weight: np.ndarray, keys: np.ndarray) -> "Averager":
+        """From each row's weight, on any scale, and the key of its unit."""
+        return cls(weight / weight.sum(), np.unique(keys, return_inverse=True)[1])
+
+    def __getitem__(self, rows: np.ndarray) -> "Averager":
+        return Averager.of(self.weight[rows], self.unit[rows])
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each unit's share of the weight."""
+        return np.bincount(self.unit, self.weight)
+
+    @property
+    def units(self) -> int:
+        """The number of units."""
+        return len(self.shares)
+
+    @property
+    def freedom(self) -> int:
+        """The degrees of freedom of Student's t."""
+        return max(self.units - 1, 1)
+
+    @property
+    def critical(self) -> float:
+        """How many standard errors a 95% interval reaches to each side."""
+        return float(special.stdtrit(self.freedom, 1 - SIGNIFICANT / 2))
+
+    def mean(self, values: np.ndarray) -> float:
+        """The weighted mean."""
+        return float(self.weight @ values)
+
+    def share(self, flags: np.ndarray) -> float:
+        """Exactly 1 where all rows are flagged, which a sum of weights need not be."""
+        return 1.0 if flags.all() else self.mean(flags)
+
+    def moves(self, values: np.ndarray) -> np.ndarray:
+        """How far leaving out each unit moves the mean, scaled so that the squares sum to the jackknife's variance."""
+        totals = np.bincount(self.unit, self.weight * (values - self.mean(values)))
+        return totals / np.maximum(1 - self.shares, 1e-9) * np.sqrt(1 - 1 / self.units)
+
+    def error(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> float:
+        """The standard error of the mean, by the jackknife over units, and with the rows' `unseen` variance."""
+        return self._with_unseen(float(np.linalg.norm(self.moves(values))), unseen) if self.units > 1 else np.nan
+
+    def interval(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> Interval:
+        """The mean, its standard error and its 95% interval."""
+        return self.around(self.mean(values), self.error(values, unseen))
+
+    def widened(self, interval: Interval, unseen: np.ndarray | float) -> Interval:
+        """The interval of a mean, with room for each row's `unseen` variance."""
+        error = self._with_unseen(interval["se"], unseen)
+        more = self.critical * (error - interval["se"])
+        return interval | {"low": interval["low"] - more, "high": interval["high"] + more, "se": error}
+
+    def _with_unseen(self, error: float, unseen: np.ndarray | float) -> float:
+        return float(np.sqrt(error**2 + max(np.sum(self.weight**2 * unseen), 0.0)))
+
+    def skewed_interval(self, values: np.ndarray) -> Interval:
+        """For a mean that rests on a few far values. Hall's transformation takes the skew out of the t statistic."""
+        symmetric = self.interval(values)
+        if not symmetric["se"] > 0:
+            return symmetric
+        skew = np.clip(((self.moves(values) / symmetric["se"]) ** 3).sum(), -MOST_SKEW, MOST_SKEW)
+        shifted = np.array([self.critical, -self.critical]) - skew / 6
+        root = np.cbrt(1 + skew * shifted)
+        low, high = symmetric["estimate"] - symmetric["se"] * 3 * shifted / (root**2 + root + 1)
+        return symmetric | {"low": float(low), "high": float(high)}
+
+    def around(self, estimate: float, error: float) -> Interval:
+        """The 95% t interval for an estimate with this standard error."""
+        margin = self.critical * error
+        return {"estimate": estimate, "low": estimate - margin, "high": estimate + margin, "se": error}
+
+    def p_above_zero(self, estimate: float, error: float) -> float:
+        """The one-sided p-value. An estimate that cannot vary is no evidence."""
+        return float(special.stdtr(self.freedom, -estimate / error)) if error > 0 else 1.0
+
+    def p_either_way(self, estimate: float, error: float) -> float:
+        """The two-sided p-value."""
+        return min(1.0, 2 * self.p_above_zero(abs(estimate), error))
+
+    def ranked(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> tuple[Interval, float]:
+        """The interval and one-sided p-value of a mean that rests on how the folds rank or sort their rows.
+
+        Each fold trains the others' rankings, which with no real signal can double the variance.
+        """
+        estimate = self.mean(values)
+        error = np.sqrt(2) * self.error(values, unseen)
+        return self.around(estimate, error), self.p_above_zero(estimate, error)
