@@ -125,7 +125,7 @@ def measure(model: str, rows_per_arm: int, seed: int) -> dict[str, Any]:
     covered["RATE"] = _covers(_last(found["heterogeneity"]["rate"]), _rate(fresh, priority, fold))
     if not scenario.whole_numbers:
         covered["bounds under hidden confounding"] = _bounds_cover(found, fresh)
-    picked = subgroups.subgroups(pooled, ())["subgroup_tests"]
+    picked = subgroups.subgroups(pooled)["subgroup_tests"]
     # Each test is listed as a false alarm where its null is true, and as a finding where it is not.
     kind = "found" if scenario.varies else "false alarm"
     rejected = {

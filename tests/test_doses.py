@@ -14,11 +14,13 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.doses import Doses, are_far
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.policy import Policy
+from ccn_tasks.designs.design import Design
 from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.designs.missing import margin
+from ccn_tasks.designs.treatments.dose import Dose
 from ccn_tasks.designs.treatments.nearest_dose import local_linear, moved_outcomes
 from ccn_tasks.evaluation import cross_fitting
 from ccn_tasks.evaluation.cross_fitting import evaluate_fold
-from ccn_tasks.evaluation.inference.policy import inverse_weights
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.operations import inbox, monitoring, promotion, standing
 from ccn_tasks.pipeline.stages.prepare import prepare
@@ -113,15 +115,18 @@ def test_doses_are_compared_within_clusters():
     halves = [evaluate_fold(unaware.model_, sample, sample.key % 2 == half, goal) for half in (0, 1)]
     effect = cross_fitting.assemble(sample, goal, halves).metrics["average_effect"]["25"]
     assert effect["estimate"] == pytest.approx(-2, abs=1)
-    moved = moved_outcomes(model.model_.under(goal.arms), sample.under(goal.arms), within_units=True)[0]
-    assert np.corrcoef(moved - sample.y, sample.dose - np.array([15, 20, 25])[sample.under(goal.arms).arm])[0, 1] > 0.8
+    moved = moved_outcomes(model.model_.under(goal.arms), Dose().under(sample, goal.arms), keep_levels=True)[0]
+    assert (
+        np.corrcoef(moved - sample.y, sample.dose - np.array([15, 20, 25])[Dose().under(sample, goal.arms).arm])[0, 1]
+        > 0.8
+    )
 
 
 def test_a_wrong_slope_does_not_bias_the_ends_of_the_range():
     table = pd.DataFrame({"x": np.arange(1010) % 7, "dose": np.arange(1010) % 101, "y": np.arange(1010) % 13})
     sample = make_sample(table, Roles("dose", "y", dose=True, allow=["x"]))
-    sample = sample.under(sample.arms.at_doses([0, 50, 100]))
-    inverse = inverse_weights(sample, np.full((3, 1010), 0.1))
+    sample = Dose().under(sample, sample.arms.at_doses([0, 50, 100]))
+    inverse = Design.of(sample).identification.inverse_weights(sample, np.full((3, 1010), 0.1))
     before, after = (
         np.average(sample.dose, weights=weights[0]) for weights in (inverse, local_linear(sample, inverse))
     )
@@ -129,7 +134,7 @@ def test_a_wrong_slope_does_not_bias_the_ends_of_the_range():
 
 
 def test_a_function_reads_the_candidate_dose(model):
-    def margin(y, row):
+    def profit(y, row):
         return y * (1 - row["Discount"] / 100)
 
     expected = model.decide(FEW, "y * (1 - discount / 100)")["utility_12"]
@@ -248,7 +253,7 @@ def test_a_study_is_prepared_promoted_scored_and_reviewed(folder, study_file, tm
         assert (sample.dose == discounts(400, seed=4)["discount"]).all()
         attempt.store_bundle(folder)
         assert attempt.conclude()["outcome"] == "promoted"
-    assert promotion._compare_margin(load(folder), load(folder), None, sample.margin(0), 1)["crps_change"] == 0
+    assert promotion._compare_margin(load(folder), load(folder), None, margin(sample, 0), 1)["crps_change"] == 0
     assert list(load(study.operations.store).predict(FEW)) == [0, 7.5, 14]
     assert "for a dose" in standing.objection_of_study(load(folder), study.model_copy(update={"dose": False}))
     (tmp_path / "inbox").mkdir()

@@ -23,7 +23,7 @@ from ccn_tasks.designs.responses import follow_up
 from ccn_tasks.designs.responses.censoring import Censoring, kaplan_meier
 from ccn_tasks.designs.responses.hazards import Spells, hazard_ratios
 from ccn_tasks.evaluation import cross_fitting
-from ccn_tasks.evaluation.crossfit.held_out import hold_out
+from ccn_tasks.evaluation.crossfit.held_out import forecasts
 from ccn_tasks.evaluation.inference import calibration
 from ccn_tasks.evaluation.report.checks import calibration_finding
 from ccn_tasks.model.features.rows import Rows
@@ -224,7 +224,7 @@ def test_weights_put_right_a_model_that_ignores_why_people_leave(fresh):
 
 def test_calibration_and_the_score_tell_a_good_model_from_a_wrong_one(model, fresh):
     def calibrated(rows):
-        held = hold_out(model.model_, rows, None, 5.0)
+        held = forecasts(model.model_, rows)
         return calibration.by_arm(rows, held.pit, {})["calibrated"]
 
     assert calibrated(fresh[:1500])

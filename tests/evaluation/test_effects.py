@@ -6,8 +6,8 @@ from studies import linear, shop
 
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.designs.from_table import make_sample
+from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.evaluation.estimates import effects, projection
-from ccn_tasks.evaluation.estimates.confounding.overlap import reachable
 from ccn_tasks.intervals import Averager
 
 
@@ -87,7 +87,7 @@ def test_a_group_in_which_nobody_had_an_arm_lacks_overlap_though_its_propensity_
         {"x": rng.normal(size=400), "arm": rng.integers(0, 2, 400) * ~remote, "y": rng.normal(size=400)}
     )
     e = np.where(remote, 0.06, 0.5)
-    untreated, treated = reachable(make_sample(table, Roles("arm", "y")), np.stack([1 - e, e]))
+    untreated, treated = Identification().reachable(make_sample(table, Roles("arm", "y")), np.stack([1 - e, e]))
     assert untreated.all()
     np.testing.assert_array_equal(treated, ~remote | is_luck)
 
@@ -106,8 +106,8 @@ def test_the_rank_weights_give_the_area_under_the_targeting_curve():
     priority = rng.normal(size=5000)
     ranked = np.sort(priority)[::-1]
     area = np.mean(ranked.cumsum() / np.arange(1, 5001) - ranked.mean())
-    assert effects._rank_weighted(priority, priority, np.ones(5000)).mean() == pytest.approx(area, rel=2e-3)
-    assert not effects._rank_weighted(priority, np.zeros(5000), rng.random(5000)).any()
+    assert np.mean(effects._emphasis(priority, np.ones(5000)) * priority) == pytest.approx(area, rel=2e-3)
+    assert not effects._emphasis(np.zeros(5000), rng.random(5000)).any()
 
 
 @pytest.mark.parametrize("size", [1, 4])

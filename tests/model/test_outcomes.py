@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from ccn_tasks import FCCN, load
-from ccn_tasks.evaluation.inference.calibration import pit
+from ccn_tasks.outcome.scores import pit
 
 pytestmark = pytest.mark.slow
 

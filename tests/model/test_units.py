@@ -3,13 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from ccn_tasks.evaluation.estimates.within_units import Within
 from scipy.special import expit
 
 from ccn_tasks import FCCN, InputError
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.designs.design import Design
 from ccn_tasks.designs.from_table import make_sample
-from ccn_tasks.evaluation.inference.policy import inverse_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is taken as the cluster")
 
@@ -77,15 +76,22 @@ def test_two_columns_that_name_a_class_are_the_cluster():
     assert make_sample(table.assign(t=rng.integers(2, size=len(room))), Roles("t", "y")).roles.cluster is None
 
 
+def corrections(sample, fitted, residual):
+    """The last two are for every row of the table, of which the sample may have only some."""
+    rows = sample.covariates.index
+    identification = Design.of(sample).identification
+    propensities = identification.propensities(sample, fitted[:, rows])
+    return identification.weighting(sample, propensities, fitted[:, rows]).corrections(residual[rows])
+
+
 def test_three_arms_are_compared_within_units_that_had_different_ones():
     rng = np.random.default_rng(0)
     unit = np.repeat(np.arange(200), 6)
     arm = unit % 2 + rng.integers(2, size=len(unit))
     table = pd.DataFrame({"shop": unit, "t": arm, "a": rng.normal(size=len(unit)), "y": rng.normal(size=len(unit))})
     sample = make_sample(table, Roles("t", "y", cluster="shop"))
-    within = Within(sample, inverse_weights(sample, np.full((3, len(unit)), 1 / 3)))
     residual = rng.normal(0, 5, 200)[unit] + np.array([0, 1, 3])[arm]
-    means = within(residual).mean(1)
+    means = corrections(sample, np.full((3, len(unit)), 1 / 3), residual).mean(1)
     assert means - means[0] == pytest.approx([0, 1, 3])
 
 
@@ -95,8 +101,8 @@ def test_right_propensities_still_put_a_wrong_model_right_within_small_units():
     e = expit(a)
     table = pd.DataFrame({"shop": np.arange(len(a)) // 3, "a": a, "t": 1 * (rng.random(len(a)) < e)})
     sample = make_sample(table.assign(y=rng.normal(size=len(a))), Roles("t", "y", cluster="shop"))
-    untreated, treated = Within(sample, inverse_weights(sample, np.stack([1 - e, e])))(a).mean(1)
-    assert abs(treated - untreated) < 0.06 < 0.8 < a[sample.arm == 1].mean() - a[sample.arm == 0].mean()
+    untreated, treated = corrections(sample, np.stack([1 - e, e]), a).mean(1)
+    assert abs(treated - untreated) < 0.06 < 0.8 < a[table.t == 1].mean() - a[table.t == 0].mean()
 
 
 def trial(rows):

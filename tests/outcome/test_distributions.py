@@ -6,7 +6,7 @@ from scipy.stats import norm
 from studies import SUPPORTS, made_up
 
 from ccn_tasks import InputError
-from ccn_tasks.evaluation.inference import calibration
+from ccn_tasks.outcome import scores
 
 DRAWS = 100_000
 every_support = pytest.mark.parametrize("support", SUPPORTS.values(), ids=SUPPORTS)
@@ -22,7 +22,7 @@ def test_formulas_agree_with_draws(support):
         np.testing.assert_allclose(outcome.cdf(y), (draws <= y).mean(0), atol=0.006)
         np.testing.assert_allclose(outcome.cdf_below(y), (draws < y).mean(0), atol=0.006)
     by_draws = np.abs(draws - y).mean(0) - np.abs(draws - draws[::-1]).mean(0) / 2
-    np.testing.assert_allclose(calibration.crps(outcome, y), by_draws, rtol=0.03, atol=0.003)
+    np.testing.assert_allclose(scores.crps(outcome, y), by_draws, rtol=0.03, atol=0.003)
 
 
 @every_support
@@ -40,7 +40,7 @@ def test_the_cdf_runs_from_zero_to_one_and_the_pit_is_uniform(support):
     curve = outcome[:5].cdf(np.r_[-np.inf, np.linspace(-5, 30, 400), np.inf][:, None])
     assert np.all(np.diff(curve, axis=0) > -1e-12)
     np.testing.assert_allclose(curve[[0, -1]], [[0] * 5, [1] * 5], atol=1e-9)
-    pit = calibration.pit(outcome, outcome.sample(seed=1)[0], np.random.default_rng(2))
+    pit = scores.pit(outcome, outcome.sample(seed=1)[0], np.random.default_rng(2))
     np.testing.assert_allclose(np.quantile(pit, [0.05, 0.5, 0.95]), [0.05, 0.5, 0.95], atol=0.03)
 
 
@@ -57,7 +57,7 @@ def test_the_crps_of_one_normal_is_the_closed_form():
     y = np.linspace(-3, 9, 50)
     z = (y - outcome.mean()) / outcome.std()
     exact = outcome.std() * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
-    np.testing.assert_allclose(calibration.crps(outcome, y), exact, atol=2e-4)
+    np.testing.assert_allclose(scores.crps(outcome, y), exact, atol=2e-4)
 
 
 def test_the_empirical_baseline_has_the_exact_crps():
@@ -65,4 +65,4 @@ def test_the_empirical_baseline_has_the_exact_crps():
     weight = np.array([1.0, 2, 1, 4]) / 8
     new = np.array([-1.0, 0, 2, 9])
     expected = np.abs(new[:, None] - y) @ weight - weight @ np.abs(y[:, None] - y) @ weight / 2
-    np.testing.assert_allclose(calibration.Empirical(y, weight).crps(new), expected)
+    np.testing.assert_allclose(scores.Empirical(y, weight).crps(new), expected)

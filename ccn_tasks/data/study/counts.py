@@ -78,7 +78,7 @@ def _holds_means(table: pd.DataFrame, roles: Roles, count: np.ndarray) -> bool:
         each for _, each in covariates.items()
     ]
     for name in roles.outcomes:
-        varies_in_a_cell = table[name].groupby([each.array for each in cells], dropna=False).nunique().max() > 1
+        varies_in_a_cell = table[name].groupby([pd.factorize(each)[0] for each in cells]).nunique().max() > 1
         is_rare = ~table[name].duplicated(keep=False).to_numpy()
         if not varies_in_a_cell or alike @ is_rare > alike.sum() / 2:
             return True

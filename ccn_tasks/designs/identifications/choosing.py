@@ -3,8 +3,6 @@
 A new identification needs its class, its place in this file, and its name among the `DESIGNS` of the roles.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ccn_tasks.data.study.clusters import arm_varies_within
@@ -12,10 +10,11 @@ from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications import balance
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.identifications.earlier_outcomes import earlier_outcome
+from ccn_tasks.designs.identifications.fixed_effects import DoseFixedEffects, FixedEffects, units
 from ccn_tasks.designs.identifications.recorded import Recorded, recorded
-from ccn_tasks.designs.identifications.second_opinion import disagreement
+from ccn_tasks.designs.identifications.second_opinion import Disagreement, disagreement
 from ccn_tasks.designs.identifications.trial import StratifiedTrial, Trial, stratifying
-from ccn_tasks.designs.identifications.within import Blocks, DoseWithinClusters, WithinClusters, WithinStrata, units
+from ccn_tasks.designs.identifications.within import Blocks, WithinClusters
 from ccn_tasks.designs.missing import margin
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.treatments.choosing import treatment_for
@@ -23,7 +22,16 @@ from ccn_tasks.errors import InputError, quote
 
 _KINDS = {
     kind.__name__: kind
-    for kind in (Identification, Trial, StratifiedTrial, Recorded, WithinClusters, Blocks, DoseWithinClusters)
+    for kind in (
+        Identification,
+        Trial,
+        StratifiedTrial,
+        Recorded,
+        WithinClusters,
+        Blocks,
+        FixedEffects,
+        DoseFixedEffects,
+    )
 }
 
 
@@ -36,42 +44,78 @@ def identified(sample: Sample, assigned: Sample) -> Sample:
     """The rows that can be compared, with the design among their notes. `assigned` also has those with no outcome."""
     stated = sample.roles.design
     nuisances = _nuisances(sample)
-    within = DoseWithinClusters() if sample.roles.dose else WithinClusters()
-    can_compare_within = sample.propensity is None and sample.units is not None and within.can_compare(sample)
-    varies_within = can_compare_within and arm_varies_within(units(sample), sample.treatment_codes)
-    notes: dict[str, Any] = {"disagreement": None}
+    found = None
     why = ""
-
-    chosen: Identification
     if stated == "within":
-        _check_within(sample, can_compare_within)
-        chosen = within
-    elif sample.propensity is not None:
-        chosen = Recorded()
-    elif stated == "randomised":
-        chosen = _trial(sample, within if varies_within else None)
-    elif stated == "observational" or not varies_within:
-        chosen = Identification()
-    elif earlier := earlier_outcome(sample):
-        chosen = Identification()
-        why = f", since {quote(earlier)} holds an earlier outcome, which would bias a comparison within clusters"
+        _check_within(sample)
+        chosen, prepared = _within(sample, nuisances)
+    elif stated == "auto" and _can_compare_within(sample):
+        chosen, prepared = _within(sample, nuisances)
+        found = _second_opinion(sample, chosen, prepared, nuisances)
+        if not _mostly_varies_within(sample):
+            chosen, prepared = Identification(), sample
+        elif earlier := earlier_outcome(sample):
+            chosen, prepared = Identification(), sample
+            why = f", since {quote(earlier)} holds an earlier outcome, which would bias a comparison within clusters"
     else:
-        chosen = within
-
+        chosen = _recorded_or_stated(sample)
+        prepared = chosen.prepared(sample, nuisances)
     if stated == "randomised":
         _check_balance(assigned if sample.propensity is None else sample, chosen)
-    if stated == "auto" and can_compare_within:
-        first = margin(sample, 0)
-        if within.can_compare(first):
-            own = nuisances if len(first) == len(sample) else _nuisances(first)
-            notes["disagreement"] = disagreement(first, within, own)
 
-    prepared = chosen.prepared(sample, nuisances)
     name = "randomised" if stated == "randomised" else chosen.name
     how = "was not stated, and is taken to be" if stated == "auto" else "is"
-    notes |= {"name": name, "stated": stated != "auto", "identification": type(chosen).__name__}
-    notes["assumption"] = f"The design {how} {quote(name)}{why}: {chosen.assumption(prepared)}."
-    return prepared.noting(design=notes)
+    design = {"name": name, "stated": stated != "auto", "identification": type(chosen).__name__}
+    assumption = f"The design {how} {quote(name)}{why}: {chosen.assumption(prepared)}."
+    return prepared.noting(design=design | {"assumption": assumption, "disagreement": found})
+
+
+def _recorded_or_stated(sample: Sample) -> Identification:
+    """In a trial, clusters within which the treatment varies are its blocks."""
+    if sample.propensity is not None:
+        return Recorded()
+    if sample.roles.design != "randomised":
+        return Identification()
+    if not (_can_compare_within(sample) and _mostly_varies_within(sample)):
+        return StratifiedTrial() if stratifying(sample) else Trial()
+    if sample.roles.dose:
+        return DoseFixedEffects()
+    return WithinClusters() if stratifying(sample) else Blocks()
+
+
+def _fixed_effects(sample: Sample) -> FixedEffects:
+    return DoseFixedEffects() if sample.roles.dose else FixedEffects()
+
+
+def _can_compare_within(sample: Sample) -> bool:
+    return sample.propensity is None and sample.units is not None and _fixed_effects(sample).can_compare(sample)
+
+
+def _mostly_varies_within(sample: Sample) -> bool:
+    return arm_varies_within(units(sample), sample.treatment_codes)
+
+
+def _within(sample: Sample, nuisances: Nuisances) -> tuple[Identification, Sample]:
+    """By each row's chances if it has any to speak of, and otherwise by regression. Also the rows that it prepared."""
+    if not sample.roles.dose:
+        prepared = WithinClusters().prepared(sample, nuisances)
+        if WithinClusters().overlaps(prepared):
+            return WithinClusters(), prepared
+    return _fixed_effects(sample), _fixed_effects(sample).prepared(sample, nuisances)
+
+
+def _second_opinion(
+    sample: Sample, within: Identification, prepared: Sample, nuisances: Nuisances
+) -> Disagreement | None:
+    """On the first outcome. If some rows lack that, the work must be done again without them."""
+    first = margin(sample, 0)
+    if len(first) < len(sample):
+        if not _can_compare_within(first):
+            return None
+        nuisances = _nuisances(first)
+        within, prepared = _within(first, nuisances)
+    assert isinstance(within, FixedEffects)
+    return disagreement(first, within, prepared, nuisances)
 
 
 def _nuisances(sample: Sample) -> Nuisances:
@@ -80,14 +124,7 @@ def _nuisances(sample: Sample) -> Nuisances:
     return Nuisances(others if others.shape[1] else sample.covariates, sample.arm, sample.weight, sample.units)
 
 
-def _trial(sample: Sample, within: WithinStrata | None) -> Identification:
-    """`within` is given if the treatment varies within clusters, which are then the trial's blocks."""
-    if within is None:
-        return StratifiedTrial() if stratifying(sample) else Trial()
-    return Blocks() if isinstance(within, WithinClusters) and not stratifying(sample) else within
-
-
-def _check_within(sample: Sample, can_compare: bool) -> None:
+def _check_within(sample: Sample) -> None:
     if sample.propensity is not None:
         raise InputError(
             'The design "within" works out each row\'s chances from its cluster, so it cannot take a propensity too. '
@@ -95,7 +132,7 @@ def _check_within(sample: Sample, can_compare: bool) -> None:
         )
     if sample.roles.unit is None:
         raise InputError('The design "within" compares the rows of each cluster. Name that column with --cluster.')
-    if not can_compare:
+    if not _can_compare_within(sample):
         raise InputError(
             f'The design "within" needs the treatment to vary within {quote(sample.roles.unit)}, but it does so in too '
             "few rows, or in none. If whole clusters got a treatment, use --design randomised or observational."
@@ -108,7 +145,7 @@ def _check_balance(sample: Sample, chosen: Identification) -> None:
     treatment = treatment_for(sample.roles).regressors(sample)
     by_row = np.arange(len(sample))
     unit = units(sample)
-    if isinstance(chosen, WithinStrata):
+    if isinstance(chosen, FixedEffects):
         family = chosen.families(sample)
         levels = [balance.Draws(treatment, by_row, [*strata, *chosen.strata(sample)])]
         if family.any():

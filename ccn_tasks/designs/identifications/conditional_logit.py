@@ -73,7 +73,7 @@ class _Strata:
             if np.abs(expected - self.shares).max() < TOLERANCE:
                 break
             intercepts = intercepts + (self.shares > 0) * (self.start - np.log(expected + 1e-300))
-        return chances
+        return chances * (self.shares > 0)[self.stratum]
 
     def fit(self, x: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, float]:
         """The most probable slopes as (features, arms), and Laplace's approximation to the log evidence."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
+from ccn_tasks.designs.identifications.fixed_effects import FixedEffects, units, varies_within
 from ccn_tasks.designs.identifications.plain import mean_scores
-from ccn_tasks.designs.identifications.within import WithinStrata
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.responses.choosing import response_of
 from ccn_tasks.intervals import Averager, Interval
@@ -29,16 +29,18 @@ class Disagreement(TypedDict):
     observational: Interval
 
 
-def disagreement(sample: Sample, within: WithinStrata, nuisances: Nuisances) -> Disagreement | None:
-    """For a sample of one outcome, with all its clusters. None if the two agree, or if too few clusters could tell."""
-    compared = within.compared_rows(sample)
-    if len(np.unique(sample.key[compared])) < LEAST_CLUSTERS:
+def disagreement(sample: Sample, within: FixedEffects, kept: Sample, nuisances: Nuisances) -> Disagreement | None:
+    """None if the two agree, or if too few clusters could tell.
+
+    The sample has one outcome and all its clusters, and `kept` is what `within` prepared from it.
+    """
+    if len(np.unique(sample.key[varies_within(units(sample), sample.treatment_codes)])) < LEAST_CLUSTERS:
         return None
+    compared = within.covered_rows(sample)
     response = response_of(sample)
     y = response.pseudo_outcomes(sample, sample.weight)
     residual = y - nuisances.prognosis(y)
     fitted = nuisances.propensities
-    kept = within.prepared(sample, nuisances)
     weighting = within.weighting(kept, within.propensities(kept, fitted[:, compared]), fitted[:, compared])
     inside = mean_scores(kept, weighting.for_means, residual[compared])
     across = mean_scores(sample, Identification().weighting(sample, fitted, fitted).for_means, residual)

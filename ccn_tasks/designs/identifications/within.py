@@ -3,119 +3,63 @@
 Each row gets its chance of each arm, given the covariates and its cluster together. The fit and the evaluation then
 treat those as recorded chances, so they hold for the whole distribution (see also Arkhangelsky and Imbens, "Fixed
 effects and the generalized Mundlak estimator").
-
-Arms that never meet in a cluster cannot be compared within one. So the arms fall into families, which are compared
-with each other by covariates. A *stratum* is the rows of a cluster whose arms are of one family.
 """
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ccn_tasks.data.study.arms import MIN_ROWS
-from ccn_tasks.data.study.clusters import arm_families, unit_means
+from ccn_tasks.data.study.dropped import MOST_WITHOUT_OVERLAP
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.conditional_logit import conditional_chances, stratum_shares
-from ccn_tasks.designs.identifications.covariates import Identification, even_propensities
+from ccn_tasks.designs.identifications.covariates import even_propensities
+from ccn_tasks.designs.identifications.fixed_effects import FixedEffects, units
 from ccn_tasks.designs.identifications.recorded import LEAST_CHANCE, recorded
-from ccn_tasks.designs.identifications.weighting import Weighting, WithinWeighting
 from ccn_tasks.designs.missing import counting_as
 from ccn_tasks.designs.nuisances import Nuisances
-from ccn_tasks.designs.treatments.choosing import treatment_for
-from ccn_tasks.errors import listing, quote
+from ccn_tasks.errors import quote
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.features.weighting import unconfounded
 from ccn_tasks.model.learners.ridge import FARTHEST, prior_scales
+from ccn_tasks.model.stacks.propensity import THIN
 
 
-class WithinStrata(Identification):
-    """What comparisons within clusters share, whatever the treatment."""
+class WithinClusters(FixedEffects):
+    """The sample's `propensity` has each row's chance of each arm, given that arm's family.
 
-    name = "within"
-    cancels_levels = True
+    A stratum that has only one arm gives its rows no chance of another, so they are left out.
+    """
 
-    def families(self, sample: Sample) -> np.ndarray:
-        """The number of each arm's family."""
-        raise NotImplementedError
-
-    def compared_rows(self, sample: Sample) -> np.ndarray:
-        """Whether each row has another to be compared with, or needs none since its arm is alone in its family."""
-        family = self.families(sample)
-        is_alone = np.bincount(family)[family] == 1
-        return varies_within(self.strata(sample)[0], sample.treatment_codes) | is_alone[sample.arm]
-
-    def can_compare(self, sample: Sample) -> bool:
-        """Whether the treatment varies within clusters at all, and leaves each arm enough rows."""
-        varies = varies_within(units(sample), sample.treatment_codes).any()
-        return bool(varies and sample.given[:, self.compared_rows(sample)].sum(1).min() >= MIN_ROWS)
+    def covered_rows(self, sample: Sample) -> np.ndarray:
+        return self.informative_rows(sample)
 
     def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
-        compared = self.compared_rows(sample)
-        if compared.all():
-            return sample
-        kept = sample[compared]
-        kept = counting_as(replace(kept, weight=kept.weight / kept.weight.mean()), kept.counts, sample.counts.sum())
-        clusters = len(np.unique(sample.key))
+        sample = super().prepared(sample, nuisances)
+        covered = self.covered_rows(sample)
+        kept = sample.where(covered)
+        chances = self._given_family(kept, self._given_stratum(kept, nuisances, covered))
+        kept = replace(kept, propensity=chances.T, weight=kept.weight / kept.weight.mean())
+        if covered.all():
+            return kept
         words = (
-            f"The estimates cover the {len(np.unique(kept.key)):,} of {clusters:,} values of "
+            f"The estimates cover the {units(kept).max() + 1:,} of {units(sample).max() + 1:,} values of "
             f"{quote(sample.roles.unit)} within which the treatment varies. Rows left out for that reason: "
             f"{len(sample) - len(kept):,}"
         )
+        kept = counting_as(kept, kept.counts, sample.counts.sum())
         return kept.noting(not_covered=[*sample.notes.get("not_covered", ()), words])
+
+    def overlaps(self, prepared: Sample) -> bool:
+        """Whether most rows had a real chance of another arm, given the covariates and their cluster."""
+        is_sure = recorded(prepared) < THIN * self._given_family(prepared, self._shares(prepared))
+        return bool(is_sure.any(0).mean() <= MOST_WITHOUT_OVERLAP)
 
     def assumption(self, sample: Sample) -> str:
         return (
             f"among the rows of one {quote(sample.roles.unit)}, the treatment followed the covariates and chance "
-            f"alone, and not an earlier outcome{self._between_families(sample)}"
+            f"alone, and no earlier outcome{self._between_families(sample)}"
         )
-
-    def strata(self, sample: Sample) -> list[np.ndarray]:
-        family = self.families(sample)
-        return [np.unique(units(sample) * len(family) + family[sample.arm], return_inverse=True)[1]]
-
-    def weighting(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> Weighting:
-        (stratum,) = self.strata(sample)
-        family = self.families(sample)
-        of_family = self._of_family(sample, fitted)
-        is_own = family[:, None] == family[sample.arm]
-        due = is_own / np.maximum(of_family, self.floors(sample))
-        due = np.stack([unit_means(stratum, each, sample.weight) for each in due])
-        basis = treatment_for(sample.roles).basis(sample)
-        inverse = self.inverse_weights(sample, propensities)
-        return WithinWeighting(sample, stratum, inverse, due, basis, self._controls(fitted))
-
-    def _controls(self, fitted: np.ndarray) -> np.ndarray:
-        """What the weights must balance within strata, besides what the propensities do, as (count, rows)."""
-        return fitted[:0]
-
-    def _of_family(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
-        """Each row's chance of each arm's family, from the covariates."""
-        family = self.families(sample)
-        return (family[:, None] == family) @ fitted / fitted.sum(0)
-
-    def _between_families(self, sample: Sample) -> str:
-        family = self.families(sample)
-        if not family.any():
-            return ""
-        groups = "; ".join(listing(np.array(sample.arms.names)[family == each]) for each in np.unique(family))
-        return f", while arms that do not meet there are compared between clusters, by covariates ({groups})"
-
-
-class WithinClusters(WithinStrata):
-    """For arms. The sample's `propensity` has each row's chance of each arm, given that arm's family."""
-
-    def families(self, sample: Sample) -> np.ndarray:
-        """They are settled on the whole table, so that no part of it has others."""
-        settled = sample.notes.get("families")
-        return np.array(settled) if settled else arm_families(units(sample), sample.arm)
-
-    def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
-        sample = sample.noting(families=self.families(sample).tolist())
-        compared = self.compared_rows(sample)
-        kept = super().prepared(sample, nuisances)
-        return replace(kept, propensity=self._given_family(kept, self._given_stratum(kept, nuisances, compared)).T)
 
     def balanced(self, rows: Rows, fitted: np.ndarray, sample: Sample, order: np.ndarray) -> Rows:
         return unconfounded(rows, fitted, recorded(sample)[:, order] * self._of_family(sample, fitted))
@@ -136,11 +80,14 @@ class WithinClusters(WithinStrata):
     def reachable(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
         return propensities >= self.floors(sample)
 
-    def _given_stratum(self, kept: Sample, nuisances: Nuisances, compared: np.ndarray) -> np.ndarray:
-        """Each row's chances, given its stratum's counts. `nuisances` are of all rows, of which some are `compared`."""
+    def _controls(self, fitted: np.ndarray) -> np.ndarray:
+        return fitted[:0]
+
+    def _given_stratum(self, kept: Sample, nuisances: Nuisances, covered: np.ndarray) -> np.ndarray:
+        """Each row's chances, given its stratum's counts. `nuisances` are of all rows, of which some are `covered`."""
         rows = nuisances.rows
-        x = rows.x.clip(-FARTHEST, FARTHEST)[np.argsort(nuisances.order)[compared]] * prior_scales(rows)
-        logits = np.log(nuisances.propensities[:, compared])
+        x = rows.x.clip(-FARTHEST, FARTHEST)[np.argsort(nuisances.order)[covered]] * prior_scales(rows)
+        logits = np.log(nuisances.propensities[:, covered])
         with threadpool_limits(1):
             return conditional_chances(x, logits, kept.arm, kept.weight, self.strata(kept)[0])
 
@@ -164,32 +111,5 @@ class Blocks(WithinClusters):
     def assumption(self, sample: Sample) -> str:
         return f"the arms were drawn at random within each {quote(sample.roles.unit)}{self._between_families(sample)}"
 
-    def _given_stratum(self, kept: Sample, nuisances: Nuisances, compared: np.ndarray) -> np.ndarray:
+    def _given_stratum(self, kept: Sample, nuisances: Nuisances, covered: np.ndarray) -> np.ndarray:
         return self._shares(kept)
-
-
-class DoseWithinClusters(WithinStrata):
-    """A cluster has too few rows at any one dose to give chances. The calibrated weights do all the work."""
-
-    def families(self, sample: Sample) -> np.ndarray:
-        """Two neighbouring doses are of one family if some cluster's doses vary in the span between them."""
-        assert sample.dose is not None
-        values = sample.arms.values
-        unit = units(sample)
-        spans = (sample.dose.clip(low, high) for low, high in pairwise(values))
-        return np.cumsum([0, *(not varies_within(unit, span).any() for span in spans)])
-
-    def _controls(self, fitted: np.ndarray) -> np.ndarray:
-        """The expected dose, as the position of its group."""
-        return np.linspace(-1, 1, len(fitted))[None] @ fitted / fitted.sum(0)
-
-
-def units(sample: Sample) -> np.ndarray:
-    """Each row's cluster, numbered from zero in the order of their hashes."""
-    return np.unique(sample.key, return_inverse=True)[1]
-
-
-def varies_within(unit: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row, whether the rows of its unit have more than one of these values."""
-    first = np.unique(unit, return_index=True)[1]
-    return np.bincount(unit, values != values[first][unit])[unit] > 0

@@ -1,0 +1,117 @@
+"""Identification within clusters by regression: each cluster adds its own level to all its outcomes.
+
+This serves where no chances can be had. A cluster has too few rows at any one dose. And an arm that follows a covariate
+within clusters, as when it starts in one period and stays on, leaves its rows no chance of the other. Clusters whose
+treatment never varies then still show what the covariates do, as in a difference in differences.
+
+Arms that never meet in a cluster cannot be compared within one. So the arms fall into families, which are compared
+with each other by covariates. A *stratum* is the rows of a cluster whose arms are of one family.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from ccn_tasks.data.study.arms import MIN_ROWS
+from ccn_tasks.data.study.clusters import arm_families, unit_means
+from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.identifications.covariates import Identification
+from ccn_tasks.designs.identifications.weighting import Weighting, WithinWeighting
+from ccn_tasks.designs.nuisances import Nuisances
+from ccn_tasks.designs.treatments.choosing import treatment_for
+from ccn_tasks.errors import listing, quote
+
+
+class FixedEffects(Identification):
+    """Every row is kept. The propensities are the fitted ones, and calibrated weights cancel the levels."""
+
+    name = "within"
+    cancels_levels = True
+
+    def families(self, sample: Sample) -> np.ndarray:
+        """The number of each arm's family. They are settled on the whole table, so that no part of it has others."""
+        settled = sample.notes.get("families")
+        return np.array(settled) if settled else arm_families(units(sample), sample.arm)
+
+    def informative_rows(self, sample: Sample) -> np.ndarray:
+        """Whether the treatment varies in each row's stratum, or need not, since its arm is alone in its family."""
+        family = self.families(sample)
+        is_alone = np.bincount(family)[family] == 1
+        return varies_within(self.strata(sample)[0], sample.treatment_codes) | is_alone[sample.arm]
+
+    def can_compare(self, sample: Sample) -> bool:
+        """Whether the treatment varies within clusters at all, and in enough rows of each arm."""
+        varies = varies_within(units(sample), sample.treatment_codes).any()
+        return bool(varies and sample.given[:, self.informative_rows(sample)].sum(1).min() >= MIN_ROWS)
+
+    def covered_rows(self, sample: Sample) -> np.ndarray:
+        """Whether `prepared` keeps each row."""
+        return np.ones(len(sample), bool)
+
+    def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
+        return sample.noting(families=self.families(sample).tolist())
+
+    def assumption(self, sample: Sample) -> str:
+        unit = quote(sample.roles.unit)
+        return (
+            f"each {unit} adds its own level to all its outcomes, the effect is the same in every period, and within "
+            f"one {unit} the treatment followed no earlier outcome{self._between_families(sample)}"
+        )
+
+    def strata(self, sample: Sample) -> list[np.ndarray]:
+        family = self.families(sample)
+        return [np.unique(units(sample) * len(family) + family[sample.arm], return_inverse=True)[1]]
+
+    def weighting(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> Weighting:
+        (stratum,) = self.strata(sample)
+        family = self.families(sample)
+        is_own = family[:, None] == family[sample.arm]
+        due = is_own / np.maximum(self._of_family(sample, fitted), self.floors(sample))
+        due = np.stack([unit_means(stratum, each, sample.weight) for each in due])
+        basis = treatment_for(sample.roles).basis(sample)
+        inverse = self.inverse_weights(sample, propensities)
+        return WithinWeighting(sample, stratum, inverse, due, basis, self._controls(fitted / fitted.sum(0)))
+
+    def _controls(self, fitted: np.ndarray) -> np.ndarray:
+        """What the weights must balance within strata, besides what the propensities do, as (count, rows)."""
+        return fitted[1:]
+
+    def _of_family(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
+        """Each row's chance of each arm's family, from the covariates."""
+        family = self.families(sample)
+        return (family[:, None] == family) @ fitted / fitted.sum(0)
+
+    def _between_families(self, sample: Sample) -> str:
+        family = self.families(sample)
+        if not family.any():
+            return ""
+        groups = "; ".join(listing(np.array(sample.arms.names)[family == each].tolist()) for each in np.unique(family))
+        return f", while sets of arms that never meet there are compared by covariates ({groups})"
+
+
+class DoseFixedEffects(FixedEffects):
+    def families(self, sample: Sample) -> np.ndarray:
+        """Two neighbouring doses are of one family if some cluster's doses vary in the span between them."""
+        assert sample.dose is not None
+        unit = units(sample)
+        spans = (sample.dose.clip(low, high) for low, high in pairwise(sample.arms.values))
+        return np.cumsum([0, *(not varies_within(unit, span).any() for span in spans)])
+
+    def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
+        """The families cannot be settled yet, since an evaluation may be of other doses."""
+        return sample
+
+    def _controls(self, fitted: np.ndarray) -> np.ndarray:
+        """The expected dose, as a position among the arms."""
+        return np.linspace(-1, 1, len(fitted))[None] @ fitted
+
+
+def units(sample: Sample) -> np.ndarray:
+    """Each row's cluster, numbered from zero in the order of their hashes."""
+    return np.unique(sample.key, return_inverse=True)[1]
+
+
+def varies_within(unit: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each row, whether the rows of its unit have more than one of these values."""
+    first = np.unique(unit, return_index=True)[1]
+    return np.bincount(unit, values != values[first][unit])[unit] > 0
