@@ -139,7 +139,7 @@ def test_a_function_reads_the_candidate_dose(model):
 
     expected = model.decide(FEW, "y * (1 - discount / 100)")["utility_12"]
     for cohort in (FEW, FEW.assign(discount=99)):
-        assert model.decide(cohort, margin)["utility_12"].tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+        assert model.decide(cohort, profit)["utility_12"].tolist() == pytest.approx(expected.tolist(), abs=1e-3)
 
 
 def test_a_limit_on_the_dose_holds_for_the_reference_too(model):

@@ -98,7 +98,7 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     # Train g by the g-loss and the Wass-loss, around means that never saw its rows.
     mean = link.within(NUMPY, mean)
     if panel:
-        mean, for_levels = as_seen(rows, mean, link)
+        mean, for_levels = as_seen(rows, mean, held_out.e, link)
         widening += for_levels
     prognosis = teacher.shares @ held_out.means
     told = given(NUMPY, mean[None, None], prognosis[None], np.log(held_out.noise)[None], held_out.e, adjusted)

@@ -3,11 +3,13 @@
 In a logit with an intercept for each stratum, those counts hold all that the intercepts add (Chamberlain, 1980). So
 under these chances, the arm has nothing more to do with the stratum's own level.
 
-The exact chances need a sum over all the ways to deal a stratum's arms to its rows. In their place, the intercepts are
-fitted, and the covariates' departures from their stratum's mean are stretched by n / (n - 1), for a stratum of n rows.
-That removes the bias which fitted intercepts have in small strata. It is exact for pairs, exact to first order in the
-slopes for any size, and serves any number of arms.
+The exact chances need a sum over all the ways to deal a stratum's arms to its rows, which is done for small strata.
+For the others, and to fit the slopes, the intercepts are fitted too, and the covariates' departures from their
+stratum's mean are stretched by n / (n - 1), for a stratum of n rows. That undoes the bias of fitted intercepts: exactly
+for pairs, and to first order in the slopes for any size and any number of arms.
 """
+
+from itertools import permutations
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +18,8 @@ from scipy.special import log_softmax, softmax
 
 WIDTHS = (0.05, 0.4, 1.2, 4.0)  # the priors that are averaged over: the sd of the log odds that the features share
 MOST_CELLS = 1_500_000  # of the features that the slopes are fitted to, and of the arms
+MOST_DEALT = 5  # rows in a stratum whose chances are exact
+BLOCK = 4096  # such strata at a time
 SWEEPS = 200
 TOLERANCE = 1e-6
 
@@ -37,7 +41,22 @@ def conditional_chances(
     priors = [np.append(np.full(x.shape[1], width / np.sqrt(x.shape[1])), np.ones(arms)) for width in WIDTHS]
     slopes, evidence = zip(*(model.fit(stretched, prior) for prior in priors), strict=True)
     every = _Strata(arm, arms, weight, stratum)
-    return every.chances(every.stretched(features @ np.tensordot(softmax(evidence), np.array(slopes), 1))).T
+    scores = features @ np.tensordot(softmax(evidence), np.array(slopes), 1)
+    chances = every.chances(every.stretched(scores))
+    sizes = np.bincount(stratum)[stratum]
+    by_stratum = np.argsort(stratum, kind="stable")
+    for size in range(2, MOST_DEALT + 1):
+        strata = by_stratum[sizes[by_stratum] == size].reshape(-1, size)
+        for rows in np.split(strata, range(BLOCK, len(strata), BLOCK)):
+            chances[rows] = dealt_chances(scores[rows], arm[rows])
+    return chances.T
+
+
+def dealt_chances(scores: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    """The exact chances, for strata of one size. `arm` is (strata, rows), and the rest are (strata, rows, arms)."""
+    deals = arm[:, list(permutations(range(arm.shape[1])))].transpose(0, 2, 1)  # (strata, rows, deals)
+    likelihood = softmax(np.take_along_axis(scores, deals, 2).sum(1), 1)
+    return np.stack([np.einsum("srd,sd->sr", deals == each, likelihood) for each in range(scores.shape[2])], 2)
 
 
 def stratum_shares(arm: np.ndarray, arms: int, weight: np.ndarray, stratum: np.ndarray) -> np.ndarray:

@@ -54,15 +54,15 @@ def within_regression(
     return Moves(moves[: len(free)], moves[len(free) :], _level(rows, fitted, moves @ regressors, link))
 
 
-def as_seen(rows: Rows, mean: np.ndarray, link: Link) -> tuple[np.ndarray, float]:
+def as_seen(rows: Rows, mean: np.ndarray, e: np.ndarray, link: Link) -> tuple[np.ndarray, float]:
     """The means that the rows had, with the part of their units' levels that goes with their treatment.
 
     Trained around these, g cannot take that part for an effect. A new unit's level is unknown, so this also returns
     what must be added to the log noise to put the part back.
     """
-    basis = rows.design[1:]
+    basis = np.vstack([rows.design[1:], e[1:]])  # a level shows in how far a treatment is from the expected one
     slope = link.slope(mean)
-    moves = np.linalg.lstsq((basis * rows.weight) @ (basis * slope).T, basis @ (rows.weight * (rows.y - mean)))[0]
+    moves = np.linalg.lstsq((basis * rows.weight) @ (basis * slope).T, basis @ (rows.weight * (rows.y - mean)), rcond=1e-6)[0]
     seen = link.moved(mean, moves @ basis)
     noise = np.average((rows.y - seen) ** 2, weights=rows.weight) / np.mean(link.slope(seen) ** 2)
     return seen, 0.5 * float(np.log1p(np.var(link(NUMPY, seen) - link(NUMPY, mean)) / (noise + 1e-12)))
