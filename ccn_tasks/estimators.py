@@ -90,7 +90,7 @@ class CCN(Answers, BaseEstimator):
         modelled up to the `horizon`, and `entry` is when its follow-up began. With `received`, the treatment is an
         offer, and that says who took it up. With `dose=True`, it is an amount. `design` says why the arms can be
         compared: "randomised", "observational" or "within". By default it is worked out. A `propensity` may also be
-        one number.
+        one number, or a mapping from arms to columns or numbers.
 
         Several outcomes are a list of names, or a table with a column for each. docs/studies.md explains each role. A
         warning lists any rows or columns that are dropped.
@@ -270,14 +270,23 @@ def _as_study(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFrame,
     for role in Roles.having(Trait.COLUMN | Trait.BY_ARM):
         if role == "outcome" and not isinstance(given[role], str):
             table, roles[role] = _with_outcomes(table, given[role])
-        elif role == "propensity" and isinstance(given.get(role), Real):
-            roles[role] = str(given[role])
+        elif role == "propensity" and (entries := _propensity_entries(given.get(role), len(table))):
+            roles[role] = entries
         elif given.get(role) is not None and not isinstance(given[role], str):
             table, roles[role] = _with_column(table, per_row(given[role], role, len(table)), role)
     for role in Roles.having(Trait.COLUMNS | Trait.BY_ARM):
         names = roles.get(role)
         roles[role] = [names] if isinstance(names, str) else list(() if names is None else names)
     return table, Roles(**roles)
+
+
+def _propensity_entries(given: Any, rows: int) -> list[str]:
+    """As the flag takes them, from a number, a mapping by arm or a list of `ARM:COL`. A value for each row has none."""
+    if isinstance(given, Mapping):
+        return [f"{arm}:{column}" for arm, column in given.items()]
+    if isinstance(given, list | tuple) and len(given) != rows and all(isinstance(entry, str) for entry in given):
+        return list(given)
+    return [str(given)] if isinstance(given, Real) else []
 
 
 def _with_outcomes(table: pd.DataFrame, given: Any) -> tuple[pd.DataFrame, list[str]]:

@@ -11,6 +11,8 @@ from ccn_tasks.data.study.copies import without_copies
 from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.design import Design
+from ccn_tasks.designs.responses.training import g_training_for
+from ccn_tasks.designs.treatments.training import training_for
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.fitting.joint import fit_jointly
 from ccn_tasks.model.distillation import made_up, teach
@@ -56,9 +58,8 @@ def fit(
     """Train a model. `progress` is told of each step of a network. An evaluation needs no model of `compliers`."""
     sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
     run = Run(settings.steps, settings.seed, _device(settings.device), progress)
+    training_for(sample.roles).check(settings)
     if settings.architecture == "paper":  # which takes only its propensities from the stacks
-        if sample.dose is not None:
-            raise InputError('A dose needs architecture="monotone", since the paper\'s has a network for each arm.')
         stacks = Stacks(outcome={CONSTANT: Constant()}, effect={CONSTANT: Constant()})
 
     def train(one: Sample, settings: Settings, encoder: Encoder | None = None) -> Trained:
@@ -73,7 +74,7 @@ def fit(
 def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: dict, encoder: Encoder | None) -> Trained:
     adjusted = settings.method == "FCCN" and settings.beta != 0
     alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
-    treatment, response, identification = Design.of(sample)
+    _, response, identification = Design.of(sample)
 
     # Encode the covariates, and see what values the outcome can take.
     encoded = encode_sample(sample, settings.members, settings.seed, encoder)
@@ -89,7 +90,7 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     lesson = Lesson(
         rows, propensity, panel, link, learners_for(stacks.outcome, link, run), stacks.effect, run, adjusted
     )
-    teacher, held_out, rows, mean, damping = treatment.teach(lesson, sample, encoded.order)
+    teacher, held_out, rows, mean, damping = training_for(sample.roles).teach(lesson, sample, encoded.order)
 
     # Distil the stacks into a network, which is all that a bundle holds of them.
     x = representation.features(made_up(encoded.cells, rows.x.shape[1], settings.seed))
@@ -104,7 +105,9 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     told = given(NUMPY, mean[None, None], prognosis[None], np.log(held_out.noise)[None], held_out.e, adjusted)
     family = Family.of(target.training_support, target.y)
     outcomes = replace(rows, y=target.y, weight=evidence_weights(rows))
-    g = response.g_training()(outcomes, told, link, family, settings.learner == "T", sample.horizon, run).train(alpha)
+    g = g_training_for(response)(outcomes, told, link, family, settings.learner == "T", sample.horizon, run).train(
+        alpha
+    )
 
     facts = facts | {"no_overlap": propensity.no_overlap}
     network = Network(student, damping, g, replace(family, support=target.network_support), widening, adjusted)

@@ -11,7 +11,7 @@ from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.missing import alone, margin
 from ccn_tasks.designs.responses.choosing import response_of
-from ccn_tasks.designs.treatments.choosing import treatment_for
+from ccn_tasks.designs.treatments.training import training_for
 from ccn_tasks.errors import InputError
 from ccn_tasks.model.copula import fit_copula
 from ccn_tasks.model.fitted import Fitted
@@ -34,8 +34,8 @@ def fit_jointly(
         train(margin(sample, at), replace(settings, outcome_type="auto") if at else settings, encoder)
         for at in sample.outcomes
     ]
-    treatment = treatment_for(sample.roles)
-    margins = treatment.settled(margins, sample)
+    training = training_for(sample.roles)
+    margins = training.settled(margins, sample)
     spans = np.stack([_held_out_pits(trained, alone(sample, at)) for at, trained in enumerate(margins)])
     copula = fit_copula(spans[..., order], sample.arm[order], sample.weight[order])
 
@@ -49,7 +49,7 @@ def fit_jointly(
     models = [trained.model for trained in margins]
     teacher = joined([model.teacher or model for model in models])
     if complete:
-        models = treatment.completed(margins, sample, run)
+        models = training.completed(margins, sample, run)
     return replace(joined([replace(model, teacher=None) for model in models]), teacher=teacher)
 
 

@@ -23,6 +23,12 @@ def three_arms(judge):
     return judge(table, {2: "y - 1"}, subgroups=["x1", "x3"], weight="w", cluster="shop")
 
 
+def in_mixed_shops():
+    """The arms of the rows that `three_arms` covers."""
+    arm = confounded(arms=3)["arm"]
+    return arm[arm.groupby(arm.index // 5).transform("nunique") > 1]
+
+
 def test_effects_and_their_projection_follow_the_weights_in_every_arm(three_arms, covers):
     found = three_arms.metrics
     for arm in (1, 2):
@@ -38,7 +44,7 @@ def test_effects_and_their_projection_follow_the_weights_in_every_arm(three_arms
 def test_subgroups_are_counted_tested_and_in_the_utilitys_units(three_arms):
     found = three_arms.metrics
     low, _, high = thirds = [group for group in found["subgroup_effects"] if group["column"] == "x1"]
-    assert sum(sum(group["rows_by_arm"].values()) for group in thirds) == 3000
+    assert sum(sum(group["rows_by_arm"].values()) for group in thirds) == len(in_mixed_shops()) > 2900
     assert high["utility_effects"]["2"]["estimate"] == pytest.approx(high["effects"]["2"]["estimate"] - 1, abs=1e-4)
     assert high["assigned"]["2"] > 0.9 > 0.1 > low["assigned"]["2"]
     p = {test["column"]: test["p"] for test in found["subgroup_tests"]}
@@ -50,7 +56,7 @@ def test_each_rows_scores_average_to_the_metrics(three_arms):
     found = three_arms.metrics
     for column, interval in (("effect_2", found["average_effect"]["2"]), ("policy", found["policy_value"])):
         assert np.average(scores[column], weights=scores["weight"]) == pytest.approx(interval["estimate"])
-    np.testing.assert_array_equal(scores["arm"], confounded(arms=3)["arm"])
+    np.testing.assert_array_equal(scores["arm"], in_mixed_shops())
 
 
 def test_the_treated_differ_from_everyone_where_those_who_gain_are_chosen(judge, covers):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from studies import SUPPORTS, made_up
 
-from ccn_tasks.designs.responses.time_training import censored_labels, truncated_cdf
+from ccn_tasks.designs.responses.training import censored_labels, truncated_cdf
 from ccn_tasks.model.nn import losses
 from ccn_tasks.model.nn.tensors import TORCH, each_part, tensor
 

@@ -77,7 +77,7 @@ def _holds_means(table: pd.DataFrame, roles: Roles, count: np.ndarray) -> bool:
     cells = [table[name] for name in (roles.treatment, roles.cluster) if name] + [
         each for _, each in covariates.items()
     ]
-    for name in roles.outcomes:
+    for name in (name for name in roles.outcomes if table[name].nunique() > 2):
         varies_in_a_cell = table[name].groupby([pd.factorize(each)[0] for each in cells]).nunique().max() > 1
         is_rare = ~table[name].duplicated(keep=False).to_numpy()
         if not varies_in_a_cell or alike @ is_rare > alike.sum() / 2:

@@ -80,9 +80,6 @@ class WithinClusters(FixedEffects):
     def reachable(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
         return propensities >= self.floors(sample)
 
-    def _controls(self, fitted: np.ndarray) -> np.ndarray:
-        return fitted[:0]
-
     def _given_stratum(self, kept: Sample, nuisances: Nuisances, covered: np.ndarray) -> np.ndarray:
         """Each row's chances, given its stratum's counts. `nuisances` are of all rows, of which some are `covered`."""
         rows = nuisances.rows

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -26,9 +25,6 @@ from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.outcome.restricting import restricted, restricted_support
 from ccn_tasks.outcome.support import just_past
 from ccn_tasks.settings import Settings
-
-if TYPE_CHECKING:
-    from ccn_tasks.model.nn.training import GTraining
 
 GRID_LEVELS = np.linspace(0, 1, 41)
 SPREAD_VALUES = 100  # about as many as a censored row is spread over
@@ -76,11 +72,6 @@ class Censored(Response):
         support, y = time_support(rows, self._representative)
         link = Link.of_times(support, y)
         return Target(y, link.target(y), link, support, support, restricted_support(support, horizon(sample)))
-
-    def g_training(self) -> "type[GTraining]":
-        from ccn_tasks.designs.responses.time_training import CensoredTraining
-
-        return CensoredTraining
 
     def pit_spans(self, outcome: Distribution, sample: Sample) -> np.ndarray:
         """Nothing is known of a time past the horizon, or past its censoring, but that it is later."""

@@ -68,6 +68,8 @@ class Censoring:
         entry = np.where(is_late, entry, -np.inf)
         lost = ~event & (sample.y < horizon)
         times = np.union1d(_thinned(sample.y[lost], horizon), _thinned(entry[is_late & (entry < horizon)], horizon))
+        if is_late.any():  # the chance of lasting until entry needs the hazard of the event in short periods
+            times = np.union1d(times, _thinned(sample.y[event & (sample.y < horizon)], horizon))
         y = restricted_times(sample.y, event, horizon)
         first = np.searchsorted(times, entry) + is_late
         periods = np.where(lost, 1 + np.searchsorted((times[1:] + times[:-1]) / 2, y), np.searchsorted(times, y))

@@ -5,7 +5,6 @@ a start time, from which each arm has enough of them, as with `start.time` in R'
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -21,9 +20,6 @@ from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.settings import Settings
-
-if TYPE_CHECKING:
-    from ccn_tasks.model.nn.training import GTraining
 
 
 class LateEntry(Censored):
@@ -77,11 +73,6 @@ class LateEntry(Censored):
 
     def target(self, rows: Rows, settings: Settings, sample: Sample) -> Target:
         return super().target(rows, settings, sample)._replace(regressed=working_times(rows))
-
-    def g_training(self) -> "type[GTraining]":
-        from ccn_tasks.designs.responses.time_training import LateEntryTraining
-
-        return LateEntryTraining
 
     def at_start(self, propensities: np.ndarray, entered: np.ndarray) -> np.ndarray:
         """By Bayes' rule. An arm under which fewer last until they enter was commoner at the start."""

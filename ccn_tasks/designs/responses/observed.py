@@ -1,10 +1,10 @@
 """An outcome whose value was seen. Other responses override what differs from this.
 
-Methods that need torch import it when they run, since a machine that only scores reads outcomes too.
+The labels of the g-loss are in `training`, since they need torch and a machine that only scores lacks it.
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,6 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.outcome.support import Support
 from ccn_tasks.settings import Settings
-
-if TYPE_CHECKING:
-    from ccn_tasks.model.nn.training import GTraining
 
 GRID_LEVELS = (0.02, 0.05, 0.1, 0.175, 0.25, 0.375, 0.5, 0.625, 0.75, 0.9, 0.97, 1.0)
 
@@ -91,12 +88,6 @@ class Response:
         training_support, support = choose_support(rows, settings.outcome_type)
         link = Link.of(training_support, rows.y)
         return Target(rows.y, link.target(rows.y), link, training_support, support, support)
-
-    def g_training(self) -> "type[GTraining]":
-        """The class that has the labels of the g-loss."""
-        from ccn_tasks.model.nn.training import GTraining
-
-        return GTraining
 
     def pit_spans(self, outcome: Distribution, sample: Sample) -> np.ndarray:
         """The two ends of the span in which each row's probability integral transform lies, as (2, rows)."""

@@ -1,6 +1,6 @@
 """A treatment that is one of a few arms. Other treatments override what differs from this.
 
-Methods that need torch import it when they run, since a machine that only scores reads treatments too.
+What a treatment adds to the fit is in `training`, since that needs torch and a machine that only scores lacks it.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,9 +15,6 @@ from ccn_tasks.data.study.sample import Sample
 
 if TYPE_CHECKING:
     from ccn_tasks.model.fitted import Fitted
-    from ccn_tasks.model.run import Run
-    from ccn_tasks.model.stacks.lesson import Lesson, Taught
-    from ccn_tasks.model.trained import Trained
 
 
 class Assigned(NamedTuple):
@@ -28,7 +25,7 @@ class Assigned(NamedTuple):
 
 
 class Treatment:
-    """What the reading, the fit and the evaluation need to know of what was given."""
+    """What the reading and the evaluation need to know of what was given."""
 
     estimands: tuple[str, ...] = ()  # that an evaluation adds
 
@@ -59,22 +56,6 @@ class Treatment:
     def regressors(self, sample: Sample) -> np.ndarray:
         """The treatment as numbers that a covariate could go with, as (count, rows)."""
         return 1.0 * sample.given[int(len(sample.arms) == 2) :]
-
-    # The fit
-
-    def teach(self, lesson: "Lesson", sample: Sample, order: np.ndarray) -> "Taught":
-        """Stack the outcome and the effects. `order` has the sample's position for each of the lesson's rows."""
-        from ccn_tasks.model.stacks.teacher import teach_arms
-
-        return teach_arms(lesson)
-
-    def settled(self, margins: "list[Trained]", sample: Sample) -> "list[Trained]":
-        """The fits of several outcomes, with whatever the design makes certain."""
-        return margins
-
-    def completed(self, margins: "list[Trained]", sample: Sample, run: "Run") -> "list[Fitted]":
-        """The models of several outcomes, with any further effects that a bundle holds."""
-        return [trained.model for trained in margins]
 
     # The evaluation
 

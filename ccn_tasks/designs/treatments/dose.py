@@ -17,7 +17,6 @@ from ccn_tasks.errors import InputError, quote
 
 if TYPE_CHECKING:
     from ccn_tasks.model.fitted import Fitted
-    from ccn_tasks.model.stacks.lesson import Lesson, Taught
 
 
 class Dose(Treatment):
@@ -46,12 +45,6 @@ class Dose(Treatment):
 
     def regressors(self, sample: Sample) -> np.ndarray:
         return pd.Series(_dose(sample)).rank(pct=True).to_numpy()[None]
-
-    def teach(self, lesson: "Lesson", sample: Sample, order: np.ndarray) -> "Taught":
-        from ccn_tasks.model.doses.teacher import teach_doses
-
-        assert sample.arms.doses
-        return teach_doses(lesson, sample.arms.doses, _dose(sample)[order])
 
     def under(self, sample: Sample, arms: Arms) -> Sample:
         """What the notes count by arm is shared out as that arm's rows are."""

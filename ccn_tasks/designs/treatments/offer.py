@@ -11,9 +11,7 @@ from ccn_tasks.designs.treatments import take_up
 from ccn_tasks.designs.treatments.arms import Treatment
 
 if TYPE_CHECKING:
-    from ccn_tasks.model.fitted import Fitted
-    from ccn_tasks.model.run import Run
-    from ccn_tasks.model.trained import Trained
+    pass
 
 
 class Offer(Treatment):
@@ -27,14 +25,3 @@ class Offer(Treatment):
             values.refuse(table[sample.roles.received], bad, requirement)
         take_up.check(sample)
         return []
-
-    def settled(self, margins: "list[Trained]", sample: Sample) -> "list[Trained]":
-        from ccn_tasks.designs.treatments.offer_fit import with_certainties
-
-        return [*margins[:-1], with_certainties(margins[-1], take_up.certain_take_up(sample))]
-
-    def completed(self, margins: "list[Trained]", sample: Sample, run: "Run") -> "list[Fitted]":
-        from ccn_tasks.designs.treatments.offer_fit import with_compliers
-
-        *outcomes, taking = margins
-        return [*(with_compliers(trained, taking, sample, run) for trained in outcomes), taking.model]

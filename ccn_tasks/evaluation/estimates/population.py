@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
+from ccn_tasks.evaluation.crossfit.distinct import Outcomes
 from ccn_tasks.evaluation.crossfit.measures import Cdfs, SeenCdf
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.inference.policy import along
@@ -26,6 +27,46 @@ class Quantile(NamedTuple):
     on_mass: bool  # whether it lies on a value that holds more mass than the CDF's standard error
 
 
+class _OnGrid:
+    """What is known of each row's outcome, from its CDF on the grid. That may be a prediction, or an unbiased score."""
+
+    def __init__(self, outcomes: Outcomes, cdfs: np.ndarray) -> None:
+        self.outcomes = outcomes
+        self.cdfs = cdfs  # (..., rows, grid)
+
+    def cdf(self, weight: np.ndarray) -> np.ndarray:
+        """The weighted sum of the rows' CDFs, at each of the distinct outcomes."""
+        return self.outcomes.filling @ (weight @ self.cdfs)
+
+    def below(self, at: int) -> np.ndarray:
+        """Each row's chance of being at or below one of the distinct outcomes."""
+        return self.cdfs @ self.outcomes.filling[at]
+
+    def beyond(self, at: int, *, upwards: bool) -> np.ndarray:
+        """How far each row is expected to lie above that outcome, or else below it, counting the other side as zero."""
+        tail = slice(at, len(self.outcomes.values) - 1) if upwards else slice(at)
+        widths = np.diff(self.outcomes.values)[tail]
+        area = self.cdfs @ (widths @ self.outcomes.filling[tail])
+        return widths.sum() - area if upwards else area
+
+
+class _Exactly:
+    """The same, from each row's own outcome."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        self.outcomes = outcomes
+
+    def cdf(self, weight: np.ndarray) -> np.ndarray:
+        return np.bincount(self.outcomes.position, weight).cumsum()
+
+    def below(self, at: int) -> np.ndarray:
+        return self.outcomes.position <= at
+
+    def beyond(self, at: int, *, upwards: bool) -> np.ndarray:
+        above = self.outcomes.y - self.outcomes.values[at]
+        return np.maximum(above if upwards else -above, 0)
+
+
 class Curve:
     """The AIPW estimate of the outcome's CDF under a policy, which gives each row one of the `arms`.
 
@@ -45,15 +86,10 @@ class Curve:
         self.predicted = self.predicted.astype(float)
         self.predicted[..., -1] = 1
         self.inverse = inverse / (average.mean(inverse) or 1)
-        # Whether an unseen outcome is below a point is a score, which is kept on the grid as the predictions are.
-        self.seen = None if outcomes.is_exact else pooled[SeenCdf].scores.T
+        self.seen = _Exactly(outcomes) if outcomes.is_exact else _OnGrid(outcomes, pooled[SeenCdf].scores.T)
         weight = average.weight * self.inverse
-        if self.seen is None:
-            seen = np.bincount(outcomes.position, weight).cumsum()
-        else:
-            seen = outcomes.filling @ (weight @ self.seen)
         correction = outcomes.filling @ (average.weight @ self.predicted[0] - weight @ self.predicted[1])
-        self.cdf = np.clip(np.maximum.accumulate(seen + correction), 0, 1)
+        self.cdf = np.clip(np.maximum.accumulate(self.seen.cdf(weight) + correction), 0, 1)
 
     @classmethod
     def under(cls, pooled: Pooled, arm: int) -> "Curve":
@@ -105,15 +141,8 @@ class Curve:
     def _cvar_at(self, at: int, level: float) -> Interval:
         values = self.outcomes.values
         sign = -1 if self.lower_is_better else 1
-        tail = slice(at, len(values) - 1) if self.lower_is_better else slice(at)
-        widths = np.diff(values)[tail]
-
-        def expected(cdfs: np.ndarray) -> np.ndarray:
-            area = cdfs @ (widths @ self.outcomes.filling[tail])
-            return widths.sum() - area if self.lower_is_better else area
-
-        predicted = expected(self.predicted)
-        beyond = np.maximum(sign * (values[at] - self.outcomes.y), 0) if self.seen is None else expected(self.seen)
+        predicted = _OnGrid(self.outcomes, self.predicted).beyond(at, upwards=self.lower_is_better)
+        beyond = self.seen.beyond(at, upwards=self.lower_is_better)
         interval = self.average.skewed_interval(values[at] - sign * self._scores(predicted, beyond) / level)
         return self.average.widened(interval, self._unseen(predicted, beyond) / level**2)
 
@@ -129,8 +158,7 @@ class Curve:
 
     def _below(self, at: int) -> tuple[np.ndarray, np.ndarray]:
         """The two predicted chances of being at or below one of the distinct outcomes, and whether each row was."""
-        filling = self.outcomes.filling[at]
-        return self.predicted @ filling, self.outcomes.position <= at if self.seen is None else self.seen @ filling
+        return _OnGrid(self.outcomes, self.predicted).below(at), self.seen.below(at)
 
     def _unseen(self, predicted: np.ndarray, seen: np.ndarray) -> np.ndarray:
         return np.asarray(self.shortfalls * self.average.mean(self.inverse * self.noise(seen - predicted[1]) ** 2))

@@ -96,16 +96,23 @@ def policies(distributions: Metrics) -> Iterator[tuple[str, str | None, Metrics]
     yield "practice", None, distributions["current_practice"]
 
 
-def _curves(axes: Any, metrics: Metrics, values: np.ndarray, cdfs: np.ndarray, styles: list[Metrics]) -> list[Any]:
-    """CDFs over the bulk of the outcome, or for a time to an event, survival curves up to the horizon."""
-    heights = 1 - cdfs if metrics["survival"] else cdfs
+def _curves(
+    axes: Any, metrics: Metrics, values: np.ndarray, cdfs: np.ndarray, styles: list[Metrics]
+) -> tuple[list, str]:
+    """CDFs over the bulk of the outcome, or for a time to an event, survival curves up to the horizon.
+
+    Returns the lines, and what their height is the share or the chance of.
+    """
+    if metrics["survival"]:
+        heights, (low, high), words = 1 - cdfs, (0.0, metrics["survival"]["horizon"]), "no event yet"
+    else:
+        heights, (low, high), words = cdfs, bulk(values, cdfs), "at most this"
     lines = [axes.step(values, each, where="post", **style)[0] for each, style in zip(heights, styles, strict=True)]
-    low, high = (0, metrics["survival"]["horizon"]) if metrics["survival"] else bulk(values, cdfs)
     if high > low:
         axes.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
     axes.locator_params(axis="x", nbins=5)
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0 if np.ptp(heights) > 0.1 else None))
-    return lines
+    return lines, words
 
 
 def distributions(figure: Figure, metrics: Metrics) -> None:
@@ -115,9 +122,8 @@ def distributions(figure: Figure, metrics: Metrics) -> None:
     (axes,) = panels(figure, 1, height=2.7 + 0.1 * len(every))
     styles = [{"color": colour((at - 1) % 20), "linewidth": 1.2} | _STYLES[kind] for at, (kind, *_) in enumerate(every)]
     cdfs = np.array([outcomes["cdf"] for *_, outcomes in every])
-    lines = _curves(axes, metrics, np.array(metrics["distributions"]["outcomes"]), cdfs, styles)
-    share = "people with no event yet" if metrics["survival"] else "people with at most this"
-    axes.set(xlabel=short(names.outcome, LINE), ylabel=share)
+    lines, words = _curves(axes, metrics, np.array(metrics["distributions"]["outcomes"]), cdfs, styles)
+    axes.set(xlabel=short(names.outcome, LINE), ylabel=f"people with {words}")
     labels = [short(names.policy(kind, name), LINE) for kind, name, _ in every]
     _legend(figure, lines, labels)
 
@@ -254,7 +260,7 @@ def people(figure: Figure, metrics: Metrics) -> None:
     names = Names(metrics["study"])
     for axes, person in zip(panels(figure, len(metrics["people"])), metrics["people"], strict=True):
         styles = [{"color": colour(at)} for at in range(len(person["cdfs"]))]
-        lines = _curves(axes, metrics, person["grid"], np.array(list(person["cdfs"].values())), styles)
+        lines, words = _curves(axes, metrics, person["grid"], np.array(list(person["cdfs"].values())), styles)
         axes.set(title=f"Row {short(person['row'], 24)}", xlabel=short(names.outcome, 32))
-    figure.supylabel("chance of no event yet" if metrics["survival"] else "chance of at most this", size="medium")
+    figure.supylabel(f"chance of {words}", size="medium")
     _legend(figure, lines, [short(names.arm(arm)) for arm in person["cdfs"]])

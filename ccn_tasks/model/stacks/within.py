@@ -62,7 +62,9 @@ def as_seen(rows: Rows, mean: np.ndarray, e: np.ndarray, link: Link) -> tuple[np
     """
     basis = np.vstack([rows.design[1:], e[1:]])  # a level shows in how far a treatment is from the expected one
     slope = link.slope(mean)
-    moves = np.linalg.lstsq((basis * rows.weight) @ (basis * slope).T, basis @ (rows.weight * (rows.y - mean)), rcond=1e-6)[0]
+    moves = np.linalg.lstsq(
+        (basis * rows.weight) @ (basis * slope).T, basis @ (rows.weight * (rows.y - mean)), rcond=1e-6
+    )[0]
     seen = link.moved(mean, moves @ basis)
     noise = np.average((rows.y - seen) ** 2, weights=rows.weight) / np.mean(link.slope(seen) ** 2)
     return seen, 0.5 * float(np.log1p(np.var(link(NUMPY, seen) - link(NUMPY, mean)) / (noise + 1e-12)))

@@ -58,3 +58,23 @@ def test_weights_that_look_like_counts_get_a_question_and_others_do_not():
     assert len(make_sample(survey, Roles("offer", "bought", weight="size"))) == 36
     with pytest.raises(InputError, match='Is "Freq"'):
         make_sample(survey.rename(columns={"size": "Freq"}), Roles("offer", "bought", weight="Freq"))
+
+
+@pytest.mark.parametrize("change", [lambda t: t, lambda t: t.round(0), lambda t: t.assign(band="any")])
+def test_the_means_of_groups_are_no_counts_but_take_their_sizes_as_weights(change):
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(
+        {name: rng.integers(levels, size=3000) for name, levels in dict(region=5, band=4, offer=2).items()}
+    )
+    people["spend"] = rng.normal(50, 20, 3000)
+    means = change(people.groupby(["region", "band", "offer"]).spend.agg(spend="mean", n="size").reset_index())
+    with pytest.raises(InputError, match='"spend" looks like the mean of each group'):
+        make_sample(means, Roles("offer", "spend", count="n"))
+    assert len(make_sample(means, Roles("offer", "spend", weight="n"))) == 40
+
+
+def test_a_tabulated_amount_that_is_mostly_zero_is_no_mean():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"region": rng.integers(5, size=3000), "offer": rng.integers(2, size=3000)})
+    people["spend"] = (rng.random(3000) < 0.1) * rng.lognormal(3, 1, 3000).round(2)
+    assert len(make_sample(people.value_counts().reset_index(), Roles("offer", "spend", count="count"))) == 3000

@@ -87,7 +87,7 @@ def test_too_many_categories_are_refused():
 
 
 @settings(max_examples=12)
-@given(st.integers(60, 299), st.sampled_from([{}, {"id": "id"}, {"cluster": "age"}]))
+@given(st.integers(60, 299), st.sampled_from([{}, {"id": "id"}, {"cluster": "age", "design": "observational"}]))
 def test_a_row_stays_on_its_side_as_the_table_grows(rows, roles):
     before = sample(TABLE[:rows], **roles)
     after = sample(**roles)
@@ -95,7 +95,7 @@ def test_a_row_stays_on_its_side_as_the_table_grows(rows, roles):
 
 
 def test_five_repetitions_hold_out_each_cluster_once_and_whole():
-    found = sample(TABLE.assign(age=TABLE["age"].mask(TABLE.index < 3)), cluster="age")
+    found = sample(TABLE.assign(age=TABLE["age"].mask(TABLE.index < 3)), cluster="age", design="observational")
     held = pd.DataFrame({at: splits.held_out(found.key, at) for at in range(5)})
     assert (held.sum(axis=1) == 1).all()
     assert (held[3:].groupby(TABLE["age"][3:]).nunique() == 1).all(axis=None)

@@ -1,4 +1,4 @@
-"""Training g on censored times, with or without late entry.
+"""How g is trained on each kind of response. `GTraining` itself serves an outcome whose value was seen.
 
 A time that is censored at c has the label (g(z, x) - g(c, x)) / (1 - g(c, x)) past c, as in the E-step of EM.
 Where follow-up began late, the loss is of g given that no event came between the start time and the row's own entry.
@@ -11,6 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ccn_tasks.designs.responses.censored import Censored
+from ccn_tasks.designs.responses.late_entry import LateEntry
+from ccn_tasks.designs.responses.observed import Response
 from ccn_tasks.designs.responses.truncation import without_truncation
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.nn import losses
@@ -97,6 +100,11 @@ class LateEntryTraining(CensoredTraining):
         entry = self.rows.entry
         assert entry is not None
         return self.latent(np.stack([np.full(len(entry), entry.min()), entry]))
+
+
+def g_training_for(response: Response) -> type[GTraining]:
+    """The class that has the labels of this response's g-loss."""
+    return {Response: GTraining, Censored: CensoredTraining, LateEntry: LateEntryTraining}[type(response)]
 
 
 @torch.no_grad()
