@@ -15,11 +15,12 @@ from scipy.special import expit
 from benchmarks.markdown import grid
 from ccn_tasks import FCCN
 
+SEED = 1000  # of the published run. Lower ones are for development
 ROWS = 2400
 CLUSTER_SIZES = (3, 30)
 TAIL = 0.2  # of the CVaR
 ALLOWED_BIAS = 0.2  # of the unadjusted difference
-EVALUATED = {"steps": 40, "members": 2}  # an evaluation trains five models, so these are smaller than the default
+EVALUATED = {"steps": 20, "members": 2}  # an evaluation trains five models, so these are smaller than the default
 RESPONSES = {
     "two arms": ("observed", "censored", "late entry"),
     "three arms": ("observed", "censored", "late entry"),

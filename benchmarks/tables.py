@@ -46,6 +46,7 @@ def markdown(folder: Path) -> str:
             tables[title.capitalize()] = module.table(found)
     for title, table in {
         "coverage": str,
+        "placebo": str,
         "paths": paths.table,
         "scale": scale.table,
         "soak": lambda r: grid([r]),

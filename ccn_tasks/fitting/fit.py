@@ -104,7 +104,8 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     prognosis = teacher.shares @ held_out.means
     told = given(NUMPY, mean[None, None], prognosis[None], np.log(held_out.noise)[None], held_out.e, adjusted)
     family = Family.of(target.training_support, target.y)
-    outcomes = replace(rows, y=target.y, weight=evidence_weights(rows))
+    weighted = replace(rows, weight=response.g_weights(rows, held_out.e)) if adjusted else rows
+    outcomes = replace(rows, y=target.y, weight=evidence_weights(weighted))
     g = g_training_for(response)(outcomes, told, link, family, settings.learner == "T", sample.horizon, run).train(
         alpha
     )

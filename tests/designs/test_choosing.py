@@ -85,8 +85,8 @@ def test_a_covariate_that_is_an_earlier_outcome_means_comparing_by_covariates(ou
     assert '"last" holds an earlier outcome' in found["assumption"]
 
 
-def test_an_earlier_outcome_in_disguise_is_still_no_clear_gain(evaluate):
-    metrics = evaluate(months(shown=lambda last: 100 + 15 * last), id="customer").metrics
+def test_an_offer_that_follows_an_earlier_outcome_that_the_table_lacks_is_no_clear_gain(evaluate):
+    metrics = evaluate(months(shown=lambda last: np.arange(700) % 5), id="customer").metrics
     assert metrics["average_effect"]["1"]["low"] > 0
     assert not metrics["recommendation"]["clear"]
 

@@ -28,11 +28,12 @@ from ccn_tasks.model.stacks.propensity import THIN
 class WithinClusters(FixedEffects):
     """The sample's `propensity` has each row's chance of each arm, given that arm's family.
 
-    A stratum that has only one arm gives its rows no chance of another, so they are left out.
+    A stratum that has only one arm gives its rows no chance of another, so they are left out. They stay if the
+    cluster is a covariate too, since the model is then to learn every cluster's level.
     """
 
     def covered_rows(self, sample: Sample) -> np.ndarray:
-        return self.informative_rows(sample)
+        return self.informative_rows(sample) | (sample.roles.unit in sample.covariates)
 
     def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
         sample = super().prepared(sample, nuisances)
@@ -53,7 +54,7 @@ class WithinClusters(FixedEffects):
     def overlaps(self, prepared: Sample) -> bool:
         """Whether most rows had a real chance of another arm, given the covariates and their cluster."""
         is_sure = recorded(prepared) < THIN * self._given_family(prepared, self._shares(prepared))
-        return bool(is_sure.any(0).mean() <= MOST_WITHOUT_OVERLAP)
+        return bool(is_sure.any(0)[self.informative_rows(prepared)].mean() <= MOST_WITHOUT_OVERLAP)
 
     def assumption(self, sample: Sample) -> str:
         return (

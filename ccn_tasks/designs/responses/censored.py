@@ -73,6 +73,15 @@ class Censored(Response):
         link = Link.of_times(support, y)
         return Target(y, link.target(y), link, support, support, restricted_support(support, horizon(sample)))
 
+    def g_weights(self, rows: Rows, e: np.ndarray) -> np.ndarray:
+        """With overlap weights (Li and Li, 2019), under which the arms have the same covariates.
+
+        g learns the effect on a time itself, and would otherwise put down to the arm whatever it misses of them.
+        """
+        inverse = rows.shares[:, None] / e
+        weight = rows.weight * rows.factual(inverse) / inverse.mean(0)
+        return weight / weight.mean()
+
     def pit_spans(self, outcome: Distribution, sample: Sample) -> np.ndarray:
         """Nothing is known of a time past the horizon, or past its censoring, but that it is later."""
         seen = np.minimum(sample.y, horizon(sample))

@@ -89,6 +89,10 @@ class Response:
         link = Link.of(training_support, rows.y)
         return Target(rows.y, link.target(rows.y), link, training_support, support, support)
 
+    def g_weights(self, rows: Rows, e: np.ndarray) -> np.ndarray:
+        """The rows' weights in the g-loss, given their propensities as (arms, rows)."""
+        return rows.weight
+
     def pit_spans(self, outcome: Distribution, sample: Sample) -> np.ndarray:
         """The two ends of the span in which each row's probability integral transform lies, as (2, rows)."""
         return np.stack([outcome.cdf_below(sample.y), outcome.cdf(sample.y)])
