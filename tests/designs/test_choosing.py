@@ -86,7 +86,8 @@ def test_a_covariate_that_is_an_earlier_outcome_means_comparing_by_covariates(ou
 
 
 def test_an_offer_that_follows_an_earlier_outcome_that_the_table_lacks_is_no_clear_gain(evaluate):
-    metrics = evaluate(months(shown=lambda last: np.arange(700) % 5), id="customer").metrics
+    table = months(shown=lambda last: np.arange(700) % 5)
+    metrics = evaluate(table.assign(y=table["y"] + table["arm"]), id="customer").metrics
     assert metrics["average_effect"]["1"]["low"] > 0
     assert not metrics["recommendation"]["clear"]
 
