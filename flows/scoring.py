@@ -6,7 +6,7 @@ from prefect import flow
 
 from ccn_tasks import scratch, tasks
 from ccn_tasks.data.files.reading import Reading
-from ccn_tasks.data.files.sql.locations import without_password
+from ccn_tasks.data.files.sql.locations import to_write, without_password
 from ccn_tasks.decision.request import Request
 from ccn_tasks.operations.dispatch import privately_served
 
@@ -26,6 +26,7 @@ def score(
 ) -> dict[str, Any]:
     """Validate one cohort against a bundle's suite, and score it. `request` holds the utility and other options."""
     how = Reading(**reading or {})
+    to_write(output, into)  # report a mistyped output before the cohort is read
     with scratch.folder() as folder:
         rows = tasks.snapshot_cohort(cohort, query, folder)
         checks = tasks.validate_cohort(bundle, rows, how, report, dask, output)

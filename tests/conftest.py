@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from databases import Database, new_postgresql_database, postgresql_server
+from databases import Database, mariadb_server, new_mariadb_database, new_postgresql_database, postgresql_server
 from hypothesis import settings
 from processes import free_port
 from studies import shop
@@ -91,7 +91,28 @@ def sqlite(tmp_path):
     return Database(f"sqlite:///{tmp_path}/shop.db")
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.xdist_group("prefect"))])
+@pytest.fixture(scope="session")
+def session_mariadb():
+    with mariadb_server() as url:
+        yield url
+
+
+@pytest.fixture
+def mariadb(session_mariadb):
+    """An empty database on a real server."""
+    return new_mariadb_database(session_mariadb)
+
+
+@pytest.fixture
+def duckdb(tmp_path):
+    (database := Database(f"duckdb:///{tmp_path}/shop.duckdb")).run("SELECT 1")
+    return database
+
+
+_SERVERS = [pytest.param(name, marks=pytest.mark.xdist_group("prefect")) for name in ("postgresql", "mariadb")]
+
+
+@pytest.fixture(params=["sqlite", "duckdb", *_SERVERS])
 def database(request):
     return request.getfixturevalue(request.param)
 

@@ -1,4 +1,4 @@
-"""The databases that tests use: SQLite files, and a PostgreSQL server that listens only on a socket of its own."""
+"""The databases that tests use: SQLite and DuckDB files, and servers that listen only on sockets of their own."""
 
 import os
 import shutil
@@ -22,18 +22,31 @@ class Database:
     url: str
 
     def __post_init__(self):
-        self.engine = sa.create_engine(self.url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+        self.engine = sa.create_engine(self.url, poolclass=sa.NullPool)
+        self.name = self.engine.name
 
     def run(self, *statements):
-        with self.engine.connect() as connection:
+        with self.engine.begin() as connection:
             for statement in statements:
                 connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
-    def put(self, name, table, **options):
-        table.to_sql(name, self.engine, index=False, **options)
+    def put(self, name, table, if_exists="fail"):
+        if if_exists == "replace":
+            self.run(f"DROP TABLE IF EXISTS {name}")
+        # pandas would give DuckDB a FLOAT, which has single precision there.
+        doubles = dict.fromkeys(table.select_dtypes(float), sa.Double())
+        table.to_sql(name, self.engine, index=False, dtype=doubles, method="multi")
 
     def get(self, name):
-        return pd.read_sql_table(name, self.engine)
+        if self.name == "duckdb":  # whose dialect cannot reflect a table
+            with self.engine.connect() as connection:
+                return connection.connection.driver_connection.table(name).df()
+        table = pd.read_sql_table(name, self.engine)
+        return table.astype({"supported": bool}) if "supported" in table else table  # MariaDB's booleans are integers
+
+    def quoted(self, name):
+        mark = "`" if self.name == "mysql" else '"'
+        return mark + name.replace(mark, 2 * mark) + mark
 
     def tables(self):
         return sorted(sa.inspect(self.engine).get_table_names())
@@ -44,7 +57,7 @@ def postgresql_server():
     """The URL of a new server, which asks for a password."""
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if not initdb:
-        (pytest.fail if os.environ.get("CCN_TESTS_NEED_POSTGRESQL") else pytest.skip)("PostgreSQL is not installed")
+        _not_installed("PostgreSQL")
     account = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
         Path(folder, "password").write_text(PASSWORD)
@@ -65,6 +78,35 @@ def new_postgresql_database(url):
     database = Database(url)
     database.run("DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
     return database
+
+
+@contextmanager
+def mariadb_server():
+    """The URL of a new server with no settings of its own, so that its text is Latin-1."""
+    path = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
+    if not (install := shutil.which("mariadb-install-db", path=path)):
+        _not_installed("MariaDB")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M"]
+        options += ["--innodb-flush-log-at-trx-commit=0", *(["--user=root"] if os.geteuid() == 0 else [])]
+        subprocess.run([install, *options, "--skip-test-db", "--skip-name-resolve"], check=True, capture_output=True)
+        setup = f"CREATE DATABASE shop;\nGRANT ALL ON *.* TO ccn@localhost IDENTIFIED BY '{PASSWORD}';\n"
+        Path(folder, "setup.sql").write_text(setup)
+        options += ["--skip-networking", f"--socket={folder}/socket", f"--init-file={folder}/setup.sql"]
+        url = f"mysql+pymysql://ccn:{PASSWORD}@/shop?unix_socket={folder}/socket"
+        with running(shutil.which("mariadbd", path=path), *options, stderr=subprocess.DEVNULL):
+            wait_for(lambda: _answers(url), 60)
+            yield url
+
+
+def new_mariadb_database(url):
+    database = Database(url)
+    database.run("DROP DATABASE shop", "CREATE DATABASE shop")
+    return database
+
+
+def _not_installed(server):
+    (pytest.fail if os.environ.get("CCN_TESTS_NEED_SERVERS") else pytest.skip)(f"{server} is not installed")
 
 
 def _answers(url):

@@ -1,4 +1,4 @@
-"""Reading queries and writing scores, on SQLite and on a real PostgreSQL."""
+"""Reading queries and writing scores, on SQLite, DuckDB, and real PostgreSQL and MariaDB servers."""
 
 import pickle
 import subprocess
@@ -16,10 +16,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from studies import shop
 
-from ccn_tasks import InputError, read_table, storage, write_scores
-from ccn_tasks.data.files.sql import fetching, snapshots
+from ccn_tasks import InputError, load, read_table, storage, write_scores
+from ccn_tasks.data.files.sql import backends, snapshots
 from ccn_tasks.data.files.sql import postgresql as copying
-from ccn_tasks.data.files.sql.locations import Query, Table
+from ccn_tasks.data.files.sql.locations import Query, Table, without_password
 from ccn_tasks.data.files.sql.scores import Delivery, scores_writer
 from ccn_tasks.data.files.writing import table_writer
 
@@ -38,7 +38,7 @@ def stored(database, sql):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(fetching, "BATCH_CELLS", 50)
+    monkeypatch.setattr(backends, "BATCH_CELLS", 50)
     monkeypatch.setattr(copying, "BATCH_BYTES", 500)
 
 
@@ -50,10 +50,29 @@ def test_a_query_reads_as_the_same_rows_in_a_file_do(database, tmp_path, small_b
     pd.testing.assert_frame_equal(from_query, from_file, check_dtype=False, check_exact=True)
 
 
-@pytest.mark.parametrize("ending", ["", ";", " ;\n", " -- the end", "; -- the end\n"])
+@pytest.mark.parametrize(
+    "ending", ["", ";", " ;\n", " -- the end", "; -- the end\n", f" -- a;\n-- {'-' * 60}\nAND 1 = 1"]
+)
 def test_the_sql_reaches_the_database_as_it_was_typed(database, ending):
     table = read_table(database.url, query=f"SELECT 'a :b %s 5% ?;' AS \"100% :x\" WHERE 'ab' LIKE 'a%'{ending}")
     assert table.to_dict("list") == {"100% :x": ["a :b %s 5% ?;"]}
+
+
+@pytest.mark.parametrize(
+    ("sql", "value"),
+    [
+        ("SELECT 'a; -- b' AS x", "a; -- b"),
+        (f"SELECT 'a' -- note;\n{'-' * 60}\nAS x", "a"),
+        ("SELECT 'it''s;' AS x; /* ; */ ; -- it's over", "it's;"),
+        (r"SELECT E'a\';b' AS x;", "a';b"),
+        (r"SELECT name'a\' || ';' AS x;", "a\\;"),
+        ("SELECT $q$a;$$;$q$ AS x;", "a;$$;"),
+        ("SELECT /* a /* b; */ c; ' */ x$a$ AS x FROM (SELECT ';' AS x$a$) AS \";\";", ";"),
+        ("SELECT chr(65279) || 'a' AS x", "\ufeffa"),
+    ],
+)
+def test_only_a_closing_semicolon_ends_a_query_of_postgresql(postgresql, sql, value):
+    assert stored(postgresql, sql)["x"].tolist() == [value]
 
 
 def test_a_type_that_only_late_rows_show_holds_for_all(sqlite, small_batches):
@@ -70,6 +89,11 @@ def test_the_types_of_postgresql_are_read_exactly_whatever_the_sessions_style(po
     cells = {
         "12345678901234567890123::numeric": 12345678901234567890123,
         "9007199254740993::numeric": 2**53 + 1,
+        "-99999999999999999999999999999999999999::numeric": 1 - 10**38,
+        "1e39::numeric": 1e39,
+        "1e-45::numeric": 1e-45,
+        "'1800-01-01 00:00+00'::timestamptz": datetime(1800, 1, 1, tzinfo=UTC),
+        "'-infinity'::timestamptz": datetime(1, 1, 1, tzinfo=UTC),
         "12.50::numeric(8, 2)": 12.5,
         "0.1::float8 + 0.2::float8": 0.1 + 0.2,
         "'-Infinity'::float8": -np.inf,
@@ -85,7 +109,16 @@ def test_the_types_of_postgresql_are_read_exactly_whatever_the_sessions_style(po
     row = stored(postgresql, "SELECT " + ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(cells))).iloc[0]
     assert row.tolist() == list(cells.values())
     gaps = stored(postgresql, "SELECT day::date FROM (VALUES ('infinity'), ('1999-12-31'), (NULL)) AS days (day)")
-    assert gaps["day"].isna().tolist() == [True, False, True]
+    assert pa.array(gaps["day"]).to_pylist() == [datetime(9999, 12, 31), datetime(1999, 12, 31), None]
+
+
+@pytest.mark.parametrize("name", ["postgresql", "duckdb"])
+def test_a_contract_that_never_ends_is_later_than_any_date(name, request, shop_bundle):
+    (database := request.getfixturevalue(name)).put("people", shop(3))
+    ends = "CASE id WHEN '00000' THEN 'infinity' WHEN '00001' THEN '-infinity' ELSE '2031-01-01' END::date"
+    people = read_table(database.url, query=f"SELECT *, {ends} AS ends FROM people ORDER BY id")
+    scores = load(shop_bundle).decide(people, eligible="ends > 2030-01-01")
+    assert scores["eligible_E-Mail"].tolist() == [True, False, True]
 
 
 def test_a_numeric_column_whose_late_rows_have_fractions_is_all_floats(postgresql, small_batches):
@@ -100,10 +133,10 @@ def test_a_numeric_column_whose_late_rows_have_fractions_is_all_floats(postgresq
     gain=st.none() | st.floats(allow_nan=False, allow_infinity=False),
 )
 def test_any_names_and_values_come_back_as_they_went_in(database, ids, name, gain):
+    database.run(f"DROP TABLE IF EXISTS {database.quoted(name := name + 'z')}")  # MariaDB's may not end in a space
     written = scores(len(ids), **{f"mean_{name}": np.float64(gain)}).assign(id=pd.array(ids, "str"))
     write_scores(written, database.url, into=name)
-    quoted = name.replace('"', '""')
-    read = stored(database, f'SELECT * FROM "{quoted}"')
+    read = stored(database, f"SELECT * FROM {database.quoted(name)}")
     assert list(read) == list(written)
     assert pa.array(read["id"]).to_pylist() == ids
     assert pa.array(read[f"mean_{name}"]).to_pylist() == [gain] * len(ids)
@@ -128,7 +161,10 @@ def test_a_snapshot_is_private_and_changes_only_with_the_rows(database, tmp_path
         ("SELECT age, age FROM people", "names must differ"),
         ("DELETE FROM people RETURNING *", "refused the query"),
         ("DROP TABLE people", "refused the query"),
-        ("SELECT 1; DELETE FROM people", "refused the query"),
+        ("TRUNCATE TABLE people", "refused the query"),
+        ("ALTER TABLE people DROP COLUMN age", "refused the query"),
+        ("SELECT 1; DELETE FROM people", "refused the query|one statement"),
+        ("COMMIT; DROP TABLE people", "refused the query|one statement"),
         (None, "needs the option query"),
     ],
 )
@@ -137,12 +173,13 @@ def test_a_bad_query_is_explained_and_changes_nothing(database, sql, message):
     with pytest.raises(InputError, match=message) as error:
         read_table(database.url, query=sql)
     assert PASSWORD not in str(error.value)
-    assert len(database.get("people")) == 5
+    assert database.get("people").shape == shop(5).shape
 
 
 def test_a_bad_location_is_explained(tmp_path):
     for location, message in {
         f"sqlite:///{tmp_path}/missing.db": "no such file",
+        f"duckdb:///{tmp_path}/missing.db": "no such file",
         tmp_path / "people.csv": "needs a database's URL",
         f"nosuchdialect://me:{PASSWORD}@/shop": "neither a file system nor",
         f"sqlite://me:{PASSWORD}@/shop?key={PASSWORD}": "no URL of its dialect",
@@ -153,6 +190,43 @@ def test_a_bad_location_is_explained(tmp_path):
             read_table(location, query="SELECT 1")
         assert PASSWORD not in str(error.value)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "jdbc:postgresql://me:{password}@/shop?host={folder}",
+        "jdbc:postgresql:///shop?host={folder}&password={password}",
+        " postgresql://me:{password}@/shop?host={folder}",
+        "postgresql:/me:{password}@/shop?host={folder}",
+        "postgresql//me:{password}@/shop?host={folder}",
+        "postgresql:///me:{password}@/shop?host={folder}",
+        "postgresql://me:{password}/shop?host={folder}",
+        "postgresql://me:a@/{password}@/shop?host={folder}",
+        "postgresql:///shop;password={password}?host={folder}",
+        "host={folder} user=me password={password}",
+        "Server={folder};Uid=me;Pwd={password}",
+    ],
+)
+def test_an_address_that_does_not_parse_is_never_repeated(address, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    address = address.format(password=PASSWORD, folder=tmp_path)
+    for attempt in (
+        lambda: read_table(address),
+        lambda: read_table(address, query="SELECT 1"),
+        lambda: write_scores(scores(), address),
+        lambda: write_scores(scores(), address, into="scores"),
+    ):
+        with pytest.raises(InputError, match="database") as error:
+            attempt()
+        assert PASSWORD not in str(error.value)
+    assert PASSWORD not in without_password(address)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_whose_name_looks_like_a_login_is_still_a_file(tmp_path):
+    write_scores(scores(), path := tmp_path / "10:30 me@work.csv")
+    assert len(read_table(path.rename(path.with_suffix(".txt")))) == 3
 
 
 def test_a_password_comes_from_the_environment_or_a_block(postgresql, prefect_server, monkeypatch):
@@ -204,7 +278,120 @@ def test_scores_replace_scores_whole_or_not_at_all(database, later):
     assert database.tables() == ["scores"]
     pd.testing.assert_frame_equal(database.get("scores"), earlier, check_column_type=False)
     write_scores(later, database.url, into="scores")
-    pd.testing.assert_frame_equal(database.get("scores"), later, check_column_type=False)
+    kept = database.get("scores")
+    assert kept["mean_old"].isna().all()
+    pd.testing.assert_frame_equal(kept[list(later)], later.astype({"id": "str"}), check_column_type=False)
+
+
+def test_a_write_that_the_database_refuses_keeps_the_earlier_scores(database):
+    database.run("CREATE TABLE scores (id text, decision text, gain float8 CHECK (gain < 1), supported boolean)")
+    write_scores(scores(2), database.url, into="scores")
+    with pytest.raises(InputError, match="refused the scores"):
+        write_scores(scores(9, uplift=1.0), database.url, into="scores")
+    assert database.get("scores")["id"].tolist() == ["000", "001"]
+
+
+def test_new_columns_and_empty_scores_keep_the_table_and_its_index(database):
+    write_scores(scores(3).assign(id=range(3)), database.url, into="scores")
+    database.run("CREATE UNIQUE INDEX mine ON scores (id)")
+    write_scores(scores(0, uplift=1.0), database.url, into="scores")
+    assert database.get("scores").shape == (0, 4)
+    write_scores(scores(2, uplift=1.0).assign(id=["7", "8"]), database.url, into="scores")
+    assert database.get("scores")[["id", "uplift"]].to_numpy().tolist() == [[7, 1], [8, 1]]
+    with pytest.raises(InputError, match="refused the scores"):
+        write_scores(scores(2).assign(id=7), database.url, into="scores")
+    with pytest.raises(InputError, match='"id" in another type'):  # it would lose the zeros of 000
+        write_scores(scores(2), database.url, into="scores")
+    assert database.get("scores")["id"].tolist() == [7, 8]
+
+
+@pytest.mark.parametrize("ids", [[2**53 + 1], ["007"]])
+def test_empty_scores_do_not_settle_the_type_of_the_id(database, ids):
+    write_scores(scores(0).astype({"id": float}), database.url, into="scores")
+    assert database.get("scores").empty
+    write_scores(scores(1).assign(id=ids), database.url, into="scores")
+    assert database.get("scores")["id"].tolist() == ids
+
+
+def test_postgresql_keeps_the_owners_protections(postgresql):
+    protections = """
+        SELECT oid::int8, relrowsecurity, relhasindex, relacl, has_table_privilege('intern', oid, 'SELECT') AS open
+        FROM pg_class WHERE relname = 'scores'"""
+    postgresql.run("CREATE ROLE intern", "ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO intern")
+    write_scores(scores(cost=1), postgresql.url, into="scores")
+    postgresql.run(
+        "REVOKE ALL ON scores FROM intern",
+        "GRANT SELECT ON scores TO pg_monitor",
+        "ALTER TABLE scores ENABLE ROW LEVEL SECURITY",
+        "CREATE INDEX ON scores (id)",
+    )
+    before = stored(postgresql, protections)
+    assert before[["relrowsecurity", "open"]].to_numpy().tolist() == [[True, False]]
+    for later in (scores(0), scores(cost=0.25, uplift=1.0), scores()):
+        write_scores(later, postgresql.url, into="scores")
+        assert stored(postgresql, protections).equals(before)
+
+
+def test_columns_are_widened_once_a_value_needs_it(database):
+    def deliver(cohort, *batches):
+        with scores_writer(Table(database.url, "scores"), delivery=Delivery(cohort, datetime.now(UTC))) as write:
+            for batch in batches:
+                write(pa.Table.from_pandas(batch))
+
+    deliver("a", scores(1, decision=5, cost=1))  # the types that version 0.3.0 gave to whole doses and to no costs
+    database.run("CREATE VIEW spent AS SELECT cost FROM scores")
+    deliver("b", scores(1, decision=5.0, cost=0.0))
+    database.run("DROP VIEW spent")
+    deliver("c", scores(1, decision=5.0, cost=1.0), scores(1, decision=7.5, cost=0.25))
+    kept = database.get("scores")[["decision", "cost"]]
+    assert kept.to_numpy().tolist() == [[5, 1], [5, 0], [5, 1], [7.5, 0.25]]
+    deliver("d", scores(1, decision="郵便", cost=1.0))
+    assert database.get("scores")["decision"].tolist()[-2:] == ["7.5", "郵便"]
+
+
+@pytest.mark.parametrize("name", ["sqlite", "postgresql", "mariadb"])
+@pytest.mark.parametrize("constraint", ["NOT NULL", "CHECK (cost IS NOT NULL)"])
+def test_widening_keeps_a_columns_constraints(name, constraint, request):
+    database = request.getfixturevalue(name)
+    database.run(f"CREATE TABLE scores (id text, decision text, gain float8, supported bool, cost bigint {constraint})")
+    write_scores(scores(1, cost=0.25), database.url, into="scores")
+    with pytest.raises(InputError, match="refused the scores"):
+        write_scores(scores(1, cost=np.nan), database.url, into="scores")
+    assert stored(database, "SELECT cost FROM scores")["cost"].tolist() == [0.25]
+
+
+def test_an_index_on_a_column_of_sqlite_survives_its_fractions(sqlite):
+    write_scores(scores(1, cost=1), sqlite.url, into="scores")
+    sqlite.run("CREATE INDEX mine ON scores (cost)")
+    write_scores(scores(1, cost=0.25), sqlite.url, into="scores")
+    assert stored(sqlite, "SELECT * FROM scores INDEXED BY mine WHERE cost = 0.25").shape == (1, 5)
+
+
+def test_a_name_in_another_letter_case_never_replaces_a_table(database):
+    write_scores(scores(3, mean_mail=1.0), database.url, into="scores")
+    if database.name in ("sqlite", "duckdb"):
+        with pytest.raises(InputError, match="does not tell apart"):
+            write_scores(scores(1), database.url, into="Scores")
+    else:
+        write_scores(scores(1), database.url, into="Scores")
+    assert len(database.get("scores")) == 3
+    write_scores(scores(1, mean_Mail=2.0), database.url, into="scores")
+    assert stored(database, f"SELECT {database.quoted('mean_Mail')} FROM scores").iloc[0, 0] == 2
+
+
+def test_a_table_of_mariadb_with_no_transactions_is_refused(mariadb):
+    write_scores(scores(3), mariadb.url, into="scores")
+    mariadb.run("ALTER TABLE scores ENGINE = MyISAM")
+    with pytest.raises(InputError, match="must have transactions"):
+        write_scores(scores(1), mariadb.url, into="scores")
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "duckdb"])
+def test_a_new_database_file_is_as_private_as_its_cohort(dialect, tmp_path):
+    (cohort := tmp_path / "cohort.csv").touch(0o600)
+    with table_writer(Table(f"{dialect}:///{tmp_path}/new/shop.db", "scores"), cohort) as write:
+        write(scores())
+    assert [path.stat().st_mode & 0o077 for path in (tmp_path / "new").iterdir()] == [0]
 
 
 def test_readers_see_the_earlier_scores_until_the_commit_and_views_survive(database):
@@ -252,8 +439,6 @@ def test_a_delivery_replaces_only_its_own_cohort(database):
     deliver("monday", scores(2))
     for _ in range(2):
         deliver("tuesday", scores(3, **{"mean_5% off": 1.0}))
-    with pytest.raises(InputError, match='"id" in another type'):
-        deliver("wednesday", scores(3).assign(id=range(3)))
     with pytest.raises(InputError, match='also has the columns "cohort"'):
         write_scores(scores(), database.url, into="scores")
     counts = database.get("scores").groupby("cohort")["mean_5% off"].agg(["size", "count"])
@@ -264,9 +449,10 @@ def test_memory_does_not_grow_with_the_rows(database):
     """Arrow's pool holds every batch that is read, and it remembers its peak for as long as the process lasts."""
     program = """
 import sys, pyarrow
-from ccn_tasks.data.files.sql import fetching, locations, postgresql, snapshots
-fetching.BATCH_CELLS, postgresql.BATCH_BYTES = 1000, 200_000
-sql = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 50000) SELECT i, '{'x' * 400}' FROM n"
+from ccn_tasks.data.files.sql import backends, locations, postgresql, snapshots
+backends.BATCH_CELLS, postgresql.BATCH_BYTES = 1000, 200_000
+sql = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 250) "
+sql += f"SELECT a.i, '{'x' * 400}' AS x FROM n AS a, n AS b WHERE b.i <= 200"
 with snapshots.snapshot(locations.Query(sys.argv[1], sql)):
     print(pyarrow.default_memory_pool().max_memory())
 """

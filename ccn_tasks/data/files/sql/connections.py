@@ -11,30 +11,33 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from ccn_tasks import storage
-from ccn_tasks.data.files.sql.locations import Database, Query
+from ccn_tasks.data.files.sql.backends import Backend, backend_of
+from ccn_tasks.data.files.sql.locations import WITHHELD, Database, Query, mistyped
 from ccn_tasks.errors import SetupError, private, quote
 from ccn_tasks.storage import Location
 
 BLOCK = "block:"
 SQLITE_WAIT = 60  # seconds, for another process's lock
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@[^?]*@")
 
 
 @contextmanager
-def connect(database: Database, source: Location | None = None) -> Iterator[sa.Connection]:
-    """A connection whose work is undone unless it is committed. A new SQLite file is no more open than `source`.
+def connect(database: Database, source: Location | None = None) -> Iterator[Backend]:
+    """A connection whose work is undone unless it is committed. A new database file is no more open than `source`.
 
     A connection that fails or is lost raises `ConnectionError`, which the flows retry. What the database refuses raises
     `SetupError`.
     """
     url = resolved(database)
-    engine = _engine(url, database, source)
+    engine = _engine(url, database)
+    new_file = _prepare_file(url, database)
     connected = False
     try:
         with engine.connect() as connection:
             connected = True
-            yield connection
+            if new_file:  # which is still empty, and would be readable by all
+                storage.restrict(new_file, source)
+            yield backend_of(connection)
     except (sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error) as error:
         cause = getattr(error, "orig", error)
         reason = str(cause).strip().partition("\n")[0]  # later lines quote the statement or the row
@@ -56,13 +59,12 @@ def _is_lost(error: BaseException) -> bool:
 
 def resolved(database: Database) -> sa.URL:
     """The URL with its real password."""
-    if _AT_IN_PASSWORD.search(database.url):  # the rest of the password would be looked up as a host
-        raise SetupError(f'In the URL of {quote(database)}, an "@" in the password must be written as %40.')
+    if database.endswith(WITHHELD):  # the driver might take part of the password for a host, and repeat it
+        raise mistyped()
     try:
         url = sa.make_url(database.url)
     except (sa.exc.ArgumentError, ValueError):
-        example = "postgresql://user@host:5432/name"
-        raise SetupError(f"A database's URL must be like {example}, but {quote(database)} is not.") from None
+        raise mistyped() from None
     if url.drivername == "postgres":  # as libpq and hosting services spell it
         url = url.set(drivername="postgresql")
     return url.set(password=_password(url.password)) if url.password else url
@@ -79,7 +81,7 @@ def _password(given: str) -> str:
     return given
 
 
-def _engine(url: sa.URL, database: Database, source: Location | None) -> sa.Engine:
+def _engine(url: sa.URL, database: Database) -> sa.Engine:
     is_sqlite = url.get_backend_name() == "sqlite"
     arguments = {"timeout": SQLITE_WAIT} if is_sqlite and "timeout" not in url.query else {}
     try:
@@ -93,18 +95,16 @@ def _engine(url: sa.URL, database: Database, source: Location | None) -> sa.Engi
     except ImportError as error:
         advice = 'Install the "postgres" extra of ccn-tasks' if error.name == "psycopg" else "Install it"
         raise SetupError(f"The database {quote(database)} needs the driver {quote(error.name)}. {advice}.") from None
-    if is_sqlite and "uri" not in url.query:
-        _prepare_file(url.database or ":memory:", database, source)
     return engine
 
 
-def _prepare_file(name: str, database: Database, source: Location | None) -> None:
-    """Left to itself, SQLite makes any file that is missing, even to read it, and makes it readable by all."""
-    path = Path(name)
-    if path.is_file():
-        return
+def _prepare_file(url: sa.URL, database: Database) -> Path | None:
+    """The file that connecting will make, if any. SQLite and DuckDB would make a missing one even to read it."""
+    name = url.database or ":memory:"
+    is_file = {"sqlite": "uri" not in url.query, "duckdb": not re.match(r"(\w\w+)?:", name)}  # not as in :memory:
+    if not is_file.get(url.get_backend_name()) or (path := Path(name)).is_file():
+        return None
     if isinstance(database, Query) or name == ":memory:" or path.exists():
         raise SetupError(f"The database {quote(database)} must be a file, but there is no such file.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch(0o644)
-    storage.restrict(path, source)
+    return path

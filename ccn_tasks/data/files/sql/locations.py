@@ -1,5 +1,6 @@
 """Queries and tables of a database, as locations that can go wherever a file's can."""
 
+import os
 import re
 from pathlib import Path
 from typing import Self
@@ -8,13 +9,56 @@ from urllib.parse import quote as escape
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location, is_database
 
-_PASSWORD = re.compile(r"(://[^:/]*):[^@]*@([^?@]*@)*")
-_RELATIVE_SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)(?!/|file:|[A-Za-z]:)(.+)", re.DOTALL)
+WITHHELD = "(withheld)"
+_URL = re.compile(
+    r"(?P<scheme>[\w+]+://)(?:(?P<user>[^:/?]*)(?P<password>:[^@]*)?@)?"
+    r"(?P<place>(?:\[[^/]*\]|[^/:?@\s]*)(?::\d*)?(?:/[^?]*)?)(?:\?.*)?",
+    re.DOTALL,
+)
+_FILE = r"(?:sqlite|duckdb)(?:\+\w+)?:///"
+_RELATIVE_FILE = re.compile(rf"({_FILE})(?!/|\w*:)(.+)", re.DOTALL)
+_LOGIN = re.compile(r"(?:password|passwd|pwd)\s*=|:(?![\\])[^:@]*@", re.IGNORECASE)
 
 
 def without_password(text: str) -> str:
-    """A database's URL less its password, and less its options, which may hold one. Other text is left alone."""
-    return _PASSWORD.sub(r"\1@", text).partition("?")[0] if is_database(text) else text
+    """A database's URL less its password, and less its options, which may hold one.
+
+    Nothing is shown of an address that does not parse, since its password could be anywhere. Other text is left alone.
+    """
+    if not is_database(text):
+        return WITHHELD if _is_mistyped(text) else text
+    if re.match(_FILE, text):
+        return text.partition("?")[0]
+    if url := _URL.fullmatch(text):
+        shown = url["place"] if url["user"] is None else f"{url['user']}@{url['place']}"
+        if not _LOGIN.search(shown) and not (url["password"] and "@" in url["place"]):
+            return url["scheme"] + shown
+    return f"{text.partition('://')[0]}://{WITHHELD}"
+
+
+def mistyped() -> SetupError:
+    """The error for an address that does not parse."""
+    return SetupError(
+        "A database's URL must be like postgresql://user@host:5432/name or sqlite:///shop.db, with nothing before it, "
+        'and with any "@" in a password written as %40. This address is not, and it may hold a password, so it is '
+        "not shown."
+    )
+
+
+def check_address(location: Location) -> None:
+    """Refuse what was meant as a database's address, but would be taken for a file's and repeated in errors."""
+    if not is_database(location) and _is_mistyped(str(location)):
+        raise mistyped()
+
+
+def _is_mistyped(text: str) -> bool:
+    """Whether text that is no database's URL is no file's either, and may hold a password."""
+    if re.match(r"(\w+::)*[\w+]+://", text):  # the URL of a file system
+        return False
+    if "://" in text and "::" not in text:
+        return True
+    is_file = os.path.exists(text) or text.lower().endswith((".csv", ".tsv", ".parquet"))  # noqa: PTH110  (never raises)
+    return bool(_LOGIN.search(text)) and not is_file
 
 
 class Database(str):
@@ -68,8 +112,8 @@ def to_write(location: Location, into: str | None = None, option: str = "into") 
 
 
 def starting_at(url: str, folder: Path) -> str:
-    """The URL, with a relative path to a SQLite file taken to start at `folder`."""
-    relative = _RELATIVE_SQLITE.fullmatch(url)
+    """The URL, with a relative path to a SQLite or DuckDB file taken to start at `folder`."""
+    relative = _RELATIVE_FILE.fullmatch(url)
     return f"{relative[1]}{escape(folder.as_posix(), safe='/: ')}/{relative[2]}" if relative else url
 
 
@@ -78,10 +122,13 @@ def _text(location: Location) -> str:
 
 
 def _check_pair(location: Location, given: str | None, option: str, meaning: str) -> None:
-    shown = quote(without_password(str(location)))
+    check_address(location)
     if is_database(location) and not (given and given.strip()):
+        shown = quote(without_password(str(location)))
         raise SetupError(
             f"{shown} names no file system, so it is taken for a database. That needs the option {option}: {meaning}."
         )
-    if given is not None and not is_database(location):
-        raise SetupError(f"The option {option} needs a database's URL, such as sqlite:///shop.db, but {shown} is none.")
+    if given is not None and not is_database(location):  # it may be a mistyped one, so it is not repeated
+        raise SetupError(
+            f"The option {option} needs a database's URL, such as sqlite:///shop.db, but it was given none."
+        )

@@ -1,116 +1,122 @@
-"""PostgreSQL's COPY, through psycopg. It moves rows several times faster than SELECT and INSERT do."""
+"""PostgreSQL's COPY, through psycopg. Rows travel as CSV, which the server and Arrow write and parse."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
-from pyarrow import csv
-
-from ccn_tasks.data.files.sql import binary_copy
-from ccn_tasks.data.files.sql.binary_copy import FIXED, HEADER, TEXT, TRAILER
+from pyarrow import compute, csv
 
 BATCH_BYTES = 1 << 20
-BATCH_ROWS = 8192  # to write. They stay in the processor's cache, and the server works on one while the next is made
-_END = re.compile(r";(\s|;|--[^\n]*)*$")
-# Numbers that are read as their digits. Each takes the first type that holds it, so that no id is rounded.
-_DECIMAL = {"numeric": (pa.int64(), pa.decimal128(38, 0), pa.float64()), "float4": (pa.float64(),)}
-_ENCODED = {TEXT, "bool", "int8", "float8"}
+_SESSION = "SET LOCAL client_encoding = 'UTF8'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3"
+_PARSED = {"bool": pa.bool_()} | dict.fromkeys(("int2", "int4", "int8"), pa.int64())
+_PARSED |= dict.fromkeys(("float4", "float8"), pa.float64())
+_TIMES = {"date": None, "timestamp": None, "timestamptz": "UTC"}  # and their zones
+_OPEN_ENDS = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
+_DIGITS = 38  # the most that Arrow's decimal holds. It does not refuse more, but wraps round
+# What can hide a semicolon: comments, strings with and without escapes, quoted names, and dollar quotes.
+_TOKEN = re.compile(
+    r"""--[^\n\r]*|/\*|[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*'|"[^"]*"|(\$\w*\$).*?\1|\w[\w$]*|;""",
+    re.DOTALL,
+)
+_IN_COMMENT = re.compile(r"/\*|\*/")
 
 
-def can_copy(connection: sa.Connection) -> bool:
-    """Whether the connection is to PostgreSQL itself, through psycopg."""
-    return (connection.dialect.name, connection.dialect.driver) == ("postgresql", "psycopg")
-
-
-def copy_out(connection: sa.Connection, query: str) -> Iterator[pa.Table]:
+def copy_out(driver: Any, query: str) -> Generator[pa.Table, None, None]:
     """The rows of a query, in batches, of which the first is empty. A type that Arrow lacks comes as text."""
-    subquery = f"(\n{_END.sub('', query)}\n) AS query"
-    connection.exec_driver_sql("SET LOCAL client_encoding = 'UTF8'")
-    with _driver(connection).cursor() as cursor:
-        names, kinds = _describe(cursor, f"SELECT * FROM {subquery}")
-        yield pa.table([pa.nulls(0)] * len(names), names)
-        sent = [kind if kind in FIXED else TEXT for kind in kinds]
-        places = ", ".join(f"c{at}" for at in range(len(names)))
-        casts = ", ".join(f"c{at}::{kind}" for at, kind in enumerate(sent))
-        with cursor.copy(f"COPY (SELECT {casts} FROM {subquery} ({places})) TO STDOUT (FORMAT binary)") as copy:
-            for content, sizes in _batches(copy):
-                columns = zip(binary_copy.decode(content, sizes, sent), kinds, strict=True)
-                yield pa.table([_first_fit(column, _DECIMAL.get(kind, ())) for column, kind in columns], names)
+    driver.execute(_SESSION)
+    names, kinds = _describe(driver, query)
+    yield pa.table([pa.nulls(0)] * len(names), names)
+    places = [f"c{at}" for at in range(len(names))]
+    sent = ", ".join(map(_sent, places, kinds))
+    select = f"SELECT {sent} FROM (\n{_statement(query)}\n) AS query" + (f" ({', '.join(places)})" if names else "")
+    parsing = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+    converting = csv.ConvertOptions(
+        column_types={place: _PARSED.get(kind, pa.string()) for place, kind in zip(places, kinds, strict=True)},
+        null_values=[""],
+        true_values=["t"],
+        false_values=["f"],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+    )
+    with driver.cursor() as cursor, cursor.copy(f"COPY ({select}) TO STDOUT (FORMAT csv)") as copy:
+        for block in _blocks(copy) if names else ():
+            reading = csv.ReadOptions(column_names=places, skip_rows=1, use_threads=False, block_size=len(block))
+            rows = csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
+            yield pa.table(list(map(_typed, rows.columns, kinds)), names)
 
 
-def copy_in(connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
-    """Add rows to a table. They go as CSV if it has types that the server must parse, such as a UUID."""
+def copy_in(driver: Any, table: sa.Table, rows: pa.Table) -> None:
+    """Add rows that have the columns of `table`, in its order."""
     from psycopg import sql
 
     name = sql.Identifier(*filter(None, (table.schema, table.name)))
-    columns = sql.SQL(", ").join(map(sql.Identifier, rows.column_names))
-    connection.exec_driver_sql("SET LOCAL client_encoding = 'UTF8'")
-    with _driver(connection).cursor() as cursor:
-        _, kinds = _describe(cursor, sql.SQL("SELECT {} FROM {}").format(columns, name).as_string(cursor))
-        is_binary = _ENCODED.issuperset(kinds)
-        form = sql.SQL("binary" if is_binary else "csv")
-        with cursor.copy(sql.SQL("COPY {} ({}) FROM STDIN (FORMAT {})").format(name, columns, form)) as copy:
-            for block in _as_binary(rows, kinds) if is_binary else [_as_csv(rows)]:
-                copy.write(memoryview(block))
-
-
-def _driver(connection: sa.Connection) -> Any:
-    return connection.connection.driver_connection
-
-
-def _describe(cursor: Any, select: str) -> tuple[list[str], list[str]]:
-    """The names and types of a query's columns. Asked for binary rows, the server takes only one statement."""
-    columns = cursor.execute(f"{select} LIMIT 0", binary=True).description
-    known = {kind.oid: kind.name for kind in cursor.adapters.types}
-    return [column.name for column in columns], [known.get(column.type_code, "") for column in columns]
-
-
-def _batches(copy: Any) -> Iterator[tuple[bytearray, list[int]]]:
-    """About `BATCH_BYTES` at a time, and the size of each row in them.
-
-    The server sends a message for each row. `copy.read` would take most of the time, so it is used only to wait.
-    """
-    from psycopg.errors import error_from_result
-
-    libpq = copy.connection.pgconn
-    poll = libpq.get_copy_data
-    row = copy.read()[len(HEADER) :]
-    size = len(row)
-    while size > len(TRAILER):
-        content = bytearray()
-        sizes = []
-        while size > len(TRAILER) and len(content) < BATCH_BYTES:
-            content += row
-            sizes.append(size)
-            size, row = poll(1)
-            if not size:
-                size = len(row := copy.read())
-        if size < 0:  # the query failed part of the way
-            failure, *_ = iter(libpq.get_result, None)
-            raise error_from_result(failure)
-        yield content, sizes
-    copy.read()
-
-
-def _first_fit(column: pa.Array, kinds: tuple[pa.DataType, ...]) -> pa.Array:
-    for kind in kinds:
-        with suppress(pa.ArrowInvalid):
-            column[:20].cast(kind)  # Arrow is slow to fail, since it words an error for each cell
-            return column.cast(kind)
-    return column
-
-
-def _as_binary(rows: pa.Table, kinds: list[str]) -> Iterator[bytes | pa.Buffer]:
-    yield HEADER
-    for batch in filter(len, rows.to_batches(BATCH_ROWS)):
-        yield binary_copy.encode(batch.columns, kinds)
-    yield TRAILER
-
-
-def _as_csv(rows: pa.Table) -> pa.Buffer:
+    columns = sql.SQL(", ").join(sql.Identifier(column.name) for column in table.columns)
     text = pa.BufferOutputStream()
     csv.write_csv(rows, text, csv.WriteOptions(include_header=False))  # it quotes all text, so only NULL is bare
-    return text.getvalue()
+    driver.execute(_SESSION)
+    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(name, columns)
+    with driver.cursor() as cursor, cursor.copy(statement) as copy:
+        copy.write(memoryview(text.getvalue()))
+
+
+def _describe(driver: Any, query: str) -> tuple[list[str], list[str]]:
+    """The names and types of a query's columns. This runs nothing, and the server takes only one whole statement."""
+    from psycopg import errors, pq
+
+    result = driver.pgconn.prepare(b"", query.encode())
+    if result.status == pq.ExecStatus.COMMAND_OK:
+        result = driver.pgconn.describe_prepared(b"")
+    if result.status != pq.ExecStatus.COMMAND_OK:
+        raise errors.error_from_result(result)
+    known = {kind.oid: kind.name for kind in driver.adapters.types}
+    columns = range(result.nfields)
+    return [result.fname(at).decode() for at in columns], [known.get(result.ftype(at), "") for at in columns]
+
+
+def _statement(query: str) -> str:
+    """A statement that the server has parsed, less any closing semicolon, which a subquery cannot have."""
+    at = 0
+    depth = 0  # comments nest
+    while token := (_IN_COMMENT if depth else _TOKEN).search(query, at):
+        if token[0] == ";":
+            return query[: token.start()]
+        depth += {"/*": 1, "*/": -1}.get(token[0], 0)
+        at = token.end()
+    return query
+
+
+def _sent(column: str, kind: str) -> str:
+    if kind == "timestamptz":
+        return f"{column} AT TIME ZONE 'UTC'"
+    return column if kind in (*_PARSED, *_TIMES, "numeric") else f"{column}::text"
+
+
+def _blocks(copy: Any) -> Iterator[bytearray]:
+    """Whole rows, about `BATCH_BYTES` at a time, after a line to skip. Arrow would drop a leading byte order mark."""
+    block = bytearray(b"\n")
+    for row in copy:
+        block += row
+        if len(block) >= BATCH_BYTES:
+            yield block
+            block = bytearray(b"\n")
+    if len(block) > 1:
+        yield block
+
+
+def _typed(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
+    if kind in _TIMES:
+        for word, date in _OPEN_ENDS.items():
+            column = compute.if_else(compute.equal(column, word), date, column)
+        with suppress(pa.ArrowInvalid):  # a year outside 1 to 9999 leaves the column as text
+            return column.cast(pa.timestamp("us")).cast(pa.timestamp("us", _TIMES[kind]))
+    if kind != "numeric":
+        return column
+    is_short = (compute.max(compute.utf8_length(compute.ascii_ltrim(column, "-"))).as_py() or 0) <= _DIGITS
+    for exact in (pa.int64(), pa.decimal128(_DIGITS, 0)) if is_short else ():  # so that no id is rounded
+        with suppress(pa.ArrowInvalid):
+            column[:20].cast(exact)  # Arrow is slow to fail, since it words an error for each cell
+            return column.cast(exact)
+    return column.cast(pa.float64())

@@ -1,19 +1,20 @@
-"""Writing scores to a table of a database, in one transaction."""
+"""Writing scores to a table of a database, in one transaction. The table is never dropped."""
 
 import re
-import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import sqlalchemy as sa
+from pyarrow import compute
 
 from ccn_tasks.data.cells.values import text_array
-from ccn_tasks.data.files.sql import postgresql
+from ccn_tasks.data.files.sql.backends import Backend
 from ccn_tasks.data.files.sql.connections import connect
 from ccn_tasks.data.files.sql.locations import Table
+from ccn_tasks.data.files.sql.spool import Spool, open_spool
 from ccn_tasks.errors import SetupError, listing, quote
 from ccn_tasks.storage import Location
 
@@ -26,7 +27,13 @@ _SOMETIMES = re.compile(
     r"|(utility|mean|eligible|q\d[\d.e-]*)_.+",
     re.DOTALL,
 )
-_INSERT_ROWS = 5000
+# What a stored column holds, by the name of its type. The database itself checks the values for any other, as a UUID.
+_STORED = {
+    r"BOOLEAN": pa.bool_(),
+    r".*INT(EGER)?": pa.int64(),
+    r"DOUBLE.*|FLOAT|REAL": pa.float64(),
+    r".*(TEXT|CHAR)": pa.string(),
+}
 
 
 class Delivery(NamedTuple):
@@ -42,146 +49,165 @@ def scores_writer(
 ) -> Iterator[Callable[[pa.Table], None]]:
     """Write batches of scores, which readers see all at once or never.
 
-    They replace the table's rows or, with a `delivery`, only the rows of that cohort.
+    They replace the table's rows or, with a `delivery`, only the rows of that cohort. The batches wait on the disk
+    until the last has come, so that the table is altered before any row changes, and is locked only briefly.
     """
-    with connect(target, source) as connection:
-        table: sa.Table | None = None
+    with open_spool() as spool:
 
         def write(rows: pa.Table) -> None:
-            nonlocal table
             rows = pa.table(list(map(_storable, rows.columns)), rows.column_names)
             if delivery:
                 rows = rows.append_column(COHORT, pa.repeat(delivery.cohort, len(rows)))
                 rows = rows.append_column(SCORED_AT, pa.repeat(delivery.time, len(rows)))
-            if table is None:
-                table = _declared(connection, target, rows.schema)
-                _make_room(connection, table, delivery)
-            (postgresql.copy_in if postgresql.can_copy(connection) else _insert)(connection, table, rows)
+            if not spool.schemas:  # report a wrong password or table before the rest is scored
+                with connect(target, source) as backend:
+                    _stored(backend, _declared(backend, target, rows.schema), delivery)
+            spool.add(rows)
 
         yield write
-        connection.commit()
+        if spool.schemas:
+            with connect(target, source) as backend:
+                _replace(backend, target, spool, delivery)
 
 
 def has_cohort(target: Table, cohort: str, source: Location | None = None) -> bool:
-    """Whether a table has the rows of a delivery. A new SQLite file is no more open than `source`."""
-    with connect(target, source) as connection:
-        table = _declared(connection, target, pa.schema({COHORT: pa.string()}))
-        inspector = sa.inspect(connection)
-        if not inspector.has_table(table.name, table.schema):
+    """Whether a table has the rows of a delivery. A new database file is no more open than `source`."""
+    with connect(target, source) as backend:
+        table = _declared(backend, target, pa.schema({COHORT: pa.string()}))
+        if COHORT not in (backend.stored_types(table) or ()):
             return False
-        if COHORT not in (column["name"] for column in inspector.get_columns(table.name, table.schema)):
-            return False
-        return connection.execute(table.select().where(table.columns[0] == cohort).limit(1)).first() is not None
+        found = backend.connection.execute(table.select().where(table.columns[0] == cohort).limit(1))
+        return found.first() is not None
+
+
+def _replace(backend: Backend, target: Table, spool: Spool, delivery: Delivery | None) -> None:
+    table = _declared(backend, target, spool.schema)
+    with backend.turn(table):
+        stored = _stored(backend, table, delivery)
+        schema = spool.schema
+        if stored is None:
+            # With no rows, the id's type is unknown. The first scores that have rows add its column.
+            known = [field for field in schema if spool.rows or not _is_id(field.name)]
+            _declared(backend, target, pa.schema(known)).create(backend.connection)
+        elif spool.rows:
+            schema = _make_room(backend, target, spool, stored)
+        table = _declared(backend, target, schema)
+        cohort = [column == delivery.cohort for column in table.columns if delivery and column.name == COHORT]
+        backend.connection.execute(table.delete().where(*cohort))
+        for rows in spool:
+            backend.insert(table, rows.cast(schema))
+        backend.connection.commit()
 
 
 def _storable(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """The column in a type that every database has. An id of any other type becomes text."""
-    if pa.types.is_floating(column.type):
-        return column.cast(pa.float64())
-    if _sql_type(column.type) is not None:
+    kind = column.type
+    if pa.types.is_boolean(kind) or pa.types.is_timestamp(kind):
         return column
-    return text_array(column.to_pylist())
-
-
-def _sql_type(kind: pa.DataType) -> Any:
-    if pa.types.is_boolean(kind):
-        return sa.Boolean()
-    if pa.types.is_integer(kind):
-        return sa.BigInteger()
     if pa.types.is_floating(kind):
-        return sa.Double()
+        return column.cast(pa.float64())
+    if pa.types.is_integer(kind):
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.int64())
+    return column.cast(pa.string()) if kind in (pa.string(), pa.large_string()) else text_array(column.to_pylist())
+
+
+def _sql_type(backend: Backend, kind: pa.DataType) -> Any:
     if pa.types.is_timestamp(kind):
-        return sa.DateTime(timezone=kind.tz is not None)
-    return sa.Text() if kind in (pa.string(), pa.large_string()) else None
+        return backend.time if kind.tz else sa.DateTime()
+    return {pa.bool_(): sa.Boolean(), pa.int64(): sa.BigInteger(), pa.float64(): sa.Double()}.get(kind, backend.text)
 
 
-def _declared(connection: sa.Connection, target: Table, schema: pa.Schema) -> sa.Table:
+def _declared(backend: Backend, target: Table, schema: pa.Schema) -> sa.Table:
     namespace, _, name = target.name.rpartition(".")
-    most = connection.dialect.max_identifier_length
+    most = backend.connection.dialect.max_identifier_length
     for each in (name, *schema.names):
         if not 0 < len(each.encode()) <= most:  # PostgreSQL would cut it short in silence
             raise SetupError(f"A name in {quote(target)} must have from 1 to {most} bytes, but {quote(each)} has not.")
-    if len(set(schema.names)) < len(schema.names):
-        raise SetupError(f"In a table of many cohorts, the id must not be named {COHORT} or {SCORED_AT}.")
+    keys = [_key(backend, each) for each in schema.names]
+    if repeated := [each for each, key in zip(schema.names, keys, strict=True) if keys.count(key) > 1]:
+        raise SetupError(f"The columns {listing(repeated)} would have the same name in {quote(target)}. Rename one.")
     columns = [
-        sa.Column(field.name, _sql_type(field.type), key=f"c{at}", quote=True) for at, field in enumerate(schema)
+        sa.Column(field.name, _sql_type(backend, field.type), key=f"c{at}", quote=True)
+        for at, field in enumerate(schema)
     ]
     return sa.Table(name, sa.MetaData(), *columns, schema=namespace or None, quote=True, quote_schema=True)
 
 
-def _make_room(connection: sa.Connection, table: sa.Table, delivery: Delivery | None) -> None:
-    """Leave a table that has the new columns, and none of the rows that the new ones replace."""
-    _wait_for_other_writers(connection, table)
-    inspector = sa.inspect(connection)
-    if not inspector.has_table(table.name, table.schema):
-        table.create(connection)
-        return
-    stored = {column["name"]: column["type"] for column in inspector.get_columns(table.name, table.schema)}
-    is_view = table.name in inspector.get_view_names(table.schema)
-    _check_replaceable(table, list(stored), is_view, delivery)
-    missing = [column for column in table.columns if column.name not in stored]
-    retyped = [column for column in table.columns if column.name in stored and not _holds(stored[column.name], column)]
-    if delivery:
-        if retyped:
-            raise SetupError(
-                f"The table {quote(table.fullname)} stores {listing(column.name for column in retyped)} in another "
-                "type than these scores have. Alter it, or choose another name."
-            )
-        _add_columns(connection, table, missing)
-        cohort = next(column for column in table.columns if column.name == COHORT)
-        connection.execute(table.delete().where(cohort == delivery.cohort))
-    elif missing or retyped or len(stored) > len(table.columns):
-        table.drop(connection)
-        table.create(connection)
-    else:  # it keeps its grants, indexes and views, and readers go on seeing the earlier scores until the commit
-        connection.execute(table.delete())
+def _key(backend: Backend, name: str) -> str:
+    """What the database knows a column by."""
+    return str.lower(name) if backend.folds_case else name
 
 
-def _wait_for_other_writers(connection: sa.Connection, table: sa.Table) -> None:
-    """Two runs that each deleted the rows that they saw would both add theirs."""
-    if connection.dialect.name == "sqlite":  # whose driver would also leave CREATE and DROP outside the transaction
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-    elif connection.dialect.name == "postgresql":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"ccn-tasks {table.name}"))))
+def _is_id(name: str) -> bool:
+    return name not in (*ALWAYS, COHORT, SCORED_AT) and not _SOMETIMES.fullmatch(name)
 
 
-def _check_replaceable(table: sa.Table, stored: list[str], is_view: bool, delivery: Delivery | None) -> None:
-    """A table of scores has their columns and at most an id. One that has been joined to other data is not one."""
+def _stored(backend: Backend, table: sa.Table, delivery: Delivery | None) -> dict[str, str] | None:
+    """The types of the stored columns, by `_key`, or None if the table is missing. Refuse a table that is not ours.
+
+    A table of scores has their columns and at most an id. One that has been joined to other data is not one.
+    """
+    if (types := backend.stored_types(table)) is None:
+        return None
+    inspector = sa.inspect(backend.connection)
+    tables = inspector.get_table_names(table.schema)
+    folded = str.lower(table.name)  # a quoted name's own `lower` does nothing
+    if table.name not in tables and (twins := [name for name in tables if name.lower() == folded]):
+        raise SetupError(
+            f"The scores would go to {quote(twins[0])}, which this database does not tell apart from "
+            f"{quote(table.name)}. Spell that table's name as it is, or choose another."
+        )
+    names = list(types)
     needed = [*ALWAYS, COHORT, SCORED_AT] if delivery else ALWAYS
-    ours = {column.name for column in table.columns}
-    after_id = stored[1:] if stored[1:2] == ["decision"] else stored
-    if is_view:
+    ours = {_key(backend, column.name) for column in table.columns}
+    after_id = names[1:] if names[1:2] == ["decision"] else names
+    if table.name in inspector.get_view_names(table.schema):
         fault = "is a view"
-    elif lacking := [name for name in needed if name not in stored]:
+    elif lacking := [name for name in needed if name not in names]:
         fault = f"lacks the columns {listing(lacking)}"
-    elif foreign := [name for name in after_id if name not in ours and not _SOMETIMES.fullmatch(name)]:
+    elif foreign := [name for name in after_id if _key(backend, name) not in ours and not _SOMETIMES.fullmatch(name)]:
         fault = f"also has the columns {listing(foreign)}"
     else:
-        return
+        return {_key(backend, name): kind for name, kind in types.items()}
     raise SetupError(
         f"The scores would {'go into' if delivery else 'replace'} {quote(table.fullname)}, which is not a table of "
         f"such scores: it {fault}. Choose another name, or drop it first."
     )
 
 
-def _holds(stored: Any, column: sa.Column) -> bool:
-    """Whether a stored column's type gives back what this column has. A UUID is read as text, and written as text."""
-    if isinstance(stored, sa.types.NullType):  # one that SQLAlchemy does not know
+def _make_room(backend: Backend, target: Table, spool: Spool, stored: dict[str, str]) -> pa.Schema:
+    """Add the missing columns, and widen those that would change a value. Return the types to write the rows in."""
+    own = spool.schema
+    held = {field.name: _held(stored.get(_key(backend, field.name), ""), field.type) for field in own}
+    differing = [field.name for field in own if held[field.name] != field.type]
+    narrow = {name for rows in spool for name in differing if not _fits(rows[name], held[name])} if differing else set()
+    for name in narrow:
+        # The owner's joins rest on the id's type, unless that is a float, which no id should be.
+        if _is_id(name) and held[name] != pa.float64():
+            raise SetupError(
+                f"The table {quote(target.name)} stores {quote(name)} in another type than these scores have, which "
+                "cannot hold their ids. Alter it, or choose another name."
+            )
+        is_number = pa.string() not in (own.field(name).type, held[name]) and not _is_id(name)
+        held[name] = pa.float64() if is_number else pa.string()
+    table = _declared(backend, target, schema := pa.schema(held))
+    for column in table.columns:
+        if column.name in narrow:
+            backend.widen(column)
+        elif _key(backend, column.name) not in stored:
+            definition = sa.schema.CreateColumn(column).compile(backend.connection)
+            backend.run(f"ALTER TABLE {backend.names.format_table(table)} ADD {definition}")
+    return schema
+
+
+def _held(stored: str, otherwise: pa.DataType) -> pa.DataType:
+    return next((kind for pattern, kind in _STORED.items() if re.fullmatch(pattern, stored, re.IGNORECASE)), otherwise)
+
+
+def _fits(column: pa.ChunkedArray, kind: pa.DataType) -> bool:
+    """Whether every value comes back from this type as it went in. So "7" and 7.0 are integers, but "007" is not."""
+    try:
+        return compute.all(compute.equal(column.cast(kind).cast(column.type), column), min_count=0).as_py()
+    except pa.ArrowException:
         return False
-    return (stored.python_type, column.type.python_type) in {
-        (column.type.python_type, column.type.python_type),
-        (uuid.UUID, str),
-    }
-
-
-def _add_columns(connection: sa.Connection, table: sa.Table, columns: list[sa.Column]) -> None:
-    name = connection.dialect.identifier_preparer.format_table(table)
-    for column in columns:
-        definition = sa.schema.CreateColumn(column).compile(connection)
-        connection.exec_driver_sql(f"ALTER TABLE {name} ADD {definition}")
-
-
-def _insert(connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
-    for batch in rows.rename_columns(table.columns.keys()).to_batches(_INSERT_ROWS):
-        if len(batch):
-            connection.execute(table.insert(), batch.to_pylist())

@@ -1,0 +1,223 @@
+"""What differs between databases: reading safely, taking turns to write, and describing and altering a table."""
+
+import re
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+
+from ccn_tasks import storage
+from ccn_tasks.data.cells.values import text_array
+from ccn_tasks.data.files.sql import postgresql
+from ccn_tasks.errors import SetupError, quote
+
+BATCH_CELLS = 200_000
+_INSERT_ROWS = 5000
+_WIDER = "ccn_wider"  # a column's name while it is being widened
+
+
+class Backend:
+    """A connection to any database that SQLAlchemy knows. Its work is undone unless it is committed."""
+
+    folds_case = False  # whether names of columns that differ only in letter case are the same
+    read_only: str | None = None  # stops the statements that a rollback would not undo
+    text: Any = sa.UnicodeText()
+    time: Any = sa.DateTime(timezone=True)
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.driver: Any = connection.connection.driver_connection
+        self.names = connection.dialect.identifier_preparer
+
+    def select(self, query: str) -> Generator[pa.Table, None, None]:
+        """The rows of a query, in batches, of which the first is empty. The driver gets the SQL as it was typed."""
+        if self.read_only:
+            self.run(self.read_only)
+        options = {"stream_results": True, "no_parameters": True}
+        with self.connection.exec_driver_sql(query, execution_options=options) as result:
+            if not result.returns_rows:
+                return
+            names = list(result.keys())
+            yield pa.table([pa.nulls(0)] * len(names), names)
+            for rows in result.partitions(1 + BATCH_CELLS // len(names)):
+                yield pa.table([_array(cells) for cells in zip(*rows, strict=True)], names)
+
+    def run(self, statement: str) -> Any:
+        """Run SQL of our own, whose names `self.names` has quoted."""
+        return self.connection.exec_driver_sql(statement)
+
+    @contextmanager
+    def turn(self, table: sa.Table) -> Iterator[None]:
+        """Wait for the table's other writers. Two that each deleted the rows that they saw would both add theirs."""
+        yield
+
+    def stored_types(self, table: sa.Table) -> dict[str, str] | None:
+        """The name of each stored column's type, or None if there is no such table."""
+        inspector = sa.inspect(self.connection)
+        if not inspector.has_table(table.name, table.schema):
+            return None
+        columns = inspector.get_columns(table.name, table.schema)
+        return {column["name"]: type(column["type"]).__name__ for column in columns}
+
+    def widen(self, column: sa.Column) -> None:
+        """Give a stored column this one's type, and keep its values."""
+        table = self.names.format_table(column.table)
+        self.run(f"ALTER TABLE {table} ALTER {self.names.format_column(column)} TYPE {self._type(column)}")
+
+    def insert(self, table: sa.Table, rows: pa.Table) -> None:
+        """Add rows that have the columns of `table`, in its order."""
+        for batch in rows.rename_columns(table.columns.keys()).to_batches(_INSERT_ROWS):
+            self.connection.execute(table.insert(), batch.to_pylist())
+
+    def _type(self, column: sa.Column) -> str:
+        return column.type.compile(self.connection.dialect)
+
+
+class PostgreSQL(Backend):
+    """Under psycopg, rows move by COPY."""
+
+    read_only = "SET TRANSACTION READ ONLY"
+
+    def select(self, query: str) -> Generator[pa.Table, None, None]:
+        if self.connection.dialect.driver != "psycopg":
+            return super().select(query)
+        self.run(self.read_only)
+        return postgresql.copy_out(self.driver, query)
+
+    @contextmanager
+    def turn(self, table: sa.Table) -> Iterator[None]:
+        self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"ccn-tasks {table.name}"))))
+        yield
+
+    def insert(self, table: sa.Table, rows: pa.Table) -> None:
+        if self.connection.dialect.driver != "psycopg":
+            return super().insert(table, rows)
+        return postgresql.copy_in(self.driver, table, rows)
+
+
+class SQLite(Backend):
+    """A file. A column's declared type is only a preference, and cannot be altered."""
+
+    folds_case = True
+    read_only = "PRAGMA query_only = ON"
+
+    def select(self, query: str) -> Generator[pa.Table, None, None]:
+        # Python handles a signal, such as a time limit's, only while it is running.
+        self.driver.set_progress_handler(lambda: None, 1_000_000)
+        return super().select(query)
+
+    @contextmanager
+    def turn(self, table: sa.Table) -> Iterator[None]:
+        self.run("BEGIN IMMEDIATE")  # the driver would also leave CREATE and ALTER outside the transaction
+        yield
+
+    def widen(self, column: sa.Column) -> None:
+        """Swap the column for a new one, unless its owner has built on it. A column of integers also keeps floats."""
+        table = self.names.format_table(column.table)
+        name = self.names.format_column(column)
+        schema = self.names.quote_schema(column.table.schema or "main")
+        find = f"SELECT sql FROM {schema}.sqlite_master WHERE name = ?"
+        definition = self.connection.exec_driver_sql(find, (column.table.name,)).scalar_one()
+        has_no_constraint = re.search(rf'[(,]\s*"?{re.escape(column.name)}"? \w+\s*[,)]', definition)
+        if has_no_constraint:
+            try:
+                with self.connection.begin_nested():
+                    self.run(f"ALTER TABLE {table} ADD {_WIDER} {self._type(column)}")
+                    self.run(f"UPDATE {table} SET {_WIDER} = {name}")
+                    self.run(f"ALTER TABLE {table} DROP {name}")
+                    self.run(f"ALTER TABLE {table} RENAME {_WIDER} TO {name}")
+                return
+            except sa.exc.OperationalError:  # an index, a view or a trigger names the column
+                pass
+        if not isinstance(column.type, sa.Double):
+            raise SetupError(
+                f"The column {quote(column.name)} of {quote(column.table.fullname)} must now hold text, but SQLite "
+                "cannot alter a column that has a constraint, an index or a view. Alter it, or choose another name."
+            )
+
+
+class MariaDB(Backend):
+    """MariaDB and MySQL, which commit at every CREATE and ALTER."""
+
+    folds_case = True
+    read_only = "SET SESSION TRANSACTION READ ONLY"  # DROP and TRUNCATE would end a single read-only transaction
+    text = mysql.TEXT(charset="utf8mb4", collation="utf8mb4_bin")  # the server's default may be Latin-1
+    time = mysql.DATETIME(fsp=6)
+
+    @contextmanager
+    def turn(self, table: sa.Table) -> Iterator[None]:
+        name = storage.fingerprint("ccn-tasks", table.name)  # a lock's name may have 64 characters
+        while not self.connection.scalar(sa.select(sa.func.get_lock(name, 60))):  # held until the connection closes
+            continue
+        self.run("SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')")  # never cut a value to fit
+        self.run("SET SESSION default_storage_engine = InnoDB")
+        yield
+
+    def stored_types(self, table: sa.Table) -> dict[str, str] | None:
+        if (types := super().stored_types(table)) is None:
+            return None
+        options = sa.inspect(self.connection).get_table_options(table.name, table.schema)
+        if (engine := options.get(f"{self.connection.dialect.name}_engine")) in ("MyISAM", "Aria", "MEMORY"):
+            raise SetupError(
+                f"The table {quote(table.fullname)} must have transactions, or a failed write would lose its rows, but "
+                f"its engine is {engine}. Alter it to InnoDB."
+            )
+        return types
+
+    def widen(self, column: sa.Column) -> None:
+        """MODIFY replaces the whole definition, so the column's constraints and comment are repeated."""
+        table = self.names.format_table(column.table)
+        definition = self.run(f"SHOW CREATE TABLE {table}").one()[1]
+        stored = re.search(rf"(?im)^  .{re.escape(column.name)}. \S+?(?: unsigned)?( .*?)?,?$", definition)
+        rest = (stored and stored[1]) or ""
+        change = f"{self.names.format_column(column)} {self._type(column)}{rest.replace('%', '%%')}"
+        self.run(f"ALTER TABLE {table} MODIFY {change}")
+
+
+class DuckDB(Backend):
+    """A file that one process has open at a time."""
+
+    folds_case = True
+    read_only = "ROLLBACK; BEGIN TRANSACTION READ ONLY"
+    _writing = threading.Lock()
+
+    def select(self, query: str) -> Generator[pa.Table, None, None]:
+        if len(self.driver.extract_statements(query)) > 1:  # the driver would run them all, even a COMMIT
+            raise SetupError("A query must be one statement, but this has several.")
+        return super().select(query)
+
+    @contextmanager
+    def turn(self, table: sa.Table) -> Iterator[None]:
+        with self._writing:
+            yield
+
+    def stored_types(self, table: sa.Table) -> dict[str, str] | None:
+        """The dialect's `get_columns` asks for catalogues of PostgreSQL's that DuckDB lacks."""
+        names = sa.inspect(self.connection).get_table_names(table.schema or "main")
+        names += sa.inspect(self.connection).get_view_names(table.schema)
+        if str.lower(table.name) not in map(str.lower, names):
+            return None
+        return {name: kind for name, kind, *_ in self.run(f"DESCRIBE {self.names.format_table(table)}")}
+
+    def insert(self, table: sa.Table, rows: pa.Table) -> None:
+        """DuckDB reads Arrow itself, which is far quicker than a statement for each row."""
+        self.driver.register("ccn_batch", rows.rename_columns(table.columns.keys()))
+        columns = ", ".join(map(self.names.format_column, table.columns))
+        self.run(f"INSERT INTO {self.names.format_table(table)} ({columns}) SELECT * FROM ccn_batch")
+
+
+def backend_of(connection: sa.Connection) -> Backend:
+    """The backend for a connection's dialect."""
+    known = {"postgresql": PostgreSQL, "sqlite": SQLite, "mysql": MariaDB, "mariadb": MariaDB, "duckdb": DuckDB}
+    return known.get(connection.dialect.name, Backend)(connection)
+
+
+def _array(cells: Sequence[Any]) -> pa.Array:
+    try:
+        return pa.array(cells)
+    except (pa.ArrowException, OverflowError):  # such as numbers and text in one column
+        return text_array(cells)
