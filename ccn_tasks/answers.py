@@ -10,6 +10,7 @@ import pandas as pd
 
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.files.reading import frame_of
 from ccn_tasks.data.study import follow_up, late_entry
 from ccn_tasks.data.study.doses import read_doses
 from ccn_tasks.decision import identity
@@ -31,11 +32,11 @@ if TYPE_CHECKING:
 def as_rows(data: Any) -> Any:
     """A Series, or a dict of single values, is one person. A dict of columns or a list of people is a table."""
     if isinstance(data, list | tuple) and all(isinstance(person, Mapping) for person in data) and data:
-        return pd.DataFrame([dict(person) for person in data])
+        return frame_of([dict(person) for person in data])
     if isinstance(data, pd.Series):
         return pd.DataFrame([data.to_dict()], index=[0 if data.name is None else data.name])
     if isinstance(data, Mapping):
-        return pd.DataFrame(dict(data) if any(map(pd.api.types.is_list_like, data.values())) else [dict(data)])
+        return frame_of(dict(data) if any(map(pd.api.types.is_list_like, data.values())) else [dict(data)])
     return data
 
 

@@ -1,16 +1,26 @@
 """The study file: a table, the roles of its columns, utilities and settings."""
 
 import hashlib
+import re
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    create_model,
+)
 
 from ccn_tasks import storage
 from ccn_tasks.data.files.options import Reading
-from ccn_tasks.data.files.sql.locations import starting_at, to_read, to_write
+from ccn_tasks.data.files.sql.locations import check_address, starting_at, to_read, to_write
 from ccn_tasks.data.study.from_table import read_sample
 from ccn_tasks.data.study.roles import Roles, Trait
 from ccn_tasks.data.study.sample import Sample
@@ -26,6 +36,7 @@ from ccn_tasks.storage import Location
 _one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], _one_or_many]
 ByArm = str | dict[str, str] | list[str] | None
+DURATION = r"([1-9]\d*) ?([smhd])"  # such as 30s, 5m, 2h or 1d
 Section = TypeVar("Section", bound=BaseModel)
 # The keys that hold a location. Where that may be a database, a companion key has the query or the table's name.
 _STUDY_LOCATIONS = {"table": "query", "cohort": "cohort_query", "expectations": None}
@@ -36,6 +47,12 @@ _OPERATIONS_LOCATIONS = {
     "outcomes": "outcomes_query",
     "tracking_uri": None,
 }
+
+
+def _duration(text: str) -> str:
+    if not re.fullmatch(DURATION, text):
+        raise ValueError("it must be a duration such as 30s, 5m, 2h or 1d")
+    return text
 
 
 class Operations(BaseModel):
@@ -52,6 +69,8 @@ class Operations(BaseModel):
     format: Annotated[str, Field(pattern="^(csv|parquet)$")] = "csv"
     retrain_every: str = "0 2 * * *"
     score_every: str = "*/5 * * * *"
+    retrain_timeout: Annotated[str, AfterValidator(_duration)] = "12h"
+    score_timeout: Annotated[str, AfterValidator(_duration)] = "2h"
     settle_seconds: Annotated[float, Field(ge=0)] = 60
     explore: Annotated[float, Field(ge=0, le=1)] = 0
     tracking_uri: str | None = None
@@ -214,6 +233,7 @@ def _located(section: Section, keys: dict[str, str | None], table: str, file: Lo
         location = table if given and key not in section.model_fields_set else getattr(section, key)
         if location is None or (key, location) == ("tracking_uri", "databricks"):  # which is no path
             continue
+        check_address(location)
         locations[key] = _absolute(location, file)
         if companion:
             pair = to_write if companion == "into" else to_read

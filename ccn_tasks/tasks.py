@@ -20,7 +20,7 @@ from ccn_tasks.data.files.sql.locations import overridden, to_read, to_write
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.operations import inbox
-from ccn_tasks.operations.dispatch import cohort_runners, local_task
+from ccn_tasks.operations.dispatch import cluster_executor, local_task
 from ccn_tasks.operations.store import load
 from ccn_tasks.pipeline import versioning
 from ccn_tasks.pipeline.plans import Cohort, Plan, StudyPlan, make_plan
@@ -155,8 +155,8 @@ def validate_cohort(
     reading = reading or Reading()
     details = _local(report) if report else None
     if output and in_parts(cohort, output):
-        with cohort_runners(dask) as runners:
-            return check_cohort(load(bundle), cohort, reading, details, output=output, workers=runners.workers)
+        with cluster_executor(dask) as executor:
+            return check_cohort(load(bundle), cohort, reading, details, output=output, executor=executor)
     return check_cohort(load(bundle), cohort, reading, details, docs=True)
 
 
@@ -174,8 +174,8 @@ def score_cohort(
     """Write a cohort's scores, and return the counts of rows and decisions. `dask` is a scheduler's address."""
     cohort = to_read(cohort, query)
     output = to_write(output, into)
-    with cohort_runners(dask) as (submit, workers):
-        return score_file(load(bundle), cohort, output, request, reading, submit=submit, workers=workers)
+    with cluster_executor(dask) as executor:
+        return score_file(load(bundle), cohort, output, request, reading, executor=executor)
 
 
 @local_task
@@ -235,12 +235,14 @@ def report_promotion(result: dict[str, Any]) -> None:
 
 
 @local_task
-def update_mlflow(study: Study) -> None:
-    """Log the retrainings that the study's tracking server lacks, and register the current bundle."""
+def update_mlflow(study: Study) -> list[str]:
+    """Log the retrainings that the study's tracking server lacks, register the current bundle, and return any notes."""
     from ccn_tasks.operations.tracking import track
 
-    if registered := track(study):
-        _publish("ccn-mlflow", [registered], "The current bundle in MLflow's registry.")
+    if not (registered := track(study)):
+        return []
+    _publish("ccn-mlflow", [registered], "The current bundle in MLflow's registry.")
+    return [registered["skipped"]] if "skipped" in registered else []
 
 
 @local_task
@@ -252,8 +254,8 @@ def list_arrivals(study: Study) -> list[inbox.Arrival]:
 @local_task
 def score_arrival(study: Study, arrival: inbox.Arrival) -> dict[str, Any]:
     """Score one file of the inbox, or set it aside, and return what became of it."""
-    with cohort_runners(study.dask) as runners:
-        return inbox.score_arrival(study, arrival, runners.submit)
+    with cluster_executor(study.dask) as executor:
+        return inbox.score_arrival(study, arrival, executor)
 
 
 @local_task

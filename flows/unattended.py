@@ -8,6 +8,7 @@ from prefect import flow
 from ccn_tasks import tasks
 from ccn_tasks.data.files.sql import snapshots
 from ccn_tasks.operations.dispatch import privately_served, redact_errors
+from ccn_tasks.operations.limits import time_limit
 from ccn_tasks.pipeline.prepared import FINAL
 
 if TYPE_CHECKING:
@@ -22,15 +23,24 @@ def retrain(study: str) -> dict[str, Any]:
     """Retrain if anything has changed, and promote the bundle if it passes. Then update MLflow and the review."""
     from ccn_tasks.operations import promotion  # the inbox runs often, and needs none of the evaluation
 
-    loaded = tasks.load_study(study)
-    with ExitStack() as afterwards:  # whatever becomes of the retraining, and last to first
+    loaded = _read(study)
+    notes: list[str] = []
+    with (
+        time_limit(loaded.operations.retrain_timeout, "operations.retrain_timeout"),
+        ExitStack() as afterwards,  # whatever becomes of the retraining, and last to first
+    ):
         afterwards.callback(_review_any_outcomes, loaded)
         if loaded.operations.tracking_uri:
-            afterwards.callback(tasks.update_mlflow, loaded)
+            afterwards.callback(lambda: notes.extend(tasks.update_mlflow(loaded)))
         with promotion.attempt(loaded) as attempt:
             result = promotion.BUSY if attempt is None else _train_and_promote(attempt)
         tasks.report_promotion(result)
-    return result
+    return result | {"notes": notes} if notes else result
+
+
+def _read(study: str) -> "Study":
+    with time_limit("10m", "the time allowed for reading a study"):
+        return tasks.load_study(study)
 
 
 def _review_any_outcomes(study: "Study") -> None:
@@ -60,14 +70,15 @@ def _train_and_promote(attempt: "Attempt") -> dict[str, Any]:
 @flow(name="ccn-score-inbox", persist_result=False)
 def score_inbox(study: str) -> list[dict[str, Any]]:
     """Score each new file in the study's inbox, or the rows of its query, once."""
-    loaded = tasks.load_study(study)
+    loaded = _read(study)
     results = []
-    for arrival in tasks.list_arrivals(loaded):
-        try:
-            results.append(tasks.score_arrival(loaded, arrival))
-        except Exception as error:  # no file holds up the others, and the report fails the run
-            results.append({"file": arrival.plain_name, "status": "failed", "reason": str(error)})
-    tasks.report_inbox(results)
+    with time_limit(loaded.operations.score_timeout, "operations.score_timeout"):
+        for arrival in tasks.list_arrivals(loaded):
+            try:
+                results.append(tasks.score_arrival(loaded, arrival))
+            except Exception as error:  # no file holds up the others, and the report fails the run
+                results.append({"file": arrival.plain_name, "status": "failed", "reason": str(error)})
+        tasks.report_inbox(results)
     return results
 
 

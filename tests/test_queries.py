@@ -11,7 +11,7 @@ from processes import listed, open_to_others, train_in_threads, ungate, without_
 from studies import shop
 
 from ccn_tasks import InputError, load, storage
-from ccn_tasks.operations import inbox, monitoring
+from ccn_tasks.operations import due, inbox, monitoring
 from ccn_tasks.operations.store import Store
 from ccn_tasks.pipeline.plans import make_plan
 from ccn_tasks.study import read_study
@@ -125,6 +125,89 @@ def test_an_inbox_query_is_scored_once_for_each_set_of_rows_and_reviewed(databas
     assert [path for path in open_to_others(tmp_path / "store") if path.suffix == ".parquet"] == []
 
 
+def decided(database):
+    """The ids of each cohort in the table of scores, in the order of scoring."""
+    return [sorted(ids) for _, ids in database.get("scores").fillna({"id": ""}).groupby("scored_at")["id"]]
+
+
+def test_an_inbox_query_decides_again_only_for_people_whose_rows_changed(sqlite, store):
+    def after(*changes, select="*"):
+        sqlite.run(*changes)
+        operations = {"inbox_query": f"SELECT {select} FROM due", "into": "scores"}
+        return sweep(write_study(sqlite.url, operations=operations, budget=10))
+
+    sqlite.put("trial", shop(200))
+    sqlite.put("due", COHORT.assign(points=10**15))
+    assert after() == ["scored"]
+    assert after("UPDATE due SET points = 0.5 WHERE id = '10000'") == ["scored"]  # the column becomes floats
+    assert sqlite.get("scores")["cost"].sum() <= 11
+    for points in (10**15, 0.5):  # a row that changes back is due again
+        assert after(f"UPDATE due SET points = {points} WHERE id = '10000'") == ["scored"]
+    assert after("CREATE TABLE away AS SELECT * FROM due", "DELETE FROM due") == ["empty"]
+    assert after("INSERT INTO due SELECT * FROM away", select="NULL AS note, *") == ["unchanged"]
+    storage.remove(store.path(due.LEDGER))  # a store that version 0.3.0 wrote has none
+    assert after() == ["unchanged"]
+    second_row = "INSERT INTO due SELECT * FROM away WHERE id = '10001'"
+    assert after(second_row, "UPDATE due SET id = NULL WHERE id = '10002'") + after() == ["scored", "unchanged"]
+    assert after(select="*, '2031-01' AS month") == ["scored"]
+    first, *middle, last = decided(sqlite)
+    assert (len(first), middle, len(last)) == (60, [["10000"]] * 3 + [["", "10001", "10001"]], 61)
+
+
+def test_an_inbox_query_with_no_id_is_scored_whole(sqlite, store):
+    sqlite.put("trial", shop(200))
+    sqlite.put("due", COHORT.drop(columns="id")[:20])
+    study = write_study(sqlite.url, operations={"inbox_query": "SELECT * FROM due", "into": "scores"})
+    assert sweep(study) + sweep(study) == ["scored", "unchanged"]
+    sqlite.run("UPDATE due SET age = 99 WHERE rowid = 1")
+    assert (sweep(study), len(sqlite.get("scores"))) == (["scored"], 40)
+
+
+def test_people_whose_scores_were_delivered_before_a_crash_are_not_decided_again(sqlite, store, monkeypatch):
+    def die(*_, **__):
+        raise KeyboardInterrupt
+
+    sqlite.put("trial", shop(200))
+    sqlite.put("due", COHORT)
+    study = write_study(sqlite.url, operations={"inbox_query": "SELECT * FROM due", "into": "scores"})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(storage, "copy", die)
+        sweep(study)
+    sqlite.run("UPDATE due SET age = 99 WHERE id = '10000'")
+    assert sweep(study) + sweep(study) == ["scored", "unchanged"]
+    assert decided(sqlite) == [COHORT["id"].tolist(), ["10000"]]
+    assert storage.names_in(store.path(inbox.PENDING)) == []
+
+
+def test_an_inbox_keeps_writing_to_its_table_when_the_policy_gains_a_cost(postgresql, store):
+    postgresql.put("trial", shop(200))
+    for rows, policy in ((COHORT[:30], {}), (COHORT[30:], {"cost": "0.25", "budget": 1})):
+        postgresql.put("due", rows, if_exists="replace")
+        operations = {"inbox_query": "SELECT * FROM due", "into": "scores"}
+        assert sweep(write_study(postgresql.url, operations=operations, **policy)) == ["scored"]
+    assert set(postgresql.get("scores")["cost"]) == {0, 0.25, 1}
+
+
+@pytest.mark.parametrize("key", ["table", "cohort", "tracking_uri"])
+def test_a_mistyped_address_in_a_study_is_not_repeated(key):
+    keys = {key: f"postgresql:/me:{PASSWORD}@/shop"}
+    with pytest.raises(InputError, match="must be like") as error:
+        write_study("sqlite:///shop.db", **({"operations": keys} if key == "tracking_uri" else keys))
+    assert PASSWORD not in str(error.value)
+
+
+@pytest.mark.slow
+def test_a_run_that_hangs_is_stopped_at_the_studys_limit(postgresql, store, prefect_server, ccn):
+    slow = "SELECT pg_sleep(30)"
+    operations = {"inbox_query": slow, "score_timeout": "1s", "retrain_timeout": "1s"}
+    write_study(postgresql.url, query=slow, operations=operations)
+    assert "stopped after 1s, which is operations.score_timeout" in ccn("inbox", fails=True)
+    assert "stopped after 1s, which is operations.retrain_timeout" in ccn("retrain", fails=True)
+    assert "PgSleep" not in set(pd.read_sql("SELECT wait_event FROM pg_stat_activity", postgresql.engine)["wait_event"])
+    with pytest.raises(InputError, match="must be a duration"):
+        write_study(postgresql.url, operations={"score_timeout": "soon"})
+
+
 @pytest.mark.parametrize(("dies_in", "mailed"), [("delivery.deliver", False), ("storage.copy", True)])
 def test_a_cohort_is_in_the_table_once_and_delivered_scores_stand(database, store, monkeypatch, dies_in, mailed):
     def die(*_, **__):
@@ -164,6 +247,8 @@ def test_the_flows_read_and_write_a_database_and_tell_no_one_its_password(
     assert load("store").manifest["data_hash"] == storage.digest(tmp_path / "run" / "snapshots" / "table.parquet")
     score("store", postgresql.url, postgresql.url, query=due, into="scores")
     assert postgresql.get("scores")["decision"].equals(postgresql.get("delivered")["decision"])
+    with pytest.raises(InputError, match="must be like"):
+        score("store", f"jdbc:{postgresql.url}", "scores.csv", query=due)
 
     told = [listed(prefect_server, kind) for kind in ("flow_runs", "task_runs", "artifacts", "logs")]
     assert PASSWORD not in printed + json.dumps(told)

@@ -67,8 +67,7 @@ def save(bundle: "Bundle", location: Location, request: Request) -> None:
     options = {name: value for name, value in asdict(request).items() if name not in stored_policy}
     if any(map(callable, options["rule"].values() if isinstance(options["rule"], dict) else [options["rule"]])):
         raise SetupError("Only an expression can be kept in an MLflow model, but the rule is a Python function.")
-    if policy.budget is not None:
-        warnings.warn("The budget will apply to each call anew. To share one out, give its cutoff.", stacklevel=3)
+    bundle.scoring(request, 0).goal.refuse_budget("a served model")
     with scratch.folder(target.parent) as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be somebody's row
         _write_bundle(bundle, stored_policy, folder / "bundle")

@@ -190,11 +190,7 @@ class Bundle(Answers, Predictor):
             utility, cost=cost, eligible=eligible, rule=rule, reference=reference, cutoff=cutoff, doses=doses
         )
         goal = request.goal(known, self.policy)
-        if goal.budget is not None and not goal.rules:
-            raise InputError(
-                "The policy has a budget, which a graph cannot share out, since it sees each person alone. Score a "
-                "cohort, and give the cutoff that it comes to. For no limit, give a cutoff of 0."
-            )
+        goal.refuse_budget("a graph")
         for note in labels_unseen(goal, known):
             warnings.warn(note, stacklevel=2)
         if not goal.compilable:

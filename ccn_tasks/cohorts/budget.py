@@ -14,12 +14,12 @@ BLOCK = 1 << 22  # bytes of steps that are read back at a time
 
 def allocators(opened: Opened, steps: Callable[[int], Iterable[Steps]], budget: float) -> list[Allocator]:
     """An allocator for each part, at the whole cohort's shadow price. `steps` gives a part's steps, batch by batch."""
-    cohort, workers, spill = opened
-    first_round = list(workers.each(partial(_spill_steps, spill, steps), len(cohort)))
+    cohort, executor, spill = opened
+    first_round = list(executor.map(partial(_spill_steps, spill, steps), range(len(cohort))))
     left = left_over(budget, sum(unavoidable for unavoidable, _ in first_round))
 
     def refine(prefix: int, shift: int) -> Iterator[Histogram]:
-        return workers.each(partial(_read_back, spill, prefix, shift), len(cohort))
+        return executor.map(partial(_read_back, spill, prefix, shift), range(len(cohort)))
 
     return find_price([histogram for _, histogram in first_round], refine, left)
 

@@ -13,7 +13,6 @@ from ccn_tasks.cohorts import uniqueness
 from ccn_tasks.cohorts.drift import BinCounts
 from ccn_tasks.cohorts.parts import Cohort, Opened, in_parts, open_file, open_folder
 from ccn_tasks.cohorts.staging import open_staging
-from ccn_tasks.cohorts.workers import Workers
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.reading import Reading
@@ -21,6 +20,7 @@ from ccn_tasks.data.validation import checkpoint, gates
 from ccn_tasks.data.validation.findings import Finding, refuse_blocking, write_offending_rows
 from ccn_tasks.data.validation.rules import Cells, SuiteRule, rules
 from ccn_tasks.data.validation.streaming import StreamingChecks, can_stream
+from ccn_tasks.decision.executor import Executor
 from ccn_tasks.storage import Location
 
 MOST_SHOWN = 12  # covariates in the Data Docs, which take longer for each than scoring does
@@ -62,16 +62,16 @@ def check_cohort(
     *,
     docs: bool = False,
     output: Location | None = None,
-    workers: Workers | None = None,
+    executor: Executor | None = None,
 ) -> dict[str, Any]:
     """Refuse a cohort that fails a blocking rule. Otherwise return its `flags` and `drift`, which show no row's values.
 
     `report` is a local folder for the offending rows and, with `docs`, the Data Docs. A file's derived rules are
     streamed, and the user's go to Great Expectations. A folder of parts that is to be scored into the folder `output`
-    is checked part by part on `workers`, with every rule streamed that can be, and gets no Data Docs.
+    is checked part by part on the `executor`, with every rule streamed that can be, and gets no Data Docs.
     """
     if output and in_parts(cohort, output):
-        findings, bins = _check_folder(bundle, cohort, reading, output, workers)
+        findings, bins = _check_folder(bundle, cohort, reading, output, executor)
     else:
         findings, bins = _check_file(bundle, cohort, reading, report if docs else None)
     if report:
@@ -87,7 +87,7 @@ def _check_parts(
     bundle: Bundle, opened: Opened, streamed: list[SuiteRule], names: list[str] | None, kept: _Kept | None = None
 ) -> tuple[_Checked, Spelling]:
     """Stream the parts through these rules, and count their bins, until a rule blocks."""
-    cohort, workers, spill = opened
+    cohort, executor, spill = opened
     encoder = bundle.encoder
 
     def settle_spelling() -> Spelling:
@@ -96,7 +96,7 @@ def _check_parts(
             StreamingChecks(streamed).add(Cells(first, spelling))
         return spelling
 
-    settled = workers.one(settle_spelling)
+    settled = executor.run(settle_spelling)
 
     def check_part(at: int) -> _Checked:
         part = _Checked(StreamingChecks(streamed), BinCounts(encoder))
@@ -113,7 +113,7 @@ def _check_parts(
         return part
 
     whole = _Checked(StreamingChecks(streamed), BinCounts(encoder))
-    with closing(workers.each(check_part, len(cohort))) as parts:
+    with closing(executor.map(check_part, range(len(cohort)))) as parts:
         for part in parts:
             whole.checks.merge(part.checks)
             whole.bins.merge(part.bins)
@@ -145,19 +145,19 @@ def _check_file(
 
 
 def _check_folder(
-    bundle: Bundle, location: Location, reading: Reading, output: Location, workers: Workers | None
+    bundle: Bundle, location: Location, reading: Reading, output: Location, executor: Executor | None
 ) -> tuple[list[Finding], BinCounts]:
     given = rules(bundle.suite)
     streamed = [rule for rule in given if can_stream(rule)]
     rest = [rule for rule in given if not can_stream(rule)]
-    with open_staging(output, location) as staging, open_folder(location, reading, staging, workers) as opened:
+    with open_staging(output, location) as staging, open_folder(location, reading, staging, executor) as opened:
         cohort = opened.cohort
         header = cohort.whole().header
         names = _present([*bundle.encoder.names, *_named(streamed, header)], header) or header.names[:1]
         checked, spelling = _check_parts(bundle, opened, streamed, names)
         findings = checked.findings
         if rest and not checked.checks.blocked:
-            findings += opened.workers.one(
+            findings += opened.executor.run(
                 lambda: _on_whole_columns(rest, Cells(_read(cohort, _named(rest, header)), spelling), header)
             )
     return findings, checked.bins

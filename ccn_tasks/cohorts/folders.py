@@ -13,11 +13,11 @@ import pandas as pd
 import pyarrow as pa
 
 from ccn_tasks import scratch, storage
-from ccn_tasks.cohorts.workers import Workers
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.columnar import Columnar, Parquet
 from ccn_tasks.data.files.reading import Reading, TableReader
 from ccn_tasks.data.files.schemas import open_parquet, part_schema
+from ccn_tasks.decision.executor import Executor
 from ccn_tasks.errors import InputError, SetupError, cell, private, quote
 from ccn_tasks.storage import Location
 
@@ -48,7 +48,7 @@ class Folder:
     outline: Parquet  # has the columns and types of all the parts, and no rows
 
     @classmethod
-    def survey(cls, location: Location, reading: Reading, workers: Workers) -> "Folder":
+    def survey(cls, location: Location, reading: Reading, executor: Executor) -> "Folder":
         """The workers read the parts' footers. Parts with no rows are left out, unless all are such."""
         from pyarrow import parquet
 
@@ -59,7 +59,7 @@ class Folder:
         def read_footers(at: int) -> list[_Footer]:
             return [_footer(folder, name) for name in names[at * FOOTERS : (at + 1) * FOOTERS]]
 
-        in_order = (footer for some in workers.each(read_footers, -(-len(names) // FOOTERS)) for footer in some)
+        in_order = (footer for some in executor.map(read_footers, range(-(-len(names) // FOOTERS))) for footer in some)
         footers = dict(zip(names, in_order, strict=True))
         parts = []
         start = 0

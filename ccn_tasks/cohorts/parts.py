@@ -12,9 +12,9 @@ from ccn_tasks import storage
 from ccn_tasks.cohorts.folders import Folder
 from ccn_tasks.cohorts.spilling import Spill, TemporaryFiles
 from ccn_tasks.cohorts.staging import Staging
-from ccn_tasks.cohorts.workers import HERE, Workers, on_threads
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.reading import Reading, TableReader, open_table
+from ccn_tasks.decision.executor import HERE, Executor, on_threads
 from ccn_tasks.storage import Location
 
 
@@ -67,10 +67,10 @@ class OneTable:
 
 
 class Opened(NamedTuple):
-    """A cohort, the workers that run its parts, and where they keep what a later round needs."""
+    """A cohort, the executor that runs its parts, and where they keep what a later round needs."""
 
     cohort: Cohort
-    workers: Workers
+    executor: Executor
     spill: Spill
 
 
@@ -92,8 +92,8 @@ def open_file(location: Location, reading: Reading, covariates: list[str]) -> It
 
 
 @contextmanager
-def open_folder(location: Location, reading: Reading, staging: Staging, workers: Workers | None) -> Iterator[Opened]:
-    """Open a folder of Parquet parts. With no `workers`, this machine's threads run them."""
+def open_folder(location: Location, reading: Reading, staging: Staging, executor: Executor | None) -> Iterator[Opened]:
+    """Open a folder of Parquet parts. With no `executor`, this machine's threads run them."""
     with ExitStack() as stack:
-        workers = workers or stack.enter_context(on_threads())
-        yield Opened(Folder.survey(location, reading, workers), workers, staging)
+        executor = executor or stack.enter_context(on_threads())
+        yield Opened(Folder.survey(location, reading, executor), executor, staging)

@@ -1,10 +1,8 @@
 """Scoring a stored cohort in bounded memory. Each part is scored by itself, and the parts' summaries are merged."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
-from copy import copy, deepcopy
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,15 +14,15 @@ from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.cohorts import budget, uniqueness
 from ccn_tasks.cohorts.parts import Cohort, Opened, in_parts, open_file, open_folder
 from ccn_tasks.cohorts.staging import open_staging
-from ccn_tasks.cohorts.workers import Workers
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.data.files.writing import table_writer
 from ccn_tasks.decision import identity
+from ccn_tasks.decision.allocation import Steps
+from ccn_tasks.decision.executor import HERE, Executor, on_threads
 from ccn_tasks.decision.expressions.columns import Columns, levels_of
-from ccn_tasks.decision.jobs import ONE_BY_ONE, BatchRunner, Submit
 from ccn_tasks.decision.request import Request
-from ccn_tasks.decision.scores import Scoring, Write
+from ccn_tasks.decision.scores import Write
 from ccn_tasks.decision.summary import Summary
 from ccn_tasks.errors import InputError, SetupError, quote
 from ccn_tasks.storage import Location
@@ -49,38 +47,35 @@ def score_file(
     request: Request | None = None,
     reading: Reading | None = None,
     *,
-    submit: Submit | None = None,
-    workers: Workers | None = None,
+    executor: Executor | None = None,
     progress: Callable[[int], object] = lambda rows: None,
 ) -> dict[str, Any]:
     """Write a cohort's scores, whole or not at all, and return their counts, `totals` and `notes`.
 
-    A file is one part, whose batches run side by side through `submit`. A folder of Parquet parts may be scored into a
-    folder, and then the parts run side by side on `workers`. Both default to this machine's threads. `progress` is
-    told of rows as they are finished.
+    A file is one part, and the `executor` runs the model on its batches. A folder of Parquet parts may be scored into a
+    folder, and then the executor runs whole parts. It defaults to this machine's threads. `progress` is told of rows as
+    they are finished.
     """
     request = request or Request()
     reading = reading or Reading()
     _refuse_to_replace(cohort, output)
     if in_parts(cohort, output):
-        bundle.scoring(request, 0)  # a slip should not wait for the survey
-        with open_staging(output, cohort) as staging, open_folder(cohort, reading, staging, workers) as opened:
-            counts = _score_parts(bundle, request, opened, staging.scores_writer, ONE_BY_ONE, progress)
-            staging.publish(len(opened.cohort), opened.workers, cohort)
+        bundle.scoring(request, 0)  # report a typing error before every part has been scanned
+        with open_staging(output, cohort) as staging, open_folder(cohort, reading, staging, executor) as opened:
+            counts = _score_parts(bundle, request, opened, staging.scores_writer, HERE, progress)
+            staging.publish(len(opened.cohort), opened.executor, cohort)
         return counts
-    threads = min(os.cpu_count() or 1, MOST_THREADS)
-    with (
-        open_file(cohort, reading, bundle.encoder.names) as opened,
-        table_writer(output, cohort) as write,
-        ThreadPoolExecutor(threads) as pool,
-    ):
+    with ExitStack() as stack:
+        opened = stack.enter_context(open_file(cohort, reading, bundle.encoder.names))
+        write = stack.enter_context(table_writer(output, cohort))
+        ahead = CLUSTER_BATCHES if executor else min(os.cpu_count() or 1, MOST_THREADS)
+        executor = replace(executor or stack.enter_context(on_threads()), ahead=ahead)
 
         def write_and_tell(scores: pd.DataFrame) -> None:
             write(scores)
             progress(len(scores))
 
-        runner = BatchRunner(submit, CLUSTER_BATCHES) if submit else BatchRunner(pool.submit, threads)
-        return _score_parts(bundle, request, opened, lambda at: nullcontext(write_and_tell), runner)
+        return _score_parts(bundle, request, opened, lambda at: nullcontext(write_and_tell), executor)
 
 
 def _score_parts(
@@ -88,39 +83,35 @@ def _score_parts(
     request: Request,
     opened: Opened,
     writer: Callable[[int], AbstractContextManager[Write]],
-    runner: BatchRunner,
+    for_batches: Executor,
     after_part: Callable[[int], object] = lambda rows: None,
 ) -> dict[str, Any]:
-    cohort, workers, spill = opened
-    plan = workers.one(lambda: _plan(bundle, request, cohort))
-    scoring = bundle.scoring(request, plan.first_rows)
+    cohort, executor, spill = opened
+    plan = executor.run(lambda: _plan(bundle, request, cohort))
+    scoring = replace(bundle.scoring(request, plan.first_rows), spelling=plan.spelling)
 
-    def for_one_job() -> Scoring:
-        """Reading adds to a spelling, and a worker's threads would share it."""
-        return replace(scoring, spelling=deepcopy(plan.spelling))
+    def steps(at: int) -> Iterator[Steps]:
+        return scoring.steps(cohort.batches(at, plan.names), for_batches)
 
-    allocators = []
-    if scoring.budget_to_allocate is not None:
-        allocators = budget.allocators(
-            opened, lambda at: for_one_job().steps(cohort.batches(at, plan.names), runner), scoring.budget_to_allocate
-        )
+    to_allocate = scoring.budget_to_allocate
+    allocators = [] if to_allocate is None else budget.allocators(opened, steps, to_allocate)
 
     def score_part(at: int) -> Summary:
-        allocator = copy(allocators[at]) if allocators else None  # a job that is run again starts afresh
+        allocator = allocators[at] if allocators else None
         with writer(at) as write:
-            part = for_one_job().score_batches(cohort.batches(at, plan.names), write, allocator, runner)
+            part = scoring.score_batches(cohort.batches(at, plan.names), write, allocator, for_batches)
         uniqueness.spill_hashes(part.checks, cohort, spill, at)
         return part
 
     summary = scoring.empty_summary()
-    for part in workers.each(score_part, len(cohort)):
+    for part in executor.map(score_part, range(len(cohort))):
         summary.merge(part)
-        after_part(part.totals.rows)
+        after_part(part.rows)
     uniqueness.count_spilled(summary.checks, opened)
     notes = scoring.check(summary)
     totals = scoring.describe(summary, allocators[0] if allocators else None)
     return {
-        "rows": summary.totals.rows,
+        "rows": summary.rows,
         "unsupported": summary.unsupported,
         "decisions": totals["people"],
         "totals": totals,

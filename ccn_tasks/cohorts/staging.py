@@ -13,8 +13,8 @@ import pandas as pd
 
 from ccn_tasks import scratch, storage
 from ccn_tasks.cohorts.folders import absolute
-from ccn_tasks.cohorts.workers import Workers
 from ccn_tasks.data.files.writing import table_writer
+from ccn_tasks.decision.executor import Executor
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
@@ -60,13 +60,13 @@ class Staging:
         fs, path = storage.filesystem(storage.join(self.folder, name))
         return fs.open(path, "rb")
 
-    def publish(self, parts: int, workers: Workers, source: Location) -> None:
+    def publish(self, parts: int, executor: Executor, source: Location) -> None:
         """Put the parts in the place of any earlier scores."""
         _check_replaceable(self.output, source)
         if target := storage.local_path(self.output):
             self._rename(parts, target, source)
         else:
-            self._copy(parts, workers)
+            self._copy(parts, executor)
 
     def _rename(self, parts: int, target: Path, source: Location) -> None:
         (finished := Path(self.folder, "finished")).mkdir()
@@ -81,7 +81,7 @@ class Staging:
             target.rename(Path(self.folder, "replaced"))
         finished.rename(target)
 
-    def _copy(self, parts: int, workers: Workers) -> None:
+    def _copy(self, parts: int, executor: Executor) -> None:
         """An object store cannot rename a folder, but it can delete one object, and that is what commits."""
 
         def copy_part(at: int) -> None:
@@ -92,7 +92,7 @@ class Staging:
         storage.write_text(storage.join(self.output, MARK), "")
         for name in set(storage.names_in(self.output)) - {UNFINISHED, MARK, *map(_part_name, range(parts))}:
             storage.remove(storage.join(self.output, name))
-        list(workers.each(copy_part, parts))
+        list(executor.map(copy_part, range(parts)))
         storage.remove(storage.join(self.output, UNFINISHED))
         storage.write_text(storage.join(self.output, SUCCESS), "")
 

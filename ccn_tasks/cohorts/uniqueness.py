@@ -24,9 +24,9 @@ def spill_hashes(checks: StreamingChecks, cohort: Cohort, spill: Spill, part: in
 
 def count_spilled(checks: StreamingChecks, opened: Opened) -> None:
     """Give the merged checks their count of repeats, once every part has spilled its hashes."""
-    cohort, workers, spill = opened
+    cohort, executor, spill = opened
     for at, check in enumerate(checks.of_uniqueness):
-        check.repeats = sum(workers.each(partial(_repeats, spill, at, len(cohort)), _buckets(cohort)))
+        check.repeats = sum(executor.map(partial(_repeats, spill, at, len(cohort)), range(_buckets(cohort))))
 
 
 def _repeats(spill: Spill, check: int, parts: int, bucket: int) -> int:

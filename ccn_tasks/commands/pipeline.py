@@ -82,6 +82,8 @@ def retrain(options: Namespace) -> None:
     print(f"{result['outcome'].capitalize()} {result.get('bundle', 'retraining')}: {result['reason']}.")
     if result.get("report"):
         print(f"Its report is {result['report']}")
+    for note in result.get("notes", ()):
+        print(f"Note: {note}")
 
 
 def inbox(options: Namespace) -> None:
@@ -128,7 +130,7 @@ def rollback(options: Namespace) -> None:
 
     print(f"The current bundle is now {_store(options.study).roll_back(options.to)}")
     if not is_store(options.study) and (registered := track(read_study(options.study))):
-        print("In MLflow it is version {version} of {model}".format(**registered))
+        print(registered.get("skipped") or "In MLflow it is version {version} of {model}".format(**registered))
 
 
 def _store(location: str) -> "Store":

@@ -80,7 +80,7 @@ class Histogram(NamedTuple):
         return cls(digits, costs[digits])
 
 
-@dataclass
+@dataclass(frozen=True)
 class Allocator:
     """Pays for every step that is steeper than the shadow `price`, and has `left` for those that are exactly at it."""
 
@@ -96,7 +96,7 @@ class Allocator:
         return allocator
 
     def assign(self, steps: Steps, unforced: Steps | None = None) -> np.ndarray:
-        """Each row's arm. Batches must come in order, since ties at the price go to the first rows.
+        """Each row's arm. Ties at the price go to the first rows, so the next batch needs `after` of this one.
 
         A row that was made to take an arm has no steps to pay for. It gets the arm that it would have had with its
         `unforced` steps, all other rows being as they are.
@@ -106,8 +106,11 @@ class Allocator:
         spent = np.where(tied, steps.cost, 0).cumsum().reshape(tied.shape)
         spent += np.where(tied, unforced.cost - steps.cost, 0).cumsum(1) - (steps.least - unforced.least)[:, None]
         taken = ((steps.slope > self.price) | (tied & (spent <= self.left))).sum(1)
-        self.left -= steps.cost[tied].sum()
         return np.column_stack([steps.start, steps.arm])[np.arange(len(taken)), taken]
+
+    def after(self, steps: Steps) -> "Allocator":
+        """The allocator for the rows that follow these."""
+        return Allocator(self.price, self.left - steps.cost[(steps.slope == self.price) & (steps.cost > 0)].sum())
 
 
 def find_price(

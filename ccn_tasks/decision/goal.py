@@ -169,6 +169,14 @@ class Goal:
         none = xp.sum(xp.double(passed), 0)[None] <= 0.0
         return passed | (xp.double(none) * np.eye(len(self.arms))[:, [self.fallback]] > 0.0)
 
+    def refuse_budget(self, scorer: str) -> None:
+        """For a `scorer` that sees people a few at a time, and so would give each call the whole budget."""
+        if self.budget is not None and not self.rules:
+            raise InputError(
+                f"The policy has a budget, which {scorer} cannot share out, since it sees each person alone. Score a "
+                "cohort, and give the cutoff that it comes to. For no limit, give a cutoff of 0."
+            )
+
     def describe(self) -> dict[str, Any]:
         """The goal as text, by arm, for metrics and for a graph's metadata."""
         names = self.arms.names
@@ -190,24 +198,8 @@ class Goal:
         """What to decide by: `as_computed`, with the utilities `tied`."""
         prospects = self.as_computed(outcomes, columns)
         supports = [margin.support for margin in outcomes[0].margins]
-        return prospects._replace(utilities=self.tied(prospects, means_of(outcomes), supports, columns))
-
-    def tied(
-        self, prospects: Prospects, means: np.ndarray, supports: Sequence[Support], columns: Columns
-    ) -> np.ndarray:
-        """The utilities, with each that is within rounding of a row's best made equal to it."""
-        offered = np.where(prospects.open, prospects.utilities, -np.inf)
-        near = near_best(NUMPY, list(offered), self.roundings(NUMPY, prospects.utilities, means, supports, columns))
-        return np.where(near, offered.max(0), prospects.utilities)
-
-    def at_cutoff(
-        self, prospects: Prospects, means: np.ndarray, supports: Sequence[Support], columns: Columns
-    ) -> np.ndarray:
-        """Each row's arm where a unit of cost has the price `cutoff`. Of those within rounding, the cheapest."""
-        assert self.cutoff is not None
-        net = np.where(prospects.open, prospects.utilities - self.cutoff * prospects.costs, -np.inf)
-        near = near_best(NUMPY, list(net), self.roundings(NUMPY, prospects.utilities, means, supports, columns))
-        return np.where(near, prospects.costs, np.inf).argmin(0)
+        errors = self.roundings(NUMPY, prospects.utilities, means_of(outcomes), supports, columns)
+        return prospects._replace(utilities=tied(prospects, errors))
 
     def roundings(
         self, xp: InferenceOps[A], utilities: Any, means: Any, supports: Sequence[Support], columns: Inputs
@@ -328,6 +320,12 @@ class Goal:
                     f"The {kind} {quote(criterion)} must be finite, but for arm {quote(name)} in "
                     f"{columns.row(at)} it is not: {why}."
                 )
+
+
+def tied(prospects: Prospects, errors: Sequence[np.ndarray]) -> np.ndarray:
+    """The utilities, with each that is within rounding of a row's best made equal to it. See `Goal.roundings`."""
+    offered = np.where(prospects.open, prospects.utilities, -np.inf)
+    return np.where(near_best(NUMPY, list(offered), errors), offered.max(0), prospects.utilities)
 
 
 def means_of(outcomes: list[Distribution]) -> np.ndarray:

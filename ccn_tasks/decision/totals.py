@@ -22,19 +22,16 @@ class Totals:
         kinds: list[int | str] = [*range(len(outcomes)), "utility", "uplift"]  # an outcome goes by its position
         self.outcomes = outcomes
         self.people = np.zeros(arms, int)
+        self.rows = np.zeros(arms, int)  # fewer than the people, in a table of counts
         self.ineligible = np.zeros(arms, int)
         self.spend = np.zeros(arms)
         self.sums = dict.fromkeys(kinds, 0.0)
         self.variances = {kind: np.zeros(arms) for kind in kinds}
 
-    @property
-    def rows(self) -> int:
-        """The number of people in all arms."""
-        return int(self.people.sum())
-
     def merge(self, other: "Totals") -> None:
         """Add the totals of other rows."""
         self.people += other.people
+        self.rows += other.rows
         self.ineligible += other.ineligible
         self.spend += other.spend
         for kind in self.sums:
@@ -52,7 +49,7 @@ class Totals:
             return dict(zip(goal.arms.names, values.tolist(), strict=True))
 
         def with_range(kind: int | str) -> dict[str, float]:
-            variance = self.variances[kind] @ (1 + self.rows / np.array(training_rows))
+            variance = self.variances[kind] @ (1 + self.people.sum() / np.array(training_rows))
             total = float(self.sums[kind])
             margin = Z95 * float(np.sqrt(variance))
             return {"estimate": total, "low": total - margin, "high": total + margin}
@@ -73,7 +70,7 @@ class Totals:
 class _Sample(NamedTuple):
     cells: Cells
     columns: Columns
-    weight: np.ndarray  # (arms, rows): how many rows of its arm each stands for
+    weight: np.ndarray  # (arms, rows): how many people of its arm each stands for
 
 
 class Accumulator:
@@ -85,27 +82,32 @@ class Accumulator:
         self.totals = totals
         self._waiting: list[_Sample] = []
 
-    def add(self, cells: Cells, columns: Columns, expected: Expectations, decision: np.ndarray) -> None:
-        """Add a batch, in which `decision` is each row's arm."""
+    def add(
+        self, cells: Cells, columns: Columns, expected: Expectations, decision: np.ndarray, people: np.ndarray | None
+    ) -> None:
+        """Add a batch, in which `decision` is each row's arm. By default each row is one person."""
         totals = self.totals
         reference = self.goal.arms.reference
         arms = len(self.goal.arms)
+        people = np.ones(len(decision)) if people is None else people
         sampled = []
         weights = []
         for arm in range(arms):
             rows = np.flatnonzero(decision == arm)
-            utility = expected.utilities[arm, rows].sum()
-            totals.people[arm] += len(rows)
-            totals.ineligible[arm] += len(decision) - np.count_nonzero(expected.open[arm])
-            totals.spend[arm] += expected.costs[arm, rows].sum()
+            count = people[rows]
+            utility = (expected.utilities[arm, rows] * count).sum()
+            totals.rows[arm] += len(rows)
+            totals.people[arm] += int(count.sum())
+            totals.ineligible[arm] += int(people[~expected.open[arm]].sum())
+            totals.spend[arm] += (expected.costs[arm, rows] * count).sum()
             for outcome, means in enumerate(expected.means):
-                totals.sums[outcome] += means[arm, rows].sum()
+                totals.sums[outcome] += (means[arm, rows] * count).sum()
             totals.sums["utility"] += utility
             if reference is not None:
-                totals.sums["uplift"] += utility - expected.utilities[reference, rows].sum()
-            few = rows[:: 1 + totals.people[arm] // SAMPLED]
+                totals.sums["uplift"] += utility - (expected.utilities[reference, rows] * count).sum()
+            few = rows[:: 1 + totals.rows[arm] // SAMPLED]
             sampled.append(few)
-            weights.append(np.full(len(few), len(rows) / max(len(few), 1)))
+            weights.append(people[few] * (len(rows) / max(len(few), 1)))
         rows = np.concatenate(sampled)
         weight = (decision[rows] == np.arange(arms)[:, None]) * np.concatenate(weights)
         drawn = {name: column[rows] for name, column in cells.items()}

@@ -11,17 +11,17 @@ from prefect.types.entrypoint import EntrypointType
 
 from ccn_tasks import storage
 from ccn_tasks.errors import InputError, quote
+from ccn_tasks.operations.limits import seconds_in
 from ccn_tasks.operations.store import Store
 from ccn_tasks.study import Study
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 MOST_RUNS = 3  # at once, which bounds memory when runs fall behind their schedule
 
 
 def schedule(text: str) -> Schedule:
     """From an interval such as `30s`, `5m`, `2h` or `1d`, or from a cron line in UTC."""
-    if interval := re.fullmatch(r"([1-9]\d*) ?([smhd])", text.strip()):
-        return Interval(int(interval[1]) * _SECONDS[interval[2]])
+    if seconds := seconds_in(text):
+        return Interval(seconds)
     try:
         return Cron(text)
     except ValueError:

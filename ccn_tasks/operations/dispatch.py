@@ -1,13 +1,12 @@
 """Running work as Prefect tasks, here or on a cluster, without telling the server about anyone's rows."""
 
 import errno
-import operator
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from joblib import cpu_count
 from prefect import Flow, State, Task, runtime, task
@@ -16,9 +15,8 @@ from prefect.context import FlowRunContext
 from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
 
 from ccn_tasks import storage
-from ccn_tasks.cohorts.workers import Workers
 from ccn_tasks.data.files.sql.locations import without_password
-from ccn_tasks.decision.jobs import Submit
+from ccn_tasks.decision.executor import Executor, Wait
 from ccn_tasks.errors import InputError, SetupError
 from ccn_tasks.pipeline.server import in_place_of_the_temporary_server
 from ccn_tasks.processes import end_with_parent
@@ -117,32 +115,23 @@ def task_runner(dask: str | None) -> Iterator[TaskRunner]:
         yield runner
 
 
-class CohortRunners(NamedTuple):
-    """Where a file's batches run, and where a folder's parts do. None stands for this machine's threads."""
-
-    submit: Submit | None = None
-    workers: Workers | None = None
-
-
 @contextmanager
-def cohort_runners(dask: str | None) -> Iterator[CohortRunners]:
+def cluster_executor(dask: str | None) -> Iterator[Executor | None]:
     """The Dask cluster at this address, if there is one. Batches and parts are too small to be Prefect tasks."""
     if not dask:
-        yield CohortRunners()
+        yield None
         return
     with _cluster(dask) as cluster:
         client = cluster.client
 
-        def submit(job: Callable[[], Any]) -> Any:
-            return client.submit(redact_errors(job), pure=False)
-
-        def hand_out(job: Callable[[int], Any]) -> Callable[[int], Any]:
+        def share(job: Callable[[Any], Any]) -> Callable[[Any], Wait]:
             guarded = redact_errors(job)
             # Unlike what is scattered, the result of a task can be made again when the worker that held it dies.
             shared = client.submit(lambda: guarded, pure=False)
-            return lambda part: client.submit(operator.call, shared, part, pure=False)
+            # The item goes inside a function, or Dask would search it for futures and show it in its logs.
+            return lambda item: client.submit(lambda job: job(item), shared, pure=False).result
 
-        yield CohortRunners(submit, Workers(hand_out, max(4 * sum(client.nthreads().values()), MIN_JOBS_AHEAD)))
+        yield Executor(share, max(4 * sum(client.nthreads().values()), MIN_JOBS_AHEAD))
 
 
 @contextmanager

@@ -4,11 +4,13 @@ A file is known by the hash of its bytes. Its *claim* fixes the bundle, the requ
 work, so whichever run finishes it writes the same scores to the same place. A claim lapses if the study changes before
 its scores are delivered. The file's *record* comes last.
 
-An inbox may be a query. Its snapshot is then the one file, and is known by its rows, in any order.
+An inbox may be a query. The rows of the people who are due a decision are then the one file, which is known by those
+rows, in any order.
 """
 
 import errno
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +18,8 @@ from dataclasses import asdict, dataclass, fields, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from pyarrow import parquet
 
 from ccn_tasks import scratch, storage
 from ccn_tasks.bundle.scorer import Bundle
@@ -25,11 +29,11 @@ from ccn_tasks.data.files.columnar import PARQUET
 from ccn_tasks.data.files.reading import Reading, open_table
 from ccn_tasks.data.files.sql import snapshots
 from ccn_tasks.data.files.sql.locations import Query
-from ccn_tasks.decision.jobs import Submit
+from ccn_tasks.decision.executor import Executor
 from ccn_tasks.decision.policy import Policy
 from ccn_tasks.decision.request import Request
 from ccn_tasks.errors import InputError, SetupError
-from ccn_tasks.operations import delivery
+from ccn_tasks.operations import delivery, due
 from ccn_tasks.operations.standing import objection_of_study
 from ccn_tasks.operations.store import Store
 from ccn_tasks.storage import Location
@@ -38,6 +42,7 @@ from ccn_tasks.study import Study
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload", ".download", "~")
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f\\:*?\ud800-\udfff]")
 LANGUAGE = 2  # of a claim's expressions. In one with no `language`, the outcome's name is a column of the cohort
+PENDING = "pending"  # the store's folder for a query's rows, until their scores are recorded
 LONGEST_NAME = 200  # bytes, which leaves room for a hash and an ending within a file system's 255
 
 
@@ -77,10 +82,10 @@ class ScoringSpec:
         request = asdict(self.request) | asdict(bundle.policy)
         return storage.fingerprint(bundle.manifest["hash"], bundle.suite, request, asdict(self.reading))
 
-    def score(self, cohort: Location, output: Location, submit: Submit | None = None) -> dict[str, Any]:
+    def score(self, cohort: Location, output: Location, executor: Executor | None = None) -> dict[str, Any]:
         """Validate and score a cohort, and return its counts, flags and drift."""
         checked = check_cohort(self.bundle, cohort, self.reading)
-        return score_file(self.bundle, cohort, output, self.request, self.reading, submit=submit) | checked
+        return score_file(self.bundle, cohort, output, self.request, self.reading, executor=executor) | checked
 
     def can_score(self, table: Location) -> bool:
         """Whether a table passes the rules and can be scored. Its scores are thrown away."""
@@ -113,7 +118,7 @@ def arrivals(study: Study) -> list[Arrival]:
     return sorted(ready, key=lambda arrival: arrival.plain_name in begun)
 
 
-def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) -> dict[str, Any]:
+def score_arrival(study: Study, arrival: Arrival, executor: Executor | None = None) -> dict[str, Any]:
     """What became of the file: its `status` is "scored", "rejected", "repeat" or "left" (for a later run).
 
     A query may also be "empty", or "unchanged" since an earlier run. A fault that is not the file's own is raised, and
@@ -122,7 +127,7 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
     store = Store(study.operations.store)
     about = {"file": arrival.plain_name}
     if isinstance(study.operations.inbox, Query):
-        return about | _score_query(study, store, submit)
+        return about | _score_query(study, store, executor)
     if not _unchanged(study, arrival):
         return about | {"status": "left"}
     with (
@@ -132,7 +137,7 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
     ):
         if not acquired or not _unchanged(study, arrival):
             return about | {"status": "left"}
-        result = _score_once(study, store, copy, digest, submit)
+        result = _score_once(study, store, copy, digest, executor)
         # A folder is never removed, since it may hold hidden files that were not copied.
         if result["status"] != "rejected" or copy.is_dir():
             store.add(about | {"input_hash": digest}, "seen", arrival.state, source=copy)
@@ -142,24 +147,45 @@ def score_arrival(study: Study, arrival: Arrival, submit: Submit | None = None) 
     return about | {"status": "left"}
 
 
-def _score_query(study: Study, store: Store, submit: Submit | None) -> dict[str, Any]:
-    with snapshots.snapshot(study.operations.inbox) as copy:
-        if (digest := snapshots.unordered_digest(copy)) is None:
-            return {"status": "empty"}
-        with store.lock(digest[:3]) as acquired:
-            if not acquired:
-                return {"status": "left"}
-            if store.read("seen", digest):
-                return {"status": "unchanged"}
-            result = _score_once(study, store, copy, digest, submit)
-            store.add({"file": copy.name, "input_hash": digest}, "seen", digest, source=copy)
-            return result
+def _score_query(study: Study, store: Store, executor: Executor | None) -> dict[str, Any]:
+    with store.lock("query") as acquired:  # two runs with different snapshots would both find the same people due
+        if not acquired:
+            return {"status": "left"}
+        finished = _finish_pending(study, store, executor)
+        with snapshots.snapshot(study.operations.inbox) as copy:
+            if not parquet.read_metadata(copy).num_rows:
+                return finished or {"status": "empty"}
+            if (digest := due.keep_due(store, copy, study.id)) is None or store.read("seen", digest):
+                return finished or {"status": "unchanged"}
+            with storage.atomic_file(store.path(PENDING, digest, copy.name), source=copy) as unfinished:
+                shutil.copyfile(copy, unfinished)
+            return _score_rows(study, store, copy, digest, executor)
 
 
-def _score_once(study: Study, store: Store, copy: Path, digest: str, submit: Submit | None) -> dict[str, Any]:
+def _finish_pending(study: Study, store: Store, executor: Executor | None) -> dict[str, Any] | None:
+    """Record the rows of a run that died after delivering their scores. The query may no longer give those rows."""
+    result = None
+    for digest in storage.names_in(store.path(PENDING)):
+        claim = store.read("claims", f"{digest}.json")
+        rows = store.path(PENDING, digest, snapshots.NAME)
+        if claim and storage.exists(rows) and delivery.is_done(study, claim):
+            with storage.snapshot(rows) as copy:
+                result = _score_rows(study, store, copy, digest, executor)
+        storage.remove(store.path(PENDING, digest))
+    return result
+
+
+def _score_rows(study: Study, store: Store, copy: Path, digest: str, executor: Executor | None) -> dict[str, Any]:
+    result = _score_once(study, store, copy, digest, executor)
+    store.add({"file": copy.name, "input_hash": digest}, "seen", digest, source=copy)
+    storage.remove(store.path(PENDING, digest))
+    return result
+
+
+def _score_once(study: Study, store: Store, copy: Path, digest: str, executor: Executor | None) -> dict[str, Any]:
     if store.read("scored", f"{digest}.json"):
         return {"status": "repeat"}
-    return _score(study, store, copy, _claim(study, store, copy, digest), submit)
+    return _score(study, store, copy, _claim(study, store, copy, digest), executor)
 
 
 def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any]:
@@ -193,14 +219,14 @@ def _has_lapsed(claim: dict[str, Any], terms: dict[str, Any], study: Study, stor
     return has_changed or bool(objection_of_study(store.load(claim["bundle"]), study))
 
 
-def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], submit: Submit | None) -> dict[str, Any]:
+def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], executor: Executor | None) -> dict[str, Any]:
     record = f"{claim['input_hash']}.json"
     decisions = store.path("decisions", claim["output"])
     spec = None
     try:
         with storage.connection_errors():
             spec = ScoringSpec.of(store, claim)
-            counts = spec.score(copy, decisions, submit)
+            counts = spec.score(copy, decisions, executor)
     except OSError:
         raise
     except Exception as error:

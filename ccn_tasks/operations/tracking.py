@@ -19,11 +19,18 @@ from ccn_tasks.study import Study
 
 ALIAS = "champion"
 _ESTIMATES = ("policy_value", "advantage", "advantage_over_current_practice")
+_NOT_REGISTERED = (
+    "The bundle was not registered in MLflow, since a served model would give each call the study's whole budget. "
+    f"The alias {ALIAS} has not moved. To register it, give the study a cutoff in place of its budget."
+)
 _LOGIN = re.compile(r"://[^/\s]*@")
 
 
 def track(study: Study) -> dict[str, str] | None:
-    """Bring the study's tracking server up to date. Returns the `model` and `version` of the current bundle, if any."""
+    """Bring the study's tracking server up to date. Returns the `model` and `version` of the current bundle, if any.
+
+    If that could not be registered, `skipped` says why, in place of the version.
+    """
     store = Store(study.operations.store)
     if not study.operations.tracking_uri or not (store.head() or store.records("attempts")):
         return None
@@ -79,6 +86,8 @@ class _Tracker:
 
     def register_current(self) -> dict[str, str]:
         """Point the alias at the current bundle under the study's policy, which is registered if it is new."""
+        if self.study.policy.budget is not None:
+            return {"model": self.name, "skipped": _NOT_REGISTERED}
         name = self.store.current()
         bundle = self.store.load(name).following(self.study.policy)
         terms = storage.fingerprint(name, bundle.policy.to_json(), bundle.suite, asdict(self.study.request))[:16]

@@ -11,10 +11,11 @@ import httpx
 import pandas as pd
 import pytest
 from packaging.requirements import Requirement
-from processes import free_port, listening, open_to_others, running, ungate, wait_for
+from processes import free_port, listening, open_to_others, running, ungate, wait_for, without_reports
 from studies import shop
 
 from ccn_tasks import InputError, load
+from ccn_tasks.decision.policy import Policy
 from ccn_tasks.operations.store import Store
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("prefect")]  # so that one worker imports MLflow
@@ -72,6 +73,9 @@ def test_what_cannot_be_kept_or_replaced_is_refused(bundle, tmp_path):
     for options in ({"utility": lambda y: y}, {"rule": lambda table: "control"}):
         with pytest.raises(InputError, match="expression"):
             bundle.to_mlflow(tmp_path / "model", **options)
+    for budgeted, options in ((bundle, {"budget": 20}), (bundle.following(Policy(budget=20)), {})):
+        with pytest.raises(InputError, match="give the cutoff"):
+            budgeted.to_mlflow(tmp_path / "model", **options)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
@@ -102,6 +106,9 @@ def test_mlflow_serves_it_over_http(bundle, model, tmp_path):
         wait_for(lambda: server.poll() is not None or listening(port))
         answer = json.loads(post(cohort()).raise_for_status().text, parse_constant=refuse)
         bad = post(cohort(2).assign(age="forty"))
+        short, long = (post(cohort(2).assign(id=pd.array([id, None]))) for id in (7, 2**53 + 1))
+    assert [repr(each["id"]) for each in short.json()["predictions"]] == ["7", "None"]
+    assert (long.status_code, "Send the ids as text" in long.json()["message"]) == (400, True)
     expected = bundle.decide(cohort(), **OPTIONS)
     assert expected.isna().any(axis=None)
     pd.testing.assert_frame_equal(pd.DataFrame(answer["predictions"]).astype(expected.dtypes), expected)
@@ -148,3 +155,9 @@ def test_retraining_is_logged_and_the_current_bundle_is_registered(
     assert (runs[0].data.params["steps"], runs[0].data.tags["outcome"]) == ("20", "promoted")
     assert "report.html" in [each.path for each in client.list_artifacts(runs[0].info.run_id)]
     assert list(Path().iterdir()) == []
+
+    without_reports(monkeypatch)
+    printed = ccn("retrain", study(690, budget=20))
+    assert store.current() not in (first, second)
+    assert "not registered in MLflow, since a served model would give each call the study's whole budget" in printed
+    assert champion() == (2, first)

@@ -20,9 +20,9 @@ from ccn_tasks.cohorts.checking import check_cohort
 from ccn_tasks.cohorts.folders import Folder
 from ccn_tasks.cohorts.parts import Opened
 from ccn_tasks.cohorts.scoring import score_file
-from ccn_tasks.cohorts.workers import on_threads
 from ccn_tasks.data.files.reading import Reading
 from ccn_tasks.decision.allocation import choose, hull
+from ccn_tasks.decision.executor import on_threads
 from ccn_tasks.decision.request import Request
 
 CUTS = (0, 40, 40, 700, 1500, 2400)  # the second part is empty
@@ -96,8 +96,8 @@ def test_parts_share_a_budget_as_one_cohort_does(seed, spread, share):
     utilities = costs * (1 + spread * rng.integers(0, 4, (3, 60)))
     cap = 30 + round(120 * share)
     steps = [hull(utilities[:, rows], costs[:, rows]) for rows in np.split(np.arange(60), [7, 30])]
-    with on_threads() as workers, staging.open_staging("memory://work/scores", "cohort") as spill:
-        allocators = budget.allocators(Opened(steps, workers, spill), lambda at: [steps[at]], cap)
+    with on_threads() as executor, staging.open_staging("memory://work/scores", "cohort") as spill:
+        allocators = budget.allocators(Opened(steps, executor, spill), lambda at: [steps[at]], cap)
     found = np.concatenate([allocator.assign(own) for allocator, own in zip(allocators, steps, strict=True)])
     assert found.tolist() == choose(utilities, costs, cap).tolist()
 
@@ -216,8 +216,8 @@ def test_a_worker_that_has_another_disk_is_refused(tmp_path):
 
 def test_a_part_that_changes_between_passes_is_refused():
     write_parts()
-    with on_threads() as workers:
-        cohort = Folder.survey("cohort", Reading(), workers)
+    with on_threads() as executor:
+        cohort = Folder.survey("cohort", Reading(), executor)
     shop(41).to_parquet("cohort/wave=00/0.parquet")
     with pytest.raises(InputError, match="changed while"):
         next(cohort.batches(0))

@@ -26,7 +26,9 @@ def test_a_budget_is_kept_and_spent_within_one_row_of_the_optimum(seed, arms, bu
     blocks = [batch.payable() for batch in batches]
     left = left_over(budget, sum(batch.least.sum() for batch in batches))
     (allocator,) = find_price([Histogram.of(blocks)], lambda *digit: [Histogram.of(blocks, *digit)], left)
-    np.testing.assert_array_equal(np.concatenate([allocator.assign(steps) for steps in batches]), chosen)
+    for steps, part in zip(batches, np.array_split(chosen, 4), strict=True):
+        np.testing.assert_array_equal(allocator.assign(steps), part)
+        allocator = allocator.after(steps)
 
 
 def test_equal_rows_share_out_the_whole_budget():

@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -35,3 +36,20 @@ def test_workers_end_with_their_parent(tmp_path):
         assert worker.pid != parent.pid
         parent.send_signal(signal.SIGTERM)
         wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 60)
+
+
+STUCK = """
+import signal, time
+from ccn_tasks.operations import limits
+limits.GRACE = 0.5
+with limits.time_limit("1s", "the limit"):
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)  # as in native code, where Python handles no signal
+    time.sleep(600)
+"""
+
+
+@pytest.mark.slow
+def test_a_deployed_run_that_cannot_be_interrupted_is_ended():
+    environment = os.environ | {"PREFECT__RUNTIME__DEPLOYMENT__ID": "any"}
+    ended = subprocess.run([sys.executable, "-c", STUCK], env=environment, capture_output=True, text=True, timeout=120)
+    assert (ended.returncode, "Timeout (0:00:01.5" in ended.stderr) == (1, True)

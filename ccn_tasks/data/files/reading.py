@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ccn_tasks.data.cells.columns import as_read, is_id, is_named_as_id
 from ccn_tasks.data.cells.names import Header, check_header, label
@@ -185,9 +186,22 @@ def read_table(location: Location, *, query: str | None = None, **reading: Any) 
         return pd.DataFrame({name: as_read(column, table.spelling) for name, column in frame.items()})
 
 
+def frame_of(cells: list[dict] | dict) -> pd.DataFrame:
+    """A DataFrame of records or of columns. Integers beside a gap stay integers, since a float may round an id."""
+    table = pd.DataFrame(cells)
+    if len(table) > 1 and (gappy := [name for name, each in table.items() if each.dtype == float and each.hasnans]):
+        given = pd.DataFrame(cells, dtype=object)
+        for name in gappy:
+            if pd.api.types.infer_dtype(given[name].dropna()) == "integer":
+                table[name] = pd.array([None if pd.isna(cell) else cell for cell in given[name]])
+    return table
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """A DataFrame with text for column names. An array's columns are x0, x1 and so on."""
     if not isinstance(data, pd.DataFrame):
+        if isinstance(data, pa.Table | pa.RecordBatch) or type(data).__module__.startswith("polars."):
+            return as_frame(data.to_pandas(integer_object_nulls=True))  # a float may round an id
         if hasattr(data, "to_pandas"):
             return as_frame(data.to_pandas())
         if np.ndim(data) != 2:

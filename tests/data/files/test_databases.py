@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -257,6 +258,18 @@ def test_a_location_shows_no_password_and_keeps_it_between_processes():
 def test_a_query_that_fails_part_of_the_way_gives_no_rows(postgresql, row):
     with pytest.raises(InputError, match="division by zero"):
         read_table(postgresql.url, query=f"SELECT 1 / (n - {row}) AS x FROM generate_series(1, 6000) n")
+
+
+def test_a_time_limit_stops_a_query_that_is_under_way(database):
+    from ccn_tasks.operations.limits import time_limit
+
+    numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 900)"
+    product = f"{numbers} SELECT max(a.i * b.i % c.i + d.i) AS x FROM n a, n b, n c, n d WHERE d.i < 9"
+    sql = {"postgresql": "SELECT pg_sleep(30)", "mysql": "SELECT sleep(30)"}.get(database.name, product)
+    start = time.monotonic()
+    with pytest.raises(TimeoutError, match="stopped after 1s"), time_limit("1s", "the limit"):
+        read_table(database.url, query=sql)
+    assert time.monotonic() - start < 15
 
 
 def test_a_lost_connection_is_a_fault_that_the_flows_retry(postgresql):

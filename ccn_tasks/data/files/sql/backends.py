@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -46,6 +46,9 @@ class Backend:
             for rows in result.partitions(1 + BATCH_CELLS // len(names)):
                 yield pa.table([_array(cells) for cells in zip(*rows, strict=True)], names)
 
+    def cancel(self) -> None:
+        """Stop any statement that is still running, where closing the connection would not."""
+
     def run(self, statement: str) -> Any:
         """Run SQL of our own, whose names `self.names` has quoted."""
         return self.connection.exec_driver_sql(statement)
@@ -87,6 +90,10 @@ class PostgreSQL(Backend):
             return super().select(query)
         self.run(self.read_only)
         return postgresql.copy_out(self.driver, query)
+
+    def cancel(self) -> None:
+        with suppress(Exception):  # the connection may be lost already
+            self.driver.cancel()
 
     @contextmanager
     def turn(self, table: sa.Table) -> Iterator[None]:
@@ -189,6 +196,9 @@ class DuckDB(Backend):
         if len(self.driver.extract_statements(query)) > 1:  # the driver would run them all, even a COMMIT
             raise SetupError("A query must be one statement, but this has several.")
         return super().select(query)
+
+    def cancel(self) -> None:
+        self.driver.interrupt()
 
     @contextmanager
     def turn(self, table: sa.Table) -> Iterator[None]:

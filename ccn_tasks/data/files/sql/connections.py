@@ -37,7 +37,15 @@ def connect(database: Database, source: Location | None = None) -> Iterator[Back
             connected = True
             if new_file:  # which is still empty, and would be readable by all
                 storage.restrict(new_file, source)
-            yield backend_of(connection)
+            backend = backend_of(connection)
+            try:
+                yield backend
+            except BaseException as error:
+                backend.cancel()
+                # After an interruption, such as a time limit's, a rollback would fail and look like a lost connection.
+                if not isinstance(error, Exception):
+                    connection.invalidate()
+                raise
     except (sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error) as error:
         cause = getattr(error, "orig", error)
         reason = str(cause).strip().partition("\n")[0]  # later lines quote the statement or the row

@@ -52,13 +52,14 @@ def unordered_digest(path: Path) -> str | None:
     with parquet.ParquetFile(path) as file:
         total = 0
         for batch in file.iter_batches():
-            cells = map(_as_text, batch.columns)
+            cells = map(as_text, batch.columns)
             rows = compute.binary_join_element_wise(*cells, "\x1f", null_handling="replace", null_replacement="\0")
             total += sum(int.from_bytes(hashlib.sha256(row.encode()).digest()) for row in rows.to_pylist())
         return storage.fingerprint(file.schema_arrow.names, total) if file.metadata.num_rows else None
 
 
-def _as_text(column: pa.Array) -> pa.Array:
+def as_text(column: pa.Array) -> pa.Array:
+    """A column of any type as text, to be hashed."""
     try:
         return column.cast(pa.string())
     except pa.ArrowException:  # such as bytes and lists

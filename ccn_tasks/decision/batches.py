@@ -1,0 +1,106 @@
+"""The first step of scoring: parsing and checking a cohort's batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.encodings.encoding import Category
+from ccn_tasks.data.validation.rules import Suite
+from ccn_tasks.data.validation.streaming import StreamingChecks
+from ccn_tasks.decision.choice import Given
+from ccn_tasks.decision.expressions.columns import Columns, levels_of
+from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.request import Request
+from ccn_tasks.outcome.predictor import Cells, Predictor
+
+IdKeys = Callable[[pd.Series, Callable[[], np.ndarray]], np.ndarray]  # hashes ids, as `splits.cohort_keys` does
+
+
+class Batch(NamedTuple):
+    """Some rows of a cohort, parsed and checked."""
+
+    index: pd.Index
+    ids: pd.Series | None
+    cells: Cells  # the covariates
+    columns: Columns  # what expressions read
+    unflagged: np.ndarray  # by the rules of an edited suite
+    given: Given
+
+
+def id_column(model: Predictor, request: Request, header: Header) -> str | None:
+    """The cohort's column that is copied into the scores: the one asked for, or else the id of training."""
+    if request.id is not None:
+        return header.find(request.id, "the id") if request.id else None
+    return model.id and header.get(model.id)
+
+
+def count_column(model: Predictor, header: Header) -> str | None:
+    """The cohort's column of counts, if training had one and the cohort has it too."""
+    name = model.study["roles"].get("count")
+    return header.get(name) if name else None
+
+
+@dataclass
+class BatchReader:
+    """Reads the batches of one part of a cohort in order, since earlier rows settle how later ones are spelt."""
+
+    model: Predictor
+    request: Request
+    goal: Goal
+    suite: Suite | None
+    checks: StreamingChecks  # of the suite's rules
+    id_keys: IdKeys
+    spelling: Spelling | None  # if None, the first batch settles it
+
+    def read(self, table: pd.DataFrame) -> Batch:
+        """Parse the next batch. A bad cell is refused here."""
+        self.spelling = spelling = self.spelling or self._spelling(table)
+        encoder = self.model.encoder
+        cells = encoder.cells(table, spelling)
+        columns = Columns(table, spelling, levels_of(encoder) if self.goal.inputs else None)
+        columns.load(self.goal.inputs)
+        unflagged = self.checks.enforce(table, spelling)
+        ids = table[name] if (name := id_column(self.model, self.request, columns.header)) else None
+        given = Given(
+            prescribed=next((rule.arms(columns) for rule in self.goal.rules.values()), None),
+            draws=self._draws(table.index, ids, cells),
+            people=_people(table[name], spelling) if (name := count_column(self.model, columns.header)) else None,
+        )
+        return Batch(table.index, ids, cells, columns, unflagged, given)
+
+    def _draws(self, index: pd.Index, ids: pd.Series | None, cells: Cells) -> np.ndarray | None:
+        """Each depends on the seed and on its row alone."""
+        if not self.request.explore:
+            return None
+        by_position = partial(splits.position_keys, index, cells)
+        keys = by_position() if ids is None else self.id_keys(ids, by_position)
+        # Salted apart from the splits, so that exploring says nothing about which rows are held out.
+        return splits.uniform(keys, 2 * splits.PERMANENT + self.request.seed) / self.request.explore
+
+    def _spelling(self, table: pd.DataFrame) -> Spelling:
+        """Looking for a decimal mark is a third of the work for one row, and needless if the numbers are typed."""
+        header = Header(table.columns.tolist())
+        numbers = [column.name for column in self.model.encoder.columns if not isinstance(column, Category)]
+        numbers += [name for name in (*self.goal.inputs, count_column(self.model, header)) if isinstance(name, str)]
+        compared = [header.get(each.column) for each in self.goal.inputs if not isinstance(each, str)]
+        kinds = dict(zip(table.columns.tolist(), (dtype.kind for dtype in table.dtypes), strict=True))
+        is_typed = all(kinds.get(name, "O") in "biufM" for name in numbers)
+        reads_more = not self.goal.compilable or bool(self.suite)
+        if is_typed and not reads_more and not any(values.holds_na(table[name]) for name in compared if name):
+            return Spelling()
+        return Spelling.of(table)
+
+
+def _people(column: pd.Series, spelling: Spelling) -> np.ndarray:
+    people = values.numbers(column, spelling)
+    if (bad := ~((people >= 0) & (people == people.round()))).any():
+        values.refuse(column, bad, "hold a whole number of people, zero or more")
+    return people
