@@ -22,7 +22,7 @@ def cohort(tmp_path, monkeypatch):
 
 
 def read(path):
-    return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path, dtype={"id": str})
+    return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path, dtype={"id": str, "cost": float})
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])

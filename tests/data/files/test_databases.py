@@ -326,6 +326,13 @@ def test_empty_scores_do_not_settle_the_type_of_the_id(database, ids):
     assert database.get("scores")["id"].tolist() == ids
 
 
+@pytest.mark.parametrize("ids", [[7], ["007"]])
+def test_an_id_that_earlier_empty_scores_made_a_float_gets_its_own_type(database, ids):
+    database.run("CREATE TABLE scores (id float8, decision text, gain float8, supported boolean)")
+    write_scores(scores(1).assign(id=ids), database.url, into="scores")
+    assert repr(database.get("scores")["id"].tolist()) == repr(ids)
+
+
 def test_postgresql_keeps_the_owners_protections(postgresql):
     protections = """
         SELECT oid::int8, relrowsecurity, relhasindex, relacl, has_table_privilege('intern', oid, 'SELECT') AS open

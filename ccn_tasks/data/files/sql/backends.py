@@ -39,7 +39,7 @@ class Backend:
             self.run(self.read_only)
         options = {"stream_results": True, "no_parameters": True}
         with self.connection.exec_driver_sql(query, execution_options=options) as result:
-            if not result.returns_rows:
+            if not result.returns_rows or not result.keys():
                 return
             names = list(result.keys())
             yield pa.table([pa.nulls(0)] * len(names), names)
@@ -140,7 +140,7 @@ class SQLite(Backend):
                 return
             except sa.exc.OperationalError:  # an index, a view or a trigger names the column
                 pass
-        if not isinstance(column.type, sa.Double):
+        if isinstance(column.type, sa.String):
             raise SetupError(
                 f"The column {quote(column.name)} of {quote(column.table.fullname)} must now hold text, but SQLite "
                 "cannot alter a column that has a constraint, an index or a view. Alter it, or choose another name."

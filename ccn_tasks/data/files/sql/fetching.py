@@ -20,7 +20,7 @@ def fetch(query: Query, path: Path) -> None:
             for batch in batches:
                 check_header(batch.column_names)
                 spool.add(batch)
-        if not spool.schemas or not spool.schema.names:
+        if not spool.schemas:
             raise SetupError(f"The query of {quote(query)} must select columns, but it selects none.")
         with (
             pa.OSFile(str(path), "wb") as file,

@@ -17,7 +17,7 @@ _URL = re.compile(
 )
 _FILE = r"(?:sqlite|duckdb)(?:\+\w+)?:///"
 _RELATIVE_FILE = re.compile(rf"({_FILE})(?!/|\w*:)(.+)", re.DOTALL)
-_LOGIN = re.compile(r"(?:password|passwd|pwd)\s*=|:(?![\\])[^:@]*@", re.IGNORECASE)
+_LOGIN = re.compile(r"(?:password|passwd|pwd|token|secret)\s*=|:(?![\\])[^:@]*@", re.IGNORECASE)
 
 
 def without_password(text: str) -> str:
@@ -55,8 +55,6 @@ def _is_mistyped(text: str) -> bool:
     """Whether text that is no database's URL is no file's either, and may hold a password."""
     if re.match(r"(\w+::)*[\w+]+://", text):  # the URL of a file system
         return False
-    if "://" in text and "::" not in text:
-        return True
     is_file = os.path.exists(text) or text.lower().endswith((".csv", ".tsv", ".parquet"))  # noqa: PTH110  (never raises)
     return bool(_LOGIN.search(text)) and not is_file
 

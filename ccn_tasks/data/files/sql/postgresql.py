@@ -1,4 +1,4 @@
-"""PostgreSQL's COPY, through psycopg. Rows travel as CSV, which the server and Arrow write and parse."""
+"""PostgreSQL's COPY, through psycopg. Arrow parses the rows that come, and psycopg encodes those that go."""
 
 import re
 from collections.abc import Generator, Iterator
@@ -13,6 +13,8 @@ BATCH_BYTES = 1 << 20
 _SESSION = "SET LOCAL client_encoding = 'UTF8'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3"
 _PARSED = {"bool": pa.bool_()} | dict.fromkeys(("int2", "int4", "int8"), pa.int64())
 _PARSED |= dict.fromkeys(("float4", "float8"), pa.float64())
+_BINARY = {pa.bool_(): "bool", pa.int64(): "int8", pa.float64(): "float8", pa.string(): "text"}
+_BINARY |= {pa.timestamp("us", "UTC"): "timestamptz"}
 _TIMES = {"date": None, "timestamp": None, "timestamptz": "UTC"}  # and their zones
 _OPEN_ENDS = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
 _DIGITS = 38  # the most that Arrow's decimal holds. It does not refuse more, but wraps round
@@ -27,11 +29,15 @@ _IN_COMMENT = re.compile(r"/\*|\*/")
 def copy_out(driver: Any, query: str) -> Generator[pa.Table, None, None]:
     """The rows of a query, in batches, of which the first is empty. A type that Arrow lacks comes as text."""
     driver.execute(_SESSION)
-    names, kinds = _describe(driver, query)
+    driver.execute(f"EXPLAIN {query}", binary=True)  # asked for binary rows, the server takes only one whole statement
+    subquery = f"(\n{_statement(query)}\n) AS query"
+    names, kinds = _describe(driver, subquery)
+    if not names:
+        return
     yield pa.table([pa.nulls(0)] * len(names), names)
     places = [f"c{at}" for at in range(len(names))]
     sent = ", ".join(map(_sent, places, kinds))
-    select = f"SELECT {sent} FROM (\n{_statement(query)}\n) AS query" + (f" ({', '.join(places)})" if names else "")
+    select = f"SELECT {sent} FROM {subquery} ({', '.join(places)})"
     parsing = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
     converting = csv.ConvertOptions(
         column_types={place: _PARSED.get(kind, pa.string()) for place, kind in zip(places, kinds, strict=True)},
@@ -42,38 +48,35 @@ def copy_out(driver: Any, query: str) -> Generator[pa.Table, None, None]:
         quoted_strings_can_be_null=False,
     )
     with driver.cursor() as cursor, cursor.copy(f"COPY ({select}) TO STDOUT (FORMAT csv)") as copy:
-        for block in _blocks(copy) if names else ():
+        for block in _blocks(copy):
             reading = csv.ReadOptions(column_names=places, skip_rows=1, use_threads=False, block_size=len(block))
             rows = csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
             yield pa.table(list(map(_typed, rows.columns, kinds)), names)
 
 
 def copy_in(driver: Any, table: sa.Table, rows: pa.Table) -> None:
-    """Add rows that have the columns of `table`, in its order."""
+    """Add rows that have the columns of `table`. They go as text if the server must parse any type, such as a UUID."""
     from psycopg import sql
 
     name = sql.Identifier(*filter(None, (table.schema, table.name)))
     columns = sql.SQL(", ").join(sql.Identifier(column.name) for column in table.columns)
-    text = pa.BufferOutputStream()
-    csv.write_csv(rows, text, csv.WriteOptions(include_header=False))  # it quotes all text, so only NULL is bare
     driver.execute(_SESSION)
-    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(name, columns)
+    _, kinds = _describe(driver, sql.SQL("(SELECT {} FROM {}) AS stored").format(columns, name).as_string(driver))
+    is_binary = kinds == [_BINARY.get(kind) for kind in rows.schema.types]
+    form = sql.SQL("binary" if is_binary else "text")
+    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT {})").format(name, columns, form)
     with driver.cursor() as cursor, cursor.copy(statement) as copy:
-        copy.write(memoryview(text.getvalue()))
+        if is_binary:
+            copy.set_types(kinds)
+        for row in zip(*(column.to_pylist() for column in rows.columns), strict=True):
+            copy.write_row(row)
 
 
-def _describe(driver: Any, query: str) -> tuple[list[str], list[str]]:
-    """The names and types of a query's columns. This runs nothing, and the server takes only one whole statement."""
-    from psycopg import errors, pq
-
-    result = driver.pgconn.prepare(b"", query.encode())
-    if result.status == pq.ExecStatus.COMMAND_OK:
-        result = driver.pgconn.describe_prepared(b"")
-    if result.status != pq.ExecStatus.COMMAND_OK:
-        raise errors.error_from_result(result)
+def _describe(driver: Any, subquery: str) -> tuple[list[str], list[str]]:
+    """The names and types of a query's columns."""
+    columns = driver.execute(f"SELECT * FROM {subquery} LIMIT 0").description or []
     known = {kind.oid: kind.name for kind in driver.adapters.types}
-    columns = range(result.nfields)
-    return [result.fname(at).decode() for at in columns], [known.get(result.ftype(at), "") for at in columns]
+    return [column.name for column in columns], [known.get(column.type_code, "") for column in columns]
 
 
 def _statement(query: str) -> str:

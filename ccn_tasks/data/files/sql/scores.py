@@ -90,7 +90,7 @@ def _replace(backend: Backend, target: Table, spool: Spool, delivery: Delivery |
             known = [field for field in schema if spool.rows or not _is_id(field.name)]
             _declared(backend, target, pa.schema(known)).create(backend.connection)
         elif spool.rows:
-            schema = _make_room(backend, target, spool, stored)
+            schema = _make_room(backend, target, spool, stored, delivery)
         table = _declared(backend, target, schema)
         cohort = [column == delivery.cohort for column in table.columns if delivery and column.name == COHORT]
         backend.connection.execute(table.delete().where(*cohort))
@@ -176,21 +176,26 @@ def _stored(backend: Backend, table: sa.Table, delivery: Delivery | None) -> dic
     )
 
 
-def _make_room(backend: Backend, target: Table, spool: Spool, stored: dict[str, str]) -> pa.Schema:
+def _make_room(
+    backend: Backend, target: Table, spool: Spool, stored: dict[str, str], delivery: Delivery | None
+) -> pa.Schema:
     """Add the missing columns, and widen those that would change a value. Return the types to write the rows in."""
     own = spool.schema
     held = {field.name: _held(stored.get(_key(backend, field.name), ""), field.type) for field in own}
     differing = [field.name for field in own if held[field.name] != field.type]
     narrow = {name for rows in spool for name in differing if not _fits(rows[name], held[name])} if differing else set()
-    for name in narrow:
-        # The owner's joins rest on the id's type, unless that is a float, which no id should be.
-        if _is_id(name) and held[name] != pa.float64():
+    for name in differing:
+        kind = own.field(name).type
+        if _is_id(name) and held[name] == pa.float64() and (name in narrow or not delivery):
+            narrow.add(name)  # no id should be a float, but version 0.3.0 took that type from empty scores
+            held[name] = pa.string() if delivery else kind
+        elif _is_id(name) and name in narrow:  # the owner's joins rest on its type
             raise SetupError(
                 f"The table {quote(target.name)} stores {quote(name)} in another type than these scores have, which "
                 "cannot hold their ids. Alter it, or choose another name."
             )
-        is_number = pa.string() not in (own.field(name).type, held[name]) and not _is_id(name)
-        held[name] = pa.float64() if is_number else pa.string()
+        elif name in narrow:
+            held[name] = pa.string() if kind == pa.string() else pa.float64()
     table = _declared(backend, target, schema := pa.schema(held))
     for column in table.columns:
         if column.name in narrow:
