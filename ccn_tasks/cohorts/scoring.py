@@ -124,6 +124,7 @@ def _plan(bundle: Bundle, request: Request, cohort: Cohort) -> _Plan:
     scoring = bundle.scoring(request, 0)
     names = scoring.needs(table.header)
     table.take_as_id(scoring.id_column(table.header))
+    table.take_as_categories(scoring.plain_categories(table.header))
     notes = []
     if (unknown := identity.unknown_columns(scoring, table.header)) is not None:
         if unknown and (slip := identity.renamed_id(str(bundle.id), next(table.batches(unknown)))):

@@ -60,6 +60,14 @@ class Scoring:
         names += [header.find(name, "named in the bundle's suite") for name in StreamingChecks.of(self.suite).columns]
         return names + [name for name in (self.id_column(header), count_column(self.model, header)) if name]
 
+    def plain_categories(self, header: Header) -> set[str]:
+        """The covariates that have few labels, and that nothing reads but the model."""
+        if not self.goal.compilable:  # a Python function may read any column
+            return set()
+        few = [column.name for column in self.model.encoder.categories if not column.open_ended]
+        shared = [*self.goal.columns, *StreamingChecks.of(self.suite).columns, self.id_column(header) or ""]
+        return set(filter(None, map(header.get, few))) - set(map(header.get, shared))
+
     def id_column(self, header: Header) -> str | None:
         """The cohort's column that is copied into the scores."""
         return id_column(self.model, self.request, header)

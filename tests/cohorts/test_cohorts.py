@@ -7,6 +7,7 @@ from studies import shop
 
 from ccn_tasks import load
 from ccn_tasks.bundle import scorer
+from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files import delimited
 from ccn_tasks.decision import totals
 from ccn_tasks.decision.request import Request
@@ -136,3 +137,18 @@ def test_totals_do_not_depend_on_the_batches_or_the_parts(utility, shop_bundle, 
         summary.merge(scoring.score_batches([part[at : at + 15] for at in range(0, len(part), 15)], lambda _: None))
     for kind in ("outcome", "utility", "uplift"):
         assert scoring.describe(summary, None)[kind] == pytest.approx(expected[kind])
+
+
+def test_categories_read_as_dictionaries_score_as_text_does(shop_bundle, tmp_path, ccn):
+    people = COHORT[:60].astype({"region": "str"})
+    people["region"] = ["North", " north", "NA", "Mars", None] * 8 + ["South"] * 10 + [None] * 10
+    (tmp_path / "parts").mkdir()
+    for at, rows in enumerate((people[:0], people[:40], people[40:50], people[50:].assign(region=np.nan))):
+        rows.to_parquet(tmp_path / "parts" / f"{at}.parquet", index=False, row_group_size=7)
+    ccn("score", shop_bundle, tmp_path / "parts", "-o", tmp_path / "out.parquet")
+    bundle = load(shop_bundle)
+    expected = bundle.decide(people)
+    pd.testing.assert_frame_equal(read(tmp_path / "out.parquet"), expected)
+    header = Header(people.columns)
+    assert "region" in bundle.scoring(Request(), 1).plain_categories(header)
+    assert "region" not in bundle.scoring(Request(eligible='region == "North"'), 1).plain_categories(header)

@@ -1,6 +1,6 @@
 """Parquet and Feather: the formats that Arrow reads with their types."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from ccn_tasks.errors import InputError, quote
 
 PARQUET = (".parquet", ".pq")
 FEATHER = (".feather", ".arrow")
+_LABELS = pa.dictionary(pa.int32(), pa.string())
 
 
 class Columnar:
@@ -71,11 +72,18 @@ class Parquet(Columnar):
         own = [(field.name, pa.float64()) if field.type == pa.null() else field for field in schema]
         super().__init__(pa.schema([*own, *((name, pa.string()) for name in self.keys)]))
 
+    def keep_dictionaries(self, names: Collection[str]) -> None:
+        """Read these columns, if they are text, as the codes and labels that Parquet stores."""
+        for at, (name, field) in enumerate(zip(self.names, self.schema, strict=True)):
+            if name in names and field.name not in self.keys and field.type in (pa.string(), pa.large_string()):
+                self.schema = self.schema.set(at, field.with_type(_LABELS))
+
     def records(self, stored: list[str], size: int) -> Iterator[pa.RecordBatch]:
         schema = pa.schema([self.schema.field(name) for name in stored])
+        dictionaries = [field.name for field in schema if field.type == _LABELS]
         for part, keys in self.parts.items():
             constants = {name: keys.get(name) for name in self.keys}
-            with open_parquet(part) as file:
+            with open_parquet(part, dictionaries) as file:
                 indexes = range_indexes(file.schema_arrow, file.metadata.num_rows)
                 inside = [name for name in stored if name not in constants and name not in indexes]
                 batches = file.iter_batches(size, columns=inside, use_threads=False)

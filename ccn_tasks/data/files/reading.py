@@ -78,6 +78,11 @@ class TableReader:
         if isinstance(source := self._source, Whole) and name and (column := self.header.get(name)) in source.codes:
             source.table[column] = source.codes[str(column)]
 
+    def take_as_categories(self, names: Collection[str]) -> None:
+        """These columns hold few labels, so a Parquet file's text need not be decoded and hashed for each row."""
+        if isinstance(self._source, columnar.Parquet):
+            self._source.keep_dictionaries(names)
+
     def guess_ids(self) -> None:
         """Keep the stored numbers of each labelled column that looks like an id, where no roles say which is one."""
         for name, codes in self._source.codes.items() if isinstance(self._source, Whole) else ():

@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
-def open_parquet(source: Any) -> "ParquetFile":
-    """Open a path or a binary file, to be read in batches."""
+def open_parquet(source: Any, dictionaries: list[str] | None = None) -> "ParquetFile":
+    """Open a path or a binary file, to be read in batches. The columns in `dictionaries` come as codes and labels."""
     from pyarrow import parquet
 
     # Spark writes times as INT96. In Arrow's default of nanoseconds, a year past 2262 would wrap round.
-    return parquet.ParquetFile(source, pre_buffer=False, buffer_size=1 << 16, coerce_int96_timestamp_unit="us")
+    return parquet.ParquetFile(
+        source, pre_buffer=False, buffer_size=1 << 16, coerce_int96_timestamp_unit="us", read_dictionary=dictionaries
+    )
 
 
 def range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:

@@ -3,7 +3,8 @@
 import re
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -195,10 +196,14 @@ class DuckDB(Backend):
     def select(self, query: str) -> Generator[pa.Table, None, None]:
         if len(self.driver.extract_statements(query)) > 1:  # the driver would run them all, even a COMMIT
             raise SetupError("A query must be one statement, but this has several.")
-        return super().select(query)
-
-    def cancel(self) -> None:
-        self.driver.interrupt()
+        # The driver can ignore a signal, such as a time limit's, for minutes. A thread that waits for it does not.
+        with closing(super().select(query)) as batches, ThreadPoolExecutor(1) as pool:
+            try:
+                while (batch := pool.submit(next, batches, None).result()) is not None:
+                    yield batch
+            except BaseException:
+                self.driver.interrupt()
+                raise
 
     @contextmanager
     def turn(self, table: sa.Table) -> Iterator[None]:

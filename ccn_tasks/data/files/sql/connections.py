@@ -41,9 +41,9 @@ def connect(database: Database, source: Location | None = None) -> Iterator[Back
             try:
                 yield backend
             except BaseException as error:
-                backend.cancel()
                 # After an interruption, such as a time limit's, a rollback would fail and look like a lost connection.
                 if not isinstance(error, Exception):
+                    backend.cancel()
                     connection.invalidate()
                 raise
     except (sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error) as error:
