@@ -64,7 +64,7 @@ def test_weights_that_look_like_counts_get_a_question_and_others_do_not():
 def test_the_means_of_groups_are_no_counts_but_take_their_sizes_as_weights(change):
     rng = np.random.default_rng(0)
     people = pd.DataFrame(
-        {name: rng.integers(levels, size=3000) for name, levels in dict(region=5, band=4, offer=2).items()}
+        {name: rng.integers(levels, size=3000) for name, levels in {"region": 5, "band": 4, "offer": 2}.items()}
     )
     people["spend"] = rng.normal(50, 20, 3000)
     means = change(people.groupby(["region", "band", "offer"]).spend.agg(spend="mean", n="size").reset_index())
