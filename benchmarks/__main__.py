@@ -68,7 +68,7 @@ def main() -> None:
         "instruments": {f"instruments/{name}": partial(part, data) for name, part in instruments.PARTS.items()},
         "doses": {f"doses/{name}": partial(part, data) for name, part in doses.PARTS.items()},
         "coverage": {"coverage": partial(_coverage, pool)},
-        "placebo": {"placebo": partial(_placebo, pool)},
+        "placebo": {"placebo": lambda: placebo.table(placebo.run(pool))},
         "speed": {f"speed/{name}": partial(part, data) for name, part in speed.PARTS.items()},
         "paths": {"paths": paths.measure},
         "scale": {"scale": scale.measure},
@@ -89,11 +89,6 @@ def _measure(run: plan.Run, data: Path) -> tuple[plan.Run, dict[str, Any]]:
 def _coverage(pool: Parallel) -> str:
     cases = [(*cell, seed) for cell, count in coverage.DATA_SETS.items() for seed in range(count)]
     return coverage.table(list(pool(delayed(coverage.measure)(*case) for case in cases)))
-
-
-def _placebo(pool: Parallel) -> str:
-    cases = [(combination, size) for combination in placebo.COMBINATIONS for size in placebo.CLUSTER_SIZES]
-    return placebo.table(list(pool(delayed(placebo.measure)(*case, placebo.SEED) for case in cases)))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ccn_tasks.estimators import CCN, FCCN
     from ccn_tasks.operations.store import load
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["CCN", "FCCN", "InputError", "load", "read_table", "write_scores"]
 
 # Imported on first use, so that scoring never pays for torch.

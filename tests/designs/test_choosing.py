@@ -153,7 +153,7 @@ def test_under_one_honest_trial_in_a_hundred_is_refused():
 def test_a_column_that_follows_the_arm_is_refused_by_name(level):
     table, roles = trial(level, 0, rows=1500)
     table["visits"] = table["arm"] + np.random.default_rng(1).normal(size=1500)
-    with pytest.raises(InputError, match=r'chance: "visits"\. .*--ignore.*--cluster.*--propensity.*--allow'):
+    with pytest.raises(InputError, match=r'chance: "visits"\. .*--ignore.*--allow.*--propensity.*--cluster'):
         sample(table, **roles)
     assert design(table, **roles | {"ignore": [*roles.get("ignore", ()), "visits"]})["name"] == "randomised"
 
@@ -197,3 +197,16 @@ def test_a_fit_says_what_it_assumed_and_its_bundle_keeps_that(ccn, tmp_path):
     assert '"x"' in ccn(*fit, "--design", "Randomized", "-o", tmp_path / "other", fails=True)
     coin = firms().drop(columns="firm").assign(arm=np.arange(1800) % 2)
     assert FCCN(steps=3, members=2).fit(coin, "arm", "y", propensity=0.5).design_ == "recorded"
+
+
+def test_pairs_that_lose_a_partner_are_stood_for_by_pairs_like_them(evaluate):
+    rng = np.random.default_rng(0)
+    pair = np.arange(6000) // 2
+    high, level = rng.integers(2, size=6000)[pair], rng.normal(size=6000)[pair]
+    arm = (np.arange(6000) + rng.integers(2, size=6000)[pair]) % 2
+    y = level + 2 * high * arm + rng.normal(0, 0.3, 6000)
+    y[rng.random(6000) < np.where(high * arm, 0.6, 0.05)] = np.nan
+    table = pd.DataFrame({"pair": pair, "high": high, "arm": arm, "y": y})
+    metrics = evaluate(table, cluster="pair", design="randomised").metrics
+    assert metrics["average_effect"]["1"]["estimate"] == pytest.approx(2 * high.mean(), abs=0.05)
+    assert f"missing for {np.isnan(y).sum():,} of 6,000 people" in " ".join(metrics["verdict"]["details"])

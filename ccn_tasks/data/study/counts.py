@@ -14,6 +14,8 @@ from ccn_tasks.errors import InputError, quote
 MOST_PEOPLE = 10_000_000
 _COUNT_NAME = re.compile(r"\W*(n|counts?|freq|frequency|people|persons|n_?(people|persons|rows|users))\W*", re.I)
 _LEAST_ALIKE = 20  # people beyond the first in their rows. With fewer, a cell may hold one outcome by chance
+_LEAST_VARIETY = 2 / 3
+_MOST_CELLS = 100  # whose variety is counted
 _LEAST_ROWS = 16  # with fewer, rows may all differ by chance
 
 
@@ -67,19 +69,33 @@ def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray) -> None
 def _holds_means(table: pd.DataFrame, roles: Roles, count: np.ndarray) -> bool:
     """Whether some outcome looks like the mean of a row's people, and not like a value that each of them had.
 
-    Among real people, outcomes differ within some cell of the covariates and the arm. And a value that many of them
-    share is a common one, which turns up in other rows too.
+    Among real people, outcomes differ within some cell of the covariates and the arm, and take about as many values
+    there as that many people would by chance.
     """
-    alike = np.maximum(count - 1, 0)
-    if alike.sum() < _LEAST_ALIKE:
+    if np.maximum(count - 1, 0).sum() < _LEAST_ALIKE:
         return False
     covariates = choose_covariates(table, roles, values.Spelling.of(table), ()).table
-    cells = [table[name] for name in (roles.treatment, roles.cluster) if name] + [
-        each for _, each in covariates.items()
-    ]
+    columns = [table[name] for name in (roles.treatment, roles.cluster) if name]
+    columns += [each for _, each in covariates.items()]
+    cell = table.groupby([pd.factorize(each)[0] for each in columns]).ngroup().to_numpy()
     for name in (name for name in roles.outcomes if table[name].nunique() > 2):
-        varies_in_a_cell = table[name].groupby([pd.factorize(each)[0] for each in cells]).nunique().max() > 1
-        is_rare = ~table[name].duplicated(keep=False).to_numpy()
-        if not varies_in_a_cell or alike @ is_rare > alike.sum() / 2:
+        outcome = values.numbers(table[name], values.Spelling.of(table))
+        people = pd.Series(count)[count > 0].groupby([cell[count > 0], outcome[count > 0]]).sum()
+        if people.index.get_level_values(0).is_unique or _variety(people) < _LEAST_VARIETY:
             return True
     return False
+
+
+def _variety(people: pd.Series) -> float:
+    """From the people by cell and outcome: how many outcomes the largest cells have, over how many are expected.
+
+    The expectation is for draws from the whole table's outcomes, within each cell's own range.
+    """
+    pooled = people.groupby(level=1).sum()
+    seen = expected = 0.0
+    for cell in people.groupby(level=0).sum().nlargest(_MOST_CELLS).index:
+        own = people.loc[cell]
+        in_range = pooled.loc[own.index.min() : own.index.max()]
+        seen += len(own)
+        expected += (1 - (1 - in_range / in_range.sum()) ** own.sum()).sum()
+    return seen / expected

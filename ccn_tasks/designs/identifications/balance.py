@@ -41,9 +41,10 @@ def check(covariates: pd.DataFrame, levels: Sequence[Draws]) -> None:
         raise InputError(
             "In a randomised trial no covariate goes with the treatment, but these do, by far more than chance: "
             f"{listing(names, 5)}. If a column was measured after the treatment, leave it out with --ignore. If the "
-            "chances differed between strata, name the strata with --cluster, give the chances with --propensity, or "
-            "name the column that they follow with --allow (in a study file or in Python: ignore, cluster, propensity, "
-            "allow). If the treatment was not drawn at random, use --design observational."
+            "chances differed between strata, name the column that they follow with --allow, give the chances with "
+            "--propensity, or, if the strata are many blocks, name them with --cluster (in a study file or in Python: "
+            "ignore, allow, propensity, cluster). If the treatment was not drawn at random, use --design "
+            "observational."
         )
 
 

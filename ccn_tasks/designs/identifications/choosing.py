@@ -60,6 +60,8 @@ def identified(sample: Sample, assigned: Sample) -> Sample:
     else:
         chosen = _recorded_or_stated(sample)
         prepared = chosen.prepared(sample, nuisances)
+    if (weighted := chosen.after_dropout(sample, assigned)) is not None:
+        prepared = chosen.prepared(weighted, _nuisances(weighted))
     if stated == "randomised":
         _check_balance(assigned if sample.propensity is None else sample, chosen)
 

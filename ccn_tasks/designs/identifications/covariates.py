@@ -27,6 +27,10 @@ class Identification:
         """The rows that can be compared, with whatever makes them comparable. `nuisances` are of the same rows."""
         return sample
 
+    def after_dropout(self, sample: Sample, assigned: Sample) -> Sample | None:
+        """With other weights, if the `assigned` rows that lack an outcome leave further rows of no use."""
+        return None
+
     def assumption(self, sample: Sample) -> str:
         """What makes the answers causal, as a clause."""
         return "the covariates hold everything that affected both the treatment and the outcome"

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from ccn_tasks.data.study.dropped import MOST_WITHOUT_OVERLAP
 from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.dropout import weigh_dropout
 from ccn_tasks.designs.identifications.conditional_logit import conditional_chances, stratum_shares
 from ccn_tasks.designs.identifications.covariates import even_propensities
 from ccn_tasks.designs.identifications.fixed_effects import FixedEffects, units
@@ -49,7 +50,19 @@ class WithinClusters(FixedEffects):
             f"{len(sample) - len(kept):,}"
         )
         kept = counting_as(kept, kept.counts, sample.counts.sum())
-        return kept.noting(not_covered=[*sample.notes.get("not_covered", ()), words])
+        by_arm = dict(zip(sample.arms.names, sample.given[:, ~covered].sum(1).tolist(), strict=True))
+        return kept.noting(not_covered=[*sample.notes.get("not_covered", ()), words], not_compared=by_arm)
+
+    def after_dropout(self, sample: Sample, assigned: Sample) -> Sample | None:
+        """A row whose partners all lack an outcome is lost with them, so the rows that are left stand for it too."""
+        covered = self.covered_rows(sample)
+        was_covered = covered | np.isin(sample.key, assigned.key[self.covered_rows(assigned)])
+        if (covered == was_covered).all():
+            return None
+        due = sample[was_covered]
+        weight = sample.weight.copy()
+        weight[covered] = weigh_dropout(due.covariates, due.arm, covered[was_covered], due.weight, due.units).weight
+        return replace(sample, weight=weight)
 
     def overlaps(self, prepared: Sample) -> bool:
         """Whether most rows had a real chance of another arm, given the covariates and their cluster."""

@@ -175,12 +175,13 @@ def _dropout(metrics: Metrics, names: Names) -> Iterator[Check]:
     missing = study["left_out"]["no_outcome"]
     if not (lost := sum(missing.values())):
         return
-    shares = ", ".join(
-        f"{names.quoted(arm)} {count / (count + metrics['overlap']['arms'][arm]['rows']):.0%}"
+    assigned = {
+        arm: count + metrics["overlap"]["arms"][arm]["rows"] + study.get("not_compared", {}).get(arm, 0)
         for arm, count in missing.items()
-    )
+    }
+    shares = ", ".join(f"{names.quoted(arm)} {count / assigned[arm]:.0%}" for arm, count in missing.items())
     text = (
-        f"The outcome is missing for {lost:,} of {lost + study['rows']:,} people (by arm: {shares}). The rest are "
+        f"The outcome is missing for {lost:,} of {sum(assigned.values()):,} people (by arm: {shares}). The rest are "
         "weighted to stand for them, which assumes that people with the same arm and covariates dropped out at random."
     )
     for arm, share in study.get("unheard", {}).items():

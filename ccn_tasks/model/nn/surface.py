@@ -51,7 +51,7 @@ class Surface:
     def refitted(self, x: np.ndarray, targets: np.ndarray) -> "Surface":
         """With the readout that follows these targets, which are (outputs, rows)."""
         gram, reach, mean = _moments(self, x, targets)
-        size = np.sqrt(gram.diagonal()).clip(1)[:, None]  # an input that is next to nothing stays so
+        size = np.sqrt(gram.diagonal().clip(1))[:, None]  # an input that is next to nothing stays so
         readout = (
             linalg.solve(gram / size / size.T + RIDGE * np.eye(len(gram)), reach / size, assume_a="pos") / size
         ).T

@@ -78,3 +78,22 @@ def test_a_tabulated_amount_that_is_mostly_zero_is_no_mean():
     people = pd.DataFrame({"region": rng.integers(5, size=3000), "offer": rng.integers(2, size=3000)})
     people["spend"] = (rng.random(3000) < 0.1) * rng.lognormal(3, 1, 3000).round(2)
     assert len(make_sample(people.value_counts().reset_index(), Roles("offer", "spend", count="count"))) == 3000
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rounded_rates_are_no_counts_even_without_a_column_that_they_were_grouped_by(seed):
+    rng = np.random.default_rng(seed)
+    levels = {"year": 10, "band": 7, "offer": 2}
+    people = pd.DataFrame({name: rng.integers(count, size=3000) for name, count in levels.items()})
+    people["bought"] = 1 * (rng.random(3000) < 0.3)
+    rates = people.groupby([*levels]).bought.agg(bought="mean", n="size").reset_index().round(2).drop(columns="band")
+    with pytest.raises(InputError, match='"bought" looks like the mean of each group'):
+        make_sample(rates, Roles("offer", "bought", count="n"))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_tabulated_scores_are_counts_however_much_the_cells_differ(seed):
+    rng = np.random.default_rng(seed)
+    people = pd.DataFrame({"region": rng.integers(6, size=3000), "offer": rng.integers(2, size=3000)})
+    people["score"] = rng.poisson(1 + 8 * people.region * (seed + people.offer))
+    assert len(make_sample(people.value_counts().reset_index(), Roles("offer", "score", count="count"))) == 3000
