@@ -15,11 +15,12 @@ from ccn_tasks.designs.responses.training import g_training_for
 from ccn_tasks.designs.treatments.training import training_for
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.fitting.joint import fit_jointly
-from ccn_tasks.model.distillation import made_up, teach
+from ccn_tasks.model.distillation import teach
 from ccn_tasks.model.features.representation import encode_sample, represent
 from ccn_tasks.model.features.weighting import effective_rows, evidence_weights
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.learners.constant import Constant
+from ccn_tasks.model.nn.g import standardised
 from ccn_tasks.model.nn.mixtures import Family
 from ccn_tasks.model.nn.network import Network, given
 from ccn_tasks.model.nn.paper import train_paper
@@ -28,6 +29,7 @@ from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS
 from ccn_tasks.model.stacks.lesson import Lesson
 from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, learners_for
 from ccn_tasks.model.stacks.propensity import PROPENSITY_LEARNERS, Propensity
+from ccn_tasks.model.stacks.shape import Shapes
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners
 from ccn_tasks.model.stacks.within import as_seen
 from ccn_tasks.model.threads import one_thread
@@ -90,28 +92,35 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     lesson = Lesson(
         rows, propensity, panel, link, learners_for(stacks.outcome, link, run), stacks.effect, run, adjusted
     )
-    teacher, held_out, rows, mean, damping = training_for(sample.roles).teach(lesson, sample, encoded.order)
+    taught = training_for(sample.roles).teach(lesson, sample, encoded.order)
+    teacher, held_out, rows, mean, damping, groups = taught
 
-    # Distil the stacks into a network, which is all that a bundle holds of them.
-    x = representation.features(made_up(encoded.cells, rows.x.shape[1], settings.seed))
-    student, widening = teach(teacher, x, rows.folds, len(rows), run)
-
-    # Train g by the g-loss and the Wass-loss, around means that never saw its rows.
+    # Stack the shape of each arm's residuals, around means that never saw the rows.
     mean = link.within(NUMPY, mean)
+    for_levels = 0.0
     if panel:
         mean, for_levels = as_seen(rows, mean, held_out.e, link)
-        widening += for_levels
     prognosis = teacher.shares @ held_out.means
-    told = given(NUMPY, mean[None, None], prognosis[None], np.log(held_out.noise)[None], held_out.e, adjusted)
+    noise = np.log(held_out.noise)
+    told = given(NUMPY, mean[None, None], prognosis[None], noise[None], held_out.e, np.empty((0, len(rows))), adjusted)
     family = Family.of(target.training_support, target.y)
     weighted = replace(rows, weight=response.g_weights(rows, held_out.e)) if adjusted else rows
-    outcomes = replace(rows, y=target.y, weight=evidence_weights(weighted))
-    g = g_training_for(response)(outcomes, told, link, family, settings.learner == "T", sample.horizon, run).train(
-        alpha
-    )
+    informed = replace(weighted, x=teacher.outcome.scaling.appended(rows.x, prognosis), y=target.y)
+    residual = standardised(link, family, told, target.y)
+    shapes = Shapes.fit(informed, residual, family, groups, teacher.effect_relevance[: rows.folds])
+    told = told._replace(shape=shapes.held_out[None])
 
-    facts = facts | {"no_overlap": propensity.no_overlap}
-    network = Network(student, damping, g, replace(family, support=target.network_support), widening, adjusted)
+    # Distil the stacks into a network, which is all that a bundle holds of them.
+    student, widening, gap = teach(taught, shapes, encoded.cells, representation.features, run)
+
+    # Train g by the g-loss and the Wass-loss.
+    outcomes = replace(rows, y=target.y, weight=evidence_weights(weighted))
+    training = g_training_for(response)(outcomes, told, link, family, settings.learner == "T", sample.horizon, run)
+    g = training.train(alpha)
+
+    facts = facts | {"no_overlap": propensity.no_overlap, "student_over_teacher": gap}
+    family = replace(family, support=target.network_support)
+    network = Network(student, damping, g, family, widening + for_levels, adjusted)
     members = Members(["stack"], [1.0], rows.folds, effective_rows(rows))
     ensemble = Fitted(representation, target.support, sample.arms, members, network, None, settings, facts)
     if settings.architecture == "paper":

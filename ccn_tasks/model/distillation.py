@@ -1,38 +1,56 @@
 """Distilling the stacks into a network, on rows that are made up from the covariates of real ones."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
+from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.nn.network import Student
 from ccn_tasks.model.nn.surface import distil
 from ccn_tasks.model.nn.trunk import Size
 from ccn_tasks.model.parallel import in_threads
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacks.lesson import Answers, Stacked
+from ccn_tasks.model.stacks.lesson import Answers, Stacked, Taught
+from ccn_tasks.model.stacks.shape import Shapes
 from ccn_tasks.outcome.predictor import Cells
 
 MIXING = 0.4  # a made-up row takes up to this share of its columns from another
 FEW_ROWS = 1500  # with more real rows, it takes less
 MOST_CELLS = 30_000_000
 # The errors that a student is allowed:
-PROGNOSIS_TOLERANCE = 0.12  # of the noise
-NOISE_TOLERANCE = 0.12  # of its log
+PROGNOSIS_TOLERANCE = 0.04  # of the noise
+NOISE_TOLERANCE = 0.04  # of its log
 LOGIT_TOLERANCE = 0.15
 EFFECT_TOLERANCE = 0.25  # of the sd between the members
+SHAPE_TOLERANCE = 0.02  # of a summary's sd
 AS_REAL = 0.9  # the quantile of real rows' disagreement between members, within which a mixed row is kept
 MARGIN = 0.5  # of the range of the teacher's answers, by which the student's may pass them
 REAL_SPREAD = 0.5  # of the members' variance. They learn some rows by heart, and so are further apart on those
 LEAST_VARIANCE = 0.6
+EFFORTS = (1, 3, 9)  # factors on the made-up rows and the steps, which are tried in turn
+CLOSE_ENOUGH = 1.05  # the student's RMSE over the teacher's
+EXACT = 0.01  # of the outcome's sd. It is added to both, since a smaller error is of no account
+JUDGING_SHARE = 0.1  # of the real rows
+MOST_JUDGING = 3000
+MOST_STEPS = 15_000
+SHAPE_ROWS = 12_000
 
 
-def made_up(cells: Cells, features: int, seed: int) -> Cells:
+class Distilled(NamedTuple):
+    student: Student
+    widening: float  # what to add to the log noise
+    gap: float  # the student's RMSE over the teacher's, on real rows that it was not taught on
+
+
+def made_up(cells: Cells, features: int, seed: int, effort: int = 1) -> Cells:
     """Rows like new ones. Those in even places are real, and those in odd places take some columns from another row."""
     rng = np.random.default_rng(seed)
     rows = len(next(iter(cells.values())))
-    count = int(np.clip(2.5 * rows + 3000, 0, max(12_000, min(150_000, MOST_CELLS // features))))
+    count = int(np.clip(effort * (2.5 * rows + 3000), 0, max(12_000, min(150_000, MOST_CELLS // features))))
     # Each column's extremes come first, or a rare value might be lost from a large table.
     extremes = [find(np.nan_to_num(column)) for column in cells.values() for find in (np.argmin, np.argmax)]
     real = np.append(np.unique(extremes), rng.permutation(rows))
@@ -42,15 +60,59 @@ def made_up(cells: Cells, features: int, seed: int) -> Cells:
     return {name: column[np.where(rng.random(count) < mixing, other, own)] for name, column in cells.items()}
 
 
-def teach(teacher: Stacked, x: np.ndarray, folds: int, rows: int, run: Run) -> tuple[Student, float]:
-    """A student with a member for each fold, taught on features of shape (made-up rows, features).
+def teach(taught: Taught, shapes: Shapes, cells: Cells, features: Callable[[Cells], np.ndarray], run: Run) -> Distilled:
+    """A student with a member for each fold. It gets more rows and steps until it matches the teacher or stops gaining.
+
+    `cells` are the training rows', which are in random order. The last of them judge the student.
+    """
+    rows = taught.rows
+    kept = len(rows) - min(int(np.ceil(JUDGING_SHARE * len(rows))), MOST_JUDGING)
+    teaching = {name: column[:kept] for name, column in cells.items()}
+    tried: list[Distilled] = []
+    for effort in EFFORTS[:1] if run.steps else EFFORTS:
+        x = features(made_up(teaching, rows.x.shape[1], run.seed, effort))
+        student, widening = _followed(taught.teacher, x, rows, effort, run)
+        gap = _gap(student, taught, slice(kept, None))
+        if tried and gap >= tried[-1].gap:
+            break
+        tried.append(Distilled(student, widening, gap))
+        if gap <= CLOSE_ENOUGH:
+            break
+    best = tried[-1]
+    return best._replace(student=_with_shapes(best.student, taught, shapes, x[:SHAPE_ROWS], run))
+
+
+def _gap(student: Student, taught: Taught, judging: slice) -> float:
+    """The student's residual is taken to be the teacher's, less what the student adds to the prognostic score."""
+    rows = taught.rows[judging]
+    residual = rows.y - taught.mean[judging]
+    added = student.read(NUMPY, rows.x.T)[0][0] - taught.teacher.shares @ taught.held_out.means[:, judging]
+    own, teachers = (np.sqrt(np.mean(rows.weight * each**2)) + EXACT for each in (residual - added, residual))
+    return float(own / teachers)
+
+
+def _with_shapes(student: Student, taught: Taught, shapes: Shapes, x: np.ndarray, run: Run) -> Student:
+    if not shapes.stacks:
+        return student
+    prognosis = student.read(NUMPY, x.T)[0]
+    targets = shapes.predict(taught.teacher.outcome.scaling.appended(x, prognosis[0]))
+    informed = student.informed(NUMPY, x.T, prognosis).T.astype(np.float32)
+    relevance = np.mean([each for stack, _ in shapes.stacks for each in stack.relevance], 0)
+    tolerance = np.full(len(targets), SHAPE_TOLERANCE)
+    return replace(
+        student, shapes=distil(informed, targets, tolerance, [], relevance, effect_size(len(taught.rows)), run)
+    )
+
+
+def _followed(teacher: Stacked, x: np.ndarray, rows: Rows, effort: int, run: Run) -> tuple[Student, float]:
+    """The student of the means, the noise and e, taught on features of shape (made-up rows, features).
 
     Also what to add to the log noise. Held-out rows showed the error of single members of the teacher. The student
     lacks the part by which those differ, and has an error of its own in following them.
     """
     link = teacher.outcome.link
     shares = teacher.propensity.shares
-    members = in_threads([partial(teacher.predict, fold, x) for fold in range(folds)])
+    members = in_threads([partial(teacher.predict, fold, x) for fold in range(rows.folds)])
     means, noise, e = Answers(*(np.stack(each) for each in zip(*members, strict=True)))
     prognoses = np.tensordot(means, teacher.shares, (1, 0))
     like_real = _like_real_rows(link(NUMPY, prognoses))
@@ -66,7 +128,7 @@ def teach(teacher: Stacked, x: np.ndarray, folds: int, rows: int, run: Run) -> t
     regressions = list(teacher.regressions())
     stacks = [teacher.outcome.means, *teacher.propensity.stacks]
     relevance = np.mean([each[: x.shape[1]] for stack in stacks for each in stack.relevance], 0)
-    shared = distil(x, targets, tolerance, regressions, relevance, _size(rows), run)
+    shared = distil(x, targets, tolerance, regressions, relevance, _size(len(rows), effort), run)
     margin = MARGIN * np.ptp(targets, axis=1, keepdims=True) * (np.arange(len(targets)) == 0)[:, None]
     low = targets.min(1, keepdims=True) - margin
     high = targets.max(1, keepdims=True) + margin
@@ -80,7 +142,7 @@ def teach(teacher: Stacked, x: np.ndarray, folds: int, rows: int, run: Run) -> t
     informed = student.informed(NUMPY, x.T, followed[None]).T.astype(np.float32)
     tolerance = EFFECT_TOLERANCE * np.sqrt(effects.var(0).mean(1)) + 1e-4
     relevance = np.mean(teacher.effect_relevance, 0)
-    size = effect_size(rows) if teacher.has_simple_effects else _size(rows)
+    size = (effect_size if teacher.has_simple_effects else _size)(len(rows), effort)
     surface = distil(informed, effects.mean(0), tolerance, regressions, relevance, size, run)
     student = replace(student, effects=surface.refitted(informed, effects.reshape(-1, len(x))))
 
@@ -99,18 +161,19 @@ def _like_real_rows(by_member: np.ndarray) -> np.ndarray:
     return is_real | (apart <= np.quantile(apart[is_real], AS_REAL))
 
 
-def effect_size(rows: int) -> Size:
+def effect_size(rows: int, effort: int = 1) -> Size:
     """Of the trunk that follows effects, which are simpler than means."""
-    return replace(_size(rows), width=32, depth=2, curved=8, pieces=12, steps=_size(rows).steps // 2)
+    size = _size(rows, effort)
+    return replace(size, width=32, depth=2, curved=8, pieces=12, steps=size.steps // 2)
 
 
-def _size(rows: int) -> Size:
+def _size(rows: int, effort: int) -> Size:
     return Size(
         width=64,
         depth=2 if rows < 1000 else 3,
         curved=14,
         pieces=24,
-        steps=int(np.clip(14 * rows**0.5, 350, 5000)),
+        steps=int(min(effort * np.clip(14 * rows**0.5, 350, 5000), MOST_STEPS)),
         batch=256 if rows < 5000 else 512,
-        decay=0.004 * min(1.0, 3000 / rows),  # or it would learn few rows by heart
+        decay=0.004 * min(1.0, 3000 / rows) / effort**1.5,  # or it would learn few rows by heart
     )

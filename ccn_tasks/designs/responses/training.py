@@ -17,7 +17,7 @@ from ccn_tasks.designs.responses.observed import Response
 from ccn_tasks.designs.responses.truncation import without_truncation
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.nn import losses
-from ccn_tasks.model.nn.g import CENTRE, FIRST_PART, G
+from ccn_tasks.model.nn.g import CENTRE, FIRST_PART, SPREAD, G
 from ccn_tasks.model.nn.losses import SURE, Probes, cdf_at, probes_at
 from ccn_tasks.model.nn.mixtures import COMPONENTS
 from ccn_tasks.model.nn.training import RATE, GTraining, WarmStart
@@ -50,7 +50,10 @@ class CensoredTraining(GTraining):
         return WarmStart(mixture, centre, np.zeros((3 * COMPONENTS, rows.arms)))
 
     def speed_and_precision(self, start: G) -> tuple[np.ndarray, np.ndarray]:
-        """Censored times say little, so only the arm and the mean move their law, mostly by the odds of a cure."""
+        """Censored times say little, so the arm and the mean move their law mostly by the odds of a cure.
+
+        The stacks of shapes move only those odds and the spread.
+        """
         speed, precision = super().speed_and_precision(start)
         at = start.positions()
         cure = self._cure
@@ -61,6 +64,7 @@ class CensoredTraining(GTraining):
             at.slopes[offsets.start :],
             at.phi_w.weight,
             at.readout,
+            at.own_slopes,
         ):
             speed[weights] = 0
         for weights in (at.slopes[cure, [0, -2, -1]], at.level[cure]):  # the mean, its two bends, and each arm
@@ -68,6 +72,7 @@ class CensoredTraining(GTraining):
             precision[weights] = 1.0
         for weights in (at.slopes[CENTRE], at.level[CENTRE], at.level[offsets]):
             speed[weights] /= 4  # the events fill little of the latent scale
+        speed[at.own_slopes[:, [SPREAD, cure], self.shape_inputs]] = RATE
         precision[at.slopes[CENTRE, 0]] = precision[at.level[:, 0]] = 1.0
         return speed, precision
 

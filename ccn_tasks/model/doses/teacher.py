@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.stats import rankdata
 
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.doses import Doses
@@ -25,7 +26,8 @@ def teach_doses(lesson: Lesson, doses: Doses, dose: np.ndarray) -> Taught:
     at_knots = DoseRows.of(lesson.rows, doses, dose)
     teacher, held_out = DoseTeacher.fit(at_knots, lesson)
     rows = replace(lesson.rows, blend=doses.blend(NUMPY, dose).T)
-    return Taught(teacher, held_out, rows, at_knots.factual(held_out.means), None)
+    is_high = rankdata(dose) > len(dose) / 2
+    return Taught(teacher, held_out, rows, at_knots.factual(held_out.means), None, np.stack([~is_high, is_high]))
 
 
 @dataclass(frozen=True)

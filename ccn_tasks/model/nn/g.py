@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, cast
 
 import numpy as np
 
-from ccn_tasks.arrays import A, Ops
+from ccn_tasks.arrays import NUMPY, A, Ops
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.layers import Dense, Layer, Weight
 from ccn_tasks.model.nn.mixtures import Family
@@ -15,6 +15,7 @@ from ccn_tasks.outcome.predictor import make_law
 from ccn_tasks.outcome.support import Support
 
 CENTRE, SPREAD, FIRST_PART = range(3)  # positions among g's outputs
+FIRST_PROPENSITY = 3  # among the `summaries`: after the mean, the effect and the noise, and before the shapes
 FARTHEST_SHIFT = 8.0  # in one step towards the mean
 FLATTEST = 0.05  # the least that the mean is taken to move for each unit of shift
 
@@ -26,11 +27,15 @@ class Given(NamedTuple, Generic[A]):
     prognosis: A  # the mean over all arms
     noise: A  # its log, in the link's `noise_unit`
     e: A  # the logs of the propensities, which are linear in phi_A
+    shape: A  # what the stacks of shapes say. There may be none
 
 
 @dataclass(frozen=True)
 class G(Layer):
-    """Its outputs are those that a `Family` takes: a level for the arm, plus slopes on what is given and on phi_W."""
+    """Its outputs are those that a `Family` takes: a level, plus slopes on what is given and on phi_W.
+
+    The arms share a level and slopes on what is given, and each adds its own to both.
+    """
 
     link: Link
     scaling: np.ndarray  # (2, summaries, 1): a centre and a factor for each of `summaries`
@@ -39,6 +44,7 @@ class G(Layer):
     slopes: Weight  # (outputs, summaries + bends)
     readout: Weight  # (outputs, units of phi_W)
     critic: Dense | None  # of the Wass-loss, while it trains
+    own_slopes: Weight = None  # (arms, outputs, summaries + bends). Where the mean says it all, there are none
 
     def represent(self, xp: Ops[A], x: A) -> A:
         """phi_W, as (units, rows)."""
@@ -53,7 +59,8 @@ class G(Layer):
         )
         read = xp.clip(read, -4.0, 4.0)
         read = xp.concatenate([read, xp.tanh(read[:, :1] * 1.5), xp.sqrt(read[:, :1] * read[:, :1] + 0.5) - 1.1], 1)
-        outputs = xp.affine(self.slopes, read) + xp.affine(self.readout, phi_w, xp.affine(self.level, cast(A, design)))
+        levels = xp.affine(self.level, cast(A, design))
+        outputs = self._sloped(xp, read, design) + xp.affine(self.readout, phi_w, levels)
         centre, spread, parts = xp.split(outputs, [1, 1, outputs.shape[1] - FIRST_PART], 1)
         base_centre, base_spread = starting_point(xp, self.link, family, given)
         if self.link.kind == "latent":
@@ -61,13 +68,23 @@ class G(Layer):
         shifted = family.shifting(xp, base_centre + centre, base_spread + spread, parts)
         return matched(shifted, given.mean, self.link, family.support)
 
+    def _sloped(self, xp: Ops[A], read: A, design: A | np.ndarray) -> A:
+        if self.own_slopes is None:
+            return xp.affine(self.slopes, read)
+        if isinstance(design, np.ndarray) and design.shape[1] == 1:  # all rows have one arm, so one product will do
+            return xp.affine(self.slopes + np.tensordot(design[1:, 0], self.own_slopes, 1), read)
+        arms, outputs, inputs = self.own_slopes.shape
+        by_arm = xp.affine((self.slopes + self.own_slopes).reshape((arms * outputs, inputs)), read)
+        return xp.sum(by_arm.reshape((read.shape[0], arms, outputs, -1)) * design[1:][None, :, None], 1)
+
 
 def summaries(xp: Ops[A], link: Link, given: Given[A]) -> A:
     """(members, count, rows), before any scaling."""
     mean = link(xp, given.mean)
     effect = mean - link(xp, given.prognosis)
     zeros = 0.0 * effect
-    return xp.concatenate([mean, effect, given.noise + zeros, given.e + zeros], 1)
+    others = [each + zeros for each in (given.noise, given.e, given.shape) if each.shape[1]]
+    return xp.concatenate([mean, effect, *others], 1)
 
 
 def starting_point(xp: Ops[A], link: Link, family: Family, given: Given[A]) -> tuple[A, A]:
@@ -81,6 +98,13 @@ def starting_point(xp: Ops[A], link: Link, family: Family, given: Given[A]) -> t
         centre = (xp.log(given.mean) + float(np.log(link.unit) - support.centre)) * (1 / support.scale)
         return centre, given.noise - float(np.log(support.scale))
     return given.mean, given.noise
+
+
+def standardised(link: Link, family: Family, given: Given[np.ndarray], y: np.ndarray) -> np.ndarray:
+    """Each outcome's distance from the `starting_point`, in its spreads."""
+    centre, spread = (each[0, 0] for each in starting_point(NUMPY, link, family, given))
+    placed = family.support.latent(NUMPY, y) if family.support.body else link.target(y)
+    return ((placed - centre) / np.exp(spread)).clip(-1e3, 1e3)
 
 
 def matched(shifted: Callable[[A | None], Law], mean: A, link: Link, support: Support) -> Law:

@@ -65,7 +65,7 @@ class Family:
             logits = parts - 0.5 * xp.minimum(away * away, 24.0)
             return make_law(xp, self.support, xp.softmax(logits), None, None)
         logits, offsets, widths = xp.split(parts, [self.atoms + COMPONENTS, COMPONENTS, COMPONENTS], 1)
-        if self._heaped.any():
+        if self.heaped.any():
             logits = logits + self._nearness(xp, centre, unit)
         chance = xp.softmax(logits)
         if not cured:
@@ -89,7 +89,7 @@ class Family:
             if not self.support.body:
                 odds = law.mass * xp.exp(xp.constant(self._places, shift) * shift)
                 return replace(law, mass=odds / xp.sum(odds, 1)[:, None])
-            if self._heaped.any():  # the heaps' odds follow the centre
+            if self.heaped.any():  # the heaps' odds follow the centre
                 return self.law(xp, centre + shift, spread, parts)
             return self._within_reach(replace(law, location=law.location + shift))
 
@@ -120,13 +120,17 @@ class Family:
         return xp.exp(xp.clip(log_scale, min(NARROWEST, math.log(widest)), math.log(widest)))
 
     @property
-    def _heaped(self) -> np.ndarray:
+    def heaped(self) -> np.ndarray:
         """Which logits are of values that people round to, as against a floor, a ceiling or zero."""
-        own = (0.0, self.support.low, self.support.high)
-        return np.array([atom not in own for atom in self.support.atoms] + [False] * COMPONENTS)[:, None]
+        return np.array([atom not in self.own_atoms for atom in self.support.atoms] + [False] * COMPONENTS)[:, None]
+
+    @property
+    def own_atoms(self) -> list[float]:
+        """The atoms that are no heaps, so that their odds need not follow the body's density."""
+        return [atom for atom in self.support.atoms if atom in (0.0, self.support.low, self.support.high)]
 
     def _nearness(self, xp: Ops[A], centre: A, unit: A) -> A:
         """A heap draws on the body round it, so its odds follow a density there. Student's is slow to reach zero."""
-        places = np.where(self._heaped, np.array(self.support.latent_atoms + [0.0] * COMPONENTS)[:, None], 0.0)
+        places = np.where(self.heaped, np.array(self.support.latent_atoms + [0.0] * COMPONENTS)[:, None], 0.0)
         away = (xp.constant(places, centre) - centre) / unit
-        return xp.constant(-1.0 * self._heaped, centre) * (2.0 * xp.log(1.0 + away * away * (1 / 3)) + xp.log(unit))
+        return xp.constant(-1.0 * self.heaped, centre) * (2.0 * xp.log(1.0 + away * away * (1 / 3)) + xp.log(unit))

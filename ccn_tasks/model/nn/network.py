@@ -32,6 +32,7 @@ class Student:
     scaling: tuple[float, float]  # the prognostic score's mean and sd
     shares: np.ndarray  # of the arms
     points: int  # at which a member gives a mean: the arms, or for a dose its knots
+    shapes: Surface | None = None  # reads what `effects` does, and follows the stacks of shapes, if there are any
 
     def read(self, xp: Ops[A], x: A) -> tuple[A, A, A]:
         """The prognostic score and the log noise as (1, rows), and e as (arms, rows)."""
@@ -48,6 +49,10 @@ class Student:
         effects = xp.clip(self.effects(xp, self.informed(xp, x, prognosis)), -self.reach, self.reach)
         means = self.link.within(xp, prognosis + self.link.slope(prognosis) * effects)
         return means.reshape((self.members, self.points, -1))
+
+    def shape(self, xp: Ops[A], x: A, prognosis: A) -> A | np.ndarray:
+        """(summaries, rows)."""
+        return self.shapes(xp, self.informed(xp, x, prognosis)) if self.shapes else np.empty((0, 1))
 
     @property
     def members(self) -> int:
@@ -83,9 +88,10 @@ class Network:
         means = self.student.means(xp, x, prognosis)
         means = self.damping(xp, means, e) if self.damping else means
         phi_w = self.g.represent(xp, x)
+        shape = self.student.shape(xp, x, prognosis)
         laws = []
         for mean, design in self._at_doses(xp, means, doses, amounts) if doses else _under_arms(means):
-            told = given(xp, mean, prognosis, noise + self.widening, e, self.reads_e)
+            told = given(xp, mean, prognosis, noise + self.widening, e, shape, self.reads_e)
             laws.append(self.g.law(xp, self.family, told, phi_w, design))
         return laws, e
 
@@ -103,8 +109,8 @@ def _under_arms(means: Array) -> Iterator[tuple[Array, Array]]:
         yield means[:, arm : arm + 1], np.append(1.0, np.arange(arms) == arm)[:, None]
 
 
-def given(xp: Ops, mean: Array, prognosis: Array, noise: Array, e: Array, reads_e: bool) -> Given:
+def given(xp: Ops, mean: Array, prognosis: Array, noise: Array, e: Array, shape: Array, reads_e: bool) -> Given:
     """What g is told. Only the mean has an axis of members already. Of two arms' propensities, one says it all."""
     logs = xp.log(e + 0.01)
     logs = logs[1:] - logs[:1] if e.shape[0] == 2 else logs
-    return Given(mean, prognosis[None], noise[None], (logs * float(reads_e))[None])
+    return Given(mean, prognosis[None], noise[None], (logs * float(reads_e))[None], shape[None])

@@ -70,7 +70,8 @@ def distil(
     """Follow targets of shape (outputs, rows), on features of shape (rows, features), as cheaply as will do.
 
     Basis functions are added until each output's error is about its `tolerance`. They are hinges, and those that the
-    teacher's `regressions` found. If they are not enough, a trunk learns what they leave.
+    teacher's `regressions` found. If they are not enough, a trunk takes their place, since what they leave is harder
+    to learn than the whole.
     """
     scaled = (targets - targets.mean(1, keepdims=True)) / tolerance[:, None]
     offered = _offered(x, regressions, relevance)
@@ -79,7 +80,9 @@ def distil(
     surface = replace(offered, products=offered.products[products], units=offered.units[units]).refitted(x, scaled)
     left = scaled - surface.predict(x)
     if np.mean(left**2) > 1:
-        surface = replace(surface, trunk=_trunk(x, left, relevance, size, run))
+        plain = replace(offered, products=offered.products[products[:0]], units=offered.units[units[:0]])
+        left = scaled - plain.refitted(x, scaled).predict(x)
+        surface = replace(plain, trunk=_trunk(x, left, relevance, size, run))
     return surface.refitted(x, targets)
 
 

@@ -13,7 +13,17 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn import losses
-from ccn_tasks.model.nn.g import CENTRE, FIRST_PART, SPREAD, G, Given, starting_point, summaries
+from ccn_tasks.model.nn.g import (
+    CENTRE,
+    FIRST_PART,
+    FIRST_PROPENSITY,
+    SPREAD,
+    G,
+    Given,
+    standardised,
+    starting_point,
+    summaries,
+)
 from ccn_tasks.model.nn.layers import Dense
 from ccn_tasks.model.nn.mixtures import COMPONENTS, Family
 from ccn_tasks.model.nn.optimiser import Optimiser
@@ -28,7 +38,7 @@ RATE = 0.04
 BATCH = 1024
 EM_ROWS = 12_000
 # phi_W pays COST * log(1 + norm / SIZE) nats for each feature that it reads, with SIZE in standard errors.
-PRUNING_COST = 8.0
+PRUNING_COST = 14.0
 PRUNING_SIZE = 2.5
 PRUNING_STARTS = (0.25, 0.5)  # of the steps. From the first, it would zero a unit before that could learn
 
@@ -63,7 +73,7 @@ class GTraining:
         rng = np.random.default_rng(self.run.seed)
         start = self.untrained(rng)
         if self.family.binary:  # the mean says it all
-            return replace(start, critic=None)
+            return replace(start, critic=None, own_slopes=None)
 
         device = self.run.device
         x, design = (tensor(each, device) for each in (rows.x, rows.design))
@@ -103,6 +113,12 @@ class GTraining:
     def latent_y(self) -> Tensor:
         return self.latent(self.rows.y)
 
+    @property
+    def shape_inputs(self) -> slice:
+        """Where the stacks of shapes are, among what the slopes read."""
+        first = FIRST_PROPENSITY + self.given.e.shape[1]
+        return slice(first, first + self.given.shape.shape[1])
+
     def latent(self, y: np.ndarray) -> Tensor:
         return losses.latent(self.family.support, torch.tensor(y)).to(self.run.device)
 
@@ -133,7 +149,8 @@ class GTraining:
             level[FIRST_PART:, 0] = 0.7 * np.log(shares + 1e-6)
         slopes = np.zeros((outputs, len(read) + 2))
         critic = Dense.random(rng, CRITIC_UNITS, UNITS, UNITS**-0.5)
-        return G(self.link, scaling, Dense.zeros(UNITS, rows.x.shape[1]), level, slopes, readout, critic)
+        phi_w = Dense.zeros(UNITS, rows.x.shape[1])
+        return G(self.link, scaling, phi_w, level, slopes, readout, critic, np.zeros((rows.arms, *slopes.shape)))
 
     def warm_start(self) -> WarmStart:
         """By EM. The g-loss probes near the components, so it is slow to find a second mode or a far tail."""
@@ -154,11 +171,10 @@ class GTraining:
     def residuals(self, rows: Rows, among: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For some of the rows that lie in the body: their positions, standardised residuals and weights."""
         support = self.family.support
-        centre, spread = (each[0, 0] for each in starting_point(NUMPY, self.link, self.family, self.given))
         placed = (rows.y > 0) | (not support.log)
         in_body = placed & ~np.isin(rows.y, support.atoms)
         body = np.flatnonzero((in_body if in_body.sum() > 2 else placed) & among & (rows.weight > 0))[:EM_ROWS]
-        residual = ((support.latent(NUMPY, rows.y[body]) - centre[body]) / np.exp(spread[body])).clip(-1e3, 1e3)
+        residual = standardised(self.link, self.family, self.given, rows.y)[body]
         return body, residual, rows.weight[body] * len(body) / max(rows.weight[body].sum(), 1e-300)
 
     def speed_and_precision(self, start: G) -> tuple[np.ndarray, np.ndarray]:
@@ -178,8 +194,16 @@ class GTraining:
         precision[at.slopes[atoms]] = 1.0
         precision[at.slopes[mixture]] = 20.0
         precision[at.readout] = precision[at.phi_w.bias] = 5.0
+        precision[at.slopes[:, self.shape_inputs]] = 60.0
+        precision[at.own_slopes] = 40.0
+        precision[at.own_slopes[:, atoms]] = precision[at.own_slopes[..., self.shape_inputs]] = 10.0
+        speed[at.own_slopes[..., FIRST_PROPENSITY : self.shape_inputs.start]] = 0
+        speed[at.own_slopes[..., self.shape_inputs.stop :]] = 0  # the bends
+        if self.family.support.body:  # a heap's odds follow the body
+            heaps = FIRST_PART + np.flatnonzero(self.family.heaped)
+            speed[at.own_slopes[:, heaps]] = speed[at.slopes[heaps, self.shape_inputs]] = 0
         if not self.own_shapes:
-            speed[at.level[mixture, 1:]] = 0
+            speed[at.level[mixture, 1:]] = speed[at.own_slopes[:, mixture]] = 0
         # Adam moves every weight alike, so a sum over many features needs a smaller step.
         speed[at.phi_w.weight] *= min(1.0, (10 / at.phi_w.weight.shape[1]) ** 0.5)
         speed[at.critic.weight] = speed[at.critic.bias] = -RATE

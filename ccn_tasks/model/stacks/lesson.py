@@ -73,3 +73,4 @@ class Taught(NamedTuple):
     rows: Rows  # as g reads them
     mean: np.ndarray  # under the treatment that each row had
     damping: Damping | None
+    groups: np.ndarray  # (count, rows): masks of the rows whose treatments are alike enough to share a shape

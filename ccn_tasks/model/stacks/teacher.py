@@ -31,7 +31,8 @@ def teach_arms(lesson: Lesson) -> Taught:
     learners = also_with_propensity(learners, propensity) if adjusted else learners
     outcome = Outcome.fit(rows, propensity.held_out, link, learners)
     teacher, held_out = Teacher.fit(rows, propensity, outcome, panel, effect_learners, adjusted).levelled(rows)
-    return Taught(teacher, held_out, rows, rows.factual(held_out.means), Damping.fit(rows, held_out.means))
+    damping = Damping.fit(rows, held_out.means)
+    return Taught(teacher, held_out, rows, rows.factual(held_out.means), damping, rows.indicators > 0)
 
 
 @dataclass(frozen=True)

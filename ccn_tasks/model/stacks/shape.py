@@ -1,0 +1,81 @@
+"""The stacks for the shape of each arm's distribution: whose outcome it spreads, skews, or puts on a point mass.
+
+Each regresses one summary of the held-out residuals on the features, in one arm. The summaries are polynomials of a
+residual's rank, as in Neyman's smooth test (1937), so no outlier sways them. g learns how to use the predictions.
+Where the features say nothing of a summary, its stack is all but constant, and g has nothing to overfit.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import eval_legendre
+from scipy.stats import rankdata
+
+from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.nn.mixtures import Family
+from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS
+from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack
+
+DEGREES = (1, 2, 3)  # around a given mean, they show the skew, the spread and the balance of the tails
+LEAST_ROWS = 100  # of an arm. Fewer could show nothing of its shape
+MOST_ROWS = 30_000
+SHAPE_LEARNERS: Learners = {name: EFFECT_LEARNERS[name] for name in (CONSTANT, "additive", "ridge", "boosting")}
+
+
+class _Centred(NamedTuple):
+    """Each member's average is taken off, since it errs against the rows that the member was not fitted to."""
+
+    stack: Stack
+    averages: np.ndarray  # for each fold
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """Predictions are (summaries, rows), in standard deviations of each summary."""
+
+    stacks: Sequence[_Centred]
+    held_out: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, rows: Rows, residual: np.ndarray, family: Family, groups: np.ndarray, relevance: Sequence[np.ndarray]
+    ) -> "Shapes":
+        """`rows.y` is the outcome, and `residual` is standardised. Each of the `groups` is a mask of an arm's rows."""
+        stacks = []
+        held_out = []
+        for group in groups:
+            own = np.flatnonzero(group & (rows.weight > 0))[:MOST_ROWS]
+            for among, summary in _summaries(rows.y[own], residual[own], family):
+                task = rows[own[among]]
+                if len(task) < LEAST_ROWS or summary.std() == 0 or len(np.unique(task.fold)) < rows.folds:
+                    continue
+                task = task.with_target(summary / summary.std(), task.weight / task.weight.mean())
+                stack = Stack.fit(SHAPE_LEARNERS, task, relevance)
+                predicted = stack.on(rows.with_target(rows.y)).held_out[0]
+                averages = np.bincount(rows.fold, predicted) / np.bincount(rows.fold)
+                stacks.append(_Centred(stack, averages))
+                held_out.append(predicted - averages[rows.fold])
+        return cls(stacks, np.reshape(held_out, (len(stacks), len(rows))))
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """The mean of the members, for features of shape (rows, features)."""
+        return np.array(
+            [
+                np.mean([stack.predict(fold, x)[0] - average for fold, average in enumerate(averages)], 0)
+                for stack, averages in self.stacks
+            ]
+        )
+
+
+def _summaries(y: np.ndarray, residual: np.ndarray, family: Family) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each summary, a mask of the rows that have it, and their values."""
+    if family.binary:  # the mean says it all
+        return
+    in_body = ~np.isin(y, family.support.atoms) | (not family.support.body)
+    rank = 2 * rankdata(residual[in_body]) / (in_body.sum() + 1) - 1
+    for degree in DEGREES:
+        yield in_body, eval_legendre(degree, rank)
+    for atom in family.own_atoms:
+        yield np.ones(len(y), bool), 1.0 * (y == atom)
