@@ -22,7 +22,7 @@ from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.policy import Policy, check_names
 from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.errors import InputError
-from ccn_tasks.fitting.fit import fit
+from ccn_tasks.fitting.fit import Stacks, fit
 from ccn_tasks.options import options_of
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor, comparing
@@ -46,13 +46,16 @@ def _takes_settings(*, but: Sequence[str]) -> Callable[[_Estimator], _Estimator]
     options = [option for option in options_of(Settings) if option.name not in but]
     options += [option for option in options_of(Roles) if option.name in _CONSTRUCTOR_ROLES]
     types = Settings.__annotations__ | Roles.__annotations__
+    # Regressors are objects, which no flag or study file could hold, so they are no setting.
+    about_learners = "    learners=None: scikit-learn regressors by name, which join the outcome's stack"
 
     def decorate(estimator: Any) -> Any:
         parameters = [(option.name, types[option.name], option.default) for option in options]
+        parameters.append(("learners", Mapping[str, Any] | None, None))
         holder: Any = make_dataclass(estimator.__name__, parameters, kw_only=True)
         estimator.__init__ = holder.__init__
         lines = [f"    {option.name}={option.default!r}: {option.about}" for option in options]
-        estimator.__doc__ = "\n".join([cleandoc(estimator.__doc__ or ""), "", "Parameters:", *lines])
+        estimator.__doc__ = "\n".join([cleandoc(estimator.__doc__ or ""), "", "Parameters:", *lines, about_learners])
         return estimator
 
     return decorate
@@ -62,8 +65,11 @@ def _takes_settings(*, but: Sequence[str]) -> Callable[[_Estimator], _Estimator]
 class CCN(Answers, BaseEstimator):
     """Collaborating Causal Networks: each person's outcome distribution under each arm of a treatment.
 
-    A network g(z, x) learns each arm's conditional CDF by classifying whether the outcome lies below z (Zhou, Carson
-    and Carlson, 2022). The answers are causal if the covariates hold every confounder and the arms overlap.
+    By default the means come from a stack of regressions, with no propensity. Around them, a network g(z, x) learns
+    each arm's conditional CDF by classifying whether the outcome lies below z (Zhou, Carson and Carlson, 2022).
+    `architecture="paper"` is the published network, which learns the means too. The answers are causal if the
+    covariates hold every confounder and the arms overlap.
+
     docs/models.md explains the parameters. In this example, the drug adds 2 to the outcome:
 
     >>> import numpy as np, pandas as pd
@@ -78,6 +84,7 @@ class CCN(Answers, BaseEstimator):
 
     if TYPE_CHECKING:
         reference: Any
+        learners: Mapping[str, Any] | None
 
         def __init__(self, **parameters: Any) -> None: ...
 
@@ -100,6 +107,7 @@ class CCN(Answers, BaseEstimator):
 
         The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcomes_`, `outcome_type_`, `horizon_` and
         `design_`. `left_out_` counts the rows that were dropped, and `unused_` says why each column was.
+        `stack_weights_` has each learner's weight in the first outcome's stack, and in each effect's.
 
         >>> X = people[["age"]].to_numpy()  # the table is from this class's example
         >>> treated = (people["arm"] == "drug").to_numpy()
@@ -111,7 +119,7 @@ class CCN(Answers, BaseEstimator):
         sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
         for note in policy.for_training(sample, evaluated=False).notes:
             warnings.warn(note, stacklevel=2)
-        self.model_ = fit(sample, self._settings())
+        self.model_ = fit(sample, self._settings(), stacks=self._stacks())
         for doubt in poor_overlap(self.model_.study) + disagreement_warnings(sample.notes):
             warnings.warn(f"{doubt}.", stacklevel=2)
         self.policy_ = policy
@@ -123,6 +131,7 @@ class CCN(Answers, BaseEstimator):
         self.outcome_type_ = self.model_.support.describe()
         self.horizon_ = sample.horizon
         self.design_ = sample.notes["design"]["name"]
+        self.stack_weights_ = self.model_.study["stack_weights"]
         self.left_out_ = sample.notes["left_out"]
         self.unused_ = sample.notes["unused"]
         self.n_features_in_ = len(sample.notes["input_order"])
@@ -206,7 +215,7 @@ class CCN(Answers, BaseEstimator):
         words = naming(sample, title, label)
         for note in (*notes, *unnamed_reference(sample)):
             warnings.warn(note, stacklevel=2)
-        return evaluate(sample, goal, self._settings(), subgroups).with_study(words)
+        return evaluate(sample, goal, self._settings(), subgroups, stacks=self._stacks()).with_study(words)
 
     @property
     def policy(self) -> Policy:
@@ -219,8 +228,18 @@ class CCN(Answers, BaseEstimator):
         return self.model_
 
     def _settings(self) -> Settings:
-        settings = {name: value for name, value in self.get_params().items() if name not in _CONSTRUCTOR_ROLES}
+        others = (*_CONSTRUCTOR_ROLES, "learners")
+        settings = {name: value for name, value in self.get_params(deep=False).items() if name not in others}
         return Settings(method="FCCN" if isinstance(self, FCCN) else "CCN", **settings)
+
+    def _stacks(self) -> Stacks | None:
+        if self.learners is None:
+            return None
+        if self._settings().architecture == "paper":
+            raise InputError(
+                'learners needs architecture="monotone", since the paper\'s has no stack for them to join.'
+            )
+        return Stacks.joined_by(self.learners)
 
     def _sample(
         self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: Collection[str] | None, /, **roles: Any
@@ -246,11 +265,14 @@ class CCN(Answers, BaseEstimator):
 
 @_takes_settings(but=("method",))
 class FCCN(CCN):
-    """CCN with a learned representation that adjusts for confounding. This is the estimator to start with.
+    """CCN with a propensity, which adjusts for confounding. This is the estimator to start with.
 
-    g sees the covariates through phi_W, which a Wasserstein penalty balances between the arms, and through phi_A and
-    the propensity e, which predict the arm. The loss is g-loss + alpha * Wass-loss + beta * Assign-loss. The methods
-    are those of `CCN`. In this example, the drug helps only the old, who are also likelier to get it:
+    By default its means and effects come from a stacked R-learner (Nie and Wager, 2021), and the network g learns the
+    distribution around them. So `alpha` acts only on the distribution's shape, and moves no effect.
+    `architecture="paper"` is the published FCCN, in which one network learns everything by
+    g-loss + alpha * Wass-loss + beta * Assign-loss.
+
+    The methods are those of `CCN`. In this example, the drug helps only the old, who are also likelier to get it:
 
     >>> import numpy as np, pandas as pd
     >>> from ccn_tasks import FCCN

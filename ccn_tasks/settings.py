@@ -15,12 +15,18 @@ class Settings:
     Each field is a flag, a key under `settings` in a study file, and an argument of the estimators.
     """
 
-    method: str = option("FCCN adds a balanced representation and a propensity to CCN", "FCCN", choices=("FCCN", "CCN"))
+    method: str = option("FCCN adds a propensity and the Wasserstein loss to CCN", "FCCN", choices=("FCCN", "CCN"))
     architecture: str = option(
-        "a CDF network that is monotone by construction, or the paper's", "monotone", choices=("monotone", "paper")
+        "a stacked R-learner with a monotone CDF network around its means, or the paper's network",
+        "monotone",
+        choices=("monotone", "paper"),
     )
     learner: str = option("T gives each arm its own output; S takes the arm as an input", "T", choices=("T", "S"))
-    alpha: float | None = option("the weight of the Wasserstein loss, which balances the arms", None, bounds=(0, 10**6))
+    alpha: float | None = option(
+        "the weight of the Wasserstein loss on g's features. Only in the paper's architecture does it move an effect",
+        None,
+        bounds=(0, 10**6),
+    )
     beta: float | None = option("the weight of the propensity's cross-entropy", None, bounds=(0, 10**6))
     members: int = option("the number of folds in the ensemble", 4, bounds=(2, 32))
     steps: int | None = option("training steps for each network; by default, set by the rows", None, bounds=(1, 10**7))

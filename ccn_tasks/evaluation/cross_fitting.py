@@ -20,7 +20,7 @@ from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimands import estimate_all, needed
 from ccn_tasks.evaluation.report.page import Evaluation
 from ccn_tasks.evaluation.report.verdict import verdict
-from ccn_tasks.fitting.fit import fit
+from ccn_tasks.fitting.fit import Stacks, fit
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.processes import in_processes
 from ccn_tasks.settings import Settings
@@ -83,18 +83,24 @@ def evaluate(
     settings: Settings,
     subgroups: Sequence[str] = (),
     run: Callable[[list[Callable[[], Fold]]], Iterable[Fold]] = _on_all_cores,
+    stacks: Stacks | None = None,
 ) -> Evaluation:
     """Train a model for each fold, and judge them. `run` may run the folds side by side."""
     check(sample, goal, subgroups)
     masks = (splits.held_out(sample.key, repetition, settings.seed) for repetition in range(splits.FOLDS))
     # With few clusters, a fold may have no rows.
     valued = sample.has(goal.outcomes)
-    folds = run([partial(_fit_and_evaluate, sample, held, goal, settings) for held in masks if held[valued].any()])
+    train = partial(fit, stacks=stacks) if stacks else fit
+    folds = run(
+        [partial(_fit_and_evaluate, train, sample, held, goal, settings) for held in masks if held[valued].any()]
+    )
     return assemble(sample, goal, list(folds), subgroups)
 
 
-def _fit_and_evaluate(sample: Sample, held: np.ndarray, goal: Goal, settings: Settings) -> Fold:
-    return evaluate_fold(fit(sample.training_rows(held), settings, compliers=False), sample, held, goal)
+def _fit_and_evaluate(
+    train: Callable[..., Fitted], sample: Sample, held: np.ndarray, goal: Goal, settings: Settings
+) -> Fold:
+    return evaluate_fold(train(sample.training_rows(held), settings, compliers=False), sample, held, goal)
 
 
 def _as_spelt(sample: Sample, subgroups: Sequence[str]) -> list[str]:

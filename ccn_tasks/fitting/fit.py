@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from ccn_tasks.model.features.representation import encode_sample, represent
 from ccn_tasks.model.features.weighting import effective_rows, evidence_weights
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.learners.constant import Constant
+from ccn_tasks.model.learners.users import users_learners
 from ccn_tasks.model.nn.g import standardised
 from ccn_tasks.model.nn.mixtures import Family
 from ccn_tasks.model.nn.network import Network, given
@@ -38,6 +40,7 @@ from ccn_tasks.outcome.predictor import Members
 from ccn_tasks.settings import Settings
 
 ALPHA = 5e-4  # the default weight of the Wass-loss
+TAKEN_NAMES = ("stack", "flat arm", "process")  # of the contrasts and the dose's learner that the teachers add
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,15 @@ class Stacks:
     propensity: Learners = field(default_factory=lambda: PROPENSITY_LEARNERS)
     outcome: Learners = field(default_factory=lambda: OUTCOME_LEARNERS)
     effect: Learners = field(default_factory=lambda: EFFECT_LEARNERS)
+
+    @classmethod
+    def joined_by(cls, regressors: Any) -> "Stacks":
+        """With a user's regressors in the outcome's stack, by name."""
+        learners = users_learners(regressors)
+        for name in learners:
+            if name in TAKEN_NAMES or name.removeprefix("log ").removesuffix(" with e") in OUTCOME_LEARNERS:
+                raise InputError(f"The stack already has a learner called {quote(name)}. Give yours another name.")
+        return cls(outcome={**OUTCOME_LEARNERS, **learners})
 
 
 def fit(
@@ -118,7 +130,9 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     training = g_training_for(response)(outcomes, told, link, family, settings.learner == "T", sample.horizon, run)
     g = training.train(alpha)
 
-    facts = facts | {"no_overlap": propensity.no_overlap, "student_over_teacher": gap}
+    by_arm = {sample.arms.names[arm]: dict(weights) for arm, weights in teacher.effect_weights.items()}
+    stack_weights = {"outcome": dict(teacher.outcome.means.weights), "effect": by_arm}
+    facts = facts | {"no_overlap": propensity.no_overlap, "student_over_teacher": gap, "stack_weights": stack_weights}
     family = replace(family, support=target.network_support)
     network = Network(student, damping, g, family, widening + for_levels, adjusted)
     members = Members(["stack"], [1.0], rows.folds, effective_rows(rows))

@@ -12,6 +12,7 @@ from ccn_tasks import CCN, FCCN, InputError, load
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.datasets import benchmarks, ihdp, truth
 from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.model.stacks import shape
 
 pytestmark = pytest.mark.slow
 
@@ -82,9 +83,11 @@ def features(model):
     return fitted.representation.features(fitted.encoder.cells(fitted.frame(X))).T
 
 
-def test_the_wass_loss_balances_phi_w():
+def test_the_wass_loss_balances_phi_w(monkeypatch):
+    monkeypatch.setattr(shape, "DEGREES", ())
+
     def gap(alpha):
-        # x0 sets the skew alone, and with e hidden, only phi_W can tell g of it.
+        # x0 sets the skew alone, and with e hidden and no stacks of shapes, only phi_W can tell g of it.
         y = np.sign(X[:, 0]) * (np.random.default_rng(0).exponential(size=len(Y)) - 1)
         model = FCCN(alpha=alpha, beta=0, steps=120, members=2).fit(X, ARM, y)
         phi_w = model.model_.network.g.represent(NUMPY, features(model))

@@ -91,6 +91,11 @@ class DoseTeacher:
         return self.outcome.link
 
     @property
+    def effect_weights(self) -> dict[int, dict[str, float]]:
+        """The curves are the outcome's stack's own."""
+        return {}
+
+    @property
     def effect_relevance(self) -> Sequence[np.ndarray]:
         """The expected dose's place is taken by the prognostic score."""
         return [np.append(each[:-1], each.max()) for each in self.outcome.means.relevance]

@@ -32,8 +32,6 @@ EFFECT_LEARNERS: Learners = {
 }
 CONSTANT_ODDS = 8.0  # higher than in other stacks, since this one has more candidates
 FIRST_LOOK = (CONSTANT, "additive", "mars")  # the quick learners that can find a small group
-# The outcome's learners whose own differences between arms are candidates too.
-BORROWED = ("single index", "mars", "mars with e", "bayesian network", "deep network")
 
 
 @dataclass(frozen=True)
@@ -76,6 +74,11 @@ class Effect:
             {name.removeprefix("outcome's "): share for name, share in weights.items() if name not in own},
             float(sum(share * offsets[name] for name, share in weights.items())),
         )
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Of the learners of the R-loss, and of the borrowed contrasts."""
+        return {**self.stack.weights, **{f"outcome's {name}": share for name, share in self.borrowed.items()}}
 
     def predict(self, fold: int, x: np.ndarray, contrasts: Mapping[str, np.ndarray]) -> np.ndarray:
         """From one member. `contrasts` has that member's for each learner that is `borrowed`."""

@@ -1,6 +1,6 @@
 """What the stacks of the outcome and the effects start from, and what they hand on, whatever the treatment."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -53,6 +53,10 @@ class Stacked(Protocol):
     @property
     def effect_relevance(self) -> Sequence[np.ndarray]:
         """Of the features and the prognostic score, for each effect and fold."""
+
+    @property
+    def effect_weights(self) -> Mapping[int, Mapping[str, float]]:
+        """The learners' weights, for each arm whose effect has a stack."""
 
     @property
     def has_simple_effects(self) -> bool:

@@ -20,6 +20,7 @@ from ccn_tasks.model.learners.logistic import Logistic
 from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.learners.single_index import SingleIndex
+from ccn_tasks.model.learners.users import UsersLearner
 from ccn_tasks.model.learners.with_propensity import WithPropensity
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.run import Run
@@ -44,6 +45,8 @@ OUTCOME_LEARNERS: Learners = {
 }
 ALSO_ON_LOG_SCALE = ("boosting", "additive", "deep network")
 ALSO_WITH_PROPENSITY = ("mars",)
+# The learners whose own differences between arms are candidates for the effect, as those of a user's learners are.
+LENDERS = ("single index", "mars", "mars with e", "bayesian network", "deep network")
 NOISE_LEARNERS: Learners = {
     "boosting": Boosting(leaves=5, rate=0.15, leaf_weight=20),
     CONSTANT: Constant(),
@@ -70,6 +73,7 @@ class Outcome:
     noise: Stack
     link: Link
     scaling: Scaling
+    lenders: tuple[str, ...]  # the learners whose contrasts an effect may borrow
 
     @classmethod
     def fit(cls, rows: Rows, e: np.ndarray, link: Link, learners: Learners = OUTCOME_LEARNERS) -> "Outcome":
@@ -89,7 +93,8 @@ class Outcome:
             extended_relevance(means.relevance),
             limits=(0.1 * np.median(sizes), sizes.max()),
         )
-        outcome = cls(means, noise, link, scaling)
+        lenders = tuple(name for name in means.fits if name in LENDERS or isinstance(learners[name], UsersLearner))
+        outcome = cls(means, noise, link, scaling, lenders)
         return replace(outcome, means=_for_precision(means, rows, outcome.held_out_sd(prognosis)))
 
     def held_out_sd(self, prognosis: np.ndarray) -> np.ndarray:

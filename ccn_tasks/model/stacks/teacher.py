@@ -11,7 +11,7 @@ from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.learners.base import Regression, extended_relevance
 from ccn_tasks.model.link import Link
-from ccn_tasks.model.stacks.effect import BORROWED, Effect, limited_translation, without_outliers
+from ccn_tasks.model.stacks.effect import Effect, limited_translation, without_outliers
 from ccn_tasks.model.stacks.lesson import Answers, Lesson, Taught
 from ccn_tasks.model.stacks.outcome import Outcome, also_with_propensity
 from ccn_tasks.model.stacks.propensity import Propensity, pairwise
@@ -112,6 +112,11 @@ class Teacher:
         return [each for effect in self.effects.values() for each in effect.stack.relevance]
 
     @property
+    def effect_weights(self) -> dict[int, dict[str, float]]:
+        """Of each arm's stack, against the largest arm."""
+        return {arm: effect.weights for arm, effect in self.effects.items()}
+
+    @property
     def anchor(self) -> int:
         """The largest arm."""
         return int(self.propensity.shares.argmax())
@@ -119,7 +124,7 @@ class Teacher:
     def _outcome_fits(self) -> dict[str, CrossFit]:
         """The outcome's learners that have weight in its stack, or that an effect borrows."""
         stack = self.outcome.means
-        borrowed = [name for effect in self.effects.values() for name in effect.borrowed if name in BORROWED]
+        borrowed = [name for effect in self.effects.values() for name in effect.borrowed if name in stack.fits]
         return {name: stack.fits[name] for name in [*stack.weights, *borrowed]}
 
     def _fit_effect(self, rows: Rows, arm: int, panel: Panel | None, learners: Learners) -> tuple[Effect, float]:
@@ -141,7 +146,7 @@ class Teacher:
         explained = surprise * (means[arm] - means[self.anchor])[among]
         scale = self._scale(prognosis)
         fits = self.outcome.means.fits
-        held_out = {name: fits[name].held_out[:, among] for name in BORROWED if name in fits}
+        held_out = {name: fits[name].held_out[:, among] for name in self.outcome.lenders}
         contrasts = self._contrasts(held_out, means[:, among], arm, scale)
         task = replace(rows, y=residual + explained, weight=rows.weight / sd**2)
         exposure = surprise * scale

@@ -1,0 +1,56 @@
+"""A scikit-learn regressor that the user supplied, as a learner."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from ccn_tasks.errors import InputError, quote
+from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.learners.base import FoldLearner, Regression, with_arm
+
+_ONE_AT_A_TIME = Lock()  # folds run in threads, which a regressor need not be safe in
+
+
+@dataclass(frozen=True)
+class UsersLearner(FoldLearner):
+    """An S-learner: the regressor reads the features and an indicator of each arm. Each fold fits its own clone."""
+
+    name: str
+    regressor: Any
+
+    def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
+        from sklearn.base import clone
+        from sklearn.utils.validation import has_fit_parameter
+
+        arms = rows.arms
+        regressor = clone(self.regressor)
+        weights = {"sample_weight": rows.weight} if has_fit_parameter(regressor, "sample_weight") else {}
+        with _ONE_AT_A_TIME:
+            regressor.fit(with_arm(rows.x, rows.arm, arms), rows.y, **weights)
+
+        def predict(x: np.ndarray) -> np.ndarray:
+            with _ONE_AT_A_TIME:
+                means = np.array([np.ravel(regressor.predict(with_arm(x, arm, arms))) for arm in range(arms)], float)
+            if not np.isfinite(means).all():
+                raise InputError(f"The learner {quote(self.name)} predicted values that are missing or infinite.")
+            return means
+
+        return Regression(predict)
+
+
+def users_learners(regressors: Any) -> dict[str, UsersLearner]:
+    """From a mapping of names to regressors. Anything else is refused."""
+    from sklearn.base import BaseEstimator, is_regressor
+
+    if not isinstance(regressors, Mapping) or not all(isinstance(name, str) for name in regressors):
+        raise InputError('learners must map names to regressors, as in learners={"trees": RandomForestRegressor()}.')
+    for name, regressor in regressors.items():
+        if not (isinstance(regressor, BaseEstimator) and is_regressor(regressor)):
+            raise InputError(
+                f"The learner {quote(name)} must be an instance of a scikit-learn regressor, even where the outcome is "
+                f"binary, but it is {regressor!r}."
+            )
+    return {name: UsersLearner(name, regressor) for name, regressor in regressors.items()}
