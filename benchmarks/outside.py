@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks import blend, contests, real_tables, rivals, stream, trials
+from benchmarks import blend, contests, real_tables, rivals, shapes, stream, trials
 from benchmarks.real_tables import Case
 from benchmarks.rivals import LEVELS, Answer, Predict
 from benchmarks.variants import fitted
@@ -20,7 +20,7 @@ from ccn_tasks.decision.goal import Goal
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.outcome.predictor import Predictor
 
-FAMILIES = ("stream", "trials", "large", "acic2017", "acic2016", "cps", "psid")
+FAMILIES = ("stream", "shapes", "trials", "large", "acic2017", "acic2016", "cps", "psid")
 RIVALS = {
     "blend": blend.blend,
     "causal forest": blend.causal_forest,
@@ -33,6 +33,8 @@ RIVALS = {
 def load(family: str, case: Any, data: Path) -> Case:
     if family == "stream":
         return stream.study(case)
+    if family == "shapes":
+        return shapes.study(case)
     if family == "trials":
         return trials.trial(case, data)
     if family == "large":
@@ -52,6 +54,8 @@ def measure(family: str, name: Any, method: str, data: Path) -> dict[str, Any]:
     except InputError as error:
         return {"refused": error.public}
     figures = {"rows": int((~case.test).sum()), "cpu": time.process_time() - started}
+    if isinstance(case, shapes.ShapedCase):
+        return figures | shapes.errors(case, answer.quantiles)
     if family == "trials":
         return figures | trials.explained(case, answer.effect)
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from benchmarks import contests, real_tables
 from benchmarks.accuracy import PEERS
+from benchmarks.shapes import PEER
+from benchmarks.shapes import REPORTED as SHAPED
 from benchmarks.stream import REPORTED
 from benchmarks.trials import NAMES
 from benchmarks.variants import OURS, WITHOUT
@@ -17,6 +19,10 @@ ABLATED = REPORTED[:21]
 
 def stream() -> list[Run]:
     return [("stream", seed, method) for seed in REPORTED for method in (OURS, *EFFECT_PEERS)]
+
+
+def shapes() -> list[Run]:
+    return [("shapes", seed, method) for seed in SHAPED for method in (OURS, PEER)]
 
 
 def trials() -> list[Run]:
@@ -47,4 +53,4 @@ def ablation() -> list[Run]:
     return [("stream", seed, method) for seed in ABLATED for method in (OURS, *WITHOUT)]
 
 
-PARTS = {part.__name__: part for part in (stream, trials, large, contest, intervals, paper, ablation)}
+PARTS = {part.__name__: part for part in (stream, shapes, trials, large, contest, intervals, paper, ablation)}

@@ -37,28 +37,28 @@ def study(seed: int) -> Case:
     binary = seed % 4 == 3
     drawn = None
     while drawn is None:
-        drawn = _table(rng, binary)
+        drawn = drawn_table(rng, binary)
     x, untreated = drawn
     assignment = rng.choice(ASSIGNMENTS)
     guides = min(len(x) // 5, MOST_GUIDE_ROWS)
 
     if kind_of(seed) == "borrowed":  # the effect is what can be predicted of another column, which is then dropped
         lender = max(rng.permutation(x.select_dtypes("number").columns), key=lambda name: min(x[name].nunique(), 10))
-        lent = _standard(as_numbers(x[[lender]])[:, 0])
+        lent = standard(as_numbers(x[[lender]])[:, 0])
         x = x.drop(columns=lender)
-    prognosis = _predicted(x, untreated, guides)
+    prognosis = predicted(x, untreated, guides)
     average = rng.choice([0.5, -0.5, 1.0])
     if kind_of(seed) == "borrowed":
-        variation = _predicted(x, lent, guides)
+        variation = predicted(x, lent, guides)
     elif kind_of(seed) == "prognosis":
-        variation = np.tanh(_standard(prognosis) + rng.normal())
+        variation = np.tanh(standard(prognosis) + rng.normal())
     else:
         variation = SURFACES[kind_of(seed)](x, rng)
-    shape = average + _standard(variation)
+    shape = average + standard(variation)
 
     risk = ndtri(rankdata(prognosis) / (len(x) + 1))
     if assignment == "curved":
-        log_odds = 0.8 * risk + _standard(_smooth(x, rng))
+        log_odds = 0.8 * risk + standard(_smooth(x, rng))
     else:
         log_odds = {"coin": 0 * risk, "rare": 0.5 * risk - 2.2, "prognosis": 1.2 * risk}[assignment]
     arm = (rng.random(len(x)) < 0.04 + 0.92 * expit(log_odds)).astype(int)
@@ -82,8 +82,8 @@ def strongly_confounded(real: Case, seed: int) -> Case:
     """On a real table's covariates: little noise, and one rough surface that moves both the arm and the outcome."""
     rng = np.random.default_rng(seed)
     x = real.x[:CONFOUNDED_ROWS]
-    prognosis = _standard(_predicted(x, real.potential[0][: len(x)], len(x) // 2))
-    curve = _standard(_smooth(x, rng))
+    prognosis = standard(predicted(x, real.potential[0][: len(x)], len(x) // 2))
+    curve = standard(_smooth(x, rng))
     arm = (rng.random(len(x)) < 0.04 + 0.92 * expit(1.2 * (prognosis + curve))).astype(int)
     effect = np.full(len(x), 0.3)
     y = prognosis + 0.5 * curve + arm * effect + rng.normal(0, 0.15, len(x))
@@ -99,7 +99,7 @@ def _catalogue() -> list[tuple[str, str]]:
     return sorted(zip(index["Package"], index["Item"], strict=True))
 
 
-def _table(rng: np.random.Generator, binary: bool) -> tuple[pd.DataFrame, np.ndarray] | None:
+def drawn_table(rng: np.random.Generator, binary: bool) -> tuple[pd.DataFrame, np.ndarray] | None:
     """Covariates and an outcome, in random order. None if the table that was drawn cannot give them."""
     table = rdataset(*_catalogue()[rng.integers(len(_catalogue()))])
     if table is None:
@@ -145,17 +145,17 @@ def _gives_away(column: pd.Series, y: np.ndarray) -> bool:
     return ranks.groupby(column, dropna=False, observed=True).transform("mean").var() > 0.85 * ranks.var()
 
 
-def _standard(values: np.ndarray) -> np.ndarray:
+def standard(values: np.ndarray) -> np.ndarray:
     inner = np.clip(values, *np.quantile(values, [0.01, 0.99]))
     return (inner - inner.mean()) / (inner.std() + 1e-12)
 
 
-def _predicted(x: pd.DataFrame, target: np.ndarray, guides: int) -> np.ndarray:
+def predicted(x: pd.DataFrame, target: np.ndarray, guides: int) -> np.ndarray:
     """The mean of a forest and a ridge regression, so that neither kind of method is favoured."""
     numbers = as_numbers(x)
     is_category = x.dtypes == "category"
     flat = np.column_stack(
-        [pd.get_dummies(x[name]) if is_category[name] else _standard(numbers[:, at]) for at, name in enumerate(x)]
+        [pd.get_dummies(x[name]) if is_category[name] else standard(numbers[:, at]) for at, name in enumerate(x)]
     )
     forest = ExtraTreesRegressor(40, min_samples_leaf=5, random_state=0).fit(numbers[:guides], target[:guides])
     ridge = RidgeCV(np.logspace(0, 4, 9)).fit(flat[:guides], target[:guides])
@@ -171,7 +171,7 @@ def _features(x: pd.DataFrame, count: int, rng: np.random.Generator) -> np.ndarr
         else:
             values = as_numbers(x[[name]])[:, 0]
             values = rankdata(values) if rng.random() < 0.5 else values
-        features.append(_standard(values))
+        features.append(standard(values))
     return np.column_stack(features)
 
 

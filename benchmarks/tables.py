@@ -6,7 +6,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks import contests, doses, instruments, outcomes, paths, plan, scale, speed, stream, studies, survival
+from benchmarks import (
+    contests,
+    doses,
+    instruments,
+    outcomes,
+    paths,
+    plan,
+    scale,
+    shapes,
+    speed,
+    stream,
+    studies,
+    survival,
+)
 from benchmarks.accuracy import PEERS
 from benchmarks.markdown import Row, grid
 from benchmarks.results import Ledger
@@ -24,6 +37,7 @@ def markdown(folder: Path) -> str:
     edu = {"ll": "LL", "pehe": "PEHE", "auc_personal": "AUC", "coverage_90": "in the 90% interval"}
     tables = {
         "The stream": grid(_stream(ledger.table("stream"))),
+        "Shapes": grid(shapes.table(ledger.table("shapes"), OURS)),
         "Real trials": grid(_trials(ledger.table("trials"))),
         "Large tables": grid(_large(ledger.table("large"))),
         "ACIC 2017": grid(_acic_2017(ledger.table("acic2017"))),

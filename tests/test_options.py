@@ -47,8 +47,8 @@ def test_flags_and_study_keys_give_the_same_roles_and_settings():
 
 def test_the_estimators_take_each_setting_as_scikit_learn_expects():
     settings = {field.name for field in fields(Settings)} - {"method"}
-    assert set(FCCN().get_params()) == settings | {"reference"}
-    assert set(inspect.signature(CCN).parameters) == settings - {"alpha", "beta"} | {"reference"}
+    assert set(FCCN().get_params()) == settings | {"reference", "learners"}
+    assert set(inspect.signature(CCN).parameters) == settings - {"alpha", "beta"} | {"reference", "learners"}
     assert repr(clone(FCCN(alpha=0.5)).set_params(seed=3)) == "FCCN(alpha=0.5, seed=3)"
     assert all(f"{name}=" in FCCN.__doc__ for name in settings)
     with pytest.raises(TypeError, match="alpha"):
