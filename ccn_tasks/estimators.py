@@ -212,6 +212,7 @@ class CCN(Answers, BaseEstimator):
         policy = Policy(utility, cost, eligible, budget, cutoff, doses)
         sample = self._sample(X, treatment, outcome, sample_weight, policy.columns(rule), **roles)
         goal, notes = policy.for_training(sample, rule)
+        policy.check_cost(goal)
         words = naming(sample, title, label)
         for note in (*notes, *unnamed_reference(sample)):
             warnings.warn(note, stacklevel=2)

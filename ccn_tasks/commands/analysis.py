@@ -55,6 +55,7 @@ def evaluate(options: Namespace) -> None:
     policy = _policy(options)
     sample = _sample(options, policy.columns(options.rule))
     goal, notes = policy.for_training(sample, options.rule)
+    policy.check_cost(goal)
     from ccn_tasks.evaluation.report.names import naming, unnamed_reference
 
     words = naming(sample, options.title, options.label)

@@ -10,7 +10,7 @@ from ccn_tasks.data.study.doses import parse_doses
 from ccn_tasks.decision.expressions.columns import Levels, level_named
 from ccn_tasks.decision.expressions.language import Label
 from ccn_tasks.decision.expressions.scope import Vocabulary
-from ccn_tasks.decision.goal import EVERY_ARM, Goal, columns_used, entries
+from ccn_tasks.decision.goal import EVERY_ARM, Goal, by_arm, columns_used, entries
 from ccn_tasks.errors import InputError, SetupError, private, quote, suggestion
 
 if TYPE_CHECKING:
@@ -108,6 +108,11 @@ class Policy:
             if known.role_of(name):
                 raise InputError(f"A rule cannot use {quote(name)}, which is not known when the choice is made.")
         return Checked(goal, labels_unseen(goal, known))
+
+    def check_cost(self, goal: Goal) -> None:
+        """Refuse this policy's own cost if it has no say in the decisions. It may have been meant as a charge."""
+        if by_arm(self.cost) and goal.budget is None and goal.cutoff is None:
+            raise InputError('Costs need a budget. To charge a cost without one, put it in the utility: "1: y - 4".')
 
     def _as_text(self) -> dict[str, str]:
         texts = {}

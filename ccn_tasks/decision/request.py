@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ccn_tasks.decision.expressions.scope import Vocabulary
-from ccn_tasks.decision.goal import Goal, by_arm
+from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.policy import Policy, check_names
 from ccn_tasks.errors import InputError
 
@@ -63,6 +63,6 @@ class Request:
         return goal
 
     def check_cost(self, goal: Goal) -> None:
-        """Refuse a cost that was given for these scores, and has no say in them. It may have been meant as a charge."""
-        if by_arm(self.cost) and goal.budget is None and goal.cutoff is None and not goal.rules:
-            raise InputError('Costs need a budget. To charge a cost without one, put it in the utility: "1: y - 4".')
+        """As `Policy.check_cost`, but a rule's decisions may be priced with no budget."""
+        if not goal.rules:
+            Policy.of(self).check_cost(goal)

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, stats
 from studies import SUPPORTS, made_up, shop
 
-from ccn_tasks import InputError
+from ccn_tasks import FCCN, InputError
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.expressions.columns import Columns
@@ -244,3 +244,19 @@ def test_a_leaf_names_only_the_tighter_of_two_cuts_on_one_side():
     tree = trees.Branch(trees.Split("age", ">", 30.0), inner, trees.Leaf(1))
     conditions = [words for words, _, _ in tree.leaves(pd.DataFrame({"age": [20, 40, 70]}))]
     assert conditions == [["age > 60"], ["age > 30", "age ≤ 60"], ["age ≤ 30"]]
+
+
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_ranking_is_compared_with_the_best_lottery_and_not_with_the_dearest_arm(judge, differs):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=3000), "arm": rng.choice(["control", "cheap", "dear"], 3000)})
+    table["spend"] = (table.arm != "control") * (1 + differs * table.x) + rng.normal(size=3000)
+    found = judge(table, cost={"cheap": 1, "dear": 6}, budget=700).metrics["budget"]
+    assert found["beats_chance"] == differs
+    assert [point["spend"] for point in found["lottery"]] == pytest.approx([0, 1, 6])
+    assert [point["gain"] for point in found["lottery"]] == pytest.approx([0, 1, 1], abs=0.12)
+
+
+def test_an_evaluation_refuses_a_cost_that_it_would_ignore():
+    with pytest.raises(InputError, match="put it in the utility"):
+        FCCN().evaluate(shop(200), "arm", "spend", cost=5)

@@ -18,8 +18,15 @@ class GainPoint(TypedDict):
     outcome_gain: Interval
 
 
+class LotteryPoint(TypedDict):
+    spend: float
+    gain: float
+    outcome_gain: float
+
+
 class GainCurve(TypedDict):
     curve: list[GainPoint]
+    lottery: list[LotteryPoint]  # the corners of the best that can be done at each spend with no ranking of people
     area_over_chance: Interval
     p_value: float
     beats_chance: bool
@@ -77,7 +84,44 @@ def gain_curve(pooled: Pooled) -> GainCurve | None:
         }
 
     curve = [point(rank < share) for share in np.linspace(0, 1, POINTS + 1)]
-    # The area between the curve and the straight line of spending at random (a Qini coefficient).
+    corners = _lottery(pooled, steps.start, path[rows[:, 0], (steps.cost > 0).sum(1)])
+    spends, lottery_gains, lottery_outcome_gains = (
+        np.array([along(each, arms) - along(each, steps.start) for arms in corners])
+        for each in (held.costs, pooled.scores, pooled.outcome_scores)
+    )
+    lottery = [
+        LotteryPoint(spend=average.mean(cost), gain=average.mean(gain), outcome_gain=average.mean(outcome_gain))
+        for cost, gain, outcome_gain in zip(spends, lottery_gains, lottery_outcome_gains, strict=True)
+    ]
+
+    # The area between the curve and the lottery's (a Qini coefficient). Each is measured from the straight line.
+    shares = np.array([each["spend"] for each in lottery]) / spend
+    lottery_excess = (0.5 - (shares[:-1] + shares[1:]) / 2) @ np.diff(lottery_gains, axis=0)
     excess = ((gains - steps.cost * average.mean(gains.sum(1)) / spend) * (0.5 - rank)).sum(1)
-    area, p_value = average.ranked(excess)
-    return {"curve": curve, "area_over_chance": area, "p_value": p_value, "beats_chance": p_value < SIGNIFICANT}
+    area, p_value = average.ranked(excess - lottery_excess)
+    beats_chance = p_value < SIGNIFICANT
+    return {
+        "curve": curve,
+        "lottery": lottery,
+        "area_over_chance": area,
+        "p_value": p_value,
+        "beats_chance": beats_chance,
+    }
+
+
+def _lottery(pooled: Pooled, cheapest: np.ndarray, dearest: np.ndarray) -> list[np.ndarray]:
+    """Each row's arm at each corner of the best lottery, from everyone's `cheapest` arm to everyone's `dearest`.
+
+    A corner between those gives one arm to all who may have it. The corners are the upper hull of gain against spend.
+    """
+    held = pooled.held
+    options = [cheapest, dearest]
+    options += [np.where(is_open, arm, cheapest) for arm, is_open in enumerate(held.choosable)]
+    values, spends = (
+        np.array([[pooled.average.mean(along(each, arms))] for arms in options]) for each in (pooled.scores, held.costs)
+    )
+    # An arm that costs no more than the cheapest, or no less than the dearest, is no step between them.
+    is_between = (spends > spends[0]) & (spends < spends[1])
+    is_between[:2] = True
+    steps = hull(values, spends, is_between, only_gains=False)
+    return [cheapest, *(options[at] for at in steps.arm[steps.cost > 0])]

@@ -190,7 +190,8 @@ def spending(figure: Figure, metrics: Metrics) -> None:
         estimate, low, high = ([point[key][end] for point in curve] for end in ("estimate", "low", "high"))
         axes.fill_between(spend, low, high, color=BLUE, alpha=0.2, linewidth=0)
         axes.plot(spend, estimate, color=BLUE, label="by the policy's ranking")
-        axes.plot([0, spend[-1]], [0, estimate[-1]], "--", color=GREY, label="at random")
+        at_random = ([point[name] for point in metrics["budget"]["lottery"]] for name in ("spend", key))
+        axes.plot(*at_random, "--", color=GREY, label="at random")
         if study["budget"] is not None and study["budget"] / metrics["budget"]["rows"] <= spend[-1]:
             axes.axvline(study["budget"] / metrics["budget"]["rows"], color=ORANGE, label="the budget")
         axes.set(xlabel="spend per person", ylabel=short(label))
