@@ -52,7 +52,7 @@ class CensoredTraining(GTraining):
     def speed_and_precision(self, start: G) -> tuple[np.ndarray, np.ndarray]:
         """Censored times say little, so the arm and the mean move their law mostly by the odds of a cure.
 
-        The stacks of shapes move only those odds and the spread.
+        The stacks of shapes move only the spread. The ranks of guessed times would mislead the odds of a cure.
         """
         speed, precision = super().speed_and_precision(start)
         at = start.positions()
@@ -72,7 +72,7 @@ class CensoredTraining(GTraining):
             precision[weights] = 1.0
         for weights in (at.slopes[CENTRE], at.level[CENTRE], at.level[offsets]):
             speed[weights] /= 4  # the events fill little of the latent scale
-        speed[at.own_slopes[:, [SPREAD, cure], self.shape_inputs]] = RATE
+        speed[at.own_slopes[:, SPREAD, self.shape_inputs]] = RATE
         precision[at.slopes[CENTRE, 0]] = precision[at.level[:, 0]] = 1.0
         return speed, precision
 
