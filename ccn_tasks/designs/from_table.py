@@ -145,7 +145,7 @@ def _weights(table: pd.DataFrame, roles: Roles, spelling: Spelling, used: np.nda
     if (bad := used & ~(weight >= 0)).any():
         values.refuse(table[roles.weight], bad, "hold a weight of zero or more")
     if not roles.count and used.any():
-        counts.check_weights(table[used], roles, weight[used])
+        counts.check_weights(table[used], roles, weight[used], spelling)
     return weight
 
 

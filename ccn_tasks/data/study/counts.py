@@ -36,7 +36,7 @@ def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -
         )
     unused = choose_covariates(table, roles, spelling, ()).unused
     ids = [name for name, reason in unused.items() if reason == AN_ID]
-    if roles.count not in roles.allow and _holds_means(table, roles, count):
+    if roles.count not in roles.allow and _holds_means(table, roles, count, spelling):
         raise InputError(
             f"With a count, all the people in a row must have had that very outcome, but {quote(roles.outcomes[0])} "
             "looks like the mean of each group. A mean hides how its people differ, so every interval would be far too "
@@ -47,7 +47,7 @@ def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -
     return table.iloc[np.repeat(np.arange(len(table)), count.astype(int))], replace(roles, ignore=[*roles.ignore, *ids])
 
 
-def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray) -> None:
+def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray, spelling: values.Spelling) -> None:
     """Ask about weights that look like counts. A weight says how much a row matters, and adds no evidence.
 
     They are whole numbers, and either are named as counts, or belong to rows that list each combination just once.
@@ -58,7 +58,8 @@ def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray) -> None
     others = table.drop(columns=roles.weight)
     few_combinations = np.log(others.nunique(dropna=False)).sum() <= np.log(2 * len(table))
     is_tabulated = len(table) >= _LEAST_ROWS and few_combinations and not others.duplicated().any()
-    if (is_tabulated or _COUNT_NAME.fullmatch(str(roles.weight))) and not _holds_means(table, roles, weight):
+    looks_like_counts = is_tabulated or _COUNT_NAME.fullmatch(str(roles.weight))
+    if looks_like_counts and not _holds_means(table, roles, weight, spelling):
         raise InputError(
             f"Is {quote(roles.weight)} the number of people in each row? As a weight, it would leave the evidence of "
             f"{len(table):,} people and not of {weight.sum():,.0f}. If it counts people, name it with --count. If it "
@@ -66,7 +67,7 @@ def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray) -> None
         )
 
 
-def _holds_means(table: pd.DataFrame, roles: Roles, count: np.ndarray) -> bool:
+def _holds_means(table: pd.DataFrame, roles: Roles, count: np.ndarray, spelling: values.Spelling) -> bool:
     """Whether some outcome looks like the mean of a row's people, and not like a value that each of them had.
 
     Among real people, outcomes differ within some cell of the covariates and the arm, and take about as many values
@@ -74,12 +75,12 @@ def _holds_means(table: pd.DataFrame, roles: Roles, count: np.ndarray) -> bool:
     """
     if np.maximum(count - 1, 0).sum() < _LEAST_ALIKE:
         return False
-    covariates = choose_covariates(table, roles, values.Spelling.of(table), ()).table
+    covariates = choose_covariates(table, roles, spelling, ()).table
     columns = [table[name] for name in (roles.treatment, roles.cluster) if name]
     columns += [each for _, each in covariates.items()]
     cell = table.groupby([pd.factorize(each)[0] for each in columns]).ngroup().to_numpy()
     for name in (name for name in roles.outcomes if table[name].nunique() > 2):
-        outcome = values.numbers(table[name], values.Spelling.of(table))
+        outcome = values.numbers(table[name], spelling)
         people = pd.Series(count)[count > 0].groupby([cell[count > 0], outcome[count > 0]]).sum()
         if people.index.get_level_values(0).is_unique or _variety(people) < _LEAST_VARIETY:
             return True

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from ccn_tasks import FCCN, InputError
+from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.designs.from_table import make_sample
 
@@ -97,3 +98,11 @@ def test_tabulated_scores_are_counts_however_much_the_cells_differ(seed):
     people = pd.DataFrame({"region": rng.integers(6, size=3000), "offer": rng.integers(2, size=3000)})
     people["score"] = rng.poisson(1 + 8 * people.region * (seed + people.offer))
     assert len(make_sample(people.value_counts().reset_index(), Roles("offer", "score", count="count"))) == 3000
+
+
+def test_the_check_for_means_reads_numbers_as_the_user_said_they_are_spelt():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"region": rng.integers(3, size=600), "offer": rng.integers(2, size=600)})
+    people["spend"] = rng.choice(["1,250", "2,500", "3,750"], 600)
+    sample = make_sample(people.value_counts().reset_index(), Roles("offer", "spend", count="count"), Spelling(","))
+    assert set(sample.y) == {1.25, 2.5, 3.75}
