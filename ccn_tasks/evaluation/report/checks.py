@@ -175,13 +175,15 @@ def _dropout(metrics: Metrics, names: Names) -> Iterator[Check]:
     missing = study["left_out"]["no_outcome"]
     if not (lost := sum(missing.values())):
         return
+    not_compared = study.get("not_compared", {})
+    people = lost + study["rows"] + sum(not_compared.values())
     assigned = {
-        arm: count + metrics["overlap"]["arms"][arm]["rows"] + study.get("not_compared", {}).get(arm, 0)
+        arm: count + metrics["overlap"]["arms"][arm]["rows"] + not_compared.get(arm, 0)
         for arm, count in missing.items()
     }
     shares = ", ".join(f"{names.quoted(arm)} {count / assigned[arm]:.0%}" for arm, count in missing.items())
     text = (
-        f"The outcome is missing for {lost:,} of {sum(assigned.values()):,} people (by arm: {shares}). The rest are "
+        f"The outcome is missing for {lost:,} of {people:,} people (by arm: {shares}). The rest are "
         "weighted to stand for them, which assumes that people with the same arm and covariates dropped out at random."
     )
     for arm, share in study.get("unheard", {}).items():
