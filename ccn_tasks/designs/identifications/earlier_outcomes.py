@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.identifications.fixed_effects import units
 
 MOST_UNMATCHED = 0.3  # of the values that would be unmatched by chance
 LEAST_EXPECTED = 10  # values that would be
@@ -14,7 +15,7 @@ LEAST_EXPECTED = 10  # values that would be
 
 def earlier_outcome(sample: Sample) -> str | None:
     """The first covariate whose values in a cluster, but for one, are those of an outcome in the same cluster."""
-    unit = np.unique(sample.key, return_inverse=True)[1]
+    unit = units(sample)
     for name, column in sample.covariates.select_dtypes("number").items():
         values = column.to_numpy(np.float64)
         if (column.groupby(unit).nunique() <= 1).all():
@@ -30,7 +31,7 @@ def _unmatched(unit: np.ndarray, values: np.ndarray, y: np.ndarray, rows: np.nda
     """How many values have no outcome of their cluster to pair with, beyond one in each. `y` is of these `rows`."""
     with np.errstate(over="ignore"):
         code = pd.factorize(np.append(values, y).astype(np.float32), use_na_sentinel=False)[0]
-    units = np.append(unit, unit[rows])
-    _, first, cell = np.unique(units * (code.max() + 1) + code, return_index=True, return_inverse=True)
+    owner = np.append(unit, unit[rows])
+    _, first, cell = np.unique(owner * (code.max() + 1) + code, return_index=True, return_inverse=True)
     surplus = np.bincount(cell, np.repeat([1, -1], len(y))).clip(0)
-    return int((np.bincount(units[first], surplus) - 1).clip(0).sum())
+    return int((np.bincount(owner[first], surplus) - 1).clip(0).sum())

@@ -1,7 +1,5 @@
 """An arm that is an offer, or an instrument: it moves who takes the treatment. Take-up is the last outcome."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -9,9 +7,6 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.treatments import take_up
 from ccn_tasks.designs.treatments.arms import Treatment
-
-if TYPE_CHECKING:
-    pass
 
 
 class Offer(Treatment):
