@@ -25,7 +25,7 @@ from ccn_tasks.model.learners.users import users_learners
 from ccn_tasks.model.nn.g import standardised
 from ccn_tasks.model.nn.mixtures import Family
 from ccn_tasks.model.nn.network import Network, given
-from ccn_tasks.model.nn.paper import train_paper
+from ccn_tasks.model.nn.paper_training import train_paper
 from ccn_tasks.model.run import Run
 from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS
 from ccn_tasks.model.stacks.lesson import Lesson
