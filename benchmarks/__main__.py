@@ -9,6 +9,7 @@ from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from benchmarks import (
+    ablation,
     accuracy,
     coverage,
     doses,
@@ -37,6 +38,7 @@ PARTS = (
     "doses",
     "coverage",
     "placebo",
+    "ablation",
     "speed",
     "paths",
     "scale",
@@ -69,6 +71,7 @@ def main() -> None:
         "doses": {f"doses/{name}": partial(part, data) for name, part in doses.PARTS.items()},
         "coverage": {"coverage": partial(_coverage, pool)},
         "placebo": {"placebo": lambda: placebo.table(placebo.run(pool))},
+        "ablation": {"ablation": partial(_ablation, pool, data)},
         "speed": {f"speed/{name}": partial(part, data) for name, part in speed.PARTS.items()},
         "paths": {"paths": paths.measure},
         "scale": {"scale": scale.measure},
@@ -84,6 +87,11 @@ def _measure(run: plan.Run, data: Path) -> tuple[plan.Run, dict[str, Any]]:
     if run[0] == "evaluated":
         return run, outside.evaluated(run[1], data)
     return run, (outside if run[0] in outside.FAMILIES else accuracy).measure(*run, data)
+
+
+def _ablation(pool: Parallel, data: Path) -> str:
+    jobs = (delayed(ablation.measure)(family, case, data) for family, cases in ablation.CASES.items() for case in cases)
+    return ablation.table([line for lines in pool(jobs) for line in lines])
 
 
 def _coverage(pool: Parallel) -> str:

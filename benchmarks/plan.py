@@ -8,13 +8,12 @@ from benchmarks.shapes import PEER
 from benchmarks.shapes import REPORTED as SHAPED
 from benchmarks.stream import REPORTED
 from benchmarks.trials import NAMES
-from benchmarks.variants import OURS, WITHOUT
+from benchmarks.variants import OURS
 
 Run = tuple[str, Any, str]
 
 EFFECT_PEERS = ("blend", "r-learner", "causal forest", "lightgbm")
 CONFOUNDED = ("concrete", "energy", "wine", "ames", "computers", "kin8nm", "power", "diamonds")
-ABLATED = REPORTED[:21]
 
 
 def stream() -> list[Run]:
@@ -44,13 +43,9 @@ def intervals() -> list[Run]:
 
 
 def paper() -> list[Run]:
-    runs = [("ihdp-official", 50, OURS)]
+    runs = [("ihdp-official", 50, method) for method in (OURS, "paper")]
     runs += [("ihdp", 10, method) for method in (OURS, *PEERS, "policy tree")]
     return runs + [("edu", 5, method) for method in (OURS, *PEERS)]
 
 
-def ablation() -> list[Run]:
-    return [("stream", seed, method) for seed in ABLATED for method in (OURS, *WITHOUT)]
-
-
-PARTS = {part.__name__: part for part in (stream, shapes, trials, large, contest, intervals, paper, ablation)}
+PARTS = {part.__name__: part for part in (stream, shapes, trials, large, contest, intervals, paper)}

@@ -23,7 +23,7 @@ from benchmarks import (
 from benchmarks.accuracy import PEERS
 from benchmarks.markdown import Row, grid
 from benchmarks.results import Ledger
-from benchmarks.variants import OURS, WITHOUT
+from benchmarks.variants import OURS
 from ccn_tasks.evaluation.report.numbers import spell
 from ccn_tasks.storage import read_json
 
@@ -46,7 +46,6 @@ def markdown(folder: Path) -> str:
         "IHDP, official": grid(_means(ledger.table("ihdp-official"), ihdp)),
         "IHDP, simulated": grid(_means(ledger.table("ihdp"), ihdp)),
         "EDU": grid(_means(ledger.table("edu"), edu)),
-        "Ablation": grid(_ablation(ledger.table("stream"))),
     }
     modules = {
         "studies": studies,
@@ -61,6 +60,7 @@ def markdown(folder: Path) -> str:
     for title, table in {
         "coverage": str,
         "placebo": str,
+        "ablation": str,
         "paths": paths.table,
         "scale": scale.table,
         "soak": lambda r: grid([r]),
@@ -157,11 +157,3 @@ def _means(found: pd.DataFrame, metrics: dict[str, str]) -> Iterator[Row]:
 def _mean(row: pd.Series, metric: str) -> str:
     value, error = row.get(metric), row.get(f"{metric}_se")
     return "" if pd.isna(value) else f"{value:.3f}" + ("" if pd.isna(error) else f" ± {error:.3f}")
-
-
-def _ablation(runs: pd.DataFrame) -> Iterator[Row]:
-    for variant in WITHOUT:
-        if _has(runs, OURS, variant):
-            pehe, crps = (_ratios(runs, metric, variant, OURS) for metric in ("pehe", "crps"))
-            changes = {"PEHE": _geometric(pehe), "on the worst study": pehe.max(), "CRPS": _geometric(crps)}
-            yield {"variant": variant} | {title: f"{ratio - 1:+.1%}" for title, ratio in changes.items()}

@@ -22,7 +22,9 @@ from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.policy import Policy, check_names
 from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.errors import InputError
-from ccn_tasks.fitting.fit import Stacks, fit
+from ccn_tasks.fitting.fit import fit
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, with_users_regressors
+from ccn_tasks.model.stacks.stacking import Learners
 from ccn_tasks.options import options_of
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor, comparing
@@ -119,7 +121,7 @@ class CCN(Answers, BaseEstimator):
         sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
         for note in policy.for_training(sample, evaluated=False).notes:
             warnings.warn(note, stacklevel=2)
-        self.model_ = fit(sample, self._settings(), stacks=self._stacks())
+        self.model_ = fit(sample, self._settings(), learners=self._learners())
         for doubt in poor_overlap(self.model_.study) + disagreement_warnings(sample.notes):
             warnings.warn(f"{doubt}.", stacklevel=2)
         self.policy_ = policy
@@ -216,7 +218,7 @@ class CCN(Answers, BaseEstimator):
         words = naming(sample, title, label)
         for note in (*notes, *unnamed_reference(sample)):
             warnings.warn(note, stacklevel=2)
-        return evaluate(sample, goal, self._settings(), subgroups, stacks=self._stacks()).with_study(words)
+        return evaluate(sample, goal, self._settings(), subgroups, learners=self._learners()).with_study(words)
 
     @property
     def policy(self) -> Policy:
@@ -233,14 +235,14 @@ class CCN(Answers, BaseEstimator):
         settings = {name: value for name, value in self.get_params(deep=False).items() if name not in others}
         return Settings(method="FCCN" if isinstance(self, FCCN) else "CCN", **settings)
 
-    def _stacks(self) -> Stacks | None:
+    def _learners(self) -> Learners:
         if self.learners is None:
-            return None
+            return OUTCOME_LEARNERS
         if self._settings().architecture == "paper":
             raise InputError(
                 'learners needs architecture="monotone", since the paper\'s has no stack for them to join.'
             )
-        return Stacks.joined_by(self.learners)
+        return with_users_regressors(self.learners)
 
     def _sample(
         self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: Collection[str] | None, /, **roles: Any

@@ -20,8 +20,10 @@ from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimands import estimate_all, needed
 from ccn_tasks.evaluation.report.page import Evaluation
 from ccn_tasks.evaluation.report.verdict import verdict
-from ccn_tasks.fitting.fit import Stacks, fit
+from ccn_tasks.fitting.fit import fit
 from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS
+from ccn_tasks.model.stacks.stacking import Learners
 from ccn_tasks.processes import in_processes
 from ccn_tasks.settings import Settings
 from ccn_tasks.storage import to_json
@@ -83,24 +85,22 @@ def evaluate(
     settings: Settings,
     subgroups: Sequence[str] = (),
     run: Callable[[list[Callable[[], Fold]]], Iterable[Fold]] = _on_all_cores,
-    stacks: Stacks | None = None,
+    learners: Learners = OUTCOME_LEARNERS,
 ) -> Evaluation:
     """Train a model for each fold, and judge them. `run` may run the folds side by side."""
     check(sample, goal, subgroups)
     masks = (splits.held_out(sample.key, repetition, settings.seed) for repetition in range(splits.FOLDS))
     # With few clusters, a fold may have no rows.
     valued = sample.has(goal.outcomes)
-    train = partial(fit, stacks=stacks) if stacks else fit
     folds = run(
-        [partial(_fit_and_evaluate, train, sample, held, goal, settings) for held in masks if held[valued].any()]
+        [partial(_fit_and_evaluate, sample, held, goal, settings, learners) for held in masks if held[valued].any()]
     )
     return assemble(sample, goal, list(folds), subgroups)
 
 
-def _fit_and_evaluate(
-    train: Callable[..., Fitted], sample: Sample, held: np.ndarray, goal: Goal, settings: Settings
-) -> Fold:
-    return evaluate_fold(train(sample.training_rows(held), settings, compliers=False), sample, held, goal)
+def _fit_and_evaluate(sample: Sample, held: np.ndarray, goal: Goal, settings: Settings, learners: Learners) -> Fold:
+    model = fit(sample.training_rows(held), settings, learners=learners, compliers=False)
+    return evaluate_fold(model, sample, held, goal)
 
 
 def _as_spelt(sample: Sample, subgroups: Sequence[str]) -> list[str]:

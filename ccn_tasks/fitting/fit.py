@@ -1,8 +1,7 @@
 """The whole fit, from a checked sample to a trained model. It is a pure function of the sample and the settings."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
@@ -11,26 +10,22 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.copies import without_copies
 from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
-from ccn_tasks.designs.design import Design
+from ccn_tasks.designs.responses.choosing import response_of
 from ccn_tasks.designs.responses.training import g_training_for
 from ccn_tasks.designs.treatments.training import training_for
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.fitting.joint import fit_jointly
+from ccn_tasks.fitting.means import stack_means
 from ccn_tasks.model.distillation import teach
-from ccn_tasks.model.features.representation import encode_sample, represent
 from ccn_tasks.model.features.weighting import effective_rows, evidence_weights
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.learners.constant import Constant
-from ccn_tasks.model.learners.users import users_learners
 from ccn_tasks.model.nn.g import standardised
 from ccn_tasks.model.nn.mixtures import Family
 from ccn_tasks.model.nn.network import Network, given
 from ccn_tasks.model.nn.paper_training import train_paper
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS
-from ccn_tasks.model.stacks.lesson import Lesson
-from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, learners_for
-from ccn_tasks.model.stacks.propensity import PROPENSITY_LEARNERS, Propensity
+from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS
 from ccn_tasks.model.stacks.shape import Shapes
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners
 from ccn_tasks.model.stacks.within import as_seen
@@ -40,44 +35,29 @@ from ccn_tasks.outcome.predictor import Members
 from ccn_tasks.settings import Settings
 
 ALPHA = 5e-4  # the default weight of the Wass-loss
-TAKEN_NAMES = ("stack", "flat arm", "process")  # of the contrasts and the dose's learner that the teachers add
-
-
-@dataclass(frozen=True)
-class Stacks:
-    """The learners of each stack, by name. An ablation passes in fewer."""
-
-    propensity: Learners = field(default_factory=lambda: PROPENSITY_LEARNERS)
-    outcome: Learners = field(default_factory=lambda: OUTCOME_LEARNERS)
-    effect: Learners = field(default_factory=lambda: EFFECT_LEARNERS)
-
-    @classmethod
-    def joined_by(cls, regressors: Any) -> "Stacks":
-        """With a user's regressors in the outcome's stack, by name."""
-        learners = users_learners(regressors)
-        for name in learners:
-            if name in TAKEN_NAMES or name.removeprefix("log ").removesuffix(" with e") in OUTCOME_LEARNERS:
-                raise InputError(f"The stack already has a learner called {quote(name)}. Give yours another name.")
-        return cls(outcome={**OUTCOME_LEARNERS, **learners})
 
 
 def fit(
     sample: Sample,
     settings: Settings,
     progress: Callable[[int], object] = lambda steps: None,
-    stacks: Stacks | None = None,
     *,
+    learners: Learners = OUTCOME_LEARNERS,
     compliers: bool = True,
 ) -> Fitted:
-    """Train a model. `progress` is told of each step of a network. An evaluation needs no model of `compliers`."""
+    """Train a model.
+
+    `progress` is called after each step of a network. `learners` are those of the outcome's stack. With `compliers`
+    false, no model of each person's complier effect is fitted, since an evaluation needs none.
+    """
     sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
     run = Run(settings.steps, settings.seed, _device(settings.device), progress)
     training_for(sample.roles).check(settings)
     if settings.architecture == "paper":  # which takes only its propensities from the stacks
-        stacks = Stacks(outcome={CONSTANT: Constant()}, effect={CONSTANT: Constant()})
+        learners = {CONSTANT: Constant()}
 
     def train(one: Sample, settings: Settings, encoder: Encoder | None = None) -> Trained:
-        return _fit(without_copies(one), settings, run, stacks or Stacks(), _facts(one), encoder)
+        return _fit(without_copies(one), settings, run, learners, _facts(one), encoder)
 
     with one_thread(), torch.enable_grad():
         if sample.further is None:
@@ -85,32 +65,19 @@ def fit(
         return fit_jointly(sample, settings, train, run, compliers)
 
 
-def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: dict, encoder: Encoder | None) -> Trained:
-    adjusted = settings.method == "FCCN" and settings.beta != 0
-    alpha = (ALPHA if settings.alpha is None else settings.alpha) * (settings.method == "FCCN")
-    _, response, identification = Design.of(sample)
-
-    # Encode the covariates, and see what values the outcome can take.
-    encoded = encode_sample(sample, settings.members, settings.seed, encoder)
-    target = response.target(encoded.rows, settings, sample)
-    link = target.link
-    representation, rows, panel = represent(encoded, target.regressed, identification.strata(sample), settings.seed)
-
-    # Stack e by the Assign-loss, and weight the rows so that the arms can be compared.
-    propensity = Propensity.fit(rows, identification.propensity_learners(stacks.propensity))
-    rows = identification.balanced(rows, propensity.held_out, sample, encoded.order)
-
-    # Stack the outcome by squared error, and the effects by the R-loss.
-    lesson = Lesson(
-        rows, propensity, panel, link, learners_for(stacks.outcome, link, run), stacks.effect, run, adjusted
-    )
-    taught = training_for(sample.roles).teach(lesson, sample, encoded.order)
+def _fit(
+    sample: Sample, settings: Settings, run: Run, learners: Learners, facts: dict, encoder: Encoder | None
+) -> Trained:
+    encoded, target, representation, lesson, taught = stack_means(sample, settings, run, learners, encoder)
     teacher, held_out, rows, mean, damping, groups = taught
+    response = response_of(sample)
+    link = target.link
+    adjusted = lesson.adjusted
 
     # Stack the shape of each arm's residuals, around means that never saw the rows.
     mean = link.within(NUMPY, mean)
     for_levels = 0.0
-    if panel:
+    if lesson.panel:
         mean, for_levels = as_seen(rows, mean, held_out.e, link)
     prognosis = teacher.shares @ held_out.means
     noise = np.log(held_out.noise)
@@ -119,6 +86,7 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     weighted = replace(rows, weight=response.g_weights(rows, held_out.e)) if adjusted else rows
     informed = replace(weighted, x=teacher.outcome.scaling.appended(rows.x, prognosis), y=target.y)
     residual = standardised(link, family, told, target.y)
+    groups = groups[:0] if settings.architecture == "paper" else groups
     shapes = Shapes.fit(informed, residual, family, groups, teacher.effect_relevance[: rows.folds])
     told = told._replace(shape=shapes.held_out[None])
 
@@ -128,11 +96,16 @@ def _fit(sample: Sample, settings: Settings, run: Run, stacks: Stacks, facts: di
     # Train g by the g-loss and the Wass-loss.
     outcomes = replace(rows, y=target.y, weight=evidence_weights(weighted))
     training = g_training_for(response)(outcomes, told, link, family, settings.learner == "T", sample.horizon, run)
-    g = training.train(alpha)
+    alpha = ALPHA if settings.alpha is None else settings.alpha
+    g = training.train(alpha if settings.method == "FCCN" else 0.0)
 
     by_arm = {sample.arms.names[arm]: dict(weights) for arm, weights in teacher.effect_weights.items()}
     stack_weights = {"outcome": dict(teacher.outcome.means.weights), "effect": by_arm}
-    facts = facts | {"no_overlap": propensity.no_overlap, "student_over_teacher": gap, "stack_weights": stack_weights}
+    facts = facts | {
+        "no_overlap": lesson.propensity.no_overlap,
+        "student_over_teacher": gap,
+        "stack_weights": stack_weights,
+    }
     family = replace(family, support=target.network_support)
     network = Network(student, damping, g, family, widening + for_levels, adjusted)
     members = Members(["stack"], [1.0], rows.folds, effective_rows(rows))

@@ -95,7 +95,8 @@ def _with_shapes(student: Student, taught: Taught, shapes: Shapes, x: np.ndarray
     if not shapes.stacks:
         return student
     prognosis = student.read(NUMPY, x.T)[0]
-    targets = shapes.predict(taught.teacher.outcome.scaling.appended(x, prognosis[0]))
+    distinct, copy_of = _distinct(taught.teacher.outcome.scaling.appended(x, prognosis[0]))
+    targets = shapes.predict(distinct)[:, copy_of]
     informed = student.informed(NUMPY, x.T, prognosis).T.astype(np.float32)
     relevance = np.mean([each for stack, _ in shapes.stacks for each in stack.relevance], 0)
     tolerance = np.full(len(targets), SHAPE_TOLERANCE)
@@ -112,8 +113,9 @@ def _followed(teacher: Stacked, x: np.ndarray, rows: Rows, effort: int, run: Run
     """
     link = teacher.outcome.link
     shares = teacher.propensity.shares
-    members = in_threads([partial(teacher.predict, fold, x) for fold in range(rows.folds)])
-    means, noise, e = Answers(*(np.stack(each) for each in zip(*members, strict=True)))
+    distinct, copy_of = _distinct(x)
+    members = in_threads([partial(teacher.predict, fold, distinct) for fold in range(rows.folds)])
+    means, noise, e = Answers(*(np.stack(each)[..., copy_of] for each in zip(*members, strict=True)))
     prognoses = np.tensordot(means, teacher.shares, (1, 0))
     like_real = _like_real_rows(link(NUMPY, prognoses))
     x = x[like_real]
@@ -149,6 +151,13 @@ def _followed(teacher: Stacked, x: np.ndarray, rows: Rows, effort: int, run: Run
     missed = np.quantile(np.abs(linked - targets[0]) / sd, 0.85) / 1.44  # as an sd, for which intervals would hold
     apart = np.median(np.abs(link(NUMPY, prognoses) - targets[0]) / sd) / 0.6745
     return student, 0.5 * float(np.log(max(1 + missed**2 - REAL_SPREAD * apart**2, LEAST_VARIANCE)))
+
+
+def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows, and each row's position among them. Many made-up rows are copies, and the stacks are slow."""
+    whole_rows = np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}")[:, 0]
+    _, first, copy_of = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return x[first], copy_of
 
 
 def _like_real_rows(by_member: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ def design(table, **roles):
 @pytest.fixture
 def evaluate(stand_ins, monkeypatch):
     def run(table, model="StandIn", **roles):
-        monkeypatch.setattr(cross_fitting, "fit", lambda rows, settings, compliers: getattr(stand_ins, model)(rows))
+        monkeypatch.setattr(cross_fitting, "fit", lambda rows, settings, **options: getattr(stand_ins, model)(rows))
         rows = sample(table, **roles)
         return cross_fitting.evaluate(rows, Goal.of(rows.arms), Settings())
 

@@ -61,7 +61,7 @@ def numbers(value, path=""):
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_plain_design_gives_the_same_evaluation(name, stand_ins, monkeypatch):
     table, roles, model, utility = STUDIES[name]
-    monkeypatch.setattr(cross_fitting, "fit", lambda sample, settings, compliers: getattr(stand_ins, model)(sample))
+    monkeypatch.setattr(cross_fitting, "fit", lambda sample, settings, **options: getattr(stand_ins, model)(sample))
     sample = make_sample(table(), roles)
     metrics = cross_fitting.evaluate(sample, Goal.of(sample.arms, utility), Settings()).metrics
     found = numbers({key: metrics[key] for key in PINNED})

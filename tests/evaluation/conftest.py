@@ -22,7 +22,7 @@ def judge(stand_in):
         sample = make_sample(table, Roles("arm", "spend", **roles), personal=personal)
         goal = Goal.of(sample.arms, utility, cost, budget, eligible=eligible, rule=rule)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(cross_fitting, "fit", lambda sample, settings, compliers: stand_in(sample))
+            patch.setattr(cross_fitting, "fit", lambda sample, settings, **options: stand_in(sample))
             return cross_fitting.evaluate(sample, goal, Settings(), subgroups)
 
     return run

@@ -76,7 +76,7 @@ def test_no_row_or_cluster_is_judged_by_a_model_that_saw_it(monkeypatch, stand_i
     x, arm, y = linear(400)
     seen = []
     cluster = np.arange(400) // 10
-    monkeypatch.setattr(cross_fitting, "fit", lambda sample, *rest, compliers: seen.append(sample) or stand_in(sample))
+    monkeypatch.setattr(cross_fitting, "fit", lambda sample, *rest, **options: seen.append(sample) or stand_in(sample))
     found = QUICK.evaluate(x, arm, y, cluster=cluster, utility=lambda y, row: y - row["x0"]).metrics
     unseen = [set(cluster) - set(cluster[sample.covariates.index]) for sample in seen]
     assert sorted(each for fold in unseen for each in fold) == list(range(40))
@@ -149,7 +149,7 @@ def test_the_command_uses_a_files_labels_and_asks_for_a_reference_first(tmp_path
     table = shop(300)[["arm", "spend", "age"]].replace({"control": "Letter"})
     write = pyreadstat.write_dta if ending == "dta" else pyreadstat.write_sav
     write(table, path := tmp_path / f"t.{ending}", column_labels={"spend": "Sales ($)", "age": "Age at entry"})
-    monkeypatch.setattr(cross_fitting, "fit", lambda sample, settings, compliers: print("Fitting") or stand_in(sample))
+    monkeypatch.setattr(cross_fitting, "fit", lambda sample, settings, **options: print("Fitting") or stand_in(sample))
     monkeypatch.setattr("ccn_tasks.processes.in_processes", lambda jobs: enumerate(job() for job in jobs))
     monkeypatch.setattr(drawing, "render", lambda draw, kind: b"")
     words = ["--title", "Spring", "--label", "age: Age (years)", "--label", "letter: A letter"]
@@ -164,7 +164,7 @@ def test_python_takes_labels_and_warns_of_no_reference_before_any_fit(monkeypatc
     monkeypatch.setattr(cross_fitting, "fit", None)
     with pytest.raises(UserWarning, match="reference"), warnings.catch_warnings(action="error"):
         QUICK.evaluate(table, "arm", "spend")
-    monkeypatch.setattr(cross_fitting, "fit", lambda sample, settings, compliers: stand_in(sample))
+    monkeypatch.setattr(cross_fitting, "fit", lambda sample, settings, **options: stand_in(sample))
     evaluation = FCCN(reference="Letter").evaluate(table, "arm", "spend", title="Spring", label={"spend": "sales"})
     assert evaluation.metrics["study"]["title"] == "Spring"
     assert "average sales" in evaluation.metrics["verdict"]["headline"]

@@ -75,7 +75,7 @@ def test_a_large_effect_in_a_small_group_is_not_taken_for_outliers():
     table = pd.DataFrame({"a": rng.normal(size=1000), "rare": np.arange(1000) < 20})
     arm = np.arange(1000) % 2
     effects = FCCN(steps=20).fit(table, arm, table.a + 5 * arm * table.rare + 0.2 * rng.normal(size=1000)).effect(table)
-    assert effects[:20].mean() == pytest.approx(5, abs=1)
+    assert effects[:20].mean() == pytest.approx(5, abs=0.6)
 
 
 def test_each_of_many_levels_has_a_mean_of_its_own_beside_a_slope():

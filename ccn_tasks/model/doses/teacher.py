@@ -49,7 +49,7 @@ class DoseTeacher:
     @classmethod
     def fit(cls, rows: DoseRows, lesson: Lesson) -> tuple["DoseTeacher", Answers]:
         """Also the teacher's answers for these rows, held out."""
-        _, propensity, panel, link, learners, _, run, adjusted = lesson
+        _, propensity, panel, link, learners, run, adjusted = lesson
         ranks = adjusted * (2 * propensity.shares.cumsum() - propensity.shares - 1)
         e = propensity.held_out
         learners = {name: DoseAsFeature(learner) for name, learner in learners.items()}

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccn_tasks.model.features.rows import Rows
-from ccn_tasks.model.learners.base import FoldLearner, Regression, most_relevant, under_each_arm
+from ccn_tasks.model.learners.base import FoldLearner, Regression, most_relevant, noise_variance, under_each_arm
 from ccn_tasks.model.learners.gauss_newton import GaussNewton
 from ccn_tasks.model.learners.terms import Units
 from ccn_tasks.model.normal_mixture import NormalMixture
 
 UNITS = 12
 TARGET_SD = 1.3  # on the scale of the first prior
+PLAIN_STEPS = 3  # of least squares, or the noise's mixture would take a small group's large effect for outliers
 FREE_STEPS = 6  # the priors wait this long, or units would fade before they found a use
 MOST_WEIGHTS = 640
 MOST_ROWS = 10_000
@@ -56,6 +57,9 @@ class BayesianNetwork(FoldLearner):
         for step in range(self.steps):
             fitted, read, slope = _forward(solver.weights, x, design)
             residual, root = noise.working(target - fitted, leverage)
+            if step < PLAIN_STEPS:
+                residual = target - fitted
+                root = np.sqrt(rows.weight / noise_variance(residual, rows.weight), dtype=np.float32)
             np.multiply((slope * root)[:, None], x, by_inner.reshape(UNITS, len(x), -1))
             np.multiply((design * root)[:, None], read, by_outer.reshape(heads, len(read), -1))
 

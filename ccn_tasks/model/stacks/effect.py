@@ -98,10 +98,9 @@ def without_outliers(
     exposure: np.ndarray,
     contrasts: Mapping[str, np.ndarray],
     relevance: Sequence[np.ndarray],
-    learners: Learners,
 ) -> Rows:
     """The rows, winsorised around a first fit, so that a large effect in a small group is not taken for outliers."""
-    quick = {name: learner for name, learner in learners.items() if name in FIRST_LOOK}
+    quick = {name: learner for name, learner in EFFECT_LEARNERS.items() if name in FIRST_LOOK}
     explained = exposure * Effect.fit(rows, exposure, contrasts, relevance, quick).held_out(contrasts)
     return replace(rows, y=explained + sd * winsorised((rows.y - explained) / sd))
 

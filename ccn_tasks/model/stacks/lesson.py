@@ -24,7 +24,6 @@ class Lesson(NamedTuple):
     panel: Panel | None
     link: Link
     outcome_learners: Learners
-    effect_learners: Learners
     run: Run
     adjusted: bool
 

@@ -1,11 +1,12 @@
 """The outcome's stack, for E[y | x, arm], and the noise's, for how far outcomes lie from that."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY
+from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.additive import Additive
 from ccn_tasks.model.learners.base import extended_relevance
@@ -20,7 +21,7 @@ from ccn_tasks.model.learners.logistic import Logistic
 from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.learners.single_index import SingleIndex
-from ccn_tasks.model.learners.users import UsersLearner
+from ccn_tasks.model.learners.users import UsersLearner, users_learners
 from ccn_tasks.model.learners.with_propensity import WithPropensity
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.run import Run
@@ -47,6 +48,7 @@ ALSO_ON_LOG_SCALE = ("boosting", "additive", "deep network")
 ALSO_WITH_PROPENSITY = ("mars",)
 # The learners whose own differences between arms are candidates for the effect, as those of a user's learners are.
 LENDERS = ("single index", "mars", "mars with e", "bayesian network", "deep network")
+TAKEN_NAMES = ("stack", "flat arm", "process")  # of the contrasts and the dose's learner that the teachers add
 NOISE_LEARNERS: Learners = {
     "boosting": Boosting(leaves=5, rate=0.15, leaf_weight=20),
     CONSTANT: Constant(),
@@ -101,6 +103,15 @@ class Outcome:
         """Each training row's noise, up to a factor, as weights should take it."""
         sd = self.noise.held_out[0] * self.link.noise_unit(NUMPY, prognosis)
         return sd + NOISE_FLOOR * sd.mean()
+
+
+def with_users_regressors(regressors: Any) -> Learners:
+    """The outcome's learners, joined by a user's scikit-learn regressors, which are given by name."""
+    learners = users_learners(regressors)
+    for name in learners:
+        if name in TAKEN_NAMES or name.removeprefix("log ").removesuffix(" with e") in OUTCOME_LEARNERS:
+            raise InputError(f"The stack already has a learner called {quote(name)}. Give yours another name.")
+    return {**OUTCOME_LEARNERS, **learners}
 
 
 def learners_for(learners: Learners, link: Link, run: Run) -> Learners:

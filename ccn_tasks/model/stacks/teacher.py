@@ -15,7 +15,7 @@ from ccn_tasks.model.stacks.effect import Effect, limited_translation, without_o
 from ccn_tasks.model.stacks.lesson import Answers, Lesson, Taught
 from ccn_tasks.model.stacks.outcome import Outcome, also_with_propensity
 from ccn_tasks.model.stacks.propensity import Propensity, pairwise
-from ccn_tasks.model.stacks.stacking import CrossFit, Learners
+from ccn_tasks.model.stacks.stacking import CrossFit
 from ccn_tasks.model.stacks.within import within_regression
 
 # The prior weight of a contrast of the outcome's: of a learner with no weight there, one with all, and any other.
@@ -27,10 +27,10 @@ LEAST_SURPRISE = 1e-4  # a row whose arm was surer than this says nothing of the
 
 def teach_arms(lesson: Lesson) -> Taught:
     """Stack the outcome, and then each arm's effect."""
-    rows, propensity, panel, link, learners, effect_learners, _, adjusted = lesson
+    rows, propensity, panel, link, learners, _, adjusted = lesson
     learners = also_with_propensity(learners, propensity) if adjusted else learners
     outcome = Outcome.fit(rows, propensity.held_out, link, learners)
-    teacher, held_out = Teacher.fit(rows, propensity, outcome, panel, effect_learners, adjusted).levelled(rows)
+    teacher, held_out = Teacher.fit(rows, propensity, outcome, panel, adjusted).levelled(rows)
     damping = Damping.fit(rows, held_out.means)
     return Taught(teacher, held_out, rows, rows.factual(held_out.means), damping, rows.indicators > 0)
 
@@ -51,13 +51,7 @@ class Teacher:
 
     @classmethod
     def fit(
-        cls,
-        rows: Rows,
-        propensity: Propensity,
-        outcome: Outcome,
-        panel: Panel | None,
-        learners: Learners,
-        adjusted: bool,
+        cls, rows: Rows, propensity: Propensity, outcome: Outcome, panel: Panel | None, adjusted: bool
     ) -> "Teacher":
         """Stack each effect. In a `panel`, rows are compared only with others of the same unit."""
         teacher = cls(propensity, outcome, {}, np.zeros(rows.arms), adjusted)
@@ -70,7 +64,7 @@ class Teacher:
         effects = {}
         moves = np.zeros(rows.arms)
         for arm in sorted(set(range(rows.arms)) - {teacher.anchor}):
-            effects[arm], moves[arm] = seen_as._fit_effect(rows, arm, panel, learners)
+            effects[arm], moves[arm] = seen_as._fit_effect(rows, arm, panel)
         if panel and rows.arms > 2:
             moves += replace(seen_as, effects=effects, moves=moves)._reconciling(rows, panel)
         return replace(teacher, effects=effects, moves=moves)
@@ -127,7 +121,7 @@ class Teacher:
         borrowed = [name for effect in self.effects.values() for name in effect.borrowed if name in stack.fits]
         return {name: stack.fits[name] for name in [*stack.weights, *borrowed]}
 
-    def _fit_effect(self, rows: Rows, arm: int, panel: Panel | None, learners: Learners) -> tuple[Effect, float]:
+    def _fit_effect(self, rows: Rows, arm: int, panel: Panel | None) -> tuple[Effect, float]:
         e = self._used(self.propensity.held_out)
         means = self.outcome.means.held_out
         prognosis = (e * means).sum(0)
@@ -151,8 +145,8 @@ class Teacher:
         task = replace(rows, y=residual + explained, weight=rows.weight / sd**2)
         exposure = surprise * scale
         relevance = extended_relevance(self.outcome.means.relevance)
-        tamed = task if rows.binary else without_outliers(task, sd, exposure, contrasts, relevance, learners)
-        effect = Effect.fit(tamed, exposure, contrasts, relevance, learners, self._odds(contrasts))
+        tamed = task if rows.binary else without_outliers(task, sd, exposure, contrasts, relevance)
+        effect = Effect.fit(tamed, exposure, contrasts, relevance, odds=self._odds(contrasts))
         left = task.y - exposure * effect.held_out(contrasts)
         return effect, limited_translation(left, surprise, surprise * self.link.slope(prognosis), rows.weight)
 
