@@ -98,7 +98,7 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
         cdfs = {}
         for outcome, support in enumerate(fitted.supports):
             cdf = by_outcome[outcome][arm].pooled(fitted.members.share).cdf(z)
-            cdf = cdf if support.horizon is None else g.where(z > support.horizon, np.nan, cdf)
+            cdf = g.where(z > support.end, np.nan, cdf)
             cdfs[output_name("cdf", outcome)] = cdf[0]
         graphs[f"g{arm}.onnx"] = g.model(cdfs, {"arm": name})
     for outcome, each in enumerate(models):
@@ -119,7 +119,7 @@ def _check(fitted: Fitted, position: int, graphs: dict[str, bytes], names: list[
     for arm, law in enumerate(laws):
         outcome = Distribution(law, fitted.members.share)
         mean = outcome.mean()
-        z = np.minimum(outcome.quantile(levels), fitted.support.horizon or np.inf)
+        z = np.minimum(outcome.quantile(levels), fitted.support.end)
         scale = np.maximum(fitted.study["outcome_sd"], np.abs(mean - np.median(mean)) + outcome.std())
         cdf = runtime.run(graphs[f"g{arm}.onnx"], inputs | {"z": z}, rows)[output_name("cdf", position)]
         missed = np.abs(outputs[output_name(f"mean_{arm}", position)] - mean)

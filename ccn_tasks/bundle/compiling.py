@@ -23,7 +23,6 @@ from ccn_tasks.decision.expressions.criteria import Criterion
 from ccn_tasks.decision.expressions.language import ANY_GAP, Label, evaluate
 from ccn_tasks.decision.expressions.rounding import near_best
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.support import choosable
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law
 
@@ -169,8 +168,8 @@ class DecisionGraph(_Compiler):
 
         utilities = self.values(goal.utilities)
         table = g.stack(utilities)
-        open = self.open if goal.rules else choosable(g, goal.arms, self.supported, self.open)
-        offered = g.where(open, table, -np.inf) if goal.eligible or goal.arms.doses else table
+        open = self.open if goal.rules else goal.arms.choosable(g, self.supported, self.open)
+        offered = g.where(open, table, -np.inf)
         broken = g.isnan(0.0 * g.sum(g.where(self.open, table, 0.0), 0))
         costs = g.stack(self.values(goal.costs)) if goal.costs else g.constant(goal.unit_costs(1))
         errors = goal.roundings(g, utilities, self.means, self.supports, self.columns)

@@ -12,6 +12,7 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.counts import read_counts
 from ccn_tasks.data.study.encodings.encoding import Category
 from ccn_tasks.data.validation.rules import Suite
 from ccn_tasks.data.validation.streaming import StreamingChecks
@@ -72,7 +73,7 @@ class BatchReader:
         given = Given(
             prescribed=next((rule.arms(columns) for rule in self.goal.rules.values()), None),
             draws=self._draws(table.index, ids, cells),
-            people=_people(table[name], spelling) if (name := count_column(self.model, columns.header)) else None,
+            people=read_counts(table[name], spelling) if (name := count_column(self.model, columns.header)) else None,
         )
         return Batch(table.index, ids, cells, columns, unflagged, given)
 
@@ -97,10 +98,3 @@ class BatchReader:
         if is_typed and not reads_more and not any(values.holds_na(table[name]) for name in compared if name):
             return Spelling()
         return Spelling.of(table)
-
-
-def _people(column: pd.Series, spelling: Spelling) -> np.ndarray:
-    people = values.numbers(column, spelling)
-    if (bad := ~((people >= 0) & (people == people.round()))).any():
-        values.refuse(column, bad, "hold a whole number of people, zero or more")
-    return people

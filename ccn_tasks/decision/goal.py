@@ -388,8 +388,7 @@ def _resolve(arms: Arms, given: Any, default: str) -> tuple[dict[int, Any], Any]
 
 def _costs(arms: Arms, given: Any, scopes: list[Scope]) -> list[Criterion]:
     own, shared = _resolve(arms, given, "1")
-    # The lowest dose may be the dearest, as a low price is.
-    if len(own) < len(arms) and not (arms.doses and EVERY_ARM in by_arm(given)):
+    if len(own) < len(arms) and (arms.is_reference_free or EVERY_ARM not in by_arm(given)):
         own.setdefault(arms.need_reference("A budget"), "0")
     return [Criterion(own.get(at, shared), scope) for at, scope in enumerate(scopes)]
 

@@ -11,7 +11,6 @@ from ccn_tasks.decision.expressions.columns import Columns, levels_of
 from ccn_tasks.decision.expressions.criteria import Criterion
 from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.support import choosable
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
@@ -61,7 +60,7 @@ def draw_fan(model: Predictor, person: pd.DataFrame, utility: Any, threshold: An
     outcomes = [Distribution(law, model.members.share) for law in laws]
     columns = Columns(person, levels=levels_of(model.encoder))
     utilities = Goal.of(Vocabulary.of_model(model), utility).expectations(outcomes, columns)[:, 0]
-    best = np.where(choosable(NUMPY, model.arms, supported, np.ones_like(supported))[:, 0], utilities, -np.inf).argmax()
+    best = np.where(model.arms.choosable(NUMPY, supported, np.ones_like(supported))[:, 0], utilities, -np.inf).argmax()
     outcomes = [outcome.margin(shown) for outcome in outcomes]
     means = np.concatenate([outcome.mean() for outcome in outcomes])
     ax = ax or _new_axes()

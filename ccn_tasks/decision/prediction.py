@@ -34,7 +34,7 @@ def predict(model: Predictor, goal: Goal, engine: Engine, request: Request, rows
     goal.check(computed.prospects, columns)
     eligible = computed.open
     if not goal.rules:
-        computed = computed._replace(open=support.choosable(NUMPY, goal.arms, computed.supported, eligible))
+        computed = computed._replace(open=goal.arms.choosable(NUMPY, computed.supported, eligible))
     rounding = goal.roundings(NUMPY, computed.utilities, computed.means, model.supports, columns)
     expected = computed._replace(utilities=tied(computed.prospects, rounding))
     interval = _interval(engine, expected, cells, columns) if request.interval else {}

@@ -24,7 +24,7 @@ def score_table(
     arms = goal.arms
     expected = prediction.expected
     decision = choice.decision
-    names = pd.Series(arms.values, dtype=float if arms.doses else None).array
+    names = arms.as_column
     rows = np.arange(len(decision))
     scores: dict[str, Any] = {"decision": names.take(decision), "gain": choice.gain}
     by_arm = {"utility": prediction.computed, "mean": expected.means[0]}

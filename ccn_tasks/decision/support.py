@@ -4,19 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from ccn_tasks.arrays import A, Ops
-from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.encodings.encoding import Category, Number
 from ccn_tasks.errors import quote
 from ccn_tasks.outcome.predictor import Cells, Predictor
-
-
-def choosable(xp: Ops[A], arms: Arms, supported: A, eligible: A) -> A:
-    """The arms that the model may choose from, as (arms, rows). Of doses it takes the supported, if there are any."""
-    if arms.doses is None:
-        return eligible
-    both = supported & eligible
-    return both | (eligible & (xp.sum(xp.double(both), 0) <= 0.0)[None])
 
 
 def on_open_arms(supported: np.ndarray, open: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from ccn_tasks.errors import InputError, quote
 from ccn_tasks.fitting.joint import fit_jointly
 from ccn_tasks.fitting.means import stack_means
 from ccn_tasks.model.distillation import teach
-from ccn_tasks.model.features.weighting import effective_rows, evidence_weights
+from ccn_tasks.model.features.weighting import design_effect, effective_rows, evidence_weights
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.nn.g import standardised
@@ -95,7 +95,9 @@ def _fit(
 
     # Train g by the g-loss and the Wass-loss.
     outcomes = replace(rows, y=target.y, weight=evidence_weights(weighted))
-    training = g_training_for(response)(outcomes, told, link, family, settings.learner == "T", sample.horizon, run)
+    clustering = design_effect(weighted, residual, sample.key[encoded.order])
+    own_shapes = settings.learner == "T"
+    training = g_training_for(response)(outcomes, told, link, family, own_shapes, sample.horizon, run, clustering)
     alpha = ALPHA if settings.alpha is None else settings.alpha
     g = training.train(alpha if settings.method == "FCCN" else 0.0)
 

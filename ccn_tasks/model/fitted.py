@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.arrays import NUMPY, Array, InferenceOps
-from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.arms import Arms, DoseArms
 from ccn_tasks.data.study.doses import Doses
 from ccn_tasks.data.study.encodings.categories import Category
 from ccn_tasks.data.study.encodings.encoding import Encoder
@@ -102,8 +102,9 @@ class Fitted(Predictor):
         return [restricted(law, self.support.horizon) for law in laws], (flags <= 0.0)[None] & overlaps
 
     def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
-        amounts = np.array(self.arms.values if self.arms.doses else (), float)[:, None]
-        laws, supported = zip(*(each._own_laws(cells, amounts) for each in (self, *self.further)), strict=True)
+        laws, supported = zip(
+            *(each._own_laws(cells, self.arms.amounts) for each in (self, *self.further)), strict=True
+        )
         return self.joined(laws), np.all(supported, 0)
 
     def laws_at(self, cells: Cells, dose: np.ndarray) -> list[Law[np.ndarray]]:
@@ -169,6 +170,7 @@ _KINDS = {
         *(Fitted, Encoder, Number, Category, Support, Arms, Members, Settings, Representation, TargetEncoding),
         *(
             Doses,
+            DoseArms,
             Network,
             Student,
             Damping,

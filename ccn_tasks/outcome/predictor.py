@@ -186,9 +186,9 @@ class Predictor(ABC):
 def comparing(offering: Callable[[Any], Predictor], arm: Any, doses: Any) -> Predictor:
     """The model for an effect, from the model at any doses. A dose that is named alone is set against the reference."""
     model = offering(doses)
-    if model.arms.doses and len(model.arms) == 1:
+    if len(model.arms) == 1:
         model = model.under(offering(None).arms.beside(doses))
-    return model.under(model.arms.beside(arm)) if model.arms.doses and arm is not None else model
+    return model if arm is None else model.under(model.arms.beside(arm))
 
 
 class _Margin(Predictor):

@@ -88,9 +88,14 @@ class Support:
         low = None if self.low is None or (self.log and self.low <= 0) else float(self.latent(NUMPY, self.low))
         return low, None if self.high is None else float(self.latent(NUMPY, self.high))
 
+    @property
+    def end(self) -> float:
+        """The value up to which the distribution is known: the horizon of a censored time, and else infinity."""
+        return self.horizon or np.inf
+
     def unless_beyond(self, quantiles: np.ndarray) -> np.ndarray:
         """With NaN for any that is not reached within the follow-up."""
-        return quantiles if self.horizon is None else np.where(quantiles > self.horizon, np.nan, quantiles)
+        return np.where(quantiles > self.end, np.nan, quantiles)
 
     def describe(self) -> str:
         if self.horizon is not None:

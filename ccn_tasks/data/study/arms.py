@@ -1,11 +1,13 @@
 """The arms of a treatment: their names, their order and the reference."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ccn_tasks.arrays import A, Ops
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.letter_case import unclear_pair
 from ccn_tasks.data.cells.names import Labels, key, natural
@@ -23,46 +25,48 @@ _REFERENCES = ("0", "false", "control", "ctrl", "placebo", "untreated", "no trea
 class Arms:
     """A treatment's arms, and the position of the reference among them, if there is one.
 
-    `values` are as the user gave them: numbers, booleans or text. Their order carries no meaning. If the treatment
-    is an amount, `doses` describes it, and the values are some doses in order.
+    `values` are as the user gave them: numbers, booleans or text. Their order carries no meaning.
     """
 
     values: tuple[Any, ...]
     reference: int | None
-    doses: Doses | None = None
+    doses: Doses | None = None  # only `DoseArms` have them
 
-    @classmethod
-    def of_doses(cls, doses: Doses, values: tuple[float, ...]) -> "Arms":
-        """Unless one was named, the reference is a dose of 0, or else the lowest."""
-        reference = doses.reference
-        if reference is None:
-            reference = 0 if 0 in values else values[0]
-        return cls(values, values.index(reference) if reference in values else None, doses)
+    is_reference_free = True  # whether a cost that names no arm leaves out the reference
 
-    @classmethod
-    def from_json(cls, stored: dict) -> "Arms":
+    @staticmethod
+    def from_json(stored: dict) -> "Arms":
         """From what `dataclasses.asdict` gives, as a manifest stores it."""
-        doses = stored.get("doses")
-        return cls(tuple(stored["values"]), stored["reference"], Doses.from_json(doses) if doses else None)
+        if doses := stored.get("doses"):
+            return DoseArms(tuple(stored["values"]), stored["reference"], Doses.from_json(doses))
+        return Arms(tuple(stored["values"]), stored["reference"])
 
     def at_doses(self, doses: Any = None) -> "Arms":
-        """An arm for each of these doses, or for each of the default grid. Arms that are no doses stay as they are."""
-        if self.doses is None:
-            if doses is None:
-                return self
+        """The arms to choose among. Only a treatment that is an amount can be given `doses`."""
+        if doses is not None:
             raise InputError(
                 f"Doses are for a treatment that is an amount, but this one has the arms {listing(self.names)}. "
                 "Train with --dose, or dose=True in Python or a study file."
             )
-        offered = self.doses.grid if doses is None else self.doses.checked(doses)
-        return self if offered == self.values else self.of_doses(self.doses, offered)
+        return self
 
-    def beside(self, doses: Any) -> "Arms":
-        """This reference and these doses, for an effect."""
-        assert self.doses
-        reference = self.values[self.need_reference("An effect")]
-        values = tuple(sorted({reference, *self.doses.checked(doses)}))
-        return Arms(values, values.index(reference), self.doses)
+    def beside(self, arms: Any) -> "Arms":
+        """The arms that are needed to compare these with the reference."""
+        return self
+
+    def choosable(self, xp: Ops[A], supported: A, eligible: A) -> A:
+        """Whether the model may choose each arm for each row. All three are (arms, rows)."""
+        return eligible
+
+    @property
+    def amounts(self) -> np.ndarray:
+        """The doses at which a model must be run, as (count, 1). Plain arms have none."""
+        return np.empty((0, 1))
+
+    @cached_property
+    def as_column(self) -> Any:
+        """The values as a pandas array, with the type that the scores' decisions have."""
+        return pd.Series(self.values).array
 
     def __len__(self) -> int:
         return len(self.values)
@@ -82,13 +86,7 @@ class Arms:
     def index(self, arm: Any) -> int:
         """As `get`, but an unknown arm is an error."""
         if (position := self.get(arm)) is None:
-            if self.doses:
-                raise InputError(
-                    f"The dose {quote(arm)} is not on offer. Name it among --doses (doses= in Python), which are now "
-                    f"{listing(self.names, MAX_ARMS)}."
-                )
-            hint = suggestion(str(arm), self.names)
-            raise InputError(f"There is no arm {quote(arm)}. The arms are {listing(self.names, MAX_ARMS)}.{hint}")
+            raise InputError(self._no_such(arm))
         return position
 
     def need_reference(self, purpose: str) -> int:
@@ -101,9 +99,7 @@ class Arms:
         return self.reference
 
     def codes(self, column: pd.Series) -> np.ndarray:
-        """Each row's arm, or -1 where it has none. A dose has the nearest."""
-        if self.doses:
-            return self.nearest(read_doses(column, values.Spelling.of(column.to_frame())))
+        """Each row's arm, or -1 where it has none."""
         codes, labels = values.labels(column)
         arm = np.array([_UNKNOWN if (at := self.get(name)) is None else at for name in labels] + [-1])[codes]
         if (arm == _UNKNOWN).any():
@@ -114,6 +110,60 @@ class Arms:
         """The arm that stands for each dose, or -1 where that is NaN."""
         assert self.doses
         return np.where(np.isnan(dose), -1, self.doses.nearest(dose, self.values))
+
+    def _no_such(self, arm: Any) -> str:
+        hint = suggestion(str(arm), self.names)
+        return f"There is no arm {quote(arm)}. The arms are {listing(self.names, MAX_ARMS)}.{hint}"
+
+
+@dataclass(frozen=True)
+class DoseArms(Arms):
+    """The arms of a treatment that is an amount. The values are some doses in order, and `doses` describes them all."""
+
+    doses: Doses = field()
+
+    is_reference_free = False  # the lowest dose may be the dearest, as a low price is
+
+    @classmethod
+    def of(cls, doses: Doses, values: tuple[float, ...]) -> "DoseArms":
+        """Unless one was named, the reference is a dose of 0, or else the lowest."""
+        reference = doses.reference
+        if reference is None:
+            reference = 0 if 0 in values else values[0]
+        return cls(values, values.index(reference) if reference in values else None, doses)
+
+    def at_doses(self, doses: Any = None) -> Arms:
+        """An arm for each of these doses, or for each dose of the default grid."""
+        offered = self.doses.grid if doses is None else self.doses.checked(doses)
+        return self if offered == self.values else self.of(self.doses, offered)
+
+    def beside(self, arms: Any) -> Arms:
+        reference = self.values[self.need_reference("An effect")]
+        values = tuple(sorted({reference, *self.doses.checked(arms)}))
+        return DoseArms(values, values.index(reference), self.doses)
+
+    def choosable(self, xp: Ops[A], supported: A, eligible: A) -> A:
+        """Only the doses that the training data support for a row, unless they support none."""
+        both = supported & eligible
+        return both | (eligible & (xp.sum(xp.double(both), 0) <= 0.0)[None])
+
+    @property
+    def amounts(self) -> np.ndarray:
+        return np.array(self.values, float)[:, None]
+
+    @cached_property
+    def as_column(self) -> Any:
+        return pd.Series(self.values, dtype=float).array
+
+    def codes(self, column: pd.Series) -> np.ndarray:
+        """Each row's nearest dose, or -1 where it has none."""
+        return self.nearest(read_doses(column, values.Spelling.of(column.to_frame())))
+
+    def _no_such(self, arm: Any) -> str:
+        return (
+            f"The dose {quote(arm)} is not on offer. Name it among --doses (doses= in Python), which are now "
+            f"{listing(self.names, MAX_ARMS)}."
+        )
 
 
 def find_arms(column: pd.Series, reference: Any = None) -> Arms:

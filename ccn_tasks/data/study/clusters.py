@@ -122,3 +122,8 @@ def _goes_with(unit: np.ndarray, arm: np.ndarray, *, in_order: bool) -> bool:
         if len(jumps) < LEAST_UNITS / 2 or jumps.mean() - 1 < ROUGH * (squares.mean() - 1):
             return False
     return bool(chdtrc(len(squares), squares.sum()) < BY_CHANCE)
+
+
+def strata_of(unit: np.ndarray, family: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    """Each row's stratum, from zero. A stratum is the rows of a unit whose arms are of one of the `arm_families`."""
+    return np.unique(unit * len(family) + family[arm], return_inverse=True)[1]

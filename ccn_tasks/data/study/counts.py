@@ -27,16 +27,14 @@ def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -
             f"A row that stands for several people has no one id, but {quote(roles.id)} is named as the id. Leave that "
             "out, or name it as the cluster if its people belong together."
         )
-    count = values.numbers(table[roles.count], spelling)
-    if (bad := ~((count >= 0) & (count == count.round()))).any():
-        values.refuse(table[roles.count], bad, "hold a whole number of people, zero or more")
+    count = read_counts(table[roles.count], spelling)
     if count.sum() > MOST_PEOPLE:
         raise InputError(
             f"The counts may add up to {MOST_PEOPLE:,} people, but {quote(roles.count)} adds up to {count.sum():,.0f}."
         )
-    unused = choose_covariates(table, roles, spelling, ()).unused
+    covariates, unused, _ = choose_covariates(table, roles, spelling, ())
     ids = [name for name, reason in unused.items() if reason == AN_ID]
-    if roles.count not in roles.allow and _holds_means(table, roles, count, spelling):
+    if roles.count not in roles.allow and _holds_means(table, covariates, roles, count, spelling):
         raise InputError(
             f"With a count, all the people in a row must have had that very outcome, but {quote(roles.outcomes[0])} "
             "looks like the mean of each group. A mean hides how its people differ, so every interval would be far too "
@@ -45,6 +43,14 @@ def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -
             "really were alike, also name it with --allow (in a study file or in Python: weight, allow)."
         )
     return table.iloc[np.repeat(np.arange(len(table)), count.astype(int))], replace(roles, ignore=[*roles.ignore, *ids])
+
+
+def read_counts(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
+    """The number of people that each row stands for."""
+    count = values.numbers(column, spelling)
+    if (bad := ~((count >= 0) & (count == count.round()))).any():
+        values.refuse(column, bad, "hold a whole number of people, zero or more")
+    return count
 
 
 def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray, spelling: values.Spelling) -> None:
@@ -59,7 +65,9 @@ def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray, spellin
     few_combinations = np.log(others.nunique(dropna=False)).sum() <= np.log(2 * len(table))
     is_tabulated = len(table) >= _LEAST_ROWS and few_combinations and not others.duplicated().any()
     looks_like_counts = is_tabulated or _COUNT_NAME.fullmatch(str(roles.weight))
-    if looks_like_counts and not _holds_means(table, roles, weight, spelling):
+    if not looks_like_counts:
+        return
+    if not _holds_means(table, choose_covariates(table, roles, spelling, ()).table, roles, weight, spelling):
         raise InputError(
             f"Is {quote(roles.weight)} the number of people in each row? As a weight, it would leave the evidence of "
             f"{len(table):,} people and not of {weight.sum():,.0f}. If it counts people, name it with --count. If it "
@@ -67,22 +75,24 @@ def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray, spellin
         )
 
 
-def _holds_means(table: pd.DataFrame, roles: Roles, count: np.ndarray, spelling: values.Spelling) -> bool:
+def _holds_means(
+    table: pd.DataFrame, covariates: pd.DataFrame, roles: Roles, count: np.ndarray, spelling: values.Spelling
+) -> bool:
     """Whether some outcome looks like the mean of a row's people, and not like a value that each of them had.
 
     Among real people, outcomes differ within some cell of the covariates and the arm, and take about as many values
-    there as that many people would by chance.
+    there as that many people would by chance. Fractions between 0 and 1 are taken for rates, however they are rounded.
     """
     if np.maximum(count - 1, 0).sum() < _LEAST_ALIKE:
         return False
-    covariates = choose_covariates(table, roles, spelling, ()).table
     columns = [table[name] for name in (roles.treatment, roles.cluster) if name]
     columns += [each for _, each in covariates.items()]
     cell = table.groupby([pd.factorize(each)[0] for each in columns]).ngroup().to_numpy()
     for name in (name for name in roles.outcomes if table[name].nunique() > 2):
         outcome = values.numbers(table[name], spelling)
         people = pd.Series(count)[count > 0].groupby([cell[count > 0], outcome[count > 0]]).sum()
-        if people.index.get_level_values(0).is_unique or _variety(people) < _LEAST_VARIETY:
+        is_rate = np.nanmin(outcome) >= 0 and np.nanmax(outcome) <= 1
+        if is_rate or people.index.get_level_values(0).is_unique or _variety(people) < _LEAST_VARIETY:
             return True
     return False
 

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from ccn_tasks.data.study.arms import MIN_ROWS
-from ccn_tasks.data.study.clusters import arm_families, unit_means
+from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.identifications.weighting import Weighting, WithinWeighting
@@ -59,8 +59,7 @@ class FixedEffects(Identification):
         )
 
     def strata(self, sample: Sample) -> list[np.ndarray]:
-        family = self.families(sample)
-        return [np.unique(units(sample) * len(family) + family[sample.arm], return_inverse=True)[1]]
+        return [strata_of(units(sample), self.families(sample), sample.arm)]
 
     def weighting(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> Weighting:
         (stratum,) = self.strata(sample)

@@ -14,8 +14,18 @@ LEAST_CHANCE = 0.005  # at which weights stop growing. It is lower than for a fi
 PLAINLY_OFF = 4.0  # standard errors, by which an arm's share must miss a chance that is the same for all rows
 
 
-class Recorded(Identification):
-    """The sample's `propensity` has the chances. In the fit they become row weights, so every part of it has them."""
+class RowChances(Identification):
+    """An identification under which each row has chances of its own, which the sample's `propensity` holds."""
+
+    def floors(self, sample: Sample) -> np.ndarray:
+        return np.minimum(super().floors(sample), LEAST_CHANCE)
+
+    def reachable(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
+        return propensities >= self.floors(sample)
+
+
+class Recorded(RowChances):
+    """The user gave the chances. In the fit they become row weights, so every part of it has them."""
 
     name = "recorded"
     knows_propensities = True
@@ -46,12 +56,6 @@ class Recorded(Identification):
         unknown = np.where(np.isnan(known), fitted, 0)
         shared = (1 - np.nansum(known, 0)) * unknown / np.maximum(unknown.sum(0), 1e-300)
         return np.where(np.isnan(known), shared, known)
-
-    def floors(self, sample: Sample) -> np.ndarray:
-        return np.minimum(super().floors(sample), LEAST_CHANCE)
-
-    def reachable(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
-        return propensities >= self.floors(sample)
 
     def certain_rows(self, sample: Sample) -> np.ndarray:
         return np.nanmax(recorded(sample), 0) > 1 - self.floors(sample).min()

@@ -16,7 +16,7 @@ from ccn_tasks.designs.dropout import weigh_dropout
 from ccn_tasks.designs.identifications.conditional_logit import conditional_chances, stratum_shares
 from ccn_tasks.designs.identifications.covariates import even_propensities
 from ccn_tasks.designs.identifications.fixed_effects import FixedEffects, units
-from ccn_tasks.designs.identifications.recorded import LEAST_CHANCE, recorded
+from ccn_tasks.designs.identifications.recorded import RowChances, recorded
 from ccn_tasks.designs.missing import counting_as
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.errors import quote
@@ -26,7 +26,7 @@ from ccn_tasks.model.learners.ridge import FARTHEST, prior_scales
 from ccn_tasks.model.stacks.propensity import THIN
 
 
-class WithinClusters(FixedEffects):
+class WithinClusters(FixedEffects, RowChances):
     """The sample's `propensity` has each row's chance of each arm, given that arm's family.
 
     A stratum that has only one arm gives its rows no chance of another, so they are left out. They stay if the
@@ -87,12 +87,6 @@ class WithinClusters(FixedEffects):
     def comparable_weights(self, sample: Sample) -> np.ndarray:
         even = even_propensities(sample)
         return sample.weight * (even * self.inverse_weights(sample, self.propensities(sample, even))).sum(0)
-
-    def floors(self, sample: Sample) -> np.ndarray:
-        return np.minimum(super().floors(sample), LEAST_CHANCE)
-
-    def reachable(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
-        return propensities >= self.floors(sample)
 
     def _given_stratum(self, kept: Sample, nuisances: Nuisances, covered: np.ndarray) -> np.ndarray:
         """Each row's chances, given its stratum's counts. `nuisances` are of all rows, of which some are `covered`."""

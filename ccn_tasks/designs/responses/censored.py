@@ -93,7 +93,7 @@ class Censored(Response):
         return Censoring.of(sample)
 
     def within_reach(self, sample: Sample, *models: Predictor) -> Sample:
-        reached = [model.support.horizon or np.inf for model in models]
+        reached = [model.support.end for model in models]
         return replace(sample, horizon=min(follow_up.reach(sample.y, events(sample), sample.arm), *reached))
 
     def judged(self, outcomes: list[Distribution], sample: Sample) -> Iterator[tuple[slice, list[Distribution]]]:

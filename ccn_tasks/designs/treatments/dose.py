@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells.values import Spelling
-from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.arms import Arms, DoseArms
 from ccn_tasks.data.study.doses import far_warnings, find_doses, read_doses
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
@@ -24,7 +24,7 @@ class Dose(Treatment):
 
     def find_arms(self, column: pd.Series, roles: Roles, spelling: Spelling, has_outcome: np.ndarray) -> Arms:
         doses = find_doses(read_doses(column, spelling)[has_outcome], roles.treatment, roles.reference)
-        return Arms.of_doses(doses, doses.groups)
+        return DoseArms.of(doses, doses.groups)
 
     def read(self, column: pd.Series, arms: Arms, spelling: Spelling) -> Assigned:
         dose = read_doses(column, spelling)

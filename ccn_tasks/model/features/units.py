@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.clusters import arm_families, arm_varies_within, unit_means
+from ccn_tasks.data.study.clusters import arm_families, arm_varies_within, strata_of, unit_means
 from ccn_tasks.model.features.rows import Rows
 
 SWEEPS = 10  # of alternating projections, where there are several kinds of unit
@@ -47,5 +47,4 @@ def units_of(level: np.ndarray, arm: np.ndarray) -> list[np.ndarray]:
     unit = np.unique(level, return_inverse=True)[1]
     if not arm_varies_within(unit, arm):
         return []
-    family = arm_families(unit, arm)
-    return [np.unique(unit * len(family) + family[arm], return_inverse=True)[1]]
+    return [strata_of(unit, arm_families(unit, arm), arm)]

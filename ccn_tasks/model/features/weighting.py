@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import rankdata
 
 from ccn_tasks.model.features.rows import Rows
 
@@ -33,3 +34,15 @@ def evidence_weights(rows: Rows) -> np.ndarray:
 def effective_rows(rows: Rows) -> list[float]:
     """Kish's effective sample size, for each arm."""
     return (np.bincount(rows.arm, rows.weight) ** 2 / np.bincount(rows.arm, rows.weight**2)).tolist()
+
+
+def design_effect(rows: Rows, residual: np.ndarray, keys: np.ndarray) -> float:
+    """The factor by which clustering raises the variance of a difference between the arms' residuals (Kish, 1965).
+
+    Rows that share a key are one cluster. It is about 1 unless whole clusters got their arms.
+    """
+    rank = rankdata(residual) / len(rows)
+    scores = (rows.indicators - rows.shares[:, None]) * rows.weight * (rank - np.average(rank, weights=rows.weight))
+    cluster = np.unique(keys, return_inverse=True)[1]
+    by_cluster = np.stack([np.bincount(cluster, each) for each in scores])
+    return max(float(np.sum(by_cluster**2) / (np.sum(scores**2) + 1e-300)), 1.0)

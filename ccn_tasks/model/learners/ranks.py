@@ -24,6 +24,9 @@ class Ranks:
 
 
 def takes_many_values(x: np.ndarray) -> np.ndarray:
-    """Whether each feature has more than two values, so that a curve in it can say more than a line."""
+    """Whether each feature has more than two values, so that a curve in it can say more than a line.
+
+    Zero does not count, since it is what an indicator holds for a category's unnamed levels.
+    """
     few = x[:MOST_ROWS]
-    return ((few > few.min(0)) & (few < few.max(0))).any(0)
+    return ((few > few.min(0)) & (few < few.max(0)) & (few != 0)).any(0)

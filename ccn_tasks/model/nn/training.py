@@ -66,6 +66,7 @@ class GTraining:
     own_shapes: bool
     horizon: float | None
     run: Run
+    design_effect: float = 1.0  # of clustering, which leaves that much less evidence of how the arms' shapes differ
 
     def train(self, alpha: float) -> G:
         """`alpha` is the weight of the Wass-loss."""
@@ -82,6 +83,9 @@ class GTraining:
         contrast = tensor((rows.indicators.T / rows.shares - 1) * rows.weight[:, None] / rows.weight.mean(), device)
         evidence = float(rows.weight.sum())
         speed, precision = self.speed_and_precision(start)
+        at = start.positions()
+        for own in (at.level[SPREAD:, 1:], at.own_slopes):
+            precision[own] *= self.design_effect
         optimiser = Optimiser(start, speed, device)
         first = tensor(start.vector(), device)
         decay = tensor(precision / evidence, device)

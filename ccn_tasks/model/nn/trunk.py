@@ -15,8 +15,8 @@ from ccn_tasks.model.nn.tensors import TORCH, tensor
 from ccn_tasks.model.run import Run
 
 CURVES = 3  # of each number's embedding
-MOST_PLAIN = 150
-SOFT_LIMIT = 4.0  # standard deviations: a plain feature levels off beyond this
+MOST_FEATURES = 150
+SOFT_LIMIT = 4.0  # standard deviations: a number levels off beyond this
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,17 @@ class Size:
 class Trunk(Layer):
     """Calling it gives the last hidden layer, which `head` reads."""
 
-    plain: np.ndarray  # the features that go in as they are
-    curved: np.ndarray  # and those that go in through `embedding` too
+    plain: np.ndarray  # the features of few values, which go in as they are
+    numbers: np.ndarray  # the other features, which level off far from their means
+    curved: np.ndarray  # the numbers that go in through `embedding` too
     embedding: Piecewise | None
     gain: Weight  # (1, inputs): lets a whole input fade
     layers: tuple[Dense, ...]
     head: Dense
 
     def __call__(self, xp: Ops[A], x: A) -> A:
-        inputs = [xp.tanh(xp.take(x, self.plain) * (1 / SOFT_LIMIT)) * SOFT_LIMIT]
+        inputs = [xp.take(x, self.plain)] if len(self.plain) else []
+        inputs += [xp.tanh(xp.take(x, self.numbers) * (1 / SOFT_LIMIT)) * SOFT_LIMIT] if len(self.numbers) else []
         inputs += [self.embedding(xp, xp.take(x, self.curved))] if self.embedding else []
         first, *deeper = self.layers
         hidden = xp.silu(xp.affine(first.weight * self.gain, xp.concatenate(inputs), first.bias))
@@ -81,14 +83,15 @@ def train_trunk(
 
 
 def _untrained(x: np.ndarray, relevance: np.ndarray, outputs: int, size: Size, rng: np.random.Generator) -> Trunk:
-    plain = most_relevant(relevance, MOST_PLAIN)
-    numbers = plain[takes_many_values(x)[plain]]
+    read = most_relevant(relevance, MOST_FEATURES)
+    is_number = takes_many_values(x)[read]
+    plain, numbers = read[~is_number], read[is_number]
     curved = numbers[most_relevant(relevance[numbers], size.curved)]
     embedding = Piecewise.flat(x[:50_000, curved].T, CURVES, size.pieces) if len(curved) else None
-    inputs = len(plain) + CURVES * len(curved)
-    layers = [Dense.random(rng, size.width, inputs, len(plain) ** -0.5)]
+    inputs = len(read) + CURVES * len(curved)
+    layers = [Dense.random(rng, size.width, inputs, len(read) ** -0.5)]
     layers += [Dense.random(rng, size.width, size.width, size.width**-0.5) for _ in range(size.depth - 1)]
     gain = np.ones((1, inputs))
-    share = relevance[plain] + 1e-9  # of the variance that the first layer starts with
-    gain[0, : len(plain)] = np.sqrt(share / share.mean())
-    return Trunk(plain, curved, embedding, gain, tuple(layers), Dense.zeros(outputs, size.width))
+    share = relevance[np.append(plain, numbers)] + 1e-9  # of the variance that the first layer starts with
+    gain[0, : len(read)] = np.sqrt(share / share.mean())
+    return Trunk(plain, numbers, curved, embedding, gain, tuple(layers), Dense.zeros(outputs, size.width))

@@ -13,11 +13,9 @@ import numpy as np
 
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.additive import Additive
-from ccn_tasks.model.learners.boosting import Boosting
 from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.learners.kernel import Kernel
 from ccn_tasks.model.learners.mars import Mars
-from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack, convex_weights, winsorised
 
 LEEWAY = 0.6  # standard errors by which an efficient average may differ from the plain, unbiased one
@@ -26,9 +24,7 @@ EFFECT_LEARNERS: Learners = {
     CONSTANT: Constant(),
     "additive": Additive(spike=0.8, size=0.5),
     "kernel": Kernel(centres=150, length=1.3, power=0.7, even=0.03),
-    "ridge": Ridge(),
     "mars": Mars(),
-    "boosting": Boosting(leaves=3, leaf_weight=15, ridge=50),
 }
 CONSTANT_ODDS = 8.0  # higher than in other stacks, since this one has more candidates
 FIRST_LOOK = (CONSTANT, "additive", "mars")  # the quick learners that can find a small group

@@ -15,9 +15,7 @@ from ccn_tasks.model.learners.boosting import Boosting
 from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.learners.deep_network import DeepNetwork
 from ccn_tasks.model.learners.forest import Forest
-from ccn_tasks.model.learners.kernel import Kernel
 from ccn_tasks.model.learners.log_scale import OnLogScale
-from ccn_tasks.model.learners.logistic import Logistic
 from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.learners.single_index import SingleIndex
@@ -35,11 +33,9 @@ OUTCOME_LEARNERS: Learners = {
     "boosting": Boosting(leaves=8, rate=0.12),
     CONSTANT: Constant(),
     "ridge": Ridge(),
-    "logistic": Logistic(prior_sd=1.5),
     "additive": Additive(),
     "single index": SingleIndex(),
     "mars": Mars(robust=True),
-    "kernel": Kernel(centres=250, length=1.0, power=0.5, even=0.1),
     "forest": Forest(trees=16, leaf=2),
     "bayesian network": BayesianNetwork(),
     "deep network": DeepNetwork(),

@@ -8,7 +8,6 @@ from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.additive import Additive
 from ccn_tasks.model.learners.boosting import Boosting
 from ccn_tasks.model.learners.constant import Constant
-from ccn_tasks.model.learners.kernel import Kernel
 from ccn_tasks.model.learners.logistic import Logistic
 from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack
@@ -21,11 +20,9 @@ SUREST = 0.01  # as such a part: no learner's chance is taken to be lower
 PROPENSITY_LEARNERS: Learners = {
     "boosting": Boosting(leaves=5, rate=0.12, leaf_weight=1.0),
     CONSTANT: Constant(),
-    "weak logistic": Logistic(prior_sd=0.5),
     "logistic": Logistic(prior_sd=3.0),
     "additive": Additive(spike=0.7),
     "mars": Mars(most_terms=20),
-    "kernel": Kernel(centres=100, length=1.3, power=0.7, even=0.05),
 }
 
 

@@ -14,14 +14,22 @@ from scipy.special import eval_legendre
 from scipy.stats import rankdata
 
 from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.learners.additive import Additive
+from ccn_tasks.model.learners.boosting import Boosting
+from ccn_tasks.model.learners.constant import Constant
+from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.nn.mixtures import Family
-from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack
 
 DEGREES = (1, 2, 3)  # around a given mean, they show the skew, the spread and the balance of the tails
 LEAST_ROWS = 100  # of an arm. Fewer could show nothing of its shape
 MOST_ROWS = 30_000
-SHAPE_LEARNERS: Learners = {name: EFFECT_LEARNERS[name] for name in (CONSTANT, "additive", "ridge", "boosting")}
+SHAPE_LEARNERS: Learners = {
+    CONSTANT: Constant(),
+    "additive": Additive(spike=0.8, size=0.5),
+    "ridge": Ridge(),
+    "boosting": Boosting(leaves=3, leaf_weight=15, ridge=50),
+}
 
 
 class _Centred(NamedTuple):

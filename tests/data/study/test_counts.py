@@ -81,13 +81,15 @@ def test_a_tabulated_amount_that_is_mostly_zero_is_no_mean():
     assert len(make_sample(people.value_counts().reset_index(), Roles("offer", "spend", count="count"))) == 3000
 
 
+@pytest.mark.parametrize("digits", [1, 2])
 @pytest.mark.parametrize("seed", range(5))
-def test_rounded_rates_are_no_counts_even_without_a_column_that_they_were_grouped_by(seed):
+def test_rounded_rates_are_no_counts_even_without_a_column_that_they_were_grouped_by(seed, digits):
     rng = np.random.default_rng(seed)
     levels = {"year": 10, "band": 7, "offer": 2}
     people = pd.DataFrame({name: rng.integers(count, size=3000) for name, count in levels.items()})
     people["bought"] = 1 * (rng.random(3000) < 0.3)
-    rates = people.groupby([*levels]).bought.agg(bought="mean", n="size").reset_index().round(2).drop(columns="band")
+    rates = people.groupby([*levels]).bought.agg(bought="mean", n="size").reset_index().round(digits)
+    rates = rates.drop(columns="band")
     with pytest.raises(InputError, match='"bought" looks like the mean of each group'):
         make_sample(rates, Roles("offer", "bought", count="n"))
 
