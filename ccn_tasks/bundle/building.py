@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ccn_tasks.bundle import runtime
-from ccn_tasks.bundle.graph import DOUBLE, TEXT, Graph, Tensor
+from ccn_tasks.bundle.graph import Graph
 from ccn_tasks.bundle.manifest import (
     COMPLIERS,
     DOSE,
@@ -19,6 +19,7 @@ from ccn_tasks.bundle.manifest import (
     input_name,
     output_name,
 )
+from ccn_tasks.bundle.tensor import DOUBLE, TEXT, Tensor
 from ccn_tasks.data.study.encodings.encoding import Category
 from ccn_tasks.errors import quote
 from ccn_tasks.model.fitted import Fitted

@@ -12,9 +12,10 @@ import pandas as pd
 
 from ccn_tasks.bundle import matching
 from ccn_tasks.bundle.dose_copies import at_doses
-from ccn_tasks.bundle.graph import DOUBLE, INDEX, TEXT, Graph, Tensor
+from ccn_tasks.bundle.graph import Graph
 from ccn_tasks.bundle.manifest import SUPPORTED_BY_ARM, input_name, law_names, output_name
 from ccn_tasks.bundle.runtime import Program
+from ccn_tasks.bundle.tensor import DOUBLE, INDEX, TEXT, Tensor
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.decision.engines.benefit import leads

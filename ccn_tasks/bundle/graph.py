@@ -10,91 +10,19 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ccn_tasks.arrays import NUMPY, InferenceOps
+from ccn_tasks.bundle import folding
 from ccn_tasks.bundle.runtime import WIDEST
+from ccn_tasks.bundle.tensor import BOOL, DOUBLE, INDEX, ROWS, SINGLE, TEXT, Tensor
 
 OPSET = 18
 ML_OPSET = 3
 IR_VERSION = 8
 MATCHING_OPSET = 20  # the first with regular expressions. Only a graph that has one asks for it
 MATCHING_IR_VERSION = 9
-ROWS = 1_000_003  # stands for the number of rows while shapes are worked out
-SINGLE = np.dtype(np.float32)
-DOUBLE = np.dtype(np.float64)
-BOOL = np.dtype(np.bool_)
-INDEX = np.dtype(np.int64)
-TEXT = np.dtype(object)
-
-
-def _method(op: str, *, swap: bool = False, result: np.dtype | None = None) -> Callable[["Tensor", Any], "Tensor"]:
-    return lambda self, other: self.graph.each(op, *((other, self) if swap else (self, other)), result=result)
 
 
 def _elementwise(op: str, result: np.dtype | None = None) -> Callable[..., "Tensor"]:
     return lambda graph, *args: graph.each(op, *args, result=result)
-
-
-class Tensor:
-    """A value in a graph that is being written. It is an `Array`, whose operators add nodes."""
-
-    __array_ufunc__ = None  # makes NumPy hand `array * tensor` to us
-
-    def __init__(self, graph: "Graph", name: str, dtype: np.dtype, shape: Sequence[int]) -> None:
-        self.graph = graph
-        self.name = name
-        self.dtype = dtype
-        self.shape = tuple(shape)
-
-    __add__ = _method("Add")
-    __radd__ = _method("Add", swap=True)
-    __sub__ = _method("Sub")
-    __rsub__ = _method("Sub", swap=True)
-    __mul__ = _method("Mul")
-    __rmul__ = _method("Mul", swap=True)
-    __truediv__ = _method("Div")
-    __rtruediv__ = _method("Div", swap=True)
-    __lt__ = _method("Less", result=BOOL)
-    __le__ = _method("LessOrEqual", result=BOOL)
-    __gt__ = _method("Greater", result=BOOL)
-    __ge__ = _method("GreaterOrEqual", result=BOOL)
-    __and__ = _method("And")
-    __or__ = _method("Or")
-    __ror__ = _method("Or")
-
-    def __eq__(self, other: Any) -> "Tensor":  # type: ignore[override]
-        return self.graph.each("Equal", self, other, result=BOOL)
-
-    def __ne__(self, other: Any) -> "Tensor":  # type: ignore[override]
-        return self.graph.each("Not", self == other)
-
-    def __neg__(self) -> "Tensor":
-        return self.graph.each("Neg", self)
-
-    def __matmul__(self, other: "Tensor") -> "Tensor":
-        shape = (*np.broadcast_shapes(self.shape[:-2], other.shape[:-2]), self.shape[-2], other.shape[-1])
-        return self.graph.node("MatMul", [self, other], self.dtype, shape)
-
-    def __getitem__(self, index: Any) -> "Tensor":
-        graph = self.graph
-        result = self
-        axis = 0
-        for part in index if isinstance(index, tuple) else (index,):
-            before = result.shape[:axis]
-            after = result.shape[axis:]
-            if part is None:
-                result = graph.node("Unsqueeze", [result, graph.indices([axis])], self.dtype, (*before, 1, *after))
-            elif isinstance(part, int):
-                result = graph.node("Gather", [result, graph.indices(part)], self.dtype, before + after[1:], axis=axis)
-                continue
-            elif (span := part.indices(after[0])[:2]) != (0, after[0]):
-                bounds = [graph.indices([value]) for value in (*span, axis)]
-                result = graph.node("Slice", [result, *bounds], self.dtype, (*before, span[1] - span[0], *after[1:]))
-            axis += 1
-        return result
-
-    def reshape(self, shape: Sequence[int]) -> "Tensor":
-        """As in NumPy. One size may be -1."""
-        known = [size if size > 0 else math.prod(self.shape) // -math.prod(shape) for size in shape]
-        return self.graph.node("Reshape", [self, self.graph.indices(shape)], self.dtype, known)
 
 
 class Graph:
@@ -129,12 +57,14 @@ class Graph:
             if needed.intersection(node.output):
                 needed.update(_reads(node))
                 kept.append(node)
-        constants = [constant for constant in self._constants if constant.name in needed]
+        kept, constants = folding.merged_products(kept[::-1], self._constants)
+        read = set(outputs).union(*map(_reads, kept))
+        constants = [constant for constant in constants if constant.name in read]
         ends = ([_value_info(name, tensor) for name, tensor in side.items()] for side in (self.inputs, outputs))
         matches = any(node.op_type == "RegexFullMatch" for node in kept)
         opset = MATCHING_OPSET if matches else OPSET
         model = helper.make_model(
-            helper.make_graph(kept[::-1], "ccn", next(ends), next(ends), constants),
+            helper.make_graph(kept, "ccn", next(ends), next(ends), constants),
             opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", ML_OPSET)],
             ir_version=MATCHING_IR_VERSION if matches else IR_VERSION,
             producer_name="ccn-tasks",
@@ -149,7 +79,8 @@ class Graph:
             name = f"{self._prefix}{len(self._made)}"
             results = [name, f"{name}/indices"] if op == "TopK" else [name]
             self._nodes.append(helper.make_node(op, [arg.name for arg in args], results, **attributes))
-            self._made[key] = Tensor(self, name, dtype, shape)
+            self._made[key] = made = Tensor(self, name, dtype, shape)
+            made.op, made.args = op, args
         return self._made[key]
 
     def each(self, op: str, *args: Any, result: np.dtype | None = None) -> Tensor:
@@ -173,14 +104,14 @@ class Graph:
         key = (array.tobytes(), array.shape, dtype.str)
         if key not in self._made:
             self._constants.append(numpy_helper.from_array(array, name := f"{self._prefix}{len(self._made)}"))
-            self._made[key] = Tensor(self, name, dtype, array.shape)
+            self._made[key] = made = Tensor(self, name, dtype, array.shape)
+            made.value = array
         return self._made[key]
 
     def for_values(self, values: Sequence[Any]) -> InferenceOps:
         return self if any(isinstance(value, Tensor) for value in values) else NUMPY
 
     abs = _elementwise("Abs")
-    asinh = _elementwise("Asinh")
     exp = _elementwise("Exp")
     floor = _elementwise("Floor")
     log = _elementwise("Log")
@@ -198,6 +129,12 @@ class Graph:
 
     def double(self, x: Any) -> Tensor:
         return self.cast(x, DOUBLE)
+
+    def asinh(self, x: Tensor) -> Tensor:
+        """The Asinh operator takes one number at a time, and is several times slower."""
+        size = self.abs(x)
+        capped = self.minimum(size, 1e9)  # so that its square does not overflow
+        return self.log(size + self.sqrt(capped * capped + 1.0) + (size - capped)) * (x / (size + 1e-30))
 
     def isfinite(self, x: Tensor) -> Tensor:
         return self.abs(x) < math.inf
@@ -232,6 +169,8 @@ class Graph:
         if weight.ndim == 3 and len(x.shape) == 2:  # one product for all members reads x only once
             flat = self.affine(weight.reshape(-1, weight.shape[2]), x, None if bias is None else bias.reshape(-1, 1))
             return flat.reshape((*weight.shape[:2], -1))
+        if weight.ndim == len(x.shape) == 2 and x.dtype == SINGLE:
+            return folding.product(weight, x, 0.0 if bias is None else bias)
         product = self.constant(weight, x) @ x
         return product if bias is None else product + bias
 
@@ -274,7 +213,7 @@ class Graph:
         return self.node("TopK", [x, self.indices([x.shape[0]])], x.dtype, x.shape, axis=0, largest=0)
 
     def take(self, x: Tensor, indices: Sequence[int] | np.ndarray) -> Tensor:
-        return self.node("Gather", [x, self.indices(indices)], x.dtype, (len(indices), *x.shape[1:]), axis=0)
+        return folding.selection(x, np.asarray(indices))
 
     def concatenate(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
         shape = list(parts[0].shape)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.bundle.graph import Graph, Tensor
+from ccn_tasks.bundle.graph import Graph
+from ccn_tasks.bundle.tensor import Tensor
 from ccn_tasks.data.cells.names import cased_key, plain_punctuation
 from ccn_tasks.data.cells.values import MISSING
 

@@ -3,7 +3,8 @@ import onnxruntime
 import pytest
 from studies import SUPPORTS, made_up
 
-from ccn_tasks.bundle.graph import DOUBLE, Graph
+from ccn_tasks.bundle.graph import Graph
+from ccn_tasks.bundle.tensor import DOUBLE
 from ccn_tasks.decision.expressions.criteria import Criterion
 from ccn_tasks.outcome.law import Law
 

@@ -5,6 +5,7 @@ A layer is frozen. At rest its weights are NumPy arrays, and `optimiser.Weights`
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -78,27 +79,30 @@ class Piecewise(Layer):
     """A piecewise-linear embedding: each number gets a few curves that are straight between its quantiles."""
 
     steps: Weight  # (numbers, curves, pieces): how far a curve moves along each piece
-    low: np.ndarray  # (numbers, pieces, 1)
-    high: np.ndarray
-    middle: np.ndarray  # the mean of a number once it is clipped to the piece
+    knots: np.ndarray  # (numbers, pieces + 1, 1). A number with fewer pieces repeats its last
+    middle: np.ndarray  # the mean of the larger of the number and each knot
 
     NARROWEST = 0.01  # standard deviations: a steeper piece would be beyond single precision
 
     @classmethod
     def flat(cls, x: np.ndarray, curves: int, pieces: int) -> "Piecewise":
         """For numbers of shape (numbers, rows)."""
-        knots = [np.unique(np.quantile(row, np.linspace(0, 1, pieces + 1), method="lower")) for row in x]
-        low, high = np.zeros((2, len(x), max(map(len, knots)) - 1, 1), np.float32)
-        for at, own in enumerate(knots):
-            low[at, : len(own) - 1, 0] = own[:-1]
-            high[at, : len(own) - 1, 0] = own[1:]
-        middle = np.clip(x[:, None, :2000], low, high).mean(2, keepdims=True)
-        return cls(np.zeros((len(x), curves, low.shape[1])), low, high, middle)
+        distinct = [np.unique(np.quantile(row, np.linspace(0, 1, pieces + 1), method="lower")) for row in x]
+        count = max(map(len, distinct))
+        knots = np.array([np.pad(own, (0, count - len(own)), "edge") for own in distinct], np.float32)[..., None]
+        middle = np.clip(x[:, None, :2000], knots, knots[:, -1:]).mean(2, keepdims=True)
+        return cls(np.zeros((len(x), curves, count - 1)), knots, middle)
 
     def __call__(self, xp: Ops[A], x: A) -> A:
-        """From (numbers, rows) to (numbers * curves, rows)."""
+        """From (numbers, rows) to (numbers * curves, rows). Each curve is a sum of hinges, one at each knot."""
         own = xp.for_values([self.steps])
-        slopes = self.steps * own.constant(1 / np.maximum(self.high - self.low, self.NARROWEST).mT, self.steps)
-        centres = slopes @ own.constant(self.middle, slopes)
-        curves = xp.affine(slopes, xp.clip(x[:, None], self.low, self.high), -centres)
-        return curves.reshape((slopes.shape[0] * slopes.shape[1], -1))
+        bends = self.steps @ own.constant(self._bends, self.steps)
+        centres = bends @ own.constant(self.middle, bends)
+        hinges = xp.maximum(xp.minimum(x, self.knots[:, -1])[:, None], self.knots)
+        return xp.affine(bends, hinges, -centres).reshape((bends.shape[0] * bends.shape[1], -1))
+
+    @cached_property
+    def _bends(self) -> np.ndarray:
+        """(numbers, pieces, knots): how a step of one along each piece changes the slope at each knot."""
+        widths = np.diff(self.knots, axis=1)
+        return -np.diff(np.eye(self.knots.shape[1]), axis=0) * (widths > 0) / np.maximum(widths, self.NARROWEST)

@@ -1,5 +1,6 @@
 """A covariate that is a category: how it is parsed and encoded."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,19 +50,28 @@ class Category:
     def bins(self, cells: np.ndarray) -> np.ndarray:
         return np.where(cells < 0, self.features, np.minimum(cells, self.features))
 
-    def encode(self, xp: InferenceOps[A], cells: A) -> tuple[A, A]:
-        """The indicators, and a flag on a level with no name, which stands for the average one."""
-        codes = xp.single(cells)
-        hot = xp.single(xp.equal(codes[None], xp.constant(np.arange(self.features)[:, None], codes)))
-        named = xp.single(codes >= 0)
-        return indicator(hot, np.array(self.shares[:-1])[:, None]) * named[None], (1.0 - named) * float(
-            not self.open_ended
-        )
+
+def encode_categories(xp: InferenceOps[A], categories: Sequence[Category], cells: Mapping[str, A]) -> tuple[A, A]:
+    """All the categories at once: their indicators, and each row's count of flags.
+
+    A level with no name stands for the average one, so its indicators are zero. It is flagged unless such are common.
+    """
+    codes = [xp.single(cells[column.name])[None] for column in categories]
+    is_level = [
+        xp.equal(own, np.arange(column.features)[:, None]) for own, column in zip(codes, categories, strict=True)
+    ]
+    named = xp.single(xp.concatenate(codes) >= 0.0)
+    owner = np.repeat(np.arange(len(categories)), [column.features for column in categories])
+    share = np.concatenate([column.shares[:-1] for column in categories])[:, None]
+    scale = indicator_scale(share)
+    indicators = xp.single(xp.concatenate(is_level)) * scale - xp.take(named, owner) * (share * scale)
+    is_closed = np.array([[not column.open_ended for column in categories]], float)
+    return indicators, xp.affine(-is_closed, named, is_closed.sum(1, keepdims=True))[0]
 
 
-def indicator(hot: A, share: np.ndarray) -> A:
-    # A rare level is not blown up to unit variance, which would invite the model to fit its few rows.
-    return (hot - share) / np.sqrt(np.maximum(share * (1 - share), 0.04))
+def indicator_scale(share: np.ndarray) -> np.ndarray:
+    """The factor that standardises an indicator. A rare one gets less, or the model would fit its few rows."""
+    return 1 / np.sqrt(np.maximum(share * (1 - share), 0.04))
 
 
 def without_personal_levels(column: pd.Series, ids: np.ndarray) -> pd.Series:

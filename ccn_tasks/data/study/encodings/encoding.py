@@ -12,7 +12,7 @@ import pandas as pd
 from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header
-from ccn_tasks.data.study.encodings.categories import Category
+from ccn_tasks.data.study.encodings.categories import Category, encode_categories
 from ccn_tasks.data.study.encodings.numbers import Number, encode_numbers
 from ccn_tasks.errors import InputError
 
@@ -97,8 +97,8 @@ class Encoder:
     def encode(self, xp: InferenceOps[A], cells: Mapping[str, A]) -> tuple[A, Any]:
         """The features as (features, rows), and for each row a number that is positive if it is flagged."""
         blocks, flags = encode_numbers(xp, self.numbers, cells) if self.numbers else ([], 0.0)
-        for column in self.categories:
-            indicators, unnamed = column.encode(xp, cells[column.name])
+        if self.categories:
+            indicators, unnamed = encode_categories(xp, self.categories, cells)
             blocks.append(indicators)
             flags = unnamed + flags
         return xp.concatenate(blocks), flags

@@ -10,7 +10,7 @@ import pandas as pd
 from ccn_tasks.arrays import A, InferenceOps
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.columns import from_days
-from ccn_tasks.data.study.encodings.categories import indicator
+from ccn_tasks.data.study.encodings.categories import indicator_scale
 
 MARGIN = 0.25  # of the training range: a value further out than this is unsupported, and is pulled in
 
@@ -106,5 +106,6 @@ def encode_numbers(xp: InferenceOps[A], numbers: Sequence[Number], cells: Mappin
     if gappy := [at for at, column in enumerate(numbers) if column.missing]:
         absent = xp.single(xp.isnan(xp.take(raw, gappy)))
         flags = flags - xp.sum(absent, 0)  # training had such gaps too
-        blocks.append(indicator(absent, each("missing")[gappy]))
+        share = each("missing")[gappy]
+        blocks.append((absent - share) * indicator_scale(share))
     return blocks, flags
