@@ -20,7 +20,7 @@ from ccn_tasks.model.learners.base import extended_relevance
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.surface import Surface, distil
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS, Effect, limited_translation
+from ccn_tasks.model.stacks.effect import Effect, limited_translation
 from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS, Outcome
 from ccn_tasks.model.stacks.propensity import Propensity, pairwise
 from ccn_tasks.model.stacks.stacking import winsorised
@@ -57,7 +57,7 @@ def fit_compliers(rows: Rows, offers: Offers, link: Link, x: np.ndarray, run: Ru
     propensity = Propensity.fit(as_treated)
     learners = {name: learner.within(run) for name, learner in OUTCOME_LEARNERS.items()}
     outcome = Outcome.fit(as_treated, propensity.held_out, link, learners)
-    teacher, held_out = Teacher.fit(as_treated, propensity, outcome, None, EFFECT_LEARNERS, True).levelled(as_treated)
+    teacher, held_out = Teacher.fit(as_treated, propensity, outcome, None, True).levelled(as_treated)
     sd = outcome.held_out_sd((held_out.e * held_out.means).sum(0))
     residuals = replace(rows, y=rows.y - as_treated.factual(held_out.means))
     naive = np.diff(held_out.means, axis=0)[0]

@@ -58,7 +58,9 @@ def _edges(law: Law[A], breaks: Sequence[Operand], quantiles: int) -> A:
     groups = []
     if quantiles:
         levels = np.array([[NormalDist().cdf(score)] for score in np.linspace(-REACH, REACH, quantiles)])
-        y = support.outcome(xp, law.latent_quantile(law.zeros + levels))[:, None]
+        # Any edges in order will do. At the median, neighbouring levels lie 1.6 times their scores apart in log-odds.
+        slack = 0.7 * 2 * REACH / quantiles
+        y = support.outcome(xp, law.latent_quantile(law.zeros + levels, slack))[:, None]
         groups.append(support.on_lattice(xp.floor(y / step)) if step else y)
     for edge in (zeros + each for each in breaks or ([] if quantiles else [0.0])):
         if step:

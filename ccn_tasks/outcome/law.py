@@ -157,11 +157,12 @@ class Law(Generic[A]):
             y = xp.where(on_atom, atom, y)
         return y
 
-    def latent_quantile(self, share: A) -> A:
+    def latent_quantile(self, share: A, slack: float = 0.0) -> A:
         """The Z below which this share of the body lies, for a single member. `share` is (points, rows).
 
         Newton's method on the log-odds, which are nearly straight. No step crosses more than half of the bracket
-        round the answer, so it cannot cycle or be thrown off by a gap between modes.
+        round the answer, so it cannot cycle or be thrown off by a gap between modes. With a `slack`, it stops as soon
+        as the log-odds are that near to the share's.
         """
         xp = self.xp
         tiny = self.xp.resolution
@@ -180,10 +181,11 @@ class Law(Generic[A]):
             low = xp.maximum(low, z - 1e9 * (1.0 - short))
             high = xp.minimum(high, z + 1e9 * short)
             slope = xp.sum(height * self._bell(u), 1) + 1e-30
-            newton = xp.log(odds * above / below) * below * above / slope
+            miss = xp.log(odds * above / below)
+            newton = miss * below * above / slope
             half = 0.5 * (high - low)
             # A row that has settled stays put, so that its answer does not depend on the rows beside it.
-            moving = xp.single(error > tolerance)
+            moving = xp.single((error > tolerance) & (xp.abs(miss) > slack) if slack else error > tolerance)
             # Next to a bound the log-odds are steep, and a small step does not mean that the answer is near.
             error = xp.minimum(xp.maximum(xp.abs(newton), xp.abs(share - below) / slope), half) * moving
             return error > tolerance, [z + xp.clip(newton, -half, half) * moving, low, high, error]

@@ -13,9 +13,11 @@ from ccn_tasks.model.learners import deep_network
 from ccn_tasks.model.learners.bayesian_network import BayesianNetwork
 from ccn_tasks.model.learners.log_scale import OnLogScale
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacks.effect import Effect, limited_translation
+from ccn_tasks.model.stacks.effect import EFFECT_LEARNERS, Effect, limited_translation
 from ccn_tasks.model.stacks.outcome import OUTCOME_LEARNERS
 from ccn_tasks.model.stacks.stacking import CONSTANT, Stack, convex_weights
+
+LEARNERS = {**EFFECT_LEARNERS, **OUTCOME_LEARNERS}
 
 
 def curve(x):
@@ -53,7 +55,7 @@ def test_a_learner_follows_its_surface_and_the_arms_difference(name, monkeypatch
     monkeypatch.setattr(deep_network, "LEAST_ROWS", 0)
     surface, allowed = SURFACES[name]
     rows = draw(surface)
-    means = cross_fitted(OUTCOME_LEARNERS[name], rows)
+    means = cross_fitted(LEARNERS[name], rows)
     assert np.std(means[0] - surface(rows.x)) < allowed * surface(rows.x).std()
     assert np.mean(means[1] - means[0]) == pytest.approx(1, abs=0.15)
 
@@ -77,11 +79,11 @@ def test_a_fit_on_the_log_scale_gives_the_mean_and_not_the_median():
     np.testing.assert_allclose(np.median(means[0] / np.exp(0.5 * rows.x[:, 0] + 0.5)), 1, atol=0.1)
 
 
-@pytest.mark.parametrize("name", sorted(OUTCOME_LEARNERS.keys() - {"logistic", "deep network", "boosting"}))
+@pytest.mark.parametrize("name", sorted(LEARNERS.keys() - {"logistic", "deep network", "boosting"}))
 def test_a_rows_own_outcome_never_reaches_its_held_out_mean(name):
     rows = draw(curve, rows=200)
     changed = replace(rows, y=np.where(rows.fold == 0, -rows.y, rows.y))
-    before, after = (cross_fitted(OUTCOME_LEARNERS[name], each)[:, rows.fold == 0] for each in (rows, changed))
+    before, after = (cross_fitted(LEARNERS[name], each)[:, rows.fold == 0] for each in (rows, changed))
     np.testing.assert_array_equal(before, after)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ccn_tasks.arrays import NUMPY
 from ccn_tasks.decision.engines.certainty import spread_out
 from ccn_tasks.decision.goal import Goal, means_of
-from ccn_tasks.decision.support import choosable, on_open_arms
+from ccn_tasks.decision.support import on_open_arms
 from ccn_tasks.designs.responses.observation import Exact, Observation
 from ccn_tasks.evaluation.crossfit.blocks import Block
 from ccn_tasks.evaluation.inference import calibration, tails
@@ -64,7 +64,7 @@ class Values(Measure):
     def of(cls, block: Block) -> Self:
         seen = block.seen
         utilities, costs, is_open = block.prospects
-        on_offer = choosable(NUMPY, block.goal.arms, block.supported, is_open)
+        on_offer = block.goal.arms.choosable(NUMPY, block.supported, is_open)
         utility, cost = block.observed
         return cls(
             means=block.means,

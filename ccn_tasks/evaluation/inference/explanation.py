@@ -9,7 +9,6 @@ from ccn_tasks.decision.allocation import top_two
 from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.goal import Goal
-from ccn_tasks.decision.support import choosable
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
 SHUFFLED_ROWS = 200
@@ -25,7 +24,7 @@ def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
     def decide(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         parts = [(*goal.prospects(outcomes, part), each) for outcomes, part, each in blocks(model, cells, columns)]
         utilities, costs, eligible, supported = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
-        is_open = choosable(NUMPY, goal.arms, supported, eligible)
+        is_open = goal.arms.choosable(NUMPY, supported, eligible)
         return np.nan_to_num(utilities, posinf=0, neginf=0), top_two(utilities, is_open, costs)[0]
 
     before, chosen = decide(cells)

@@ -83,3 +83,9 @@ class Rows:
         """(1 + arms, rows): ones for what the arms share, then an indicator of each arm. One arm needs only ones."""
         ones = np.ones((1, len(self)), np.float32)
         return ones if self.arms == 1 else np.vstack([ones, self.indicators if self.blend is None else self.blend.T])
+
+    @property
+    def slope_sets(self) -> np.ndarray:
+        """(sets, arms): each arm's share in each set of g's slopes. Arms have a set each, and doses share two."""
+        along = np.linspace(0, 1, self.arms)
+        return np.eye(self.arms) if self.blend is None else np.stack([1 - along, along])

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Generic, NamedTuple, cast
 
 import numpy as np
@@ -44,7 +46,8 @@ class G(Layer):
     slopes: Weight  # (outputs, summaries + bends)
     readout: Weight  # (outputs, units of phi_W)
     critic: Dense | None  # of the Wass-loss, while it trains
-    own_slopes: Weight = None  # (arms, outputs, summaries + bends). Where the mean says it all, there are none
+    own_slopes: Weight  # (sets, outputs, summaries + bends). Where the mean says it all, there are none
+    slope_sets: np.ndarray  # (sets, arms): as `Rows.slope_sets`
 
     def represent(self, xp: Ops[A], x: A) -> A:
         """phi_W, as (units, rows)."""
@@ -69,13 +72,11 @@ class G(Layer):
         return matched(shifted, given.mean, self.link, family.support)
 
     def _sloped(self, xp: Ops[A], read: A, design: A | np.ndarray) -> A:
-        if self.own_slopes is None:
-            return xp.affine(self.slopes, read)
-        if isinstance(design, np.ndarray) and design.shape[1] == 1:  # all rows have one arm, so one product will do
-            return xp.affine(self.slopes + np.tensordot(design[1:, 0], self.own_slopes, 1), read)
-        arms, outputs, inputs = self.own_slopes.shape
-        by_arm = xp.affine((self.slopes + self.own_slopes).reshape((arms * outputs, inputs)), read)
-        return xp.sum(by_arm.reshape((read.shape[0], arms, outputs, -1)) * design[1:][None, :, None], 1)
+        shares = xp.affine(self.slope_sets, cast(A, design[1:]))
+        if isinstance(shares, np.ndarray) and shares.shape[1] == 1:  # all rows have one arm, so one product will do
+            return xp.affine(self.slopes + np.tensordot(shares[:, 0], self.own_slopes, 1), read)
+        by_set = (xp.affine(self.slopes + self.own_slopes[at], read) * shares[at] for at in range(len(self.slope_sets)))
+        return reduce(add, by_set)
 
 
 def summaries(xp: Ops[A], link: Link, given: Given[A]) -> A:

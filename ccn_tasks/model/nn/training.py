@@ -154,7 +154,8 @@ class GTraining:
         slopes = np.zeros((outputs, len(read) + 2))
         critic = Dense.random(rng, CRITIC_UNITS, UNITS, UNITS**-0.5)
         phi_w = Dense.zeros(UNITS, rows.x.shape[1])
-        return G(self.link, scaling, phi_w, level, slopes, readout, critic, np.zeros((rows.arms, *slopes.shape)))
+        own_slopes = np.zeros((len(rows.slope_sets), *slopes.shape))
+        return G(self.link, scaling, phi_w, level, slopes, readout, critic, own_slopes, rows.slope_sets)
 
     def warm_start(self) -> WarmStart:
         """By EM. The g-loss probes near the components, so it is slow to find a second mode or a far tail."""

@@ -16,6 +16,7 @@ from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.learners.deep_network import DeepNetwork
 from ccn_tasks.model.learners.forest import Forest
 from ccn_tasks.model.learners.log_scale import OnLogScale
+from ccn_tasks.model.learners.logistic import Logistic
 from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.learners.ridge import Ridge
 from ccn_tasks.model.learners.single_index import SingleIndex
@@ -33,6 +34,7 @@ OUTCOME_LEARNERS: Learners = {
     "boosting": Boosting(leaves=8, rate=0.12),
     CONSTANT: Constant(),
     "ridge": Ridge(),
+    "logistic": Logistic(prior_sd=1.5),
     "additive": Additive(),
     "single index": SingleIndex(),
     "mars": Mars(robust=True),
