@@ -152,7 +152,7 @@ class DecisionGraph(_Compiler):
         levels = {input_name(column.name): column.levels for column in model.encoder.categories}
 
         def code(text: Tensor) -> Tensor:
-            return matching.codes(self.g, text, levels[text.name], partial(values.positions, levels=levels[text.name]))
+            return matching.codes(self.g, text, levels[text.name], values.Positions(levels[text.name]))
 
         self.g.recode(code)
         if "supported" in self.g.outputs:

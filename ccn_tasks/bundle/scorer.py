@@ -65,6 +65,7 @@ class Bundle(Answers, Predictor):
         policy: bytes | None = None,
     ) -> None:
         self.location = location
+        self._last_scoring: tuple[Any, Scoring | None] = None, None
         self._policy_file = policy
         self.tells_support_by_arm = manifest["format_version"] > 3
         self.manifest = manifest
@@ -151,10 +152,18 @@ class Bundle(Answers, Predictor):
 
     def scoring(self, request: Request, rows: int) -> Scoring:
         """Prepare to score. Edits to the suite are enforced, and a large cohort's utilities are compiled."""
-        plain = replace(super().scoring(request, rows), suite=self.edits)
+        plain = self._plain_scoring(request)
         coarse = all(FINEST_LEVEL <= level <= 1 - FINEST_LEVEL for level in request.quantiles)
         if plain.goal.compilable and coarse and rows >= COMPILE_FROM:
             return replace(plain, engine=CompiledEngine.of(self.under(plain.goal.arms), plain.goal, request))
+        return plain
+
+    def _plain_scoring(self, request: Request) -> Scoring:
+        """The last one is kept, since a service asks the same for one person after another, and parsing is slow."""
+        asked, plain = self._last_scoring
+        if plain is None or asked != (repr(request), self.policy) or not plain.goal.compilable:
+            plain = replace(super().scoring(request, 0), suite=self.edits)
+            self._last_scoring = (repr(request), self.policy), plain
         return plain
 
     def compile(

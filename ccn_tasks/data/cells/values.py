@@ -182,6 +182,8 @@ def row_name(index: pd.Index, position: int) -> str:
 def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
     """The values, NaN where missing, and which cells are unreadable. A boolean is 0 or 1, and a duration is seconds."""
     unreadable = np.zeros(len(column), bool)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64), unreadable
     if not is_text(column):
         if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type is Decimal:
             # Arrow's direct cast may miss the nearest float.
@@ -239,7 +241,7 @@ def numbers(column: pd.Series, spelling: Spelling, why: str = "", advice: str = 
     values, bad = try_numbers(column, spelling)
     if bad.any():
         refuse(column, bad, f"be numeric{why}", advice)
-    if np.isinf(values).any():
+    if column.dtype.kind not in "biu" and np.isinf(values).any():
         refuse(column, np.isinf(values), "be finite")
     return values
 
@@ -311,21 +313,36 @@ def labels(column: pd.Series, *, keep_na: bool = False) -> tuple[np.ndarray, lis
     return merged[codes], levels
 
 
-def positions(column: pd.Series, levels: Sequence[str]) -> np.ndarray:
-    """Each cell's position among `levels`, in which "" stands for missing, or -1 if it is none of them.
+class Positions:
+    """Calling it on a column gives each cell's position among `levels`, or -1 if the cell is none of them.
 
-    NA is missing, unless it is one of the levels.
+    The level "" stands for missing. NA is missing, unless it is one of the levels.
     """
-    gaps = _gaps(NA in levels)
-    codes, distinct = _factorize(column)
-    known = Labels(levels)
-    matches = [known.get("" if cased_key(value).casefold() in gaps else value) for value in [*distinct, ""]]
-    return np.array([-1 if at is None else at for at in matches])[codes]
+
+    def __init__(self, levels: Sequence[str]) -> None:
+        self._gaps = _gaps(NA in levels)
+        self._known = Labels(levels)
+        self._of_levels: dict[str, int | None] = dict.fromkeys([*levels, ""])  # filled in as cells spell them exactly
+
+    def __call__(self, column: pd.Series) -> np.ndarray:
+        if isinstance(cells := column.array, pd.Categorical) and len(cells.categories) < len(cells):
+            codes, distinct = cells.codes, list(map(bytes_as_text, cells.categories.tolist()))
+        else:
+            codes, distinct = _factorize(column)
+        return np.array([self._position(each) for each in [*distinct, ""]])[codes]
+
+    def _position(self, value: Any) -> int:
+        if (position := self._of_levels.get(value)) is None:
+            found = self._known.get("" if cased_key(value).casefold() in self._gaps else value)
+            position = -1 if found is None else found
+            if value in self._of_levels:
+                self._of_levels[value] = position
+        return position
 
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     try:
-        codes, distinct = pd.factorize(column)
+        codes, distinct = column.array.factorize()
     except TypeError:
         raise InputError(
             f"Column {quote(column.name)} must hold one value in each row, but it holds lists or records. Flatten it, "

@@ -212,6 +212,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         if np.ndim(data) != 2:
             raise InputError(f"X must be a DataFrame or a 2-D array, but it has {np.ndim(data)} dimensions.")
         data = pd.DataFrame(data, copy=False).add_prefix("x").infer_objects()
-    names = [f"x{name}" if isinstance(name, int) else label(name) for name in data.columns]
+    given = data.columns.tolist()
+    names = [f"x{name}" if isinstance(name, int) else label(name) for name in given]
     check_header(names)
-    return data.set_axis(names, axis=1)
+    return data.copy(deep=False) if names == given else data.set_axis(names, axis=1)

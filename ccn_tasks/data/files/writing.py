@@ -138,7 +138,8 @@ def _open(file: pa.OSFile, suffix: str, schema: pa.Schema) -> Any:
 
 def _array(column: pd.Series) -> pa.Array:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":  # Arrow takes a bare array much sooner
-        return pa.array(column.to_numpy(), from_pandas=column.hasnans)
+        cells = column.to_numpy()
+        return pa.array(cells, from_pandas=cells.dtype.kind == "f" and bool(np.isnan(cells).any()))
     try:
         array = pa.array(column, from_pandas=column.hasnans)
     except (pa.ArrowInvalid, pa.ArrowTypeError):  # a worksheet's column may mix numbers and text

@@ -171,7 +171,7 @@ class StreamingCheck:
         if rule.kind in (_GREATER, _EQUAL):
             return self._pairs_passing(column, other)
         if rule.covariate and rule.form is Form.TEXT:
-            return values.positions(column, rule.kwargs.get("value_set") or ()) >= 0
+            return values.Positions(rule.kwargs.get("value_set") or ())(column) >= 0
         return _TESTS[rule.kind](column, rule.kwargs)
 
     def _numbers_passing(self, column: pd.Series) -> np.ndarray:

@@ -141,9 +141,9 @@ def matches(column: pd.Series, label: Label, levels: Sequence[str], *, keep_na: 
     rivals = [label.text.strip().lstrip("0") or "0"] if re.fullmatch(r"0\d+", label.text.strip()) else []
     na = [values.NA] if keep_na and values.NA not in wanted else []
     levels = [*levels, values.NA] if levels and keep_na and values.NA not in levels else levels
-    position = values.positions(column, ["", *wanted, *rivals, *na])
+    position = values.Positions(["", *wanted, *rivals, *na])(column)
     equal = (position > 0) & (position <= len(wanted))
     if levels:
-        level = values.positions(column, levels)
+        level = values.Positions(levels)(column)
         equal = np.where(level < 0, equal, level == level_named(label.text, levels))
     return np.where(position == 0, np.nan, equal)

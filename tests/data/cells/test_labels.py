@@ -26,7 +26,7 @@ def levels(cells, **options):
 def test_labels_that_differ_stay_apart_however_rare(distinct):
     cells = distinct[:1] * 30 + distinct * 3
     assert levels(cells) == sorted(distinct)
-    assert values.positions(pd.Series(distinct), distinct).tolist() == list(range(len(distinct)))
+    assert values.Positions(distinct)(pd.Series(distinct)).tolist() == list(range(len(distinct)))
 
 
 @pytest.mark.parametrize(
@@ -56,9 +56,9 @@ def test_case_that_may_or_may_not_matter_stops_a_fit_only_in_the_treatment():
 
 def test_a_cohorts_label_matches_loosely_only_where_one_level_is_near():
     cohort = pd.Series(["north", "aA", "7", "1.000", "1,000", "NA"])
-    assert values.positions(cohort, ["North", "AA", "Aa", "007", "1", ""]).tolist() == [0, -1, 3, 4, -1, 5]
-    assert values.positions(pd.Series(["AA", "Aa", "aa"]), ["aa"]).tolist() == [-1, -1, 0]
-    assert values.positions(pd.Series(["O\u2019Hare", "18-24"]), ["O'Hare", "18\u201324"]).tolist() == [0, 1]
+    assert values.Positions(["North", "AA", "Aa", "007", "1", ""])(cohort).tolist() == [0, -1, 3, 4, -1, 5]
+    assert values.Positions(["aa"])(pd.Series(["AA", "Aa", "aa"])).tolist() == [-1, -1, 0]
+    assert values.Positions(["O'Hare", "18\u201324"])(pd.Series(["O\u2019Hare", "18-24"])).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("names", [["0", "1", "1,000", "2,000"], ["1", "1.000", "500"], ["AA", "Aa", "aa"]])

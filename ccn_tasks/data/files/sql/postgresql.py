@@ -1,4 +1,4 @@
-"""PostgreSQL's COPY, through psycopg. Arrow parses the rows that come, and psycopg encodes those that go."""
+"""PostgreSQL's COPY, through psycopg. Arrow reads and writes its CSV format."""
 
 import re
 from collections.abc import Generator, Iterator
@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from pyarrow import compute, csv
 
 BATCH_BYTES = 1 << 20
+BATCH_ROWS = 8192  # the server parses one batch while the next is written
 _SESSION = "SET LOCAL client_encoding = 'UTF8'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3"
 _PARSED = {"bool": pa.bool_()} | dict.fromkeys(("int2", "int4", "int8"), pa.int64())
 _PARSED |= dict.fromkeys(("float4", "float8"), pa.float64())
-_BINARY = {pa.bool_(): "bool", pa.int64(): "int8", pa.float64(): "float8", pa.string(): "text"}
-_BINARY |= {pa.timestamp("us", "UTC"): "timestamptz"}
+_WRITTEN = {pa.bool_(), pa.int64(), pa.float64(), pa.string(), pa.timestamp("us", "UTC")}
 _TIMES = {"date": None, "timestamp": None, "timestamptz": "UTC"}  # and their zones
 _OPEN_ENDS = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
 _DIGITS = 38  # the most that Arrow's decimal holds. It does not refuse more, but wraps round
@@ -55,21 +55,24 @@ def copy_out(driver: Any, query: str) -> Generator[pa.Table, None, None]:
 
 
 def copy_in(driver: Any, table: sa.Table, rows: pa.Table) -> None:
-    """Add rows that have the columns of `table`. They go as text if the server must parse any type, such as a UUID."""
+    """Add rows that have the columns of `table`. Arrow writes them as CSV, unless it cannot spell some type."""
     from psycopg import sql
 
     name = sql.Identifier(*filter(None, (table.schema, table.name)))
     columns = sql.SQL(", ").join(sql.Identifier(column.name) for column in table.columns)
+    is_plain = _WRITTEN.issuperset(rows.schema.types)
+    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT {})").format(
+        name, columns, sql.SQL("csv" if is_plain else "text")
+    )
     driver.execute(_SESSION)
-    _, kinds = _describe(driver, sql.SQL("(SELECT {} FROM {}) AS stored").format(columns, name).as_string(driver))
-    is_binary = kinds == [_BINARY.get(kind) for kind in rows.schema.types]
-    form = sql.SQL("binary" if is_binary else "text")
-    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT {})").format(name, columns, form)
     with driver.cursor() as cursor, cursor.copy(statement) as copy:
-        if is_binary:
-            copy.set_types(kinds)
-        for row in zip(*(column.to_pylist() for column in rows.columns), strict=True):
-            copy.write_row(row)
+        if is_plain:
+            for batch in rows.to_batches(BATCH_ROWS):
+                csv.write_csv(batch, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
+                copy.write(memoryview(text.getvalue()))
+        else:
+            for row in zip(*(column.to_pylist() for column in rows.columns), strict=True):
+                copy.write_row(row)
 
 
 def _describe(driver: Any, subquery: str) -> tuple[list[str], list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,11 @@ class Category:
 
     def cells(self, column: pd.Series, spelling: values.Spelling) -> np.ndarray:
         """Codes, with -1 for a level that has no name here."""
-        return values.positions(column, self.levels)
+        return self._positions(column)
+
+    @cached_property
+    def _positions(self) -> values.Positions:
+        return values.Positions(self.levels)
 
     def typed(self, cells: np.ndarray) -> np.ndarray:
         return np.array([*self.levels, UNNAMED], object)[cells]

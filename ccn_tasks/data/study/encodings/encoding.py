@@ -121,6 +121,6 @@ class Encoder:
 def _finite_numbers(table: pd.DataFrame) -> dict[str, np.ndarray]:
     """The columns that need no parsing and hold no infinity, as floats."""
     plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in table.dtypes.tolist()]
-    numbers = table if all(plain) else table.loc[:, plain]
+    numbers = table if all(plain) else table.take(np.flatnonzero(plain), axis=1)
     block = np.ascontiguousarray(numbers.to_numpy(np.float64).T)
     return dict(compress(zip(numbers.columns.tolist(), block, strict=True), ~np.isinf(block).any(1)))
