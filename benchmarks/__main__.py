@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from tqdm import tqdm
 from benchmarks import (
     ablation,
     accuracy,
+    causes,
     coverage,
+    design_coverage,
     doses,
     instruments,
     outcomes,
@@ -19,6 +22,7 @@ from benchmarks import (
     paths,
     placebo,
     plan,
+    roll_outs,
     scale,
     sets,
     soak,
@@ -27,6 +31,7 @@ from benchmarks import (
     survival,
     tables,
 )
+from benchmarks.markdown import grid
 from benchmarks.results import Ledger, kept
 
 PARTS = (
@@ -38,6 +43,7 @@ PARTS = (
     "doses",
     "coverage",
     "placebo",
+    "designs",
     "ablation",
     "speed",
     "paths",
@@ -71,6 +77,13 @@ def main() -> None:
         "doses": {f"doses/{name}": partial(part, data) for name, part in doses.PARTS.items()},
         "coverage": {"coverage": partial(_coverage, pool)},
         "placebo": {"placebo": lambda: placebo.table(placebo.run(pool))},
+        "designs": {
+            "designs/roll_outs": lambda: roll_outs.table(
+                list(pool(map(delayed(roll_outs.measure), roll_outs.REPORTED)))
+            ),
+            "designs/causes": lambda: grid(list(pool(map(delayed(causes.measure), causes.SETS)))),
+            "designs/coverage": partial(_design_coverage, pool),
+        },
         "ablation": {"ablation": partial(_ablation, pool, data)},
         "speed": {f"speed/{name}": partial(part, data) for name, part in speed.PARTS.items()},
         "paths": {"paths": paths.measure},
@@ -92,6 +105,11 @@ def _measure(run: plan.Run, data: Path) -> tuple[plan.Run, dict[str, Any]]:
 def _ablation(pool: Parallel, data: Path) -> str:
     jobs = (delayed(ablation.measure)(family, case, data) for family, cases in ablation.CASES.items() for case in cases)
     return ablation.table([line for lines in pool(jobs) for line in lines])
+
+
+def _design_coverage(pool: Parallel) -> str:
+    cases = product(design_coverage.SIMULATIONS, range(1000, 1000 + design_coverage.STUDIES))
+    return design_coverage.table(list(pool(delayed(design_coverage.measure)(*case) for case in cases)))
 
 
 def _coverage(pool: Parallel) -> str:

@@ -30,6 +30,7 @@ RESPONSES = {
     "offer": ("observed", "censored"),
     "dose": ("observed",),
 }
+RARER = (("two arms", "competing"), ("two arms", "ordered"), ("amount", "observed"), ("dose", "censored"))
 LEVELS = {
     "observational": ("row", "cluster", "both"),
     "randomised": ("row", "cluster", "both"),
@@ -51,6 +52,10 @@ COMBINATIONS = [
     for response, level in product(responses, levels)
     if (treatment, identification) != ("dose", "recorded")
 ]
+# Each of the rarer treatments and responses meets each identification, with the treatment given by row.
+COMBINATIONS += [Combination(*pair, identification, "row") for pair in RARER for identification in LEVELS]
+COMBINATIONS += [Combination("dose", "observed", "recorded", level) for level in LEVELS["recorded"]]
+COMBINATIONS += [Combination("two arms", "observed", "roll-out", "row")]
 
 
 class Study(NamedTuple):
@@ -67,6 +72,8 @@ def study(combination: Combination, size: int, seed: int, rows: int = ROWS) -> S
     """
     treatment, response, identification, level = combination
     rng = np.random.default_rng([seed, size, COMBINATIONS.index(combination)])
+    if identification == "roll-out":
+        return _roll_out(min(size + 1, 8), rows, rng)
     clusters = rows // size
     cluster = np.repeat(np.arange(clusters), size)
     x, z, noise = rng.normal(size=(3, len(cluster)))
@@ -94,6 +101,9 @@ def study(combination: Combination, size: int, seed: int, rows: int = ROWS) -> S
     if treatment == "dose":
         table["t"] = 10 * expit(0.5 * (lean + np.log(draw / (1 - draw))))
         roles["dose"] = True
+        if identification == "recorded":
+            table["p"] = draw * (1 - draw) / (table["t"] * (10 - table["t"]))
+            roles |= {"design": "auto", "propensity": "p"}
     else:
         chance = 0.05 + 0.9 * expit(lean)
         chances = np.stack([1 - chance, chance] if treatment != "three arms" else [1 - chance, chance / 2, chance / 2])
@@ -110,17 +120,38 @@ def study(combination: Combination, size: int, seed: int, rows: int = ROWS) -> S
     if treatment == "offer":
         table["took"] = 1 * (rng.random(len(y)) < expit(3 * table["t"] - 2 + 0.5 * noise))
         roles["received"] = "took"
+    if treatment == "amount":
+        table["took"] = np.maximum(0, 20 * table["t"] + 5 * noise + rng.normal(0, 5, len(y)))
+        roles["received"] = "took"
     return _seen(table, roles, y, response, rng)
+
+
+def _roll_out(periods: int, rows: int, rng: np.random.Generator) -> Study:
+    """Units with a high level or a steep trend start more often."""
+    x, level = rng.normal(size=(2, rows // periods))
+    start = np.where(rng.random(len(x)) < expit(x + level), rng.integers(1, periods, len(x)), periods)
+    unit, period = np.divmod(np.arange(len(x) * periods), periods)
+    y = level[unit] + 2 * period / periods * x[unit] + rng.normal(0, 0.3, periods)[period] + rng.normal(size=len(unit))
+    table = pd.DataFrame({"site": unit, "period": period, "x": x[unit], "t": 1 * (period >= start[unit]), "y": y})
+    return Study(table, {"cluster": "site", "time": "period"}, y)
 
 
 def _seen(table: pd.DataFrame, roles: dict[str, Any], y: np.ndarray, response: str, rng: np.random.Generator) -> Study:
     if response == "observed":
         return Study(table.assign(y=y), roles, y)
+    if response == "ordered":
+        labels = pd.qcut(y, 7, list("ABCDEFG"))
+        return Study(table.assign(y=labels), roles, 1.0 + labels.codes)
     time = 20 * np.exp(0.3 * y)
     entry = np.maximum(rng.uniform(-8, 16, len(y)), 0) * (response == "late entry")
     left = entry + rng.uniform(5, 150, len(y))
     table = table.assign(y=np.minimum(time, left), ended=1 * (time <= left))
     roles = roles | {"event": "ended", "horizon": 45}
+    if response == "competing":
+        other = rng.exponential(60 * np.exp(0.3 * table["x"]))
+        table = table.assign(y=np.minimum(table["y"], other), ended=np.where(other < table["y"], 2, table["ended"]))
+        time = np.where(other < time, np.inf, time)
+        roles["cause"] = 1
     if response == "late entry":
         table["entry"] = entry
         roles["entry"] = "entry"

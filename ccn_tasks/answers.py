@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells.names import Header
-from ccn_tasks.data.files.reading import frame_of
+from ccn_tasks.data.files.reading import frame_of, like
 from ccn_tasks.decision import identity
 from ccn_tasks.decision.engines.batch import PlainEngine
 from ccn_tasks.decision.engines.certainty import Z95
@@ -21,6 +21,7 @@ from ccn_tasks.decision.request import Request
 from ccn_tasks.decision.scores import Scoring
 from ccn_tasks.errors import InputError
 from ccn_tasks.outcome.predictor import Predictor, comparing
+from ccn_tasks.signatures import also_as_in_sklearn, spelt_out
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,15 +65,17 @@ class Answers:
         model = self._predictor
         goal = request.goal(Vocabulary.of_model(model), self.policy)
         request.check_cost(goal)
-        model = model.under(goal.arms)
+        model = model.under(goal.arms).after(request.after)
         return Scoring(model, request, goal, PlainEngine(model, goal, list(request.levels.values())))
 
+    @spelt_out(Request)
     def decide(self, X: Any, utility: Any = None, **options: Any) -> pd.DataFrame:
         """Choose the best arm for each row, and return the table of scores, with their totals in `attrs["totals"]`.
 
         `utility` says what an outcome is worth, and higher is better. It is an expression or a function, or a
         mapping from arms to those, and by default the outcome itself. The options are `quantiles`, `cost`, `budget`,
-        `cutoff`, `eligible`, `doses`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed` and `id`.
+        `cutoff`, `eligible`, `doses`, `rule`, `reasons`, `reference`, `interval`, `explore`, `seed`, `id` and
+        `after`.
         docs/scoring.md explains them, and each column. What is not given comes from the model's `policy`, and
         `attrs["policy"]` says what was followed.
 
@@ -98,15 +101,24 @@ class Answers:
         scores, notes = scoring.score_all(table)
         if self.policy:
             scores.attrs["policy"] = scoring.goal.describe()
+        if meaning := scoring.model.study.get("meaning"):
+            scores.attrs["meaning"] = meaning
         unknown = identity.unknown_columns(scoring, Header(table.columns.tolist()))
         if unknown and (slip := identity.renamed_id(str(scoring.model.id), table[unknown])):
             notes.append(str(InputError(slip)))
         for note in notes:
             warnings.warn(note, stacklevel=2)
-        return scores
+        return like(X, scores)
 
     def effect_interval(
-        self, X: Any, arm: Any = None, *, alpha: float = 0.05, outcome: str | None = None, doses: Any = None
+        self,
+        X: Any,
+        arm: Any = None,
+        *,
+        alpha: float = 0.05,
+        outcome: str | None = None,
+        doses: Any = None,
+        after: int | None = None,
     ) -> tuple[Any, Any]:
         """The two ends of a 1 - alpha interval for each row's `effect` (its CATE), each in the shape of that.
 
@@ -116,7 +128,7 @@ class Answers:
         """
         if not 0 < alpha < 1:
             raise InputError(f"alpha must lie strictly between 0 and 1, but it is {alpha}.")
-        model = comparing(self._offering, arm, doses).margin(outcome)
+        model = comparing(self._offering, arm, doses).after(after).margin(outcome)
         table = model.frame(as_rows(X))
         goal = Goal.of(model.arms)
         effect = model.effect(table, arm)
@@ -129,7 +141,7 @@ class Answers:
         )
         margin[:, np.equal(others, reference)] = 0
         margin = margin.reshape(effect.shape) * NormalDist().inv_cdf(1 - alpha / 2) / Z95
-        return effect - margin, effect + margin
+        return like(X, effect - margin), like(X, effect + margin)
 
     def complier_effect(self, X: Any, arm: Any = None, *, outcome: str | None = None) -> np.ndarray | pd.DataFrame:
         """For each row, the effect of taking the treatment on people like them who take it only because of the offer.
@@ -148,8 +160,9 @@ class Answers:
                 "The model has no effect on compliers for take-up itself, for a censored time, or where the offer "
                 "hardly moved its rows. An evaluation gives the average effect on them."
             )
-        return model.against_reference(effects, arm, table.index)
+        return like(X, model.against_reference(effects, arm, table.index))
 
+    @also_as_in_sklearn
     def score(
         self,
         X: Any,
@@ -196,6 +209,7 @@ class Answers:
         ax: "Axes | None" = None,
         outcome: str | None = None,
         doses: Any = None,
+        after: int | None = None,
     ) -> "Axes":
         """Draw one person's distribution under each arm, and return matplotlib's axes.
 
@@ -210,7 +224,7 @@ class Answers:
         """
         from ccn_tasks.decision.plot import draw, draw_fan
 
-        model = self._offering(doses)
+        model = self._offering(doses).after(after)
         table = model.frame(as_rows(person))
         if len(table) != 1:
             raise InputError(f"A plot is of one person, but there are {len(table):,} rows.")

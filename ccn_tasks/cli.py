@@ -98,14 +98,18 @@ def _parser() -> Parser:
 
     fit = command("fit", "Train on a table, and write a bundle.", "table", output="BUNDLE")
     evaluate = command(
-        "evaluate", "Estimate the policy's value by cross-fitting, and write a report.", "table", output="DIR"
+        "evaluate", "Estimate the effects and the policy's value, and write a report.", "table", output="DIR"
     )
     for each in (fit, evaluate):
-        add_flags(each, Roles)
+        add_flags(each, Roles, can_omit=each is evaluate)
         add_flags(each, Settings)
     evaluate.add_argument(
         "--subgroup", action="append", default=[], metavar="COL", help="default: the top three drivers"
     )
+    evaluate.add_argument(
+        "--bundle", help="value this bundle's policy, with the roles of its training, and train nothing"
+    )
+    evaluate.add_argument("--details", action="store_true", help="print the whole verdict, with every check")
     evaluate.add_argument("--title", metavar="TEXT", help="of the report")
     evaluate.add_argument(
         "--label", action="append", default=[], metavar='"NAME: TEXT"', help="what to call a column or an arm"
@@ -151,6 +155,7 @@ def _parser() -> Parser:
         )
         each.add_argument("--rule", action="append", default=[], metavar="[NAME:]EXPR", help=about)
     for each in (score, compile_):
+        each.add_argument("--after", type=int, metavar="K", help="in a roll-out, the periods since the start")
         each.add_argument("--reference", metavar="ARM", help="the arm that costs nothing, and is always open")
     for each in (fit, evaluate, score):
         add_flags(each, Reading)
@@ -182,18 +187,24 @@ def _parser() -> Parser:
     return parser
 
 
-def add_flags(parser: Parser, declaring: type) -> None:
+def add_flags(parser: Parser, declaring: type, *, can_omit: bool = False) -> None:
     """Add a flag for each option that a dataclass declares. A flag that is not given leaves the field's default."""
     group = parser.add_argument_group(declaring.__name__.lower())
     for option in options_of(declaring):
         flag = "--" + (option.flag or option.name).replace("_", "-")
-        group.add_argument(flag, dest=option.name, help=option.about, **_how_to_parse(option))
+        group.add_argument(
+            flag,
+            dest=option.name,
+            help=option.about,
+            required=option.required and not can_omit,
+            **_how_to_parse(option),
+        )
 
 
 def _how_to_parse(option: Option) -> dict[str, Any]:
     if option.kind is bool:
         return {"action": "store_true"}
-    how: dict[str, Any] = {"type": option.kind, "metavar": option.metavar, "required": option.required}
+    how: dict[str, Any] = {"type": option.kind, "metavar": option.metavar}
     if option.repeated:
         how |= {"action": "append", "default": []}
     if option.choices:

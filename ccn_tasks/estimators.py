@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, make_dataclass, replace
 from inspect import cleandoc
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ccn_tasks import storage
 from ccn_tasks.answers import Answers, as_rows, per_row
-from ccn_tasks.data.files.reading import as_frame
+from ccn_tasks.data.files.reading import as_frame, like
 from ccn_tasks.data.study.disagreeing import disagreement_warnings
 from ccn_tasks.data.study.dropped import poor_overlap, what_was_dropped
 from ccn_tasks.data.study.roles import Roles, Trait
@@ -29,6 +29,7 @@ from ccn_tasks.options import options_of
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor, comparing
 from ccn_tasks.settings import Settings
+from ccn_tasks.signatures import also_as_in_sklearn, spelt_out
 from ccn_tasks.storage import Location
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 _POLICY_KEYS = tuple(each.name for each in fields(Policy))
 _EVALUATE_OPTIONS = ("rule", "subgroups", "title", "label")
 _CONSTRUCTOR_ROLES = ("reference",)
+_GIVEN_OTHERWISE = (*_CONSTRUCTOR_ROLES, "weight")
 _Estimator = TypeVar("_Estimator", bound=type)
 
 
@@ -84,12 +86,18 @@ class CCN(Answers, BaseEstimator):
     (['control', 'drug'], ['age'])
     """
 
+    # scikit-learn's metadata routing passes the treatment on without being asked.
+    __metadata_request__fit: ClassVar = {"treatment": True}
+    __metadata_request__score: ClassVar = {"treatment": True}
+
     if TYPE_CHECKING:
         reference: Any
         learners: Mapping[str, Any] | None
 
         def __init__(self, **parameters: Any) -> None: ...
 
+    @also_as_in_sklearn
+    @spelt_out(Roles, Policy, but=_GIVEN_OTHERWISE)
     def fit(self, X: Any, treatment: Any, outcome: Any, sample_weight: Any = None, **roles: Any) -> Self:
         """Train on a DataFrame or a 2-D array, whose columns are then called x0, x1 and so on.
 
@@ -99,7 +107,8 @@ class CCN(Answers, BaseEstimator):
         modelled up to the `horizon`, and `entry` is when its follow-up began. With `received`, the treatment is an
         offer, and that says who took it up. With `dose=True`, it is an amount. `design` says why the arms can be
         compared: "randomised", "observational" or "within". By default it is worked out. A `propensity` may also be
-        one number, or a mapping from arms to columns or numbers.
+        one number, or a mapping from arms to columns or numbers. With `time`, the study is a roll-out. With `cause`,
+        the `event` column names competing causes. docs/designs.md leads from a study's design to these roles.
 
         Several outcomes are a list of names, or a table with a column for each. docs/studies.md explains each role. A
         warning lists any rows or columns that are dropped.
@@ -108,8 +117,9 @@ class CCN(Answers, BaseEstimator):
         training, and become the `policy` that `decide` follows and `export` keeps.
 
         The fitted estimator has `arms_`, `reference_`, `covariates_`, `outcomes_`, `outcome_type_`, `horizon_` and
-        `design_`. `left_out_` counts the rows that were dropped, and `unused_` says why each column was.
-        `stack_weights_` has each learner's weight in the first outcome's stack, and in each effect's.
+        `design_`. `meaning_` has sentences on what the outcome is, where that needs saying. `left_out_` counts the rows
+        that were dropped, and `unused_` says why each column was. `stack_weights_` has each learner's weight in the
+        first outcome's stack, and in each effect's.
 
         >>> X = people[["age"]].to_numpy()  # the table is from this class's example
         >>> treated = (people["arm"] == "drug").to_numpy()
@@ -131,6 +141,7 @@ class CCN(Answers, BaseEstimator):
         self.covariates_ = self.model_.encoder.names
         self.outcomes_ = self.model_.outcomes
         self.outcome_type_ = self.model_.support.describe()
+        self.meaning_ = sample.notes.get("meaning", [])
         self.horizon_ = sample.horizon
         self.design_ = sample.notes["design"]["name"]
         self.stack_weights_ = self.model_.study["stack_weights"]
@@ -141,13 +152,16 @@ class CCN(Answers, BaseEstimator):
             self.feature_names_in_ = np.array(sample.notes["input_order"], dtype=object)
         return self
 
-    def predict(self, X: Any, *, outcome: str | None = None, doses: Any = None) -> dict[Any, Distribution]:
+    def predict(
+        self, X: Any, *, outcome: str | None = None, doses: Any = None, after: int | None = None
+    ) -> dict[Any, Distribution]:
         """A dict from each arm to the outcome's distribution under that arm, for every row of X.
 
         X is a table, an array in the order of training, or one person as a dict or a Series. A distribution has
         `mean`, `std`, `quantile`, `cdf` and `sample`, each with one answer for each row. Of several outcomes,
         `outcome` names the one, and the first is the default. Where the treatment is an amount, the keys are the
-        `doses`, which by default are `arms_`.
+        `doses`, which by default are `arms_`. In a roll-out, the outcome is the change this many periods `after` the
+        start, where 0 is the first treated period. By default the periods are mixed as in the treated rows.
 
         >>> under_drug = model.predict(pd.DataFrame({"age": [30, 60]}))["drug"]  # the model of this class's example
         >>> under_drug.mean().round().tolist()
@@ -155,20 +169,20 @@ class CCN(Answers, BaseEstimator):
         >>> (under_drug.cdf(6.5) > 0.5).tolist()
         [True, False]
         """
-        return self._offering(doses).predict(as_rows(X), outcome=outcome, doses=doses)
+        return self._offering(doses).predict(as_rows(X), outcome=outcome, doses=doses, after=after)
 
     def effect(
-        self, X: Any, arm: Any = None, *, outcome: str | None = None, doses: Any = None
+        self, X: Any, arm: Any = None, *, outcome: str | None = None, doses: Any = None, after: int | None = None
     ) -> np.ndarray | pd.DataFrame:
         """The conditional average treatment effect (CATE): the mean outcome under an arm, less the reference arm's.
 
         With two arms, or a named `arm`, it is an array. Otherwise it is a DataFrame with a column for each other arm.
-        `outcome` and `doses` are as in `predict`.
+        `outcome`, `doses` and `after` are as in `predict`.
 
         >>> model.effect(pd.DataFrame({"age": [30, 60]})).round().tolist()  # the model of this class's example
         [2.0, 2.0]
         """
-        return comparing(self._offering, arm, doses).effect(as_rows(X), arm, outcome=outcome)
+        return like(X, comparing(self._offering, arm, doses).effect(as_rows(X), arm, outcome=outcome, after=after))
 
     def export(self, bundle: Location) -> None:
         """Write the model to a folder of ONNX graphs, which `ccn_tasks.load` opens without torch.
@@ -180,6 +194,7 @@ class CCN(Answers, BaseEstimator):
         check_is_fitted(self)
         export(self.model_, bundle, policy=self.policy.to_json())
 
+    @spelt_out(Roles, but=_GIVEN_OTHERWISE)
     def evaluate(
         self,
         X: Any,

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 SIGNIFICANT = 0.05
+LEAST_UNITS = 8  # clusters, for an evaluation
 MOST_SKEW = 0.4  # of a mean. Past this, Hall's transformation nears its flat point and the interval leaps
 
 
@@ -36,6 +37,23 @@ def scaled(interval: Interval, factor: float) -> Interval:
     """The interval of this multiple of the quantity."""
     low, high = sorted(factor * interval[end] for end in ("low", "high"))
     return {"estimate": factor * interval["estimate"], "low": low, "high": high, "se": abs(factor) * interval["se"]}
+
+
+def fieller(top: float, bottom: float, covariance: np.ndarray, critical: float) -> Interval:
+    """The ratio of two estimates, with Fieller's (1954) interval and the delta method's standard error.
+
+    The interval is the whole line if the lower estimate is not clearly apart from zero.
+    """
+    bottom = bottom or 1e-300
+    ratio = top / bottom
+    # The ratios r for which top - r * bottom is within its margin of zero are those where a quadratic is negative.
+    (constant, middle), (_, leading) = np.outer([top, bottom], [top, bottom]) - critical**2 * covariance
+    ends = np.array([-np.inf, np.inf])
+    if leading > 0:
+        ends = (middle + np.sign(ends) * np.sqrt(max(middle**2 - constant * leading, 0))) / leading
+    with np.errstate(over="ignore", invalid="ignore"):
+        error = np.sqrt(np.maximum([1, -ratio] @ covariance @ [1, -ratio], 0)) / abs(bottom)
+    return {"estimate": ratio, "low": float(ends[0]), "high": float(ends[1]), "se": float(error)}
 
 
 def is_positive(interval: Interval, tries: int = 1) -> bool:

@@ -116,6 +116,7 @@ class Study(_TableAndRoles):  # type: ignore[misc]
     doses: str | list[float] | None = None
     rule: ByArm = None
     reasons: Annotated[int, Field(ge=0, le=MOST_REASONS)] = 0
+    after: Annotated[int, Field(ge=0)] | None = None
     quantiles: Annotated[list[float], _one_or_many] = Field([])
     subgroups: Names = Field([])
     title: str | None = None
@@ -158,7 +159,7 @@ class Study(_TableAndRoles):  # type: ignore[misc]
     @property
     def request(self) -> Request:
         """What is asked of this study's cohorts, besides its policy. Rules serve only the evaluation."""
-        return Request(quantiles=self.quantiles, reasons=self.reasons)
+        return Request(quantiles=self.quantiles, reasons=self.reasons, after=self.after)
 
     @property
     def personal(self) -> dict[str, tuple[str, ...]]:

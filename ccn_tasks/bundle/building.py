@@ -43,7 +43,7 @@ def build_graphs(fitted: Fitted) -> dict[str, bytes]:
 
 def _inputs(g: Graph, fitted: Fitted) -> dict[str, Tensor]:
     cells = {}
-    for column in fitted.encoder.columns:
+    for column in fitted.encoder.inputs:
         if isinstance(column, Category):
             levels = list(enumerate(column.levels))
             spellings = {case(level): at for case in (str.lower, str.upper, str.title, str) for at, level in levels}
@@ -56,7 +56,7 @@ def _inputs(g: Graph, fitted: Fitted) -> dict[str, Tensor]:
 def _made_up(fitted: Fitted, rows: int) -> Cells:
     """Rows that visit each column's deciles, categories and gaps."""
     rng = np.random.default_rng(0)
-    return {column.name: column.made_up(rng, rows) for column in fitted.encoder.columns}
+    return {column.name: column.made_up(rng, rows) for column in fitted.encoder.inputs}
 
 
 def _compliers(fitted: Fitted) -> bytes:

@@ -18,6 +18,7 @@ from ccn_tasks.bundle.runtime import Program
 from ccn_tasks.bundle.tensor import DOUBLE, INDEX, TEXT, Tensor
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Header, key
+from ccn_tasks.data.study.encodings.encoding import AFTER
 from ccn_tasks.decision.engines.benefit import leads
 from ccn_tasks.decision.expressions.columns import levels_of, matches, na_is_label, spellings
 from ccn_tasks.decision.expressions.criteria import Criterion
@@ -155,6 +156,8 @@ class DecisionGraph(_Compiler):
             return matching.codes(self.g, text, levels[text.name], values.Positions(levels[text.name]))
 
         self.g.recode(code)
+        if model.encoder.period and model.encoder.columns:
+            self.g.fix_input(AFTER, np.nan if model.encoder.after is None else model.encoder.after)
         if "supported" in self.g.outputs:
             self.g.rename_output("supported", "/supported/all")
 

@@ -61,6 +61,7 @@ def export(
             "package_version": __version__,
             "arms": asdict(fitted.arms),
             "columns": [column | {"input": input_name(column["name"])} for column in fitted.encoder.to_json()],
+            "period": fitted.encoder.period and asdict(fitted.encoder.period),
             "outcome": fitted.support.to_json(),
             "further_outcomes": [support.to_json() for support in fitted.supports[1:]],
             "copula": fitted.copula,

@@ -273,6 +273,13 @@ class Graph:
             else:
                 self._nodes.append(node)
 
+    def fix_input(self, name: str, value: float) -> None:
+        """Give one of the base model's inputs this value in every row. Another input must show how many there are."""
+        del self.inputs[name]
+        shape = helper.make_node("Shape", [next(iter(self.inputs))], [f"{name}/shape"])
+        filling = numpy_helper.from_array(np.array([value], DOUBLE))
+        self._nodes[:0] = [shape, helper.make_node("ConstantOfShape", shape.output, [name], value=filling)]
+
     def rename_output(self, name: str, new: str) -> None:
         """Free the name of one of the base model's outputs, which no other node reads."""
         for node in self._nodes:

@@ -7,12 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 from ccn_tasks import storage
+from ccn_tasks.data.study.encodings.encoding import AFTER
 from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
-# Format 3 has one outcome, no policy, no dose, and no support by arm. Format 2 has no censored outcome either, and
-# format 1 no ensemble apart from the model. They are otherwise the same.
-FORMAT = 4
+# Format 4 has no roll-out, competing causes or ordered labels. Format 3 also has one outcome, no policy, no dose, and
+# no support by arm. Format 2 has no censored outcome either, and format 1 no ensemble apart from the model. They are
+# otherwise the same.
+FORMAT = 5
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
 ENSEMBLE = "ensemble.onnx"
@@ -28,7 +30,7 @@ _RESERVED = re.compile(
 
 def input_name(column: str) -> str:
     """A graph's input is named as its column, unless the graphs use that name themselves."""
-    return f"column:{column}" if _RESERVED.fullmatch(column) else column
+    return f"column:{column}" if _RESERVED.fullmatch(column) and column != AFTER else column
 
 
 def output_name(name: str, outcome: int) -> str:

@@ -34,7 +34,7 @@ def session(graph: bytes) -> onnxruntime.InferenceSession:
 def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
     """A bundle's inputs by name, from encoded cells."""
     inputs = {}
-    for column in encoder.columns:
+    for column in encoder.inputs:
         values = cells[column.name]
         inputs[input_name(column.name)] = column.typed(values) if isinstance(column, Category) else values
     return inputs

@@ -2,10 +2,11 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -30,8 +31,10 @@ from ccn_tasks.bundle.manifest import (
     read_manifest,
     sha256,
 )
+from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.arms import Arms
-from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder, count_rows
+from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.engines.batch import Expectations, PlainEngine
 from ccn_tasks.decision.engines.certainty import margin_from
 from ccn_tasks.decision.expressions.columns import Columns
@@ -44,7 +47,11 @@ from ccn_tasks.errors import InputError, SetupError, listing, quote
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.predictor import Cells, Members, Predictor, make_law
 from ccn_tasks.outcome.support import Support
+from ccn_tasks.signatures import spelt_out
 from ccn_tasks.storage import Location
+
+if TYPE_CHECKING:
+    from ccn_tasks.evaluation.report.page import Evaluation
 
 COMPILE_FROM = 2000  # rows; below this, compiling a utility costs more time than it saves
 FINEST_LEVEL = 1e-4  # a quantile further out than this needs double precision
@@ -74,7 +81,7 @@ class Bundle(Answers, Predictor):
         self.suite = json.loads(suite)
         if members := manifest.get("ensemble"):
             self.teacher = Bundle(manifest | {"members": members, "ensemble": None}, {MODEL: graphs[ENSEMBLE]}, suite)
-        self.encoder = Encoder.from_json(manifest["columns"])
+        self.encoder = Encoder.from_json(manifest["columns"], manifest.get("period"))
         self.support = Support.from_json(manifest["outcome"])
         self._further = [Support.from_json(each) for each in manifest.get("further_outcomes", ())]
         self.copula = np.array(manifest["copula"]) if self._further else None
@@ -112,7 +119,7 @@ class Bundle(Answers, Predictor):
         """Run the model's graph. Gives each arm's law, and whether each row is supported under it."""
         inputs = runtime.feeds(self.encoder, cells)
         if self.arms.doses:
-            rows = len(cells[self.encoder.names[0]])
+            rows = count_rows(cells)
             runs = [self._run(inputs | {DOSE: np.full(rows, float(dose))}) for dose in self.arms.values]
             by_arm = [self._margins(outputs, 0) for outputs in runs]
             supported = np.stack([outputs["supported"] for outputs in runs])
@@ -177,6 +184,7 @@ class Bundle(Answers, Predictor):
         reference: Any = None,
         cutoff: float | None = None,
         doses: Any = None,
+        after: int | None = None,
         **unknown: Any,
     ) -> None:
         """Write one ONNX graph that goes from raw columns to the decision. It is as private as the bundle.
@@ -192,7 +200,7 @@ class Bundle(Answers, Predictor):
 
         if uncompiled := [name for name in unknown if name in Request.__dataclass_fields__]:
             raise InputError(f"A compiled graph cannot take {listing(uncompiled)}. Use decide, or ccn score.")
-        check_names(unknown, ["utility", "eligible", "rule", "cost", "reference", "cutoff", "doses"], "option")
+        check_names(unknown, ["utility", "eligible", "rule", "cost", "reference", "cutoff", "doses", "after"], "option")
         storage.check_output(path, ".onnx")
         known = Vocabulary.of_model(self)
         request = Request(
@@ -204,11 +212,60 @@ class Bundle(Answers, Predictor):
             warnings.warn(note, stacklevel=2)
         if not goal.compilable:
             raise InputError("Only an expression can be compiled into a graph, but this utility is a Python function.")
-        graph = DecisionGraph(self.under(goal.arms), self.graph, goal).model()
+        graph = DecisionGraph(self.under(goal.arms).after(after), self.graph, goal).model()
         runtime.session(graph)
         with storage.atomic_file(path, source=self.location or None) as scratch:
             scratch.write_bytes(graph)
 
+    @spelt_out(Policy, Roles)
+    def evaluate(
+        self,
+        table: Any,
+        utility: Any = None,
+        *,
+        rule: Any = None,
+        subgroups: Sequence[str] = (),
+        title: str | None = None,
+        label: Any = (),
+        **options: Any,
+    ) -> "Evaluation":
+        """Value this bundle's policy on rows that it was not trained on, such as a holdout or next month's test.
+
+        Nothing is trained. The table's columns have the roles that they had in training, unless a role is given here,
+        such as `design="randomised"`. The other arguments and the result are those of `FCCN.evaluate`, and each part
+        of a policy that is given replaces the bundle's own.
+        """
+        table = self.frame(table)
+        policy = Policy(
+            utility, **{each.name: options.pop(each.name) for each in fields(Policy) if each.name in options}
+        )
+        check_names(options, [each.name for each in fields(Roles)], "role or option")
+        return self.evaluation(table, Spelling.of(table), policy, options, rule, subgroups, title, label)
+
+    def evaluation(
+        self,
+        table: pd.DataFrame,
+        spelling: Spelling,
+        given: Policy,
+        roles: dict[str, Any],
+        rule: Any,
+        subgroups: Sequence[str],
+        *words: Any,
+    ) -> "Evaluation":
+        """As `evaluate`, for a table that was read from a file. The `words` are the report's title and labels."""
+        from ccn_tasks.evaluation.assembling import evaluate_new_rows
+        from ccn_tasks.evaluation.new_rows import new_sample
+        from ccn_tasks.evaluation.report.names import naming
+
+        policy = self.policy.overridden_by(given)
+        sample = new_sample(self, table, spelling, policy.columns(rule), **roles)
+        goal = policy.for_training(sample, rule).goal
+        given.check_cost(goal)
+        if goal.arms.doses:
+            self.arms.at_doses(goal.arms.values)  # which refuses a dose beyond those of training
+        return evaluate_new_rows(self, sample, goal, subgroups).with_study(naming(sample, *words))
+
+    @spelt_out(Request)
     def to_mlflow(self, path: Location, utility: Any = None, **options: Any) -> None:
         """Write an MLflow model whose `predict` is `decide`, with these arguments of `decide` fixed in it.
 

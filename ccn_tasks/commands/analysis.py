@@ -14,12 +14,13 @@ from ccn_tasks.data.study.dropped import poor_overlap
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.decision.goal import by_arm
 from ccn_tasks.decision.policy import Policy
-from ccn_tasks.errors import listing, quote
+from ccn_tasks.errors import InputError, listing, quote
 from ccn_tasks.settings import Settings
 
 if TYPE_CHECKING:
     from ccn_tasks.bundle.scorer import Bundle
     from ccn_tasks.data.study.sample import Sample
+    from ccn_tasks.evaluation.report.page import Evaluation
 
 
 def fit(options: Namespace) -> None:
@@ -50,7 +51,32 @@ def fit(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    """Cross-fit on a table, and write the metrics and the report."""
+    """Evaluate a study or a bundle on a table, and write the metrics and the report."""
+    evaluation = _on_new_rows(options) if options.bundle else _cross_fitted(options)
+    evaluation.save(options.output, source=options.table)
+    print_outcomes(evaluation.metrics["study"].get("outcome_types", {}))
+    print(evaluation.details() if options.details else evaluation)
+    print(
+        f"Wrote metrics.json and report.html to {options.output}" + ". --details prints more." * (not options.details)
+    )
+
+
+def _on_new_rows(options: Namespace) -> "Evaluation":
+    from ccn_tasks.data.files.reading import open_table
+
+    bundle = _bundle(options.bundle)
+    roles = {role: given for role, given in picked(options, Roles).items() if given is not False}
+    location = to_read(options.table, options.query, "--query")
+    with open_table(location, Reading(**picked(options, Reading)), bundle.encoder.names) as source:
+        source.take_as_id(bundle.id)
+        table = source.read()
+    asked = options.rule, options.subgroup, options.title, options.label
+    return bundle.evaluation(table, source.spelling, _policy(options), roles, *asked)
+
+
+def _cross_fitted(options: Namespace) -> "Evaluation":
+    if not (options.treatment and options.outcome):
+        raise InputError("An evaluation needs --treatment and --outcome, or a --bundle that has them.")
     settings = Settings(**picked(options, Settings))
     policy = _policy(options)
     sample = _sample(options, policy.columns(options.rule))
@@ -66,11 +92,7 @@ def evaluate(options: Namespace) -> None:
     def run_folds(jobs: list) -> list:
         return [fold for _, fold in sorted(progress(in_processes(jobs), "Cross-fitting", len(jobs)))]
 
-    evaluation = cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds).with_study(words)
-    evaluation.save(options.output, source=options.table)
-    print_outcomes(evaluation.metrics["study"]["outcome_types"])
-    print(evaluation)
-    print(f"Wrote metrics.json and report.html to {options.output}")
+    return cross_fitting.evaluate(sample, goal, settings, options.subgroup, run_folds).with_study(words)
 
 
 def score(options: Namespace) -> None:
@@ -94,6 +116,8 @@ def score(options: Namespace) -> None:
         print("A higher utility is taken to be better.")
     else:
         print(f'A higher outcome ({outcome}) is taken to be better. If lower is better, give --utility "-y".')
+    for sentence in bundle.study.get("meaning", ()):
+        print(sentence)
     if (horizon := bundle.support.horizon) is not None:
         every = "Every mean" if len(bundle.outcomes) == 1 else f"Every mean of {outcome}"
         print(f"{every} is of the time up to {horizon:.15g}, and a quantile that lies beyond that is left empty.")

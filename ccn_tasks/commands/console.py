@@ -29,7 +29,9 @@ def describe(notes: dict[str, Any], covariates: list[str]) -> None:
         print(f"Warning: {doubt}.")
     if follow_up := notes.get("follow_up"):
         print("Events: {events:,} seen, {censored:,} censored. The horizon is {horizon:.15g}.".format(**follow_up))
-    print("Covariates:", ", ".join(covariates), flush=True)
+    for sentence in notes.get("meaning", ()):
+        print(sentence)
+    print("Covariates:", ", ".join(covariates) or "none", flush=True)
 
 
 def print_outcomes(kinds: dict[str, str]) -> None:

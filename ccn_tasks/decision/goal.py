@@ -35,6 +35,9 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.support import Support
 
 EVERY_ARM = "*"
+NEEDS_UTILITY = (
+    "With competing causes, a choice needs your own utility, since an arm can delay one cause by bringing on another."
+)
 _NAMED = re.compile(rf"""(?:([^`]+?):)??((?:[^:`"']|{QUOTED})*)""", re.DOTALL)
 
 
@@ -71,6 +74,7 @@ class Goal:
     eligible: dict[int, list[Criterion]] = field(default_factory=dict)
     rules: dict[str, TreatmentRule] = field(default_factory=dict)
     cutoff: float | None = None  # the price of a unit of cost, in utility
+    has_utility: bool = False  # whether the user gave one. If not, it is the outcome itself
 
     @classmethod
     def of(
@@ -105,7 +109,7 @@ class Goal:
         is_priced = budget is not None or cutoff is not None or by_arm(cost)
         costs = _costs(arms, cost, scopes) if is_priced else None
         rules = {name: TreatmentRule(text, arms, Scope(known, texts)) for name, text in _rule_texts(rule).items()}
-        return cls(arms, utilities, costs, budget, _tests(arms, eligible, scopes), rules, cutoff)
+        return cls(arms, utilities, costs, budget, _tests(arms, eligible, scopes), rules, cutoff, bool(by_arm(utility)))
 
     def within(self, horizon: float | None) -> "Goal":
         """For a time to an event: the same goal, which refuses whatever depends on a time past the horizon."""

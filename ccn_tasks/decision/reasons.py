@@ -22,7 +22,7 @@ def reasons(
     first = first * len(rows) + rows
     second = second * len(rows) + rows
     lead = expected.utilities.take(first) - expected.utilities.take(second)
-    moves = np.empty((len(rows), len(encoder.columns)), np.float32)
+    moves = np.zeros((len(rows), max(len(encoder.columns), 1)), np.float32)
     for at, column in enumerate(encoder.columns):
         ordinary = _ordinary(column)
         without = engine.utilities(cells | {column.name: np.full_like(cells[column.name], ordinary)}, columns)

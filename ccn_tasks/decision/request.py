@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ccn_tasks.decision.expressions.scope import Vocabulary
-from ccn_tasks.decision.goal import Goal
+from ccn_tasks.decision.goal import NEEDS_UTILITY, Goal
 from ccn_tasks.decision.policy import Policy, check_names
 from ccn_tasks.errors import InputError
 
@@ -30,6 +30,7 @@ class Request:
     reasons: int = 0
     cutoff: float | None = None
     doses: Any = None
+    after: int | None = None
 
     @classmethod
     def of(cls, utility: Any, options: dict[str, Any]) -> "Request":
@@ -58,6 +59,8 @@ class Request:
         if self.reference is not None:
             known = replace(known, arms=replace(known.arms, reference=known.arms.index(self.reference)))
         goal = policy.goal(known, self.rule).within(known.horizon)
+        if known.roles.get("cause") is not None and not (goal.has_utility or goal.rules):
+            raise InputError(f"{NEEDS_UTILITY} Give one with --utility, or utility in a study file or in Python.")
         if len(goal.rules) > 1:
             raise InputError(f"Scores can follow one rule, but there are {len(goal.rules)}. Evaluate compares several.")
         return goal

@@ -20,14 +20,17 @@ from ccn_tasks.data.study.covariates import choose_covariates, personal_columns
 from ccn_tasks.data.study.encodings.categories import without_personal_levels
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.identifications import panel
 from ccn_tasks.designs.identifications.choosing import identified
+from ccn_tasks.designs.identifications.parallel_trends import as_changes
 from ccn_tasks.designs.identifications.propensities import known_propensities
 from ccn_tasks.designs.missing import alone, standing_for_all
+from ccn_tasks.designs.responses import ordered
 from ccn_tasks.designs.responses.choosing import response_for, response_of
 from ccn_tasks.designs.responses.observed import Response
-from ccn_tasks.designs.treatments.arms import Treatment
 from ccn_tasks.designs.treatments.choosing import treatment_for
 from ccn_tasks.errors import quote
+from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.storage import Location, digest
 
 
@@ -50,35 +53,48 @@ def make_sample(
     personal: Collection[str] = (),
     *,
     every_number: bool = False,
+    model: Predictor | None = None,
 ) -> Sample:
     """Check a table against its roles, and type its columns.
 
     `personal` names the columns that expressions use. A utility that is a function may ask for `every_number`.
+    If the rows are new ones for a trained `model`, they are read with its arms, covariates and scores of labels.
     """
     spelling = spelling or Spelling.of(table)
     roles = roles.resolved(Header(table.columns).find)
+    scores = model.study.get("scores", {}) if model else ordered.find_scores(table, roles.outcomes, spelling)
+    table = ordered.with_scores(table, scores)
     if roles.count:
         table, roles = counts.one_row_each(table, roles, spelling)
-    treatment = treatment_for(roles)
     response = response_for(roles)
-    assigned = _with_arms(table, roles, spelling, treatment, response)
-    warnings = response.check_rows(assigned, assigned.personal, spelling)
+    assigned, warnings = _with_arms(table, roles, spelling, response, model)
+    if scores:
+        assigned = assigned.noting(scores=scores).explained(*ordered.meanings(scores))
+    if roles.time:
+        panel.check_roles(assigned)
+    warnings += response.check_rows(assigned, assigned.personal, spelling)
     assigned = response.covered(assigned)
 
     has_outcome = _has_outcome(assigned)
     kept = assigned.where(has_outcome)
     propensity, taken = known_propensities(kept.personal, roles.propensity, kept.arms, kept.arm, spelling)
-    assigned, found = _with_covariates(assigned, spelling, taken)
+    assigned, found = _with_covariates(assigned, spelling, taken, model)
     warnings += found
+    if roles.time:
+        assigned = as_changes(assigned, spelling)
+        has_outcome = _has_outcome(assigned)
+    else:
+        panel.refuse_undeclared(assigned, spelling)
 
     sample = _with_copies_together(standing_for_all(assigned, has_outcome, len(table)))
     sample = replace(sample, weight=sample.weight / sample.weight.mean(), propensity=propensity)
-    warnings += treatment.check(sample, sample.personal)
+    treatment_for(roles).check(sample)
     sample.check_sizes(MIN_ROWS)
     sample = response.settled(sample)
     for at in sample.outcomes:
         warnings += _check_outcome(sample, at)
-    _check_assignment(copies.without_copies(sample))
+    if not roles.time:  # a roll-out's units were checked, and its rows repeat them
+        _check_assignment(copies.without_copies(sample))
 
     covered = identified(sample, assigned)
     if len(covered) < len(sample):
@@ -91,9 +107,9 @@ def make_sample(
 
 
 def _with_arms(
-    table: pd.DataFrame, roles: Roles, spelling: Spelling, treatment: Treatment, response: Response
-) -> Sample:
-    """The rows that have an arm and a weight, with no covariates or keys yet.
+    table: pd.DataFrame, roles: Roles, spelling: Spelling, response: Response, model: Predictor | None
+) -> tuple[Sample, list[str]]:
+    """The rows that have an arm and a weight, with no covariates or keys yet. Also any warnings.
 
     Until `make_sample` returns, `personal` holds all of the table's columns, so that the checks can read them.
     """
@@ -102,8 +118,10 @@ def _with_arms(
     for name, y in zip(roles.outcomes, outcomes, strict=True):
         values.check_size(table[name], y)
     has_outcome = ~np.isnan(outcomes).all(0)
-    arms = treatment.find_arms(table[roles.treatment], roles, spelling, has_outcome)
-    given = treatment.read(table[roles.treatment], arms, spelling)
+    treatment = treatment_for(roles)
+    column = table[roles.treatment]
+    arms = model.arms if model and not roles.dose else treatment.find_arms(column, roles, spelling, has_outcome)
+    given, warnings = treatment.screened(column, treatment.read(column, arms, spelling))
     weight = _weights(table, roles, spelling, (given.arm >= 0) & has_outcome)
     whole = Sample(
         covariates=table[[]],
@@ -120,17 +138,24 @@ def _with_arms(
     assigned = (given.arm >= 0) & (weight > 0)
     used = assigned & has_outcome
     check_sizes(arms, given.arm[used], table.index[used], roles.treatment)
-    return whole.with_outcomes(outcomes).where(assigned)
+    return whole.with_outcomes(outcomes).where(assigned), warnings
 
 
 def _has_outcome(sample: Sample) -> np.ndarray:
     return np.any([sample.has([at]) for at in sample.outcomes], 0)
 
 
-def _with_covariates(sample: Sample, spelling: Spelling, taken: Collection[str]) -> tuple[Sample, list[str]]:
+def _with_covariates(
+    sample: Sample, spelling: Spelling, taken: Collection[str], model: Predictor | None
+) -> tuple[Sample, list[str]]:
     """With its covariates and keys, and any cluster that nobody named. Also any warnings."""
     table = sample.personal
     covariates, unused, warnings = choose_covariates(table, sample.roles, spelling, taken)
+    if model:
+        covariates = pd.DataFrame(model.encoder.typed(table, spelling), range(len(table))).set_axis(table.index)
+        covariates = covariates.astype({column.name: "category" for column in model.encoder.categories})
+    if units := {name: unit for name, unit in spelling.units.items() if unit and name in covariates}:
+        sample = sample.noting(units_of_measure=units)
     roles, covariates, keys, found = _with_clusters(
         table, sample.roles, covariates, sample.arm, sample.treatment_codes, sample.y
     )
@@ -246,4 +271,5 @@ def _check_assignment(sample: Sample) -> None:
     # A logged policy may follow one covariate closely. Its recorded propensities show what overlap is left.
     if sample.propensity is None:
         leaks.check_treatment(suspects, sample.arm, sample.units, roles.treatment)
-    leaks.check_follows(suspects, sample.arm, sample.units, sample.arms)
+    if not roles.dose or sample.arms.values[sample.arms.reference or 0] == 0:  # no other dose is the lack of one
+        leaks.check_follows(suspects, sample.arm, sample.units, sample.arms)

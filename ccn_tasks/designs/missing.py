@@ -31,8 +31,8 @@ def alone(sample: Sample, outcome: int) -> Sample:
     """With one of its outcomes, gaps and all. Only the first may be a censored time."""
     roles = replace(sample.roles, outcome=sample.roles.outcomes[outcome], received=None)
     if outcome:
-        sample = replace(sample, event=None, horizon=None)
-        roles = replace(roles, event=None, horizon=None)
+        sample = replace(sample, event=None, horizon=None, cause=None, ended=None)
+        roles = replace(roles, event=None, horizon=None, cause=None, censored=None)
     return replace(sample, y=sample.outcomes[outcome], further=None, roles=roles)
 
 

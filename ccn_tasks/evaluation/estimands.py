@@ -11,6 +11,7 @@ from typing import Any, Self
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.designs.design import Design
+from ccn_tasks.designs.treatments import take_up
 from ccn_tasks.evaluation.crossfit.measures import (
     Cdfs,
     Forecasts,
@@ -25,6 +26,7 @@ from ccn_tasks.evaluation.crossfit.measures import (
 )
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import compliers, effects, population, study, subgroups
+from ccn_tasks.evaluation.estimates.causes import each_cause
 from ccn_tasks.evaluation.estimates.confounding.overlap import overlap
 from ccn_tasks.evaluation.estimates.confounding.sensitivity import sensitivity
 from ccn_tasks.evaluation.estimates.dose_response import dose_response
@@ -54,6 +56,10 @@ def _has_several_outcomes(sample: Sample, goal: Goal) -> bool:
 
 def _weighs_risk(sample: Sample, goal: Goal) -> bool:
     return goal.weighs_risk
+
+
+def _is_taken_or_not(sample: Sample, goal: Goal) -> bool:
+    return bool(sample.roles.received) and not take_up.is_amount(sample)
 
 
 def _for_designs_with(name: str) -> Applies:
@@ -94,26 +100,28 @@ ESTIMANDS = [
         "average_effect", lambda pooled: effects.on_average(pooled, pooled.outcome_valuers[0]), _has_reference
     ),
     Estimand.named("plain_effect", effects.plain_effect, _has_reference),
+    Estimand.named("relative_effect", lambda pooled: effects.relative(pooled, 0), _has_reference),
     Estimand.named("effect_on_treated", effects.on_treated, _has_reference),
     Estimand.named("projection", project, _has_reference),
     Estimand.typed(population.DistributionEffects, population.distribution_effects, _has_reference, [Cdfs]),
     Estimand.typed(subgroups.Subgroups, subgroups.subgroups, _has_reference),
-    Estimand.typed(compliers.Compliers, compliers.compliers, _for_designs_with("compliers"), [Cdfs, UntakenCdfs]),
+    Estimand.typed(compliers.Compliers, compliers.compliers, _for_designs_with("compliers")),
+    Estimand.named("complier_quantile_effects", compliers.quantile_effects, _is_taken_or_not, [Cdfs, UntakenCdfs]),
     Estimand.named("dose_response", dose_response, _for_designs_with("dose_response"), [Cdfs]),
     Estimand.named("outcomes", each_outcome, _has_several_outcomes, [Forecasts, Further]),
     Estimand.named("frontiers", frontiers, _has_several_outcomes, [Further]),
     Estimand.named("heterogeneity", effects.heterogeneity),
     Estimand.named("distributions", population.distributions, needs=[Cdfs]),
     Estimand.named("survival", survival, _for_designs_with("survival"), [Cdfs, SeenCdf]),
+    Estimand.named("causes", each_cause, _for_designs_with("causes"), [Cdfs, SeenCdf]),
     Estimand.named("calibration", study.calibration, needs=[Forecasts]),
     Estimand.named("overlap", overlap),
     Estimand.named("unsupported_groups", study.unsupported_groups),
     Estimand.named("sensitivity", sensitivity, needs=[Tails, OutcomeTails.unless_the_utility]),
     Estimand.named("drivers", study.drivers),
     Estimand.named("budget", budgets.budget),
-    Estimand.named("design", lambda pooled: pooled.sample.notes["design"]["name"]),
-    Estimand.named("study", study.facts),
 ]
+DESIGNS_OWN = ("event_study", "earlier_trends")  # the keys that only `Identification.own_estimates` gives
 
 
 def needed(sample: Sample, goal: Goal) -> list[type[Measure]]:
@@ -126,6 +134,7 @@ def estimate_all(pooled: Pooled) -> dict[str, Any]:
     """Every key of metrics.json but the verdict."""
     metrics: dict[str, Any] = {}
     for estimand in ESTIMANDS:
-        applies = estimand.applies(pooled.sample, pooled.goal)
+        applies = pooled.folds and estimand.applies(pooled.seen, pooled.goal)
         metrics |= estimand.estimate(pooled) if applies else dict.fromkeys(estimand.keys)
-    return metrics
+    metrics |= dict.fromkeys(DESIGNS_OWN) | pooled.design.identification.own_estimates(pooled.seen)
+    return metrics | {"design": pooled.seen.notes["design"]["name"], "study": study.facts(pooled)}

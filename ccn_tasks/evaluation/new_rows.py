@@ -1,17 +1,21 @@
-"""Scoring a trained model's distributions on new rows. A machine that only scores can run this."""
+"""Reading new rows as a trained model's were read, and scoring its distributions on them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells import values
+from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.engines.batch import blocks
 from ccn_tasks.decision.expressions.columns import Columns
+from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.designs.responses.choosing import response_for, response_of
+from ccn_tasks.designs.responses.ordered import with_scores
 from ccn_tasks.designs.treatments.choosing import treatment_of
 from ccn_tasks.errors import InputError
 from ccn_tasks.outcome.predictor import Predictor
@@ -22,9 +26,12 @@ def mean_crps(model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Se
     if ("event" in columns or "entry" in columns) and model.support.horizon is None:
         raise InputError("An event is for a model of a censored time, but this one was trained without any.")
     spelling = values.Spelling.of(table)
-    sample = _sample(model, table, columns, spelling)
+    if model.study["roles"].get("time"):
+        sample = new_sample(model, table, spelling)
+    else:
+        sample = _sample(model, table, columns, spelling)
     observation = response_of(sample).observation(sample)
-    cells = model.encoder.cells(sample.personal, spelling)
+    cells = model.encoder.cells(sample.covariates)
     total = 0.0
     for outcomes, part, _ in blocks(model, cells, Columns(sample.personal), sample.dose):
         for at, predicted in enumerate(outcomes):
@@ -34,13 +41,33 @@ def mean_crps(model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Se
     return float(total / sample.weight.sum())
 
 
+def new_sample(
+    model: Predictor, table: pd.DataFrame, spelling: values.Spelling, personal: Collection[str] = (), **changed: Any
+) -> Sample:
+    """New rows whose columns have the roles that they had in training, but for any that are `changed`."""
+    header = Header(table.columns)
+    trained = model.study["roles"]
+    roles = trained | {"covariates": model.encoder.names, "horizon": None}
+    roles |= {role: [name for name in trained[role] if header.get(name)] for role in ("categorical", "allow")}
+    roles |= {"id": header.get(trained["id"] or ""), "ignore": [] if model.encoder.names else list(table)}
+    if " and " in (trained["cluster"] or "") and not header.get(trained["cluster"]):  # a pair, to be found again
+        roles["cluster"] = None
+    if changed.get("design"):
+        roles["propensity"] = ()
+    sample = make_sample(table, Roles(**roles | changed), spelling, personal, model=model)
+    return response_of(sample).as_model_saw(sample, model)
+
+
 def _sample(
     model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Series], spelling: values.Spelling
 ) -> Sample:
     """The rows that have a treatment and an outcome. `personal` holds their part of the table."""
     named = {role: str(column.name) for role, column in columns.items()}
-    roles = Roles(**named)  # type: ignore[arg-type]
+    labels = {role: model.study["roles"].get(role) for role in ("cause", "censored") if "event" in columns}
+    roles = Roles(**named, **labels)  # type: ignore[arg-type]
     own = pd.DataFrame({named[role]: column.array for role, column in columns.items()}, table.index)
+    if scores := model.study.get("scores", {}).get(model.outcomes[0]):
+        own = with_scores(own, {named["outcome"]: scores})
     response = response_for(roles)
     given = treatment_of(model.arms).read(own[roles.treatment], model.arms, spelling)
     seen = response.read(own, roles, spelling)

@@ -10,6 +10,7 @@ from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.copies import without_copies
 from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
+from ccn_tasks.designs.identifications.choosing import identification_of
 from ccn_tasks.designs.responses.choosing import response_of
 from ccn_tasks.designs.responses.training import g_training_for
 from ccn_tasks.designs.treatments.training import training_for
@@ -51,6 +52,7 @@ def fit(
     false, no model of each person's complier effect is fitted, since an evaluation needs none.
     """
     sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
+    sample = identification_of(sample).for_fit(sample)
     run = Run(settings.steps, settings.seed, _device(settings.device), progress)
     training_for(sample.roles).check(settings)
     if settings.architecture == "paper":  # which takes only its propensities from the stacks
@@ -110,7 +112,7 @@ def _fit(
     }
     family = replace(family, support=target.network_support)
     network = Network(student, damping, g, family, widening + for_levels, adjusted)
-    members = Members(["stack"], [1.0], rows.folds, effective_rows(rows))
+    members = Members(["stack"], [1.0], rows.folds, [each / clustering for each in effective_rows(rows)])
     ensemble = Fitted(representation, target.support, sample.arms, members, network, None, settings, facts)
     if settings.architecture == "paper":
         paper = train_paper(replace(encoded.rows, weight=rows.weight), settings, run)

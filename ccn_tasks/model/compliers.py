@@ -10,13 +10,14 @@ DRIV of Syrgkanis and others, 2019):
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ccn_tasks.arrays import A, Ops
 from ccn_tasks.model.distillation import EFFECT_TOLERANCE, effect_size
 from ccn_tasks.model.features.rows import Rows
-from ccn_tasks.model.learners.base import extended_relevance
+from ccn_tasks.model.learners.base import Regression, extended_relevance
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.surface import Surface, distil
 from ccn_tasks.model.run import Run
@@ -44,27 +45,53 @@ class Compliers:
 class Offers:
     """What is known of the offer and its take-up, for each training row."""
 
-    taken: np.ndarray
+    taken: np.ndarray  # on the scale of take-up's link
     e: np.ndarray  # (arms, rows), held out
-    take_up: np.ndarray  # (arms, rows): the chance of taking the treatment, held out
+    take_up: np.ndarray  # (arms, rows): the expected take-up, held out
     reference: int
     moved: Sequence[int]  # the arms that have compliers
 
 
-def fit_compliers(rows: Rows, offers: Offers, link: Link, x: np.ndarray, run: Run) -> Compliers:
-    """`rows.y` is the link's target. The stacks are distilled on the made-up features `x`."""
-    as_treated = replace(rows, arm=offers.taken, arms=2)
-    propensity = Propensity.fit(as_treated)
+class _Naive(NamedTuple):
+    """The first step. Its effects are those of taking the treatment, as if take-up were not a choice."""
+
+    residual: np.ndarray  # of each training row, held out
+    sd: np.ndarray  # of that residual
+    effect: np.ndarray  # held out
+    members: Sequence[np.ndarray]  # each fold's effects at the made-up features
+    relevance: Sequence[np.ndarray]
+    regressions: list[Regression]
+
+
+def _naive(rows: Rows, taken: np.ndarray, link: Link, x: np.ndarray, run: Run) -> _Naive:
+    """Where take-up is an amount, there are no two groups to compare, and the naive effect is zero."""
     learners = {name: learner.within(run) for name, learner in OUTCOME_LEARNERS.items()}
+    if not np.isin(taken, (0, 1)).all():
+        outcome = Outcome.fit(rows.with_target(rows.y), np.ones((1, len(rows))), link, learners)
+        (mean,) = outcome.means.held_out
+        nothing = np.zeros((rows.folds, len(x)))
+        return _Naive(rows.y - mean, outcome.held_out_sd(mean), 0 * mean, list(nothing), outcome.means.relevance, [])
+    as_treated = replace(rows, arm=taken.astype(int), arms=2)
+    propensity = Propensity.fit(as_treated)
     outcome = Outcome.fit(as_treated, propensity.held_out, link, learners)
     teacher, held_out = Teacher.fit(as_treated, propensity, outcome, None, True).levelled(as_treated)
-    sd = outcome.held_out_sd((held_out.e * held_out.means).sum(0))
-    residuals = replace(rows, y=rows.y - as_treated.factual(held_out.means))
-    naive = np.diff(held_out.means, axis=0)[0]
-    relevance = teacher.effects[1 - teacher.anchor].stack.relevance
-    relevance = [each[:-1] for each in relevance]  # less the prognostic score's
+    return _Naive(
+        residual=rows.y - as_treated.factual(held_out.means),
+        sd=outcome.held_out_sd((held_out.e * held_out.means).sum(0)),
+        effect=np.diff(held_out.means, axis=0)[0],
+        members=[np.diff(teacher.predict(fold, x).means, axis=0)[0] for fold in range(rows.folds)],
+        relevance=[each[:-1] for each in teacher.effects[1 - teacher.anchor].stack.relevance],  # less the prognosis's
+        regressions=list(teacher.regressions()),
+    )
 
-    naive_members = [np.diff(teacher.predict(fold, x).means, axis=0)[0] for fold in range(rows.folds)]
+
+def fit_compliers(rows: Rows, offers: Offers, link: Link, unit: float, x: np.ndarray, run: Run) -> Compliers:
+    """`rows.y` is the link's target, and `unit` turns an effect on it into the user's units.
+
+    The stacks are distilled on the made-up features `x`.
+    """
+    residual, sd, naive, naive_members, relevance, regressions = _naive(rows, offers.taken, link, x, run)
+    residuals = replace(rows, y=residual)
     members = np.zeros((rows.folds, rows.arms, len(x)))
     for arm in offers.moved:
         corrected = _correction(residuals, naive, sd, offers, arm, relevance)
@@ -72,10 +99,9 @@ def fit_compliers(rows: Rows, offers: Offers, link: Link, x: np.ndarray, run: Ru
     members = members.clip(-np.ptp(rows.y), np.ptp(rows.y))
     effects = members.mean(0)
     tolerance = EFFECT_TOLERANCE * np.sqrt(members.var(0).mean(1)) + 1e-4
-    regressions = list(teacher.regressions())
     surface = distil(x, effects, tolerance, regressions, np.mean(relevance, 0), effect_size(len(rows)), run)
-    unit = np.where(np.isin(range(rows.arms), offers.moved), link.unit, np.nan)[:, None]
-    return Compliers(surface, effects.min(1, keepdims=True), effects.max(1, keepdims=True), unit)
+    units = np.where(np.isin(range(rows.arms), offers.moved), unit, np.nan)[:, None]
+    return Compliers(surface, effects.min(1, keepdims=True), effects.max(1, keepdims=True), units)
 
 
 def _correction(

@@ -14,7 +14,7 @@ from ccn_tasks.arrays import NUMPY, Array, InferenceOps
 from ccn_tasks.data.study.arms import Arms, DoseArms
 from ccn_tasks.data.study.doses import Doses
 from ccn_tasks.data.study.encodings.categories import Category
-from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder, count_rows
 from ccn_tasks.data.study.encodings.numbers import Number
 from ccn_tasks.model.compliers import Compliers
 from ccn_tasks.model.extrapolation import Damping
@@ -111,7 +111,7 @@ class Fitted(Predictor):
         return [each._own_laws(cells, dose[None])[0][0] for each in (self, *self.further)]
 
     def _own_laws(self, cells: Cells, amounts: np.ndarray) -> tuple[list[Law[np.ndarray]], np.ndarray]:
-        rows = len(cells[self.encoder.names[0]])
+        rows = count_rows(cells)
         # A shape cannot be worked out from no rows, so an empty cohort borrows one.
         cells = cells if rows else {name: np.zeros(1, column.dtype) for name, column in cells.items()}
         size = GRID_BLOCK if self.paper else BLOCK
@@ -160,7 +160,7 @@ def _within_reach(xp: InferenceOps, doses: Doses, dose: Array, lift: Array) -> A
 
 
 def _blocks(cells: Cells, size: int) -> Iterator[Cells]:
-    rows = len(next(iter(cells.values())))
+    rows = count_rows(cells)
     return ({name: column[at : at + size] for name, column in cells.items()} for at in range(0, rows, size))
 
 

@@ -22,7 +22,7 @@ def check_kind(y: np.ndarray, kind: str, name: str) -> None:
         raise InputError(f"A count must be a whole number, but {quote(name)} is not in some rows.")
 
 
-def choose_support(rows: Rows, kind: str = "auto") -> tuple[Support, Support]:
+def choose_support(rows: Rows, kind: str = "auto", *, is_rating: bool = False) -> tuple[Support, Support]:
     """Return the support to train with, and the support to predict with.
 
     The first rests only on the shape of the data, so that training is the same in any units. The second adds
@@ -39,7 +39,7 @@ def choose_support(rows: Rows, kind: str = "auto") -> tuple[Support, Support]:
     rating = (
         (any(atom != values[0] for atom in atoms) or _edge(y, step, sign=1) is not None) if step else counts.min() >= 3
     )
-    if kind == "auto" and (len(values) == 2 or (len(values) <= MAX_ATOMS and rating)):
+    if kind == "auto" and (len(values) == 2 or (len(values) <= MAX_ATOMS and (rating or is_rating))):
         discrete = Support(float(y.mean()), float(y.std()), atoms=tuple(values.tolist()), body=False)
         return discrete, discrete
     free = np.ones(len(y), bool) if step else ~np.isin(y, atoms)

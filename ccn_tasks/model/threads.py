@@ -1,5 +1,6 @@
 """Holding numerical libraries to one thread, so that no result depends on the number of cores."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,14 +18,15 @@ def one_thread() -> Iterator[None]:
 
     The limits belong to the process, so they hold until the last of any concurrent fits has ended.
     """
-    import torch
-
     global _users
     with _lock:
+        torch = sys.modules.get("torch")  # a machine that only scores lacks it
         if not _users:
-            _restore.callback(torch.set_num_threads, torch.get_num_threads())
+            if torch:
+                _restore.callback(torch.set_num_threads, torch.get_num_threads())
             _restore.enter_context(threadpool_limits(1))
-        torch.set_num_threads(1)
+        if torch:
+            torch.set_num_threads(1)
         _users += 1
     try:
         yield

@@ -17,11 +17,15 @@ from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.expressions.columns import Columns
 from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.decision.goal import Goal
+from ccn_tasks.designs.identifications.choosing import as_recorded
 from ccn_tasks.designs.responses.choosing import response_for, response_of
+from ccn_tasks.designs.responses.ordered import with_scores
 from ccn_tasks.designs.treatments.choosing import treatment_of
 from ccn_tasks.errors import InputError
+from ccn_tasks.evaluation.assembling import check, in_halves, reported
 from ccn_tasks.evaluation.crossfit import held_out
-from ccn_tasks.evaluation.inference import calibration, lotteries, policy
+from ccn_tasks.evaluation.crossfit.pooled import Pooled
+from ccn_tasks.evaluation.inference import calibration, policy
 from ccn_tasks.evaluation.report.numbers import spell
 from ccn_tasks.intervals import Averager
 from ccn_tasks.operations.decisions import decisions, id_keys
@@ -31,6 +35,7 @@ from ccn_tasks.storage import Location
 from ccn_tasks.study import Study
 
 MIN_ROWS = 20
+COVERS = "Each interval covers the value of the decisions that this bundle recommended for these people."
 
 
 def review(study: Study, outcomes: Location | None = None) -> list[dict[str, Any]]:
@@ -41,7 +46,7 @@ def review(study: Study, outcomes: Location | None = None) -> list[dict[str, Any
     if not (outcomes := outcomes or study.operations.outcomes) or not study.id:
         raise InputError("A review needs an id in the study, and a table of outcomes (operations.outcomes).")
     store = Store(study.operations.store)
-    known = _read_outcomes(study, outcomes)
+    known = _read_outcomes(study, store, outcomes)
     groups: dict[tuple[str, str], list[tuple[dict[str, Any], pd.DataFrame]]] = {}
     for record, rows in _scored_rows(study, store, known):
         groups.setdefault((record["bundle"], record["utility_hash"]), []).append((record, rows))
@@ -56,29 +61,30 @@ def review(study: Study, outcomes: Location | None = None) -> list[dict[str, Any
     return reviews
 
 
-def _read_outcomes(study: Study, location: Location) -> pd.DataFrame:
-    """Indexed by the hash of the id."""
-    first, *further = study.roles.outcomes
+def _read_outcomes(study: Study, store: Store, location: Location) -> pd.DataFrame:
+    """Indexed by the hash of the id. In a roll-out, the table gives each outcome's change, as `change_OUTCOME`."""
+    first, *further = (f"change_{name}" if study.time else name for name in study.roles.outcomes)
     with open_table(location, study.reading, [str(study.id), first, *further]) as source:
         source.take_as_id(study.id)
         table = pd.concat(source.batches())
         header = source.header
+    if any(store.records("history")) and not study.time:
+        table = with_scores(table, store.load(store.current()).study.get("scores", {}))
     # Those who were scored are followed from then on, so they have no late entry.
     event = study.event and header.find(study.event, "the event")
     roles = replace(study.roles, outcome=header.find(first, "the outcome"), event=event, entry=None, received=None)
-    y, seen, _ = response_for(roles).read(table, roles, source.spelling)
-    has_outcome = ~np.isnan(y)
+    seen = response_for(roles).read(table, roles, source.spelling)
+    has_outcome = ~np.isnan(seen.y)
     table = table[has_outcome]
     ids = table[header.find(str(study.id), "the id")]
     keys = splits.label_keys(ids)
     if (repeated := pd.Index(keys).duplicated()).any():
         values.refuse(ids, repeated, "name each person once")
     given = header.get(study.treatment)
-    columns = {"y": y[has_outcome], "given": table[given].array if given else None}
-    if seen is not None:
-        columns["event"] = seen[has_outcome]
-    for name in further:
-        columns[f"y:{key(name)}"] = values.numbers(table[header.find(name, "an outcome")], source.spelling)
+    columns = {name: each[has_outcome] for name, each in seen._asdict().items() if each is not None}
+    columns["given"] = table[given].array if given else None
+    for name, column in zip(study.roles.outcomes[1:], further, strict=True):
+        columns[f"y:{key(name)}"] = values.numbers(table[header.find(column, "an outcome")], source.spelling)
     return pd.DataFrame(columns, keys)
 
 
@@ -108,7 +114,7 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
         rows |= {f"x:{name}": cells for name, cells in bundle.encoder.typed(cohort, source.spelling).items()}
         personal = Columns(cohort, source.spelling).typed(goal.inputs)
         rows |= {f"u:{name}": column.array for name, column in personal.items()}
-        rows["randomised"] = np.full(len(cohort), bool(spec.request.explore))
+        rows["explore"] = np.full(len(cohort), spec.request.explore or 0.0)
         decided = decisions(store, record, spec, keys, study.operations.scores)
         yield record, pd.DataFrame(rows)[matched].join(decided, on="key", how="inner").join(known, on="key")
         known = known.drop(keys[matched])
@@ -130,7 +136,7 @@ def _goal(spec: ScoringSpec, record: dict[str, Any]) -> Goal:
 def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
     spec = ScoringSpec.of(store, record)
     goal = _goal(spec, record)
-    bundle = spec.bundle.under(goal.arms)
+    bundle = spec.bundle.under(goal.arms).after(spec.request.after)
     arms = bundle.arms
     arm = rows["decision"].to_numpy()
     recommended = rows["recommended"].to_numpy()
@@ -145,9 +151,16 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
         propensity=np.where(arm[:, None] == np.arange(len(arms)), propensity[:, None], np.nan),
         personal=_prefixed(rows, "u:"),
         arms=arms,
-        roles=study.roles,
+        roles=replace(
+            study.roles,
+            time=None,
+            outcome=bundle.study["roles"]["outcome"],
+            received=bundle.study["roles"].get("received"),
+        ),
+        notes={name: bundle.study[name] for name in ("meaning", "scores") if name in bundle.study},
+        dose=np.array(arms.values, float)[arm] if arms.doses else None,
         further=rows.reindex(columns=further).to_numpy() if (further := _columns_of(bundle)[1:]) else None,
-        event=rows["event"].to_numpy(bool) if "event" in rows else None,
+        **{name: rows[name].to_numpy() for name in ("event", "cause", "ended") if name in rows},
     )
     sample = response_of(sample).within_reach(sample, bundle)
 
@@ -181,16 +194,27 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
     if (arm != recommended).sum() < MIN_ROWS / 2:
         refusal = "The policy cannot be compared with others: there is no overlap. Raise operations.explore."
         return entry | {"refused": refusal}
-    scores = policy.aipw_scores(held.utilities, realised, (arm == np.arange(len(arms))[:, None]) / propensity)
     # Only cohorts with randomised decisions can show what the other arms would have given.
-    used = rows["randomised"].to_numpy()
-    # Treating everyone alike gives an arm only to those who are eligible for it.
-    alike = {name: goal.allowed(np.full(len(y), at), held.open)[used] for at, name in enumerate(arms.names)}
-    costs = held.costs[:, used]
-    cap = _allowance(goal, record, policy.along(costs, recommended[used]))
-    rivals = lotteries.affordable(np.stack(list(alike.values())), costs, held.open[:, used], cap)
-    valuer = policy.Valuer(scores, average)[used]
-    return entry | {"comparison": policy.values(valuer, recommended[used], alike, rivals, (arm[used], realised[used]))}
+    explore = rows["explore"].to_numpy()
+    used = explore > 0
+    cap = _allowance(goal, record, policy.along(held.costs, recommended)[used])
+    goal = replace(goal, budget=cap, cutoff=None)
+    chances = explore / len(arms) + (1 - explore) * (recommended == np.arange(len(arms))[:, None])
+    explored = as_recorded(sample[used])
+    pooled = Pooled(explored, goal, in_halves(bundle, explored, goal, chances[:, used]), decided=recommended[used])
+    return entry | {"comparison": pooled.policy_values, "report": _write_report(study, store, record, pooled)}
+
+
+def _write_report(study: Study, store: Store, record: dict[str, Any], pooled: Pooled) -> str | None:
+    """The evaluation of the logged decisions, and where it was written. There is none if some arm has few rows."""
+    try:
+        check(pooled.seen, pooled.goal)
+    except InputError:
+        return None
+    folder = store.path("reviews", f"{record['bundle']}-{record['utility_hash'][:8]}")
+    evaluation = reported(pooled, interval_covers=COVERS).with_study({"title": study.title})
+    evaluation.save(folder, source=store.path("scored"))
+    return str(storage.join(folder, "report.html"))
 
 
 def _allowance(goal: Goal, record: dict[str, Any], spent: np.ndarray) -> float | None:
@@ -201,7 +225,8 @@ def _allowance(goal: Goal, record: dict[str, Any], spent: np.ndarray) -> float |
 
 
 def _prefixed(rows: pd.DataFrame, prefix: str) -> pd.DataFrame:
-    return rows.filter(regex=f"^{prefix}").rename(columns=lambda name: name.removeprefix(prefix))
+    table = rows.filter(regex=f"^{prefix}").rename(columns=lambda name: name.removeprefix(prefix))
+    return table.astype(dict.fromkeys(table.select_dtypes(["object", "str"]), "category"))
 
 
 def summary(reviews: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from ccn_tasks.bundle.policy_file import POLICY
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.files.sql import snapshots
 from ccn_tasks.data.study import splits
+from ccn_tasks.data.study.dropped import NO_OVERLAP
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.design import Design
@@ -24,7 +25,6 @@ from ccn_tasks.designs.missing import margin
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.evaluation.crossfit.held_out import forecasts
 from ccn_tasks.evaluation.inference import calibration
-from ccn_tasks.evaluation.report.checks import NO_OVERLAP
 from ccn_tasks.intervals import Averager
 from ccn_tasks.operations import standing
 from ccn_tasks.operations.store import PROMOTE, REPORTS, Store

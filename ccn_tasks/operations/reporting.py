@@ -7,8 +7,7 @@ from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.errors import InputError
-from ccn_tasks.evaluation import cross_fitting
-from ccn_tasks.evaluation.cross_fitting import evaluate_fold
+from ccn_tasks.evaluation.assembling import evaluate_new_rows
 from ccn_tasks.evaluation.report.names import naming
 from ccn_tasks.evaluation.report.page import Evaluation
 from ccn_tasks.model.fitted import Fitted
@@ -37,9 +36,4 @@ def _evaluate(model: Fitted, sample: Sample, goal: Goal, subgroups: list[str]) -
     held = splits.permanent_holdout(sample.key)
     # A budget is for the whole table, which the holdout stands for.
     test = replace(sample[held], stands_for=sample.counts[held] * sample.counts.sum() / sample.counts[held].sum())
-    cross_fitting.check(test, goal, subgroups)
-    # One model serves both halves. The evaluation's policy tree must be learned on one to be valued on the other.
-    half = splits.folds(test.key, test.arm, 2, salt=0)
-    folds = [evaluate_fold(model, test, half == each, goal) for each in (0, 1)]
-    evaluation = cross_fitting.assemble(test, goal, folds, subgroups)
-    return replace(evaluation, metrics=evaluation.metrics | {"interval_covers": COVERS})
+    return evaluate_new_rows(model, test, goal, subgroups, COVERS)

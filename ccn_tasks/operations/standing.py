@@ -7,7 +7,7 @@ import pandas as pd
 
 from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.cells import values
-from ccn_tasks.data.cells.names import Header
+from ccn_tasks.data.cells.names import Header, key
 from ccn_tasks.data.files.reading import open_table
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.roles import Roles
@@ -29,6 +29,9 @@ def objection(bundle: Bundle, roles: Roles, covariates: Collection[str], arms: A
     now = roles.event
     if bool(before) != bool(now) or (before and now and not Header([now]).get(before)):
         return f"its event is {quote(before)}, and the study's is not" if before else "it takes no time to be censored"
+    for role in ("cause", "time"):
+        if key(bundle.study["roles"].get(role) or "") != key(getattr(roles, role) or ""):
+            return f"its {role} is not the study's"
     if roles.horizon not in (None, bundle.support.horizon):
         return "its horizon is not the study's"
     header = Header(covariates)

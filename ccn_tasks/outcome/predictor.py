@@ -11,7 +11,7 @@ import pandas as pd
 
 from ccn_tasks.arrays import A, InferenceOps, Ops
 from ccn_tasks.data.cells.names import Header
-from ccn_tasks.data.files.reading import as_frame
+from ccn_tasks.data.files.reading import as_frame, like
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.doses import as_dose
 from ccn_tasks.data.study.encodings.encoding import Encoder
@@ -81,6 +81,15 @@ class Predictor(ABC):
         other.teacher = trained.teacher and trained.teacher.under(arms)
         return other
 
+    def after(self, periods: int | None) -> Self:
+        """For a roll-out, the model of the change this many periods after the start. None leaves it as it is."""
+        if periods is None:
+            return self
+        check_after(self.study, periods)
+        other = copy(self)
+        other.encoder = replace(self.encoder, after=int(periods))
+        return other
+
     def _offering(self, doses: Any) -> "Predictor":
         return self.at_doses(doses)
 
@@ -139,23 +148,26 @@ class Predictor(ABC):
         """The name of the id column in training, if there was one."""
         return self.study["roles"]["id"]
 
-    def predict(self, data: Any, *, outcome: str | None = None, doses: Any = None) -> dict[Any, Distribution]:
+    def predict(
+        self, data: Any, *, outcome: str | None = None, doses: Any = None, after: int | None = None
+    ) -> dict[Any, Distribution]:
         """The distribution of the outcome under each arm, for each row. Of several, `outcome` names the one.
 
-        Where the treatment is an amount, there is one for each of the `doses`.
+        Where the treatment is an amount, there is one for each of the `doses`. In a roll-out, the outcome is the change
+        this many periods `after` the start.
 
         >>> list(model.predict(people))
         ['control', 'E-Mail']
         """
-        model = self._offering(doses).margin(outcome)
-        laws, _ = model.laws(self.encoder.cells(self.frame(data)))
+        model = self._offering(doses).after(after).margin(outcome)
+        laws, _ = model.laws(model.encoder.cells(self.frame(data)))
         kind = Distribution if model.support.horizon is None else TimeToEvent
         by_arm = {arm: kind(law, self.members.share) for arm, law in zip(model.arms.values, laws, strict=True)}
         # The keys are the caller's own numbers, to their last digits.
         return {dose: by_arm[as_dose(dose)] for dose in doses} if np.ndim(doses) else by_arm
 
     def effect(
-        self, data: Any, arm: Any = None, *, outcome: str | None = None, doses: Any = None
+        self, data: Any, arm: Any = None, *, outcome: str | None = None, doses: Any = None, after: int | None = None
     ) -> np.ndarray | pd.DataFrame:
         """Each row's conditional average treatment effect (CATE), against the reference arm.
 
@@ -164,23 +176,37 @@ class Predictor(ABC):
         >>> np.sign(model.effect(people))
         array([-1., -1.,  1.,  1.])
         """
-        model = comparing(self._offering, arm, doses).margin(outcome)
+        model = comparing(self._offering, arm, doses).after(after).margin(outcome)
         reference = model.arms.need_reference("An effect")
         table = self.frame(data)
-        cells = self.encoder.cells(table)
+        cells = model.encoder.cells(table)
         size = 1 + 2_000_000 // (100 * len(model.arms) + len(self.support.atoms))
         parts = (
             {name: column[at : at + size] for name, column in cells.items()}
             for at in range(0, max(len(table), 1), size)
         )
         means = np.hstack([[self.members.share @ law.mean() for law in model.laws(part)[0]] for part in parts])
-        return model.against_reference(means - means[reference], arm, table.index)
+        return like(data, model.against_reference(means - means[reference], arm, table.index))
 
     def against_reference(self, effects: np.ndarray, arm: Any, index: pd.Index) -> np.ndarray | pd.DataFrame:
         """From (arms, rows), the effects of one arm or of all but the reference, in the shape that `effect` gives."""
         others = [at for at in range(len(effects)) if at != self.arms.reference]
         by_arm = {self.arms.values[at]: effects[at] for at in (others if arm is None else [self.arms.index(arm)])}
         return by_arm.popitem()[1] if len(by_arm) == 1 else pd.DataFrame(by_arm, index=index)
+
+
+def check_after(study: dict[str, Any], periods: int | None) -> None:
+    """Refuse a number of periods after the start that this study cannot speak of."""
+    if periods is None:
+        return
+    if "roll_out" not in study:
+        raise InputError("The periods after the start are for a roll-out, but this model was trained without --time.")
+    last = study["roll_out"]["last_period"]
+    if periods not in range(last + 1):
+        raise InputError(
+            f"The periods after the start must be a whole number from 0 to {last}, the most that training saw, but "
+            f"they are {periods!r}."
+        )
 
 
 def comparing(offering: Callable[[Any], Predictor], arm: Any, doses: Any) -> Predictor:

@@ -17,8 +17,7 @@ from ccn_tasks.datasets import paper_figures, truth
 from ccn_tasks.datasets.benchmarks import held_out
 from ccn_tasks.decision.expressions.scope import Vocabulary
 from ccn_tasks.designs.missing import having
-from ccn_tasks.evaluation import cross_fitting
-from ccn_tasks.evaluation.cross_fitting import evaluate_fold
+from ccn_tasks.evaluation.assembling import assemble, check, evaluate_fold
 from ccn_tasks.evaluation.crossfit.folds import Fold
 from ccn_tasks.evaluation.crossfit.measures import Forecasts
 from ccn_tasks.evaluation.inference.calibration import between
@@ -27,8 +26,11 @@ from ccn_tasks.evaluation.report.drawing import render
 from ccn_tasks.evaluation.report.names import naming, unnamed_reference
 from ccn_tasks.intervals import Averager
 from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.outcome.predictor import check_after
 from ccn_tasks.pipeline.plans import Plan, StudyPlan
 from ccn_tasks.pipeline.prepared import PreparedBenchmark, PreparedStudy
+
+_FIGURES = {"advantage": figures.advantages, "calibration": figures.pit, "event_study": figures.event_study}
 
 
 class Evaluator(Protocol):
@@ -57,9 +59,10 @@ class StudyEvaluator:
 
     def check(self, data: PreparedStudy) -> None:
         study = self.plan.study
-        cross_fitting.check(data.sample, study.goal(data.sample), study.subgroups)
+        check(data.sample, study.goal(data.sample), study.subgroups)
         naming(data.sample, study.title, study.label)
         study.request.goal(Vocabulary.of_sample(data.sample), study.policy)
+        check_after(data.sample.notes, study.after)
         study.suite()
         for note in unnamed_reference(data.sample):
             print(f"Note: {note}", file=sys.stderr)
@@ -72,13 +75,14 @@ class StudyEvaluator:
         study = self.plan.study
         folds = [fold for repetition, fold in results.items() if repetition < splits.FOLDS]
         goal = study.goal(data.sample)
-        evaluation = cross_fitting.assemble(data.sample, goal, folds, study.subgroups)
+        evaluation = assemble(data.sample, goal, folds, study.subgroups)
         evaluation = evaluation.with_study(naming(data.sample, study.title, study.label))
         judged = having(data.sample, goal.outcomes)
         rows = [_fold_metrics(judged, fold) for fold in list(results.values())[: self.plan.repetitions]]
         metrics = evaluation.metrics | {"repetitions": len(rows), "model": truth.summarise(rows)}
-        _write_figure(folder, "advantages", lambda figure: figures.advantages(figure, metrics))
-        _write_figure(folder, "pit", lambda figure: figures.pit(figure, metrics))
+        for key, draw in _FIGURES.items():
+            if metrics[key]:
+                _write_figure(folder, draw.__name__, partial(draw, metrics=metrics))
         _write_repetitions(folder, rows)
         replace(evaluation, metrics=metrics).save(folder)
         return metrics

@@ -18,6 +18,7 @@ from ccn_tasks.data.validation import suites
 from ccn_tasks.data.validation.rules import Suite
 from ccn_tasks.datasets import benchmarks, raw_tables
 from ccn_tasks.decision.request import Request
+from ccn_tasks.designs.responses.ordered import find_scores, with_scores
 from ccn_tasks.errors import InputError
 from ccn_tasks.pipeline.prepared import DEFAULT_DRAWS, Prepared, PreparedBenchmark, PreparedStudy
 from ccn_tasks.settings import Settings
@@ -99,7 +100,9 @@ class StudyPlan(Plan):
         roles = {role: getattr(study, role) for role in Roles.having(Trait.COLUMN)} | {"outcome": study.roles.outcomes}
         roles["dose"] = study.treatment if study.dose else None
         with open_table(study.table, study.reading, study.roles.named) as table:
-            return RawTable(table.read(), table.spelling, suites.shipped("study_raw", **roles))
+            rows = table.read()
+            scores = find_scores(rows, list(filter(None, map(table.header.get, roles["outcome"]))), table.spelling)
+            return RawTable(with_scores(rows, scores), table.spelling, suites.shipped("study_raw", **roles))
 
     def write_prepared(self, folder: Path) -> Prepared:
         return PreparedStudy.write(self.study.sample(), folder)

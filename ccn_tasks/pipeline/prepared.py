@@ -14,6 +14,7 @@ from ccn_tasks import storage
 from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.datasets import benchmarks
+from ccn_tasks.designs.identifications.choosing import identification_of
 from ccn_tasks.errors import InputError, quote
 
 Repetition = int | str  # a number, or FINAL
@@ -84,8 +85,8 @@ class PreparedStudy(Prepared):
         return dict.fromkeys(self._test_masks(repetitions, seed), self.sample)
 
     def _test_masks(self, repetitions: int | None, seed: int) -> dict[int, np.ndarray]:
-        """The first five repetitions are the folds of cross-fitting, so they always run."""
-        count = max(repetitions or 0, splits.FOLDS)
+        """The first five repetitions are the folds of cross-fitting, so they run in every study that has that."""
+        count = max(repetitions or 0, splits.FOLDS) * identification_of(self.sample).can_cross_fit(self.sample)
         masks = {repetition: splits.held_out(self.sample.key, repetition, seed) for repetition in range(count)}
         return {repetition: mask for repetition, mask in masks.items() if mask.any()}
 

@@ -31,6 +31,8 @@ def typed(
 
 def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
     """As `typed`, but fit to be an id too: whole numbers stay whole, and labels that name rows stay as written."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        return column
     if values.holds_na(column) and not spelling.na_is_gap and values.is_missing(column).all():
         return column  # nothing here says what NA means, but a model's training may
     parsed = typed(column, spelling)
@@ -87,11 +89,16 @@ def is_id(column: pd.Series) -> bool:
     return bool(counter or high - low < 3 * len(numbers) or (low >= 1e5 and high < 1.2 * low and high < 1e9))
 
 
+def is_free_text(column: pd.Series) -> bool:
+    """Whether a typed column is text that mostly has three words or more in each label."""
+    return column.dtype == "category" and bool((column.cat.categories.str.count(r"\S+") >= 3).mean() > 0.5)
+
+
 def holds_decimals(column: pd.Series) -> bool:
     """Whether a typed column is text that mostly has one decimal number in each label, such as "12.5 kg"."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    return bool(column.cat.categories.str.fullmatch(r"\D*(\d+[,. ])?\d+[.,]\d+\D*").mean() > 0.5)
+    return bool(column.cat.categories.str.fullmatch(r"\D{0,8}(\d+[,. ])?\d+[.,]\d+\D{0,12}").mean() > 0.5)
 
 
 def _quantities(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index | None:

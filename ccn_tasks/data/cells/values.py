@@ -29,6 +29,7 @@ BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d*)?"
 _SPELT = r"[+-]?(?:\d+%s?\d*|%s\d+)(?:e[+-]?\d+)?"
 _UNIT = r"^(-?)[$€£¥₹]? *([\d.,' +-]*\d) ?[$€£¥₹%]?$"  # how a spreadsheet saves money and percentages
+_MEASURE = r"^(?P<number>[+-]?[\d.,' ]*\d) ?(?P<unit>(?:°|[^\W\d_])(?:[^\W\d_]|[/ ]){0,15}[23]?\.?)$"  # such as 12.5 kg
 _IN_BRACKETS = r"^[$€£¥₹]? *\(([^+-]*\d[^+-]*)\) ?([$€£¥₹%]?)$"  # an accountant's negative
 _TRAILING_MINUS = r"^([^+-]*\d ?[$€£¥₹%]?) ?-$"  # a ledger's
 _ACCOUNTING_ZERO = r"^[$€£¥₹] *-$|^- *[$€£¥₹]$"
@@ -47,6 +48,7 @@ _DATE = (
 )
 _SHORT_YEAR = rf"^((?:\d{{1,2}}[/.-]\d{{1,2}}[/.-]|\d{{1,2}}[ -]{_MONTH},?[ -]))(\d{{2}})({_TIME})$"
 FIRST_YEAR = 1930  # as in Excel
+MOST_LABELS = 20  # distinct values such as "5 mg" that are still read as categories
 SURE_LEAD = 25  # columns for one decimal mark over the other, after which the rest are not asked
 
 
@@ -62,6 +64,7 @@ class Spelling:
     short_years: dict[str, set[int]] = field(default_factory=dict)  # the two-digit years seen in each column
     na_is_gap: bool | None = None  # whether the table writes NA for a missing value, or writes that in another way
     na_labels: dict[str, bool] = field(default_factory=dict)  # whether NA is a label, for columns of expressions
+    units: dict[str, str] = field(default_factory=dict)  # the unit after each column's numbers, such as "kg", or ""
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Spelling":
@@ -208,6 +211,7 @@ def _spelt_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, n
     """As `try_numbers`, for text in any of the ways that people and spreadsheets write a number."""
     codes, distinct = pd.factorize(as_text(column), use_na_sentinel=False)
     text = _with_leading_minus(_clean(pd.Series(distinct)))
+    text = _without_unit(text, str(column.name), spelling)
     is_percent = text.str.endswith("%").to_numpy()
     text = text.str.replace(_UNIT, r"\1\2", regex=True)
     mark = spelling.decimal or _decimal_shown(text.tolist())
@@ -225,6 +229,18 @@ def _spelt_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, n
         is_duration = text.str.fullmatch(_DURATION).to_numpy()
         parsed[is_duration] = pd.to_timedelta(text[is_duration], errors="coerce").dt.total_seconds()
     return parsed[codes], (np.isnan(parsed) & ~text.isin(MISSING).to_numpy())[codes]
+
+
+def _without_unit(text: pd.Series, name: str, spelling: Spelling) -> pd.Series:
+    """From a column's distinct cells, drop a unit that all of them end in. A few such cells are labels, and stay."""
+    if name not in spelling.units and len(text) > MOST_LABELS:
+        units = text[~text.isin([*MISSING, "0"])].str.extract(_MEASURE)["unit"]
+        if len(units) and units.notna().all() and units.nunique() == 1:
+            spelling.units[name] = units.iloc[0]
+    if not (unit := spelling.units.get(name)):
+        return text
+    parts = text.str.extract(_MEASURE)
+    return text.mask(parts["unit"] == unit, parts["number"])
 
 
 def _with_leading_minus(text: pd.Series) -> pd.Series:

@@ -1,11 +1,12 @@
 """One way in for every kind of table."""
 
 import errno
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ from ccn_tasks.data.files.workbooks import EXCEL, read_worksheet
 from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.storage import Location
 
+Result = TypeVar("Result")
 BATCH_CELLS = 1_700_000
 _UNREAD = {
     (".json",): "one JSON document. Save it as CSV, or with one object on each line and the ending .jsonl",
@@ -202,10 +204,23 @@ def frame_of(cells: list[dict] | dict) -> pd.DataFrame:
     return table
 
 
+def like(given: Any, result: Result) -> Result:
+    """A result that is a DataFrame, as one of Polars if the data were `given` as one. It keeps its `attrs`."""
+    if not (isinstance(result, pd.DataFrame) and _is_polars(given)):
+        return result
+    frame = sys.modules["polars"].from_pandas(result.rename(columns=str))
+    frame.attrs = result.attrs
+    return frame
+
+
+def _is_polars(data: Any) -> bool:
+    return type(data).__module__.startswith("polars.")
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """A DataFrame with text for column names. An array's columns are x0, x1 and so on."""
     if not isinstance(data, pd.DataFrame):
-        if isinstance(data, pa.Table | pa.RecordBatch) or type(data).__module__.startswith("polars."):
+        if isinstance(data, pa.Table | pa.RecordBatch) or _is_polars(data):
             return as_frame(data.to_pandas(integer_object_nulls=True))  # a float may round an id
         if hasattr(data, "to_pandas"):
             return as_frame(data.to_pandas())

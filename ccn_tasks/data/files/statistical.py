@@ -56,8 +56,13 @@ def _holds_times(column: pd.Series) -> bool:
 
 
 def _labelled(codes: pd.Series, labels: dict[Any, str]) -> pd.Series | None:
-    """The labels, if most of the codes have one. A number that labels a few values, like "89 or older", stays one."""
+    """The labels in the order of their codes, if most of the codes have one.
+
+    A number that labels only a few of its values, such as "89 or older", stays a number.
+    """
     shown = {code: labels.get(code, code) for code in codes.dropna().unique()}
     if 2 * sum(isinstance(value, str) for value in shown.values()) <= len(shown):
         return None
-    return codes.map({code: label(value) for code, value in shown.items()}).astype("category")
+    unused = {code: text for code, text in labels.items() if type(code) is not str and codes.min() < code < codes.max()}
+    names = {code: label(value) for code, value in sorted((unused | shown).items())}
+    return codes.map(names).astype(pd.CategoricalDtype(list(dict.fromkeys(names.values())), ordered=True))

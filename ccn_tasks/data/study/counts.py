@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells import values
-from ccn_tasks.data.study.covariates import AN_ID, choose_covariates
+from ccn_tasks.data.study.covariates import AN_ID, FREE_TEXT, choose_covariates
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, quote
 
@@ -33,7 +33,7 @@ def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -
             f"The counts may add up to {MOST_PEOPLE:,} people, but {quote(roles.count)} adds up to {count.sum():,.0f}."
         )
     covariates, unused, _ = choose_covariates(table, roles, spelling, ())
-    ids = [name for name, reason in unused.items() if reason == AN_ID]
+    ids = [name for name, reason in unused.items() if reason in (AN_ID, FREE_TEXT)]
     if roles.count not in roles.allow and _holds_means(table, covariates, roles, count, spelling):
         raise InputError(
             f"With a count, all the people in a row must have had that very outcome, but {quote(roles.outcomes[0])} "

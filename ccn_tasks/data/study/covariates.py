@@ -7,16 +7,18 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells import values
-from ccn_tasks.data.cells.columns import holds_decimals, is_id, typed
+from ccn_tasks.data.cells.columns import holds_decimals, is_free_text, is_id, typed
 from ccn_tasks.data.cells.letter_case import unclear_pair
 from ccn_tasks.data.cells.names import Header, key, natural
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.roles import Roles, Trait
-from ccn_tasks.errors import InputError, quote
+from ccn_tasks.errors import InputError, cell, quote
 
 MAX_COVARIATES = 2000
 MAX_CATEGORIES = 10_000
-AN_ID = "an id"  # a reason for not using a column
+# Reasons for not using a column.
+AN_ID = "an id"
+FREE_TEXT = "free text"
 
 
 class Covariates(NamedTuple):
@@ -43,11 +45,12 @@ def choose_covariates(table: pd.DataFrame, roles: Roles, spelling: Spelling, tak
         elif column.notna().all() and (column == column.iloc[0]).all():
             unused[name] = "constant"
         elif name not in (*roles.allow, *roles.covariates) and is_id(column):
-            unused[name] = AN_ID
+            unused[name] = FREE_TEXT if is_free_text(column) else AN_ID
             if holds_decimals(column):
-                warnings.append(
-                    f"Column {quote(name)} is not used, since it holds numbers with other text, such as a unit. If it "
-                    "is a covariate, leave only the numbers in it"
+                raise InputError(
+                    f"Column {quote(name)} holds numbers with other text that is not one unit throughout, such as "
+                    f"{cell(column.cat.categories[0])}. If it is a covariate, convert it to one unit. If not, leave it "
+                    "out with --ignore (in a study file or in Python: ignore)."
                 )
         elif isinstance(column.dtype, pd.CategoricalDtype):
             kept[name] = _sorted_levels(column)
@@ -58,10 +61,10 @@ def choose_covariates(table: pd.DataFrame, roles: Roles, spelling: Spelling, tak
                 )
         else:
             kept[name] = column
-    if not kept:
+    if not kept and not roles.time:
         why = "".join(f" {quote(name)} is {reason}." for name, reason in list(unused.items())[:5])
         raise InputError(f"A study needs at least one covariate that varies, but this one has none.{why}")
-    return Covariates(pd.DataFrame(kept, copy=False), unused, warnings)
+    return Covariates(pd.DataFrame(kept, copy=False) if kept else table[[]], unused, warnings)
 
 
 def personal_columns(

@@ -24,6 +24,10 @@ LEAST_ROWS = 25  # in a group, unless there are only two
 DIGITS = "%.12g"
 
 
+class Percentage(float):
+    """A dose that was typed with a percent sign. As in a table's column, 5% is 0.05."""
+
+
 @dataclass(frozen=True)
 class Doses:
     """A model keeps its means at the `knots`, and interpolates linearly, or from knot `smooth` by a cubic spline.
@@ -86,11 +90,16 @@ class Doses:
         high = self.knots[-1]
         slack = 0 if self.listed else SLACK * (high - low)
         for dose in (offered := parse_doses(doses)):
+            if isinstance(dose, Percentage) and dose and high > 1:
+                raise InputError(
+                    f"The dose {100 * dose:g}% would be {dose:g}, but the doses that were tried run from {low:g} to "
+                    f"{high:g}. Write it on that scale, with no percent sign."
+                )
             if not low - slack <= dose <= high + slack or dose < 0 <= low:
                 raise InputError(
                     f"A dose must lie in the range that was tried, {low:g} to {high:g}, but one is {dose}."
                 )
-        return offered
+        return _plain(map(float, offered))
 
     def nearest(self, dose: np.ndarray, among: Sequence[float]) -> np.ndarray:
         """The position of the dose that stands for each. A mass at zero stands for no other."""
@@ -166,7 +175,7 @@ class Doses:
 
 
 def are_far(dose: np.ndarray) -> np.ndarray:
-    """Whether each is a rare dose, further from the rest than those span. It is taken as the nearest of them."""
+    """Whether each is a rare dose, further from the rest than those span."""
     tried, place, counts = np.unique(dose, return_inverse=True, return_counts=True)
     outer = min(max(LEAST_TRIED - 1, len(dose) // 100), len(dose) // 4)
     low, high = np.sort(dose)[[outer, -1 - outer]]
@@ -174,24 +183,20 @@ def are_far(dose: np.ndarray) -> np.ndarray:
     return is_far[place]
 
 
-def far_warnings(column: pd.Series, dose: np.ndarray) -> list[str]:
-    """For doses that may be slips or codes. `dose` is of the `column`'s rows."""
-    if not (far := are_far(dose)).any():
-        return []
-    return [
-        f"The dose {quote(column.name)} is far beyond all the others in {far.sum():,} of the rows, first in "
-        f"{values.row_name(column.index, int(far.argmax()))}. It is taken as the nearest of the others. If it is a "
-        "slip or a code, correct it or leave it empty"
-    ]
-
-
 def read_doses(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
     """Each row's dose, or NaN. The last digits are dropped, so that 0.1 + 0.2 is the same dose as 0.3."""
     doses = values.numbers(column, spelling, " to be a dose")
     values.check_size(column, doses)
     distinct, place = np.unique(doses, return_inverse=True)
-    digits = "%.7g" if str(column.dtype).lower() == "float32" else DIGITS
-    return np.char.mod(digits, distinct).astype(float)[place]
+    return _as_written(distinct)[place]
+
+
+def _as_written(doses: np.ndarray) -> np.ndarray:
+    """Less the digits that arithmetic adds, or that a number gained when it was stored in single precision."""
+    short = np.char.mod("%.7g", doses).astype(float)
+    with np.errstate(over="ignore"):
+        was_single = np.isclose(short.astype(np.float32), doses, rtol=1e-11, atol=0) & (doses != doses.round())
+    return np.where(was_single, short, np.char.mod(DIGITS, doses).astype(float))
 
 
 def find_doses(dose: np.ndarray, name: str, reference: Any) -> Doses:
@@ -217,8 +222,12 @@ def parse_doses(given: Any) -> tuple[float, ...]:
 
 def as_dose(given: Any) -> float:
     """A dose as people write it: 5 and not 5.0, and 0.3 and not 0.30000000000000004."""
+    if isinstance(given, Percentage):
+        return given
+    if isinstance(given, str) and given.strip().endswith("%"):
+        return Percentage(DIGITS % (as_dose(given.strip()[:-1]) / 100))
     try:
-        number = float(DIGITS % float(given.strip().removesuffix("%") if isinstance(given, str) else given))
+        (number,) = _as_written(np.array([float(given)])).tolist()
     except (TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number):

@@ -2,7 +2,10 @@
 
 from typing import Any
 
-MOST_WITHOUT_OVERLAP = 0.25
+# Shares of the rows that had next to no chance of some arm.
+POOR_OVERLAP = 0.05  # an evaluation warns, and does not call it clear that everyone should get that arm
+NO_OVERLAP = 0.5  # an evaluation recommends nothing, and retraining stops
+MOST_WITHOUT_OVERLAP = NO_OVERLAP / 2  # a fit warns. It has no intervals to widen, so it looks only for gross cases
 
 
 def poor_overlap(facts: dict[str, Any]) -> list[str]:

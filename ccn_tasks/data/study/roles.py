@@ -53,10 +53,13 @@ class Roles:
     allow: Sequence[str] = _role(Trait.COLUMNS, "a covariate, though it looks like an id, a leak or an event flag", ())
     event: str | None = _role(_LATER_COLUMN, "the outcome is a time: 1 if the event was seen, 0 if censored", None)
     entry: str | None = _role(_OWN_COLUMN, "with an event: the time at which follow-up began, if later than 0", None)
+    cause: Any = _role(_VALUE, "the event column names causes; this is the one of interest", None, "LABEL")  # noqa: RUF009
+    censored: Any = _role(_VALUE, 'with a cause: the label of a censored time; default: 0 or "censored"', None, "LABEL")  # noqa: RUF009
     horizon: float | None = _role(_VALUE, "with an event; default: as far as the follow-up reaches", None, "TIME")
-    received: str | None = _role(_LATER_COLUMN, "the arm is an offer: 1 if the treatment was taken, 0 if not", None)
+    received: str | None = _role(_LATER_COLUMN, "the arm is an offer: whether it was taken (1 or 0), or how much", None)
     dose: bool = _role(_VALUE, "the treatment is an amount, such as a price", False)
     count: str | None = _role(_OWN_COLUMN, "how many people each row stands for", None)
+    time: str | None = _role(_OWN_COLUMN, "the study is a roll-out to each cluster or id, and this is the period", None)
     design: str = _role(_VALUE, "why the arms can be compared; default: worked out", "auto", None, choices=DESIGNS)
 
     def __post_init__(self) -> None:
@@ -64,6 +67,9 @@ class Roles:
         if not 1 <= len(names) <= MOST_OUTCOMES:
             raise InputError(f"A study must have from 1 to {MOST_OUTCOMES} outcomes, but this one has {len(names)}.")
         object.__setattr__(self, "outcome", names if len(names) > 1 else names[0])  # as manifests have always had one
+        for role in self.having(Trait.COLUMNS | Trait.BY_ARM):
+            if isinstance(one := getattr(self, role), str | float):
+                object.__setattr__(self, role, [str(one)])
         if self.dose not in (True, False):
             raise InputError(f"dose must be True or False, but it is {quote(self.dose)}. The treatment is its column.")
         object.__setattr__(self, "design", str(self.design).strip().casefold().replace("randomized", "randomised"))

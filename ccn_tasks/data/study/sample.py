@@ -13,7 +13,8 @@ from ccn_tasks.data.study.arms import Arms, check_sizes
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, cell, listing, quote
 
-_VECTORS = ("arm", "y", "weight", "key", "event", "entry", "stands_for", "dose")  # with one value for each row
+# The fields that have one value for each row.
+_VECTORS = ("arm", "y", "weight", "key", "event", "entry", "stands_for", "dose", "cause", "ended", "after")
 _TABLES = {"propensity": "p:", "further": "y:"}  # those that hold several, and how their columns start in a file
 
 
@@ -32,7 +33,8 @@ class Sample:
     The other fields belong to the classes in `designs`. `propensity` is (rows, arms), and NaN where it is not known.
     With an `event`, y is a time that is right-censored where that is false, and the model speaks of it only up to the
     `horizon`. `entry` is when each row's follow-up began, if any began late. Where the treatment is an amount, `dose`
-    holds it. The arms are then typical doses, and a row's is its nearest.
+    holds it. The arms are then typical doses, and a row's is its nearest. With competing causes, `cause` names the one
+    that a row had, and `ended` is when. In a roll-out, y is a change, and `after` counts the periods since the start.
     """
 
     covariates: pd.DataFrame
@@ -51,6 +53,9 @@ class Sample:
     further: np.ndarray | None = None
     dose: np.ndarray | None = None
     entry: np.ndarray | None = None
+    cause: np.ndarray | None = None
+    ended: np.ndarray | None = None
+    after: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -83,7 +88,7 @@ class Sample:
 
     @property
     def taken(self) -> np.ndarray:
-        """Where the arm is an offer, whether each row took the treatment. That is the last outcome."""
+        """Where the arm is an offer, whether each row took the treatment, or how much. That is the last outcome."""
         assert self.roles.received and self.further is not None
         return self.further[:, -1]
 
@@ -124,6 +129,11 @@ class Sample:
     def noting(self, **notes: Any) -> "Sample":
         """The same sample, with these among its notes."""
         return replace(self, notes=self.notes | notes)
+
+    def explained(self, *sentences: str) -> "Sample":
+        """The same sample, with these sentences among those that say what its outcome means."""
+        meaning = list(dict.fromkeys([*self.notes.get("meaning", ()), *sentences]))
+        return self.noting(meaning=meaning) if meaning else self
 
     def training_rows(self, held: np.ndarray) -> "Sample":
         """The other rows, for a model of the `held` ones. Those are in new clusters, so it is not told the cluster."""

@@ -214,7 +214,8 @@ class Expression:
             raise self.refusal("holds a number that is too large") from None
         if scope:
             self.tree = scope(self)
-        self._check_text(self.tree, gives_arm)
+        if scope or not gives_arm:  # until the names are bound, text may be one of an outcome's labels
+            self._check_text(self.tree, gives_arm)
         self._check_statistics()
         self.columns = column_names(self.tree.inputs)
 

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ccn_tasks.data.cells.names import Header, key
+from ccn_tasks.data.cells.names import Header, Labels, key
 from ccn_tasks.data.cells.values import BOOLEANS
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.roles import outcome_names
 from ccn_tasks.decision.expressions.columns import Levels, levels_of
-from ccn_tasks.decision.expressions.language import Expression, Label, Node, call
-from ccn_tasks.errors import quote
+from ccn_tasks.decision.expressions.language import COMPARISONS, Expression, Label, Node, call
+from ccn_tasks.errors import listing, quote
 from ccn_tasks.outcome.predictor import Predictor
 
 if TYPE_CHECKING:
@@ -27,21 +27,29 @@ class Vocabulary:
     covariates: Sequence[str] = ()
     levels: Levels = field(default_factory=dict)
     horizon: float | None = None
+    scores: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # of each outcome's ordered labels
 
     @classmethod
     def of_model(cls, model: Predictor) -> "Vocabulary":
         """For scoring."""
         encoder = model.encoder
-        return cls(
-            model.at_doses().arms, model.study["roles"], encoder.names, levels_of(encoder), model.support.horizon
-        )
+        arms = model.at_doses().arms
+        scores = model.study.get("scores", {})
+        return cls(arms, model.study["roles"], encoder.names, levels_of(encoder), model.support.horizon, scores)
 
     @classmethod
     def of_sample(cls, sample: "Sample") -> "Vocabulary":
         """Before any training."""
         others = sample.personal.select_dtypes("category")
         levels = sample.levels | {key(name): list(column.cat.categories) for name, column in others.items()}
-        return cls(sample.arms, asdict(sample.roles), list(sample.covariates), levels, sample.horizon)
+        return cls(
+            sample.arms,
+            asdict(sample.roles),
+            list(sample.covariates),
+            levels,
+            sample.horizon,
+            sample.notes.get("scores", {}),
+        )
 
     def at_doses(self, doses: Any) -> "Vocabulary":
         """With these doses for the arms, if any are given."""
@@ -89,7 +97,22 @@ class Scope:
         if node.op == "column":
             return self._column(node, expression)
         args = tuple(self._bound(arg, expression) for arg in node.args)
+        outcome = next((arg.value for arg in args if arg.op == "y"), None)
+        if node.op in COMPARISONS and outcome is not None:
+            args = tuple(self._score(outcome, arg.value, expression) if arg.op == "text" else arg for arg in args)
         return node._replace(args=args)
+
+    def _score(self, outcome: int, text: str, expression: Expression) -> Node:
+        """The number that one of an outcome's labels stands for."""
+        name = next(iter(outcome_names(self.known.roles)[outcome:]), "y")
+        scores = {} if self.known.roles.get("time") else self.known.scores.get(name, {})  # a change has no label
+        if (at := Labels(list(scores)).get(text)) is not None:
+            return Node("number", value=float(list(scores.values())[at]))
+        if scores:
+            raise expression.refusal(f"names {quote(text)}, but the labels of {quote(name)} are {listing(scores)}")
+        if key(text) not in BOOLEANS:
+            raise expression.refusal(f"tests the outcome {quote(name)} as a category, but it is a number")
+        return Node("number", value=BOOLEANS[key(text)])
 
     def _column(self, node: Node, expression: Expression) -> Node:
         label = node.value if isinstance(node.value, Label) else None
@@ -110,11 +133,7 @@ class Scope:
                 f"names the outcome both as y and as {quote(name)}, and each means the outcome under the candidate "
                 "arm. To use an earlier value from the cohort, give its column another name"
             )
-        if label is None:
-            return outcome
-        if key(label.text) not in BOOLEANS:
-            raise expression.refusal(f"tests the outcome {quote(name)} as a category, but it is a number")
-        return call("==", outcome, BOOLEANS[key(label.text)])
+        return outcome if label is None else call("==", outcome, self._score(outcome.value, label.text, expression))
 
     def _candidate(self, name: str, label: Label | None, expression: Expression) -> float:
         arms = self.known.arms

@@ -11,7 +11,8 @@ from ccn_tasks.designs.identifications import balance
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.identifications.earlier_outcomes import earlier_outcome
 from ccn_tasks.designs.identifications.fixed_effects import DoseFixedEffects, FixedEffects, units
-from ccn_tasks.designs.identifications.recorded import Recorded, recorded
+from ccn_tasks.designs.identifications.parallel_trends import ParallelTrends
+from ccn_tasks.designs.identifications.recorded import Recorded, RecordedDensity
 from ccn_tasks.designs.identifications.second_opinion import Disagreement, disagreement
 from ccn_tasks.designs.identifications.trial import StratifiedTrial, Trial, stratifying
 from ccn_tasks.designs.identifications.within import Blocks, WithinClusters
@@ -27,6 +28,8 @@ _KINDS = {
         Trial,
         StratifiedTrial,
         Recorded,
+        RecordedDensity,
+        ParallelTrends,
         WithinClusters,
         Blocks,
         FixedEffects,
@@ -42,7 +45,7 @@ def identification_of(sample: Sample) -> Identification:
 
 def identified(sample: Sample, assigned: Sample) -> Sample:
     """The rows that can be compared, with the design among their notes. `assigned` also has those with no outcome."""
-    stated = sample.roles.design
+    stated = ParallelTrends.name if sample.roles.time else sample.roles.design
     nuisances = _nuisances(sample)
     found = None
     why = ""
@@ -65,6 +68,18 @@ def identified(sample: Sample, assigned: Sample) -> Sample:
     if stated == "randomised":
         _check_balance(assigned if sample.propensity is None else sample, chosen)
 
+    return _noted(prepared, chosen, stated, why, found)
+
+
+def as_recorded(sample: Sample) -> Sample:
+    """Rows that were scored and then followed up, whose arms' probabilities were logged. None is left out."""
+    left_out = {"no_treatment": 0, "no_outcome": dict.fromkeys(sample.arms.names, 0), "zero_weight": 0}
+    return _noted(sample.noting(left_out=left_out, unused={}), Recorded(), Recorded.name)
+
+
+def _noted(
+    prepared: Sample, chosen: Identification, stated: str, why: str = "", found: Disagreement | None = None
+) -> Sample:
     name = "randomised" if stated == "randomised" else chosen.name
     how = "was not stated, and is taken to be" if stated == "auto" else "is"
     design = {"name": name, "stated": stated != "auto", "identification": type(chosen).__name__}
@@ -74,8 +89,10 @@ def identified(sample: Sample, assigned: Sample) -> Sample:
 
 def _recorded_or_stated(sample: Sample) -> Identification:
     """In a trial, clusters within which the treatment varies are its blocks."""
+    if sample.roles.time:
+        return ParallelTrends()
     if sample.propensity is not None:
-        return Recorded()
+        return RecordedDensity() if sample.roles.dose else Recorded()
     if sample.roles.design != "randomised":
         return Identification()
     if not (_can_compare_within(sample) and _mostly_varies_within(sample)):
@@ -153,9 +170,11 @@ def _check_balance(sample: Sample, chosen: Identification) -> None:
         if family.any():
             levels.append(balance.Draws(1.0 * (family[sample.arm] == np.unique(family)[:, None]), unit, strata))
     elif isinstance(chosen, Recorded):
-        weights = chosen.inverse_weights(sample, np.nan_to_num(recorded(sample)))
+        weights = chosen.inverse_weights(sample, np.nan_to_num(chosen.chances(sample)))
         # Rows that were sure of their arm show nothing, and would make up no share of the others.
-        surprises = np.where(recorded(sample) < chosen.floors(sample), 0, weights - 1) * ~chosen.certain_rows(sample)
+        surprises = np.where(chosen.chances(sample) < chosen.floors(sample), 0, weights - 1) * ~chosen.certain_rows(
+            sample
+        )
         levels = [balance.Draws(surprises, by_row if arm_varies_within(unit, sample.arm) else unit, strata)]
     else:
         levels = [balance.Draws(treatment, unit, strata)]

@@ -1,5 +1,7 @@
 """Identification by covariates: rows that share them had the same chances. Other identifications override this."""
 
+from typing import Any
+
 import numpy as np
 
 from ccn_tasks.data.study.sample import Sample
@@ -7,7 +9,7 @@ from ccn_tasks.designs.identifications.weighting import Weighting
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.treatments.choosing import treatment_for
 from ccn_tasks.model.features.rows import Rows
-from ccn_tasks.model.stacks.propensity import POOR, SUREST, THIN
+from ccn_tasks.model.stacks.propensity import POOR, SUREST, THIN, least_chance
 from ccn_tasks.model.stacks.stacking import Learners
 
 
@@ -37,6 +39,10 @@ class Identification:
 
     # The fit
 
+    def for_fit(self, sample: Sample) -> Sample:
+        """The rows to train on, with any covariates that the design adds."""
+        return sample
+
     def propensity_learners(self, learners: Learners) -> Learners:
         """Those that e is stacked from."""
         return learners
@@ -51,6 +57,18 @@ class Identification:
 
     # The evaluation
 
+    def can_cross_fit(self, sample: Sample) -> bool:
+        """Whether a policy can be learned and valued. If not, an evaluation has only the `own_estimates`."""
+        return True
+
+    def own_estimates(self, sample: Sample) -> dict[str, Any]:
+        """The keys of metrics.json that this design estimates in its own way."""
+        return {}
+
+    def treated(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For an effect on the treated: each row's chance of each arm, and its weight among that arm's rows."""
+        return propensities, 1.0 * sample.given
+
     def propensities(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
         """Each row's chance of each arm, given all that the design knows."""
         return fitted
@@ -64,7 +82,7 @@ class Identification:
         inverse = self.inverse_weights(sample, propensities)
         return Weighting(treatment_for(sample.roles).mean_weights(sample, inverse), inverse)
 
-    def comparable_weights(self, sample: Sample) -> np.ndarray:
+    def comparable_weights(self, sample: Sample, fitted: np.ndarray | None = None) -> np.ndarray:
         """The weights under which the rows of each arm should follow the model's distributions."""
         return sample.weight
 
@@ -95,7 +113,8 @@ class Identification:
         least = self.floors(sample)
         below = propensities < np.where(sample.given, propensities, np.inf).min(1, keepdims=True)
         units = np.array([[len(np.unique(sample.key[rows]))] for rows in below])
-        return (propensities >= least) & ~(below & (units * least * POOR / THIN >= 3))
+        is_likely = propensities >= least_chance(sample.arms) * sample.shares[:, None]
+        return is_likely & ~(below & (units * least * POOR / THIN >= 3))
 
     # Retraining
 
@@ -105,7 +124,7 @@ class Identification:
 
     def arms_in_reach(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
         """How many arms each row had a chance of, as far as only the fitted propensities can show."""
-        return (fitted >= THIN * sample.shares[:, None]).sum(0)
+        return self.reachable(sample, fitted).sum(0)
 
 
 def even_propensities(sample: Sample) -> np.ndarray:

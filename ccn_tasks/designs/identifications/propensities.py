@@ -21,7 +21,7 @@ def known_propensities(
     """Each arm's probability for each row (NaN where unknown), and the columns that they came from.
 
     `given` is one column, or `assigned:COLUMN`, or `ARM:COLUMN` for every arm or for all but one. A number
-    may stand for any column.
+    may stand for any column. For a dose, the result has one column: the density of the dose that each row got.
     """
     if not given:
         return None, []
@@ -30,6 +30,8 @@ def known_propensities(
     pairs = [("", given[0])] if is_single else [entry.rpartition(":")[::2] for entry in given]
     found = [_column(table, name) for _, name in pairs]
     names = [str(column.name) for column in found]
+    if arms.doses:
+        return _density(found, pairs[0][0], spelling)[:, None], names
     columns = [_probabilities(column, spelling) for column in found]
     if is_single:
         return _from_one_column(columns[0], names[0], arms, arm), names
@@ -61,6 +63,15 @@ def _probabilities(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
     if (bad := ~((numbers >= 0) & (numbers <= 1))).any():
         values.refuse(column, bad, "hold a probability from 0 to 1")
     return numbers
+
+
+def _density(columns: list[pd.Series], which: str, spelling: values.Spelling) -> np.ndarray:
+    if len(columns) > 1 or key(which) not in ("", ASSIGNED):
+        raise InputError("For a dose, the propensity is one column: the density or probability of each row's own dose.")
+    density = values.numbers(columns[0], spelling)
+    if (bad := ~(density > 0)).any():
+        values.refuse(columns[0], bad, "hold a density or a probability above 0")
+    return density
 
 
 def _of_assigned(given: np.ndarray, arms: Arms, arm: np.ndarray) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from ccn_tasks.data.study.arms import MIN_ROWS
+from ccn_tasks.data.study.clusters import unit_means
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.intervals import Averager
 from ccn_tasks.model.features.rows import Rows
-from ccn_tasks.model.features.weighting import unconfounded
+from ccn_tasks.model.features.weighting import MOST_RATIO, unconfounded
 
 LEAST_CHANCE = 0.005  # at which weights stop growing. It is lower than for a fitted chance, which may be a mistake
 PLAINLY_OFF = 4.0  # standard errors, by which an arm's share must miss a chance that is the same for all rows
@@ -30,6 +32,10 @@ class Recorded(RowChances):
     name = "recorded"
     knows_propensities = True
 
+    def chances(self, sample: Sample) -> np.ndarray:
+        """Each row's chance of each arm, as (arms, rows). It is NaN where it was not recorded."""
+        return recorded(sample)
+
     def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
         """Refuse a chance that is the same for all rows, and plainly not the share that got the arm."""
         average = Averager.of(sample.weight, sample.key)
@@ -48,7 +54,7 @@ class Recorded(RowChances):
         return "each row's arm was drawn with the probability that was recorded"
 
     def balanced(self, rows: Rows, fitted: np.ndarray, sample: Sample, order: np.ndarray) -> Rows:
-        return unconfounded(rows, fitted, recorded(sample)[:, order])
+        return unconfounded(rows, fitted, self.chances(sample)[:, order])
 
     def propensities(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
         """The fitted ones share out whatever is left for the arms whose chances were not recorded."""
@@ -57,11 +63,57 @@ class Recorded(RowChances):
         shared = (1 - np.nansum(known, 0)) * unknown / np.maximum(unknown.sum(0), 1e-300)
         return np.where(np.isnan(known), shared, known)
 
+    def comparable_weights(self, sample: Sample, fitted: np.ndarray | None = None) -> np.ndarray:
+        """As in the fit, if there are fitted propensities to set the recorded ones against."""
+        if fitted is None:
+            return sample.weight
+        own = sample.arm, np.arange(len(sample))
+        return sample.weight * np.minimum(fitted[own] / np.maximum(self.chances(sample)[own], 1e-9), MOST_RATIO)
+
+    def treated(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Without the other arms' chances, the treated can be matched only on the covariates, so both sides are."""
+        if np.isnan(self.chances(sample)).any():
+            return fitted, fitted * self.inverse_weights(sample, propensities)
+        return super().treated(sample, propensities, fitted)
+
     def certain_rows(self, sample: Sample) -> np.ndarray:
         return np.nanmax(recorded(sample), 0) > 1 - self.floors(sample).min()
 
     def arms_in_reach(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
         return np.full(len(sample), len(sample.arms))
+
+
+class RecordedDensity(Recorded):
+    """The user gave the density, or the probability, of the dose that each row got: the generalised propensity score.
+
+    It is divided by the density of that dose among all rows, which gives the stabilised weights of Robins, Hernán and
+    Brumback (2000). So its units do not matter. The sample's `propensity` has one column.
+    """
+
+    def chances(self, sample: Sample) -> np.ndarray:
+        assert sample.arms.doses and sample.dose is not None
+        (density,) = recorded(sample)
+        knot = sample.arms.doses.nearest(sample.dose, sample.arms.doses.knots)
+        stretch = (
+            knot * len(sample.arms) + sample.arm
+        ) * 2 + sample.near  # of doses, over which that is taken as level
+        lift = density * unit_means(stretch, 1 / density, sample.weight)
+        return np.where(sample.arm == np.arange(len(sample.arms))[:, None], sample.shares[:, None] * lift, np.nan)
+
+    def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
+        return sample
+
+    def assumption(self, sample: Sample) -> str:
+        return "each row's dose was drawn with the density or the probability that was recorded"
+
+    def propensities(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
+        known = self.chances(sample)
+        return np.where(np.isnan(known), fitted, known)
+
+    def certain_rows(self, sample: Sample) -> np.ndarray:
+        """Only a dose that many rows share has a probability, and not a density."""
+        _, dose, rows = np.unique(sample.treatment_codes, return_inverse=True, return_counts=True)
+        return (rows[dose] >= MIN_ROWS) & np.isclose(recorded(sample)[0], 1, atol=LEAST_CHANCE)
 
 
 def recorded(sample: Sample) -> np.ndarray:

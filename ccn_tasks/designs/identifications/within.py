@@ -84,7 +84,7 @@ class WithinClusters(FixedEffects, RowChances):
     def plain_propensities(self, sample: Sample) -> np.ndarray:
         return self._given_family(sample, self._shares(sample)) * self._of_family(sample, even_propensities(sample))
 
-    def comparable_weights(self, sample: Sample) -> np.ndarray:
+    def comparable_weights(self, sample: Sample, fitted: np.ndarray | None = None) -> np.ndarray:
         even = even_propensities(sample)
         return sample.weight * (even * self.inverse_weights(sample, self.propensities(sample, even))).sum(0)
 

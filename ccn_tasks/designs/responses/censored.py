@@ -33,7 +33,7 @@ SPREAD_VALUES = 100  # about as many as a censored row is spread over
 class Censored(Response):
     """Every answer is of the time up to a horizon, within which each arm was followed well enough."""
 
-    estimands = ("survival",)
+    estimands: tuple[str, ...] = ("survival",)
     is_exact = False
 
     def read(self, table: pd.DataFrame, roles: Roles, spelling: Spelling) -> Seen:
@@ -55,8 +55,7 @@ class Censored(Response):
         event = events(sample)[timed]
         roles = sample.roles
         horizon = follow_up.choose_horizon(sample.y[timed], event, sample.arm[timed], roles.horizon, roles.outcomes[0])
-        facts = {"horizon": horizon, "events": int(event.sum()), "censored": int((~event).sum())}
-        return replace(sample, horizon=horizon).noting(follow_up=facts)
+        return _up_to(sample, horizon)
 
     def check_columns(self, sample: Sample, suspects: pd.DataFrame, others: pd.DataFrame) -> list[str]:
         leaks.check_event(suspects, events(sample), str(sample.roles.event))
@@ -94,7 +93,8 @@ class Censored(Response):
 
     def within_reach(self, sample: Sample, *models: Predictor) -> Sample:
         reached = [model.support.end for model in models]
-        return replace(sample, horizon=min(follow_up.reach(sample.y, events(sample), sample.arm), *reached))
+        timed = sample.where(sample.has([0]))
+        return _up_to(sample, min(follow_up.reach(timed.y, events(timed), timed.arm), *reached))
 
     def judged(self, outcomes: list[Distribution], sample: Sample) -> Iterator[tuple[slice, list[Distribution]]]:
         outcomes = [Distribution(restricted(each.members, sample.horizon), each.share) for each in outcomes]
@@ -111,7 +111,7 @@ class Censored(Response):
 
     def pseudo_outcomes(self, sample: Sample, weight: np.ndarray) -> np.ndarray:
         entry = np.zeros(len(sample)) if sample.entry is None else sample.entry
-        pseudo = np.empty(len(sample))
+        pseudo = np.zeros(len(sample))
         for own in sample.given:
             columns = sample.y[own], events(sample)[own], weight[own], entry[own]
             pseudo[own] = follow_up.restricted_mean_scores(*columns, horizon(sample))
@@ -120,6 +120,12 @@ class Censored(Response):
     def _representative(self, rows: Rows) -> Rows:
         """Weighted so that censoring is all that keeps these rows from showing the whole distribution."""
         return rows
+
+
+def _up_to(sample: Sample, horizon: float) -> Sample:
+    event = events(sample)[sample.has([0])]
+    facts = {"horizon": horizon, "events": int(event.sum()), "censored": int((~event).sum())}
+    return replace(sample, horizon=horizon).noting(follow_up=sample.notes.get("follow_up", {}) | facts)
 
 
 def events(sample: Sample) -> np.ndarray:

@@ -130,6 +130,19 @@ class Censoring:
         """The weight of what the model expects from the start of each period, as (periods, rows)."""
         return -np.diff(self.weights, axis=0, prepend=1) * (np.arange(len(self.weights))[:, None] <= self.periods)
 
+    def drawn_times(self, uniform: np.ndarray) -> np.ndarray:
+        """For rows that were not censored, when each would have been, from a uniform draw. That may be the horizon."""
+        hazard = self.baseline_hazard[self.arm]
+        reached = hazard[np.arange(len(self.y)), self.periods] - np.log(uniform) / self.ratio
+        return np.append(self.times, self.horizon)[(hazard[:, 1:] < reached[:, None]).sum(1)]
+
+    def marginal_scores(self, of_outcome: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Scores of a function of the outcome, in which a censored row borrows from all in its arm who outlasted it."""
+        shape = self.baseline_hazard.shape
+        total, count = (at_risk(self.arm, self.periods, weight * self.own * each, shape) for each in (of_outcome, 1))
+        expected = total / np.maximum(count, 1e-300)
+        return self.own * of_outcome + (self.borrowed * expected[self.arm].T).sum(0)
+
     def spread(self, outcome: Distribution) -> Spread:
         """The augmented weights, as masses on values of the time. `outcome` is under each row's own arm."""
         values, masses = outcome.nodes()

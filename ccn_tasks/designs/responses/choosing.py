@@ -3,6 +3,7 @@
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.responses.censored import Censored
+from ccn_tasks.designs.responses.competing import CompetingRisks
 from ccn_tasks.designs.responses.late_entry import LateEntry
 from ccn_tasks.designs.responses.observed import Response
 from ccn_tasks.errors import InputError
@@ -11,10 +12,16 @@ from ccn_tasks.errors import InputError
 def response_for(roles: Roles) -> Response:
     """The response that these roles describe."""
     if not roles.event:
-        if roles.entry or roles.horizon is not None:
-            role = "An entry" if roles.entry else "A horizon"
-            raise InputError(f"{role} is for a time to an event, but no event column is named.")
+        for role, words in {"entry": "An entry", "horizon": "A horizon", "cause": "A cause"}.items():
+            if getattr(roles, role) is not None:
+                raise InputError(f"{words} is for a time to an event, but no event column is named.")
         return Response()
+    if roles.cause is not None:
+        if roles.entry:
+            raise InputError("A study with competing causes cannot have an entry. Leave out one of the two.")
+        return CompetingRisks()
+    if roles.censored is not None:
+        raise InputError("The label of a censored time is for competing causes. Name the one of interest with --cause.")
     if roles.entry and len(roles.outcomes) > 1:
         raise InputError(
             "A study with an entry can have only its time as an outcome, since any other is missing for all who had "
@@ -27,4 +34,6 @@ def response_of(sample: Sample) -> Response:
     """The response of rows that have been read. Entries that are all zero count as none."""
     if sample.event is None:
         return Response()
+    if sample.cause is not None:
+        return CompetingRisks()
     return Censored() if sample.entry is None else LateEntry()

@@ -30,7 +30,7 @@ def _recoding(flag: np.ndarray) -> str:
     """Advice only: studies differ in which code is the event, and the wrong guess would turn every curve over."""
     if set(flag[~np.isnan(flag)]) == {1, 2}:
         return " If 1 is censored and 2 is the event, as in R's survival package, subtract 1 from the column."
-    return " Recode it: 1 for every kind of event that counts, and 0 for the rest."
+    return " If it names competing causes, give the one of interest with --cause. Otherwise recode it as 1 and 0."
 
 
 def check_coding(y: np.ndarray, event: np.ndarray, flag: str | None) -> list[str]:
@@ -55,6 +55,20 @@ def product_limit(
     """
     times, endings, at_risk = risk_table(y, event, weight, entry)
     return times, np.cumprod(1 - np.minimum(endings / at_risk, 1))
+
+
+def aalen_johansen(
+    y: np.ndarray, event: np.ndarray, of_cause: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Aalen and Johansen's (1978) estimate: the distinct times, and how much one cause's incidence rises at each.
+
+    >>> y, event = np.array([1.0, 2.0, 3.0, 4.0]), np.array([True, False, True, True])
+    >>> aalen_johansen(y, event, y >= 3, np.ones(4))[1].tolist()
+    [0.0, 0.0, 0.375, 0.375]
+    """
+    times, survival = product_limit(y, event, weight, None)
+    _, endings, at_risk = risk_table(y, of_cause, weight, None)
+    return times, np.append(1.0, survival[:-1]) * endings / at_risk
 
 
 def restricted_mean_scores(

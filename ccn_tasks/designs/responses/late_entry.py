@@ -25,7 +25,7 @@ from ccn_tasks.settings import Settings
 class LateEntry(Censored):
     def read(self, table: pd.DataFrame, roles: Roles, spelling: Spelling) -> Seen:
         """A row that lacks its entry, or was followed for no time at all, has no outcome."""
-        y, event, _ = super().read(table, roles, spelling)
+        y, event, *_ = super().read(table, roles, spelling)
         column = table[roles.entry]
         entry = values.numbers(column, spelling, " to be a time of entry")
         if (bad := (entry < 0) | (entry > y)).any():

@@ -32,6 +32,8 @@ class Seen(NamedTuple):
     y: np.ndarray
     event: np.ndarray | None = None
     entry: np.ndarray | None = None
+    cause: np.ndarray | None = None
+    ended: np.ndarray | None = None
 
 
 class Target(NamedTuple):
@@ -85,7 +87,8 @@ class Response:
     def target(self, rows: Rows, settings: Settings, sample: Sample) -> Target:
         """From the sample's encoded rows."""
         check_kind(rows.y, settings.outcome_type, sample.roles.outcomes[0])
-        training_support, support = choose_support(rows, settings.outcome_type)
+        is_rating = sample.roles.outcomes[0] in sample.notes.get("scores", ())
+        training_support, support = choose_support(rows, settings.outcome_type, is_rating=is_rating)
         link = Link.of(training_support, rows.y)
         return Target(rows.y, link.target(rows.y), link, training_support, support, support)
 

@@ -44,7 +44,8 @@ def check(
         if not len(changes):
             continue
         is_one_follow_up = name in ids and _ends_once(person[order], event[order])
-        if is_one_follow_up or _has_starts(table[others].iloc[later], y[earlier], spelling):
+        goes_on = y[later] > y[earlier]  # or else a copy of the time would pass for the start
+        if is_one_follow_up or _has_starts(table[others].iloc[later[goes_on]], y[earlier[goes_on]], spelling):
             raise InputError(
                 f"Each person must keep one arm throughout their follow-up, but {quote(roles.treatment)} changes for "
                 f"{len(np.unique(person[changes])):,} people whose rows share {quote(name)}, first in "

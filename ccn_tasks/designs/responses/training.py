@@ -109,7 +109,9 @@ class LateEntryTraining(CensoredTraining):
 
 def g_training_for(response: Response) -> type[GTraining]:
     """The class that has the labels of this response's g-loss."""
-    return {Response: GTraining, Censored: CensoredTraining, LateEntry: LateEntryTraining}[type(response)]
+    if isinstance(response, LateEntry):
+        return LateEntryTraining
+    return CensoredTraining if isinstance(response, Censored) else GTraining
 
 
 @torch.no_grad()

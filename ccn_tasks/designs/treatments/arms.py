@@ -3,7 +3,7 @@
 What a treatment adds to the fit is in `training`, since that needs torch and a machine that only scores lacks it.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,7 @@ from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.arms import Arms, find_arms
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
-
-if TYPE_CHECKING:
-    from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.outcome.predictor import Predictor
 
 
 class Assigned(NamedTuple):
@@ -43,9 +41,12 @@ class Treatment:
         """With the arm `otherwise` for each row that has none."""
         return Assigned(np.where(given.arm < 0, otherwise, given.arm))
 
-    def check(self, sample: Sample, table: pd.DataFrame) -> list[str]:
-        """Refuse a sample that this treatment cannot use, and return any warnings. `table` holds the same rows."""
-        return []
+    def screened(self, column: pd.Series, given: Assigned) -> tuple[Assigned, list[str]]:
+        """What training rows were given, with no arm for any that cannot be meant. Also any warnings of that."""
+        return given, []
+
+    def check(self, sample: Sample) -> None:
+        """Refuse a sample that this treatment cannot use."""
 
     def describe(self, sample: Sample) -> str:
         """How many rows had each arm, for a command's output."""
@@ -66,11 +67,11 @@ class Treatment:
     def check_evaluable(self, sample: Sample, least: int) -> None:
         """Refuse a sample, already `under` a policy's arms, in which fewer rows than `least` speak for some arm."""
 
-    def propensities(self, model: "Fitted", sample: Sample, test: Sample) -> np.ndarray:
-        """The fitted chance of speaking for each arm, as (arms, rows), for the `test` rows of the sample."""
-        return model.propensities(test.covariates).T
+    def propensities(self, sample: Sample, fitted: np.ndarray, groups: Arms) -> np.ndarray:
+        """The chance of speaking for each of the sample's arms, from the `fitted` chances of a model's `groups`."""
+        return fitted
 
-    def at_own_arms(self, model: "Fitted", test: Sample, *, keep_levels: bool) -> Sample:
+    def at_own_arms(self, model: Predictor, test: Sample, *, keep_levels: bool) -> Sample:
         """The rows, with the outcomes that they would have had under the very arm that each speaks for.
 
         With `keep_levels`, a cluster's own level must come through unchanged, since it is to be cancelled.

@@ -7,7 +7,7 @@ from ccn_tasks.designs.treatments.dose import Dose
 from ccn_tasks.designs.treatments.offer import Offer
 from ccn_tasks.errors import InputError, quote
 
-_NOT_WITH_DOSE = ("propensity", "event", "received")
+_NOT_WITH_DOSE = ("entry", "received")
 
 
 def treatment_for(roles: Roles) -> Treatment:
@@ -17,7 +17,7 @@ def treatment_for(roles: Roles) -> Treatment:
     for role in _NOT_WITH_DOSE:
         if getattr(roles, role):
             raise InputError(
-                f"A study with a dose cannot yet have the role {quote(role)}. Leave out one of the two, or group the "
+                f"A study with a dose cannot have the role {quote(role)}. Leave out one of the two, or group the "
                 "doses into arms."
             )
     return Dose()

@@ -1,22 +1,19 @@
 """A treatment that is an amount. Its arms are typical doses, and each row speaks for the nearest."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.cells.values import Spelling, row_name
 from ccn_tasks.data.study.arms import Arms, DoseArms
-from ccn_tasks.data.study.doses import far_warnings, find_doses, read_doses
+from ccn_tasks.data.study.doses import are_far, find_doses, read_doses
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.treatments import nearest_dose
 from ccn_tasks.designs.treatments.arms import Assigned, Treatment
 from ccn_tasks.errors import InputError, quote
-
-if TYPE_CHECKING:
-    from ccn_tasks.model.fitted import Fitted
+from ccn_tasks.outcome.predictor import Predictor
 
 
 class Dose(Treatment):
@@ -35,8 +32,19 @@ class Dose(Treatment):
         dose = np.where(given.arm < 0, np.array(arms.values)[otherwise], given.dose)
         return super().filled(given, arms, otherwise)._replace(dose=dose)
 
-    def check(self, sample: Sample, table: pd.DataFrame) -> list[str]:
-        return far_warnings(table[sample.roles.treatment], _dose(sample))
+    def screened(self, column: pd.Series, given: Assigned) -> tuple[Assigned, list[str]]:
+        """A rare dose that lies far beyond all the others, such as 9999, may be a typing error or a code."""
+        assert given.dose is not None
+        is_far = np.zeros(len(column), bool)
+        is_far[given.arm >= 0] = are_far(given.dose[given.arm >= 0])
+        if not is_far.any():
+            return given, []
+        warning = (
+            f"The dose {quote(column.name)} is far beyond all the others in {is_far.sum():,} of the rows, first in "
+            f"{row_name(column.index, int(is_far.argmax()))}. Those rows are left out, as if they had no treatment. If "
+            "it is a typing error, correct it"
+        )
+        return given._replace(arm=np.where(is_far, -1, given.arm)), [warning]
 
     def describe(self, sample: Sample) -> str:
         assert sample.arms.doses
@@ -71,10 +79,10 @@ class Dose(Treatment):
                 "more."
             )
 
-    def propensities(self, model: "Fitted", sample: Sample, test: Sample) -> np.ndarray:
-        return nearest_dose.chances_near(sample, model.arms) @ model.propensities(test.covariates).T
+    def propensities(self, sample: Sample, fitted: np.ndarray, groups: Arms) -> np.ndarray:
+        return nearest_dose.chances_near(sample, groups) @ fitted
 
-    def at_own_arms(self, model: "Fitted", test: Sample, *, keep_levels: bool) -> Sample:
+    def at_own_arms(self, model: Predictor, test: Sample, *, keep_levels: bool) -> Sample:
         return test.with_outcomes(nearest_dose.moved_outcomes(model, test, keep_levels=keep_levels))
 
     def mean_weights(self, sample: Sample, inverse: np.ndarray) -> np.ndarray:

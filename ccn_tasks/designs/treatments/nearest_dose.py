@@ -8,10 +8,14 @@ so it keeps its rank. The model's error then biases an AIPW estimate only as far
 
 Where rows are compared within clusters, a continuous outcome is shifted by the difference of the model's means. The
 quantile map would stretch each cluster's own level too, which then would not cancel.
+
+The model says nothing of times past the horizon, so a censored time is multiplied by one factor for each row, as in an
+accelerated failure time model. Its event flag then still holds.
 """
 
 import numpy as np
 
+from ccn_tasks.arrays import NUMPY
 from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.outcome.distributions import Distribution
@@ -38,6 +42,9 @@ def moved_outcomes(model: Predictor, test: Sample, *, keep_levels: bool) -> np.n
         known = ~np.isnan(y[rows])
         seen = y[rows[known]]
         before, after = (Distribution(law, model.members.share)[known] for law in laws)
+        if before.support.horizon is not None:
+            y[rows[known]] = _accelerated(seen, before, after, rng)
+            continue
         if keep_levels and before.support.body:
             y[rows[known]] = _shifted(seen, before, after, rng)
             continue
@@ -52,9 +59,27 @@ def _shifted(y: np.ndarray, before: Distribution, after: Distribution, rng: np.r
     """Kept within the support, and rounded at random to any step."""
     support = before.support
     shifted = y * after.mean() / before.mean() if support.log else y + after.mean() - before.mean()
-    if support.step:
-        shifted = support.step * np.floor(shifted / support.step + rng.random(len(y)))
-    return shifted.clip(support.low, None if support.log else support.high)
+    return np.clip(_rounded(shifted, support.step, rng), support.low, None if support.log else support.high)
+
+
+def _accelerated(y: np.ndarray, before: Distribution, after: Distribution, rng: np.random.Generator) -> np.ndarray:
+    """Times multiplied by a ratio of the two distributions' quantiles, which both reach within the follow-up."""
+    support = before.support
+    at_once, by_horizon = (np.stack([each.cdf(time) for each in (before, after)]) for time in (0.0, support.end))
+    level = np.clip((at_once.max(0) + by_horizon.min(0)) / 2, FARTHEST, 1 - FARTHEST)
+    first, second = (
+        support.outcome(NUMPY, each.law.latent_quantile(_of_body(each, level))[0]) for each in (before, after)
+    )
+    return _rounded(y * second / first, support.step, rng)
+
+
+def _of_body(outcome: Distribution, level: np.ndarray) -> np.ndarray:
+    """(1, rows): the share of the continuous part that lies below a quantile."""
+    return (level - outcome.cdf(0.0)) / np.maximum(outcome.law.probability_below(None), 1e-30)
+
+
+def _rounded(y: np.ndarray, step: float | None, rng: np.random.Generator) -> np.ndarray:
+    return step * np.floor(y / step + rng.random(len(y))) if step else y
 
 
 def local_linear(sample: Sample, inverse: np.ndarray) -> np.ndarray:

@@ -9,18 +9,24 @@ from ccn_tasks.errors import InputError, quote
 LEAST_MOVE = 1.96  # standard errors
 
 
+def is_amount(sample: Sample) -> bool:
+    """Whether take-up is an amount, such as hours, and not 1 or 0. The effect on compliers is then for each unit."""
+    return bool(np.any(~np.isin(sample.taken, (0, 1)) & ~np.isnan(sample.taken)))
+
+
 def check(sample: Sample) -> None:
     """Refuse a study that has no compliers to speak of."""
     name = quote(sample.roles.received)
     sample.arms.need_reference("An effect on compliers")
     sample.check_rows([len(sample.outcomes) - 1], MIN_ROWS)
-    for value, who in enumerate(("did not take it", "took the treatment")):
+    for value, who in enumerate(() if is_amount(sample) else ("did not take it", "took the treatment")):
         if (count := int((sample.taken == value).sum())) < MIN_ROWS:
             raise InputError(
                 f"The offer must move take-up, and that needs {MIN_ROWS} rows who {who}, but {name} has {count}."
             )
     if not moved_arms(sample):
-        rates = ", ".join(f"{np.nanmean(sample.taken[sample.arm == at]):.1%}" for at in range(len(sample.arms)))
+        form = ".4g" if is_amount(sample) else ".1%"
+        rates = ", ".join(format(np.nanmean(sample.taken[sample.arm == at]), form) for at in range(len(sample.arms)))
         raise InputError(
             f"The offer {quote(sample.roles.treatment)} must move take-up, but {name} differs between its arms by no "
             f"more than chance ({rates}). There is no effect on compliers to find. For the effect of the offer itself, "

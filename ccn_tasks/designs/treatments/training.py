@@ -55,6 +55,8 @@ class DoseTraining(ArmsTraining):
 
 class OfferTraining(ArmsTraining):
     def settled(self, margins: list[Trained], sample: Sample) -> list[Trained]:
+        if take_up.is_amount(sample):
+            return margins
         return [*margins[:-1], _with_certainties(margins[-1], take_up.certain_take_up(sample))]
 
     def completed(self, margins: list[Trained], sample: Sample, run: Run) -> list[Fitted]:
@@ -84,8 +86,11 @@ def _with_compliers(outcome: Trained, taking: Trained, sample: Sample, run: Run)
     places = taking.index.get_indexer(outcome.index)
     both = places >= 0
     index = outcome.index[both]
-    taken = sample.taken[index].astype(int)
-    if outcome.rows.censored is not None or np.bincount(taken, minlength=2).min() < MIN_ROWS:
+    taken = taking.rows.y[places[both]]
+    if (
+        outcome.rows.censored is not None
+        or len(taken) - np.unique(taken, return_counts=True)[1].max(initial=0) < MIN_ROWS
+    ):
         return model
     if not (moved := take_up.moved_arms(sample[index.to_numpy()])):
         return model
@@ -93,4 +98,6 @@ def _with_compliers(outcome: Trained, taking: Trained, sample: Sample, run: Run)
     offers = Offers(taken, outcome.held_out.e[:, both], taking.held_out.means[:, places[both]], reference, moved)
     cells = made_up(model.encoder.cells(sample.covariates.iloc[index]), outcome.rows.x.shape[1], run.seed)
     x = model.representation.features(cells)
-    return replace(model, compliers=fit_compliers(outcome.rows[both], offers, model.network.student.link, x, run))
+    link = model.network.student.link
+    unit = link.unit / taking.model.network.student.link.unit
+    return replace(model, compliers=fit_compliers(outcome.rows[both], offers, link, unit, x, run))

@@ -20,8 +20,8 @@ from ccn_tasks.evaluation.crossfit.blocks import Judging
 from ccn_tasks.evaluation.crossfit.held_out import window
 from ccn_tasks.evaluation.crossfit.measures import Measure, Values, measured
 from ccn_tasks.evaluation.inference import explanation
-from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.threads import one_thread
+from ccn_tasks.outcome.predictor import Predictor
 
 DRAWN_AT = np.array([0.03, 0.35, 0.65, 0.97])
 M = TypeVar("M", bound=Measure)
@@ -33,7 +33,7 @@ class Fold:
 
     rows: np.ndarray  # positions among the rows that are `judged`
     measures: dict[type[Measure], Measure]
-    propensities: np.ndarray  # the model's own
+    propensities: np.ndarray  # fitted from the covariates alone
     outcomes: np.ndarray  # (outcomes, rows): each under the very arm that its row speaks for
     entered: np.ndarray  # (arms, rows): the chance of lasting until follow-up began
     capped: int  # rows whose weight for being seen reached its cap
@@ -51,14 +51,21 @@ def judged(sample: Sample, goal: Goal) -> Sample:
     return treatment_for(sample.roles).under(having(sample, goal.outcomes), goal.arms)
 
 
-def measure_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal, kinds: Sequence[type[Measure]]) -> Fold:
-    """`model` was trained on the rows that are not `held`. The `kinds` of measure must include `Values`."""
+def measure_fold(
+    model: Predictor,
+    sample: Sample,
+    held: np.ndarray,
+    goal: Goal,
+    kinds: Sequence[type[Measure]],
+    propensities: np.ndarray,
+) -> Fold:
+    """Measure the `held` rows of a `judged` sample, which the model never saw.
+
+    The `kinds` of measure must include `Values`. The `propensities` are those rows', fitted from their covariates.
+    """
     treatment, response, identification = Design.of(sample)
-    held = held[sample.has(goal.outcomes)]
-    sample = judged(sample, goal)
     eps = window(response.known_outcomes(sample))
     with one_thread():
-        propensities = treatment.propensities(model, sample, sample[held])
         model = model.under(goal.arms)
         test = treatment.at_own_arms(model, sample[held], keep_levels=identification.cancels_levels)
         y = sample.y.copy()
@@ -82,12 +89,13 @@ def measure_fold(model: Fitted, sample: Sample, held: np.ndarray, goal: Goal, ki
 
 def _baseline_scores(train: Sample, arm: np.ndarray, observation: Observation, eps: float) -> np.ndarray:
     scores = np.empty((2, len(arm)))
-    for at in range(len(train.arms)):
-        scores[:, arm == at] = observation[arm == at].baseline_scores(train[train.arm == at], eps)
+    for at in np.unique(arm):
+        alike = train[train.arm == at] if at in train.arm else train
+        scores[:, arm == at] = observation[arm == at].baseline_scores(alike, eps)
     return scores
 
 
-def _people(model: Fitted, test: Sample, goal: Goal, held: Values) -> list[dict[str, Any]]:
+def _people(model: Predictor, test: Sample, goal: Goal, held: Values) -> list[dict[str, Any]]:
     """Four rows that have a choice, spread from one end of the gain between the first and last arms to the other."""
     ranked = np.argsort(held.utilities[-1] - held.utilities[0], kind="stable")
     ranked = ranked[held.choosable[:, ranked].sum(0) > 1]

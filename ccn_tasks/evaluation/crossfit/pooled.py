@@ -34,6 +34,7 @@ class Pooled:
     goal: Goal
     folds: list[Fold]
     subgroups: Sequence[str] = ()  # the columns that the user named
+    decided: np.ndarray | None = None  # the policy's arms, if they were logged when the rows were scored
     _measures: dict[type[Measure], Measure] = field(default_factory=dict)
 
     @classmethod
@@ -77,7 +78,7 @@ class Pooled:
     def propensities(self) -> np.ndarray:
         """Given all that the design knows. Those that were estimated are of the people who entered, until corrected."""
         _, response, identification = self.design
-        propensities = identification.propensities(self.sample, self._fitted)
+        propensities = identification.propensities(self.sample, self.fitted)
         return propensities if identification.knows_propensities else response.at_start(propensities, self._entered)
 
     @cached_property
@@ -96,13 +97,24 @@ class Pooled:
         return self.design.identification.reachable(self.sample, self.propensities)
 
     @cached_property
+    def no_overlap(self) -> float:
+        """The share of people who had next to no chance of some arm."""
+        return self.share_with_dropouts(np.any(~self.reachable, axis=0))
+
+    def share_with_dropouts(self, flags: np.ndarray) -> float:
+        """The share of people who are flagged, or who dropped out and have nobody like them to stand for them."""
+        sample = self.sample
+        unheard = np.array([sample.notes.get("unheard", {}).get(name, 0.0) for name in sample.arms.names])
+        return 1.0 if flags.all() else self.average.mean(np.where(flags, 1.0, unheard[sample.arm]))
+
+    @cached_property
     def comparable(self) -> Sample:
         """The sample, weighted so that the rows of each arm should follow the model's distributions."""
-        return replace(self.sample, weight=self.design.identification.comparable_weights(self.sample))
+        return replace(self.sample, weight=self.design.identification.comparable_weights(self.sample, self.fitted))
 
     @cached_property
     def weighting(self) -> Weighting:
-        return self.design.identification.weighting(self.sample, self.propensities, self._fitted)
+        return self.design.identification.weighting(self.sample, self.propensities, self.fitted)
 
     def aipw_scores(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
         """Doubly robust scores of anything that was `predicted` under each arm, and `realised` under one."""
@@ -147,6 +159,8 @@ class Pooled:
     @cached_property
     def chosen(self) -> np.ndarray:
         """Our policy. Each fold gets its rows' share of what the budget leaves after everyone's cheapest arm."""
+        if self.decided is not None:
+            return self.decided
         held = self.held
         budget = self.goal.budget
         if budget is None:
@@ -290,7 +304,8 @@ class Pooled:
         return Columns(self.sample.personal, levels=self.sample.levels)
 
     @cached_property
-    def _fitted(self) -> np.ndarray:
+    def fitted(self) -> np.ndarray:
+        """The models' own propensities, which read the covariates alone."""
         return self.joined([fold.propensities for fold in self.folds])
 
     @cached_property

@@ -12,7 +12,7 @@ from ccn_tasks.evaluation.crossfit.measures import Cdfs, UntakenCdfs
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import effects
 from ccn_tasks.evaluation.estimates.population import QUANTILES, Quantile, between, difference
-from ccn_tasks.intervals import Averager, Interval
+from ccn_tasks.intervals import Averager, Interval, clipped, fieller
 
 
 class Ratio(Interval):
@@ -22,28 +22,32 @@ class Ratio(Interval):
 class Compliers(TypedDict):
     compliance: dict[str, Interval]
     complier_effect: dict[str, Ratio]
-    complier_quantile_effects: dict[str, dict[str, Interval]]
 
 
 def compliers(pooled: Pooled) -> Compliers:
     """Each arm's effect on take-up, and the effects of taking the treatment on its compliers."""
+    return {
+        "compliance": effects.on_average(pooled, pooled.outcome_valuers[-1]),
+        "complier_effect": complier_effects(pooled, 0),
+    }
+
+
+def quantile_effects(pooled: Pooled) -> dict[str, dict[str, Interval]]:
+    """Each arm's effects on the quantiles of its compliers, where take-up is 1 or 0."""
     on_mean = complier_effects(pooled, 0)
     has_quantiles = pooled.outcomes.is_exact and len(pooled.outcomes.values) > 2
     return {
-        "compliance": effects.on_average(pooled, pooled.outcome_valuers[-1]),
-        "complier_effect": on_mean,
-        "complier_quantile_effects": {
-            name: _quantile_effects(pooled, arm) if has_quantiles and on_mean[name]["bounded"] else {}
-            for name, arm in pooled.contrasts.items()
-        },
+        name: _quantile_effects(pooled, arm) if has_quantiles and on_mean[name]["bounded"] else {}
+        for name, arm in pooled.contrasts.items()
     }
 
 
 def complier_effects(pooled: Pooled, outcome: int) -> dict[str, Ratio]:
-    """For each arm, the local average treatment effect (LATE) on the outcome at this position."""
+    """For each arm, the local average treatment effect (LATE) on the outcome at this position, per unit of take-up."""
     scores, take_up = (pooled.scores_by_outcome[at] - pooled.scores_by_outcome[at][pooled.base] for at in (outcome, -1))
     y = pooled.sample.outcomes[outcome]
-    widest = float(np.nanmax(y) - np.nanmin(y))
+    least_step = np.nanmin(np.diff(np.unique(pooled.sample.taken)))
+    widest = float((np.nanmax(y) - np.nanmin(y)) / least_step)
     return {name: ratio(pooled.average, scores[arm], take_up[arm], widest) for name, arm in pooled.contrasts.items()}
 
 
@@ -52,18 +56,9 @@ def ratio(average: Averager, above: np.ndarray, below: np.ndarray, widest: float
 
     The interval is not `bounded` if the lower mean may be zero. Nothing is let past `widest`, on either side.
     """
-    top = average.mean(above)
-    bottom = average.mean(below) or 1e-300
     moves = np.stack([average.moves(above), average.moves(below)])
-    estimate = float(np.clip(top / bottom, -widest, widest))
-    # The ratios r for which top - r * bottom is within its margin of zero are those where a quadratic is negative.
-    (constant, middle), (_, leading) = np.outer([top, bottom], [top, bottom]) - average.critical**2 * moves @ moves.T
-    ends = np.array([-np.inf, np.inf])
-    if leading > 0:
-        ends = (middle + np.sign(ends) * np.sqrt(max(middle**2 - constant * leading, 0))) / leading
-    low, high = ends.clip(-widest, widest).tolist()
-    error = float(np.linalg.norm(moves[0] - estimate * moves[1])) / abs(bottom)
-    return {"estimate": estimate, "low": low, "high": high, "se": error, "bounded": bool(leading > 0)}
+    interval = fieller(average.mean(above), average.mean(below), moves @ moves.T, average.critical)
+    return {**clipped(interval, -widest, widest), "bounded": bool(np.isfinite(interval["low"]))}
 
 
 class _Curve:

@@ -8,7 +8,6 @@ from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates import effects
 from ccn_tasks.evaluation.estimates.population import Curve
 from ccn_tasks.intervals import SIGNIFICANT, Interval
-from ccn_tasks.model.stacks.propensity import THIN, THIN_DOSE
 
 
 class DosePoint(TypedDict):
@@ -25,13 +24,12 @@ def dose_response(pooled: Pooled) -> list[DosePoint]:
     sample = pooled.sample
     average = pooled.average
     critical = special.stdtrit(average.freedom, 1 - SIGNIFICANT / 2 / len(sample.arms))
-    reachable = pooled.propensities >= THIN_DOSE / THIN * pooled.floors
     means = effects.under_each_arm(pooled, pooled.outcome_valuers[0]).values()
     return [
         {
             "dose": sample.arms.values[at],
             "rows": int(sample.given[at].sum()),
-            "within_reach": average.share(reachable[at]),
+            "within_reach": average.share(pooled.reachable[at]),
             "mean": mean,
             "band": {"low": mean["estimate"] - critical * mean["se"], "high": mean["estimate"] + critical * mean["se"]},
             "quantiles": {str(level): each.interval for level, each in Curve.under(pooled, at).quantiles().items()},

@@ -9,7 +9,7 @@ from ccn_tasks.data.study.clusters import unit_means
 from ccn_tasks.designs.identifications.plain import plain_scores
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.inference.policy import Valuer, along
-from ccn_tasks.intervals import Interval, Tested
+from ccn_tasks.intervals import Interval, Tested, clipped, fieller
 
 
 class Heterogeneity(TypedDict):
@@ -29,6 +29,29 @@ def on_average(pooled: Pooled, valuer: Valuer) -> dict[str, Interval]:
     return {name: valuer.interval(valuer.everyone(at) - base) for name, at in pooled.contrasts.items()}
 
 
+def relative(pooled: Pooled, outcome: int) -> dict[str, Interval] | None:
+    """Each arm's average effect over the reference's mean: the lift, or for a yes-or-no outcome the risk ratio less 1.
+
+    It is None if that mean is not clearly above zero, or if the outcome is a change or a score, whose zero is
+    arbitrary.
+    """
+    sample = pooled.sample
+    valuer = pooled.outcome_valuers[outcome]
+    base = valuer.interval(valuer.everyone(pooled.base))
+    if base["low"] <= 0 or sample.roles.time or sample.roles.outcomes[outcome] in sample.notes.get("scores", ()):
+        return None
+    least = -1 if np.nanmin(sample.outcomes[outcome]) >= 0 else -np.inf
+    means = under_each_arm(pooled, valuer)
+    ratios = {}
+    for name, effect in on_average(pooled, valuer).items():
+        shared = (means[name]["se"] ** 2 - effect["se"] ** 2 - base["se"] ** 2) / 2
+        covariance = np.array([[effect["se"] ** 2, shared], [shared, base["se"] ** 2]])
+        ratios[name] = clipped(
+            fieller(effect["estimate"], base["estimate"], covariance, pooled.average.critical), least, np.inf
+        )
+    return ratios
+
+
 def plain_effect(pooled: Pooled) -> dict[str, Interval]:
     """Each arm's effect by the design's textbook estimator, with no covariates and a cluster-robust interval."""
     scores, average = plain_scores(pooled.seen, pooled.design.identification)
@@ -44,14 +67,15 @@ def on_treated(pooled: Pooled) -> dict[str, Interval]:
     base = pooled.base
     means = pooled.held.means
     residual = pooled.held.y - along(means, pooled.sample.arm)
+    chances, weights = pooled.design.identification.treated(pooled.sample, pooled.propensities, pooled.fitted)
     effects = {}
     for name, at in pooled.contrasts.items():
-        treated = pooled.sample.given[at]
-        signed = pooled.weighting.for_treated(treated - pooled.propensities[at] * pooled.inverse[base], at, base)
+        treated = weights[at]
+        signed = pooled.weighting.for_treated(treated - chances[at] * pooled.inverse[base], at, base)
         total = treated * (means[at] - means[base]) + signed * residual
         share = average.mean(treated)
         estimate = average.mean(total) / share
-        error = average.error(total - estimate * treated, pooled.propensities[at] ** 2 * pooled.outcome_unseen[base])
+        error = average.error(total - estimate * treated, chances[at] ** 2 * pooled.outcome_unseen[base])
         effects[name] = average.around(estimate, error / share)
     return effects
 

@@ -14,6 +14,7 @@ class OneOutcome(TypedDict):
     rows: int
     average_outcome: dict[str, Interval]
     average_effect: dict[str, Interval] | None
+    relative_effect: dict[str, Interval] | None
     complier_effect: dict[str, Ratio] | None
     policy: Interval
     treat_all: dict[str, Interval]
@@ -37,6 +38,7 @@ def _outcome(pooled: Pooled, at: int) -> OneOutcome:
         "rows": int(known.sum()),
         "average_outcome": effects.under_each_arm(pooled, valuer),
         "average_effect": None if arms.reference is None else effects.on_average(pooled, valuer),
+        "relative_effect": None if arms.reference is None else effects.relative(pooled, at),
         "complier_effect": complier_effects(pooled, at) if has_compliers else None,
         "policy": valuer.interval(valuer.giving(pooled.chosen)),
         "treat_all": {

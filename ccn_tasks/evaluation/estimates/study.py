@@ -2,12 +2,16 @@
 
 from typing import Any, TypedDict
 
+import numpy as np
+
+from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.evaluation.crossfit.measures import Forecasts
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.confounding.trimming import groups_with
 from ccn_tasks.evaluation.inference.calibration import Calibration, by_arm
 from ccn_tasks.evaluation.policies.trees import Rule
 
+OFTEN = 0.05  # of the rows
 COVERS = (
     "Each interval covers the average value of the fold policies, each learned without its own fold. A model fitted "
     "on all rows is a close relative of those policies, and usually a little better."
@@ -47,24 +51,51 @@ def drivers(pooled: Pooled) -> list[Driver]:
 
 def facts(pooled: Pooled) -> dict[str, Any]:
     """The sample's notes, the goal, and what the report calls things by."""
-    sample = pooled.sample
-    names = sample.arms.names
+    sample = pooled.seen
+    roles = sample.roles
     reference = sample.arms.reference
     own = {
         "rows": len(sample),
-        "units": pooled.average.units,
+        "units": len(np.unique(sample.key)),
+        "row": _row_noun(sample),
         "folds": len(pooled.folds),
-        "treatment": sample.roles.treatment,
-        "outcome": sample.roles.outcomes[0],
-        "outcome_type": pooled.folds[0].outcome_types[0],
-        "outcome_types": dict(zip(sample.roles.outcomes, pooled.folds[0].outcome_types, strict=True)),
-        "received": sample.roles.received,
-        "dose": sample.roles.dose,
+        "treatment": roles.treatment,
+        "outcome": roles.outcomes[0],
+        "received": roles.received,
+        "dose": roles.dose,
+        "cause": roles.cause,
         "better": "higher",
-        "better_outcome": "lower" if pooled.lower_is_better else "higher",
+        "has_utility": pooled.goal.has_utility,
         "weighs_risk": pooled.goal.weighs_risk,
-        "reference": None if reference is None else names[reference],
-        "open_to": dict(zip(names, map(pooled.average.share, pooled.held.open), strict=True)),
+        "reference": None if reference is None else sample.arms.names[reference],
         "covariates": list(sample.covariates),
     }
+    if pooled.folds:
+        own |= {
+            "outcome_type": pooled.folds[0].outcome_types[0],
+            "outcome_types": dict(zip(roles.outcomes, pooled.folds[0].outcome_types, strict=True)),
+            "better_outcome": "lower" if pooled.lower_is_better else "higher",
+            "adds_up": _adds_up(pooled),
+            "open_to": dict(zip(sample.arms.names, map(pooled.average.share, pooled.held.open), strict=True)),
+        }
     return sample.notes | pooled.goal.describe() | own
+
+
+def _row_noun(sample: Sample) -> str:
+    """A row is taken for a person, unless the roles show that it may be a visit, a state's year or the like."""
+    roles = sample.roles
+    if roles.time:
+        return "unit"
+    is_repeated = len(np.unique(sample.key)) < len(sample) and not sample.notes.get("copies")
+    return "row" if is_repeated and not (roles.id and roles.cluster) else "person"
+
+
+def _adds_up(pooled: Pooled) -> bool:
+    """Whether a sum of the utility over the rows means something, as it does for money or for a number of events.
+
+    That is taken to be so if the arms have costs, or if the outcome is an amount that is often zero.
+    """
+    sample = pooled.seen
+    if pooled.goal.weighs_risk or sample.horizon or sample.roles.outcomes[0] in sample.notes.get("scores", ()):
+        return False
+    return bool(pooled.goal.costs or (sample.y.min() == 0 and np.mean(sample.y == 0) > OFTEN))

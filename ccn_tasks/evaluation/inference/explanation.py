@@ -29,7 +29,7 @@ def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
 
     before, chosen = decide(cells)
     importance = {}
-    for name, column in cells.items():
-        after, rechosen = decide(cells | {name: rng.permutation(column)})
+    for name in model.encoder.names:
+        after, rechosen = decide(cells | {name: rng.permutation(cells[name])})
         importance[name] = {"shift": np.ptp(after - before, axis=0).mean(), "changed": np.mean(rechosen != chosen)}
     return pd.DataFrame(importance).T

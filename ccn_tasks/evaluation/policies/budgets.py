@@ -64,7 +64,7 @@ def gain_curve(pooled: Pooled) -> GainCurve | None:
         return None
     path = np.column_stack([steps.start, steps.arm])
     rows = np.arange(len(fold))[:, None]
-    gains, outcome_gains = (np.diff(scores[path, rows]) for scores in (pooled.scores, pooled.outcome_scores))
+    gains = np.diff(pooled.scores[path, rows])
 
     # Each fold has its own model, so steps are ranked within folds: by the share of the fold's spend before them.
     rank = np.zeros(steps.cost.shape)
@@ -77,10 +77,11 @@ def gain_curve(pooled: Pooled) -> GainCurve | None:
 
     def point(taken: np.ndarray) -> GainPoint:
         reached = path[rows[:, 0], (taken & (steps.cost > 0)).sum(1)]
+        change = pooled.valuer.giving(reached) - pooled.valuer.giving(steps.start)
         return {
             "spend": average.mean((steps.cost * taken).sum(1)),
-            "gain": pooled.valuer.interval(pooled.valuer.giving(reached) - pooled.valuer.giving(steps.start)),
-            "outcome_gain": average.interval((outcome_gains * taken).sum(1)),
+            "gain": pooled.valuer.interval(change),
+            "outcome_gain": pooled.outcome_valuers[0].interval(change),
         }
 
     curve = [point(rank < share) for share in np.linspace(0, 1, POINTS + 1)]
@@ -98,7 +99,10 @@ def gain_curve(pooled: Pooled) -> GainCurve | None:
     shares = np.array([each["spend"] for each in lottery]) / spend
     lottery_excess = (0.5 - (shares[:-1] + shares[1:]) / 2) @ np.diff(lottery_gains, axis=0)
     excess = ((gains - steps.cost * average.mean(gains.sum(1)) / spend) * (0.5 - rank)).sum(1)
-    area, p_value = average.ranked(excess - lottery_excess)
+    emphasis = (0.5 - rank) * (steps.cost > 0)
+    on_path = -np.diff(emphasis, prepend=0, append=0)  # the weight in the area of the score of each arm on the way
+    assert pooled.valuer.unseen is not None
+    area, p_value = average.ranked(excess - lottery_excess, (on_path**2 * pooled.valuer.unseen[path, rows]).sum(1))
     beats_chance = p_value < SIGNIFICANT
     return {
         "curve": curve,

@@ -44,7 +44,7 @@ def _frontier(pooled: Pooled, pair: list[int], signs: np.ndarray) -> Frontier:
     for weights in np.sin(np.pi / 2 * np.column_stack([1 - shares, shares])) * signs / reach:
         weights /= abs(weights[0] or weights[1])
         chosen = top_two(np.tensordot(weights, means, 1), held.choosable, held.costs)[0]
-        averages = [pooled.average.interval(along(pooled.scores_by_outcome[at], chosen)) for at in pair]
+        averages = [pooled.outcome_valuers[at].interval(pooled.valuer.giving(chosen)) for at in pair]
         points.append(
             {
                 "weights": dict(zip(names, weights, strict=True)),

@@ -4,9 +4,10 @@ from typing import TypedDict
 
 import numpy as np
 
+from ccn_tasks.data.study.dropped import NO_OVERLAP, POOR_OVERLAP
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.inference.policy import best_rival
-from ccn_tasks.intervals import Interval, is_positive, scaled
+from ccn_tasks.evaluation.inference.policy import along, best_rival
+from ccn_tasks.intervals import SIGNIFICANT, Interval, is_positive, scaled
 
 
 class Option(TypedDict):
@@ -20,6 +21,8 @@ class Option(TypedDict):
 
 class Recommendation(Option):
     clear: bool
+    withheld: str | None  # why it is not clear
+    targeting_helps: bool
     against: str | None
     people: int
     total: Interval
@@ -31,7 +34,7 @@ def recommend(pooled: Pooled) -> Recommendation:
 
     Gains are over giving everyone the reference arm. They are over current practice if there is no reference, or if
     that is over the budget or itself the best. Every other policy is among the `options`, with its gain over the same.
-    No gain is clear if it rests on a design that was guessed, where another gives a different answer.
+    This is the evaluation's one decision: the verdict, the checks and the report only put it into words.
     """
     valuer = pooled.valuer
     beats_rivals = pooled.policy_values["advantage"]["low"] > 0
@@ -65,18 +68,55 @@ def recommend(pooled: Pooled) -> Recommendation:
     allowed = [*at_random, *(treat_all[at] for at in affordable)]
     # The best of several owes some of its lead to luck.
     proven = [each for each in allowed if is_positive(each["gain"], len(names) - 1)]
-    if is_positive(personal["gain"]):
-        if beats_rivals:
-            proven = [personal]
-        elif (against or at_random) and not any(each["kind"] == "treat_all" for each in proven):
-            proven.append(personal)  # a lottery is no simpler to run than a ranking
-    best = max(proven or [*allowed, personal], key=lambda each: each["gain"]["estimate"])
+    if beats_rivals and is_positive(personal["gain"]):
+        proven = [personal]
+    in_reach = [each for each in proven if each is personal or _is_in_reach(pooled, each)]
+    best = max(in_reach or proven or [*allowed, personal], key=lambda each: each["gain"]["estimate"])
+    fallback = None if reference is None else treat_all[reference]
+    obstacles = _obstacles(pooled) | {
+        "chance": not proven and not is_positive(personal["gain"]),
+        "targeting": not proven,
+        "reach": not in_reach,
+        "cost": _has_unweighed_cost(pooled, best, fallback),
+        "practice": best["over_current_practice"]["high"] < 0 and not pooled.policy_values["over_budget"],
+    }
+    withheld = next((reason for reason, applies in obstacles.items() if applies), None)
+    if withheld == "targeting":
+        best = personal
     people = round(pooled.sample.counts.sum())
     return {
         **best,
-        "clear": bool(proven) and not pooled.sample.notes["design"]["disagreement"],
+        "clear": withheld is None,
+        "withheld": withheld,
+        "targeting_helps": bool(beats_rivals and not any(_obstacles(pooled).values())),
         "against": against,
         "people": people,
         "total": scaled(best["gain"], people),
         "options": [personal, *at_random, *(each for at, each in enumerate(treat_all) if at != reference), *rules],
     }
+
+
+def _obstacles(pooled: Pooled) -> dict[str, bool]:
+    """What can rule out any recommendation, whatever the policies are worth."""
+    sample = pooled.sample
+    own = pooled.design.identification.own_estimates(sample)
+    return {
+        "overlap": pooled.no_overlap >= NO_OVERLAP,
+        "design": bool(sample.notes["design"]["disagreement"]),
+        "earlier_trends": (own.get("earlier_trends") or {"p": 1})["p"] < SIGNIFICANT,
+        "utility": sample.roles.cause is not None and not pooled.goal.has_utility,
+    }
+
+
+def _is_in_reach(pooled: Pooled, option: Option) -> bool:
+    """Whether nearly all to whom a policy without targeting offers its arm had a chance of that arm."""
+    arms = pooled.treat_all[pooled.sample.arms.names.index(str(option["name"]))]
+    return pooled.average.share(~along(pooled.reachable, arms)) <= POOR_OVERLAP
+
+
+def _has_unweighed_cost(pooled: Pooled, best: Option, fallback: Option | None) -> bool:
+    """Whether the option costs more than the reference arm, though no budget or cutoff says what a cost is worth."""
+    goal = pooled.goal
+    if best["spent"] is None or goal.budget is not None or goal.cutoff is not None:
+        return False
+    return bool(best["spent"] > ((fallback and fallback["spent"]) or 0))

@@ -18,11 +18,12 @@ class Text(NamedTuple):
 
 @dataclass(frozen=True)
 class Picture:
-    """A function of `figures`, which is given a figure and the metrics, and words for those who cannot see it."""
+    """The `name` of a function in `figures`, words for those who cannot see it, and that function's own arguments."""
 
     kind: ClassVar[str] = "picture"
-    draw: Callable[[Any, Metrics], None]
+    name: str
     words: str
+    arguments: tuple[str, ...] = ()
 
 
 class Cell(NamedTuple):

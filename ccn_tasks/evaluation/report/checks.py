@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ccn_tasks.data.study.covariates import FREE_TEXT
 from ccn_tasks.data.study.disagreeing import both_answers
+from ccn_tasks.data.study.dropped import POOR_OVERLAP
 from ccn_tasks.errors import listing, quote
+from ccn_tasks.evaluation.report import roll_outs
 from ccn_tasks.evaluation.report.blocks import ByKey, parts_of
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import rough_percent, spell
-from ccn_tasks.intervals import scaled
+from ccn_tasks.intervals import SIGNIFICANT, scaled
 
-# Shares of people for whom some arm is out of reach.
-POOR_OVERLAP = 0.05
-NO_OVERLAP = 0.5
+STATE_THE_DESIGN = "State the design"
 FEW_UNSUPPORTED = 0.05
 PLACES = {
     "coverage_50": "in its 50% intervals",
@@ -22,7 +23,7 @@ PLACES = {
 
 
 class Check(NamedTuple):
-    """The page shows the `name`, and for a warning the `text` too. The printed verdict has every `text`."""
+    """The page shows the `name`, and for a warning the `text` too. The verdict's details have every `text`."""
 
     passed: bool
     name: str
@@ -37,7 +38,7 @@ def checks(metrics: Metrics) -> list[Check]:
 
 def is_comparable(metrics: Metrics) -> bool:
     """Whether most people could have had each arm. If not, nothing is claimed of them all."""
-    return metrics["overlap"]["no_overlap"] < NO_OVERLAP
+    return bool(metrics["recommendation"] and metrics["recommendation"]["withheld"] != "overlap")
 
 
 def disagreement(metrics: Metrics) -> Metrics | None:
@@ -80,21 +81,39 @@ def _tested(rows: Metrics, test: str) -> str:
 
 def _design(metrics: Metrics, names: Names) -> Iterator[Check]:
     if found := disagreement(metrics):
-        yield Check(False, "State the design", both_answers(found, names.averaged, names.quoted, spell) + ".")
+        yield Check(False, STATE_THE_DESIGN, both_answers(found, names.averaged, names.quoted, spell) + ".")
     for words in metrics["study"].get("not_covered", ()):
         yield Check(False, "Some rows are not covered", f"{words}.")
 
 
+def _earlier_trends(metrics: Metrics, names: Names) -> Iterator[Check]:
+    if not metrics["earlier_trends"]:
+        text = "No unit has two periods before its start, so the data cannot show whether earlier trends were parallel."
+        yield Check(False, "Earlier trends are unknown", text)
+    elif metrics["earlier_trends"]["p"] < SIGNIFICANT:
+        yield Check(False, "Earlier trends differ", f"{roll_outs.trends(metrics, names)} The effects may be biased.")
+    else:
+        yield Check(True, "Earlier trends look parallel", roll_outs.trends(metrics, names))
+
+
 def _doubts(metrics: Metrics, names: Names) -> Iterator[Check]:
+    if texts := [names.column(name) for name, why in metrics["study"]["unused"].items() if why == FREE_TEXT]:
+        text = (
+            f"Nothing was adjusted for the free text in {listing(texts)}. If it holds something that affected both "
+            "the treatment and the outcome, turn that into a column of categories or numbers."
+        )
+        yield Check(False, "Free text was not used", text)
     yield from (Check(False, "Check the study", f"{doubt}.") for doubt in metrics["study"].get("doubts", ()))
 
 
 def _overlap(metrics: Metrics, names: Names) -> Iterator[Check]:
     overlap = metrics["overlap"]
     if overlap["no_overlap"] <= POOR_OVERLAP:
-        yield Check(True, "The arms can be compared", "The arms overlap: people of each kind could have had each.")
+        yield Check(
+            True, "The arms can be compared", f"The arms overlap: {names.people} of each kind could have had each."
+        )
         return
-    text = f"{overlap['no_overlap']:.0%} of people had almost no chance of some arm.{cause(metrics, names)}"
+    text = f"{overlap['no_overlap']:.0%} of {names.people} had almost no chance of some arm.{cause(metrics, names)}"
     if is_comparable(metrics):
         text += " For them the estimates rest on the model alone, and the intervals are wider for that."
     yield Check(False, "Overlap is poor", text)
@@ -103,9 +122,9 @@ def _overlap(metrics: Metrics, names: Names) -> Iterator[Check]:
 def _practice(metrics: Metrics, names: Names) -> Iterator[Check]:
     """The arms may have been given more wisely than any policy here gives them."""
     best = metrics["recommendation"]
-    lead = best["over_current_practice"]
-    if is_comparable(metrics) and best["clear"] and lead["high"] < 0 and not metrics["over_budget"]:
-        text = f"The arms as they were given beat this recommendation by {spell(scaled(lead, -1))} per person."
+    if best["withheld"] == "practice":
+        lead = spell(scaled(best["over_current_practice"], -1))
+        text = f"The arms as they were given beat the best option by {lead} per {names.person}."
         yield Check(False, "Current practice does better", text)
 
 
@@ -135,8 +154,8 @@ def _gaps(metrics: Metrics, names: Names) -> Iterator[Check]:
 def _risk(metrics: Metrics, names: Names) -> Iterator[Check]:
     if metrics["study"]["weighs_risk"] and is_comparable(metrics):
         text = (
-            "The utility weighs each person's own risk, which no one outcome shows. Its intervals allow for as much "
-            "error in the model as the data reveal."
+            f"The utility weighs each {names.person}'s own risk, which no one outcome shows. Its intervals allow for "
+            "as much error in the model as the data reveal."
         )
         yield Check(False, "Values lean on the model", text)
 
@@ -144,12 +163,14 @@ def _risk(metrics: Metrics, names: Names) -> Iterator[Check]:
 def _follow_up(metrics: Metrics, names: Names) -> Iterator[Check]:
     if capped := metrics["survival"]["weights_capped"]:
         text = (
-            f"For {capped:,} of the rows, few people like them were followed so long, and their weights were capped. "
-            "Late times rest partly on the model alone. A shorter horizon avoids that."
+            f"For {capped:,} of the rows, few {names.people} like them were followed so long, and their weights were "
+            "capped. Late times rest partly on the model alone. A shorter horizon avoids that."
         )
         yield Check(False, "Follow-up is thin", text)
     else:
-        yield Check(True, "Follow-up is long enough", "Enough people of each kind were followed to the horizon.")
+        yield Check(
+            True, "Follow-up is long enough", f"Enough {names.people} of each kind were followed to the horizon."
+        )
 
 
 def _support(metrics: Metrics, names: Names) -> Iterator[Check]:
@@ -160,13 +181,16 @@ def _support(metrics: Metrics, names: Names) -> Iterator[Check]:
     has_all_rows = not (sum(left_out["no_outcome"].values()) or left_out["no_treatment"] or left_out["zero_weight"])
     has_all_rows &= "not_covered" not in metrics["study"]
     if unsupported > FEW_UNSUPPORTED or (unsupported and passed):
-        text = f"It cannot speak for {rough_percent(unsupported)} of people, whose like it has not seen in every arm."
-        yield Check(passed, f"It speaks for {rough_percent(1 - unsupported)} of people", text)
+        text = (
+            f"For {rough_percent(unsupported)} of {names.people}, some arm has no similar training rows. Their "
+            "predictions are extrapolated."
+        )
+        yield Check(passed, f"The data support {rough_percent(1 - unsupported)} of the predictions", text)
     elif passed and has_all_rows:
-        yield Check(True, "It speaks for everyone", "It can speak for everyone in the table.")
+        yield Check(True, "The data support every prediction", "Every row has similar training rows in each arm.")
     for key, why in (("no_treatment", "no arm"), ("zero_weight", "a weight of zero")):
         if left_out[key]:
-            text = f"It does not speak for the rows with {why}, of which there are {left_out[key]:,}."
+            text = f"The results leave out the rows with {why}, of which there are {left_out[key]:,}."
             yield Check(False, "Rows were left out", text)
 
 
@@ -183,20 +207,22 @@ def _dropout(metrics: Metrics, names: Names) -> Iterator[Check]:
     }
     shares = ", ".join(f"{names.quoted(arm)} {count / assigned[arm]:.0%}" for arm, count in missing.items())
     text = (
-        f"The outcome is missing for {lost:,} of {people:,} people (by arm: {shares}). The rest are "
-        "weighted to stand for them, which assumes that people with the same arm and covariates dropped out at random."
+        f"The outcome is missing for {lost:,} of {people:,} {names.people} (by arm: {shares}). The rest are "
+        f"weighted to stand for them, which assumes that {names.people} with the same arm and covariates dropped out "
+        "at random."
     )
     for arm, share in study.get("unheard", {}).items():
         if share >= 0.005:
             text += (
-                f" For {share:.0%} of the people given {names.quoted(arm)}, next to nobody like them in that arm has "
-                "an outcome, so no weight can stand for them."
+                f" For {share:.0%} of the {names.people} given {names.quoted(arm)}, next to nobody like them in that "
+                "arm has an outcome, so no weight can stand for them."
             )
     yield Check(False, "Outcomes are missing", text)
 
 
 CHECKS: ByKey[Check] = [
     ("design", _design),
+    ("event_study", _earlier_trends),
     ("study", _doubts),
     ("overlap", _overlap),
     ("recommendation", _practice),
@@ -205,6 +231,6 @@ CHECKS: ByKey[Check] = [
     ("study", _risk),
     ("survival", _follow_up),
     ("overlap", _support),
-    ("study", _dropout),
+    ("overlap", _dropout),
     ("study", _gaps),
 ]

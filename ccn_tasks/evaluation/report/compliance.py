@@ -18,13 +18,18 @@ def statements(metrics: Metrics, names: Names) -> Iterator[str]:
     """For the verdict."""
     received = names.column(metrics["study"]["received"])
     for arm, effect in metrics["complier_effect"].items():
-        share = spell(scaled(metrics["compliance"][arm], 100))
-        moves = f"Take-up ({received}) differs by {share} points under {names.quoted(arm)}"
+        change = metrics["compliance"][arm]
+        by = spell(change) if _is_amount(metrics) else f"{spell(scaled(change, 100))} points"
+        moves = f"Take-up ({received}) differs by {by} under {names.quoted(arm)}"
+        taking = "each unit of it" if _is_amount(metrics) else "taking it"
         if effect["bounded"]:
-            yield f"{moves}. Among these compliers, taking it changes average {names.averaged} by {spell(effect)}."
+            yield f"{moves}. Among these compliers, {taking} changes average {names.averaged} by {spell(effect)}."
         else:
             yield f"{moves}. That may be chance, so the effect on compliers could be anything."
-    yield ASSUMPTIONS
+
+
+def _is_amount(metrics: Metrics) -> bool:
+    return metrics["complier_quantile_effects"] is None
 
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -32,12 +37,14 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     compliance = metrics["compliance"]
     arms = list(map(names.arm, compliance))
     yield Text("What does taking it do, for those whom the offer moves?", "heading")
-    yield Table(["", *arms], [["Change in take-up, in points", *(scaled(each, 100) for each in compliance.values())]])
+    unit, factor = ("", 1) if _is_amount(metrics) else (", in points", 100)
+    yield Table(["", *arms], [[f"Change in take-up{unit}", *(scaled(each, factor) for each in compliance.values())]])
+    heading = "Effect on compliers" + ", for each unit" * _is_amount(metrics)
     for name, outcome in metrics["outcomes"].items():
         if effects := outcome["complier_effect"]:
             cells = (effect if effect["bounded"] else "could be anything" for effect in effects.values())
-            yield Table(["Effect on compliers", *arms], [[f"Average {names.mean_of(name)}", *cells]])
-    quantiles = metrics["complier_quantile_effects"].values()
+            yield Table([heading, *arms], [[f"Average {names.mean_of(name)}", *cells]])
+    quantiles = (metrics["complier_quantile_effects"] or {}).values()
     if levels := sorted({level for effects in quantiles for level in effects}):
         rows = [[level, *(effects.get(level, "") for effects in quantiles)] for level in levels]
         yield Table([f"On this quantile of {names.outcome}", *arms], rows)

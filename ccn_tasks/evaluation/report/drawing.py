@@ -4,6 +4,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
@@ -63,9 +64,14 @@ def bulk(values: np.ndarray, cdfs: np.ndarray) -> tuple[float, float]:
     return (min(ends), max(ends)) if np.ptp(ends) else (values[0], values[-1])
 
 
+def styled() -> AbstractContextManager[None]:
+    """While this is in force, new figures have the report's style."""
+    return matplotlib.rc_context(_STYLE)
+
+
 def render(draw: Callable[[Figure], object], kind: str) -> bytes:
     """Draw on a new figure, and return it as an image of this `kind`: "svg" or "png"."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    with styled(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         draw(figure := Figure(layout="constrained"))
         # Left to savefig, the layout would cost a second drawing of the whole figure.

@@ -47,7 +47,7 @@ def options(figure: Figure, metrics: Metrics) -> None:
         too_dear = budget is not None and bool(option["spent"] > budget * (1 + 1e-6))
         rows.append((names.policy(option["kind"], option["name"]) + " (over the budget)" * too_dear, option["gain"]))
     chosen = [(option["kind"], option["name"]) for option in every].index((best["kind"], best["name"]))
-    _forest(figure, rows, f"{names.gain}, per person", chosen if best["clear"] else -1)
+    _forest(figure, rows, f"{names.gain}, per {names.person}", chosen if best["clear"] else -1)
 
 
 def advantages(figure: Figure, metrics: Metrics) -> None:
@@ -57,7 +57,7 @@ def advantages(figure: Figure, metrics: Metrics) -> None:
     rows += [(names.policy("at_random"), metrics["at_random"]["advantage"])] if metrics["at_random"] else []
     rows += [(names.policy("rule", name), rule["advantage"]) for name, rule in metrics["rules"].items()]
     rows.append((names.policy("practice"), metrics["advantage_over_current_practice"]))
-    _forest(figure, rows, "our policy's advantage, in utility per person")
+    _forest(figure, rows, f"our policy's advantage, in utility per {names.person}")
 
 
 def effects(figure: Figure, metrics: Metrics) -> None:
@@ -78,7 +78,8 @@ def dose_response(figure: Figure, metrics: Metrics) -> None:
     mean.plot(doses, [point["mean"]["estimate"] for point in points], ".-", color=BLUE)
     mean.set(xlabel=short(names.treatment, LINE), ylabel=short(f"average {names.outcome}"))
     for axes in spread:
-        for at, level in enumerate(levels := points[0]["quantiles"]):
+        levels = [level for level in points[0]["quantiles"] if all(level in each["quantiles"] for each in points)]
+        for at, level in enumerate(levels):
             estimate, low, high = (
                 [each["quantiles"][level][end] for each in points] for end in ("estimate", "low", "high")
             )
@@ -86,6 +87,41 @@ def dose_response(figure: Figure, metrics: Metrics) -> None:
             axes.plot(doses, estimate, ".-", color=colour(at))
         axes.set(xlabel=short(names.treatment, LINE), ylabel=short(names.outcome))
         _legend(figure, list(axes.lines), [f"quantile {level}" for level in levels])
+
+
+def event_study(figure: Figure, metrics: Metrics) -> None:
+    """A roll-out's effect in each period before and after the start, with its simultaneous band."""
+    points = metrics["event_study"]
+    (axes,) = panels(figure, 1, height=2.8)
+    after = list(map(int, points))
+    shades = [GREY if each < 0 else BLUE for each in after]
+    low, high = ([point["band"][end] for point in points.values()] for end in ("low", "high"))
+    axes.vlines(after, low, high, shades)
+    axes.scatter(after, [point["estimate"] for point in points.values()], 16, shades)
+    axes.axhline(0, color=GREY, linewidth=1)
+    axes.locator_params(axis="x", integer=True)
+    axes.set(xlabel="periods after the start", ylabel=short(f"effect on {Names(metrics['study']).outcome}"))
+
+
+def incidence(figure: Figure, metrics: Metrics) -> None:
+    """Each competing cause's cumulative incidence under each arm. The dotted lines are Aalen and Johansen's."""
+    names = Names(metrics["study"])
+    causes = metrics["causes"]
+    for axes, (label, cause) in zip(panels(figure, len(causes), height=2.4), causes.items(), strict=True):
+        times = [0, *(point["time"] for point in cause["incidence"])]
+        lines = []
+        for at, arm in enumerate(cause["time_lost"]["arms"]):
+            ours, low, high, plain = (
+                [0, *(point["arms"][arm][key] for point in cause["incidence"])]
+                for key in ("estimate", "low", "high", "aalen_johansen")
+            )
+            axes.fill_between(times, low, high, color=colour(at), alpha=0.15, linewidth=0)
+            axes.plot(times, plain, ":", color=colour(at))
+            lines += axes.plot(times, ours, ".-", color=colour(at))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(title=short(f"Cause {label}", 30), xlabel=short(names.outcome, 32))
+    labels = [short(names.arm(arm)) for arm in cause["time_lost"]["arms"]]
+    _legend(figure, [*lines, axes.lines[0]], [*labels, "dotted: Aalen-Johansen"])
 
 
 def policies(distributions: Metrics) -> Iterator[tuple[str, str | None, Metrics]]:
@@ -104,7 +140,8 @@ def _curves(
     Returns the lines, and what their height is the share or the chance of.
     """
     if metrics["survival"]:
-        heights, (low, high), words = 1 - cdfs, (0.0, metrics["survival"]["horizon"]), "no event yet"
+        heights, (low, high) = 1 - cdfs, (0.0, metrics["survival"]["horizon"])
+        words = "none of this cause yet" if metrics["causes"] else "no event yet"
     else:
         heights, (low, high), words = cdfs, bulk(values, cdfs), "at most this"
     lines = [axes.step(values, each, where="post", **style)[0] for each, style in zip(heights, styles, strict=True)]
@@ -123,14 +160,14 @@ def distributions(figure: Figure, metrics: Metrics) -> None:
     styles = [{"color": colour((at - 1) % 20), "linewidth": 1.2} | _STYLES[kind] for at, (kind, *_) in enumerate(every)]
     cdfs = np.array([outcomes["cdf"] for *_, outcomes in every])
     lines, words = _curves(axes, metrics, np.array(metrics["distributions"]["outcomes"]), cdfs, styles)
-    axes.set(xlabel=short(names.outcome, LINE), ylabel=f"people with {words}")
+    axes.set(xlabel=short(names.outcome, LINE), ylabel=f"{names.people} with {words}")
     labels = [short(names.policy(kind, name), LINE) for kind, name, _ in every]
     _legend(figure, lines, labels)
 
 
 def _legend(figure: Figure, lines: list[Any], labels: list[str]) -> None:
     """Below the figure, in as many columns as fit. Matplotlib would hide a label that starts with an underscore."""
-    columns = max(1, LINE // (8 + max(map(len, labels))))
+    columns = max(1, LINE // (8 + max(map(len, labels), default=0)))
     figure.set_figheight(figure.get_figheight() + 0.1 * -(-len(labels) // columns))
     figure.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=columns)
 
@@ -194,7 +231,7 @@ def spending(figure: Figure, metrics: Metrics) -> None:
         axes.plot(*at_random, "--", color=GREY, label="at random")
         if study["budget"] is not None and study["budget"] / metrics["budget"]["rows"] <= spend[-1]:
             axes.axvline(study["budget"] / metrics["budget"]["rows"], color=ORANGE, label="the budget")
-        axes.set(xlabel="spend per person", ylabel=short(label))
+        axes.set(xlabel=f"spend per {names.person}", ylabel=short(label))
         axes.legend()
 
 

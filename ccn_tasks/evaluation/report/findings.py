@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from ccn_tasks.evaluation.report import compliance, doses, figures, several_outcomes, times
+from ccn_tasks.evaluation.report import compliance, doses, figures, roll_outs, several_outcomes, times
 from ccn_tasks.evaluation.report.blocks import Block, ByKey, Cell, Picture, Table, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, percent, spell, spell_p
-from ccn_tasks.evaluation.report.verdict import heterogeneity
+from ccn_tasks.evaluation.report.verdict import as_shown, heterogeneity, is_yes_or_no
 from ccn_tasks.intervals import SIGNIFICANT, Interval, scaled
 
 UNREACHED = "past the follow-up"
@@ -26,8 +26,12 @@ def _arms(metrics: Metrics, names: Names) -> Iterator[Block]:
         headings += list(_EFFECTS.values())
         for arm, row in rows.items():
             row += [metrics[key][arm] for key in _EFFECTS] if arm in effects else ["reference", "", ""]
+    if relative := metrics["relative_effect"]:
+        headings.append("Risk ratio" if is_yes_or_no(metrics) else "Lift, in percent")
+        for arm, row in rows.items():
+            row.append(as_shown(relative[arm], metrics) if arm in relative else "")
     if effects and len(effects) > 1:
-        yield Picture(figures.effects, "Each arm's average effect")
+        yield Picture("effects", "Each arm's average effect")
     yield Table(headings, list(rows.values()))
 
 
@@ -45,8 +49,8 @@ def _policies(metrics: Metrics, names: Names) -> Iterator[Block]:
         spends = "" if rule["spent"] is None else f", which spends {amount(rule['spent'])}"
         rows.append(row(names.policy("rule", name) + spends, rule["value"], rule["advantage"], rule["assigned"]))
     rows.append([names.policy("practice"), metrics["current_practice"], metrics["advantage_over_current_practice"]])
-    yield Text("Does choosing person by person add to it?", "heading")
-    yield Table(["Policy", f"Average {names.utility}", "Choosing person by person adds"], rows)
+    yield Text(f"Does choosing {names.one_by_one} add to it?", "heading")
+    yield Table(["Policy", f"Average {names.utility}", f"Choosing {names.one_by_one} adds"], rows)
 
 
 def _tree(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -58,10 +62,11 @@ def _tree(metrics: Metrics, names: Names) -> Iterator[Block]:
         eligible = f"to the {percent(rule['eligible'])} who are eligible" if rule["eligible"] < 1 else ""
         rows.append([names.conditions(rule), Cell(names.arm(rule["then"]), eligible), percent(rule["share"])])
     yield Text("A rule that fits on a line", "subheading")
-    yield Table(["If", "Give", "Share of people"], rows, words=2)
+    yield Table(["If", "Give", f"Share of {names.people}"], rows, words=2)
     yield Text(
-        f"This rule agrees with our policy for {percent(tree['agreement'])} of people. Choosing person by person adds "
-        f"{spell(tree['value_given_up'])} to rules like it, on rows that neither saw. For --rule, it is written:"
+        f"This rule agrees with our policy for {percent(tree['agreement'])} of {names.people}. Choosing "
+        f"{names.one_by_one} adds {spell(tree['value_given_up'])} to rules like it, on rows that neither saw. For "
+        "--rule, it is written:"
     )
     yield Text(tree["expression"], "code")
 
@@ -72,6 +77,9 @@ def _spending(metrics: Metrics, names: Names) -> Iterator[Block]:
         return
     beats = "beats" if budget["beats_chance"] else "is not shown to beat"
     words = f"Over all budgets, the policy's ranking {beats} spending at random ({spell_p(budget['p_value'])})."
+    if budget["beats_chance"] != metrics["recommendation"]["targeting_helps"]:
+        shown = "not shown to add anything" if budget["beats_chance"] else "shown to add something"
+        words += f" At the spending that was asked about, which the recommendation is for, it is {shown}."
     if budget["cap"] is not None:
         words += (
             f" It {'expects to spend' if budget['spend'] else 'spends'} {amount(budget['spent'])} of {names.budget}."
@@ -80,12 +88,12 @@ def _spending(metrics: Metrics, names: Names) -> Iterator[Block]:
         words += f" Judged by the outcomes that were seen, it would spend {spell(budget['spend'])}."
     yield Text("What does more spending buy?", "subheading")
     yield Text(words)
-    yield Picture(figures.spending, "Gain against spend")
+    yield Picture("spending", "Gain against spend")
 
 
 def _differences(metrics: Metrics, names: Names) -> Iterator[Block]:
-    yield Text("Does the effect differ between people?", "heading")
-    yield Text(heterogeneity(metrics))
+    yield Text(f"Does the effect differ between {names.people}?", "heading")
+    yield Text(heterogeneity(metrics, names))
     if not shows_subgroups(metrics):
         return
     for test in metrics["subgroup_tests"]:
@@ -126,7 +134,7 @@ def _outcomes(metrics: Metrics, names: Names) -> Iterator[Block]:
         rows.append(row[: len(headings)])
     yield Text("What outcomes does each policy lead to?", "heading")
     if not has_two_values:
-        yield Picture(figures.distributions, "The outcome's distribution under each policy")
+        yield Picture("distributions", "The outcome's distribution under each policy")
     yield Table(headings, rows)
     yield Text(f"{names.outcome} has two values, so its mean tells all." if has_two_values else every["of"], "note")
 
@@ -136,7 +144,7 @@ def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
     if len(metrics["distributions"]["outcomes"]) <= 2:
         return
     arms = list(map(names.arm, quantiles))
-    note = "These compare the arms' whole distributions, and are not quantiles of people's own effects."
+    note = "These compare the arms' whole distributions, and are not quantiles of individual effects."
     yield Text(f"Effects on the distribution of {names.outcome}", "subheading")
     if levels := sorted({level for effects in quantiles.values() for level in effects}):
         rows = [[level, *(effects.get(level, "") for effects in quantiles.values())] for level in levels]
@@ -146,16 +154,18 @@ def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
             [cuts[0]["above"], *(scaled(cut, 100) for cut in cuts)]
             for cuts in zip(*metrics["chance_effects"].values(), strict=True)
         ]
-        yield Table(["On the percent of people above", *arms], rows)
-        why = "its interval runs past the follow-up" if metrics["survival"] else "many people share its value"
+        yield Table([f"On the percent of {names.people} above", *arms], rows)
+        why = "its interval runs past the follow-up" if metrics["survival"] else "many rows share its value"
         note += f" A quantile is left out where {why}."
     yield Text(note, "note")
 
 
 FINDINGS: ByKey[Block] = [
     ("dose_response", doses.section),
+    ("event_study", roll_outs.section),
     ("average_outcome", _arms),
     ("survival", times.section),
+    ("causes", times.causes),
     ("outcomes", several_outcomes.effects),
     ("compliance", compliance.section),
     ("policy_value", _policies),
@@ -166,4 +176,5 @@ FINDINGS: ByKey[Block] = [
     ("distributions", _outcomes),
     ("quantile_effects", _distribution_effects),
 ]
-WITHOUT_OVERLAP = FINDINGS[:1]  # what can be shown though the arms cannot be compared
+WITHOUT_OVERLAP = FINDINGS[:2]  # what can be shown though the arms cannot be compared
+WITHOUT_UTILITY = [each for each in FINDINGS if each[0] not in ("policy_value", "tree", "budget", "frontiers")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.report import figures, times
+from ccn_tasks.evaluation.report import times
 from ccn_tasks.evaluation.report.blocks import Block, Picture, Section, Table, Text, parts_of
 from ccn_tasks.evaluation.report.checks import calibration_finding, cause
 from ccn_tasks.evaluation.report.findings import shows_subgroups
@@ -43,7 +43,7 @@ def _sensitivity(metrics: Metrics, names: Names) -> Iterator[Block]:
         "note",
     )
     if claimed:
-        yield Picture(figures.sensitivity, "Worst-case advantage against the strength of a hidden confounder")
+        yield Picture("sensitivity", "Worst-case advantage against the strength of a hidden confounder")
 
 
 def _variation(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -68,8 +68,8 @@ def _variation(metrics: Metrics, names: Names) -> Iterator[Block]:
         )
     if metrics["drivers"][0]["shift"] and max(metrics["assigned"].values()) < 1:
         yield Text("What drives the policy?", "subheading")
-        yield Text("What happens when one covariate is shuffled between people:")
-        yield Picture(figures.drivers, "The covariates that drive the decision")
+        yield Text(f"What happens when one covariate is shuffled between {names.people}:")
+        yield Picture("drivers", "The covariates that drive the decision")
 
 
 def _people(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -81,8 +81,8 @@ def _people(metrics: Metrics, names: Names) -> Iterator[Block]:
         rows.append(
             [str(person["row"]), names.arm(person["best"]), names.arm(person["second"]), person["gain"], benefit]
         )
-    yield Text("What does it predict for a few people?", "heading")
-    yield Picture(figures.people, "Four people's distributions under each arm")
+    yield Text(f"What does it predict for a few {names.people}?", "heading")
+    yield Picture("people", f"The distributions of four {names.people} under each arm")
     yield Table(["Row", "Best arm", "Runner-up", "Expected gain", "Chance of doing better on it"], rows, words=3)
     yield Text("Nobody is seen under two arms, so the data only bound that chance.", "note")
 
@@ -97,7 +97,7 @@ def _calibration(metrics: Metrics, names: Names) -> Iterator[Block]:
     ]
     yield Text("Is the model calibrated?", "heading")
     yield Text(calibration_finding(metrics["calibration"]))
-    yield Picture(figures.pit, "PIT histograms by arm")
+    yield Picture("pit", "PIT histograms by arm")
     yield Table(["Arm", "In the 50% interval", "In the 90%", "CRPS", "Its baseline", "Log score", "Its baseline"], rows)
     yield Text(
         "If it is calibrated, most bars end in the grey band. A lower CRPS and a higher log score are better. The "
@@ -109,20 +109,22 @@ def _calibration(metrics: Metrics, names: Names) -> Iterator[Block]:
 def _overlap(metrics: Metrics, names: Names) -> Iterator[Block]:
     overlap = metrics["overlap"]
     lost = metrics["study"]["left_out"]["no_outcome"]
-    words = f"It can speak for {percent(overlap['supported'])} of the people with an arm."
+    words = (
+        f"The training rows support predictions for {percent(overlap['supported'])} of the {names.people} with an arm."
+    )
     for rule in metrics["unsupported_groups"]:
-        words += f" It mostly cannot where {names.conditions(rule)}." if rule["if"] else ""
+        words += f" They mostly do not where {names.conditions(rule)}." if rule["if"] else ""
     words += f" The propensities are {overlap['propensity']}. Weights that were capped: {overlap['weights_capped']:,}."
     rows = [
         [names.arm(name), f"{arm['rows']:,}", f"{arm['effective_rows']:,.0f}", f"{lost[name]:,}"]
         for name, arm in overlap["arms"].items()
     ]
-    yield Text("For whom can it speak?", "heading")
+    yield Text("Where do the arms overlap?", "heading")
     yield Text(words + cause(metrics, names))
     if metrics["verdict"]["comparable"]:  # otherwise it is the summary's picture
-        yield Picture(figures.propensities, "Propensity histograms by arm")
+        yield Picture("propensities", "Propensity histograms by arm")
     yield Table(["Arm", "Rows", "Effective rows after weighting", "Rows with no outcome"], rows)
-    yield Picture(figures.balance, "Covariate balance before and after weighting")
+    yield Picture("balance", "Covariate balance before and after weighting")
 
 
 def _study(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -134,7 +136,9 @@ def _study(metrics: Metrics, names: Names) -> Iterator[Block]:
         if study["cost"]:
             words += f", at a cost of {study['cost'][arm]}"
         if study["open_to"][arm] < 1:
-            words += f", open to {percent(study['open_to'][arm])} of people: {' and '.join(study['eligible'][arm])}"
+            words += (
+                f", open to {percent(study['open_to'][arm])} of {names.people}: {' and '.join(study['eligible'][arm])}"
+            )
         by_arm.append([f"Utility of {names.quoted(arm)}", words])
     rows += by_arm if len({words for _, words in by_arm}) > 1 else [["Utility", by_arm[0][1]]]
     rows += [[names.policy("rule", name), study["rule"][name]] for name in metrics["rules"]]

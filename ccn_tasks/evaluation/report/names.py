@@ -16,13 +16,15 @@ GivenLabels = str | Sequence[str] | Mapping[Any, str]
 def naming(sample: Sample, title: str | None = None, label: GivenLabels = (), also: Iterable[str] = ()) -> Metrics:
     """The user's title and labels, checked, as `Evaluation.with_study` takes them. They replace a file's own labels.
 
-    `label` maps columns and arms to their text, or lists `NAME: TEXT`. `also` has columns that the sample lacks.
+    `label` maps columns and arms to their text, or lists `NAME: TEXT`. The name "row" is for what one row
+    is, such as "store" or "county/counties". `also` has columns that the sample lacks.
     """
     names = [*sample.covariates, *sample.personal, *sample.roles.named, *sample.roles.ignore, *also]
     names += sample.notes.get("unused", ())
     header = Header(dict.fromkeys(names))
     columns = dict(sample.notes.get("labels", {}))
     arms = {}
+    row = {}
     for readings in _readings(label):
         for name, text in readings:
             if column := header.get(name):
@@ -31,11 +33,14 @@ def naming(sample: Sample, title: str | None = None, label: GivenLabels = (), al
                 arms[sample.arms.names[arm]] = text
             if column or arm is not None:
                 break
+            if name == "row":
+                row = {"row": text}
+                break
         else:
             name = readings[-1][0]
             hint = suggestion(name, [*names, *sample.arms.names])
             raise InputError(f"A label is for an arm or a column of the study, but {quote(name)} is none.{hint}")
-    return {"title": title, "labels": columns, "arm_labels": arms}
+    return {"title": title, "labels": columns, "arm_labels": arms} | row
 
 
 def unnamed_reference(sample: Sample) -> list[str]:
@@ -73,7 +78,7 @@ class Names:
     @property
     def title(self) -> str:
         """The report's."""
-        return self.study.get("title") or f"The effect of {self.treatment} on {self.outcome}"
+        return self.study.get("title") or f"The effect of {self.treatment} on {self.column(self.study['outcome'])}"
 
     @property
     def treatment(self) -> str:
@@ -82,14 +87,31 @@ class Names:
 
     @property
     def outcome(self) -> str:
-        """The outcome's label, or else its name."""
-        return self.column(self.study["outcome"])
+        """The outcome's label, or else its name. In a roll-out, the outcome is its change."""
+        return "change in " * ("roll_out" in self.study) + self.column(self.study["outcome"])
+
+    @property
+    def person(self) -> str:
+        """What one row is called."""
+        return str(self.study["row"].partition("/")[0])
+
+    @property
+    def people(self) -> str:
+        """What several rows are called."""
+        return self.study["row"].partition("/")[2] or {"person": "people"}.get(self.person, f"{self.person}s")
+
+    @property
+    def one_by_one(self) -> str:
+        """How our policy chooses, such as "person by person"."""
+        return f"{self.person} by {self.person}"
 
     @property
     def averaged(self) -> str:
         """The outcome that means are of. A time to an event is cut off at the horizon."""
-        follow_up = self.study.get("follow_up")
-        return f"{self.outcome} up to {follow_up['horizon']:,.15g}" if follow_up else self.outcome
+        if not (follow_up := self.study.get("follow_up")):
+            return self.outcome
+        cause = "" if self.study["cause"] is None else f" free of the cause {quote(self.study['cause'])},"
+        return f"{self.outcome}{cause} up to {follow_up['horizon']:,.15g}"
 
     def mean_of(self, outcome: str) -> str:
         """`averaged`, for any of several outcomes."""
@@ -142,7 +164,9 @@ class Names:
 
     def everyone(self, arm: str) -> str:
         """Who gets what under a treat-all policy, to follow "give"."""
-        return f"everyone {'eligible ' if self.study['open_to'][arm] < 1 else ''}{self.quoted(arm)}"
+        eligible = "eligible " * (self.study["open_to"][arm] < 1)
+        whom = f"everyone {eligible}" if self.person == "person" else f"every {eligible}{self.person} "
+        return whom + self.quoted(arm)
 
     def shares(self, assigned: Mapping[str, float]) -> str:
         """Who gets what under any policy, to follow "give". The reference arm comes last, but doses keep order."""
@@ -156,7 +180,7 @@ class Names:
         """A policy in a table or a picture. The kinds are those of the recommendation, and current practice."""
         if kind == "treat_all":
             return f"Give {self.everyone(str(name))}"
-        fixed = {"policy": "Choose person by person", "at_random": "Spend at random", "practice": "Current practice"}
+        fixed = {"policy": f"Choose {self.one_by_one}", "at_random": "Spend at random", "practice": "Current practice"}
         return fixed.get(kind, f"The rule {quote(name)}")
 
     def baseline(self, against: str | None) -> str:

@@ -1,9 +1,7 @@
 """The report's sections for a study of several outcomes."""
 
 from collections.abc import Iterator
-from functools import partial
 
-from ccn_tasks.evaluation.report import figures
 from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, Table, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 
@@ -31,7 +29,7 @@ def trade_offs(metrics: Metrics, names: Names) -> Iterator[Block]:
         ]
         better = " and ".join(f"a {side} {names.column(name)}" for name, side in frontier["better"].items())
         yield Text(f"How does {first} trade off against {second}?", "subheading")
-        yield Picture(partial(figures.frontier, outcome=outcome), f"Average {second} against average {first}")
+        yield Picture("frontier", f"Average {second} against average {first}", (outcome,))
         yield Table(["The best policy for this utility", f"Average {first}", f"Average {second}"], rows)
         yield Text(
             f"This takes {better} to be better. It follows the utility and the costs, and where they say nothing of "

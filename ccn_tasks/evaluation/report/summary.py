@@ -1,17 +1,26 @@
 """The report's first screen: what the recommendation is worth, what it costs, how sure it is, and one picture."""
 
-from ccn_tasks.evaluation.report import figures
+from ccn_tasks.evaluation.report import roll_outs
 from ccn_tasks.evaluation.report.blocks import Picture, Tile
-from ccn_tasks.evaluation.report.checks import disagreement
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, decimals, parts
-from ccn_tasks.evaluation.report.verdict import confounding, terms
+from ccn_tasks.evaluation.report.verdict import confounding, terms, values_policies
 from ccn_tasks.intervals import Interval
+
+_IN_BRIEF = {  # why a recommendation is withheld
+    "design": "it depends on the design",
+    "earlier_trends": "earlier trends differ",
+    "chance": "the gain could be chance",
+    "targeting": "targeting may add nothing",
+    "reach": "too few could have had it",
+    "cost": "the gain is before costs",
+    "practice": "current practice does better",
+}
 
 
 def lead(metrics: Metrics, names: Names) -> str:
     """The line below the recommended action."""
-    if not metrics["verdict"]["comparable"]:
+    if not values_policies(metrics):
         return metrics["verdict"]["finding"]
     best = metrics["recommendation"]
     gain = f"{names.gain} over {names.baseline(best['against'])}"
@@ -22,29 +31,29 @@ def lead(metrics: Metrics, names: Names) -> str:
 
 
 def tiles(metrics: Metrics, names: Names) -> list[Tile]:
-    """None where the arms cannot be compared."""
-    if not metrics["verdict"]["comparable"]:
+    """The large figures. There are none where no policy is valued."""
+    if not values_policies(metrics):
         return []
     best = metrics["recommendation"]
-    return [
-        _gain(f"In total, for {best['people']:,} {'people' if _rows_are_people(metrics) else 'rows'}", best["total"]),
-        _gain("For each person", best["gain"]),
-        _cost(best, names),
-        _certainty(metrics),
-    ]
+    total = [_gain(f"In total, for {best['people']:,} {names.people}", best["total"])] * metrics["study"]["adds_up"]
+    return [*total, _gain(f"For each {names.person}", best["gain"]), _cost(best, names), _certainty(metrics)]
 
 
 def picture(metrics: Metrics) -> Picture:
     """The options side by side, or why they cannot be."""
+    if values_policies(metrics):
+        return Picture("options", "What each option gains")
+    if not metrics["recommendation"]:
+        return roll_outs.PICTURE
     if metrics["verdict"]["comparable"]:
-        return Picture(figures.options, "What each option gains for each person")
-    return Picture(figures.propensities, "Each arm's probability, among those who got it and those who did not")
+        return Picture("incidence", "The cumulative incidence of each cause under each arm")
+    return Picture("propensities", "Each arm's probability, among those who got it and those who did not")
 
 
 def points(metrics: Metrics) -> list[str]:
     """The few sentences below the picture."""
     verdict = metrics["verdict"]
-    return [verdict["finding"], verdict["choice"]] * verdict["comparable"] + verdict["points"]
+    return [verdict["finding"], verdict["choice"]] * values_policies(metrics) + verdict["points"]
 
 
 def small_print(metrics: Metrics, names: Names) -> str:
@@ -52,10 +61,6 @@ def small_print(metrics: Metrics, names: Names) -> str:
     return " ".join(
         [*terms(metrics, names), *(confounding(metrics, names) if metrics["verdict"]["comparable"] else ())]
     )
-
-
-def _rows_are_people(metrics: Metrics) -> bool:
-    return metrics["study"]["units"] == metrics["study"]["rows"]
 
 
 def _gain(name: str, gain: Interval) -> Tile:
@@ -71,10 +76,8 @@ def _cost(best: Metrics, names: Names) -> Tile:
 
 def _certainty(metrics: Metrics) -> Tile:
     best = metrics["recommendation"]
-    if disagreement(metrics):
-        return Tile("How sure", "Not shown", "it depends on the design")
     if not best["clear"]:
-        return Tile("How sure", "Not shown", "the gain could be chance")
+        return Tile("How sure", "Not shown", _IN_BRIEF[best["withheld"]])
     warnings = sum(not check["passed"] for check in metrics["verdict"]["checks"])
     caveat = f", with {warnings} warning{'s' * (warnings > 1)}" if warnings else ""
     return Tile("How sure", "Clear", f"beyond chance{caveat}")

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.report.blocks import Block, Table, Text
-from ccn_tasks.evaluation.report.names import Metrics, Names
-from ccn_tasks.evaluation.report.numbers import percent
+from ccn_tasks.errors import quote
+from ccn_tasks.evaluation.report.blocks import Block, Picture, Table, Text
+from ccn_tasks.evaluation.report.names import Metrics, Names, joined
+from ccn_tasks.evaluation.report.numbers import percent, spell
 from ccn_tasks.intervals import scaled
 
 _CURVES = {"estimate": "Doubly robust", "kaplan_meier": "Kaplan-Meier", "model": "The model"}
@@ -12,6 +13,8 @@ _CURVES = {"estimate": "Doubly robust", "kaplan_meier": "Kaplan-Meier", "model":
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     """Each arm's survival at a few round times."""
+    if metrics["causes"]:
+        return
     arms = metrics["survival"]["arms"]
     yield Text("Percent with no event yet, if everyone got the arm", "subheading")
     rows = [
@@ -21,8 +24,36 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     yield Table([names.outcome, *map(names.arm, arms)], rows)
 
 
+def causes(metrics: Metrics, names: Names) -> Iterator[Block]:
+    """Each competing cause's cumulative incidence under each arm, and the time that it takes away."""
+    yield Text("What does each arm do to each cause?", "heading")
+    yield Picture("incidence", "The cumulative incidence of each cause under each arm")
+    rows = []
+    for label, cause in metrics["causes"].items():
+        incidence = cause["incidence"][-1]
+        for arm, lost in cause["time_lost"]["arms"].items():
+            by_horizon = incidence["arms"][arm]
+            effect = (incidence["effects"] or {}).get(arm)
+            row = [label, names.arm(arm), scaled(by_horizon, 100), 100 * by_horizon["aalen_johansen"]]
+            rows.append([*row, scaled(effect, 100) if effect else "", lost, lost["aalen_johansen"]])
+    by = f"Percent by {metrics['survival']['horizon']:,.15g}"
+    yield Table(["Cause", "Arm", by, "Aalen-Johansen", "Effect", "Time lost to it", "Aalen-Johansen"], rows, words=2)
+    yield Text("Aalen and Johansen's estimates allow neither for confounding nor for who is censored.", "note")
+
+
+def cause_statements(metrics: Metrics, names: Names) -> Iterator[str]:
+    """For the verdict: each arm's effect on every cause."""
+    for arm in metrics["average_effect"] or ():
+        effects = {label: cause["incidence"][-1]["effects"][arm] for label, cause in metrics["causes"].items()}
+        each = joined([f"{quote(label)} by {spell(scaled(effect, 100))}" for label, effect in effects.items()])
+        by = f"{names.outcome} {metrics['survival']['horizon']:,.15g}"
+        yield f"In percentage points by {by}, {names.quoted(arm)} changes the incidence of the cause {each}."
+
+
 def methods(metrics: Metrics, names: Names) -> Iterator[Block]:
     """The same, beside Kaplan-Meier's estimate and the model's own."""
+    if metrics["causes"]:
+        return
     rows = [
         [names.arm(arm), f"{point['time']:,.15g}", *(percent(point[key]) for key in _CURVES)]
         for arm, points in metrics["survival"]["arms"].items()

@@ -3,34 +3,50 @@
 import math
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.report import compliance, times
+from ccn_tasks.data.study.dropped import NO_OVERLAP
+from ccn_tasks.decision.goal import NEEDS_UTILITY
+from ccn_tasks.evaluation.report import compliance, roll_outs, times
 from ccn_tasks.evaluation.report.blocks import ByKey, parts_of
-from ccn_tasks.evaluation.report.checks import NO_OVERLAP, POOR_OVERLAP, cause, checks, disagreement, is_comparable
+from ccn_tasks.evaluation.report.checks import STATE_THE_DESIGN, Check, cause, checks, is_comparable
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import amount, rough_percent, spell, spell_p, spell_strength
 from ccn_tasks.intervals import SIGNIFICANT, Interval, is_positive, scaled
 
-CANNOT_COMPARE = "These data cannot compare the arms: most people had next to no chance of one of them."
+_WITHHELD = {  # what to do, for each reason why nothing is recommended that has no figure in it
+    "overlap": "Do not act on these data alone.",
+    "design": "Say how the treatment was assigned before you act on these data.",
+    "earlier_trends": "Do not act on these data alone: the units that started were already moving differently.",
+    "utility": f"{NEEDS_UTILITY} Give one for a recommendation.",
+    "practice": "Keep to current practice, which does better than the best option here.",
+}
 
 
 def verdict(metrics: Metrics) -> Metrics:
     """What to do, which arm works, whether choosing person by person adds to it, and how far to trust all that."""
     names = Names(metrics["study"])
+    best = metrics["recommendation"]
     comparable = is_comparable(metrics)
-    if comparable:
-        action = _action(metrics, names)
-        finding = _finding(metrics, names)
-        choice = _choice(metrics, names)
-        points = parts_of(_POINTS, metrics, names)
-        details = [action, _worth(metrics, names), *points, *_further(metrics, names), *confounding(metrics, names)]
-    else:
-        action = "Do not act on these data alone."
-        finding = CANNOT_COMPARE + cause(metrics, names)
-        choice = ""
-        points = [*_doses_in_reach(metrics), *_where_arms_overlap(metrics, names)]
-        details = [action, *points]
     results = checks(metrics)
+    action = _action(metrics, names)
+    choice = _choice(metrics, names) if values_policies(metrics) else ""
+    worth = _worth(metrics, names) if values_policies(metrics) else ""
+    if best and not comparable:
+        finding = f"These data cannot compare the arms: most {names.people} had next to no chance of one of them."
+        finding += cause(metrics, names)
+        points = [*_doses_in_reach(metrics, names), *_where_arms_overlap(metrics, names)]
+    else:
+        finding = _finding(metrics, names)
+        points = parts_of(_POINTS, metrics, names)
+    details = [action, worth, *points]
+    details += [*_further(metrics, names), *confounding(metrics, names)] if comparable else []
     details += [check.text if check.passed else f"Warning: {check.text}" for check in results]
+    lines = [
+        " ".join([action, *(check.text for check in results if check.name == STATE_THE_DESIGN)]),
+        " ".join([finding, *points]),
+        f"{worth} {choice}".strip(),
+        " ".join([metrics["study"]["design"]["assumption"], *metrics["study"].get("meaning", ()), *_direction(names)]),
+        _tally(results),
+    ]
     return {
         "headline": f"{finding} {choice}".strip(),
         "action": action,
@@ -39,22 +55,52 @@ def verdict(metrics: Metrics) -> Metrics:
         "points": points,
         "checks": [check._asdict() for check in results],
         "comparable": comparable,
-        "beats_treat_all": bool(comparable and metrics["advantage"]["low"] > 0 and not disagreement(metrics)),
-        "calibrated": metrics["calibration"]["calibrated"],
-        "details": [*details, *terms(metrics, names)],
+        "beats_treat_all": bool(best and best["targeting_helps"]),
+        "calibrated": metrics["calibration"] and metrics["calibration"]["calibrated"],
+        "lines": list(filter(None, lines)),
+        "details": [*filter(None, details), *terms(metrics, names)],
     }
+
+
+def values_policies(metrics: Metrics) -> bool:
+    """Whether the policies' values mean anything. They do not without a model, overlap, or a utility that is needed."""
+    return is_comparable(metrics) and not (metrics["causes"] and not metrics["study"]["has_utility"])
+
+
+def is_yes_or_no(metrics: Metrics) -> bool:
+    """Whether the outcome is 0 or 1, so that its relative effect is a risk ratio."""
+    return bool(metrics["distributions"]["outcomes"] == [0, 1])
+
+
+def as_shown(relative: Interval, metrics: Metrics) -> Interval:
+    """A relative effect as a risk ratio, or else as a lift in percent."""
+    if not is_yes_or_no(metrics):
+        return scaled(relative, 100)
+    return relative | {"estimate": relative["estimate"] + 1, "low": relative["low"] + 1, "high": relative["high"] + 1}
+
+
+def _tally(results: list[Check]) -> str:
+    warnings = list(dict.fromkeys(check.name.lower() for check in results if not check.passed))
+    passed = sum(check.passed for check in results)
+    return f"Checks passed: {passed} of {len(results)}." + f" Warnings: {'; '.join(warnings)}." * bool(warnings)
+
+
+def _direction(names: Names) -> Iterator[str]:
+    if names.utilities == {"y"} and names.study["cause"] is None:
+        yield f'A higher {names.outcome} is taken to be better. If lower is better, give the utility "-y".'
 
 
 def terms(metrics: Metrics, names: Names) -> Iterator[str]:
     """How to read the numbers."""
     study = metrics["study"]
-    if names.utilities == {"y"}:
-        yield f'A higher {names.outcome} is taken to be better. If lower is better, give the utility "-y".'
-    else:
+    yield from study.get("meaning", ())
+    yield from _direction(names)
+    if names.utilities != {"y"}:
         unless = " unless another outcome is named" if metrics["outcomes"] else ""
         effects = f"Effects are on {names.outcome}{unless}"
         yield f"A higher utility is taken to be better. {effects}, and values are in utility."
     yield from parts_of([("survival", times.terms), ("dose_response", _doses)], metrics, names)
+    yield from [compliance.ASSUMPTIONS] if metrics["compliance"] else ()
     yield study["design"]["assumption"]
     yield "Ranges are 95% intervals."
 
@@ -67,11 +113,21 @@ def _doses(metrics: Metrics, names: Names) -> Iterator[str]:
     )
 
 
-def heterogeneity(metrics: Metrics) -> str:
+def heterogeneity(metrics: Metrics, names: Names) -> str:
     """Whether the effect varies."""
     p = metrics["heterogeneity"]["p"]
+    helps = metrics["recommendation"]["targeting_helps"]
+    if helps and p >= SIGNIFICANT:
+        return (
+            "The policy gains by targeting, though a test of its ranking by the mean effect is inconclusive "
+            f"({spell_p(p)})."
+        )
     evidence = "There is evidence" if p < SIGNIFICANT else "There is no clear evidence"
-    return f"{evidence} that the effect differs between people in a way that the model can rank ({spell_p(p)})."
+    yet = " That is not shown to make targeting pay." * (p < SIGNIFICANT and not helps and values_policies(metrics))
+    return (
+        f"{evidence} that the effect differs between {names.people} in a way that the model can rank "
+        f"({spell_p(p)}).{yet}"
+    )
 
 
 def confounding(metrics: Metrics, names: Names) -> list[str]:
@@ -81,7 +137,7 @@ def confounding(metrics: Metrics, names: Names) -> list[str]:
     strengths = {}
     if effects and _is_clear(effects[arm := _leading(metrics)], len(effects)):
         strengths[f"the effect of {names.quoted(arm)}"] = sensitivity["average_effect"][arm]["to_overturn"]
-    if metrics["advantage"]["low"] > 0:
+    if metrics["recommendation"]["targeting_helps"]:
         strengths["the advantage"] = sensitivity["to_overturn"]
     return [
         f"To erase {what}, a hidden confounder would have to change the odds of an arm by a factor of "
@@ -92,28 +148,48 @@ def confounding(metrics: Metrics, names: Names) -> list[str]:
 
 def _action(metrics: Metrics, names: Names) -> str:
     best = metrics["recommendation"]
-    if disagreement(metrics):
-        return "Say how the treatment was assigned before you act on these data."
+    if not best:
+        has_failed = (metrics["earlier_trends"] or {"p": 1})["p"] < SIGNIFICANT
+        return _WITHHELD["earlier_trends"] if has_failed else roll_outs.NO_POLICY
     within = f", within {names.budget}" if metrics["over_budget"] else ""
-    if not best["clear"]:
-        return f"Nothing is shown to do better than {names.baseline(best['against'])}{within}."
-    if best["kind"] == "treat_all":
-        return f"Give {names.everyone(best['name'])}."
-    how = "Choose person by person" if best["kind"] == "policy" else "Choose people at random"
-    return f"{how}{within}: give {names.shares(best['assigned'])}."
+    option = names.policy(best["kind"], best["name"])
+    match best["withheld"]:
+        case None if best["kind"] == "treat_all":
+            return f"Give {names.everyone(best['name'])}."
+        case None:
+            how = option if best["kind"] == "policy" else f"Choose {names.people} at random"
+            return f"{how}{within}: give {names.shares(best['assigned'])}."
+        case "chance":
+            return f"Nothing is shown to do better than {names.baseline(best['against'])}{within}."
+        case "targeting":
+            return (
+                f"Gather more data before you choose: our policy beats {names.baseline(best['against'])}{within}, but "
+                f"{_closest(metrics, names)[0]} may do as well, and its own gain is not clear."
+            )
+        case "reach":
+            return (
+                f"Try {names.quoted(best['name'])} more widely before you give it out: some {names.people} had next to "
+                "no chance of it, so its value for them rests on the model alone."
+            )
+        case "cost":
+            return "Weigh the gain against the cost: give a budget or a cutoff, or put the cost in the utility."
+    return _WITHHELD[best["withheld"]]
 
 
 def _worth(metrics: Metrics, names: Names) -> str:
     best = metrics["recommendation"]
     of = "" if best["clear"] else f" of the best option ({names.policy(best['kind'], best['name'])})"
-    cost = "" if best["spent"] is None else f" It costs {amount(best['spent'])}."
-    return (
-        f"Over {names.baseline(best['against'])}, the {names.gain}{of} is {spell(best['gain'])} per person, and "
-        f"{spell(best['total'])} over the table's {best['people']:,} rows.{cost}"
-    )
+    words = f"Over {names.baseline(best['against'])}, the {names.gain}{of} is {spell(best['gain'])} per {names.person}"
+    if metrics["study"]["adds_up"]:
+        words += f", and {spell(best['total'])} over the table's {best['people']:,} {names.people}"
+    return f"{words}." if best["spent"] is None else f"{words}, before its cost of {amount(best['spent'])} in all."
 
 
 def _finding(metrics: Metrics, names: Names) -> str:
+    if metrics["event_study"]:
+        ((arm, effect),) = metrics["effect_on_treated"].items()
+        outcome = f"average {names.column(metrics['study']['outcome'])}"
+        return f"Among the units that have started, {names.quoted(arm)} {_does(effect, 1, outcome)}."
     effects = metrics["average_effect"]
     outcome = f"average {names.averaged}"
     if not effects:
@@ -159,15 +235,18 @@ def _is_clear(effect: Interval, arms: int) -> bool:
 def _choice(metrics: Metrics, names: Names) -> str:
     opening = f"Within {names.budget}, " if metrics["over_budget"] else ""
     best, lead = _rivals(metrics, names)[0]
-    if metrics["advantage"]["low"] > 0:
+    choosing = f"choosing {names.one_by_one}"
+    if metrics["recommendation"]["targeting_helps"]:
         rival = "spending at random" if metrics["over_budget"] else "giving everyone the same arm"
-        words = f"choosing person by person beats {rival}."
+        words = f"{choosing} beats {rival}."
+    elif metrics["advantage"]["low"] > 0:
+        words = f"whether {choosing} adds anything rests on the same doubt."
     elif lead["estimate"] == lead["se"] == 0:
-        words = f"the policy is the same as {best}. It finds nobody who would do better on another arm."
+        words = f"the policy is the same as {best}. No {names.person} is found to do better on another arm."
     elif _loses(lead):
         words = f"{best} beats this policy."
     else:
-        words = f"there is no clear evidence that choosing person by person beats {_closest(metrics, names)[0]}."
+        words = f"there is no clear evidence that {choosing} beats {_closest(metrics, names)[0]}."
     return opening + words if opening else words[0].upper() + words[1:]
 
 
@@ -193,21 +272,28 @@ def _loses(advantage: Interval) -> bool:
     return advantage["estimate"] + math.sqrt(2) * (advantage["high"] - advantage["estimate"]) < 0
 
 
+def _relative(metrics: Metrics, names: Names) -> Iterator[str]:
+    arm = _leading(metrics)
+    shown = spell(as_shown(metrics["relative_effect"][arm], metrics))
+    yield f"The risk ratio is {shown}." if is_yes_or_no(metrics) else f"That is a change of {shown} percent."
+
+
 def _plain(metrics: Metrics, names: Names) -> Iterator[str]:
     """A reader can then see how much of the finding is owed to the covariates."""
-    arm = _leading(metrics)
-    effect = spell(metrics["plain_effect"][arm])
-    yield f"With no covariates, the plain estimate of the effect of {names.quoted(arm)} is {effect}."
+    if metrics["study"]["covariates"]:
+        arm = _leading(metrics) if metrics["average_effect"] else next(iter(metrics["plain_effect"]))
+        effect = spell(metrics["plain_effect"][arm])
+        yield f"With no covariates, the plain estimate of the effect of {names.quoted(arm)} is {effect}."
 
 
 def _out_of_reach(metrics: Metrics, names: Names) -> Iterator[str]:
     """Our policy avoids a dose that a person could not have had, but one dose for everyone does not."""
     best = metrics["recommendation"]
     for point in metrics["dose_response"]:
-        if best["clear"] and best["name"] == str(point["dose"]) and point["within_reach"] < 1 - POOR_OVERLAP:
+        if best["withheld"] == "reach" and best["name"] == str(point["dose"]):
             yield (
-                f"Only {rough_percent(point['within_reach'])} of people could have had {names.quoted(best['name'])}. "
-                "For the rest its value rests on the model alone, and choosing person by person would avoid it."
+                f"Only {rough_percent(point['within_reach'])} of {names.people} could have had "
+                f"{names.quoted(best['name'])}."
             )
 
 
@@ -248,15 +334,17 @@ def _further(metrics: Metrics, names: Names) -> Iterator[str]:
         yield "Effects need a reference arm. Name one with --reference to see them."
     elif len(effects) > 1:
         yield f"Average effects: {'; '.join(f'{names.quoted(arm)} {spell(each)}' for arm, each in effects.items())}."
-    yield heterogeneity(metrics)
+    yield heterogeneity(metrics, names)
+    if not values_policies(metrics):
+        return
     rival, lead = _closest(metrics, names)
     yield (
-        f"Per person, the policy's advantage over {rival} is {spell(lead)}, and over current practice "
+        f"Per {names.person}, the policy's advantage over {rival} is {spell(lead)}, and over current practice "
         f"{spell(metrics['advantage_over_current_practice'])}."
     )
     for name, rule in metrics["rules"].items():
         yield (
-            f"{names.policy('rule', name)} is worth {spell(rule['value'])} per person. "
+            f"{names.policy('rule', name)} is worth {spell(rule['value'])} per {names.person}. "
             f"The policy's advantage over it is {spell(rule['advantage'])}."
         )
     tree = metrics["tree"]
@@ -267,29 +355,36 @@ def _further(metrics: Metrics, names: Names) -> Iterator[str]:
         )
 
 
-def _doses_in_reach(metrics: Metrics) -> Iterator[str]:
+def _doses_in_reach(metrics: Metrics, names: Names) -> Iterator[str]:
     doses = [str(point["dose"]) for point in metrics["dose_response"] or () if point["within_reach"] > NO_OVERLAP]
     if len(doses) > 1:
-        yield f"Most people could have had each of the doses {joined(doses)}. Evaluate some of those, with --doses."
+        yield (
+            f"Most {names.people} could have had each of the doses {joined(doses)}. Evaluate some of those, with "
+            "--doses."
+        )
 
 
 def _where_arms_overlap(metrics: Metrics, names: Names) -> Iterator[str]:
     effects = metrics["overlap"]["trimmed_effects"]
     base = names.quoted(metrics["heterogeneity"]["against"])
     if not effects:
-        yield f"Too few people could have had both {base} and another arm to estimate an effect even among them."
+        yield (
+            f"Too few {names.people} could have had both {base} and another arm to estimate an effect even among them."
+        )
     for arm, effect in effects.items():
         groups = [names.conditions(rule) for rule in effect["groups"] if rule["if"]]
         who = f" (mostly where {', or '.join(groups)})" if groups else ""
         does = _does(effect, len(effects), f"average {names.averaged}")
         yield (
-            f"Only among the {rough_percent(effect['share'])} of people who could have had either arm{who}: against "
-            f"{base}, {names.quoted(arm)} {does}. This says nothing of the rest."
+            f"Only among the {rough_percent(effect['share'])} of {names.people} who could have had either arm{who}: "
+            f"against {base}, {names.quoted(arm)} {does}. This says nothing of the rest."
         )
 
 
 _POINTS: ByKey[str] = [
+    ("relative_effect", _relative),
     ("plain_effect", _plain),
+    ("causes", times.cause_statements),
     ("dose_response", _out_of_reach),
     ("outcomes", _further_outcomes),
     ("compliance", compliance.statements),

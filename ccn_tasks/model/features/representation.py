@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ccn_tasks.arrays import NUMPY, A, InferenceOps
-from ccn_tasks.data.study.encodings.encoding import Encoder
+from ccn_tasks.data.study.encodings.encoding import Encoder, count_rows
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.features.target_encoding import TargetEncoding, learn_encodings
@@ -31,7 +31,7 @@ class Representation:
 
     def features(self, cells: Mapping[str, np.ndarray]) -> np.ndarray:
         """(rows, features), in single precision."""
-        starts = range(0, max(len(cells[self.encoder.names[0]]), 1), BLOCK)
+        starts = range(0, max(count_rows(cells), 1), BLOCK)
         blocks = ({name: column[at : at + BLOCK] for name, column in cells.items()} for at in starts)
         return np.vstack([self(NUMPY, block)[0].T.astype(np.float32, order="C") for block in blocks])
 
@@ -48,7 +48,10 @@ def encode_sample(sample: Sample, folds: int, seed: int, encoder: Encoder | None
     """A cluster's rows share a fold, unless it is a covariate too, whose levels only shared folds could teach."""
     keys = None if sample.roles.unit in sample.covariates else sample.units
     columns = sample.covariates, sample.arm, sample.y, sample.weight
-    return encode_rows(*columns, keys, folds=folds, seed=seed, event=sample.event, entry=sample.entry, encoder=encoder)
+    encoded = encode_rows(
+        *columns, keys, folds=folds, seed=seed, event=sample.event, entry=sample.entry, encoder=encoder
+    )
+    return encoded._replace(encoder=encoded.encoder.with_units(sample.notes.get("units_of_measure", {})))
 
 
 def represent(encoded: Encoded, target: np.ndarray, strata: Sequence[np.ndarray], seed: int) -> Represented:

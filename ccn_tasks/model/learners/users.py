@@ -1,6 +1,7 @@
 """A scikit-learn regressor that the user supplied, as a learner."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
@@ -28,17 +29,26 @@ class UsersLearner(FoldLearner):
         arms = rows.arms
         regressor = clone(self.regressor)
         weights = {"sample_weight": rows.weight} if has_fit_parameter(regressor, "sample_weight") else {}
-        with _ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME, self._named_in_errors():
             regressor.fit(with_arm(rows.x, rows.arm, arms), rows.y, **weights)
 
         def predict(x: np.ndarray) -> np.ndarray:
-            with _ONE_AT_A_TIME:
-                means = np.array([np.ravel(regressor.predict(with_arm(x, arm, arms))) for arm in range(arms)], float)
+            with _ONE_AT_A_TIME, self._named_in_errors():
+                by_arm = [np.reshape(regressor.predict(with_arm(x, arm, arms)), len(x)) for arm in range(arms)]
+            means = np.array(by_arm, float)
             if not np.isfinite(means).all():
                 raise InputError(f"The learner {quote(self.name)} predicted values that are missing or infinite.")
             return means
 
         return Regression(predict)
+
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            error.add_note(f"This came from the learner {quote(self.name)}, which reads an array with no column names.")
+            raise
 
 
 def users_learners(regressors: Any) -> dict[str, UsersLearner]:

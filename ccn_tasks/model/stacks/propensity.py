@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.additive import Additive
 from ccn_tasks.model.learners.boosting import Boosting
@@ -61,6 +62,14 @@ class Propensity:
 
     def predict(self, fold: int, x: np.ndarray) -> np.ndarray:
         return _summing_to_one(np.vstack([stack.predict(fold, x) for stack in self.stacks]))
+
+
+def least_chance(arms: Arms) -> float:
+    """The part of an arm's overall share below which a row's chance of it is next to none.
+
+    Scoring, the evaluation and retraining all use this one limit.
+    """
+    return THIN_DOSE if arms.doses else THIN
 
 
 def pairwise(e: np.ndarray, shares: np.ndarray, arm: int, other: int) -> np.ndarray:

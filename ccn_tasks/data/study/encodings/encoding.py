@@ -1,7 +1,7 @@
 """The encoding of covariates, learned on training rows. Each kind of covariate has its own module."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -16,6 +16,7 @@ from ccn_tasks.data.study.encodings.categories import Category, encode_categorie
 from ccn_tasks.data.study.encodings.numbers import Number, encode_numbers
 from ccn_tasks.errors import InputError
 
+AFTER = "/after"  # the name of the periods since the start, in training rows and in graphs
 MAX_FEATURES = 4000
 SHARED_INDICATORS = 600  # among the categories
 INDICATORS = (24, 100)  # the fewest and the most that one category is allowed
@@ -24,7 +25,15 @@ FEW_ROWS = 256  # up to here, copying every number at once is quicker than takin
 
 @dataclass(frozen=True)
 class Encoder:
+    """Turns a table's covariates into features.
+
+    A model of a roll-out also reads the periods since the start. No table holds those: `period` is how they are
+    encoded, and `after` is the value that every row gets. None stands for all the periods mixed.
+    """
+
     columns: tuple[Number | Category, ...]
+    period: Number | None = None
+    after: int | None = None
 
     @classmethod
     def learn(cls, covariates: pd.DataFrame) -> "Encoder":
@@ -34,8 +43,10 @@ class Encoder:
         encoder = cls(
             tuple(
                 Category.learn(column, most) if isinstance(column.dtype, pd.CategoricalDtype) else Number.learn(column)
-                for _, column in covariates.items()
-            )
+                for name, column in covariates.items()
+                if name != AFTER
+            ),
+            Number.learn(covariates[AFTER]) if AFTER in covariates else None,
         )
         if (count := len(encoder.sources)) > MAX_FEATURES:
             raise InputError(
@@ -45,20 +56,31 @@ class Encoder:
         return encoder
 
     @classmethod
-    def from_json(cls, stored: list[dict[str, Any]]) -> "Encoder":
+    def from_json(cls, stored: list[dict[str, Any]], period: dict[str, Any] | None = None) -> "Encoder":
         kinds = [Category if column["kind"] == "category" else Number for column in stored]
         return cls(
             tuple(
                 kind(*(c[f.name] for f in fields(kind) if f.name in c)) for kind, c in zip(kinds, stored, strict=True)
-            )
+            ),
+            Number(**period) if period else None,
         )
+
+    def with_units(self, units: Mapping[str, str]) -> "Encoder":
+        """The same encoder, which expects these units of measure after these columns' numbers."""
+        measured = {each.name: replace(each, unit=units[each.name]) for each in self.numbers if each.name in units}
+        return replace(self, columns=tuple(measured.get(each.name, each) for each in self.columns))
 
     def to_json(self) -> list[dict[str, Any]]:
         return [asdict(column) for column in self.columns]
 
+    @property
+    def inputs(self) -> tuple[Number | Category, ...]:
+        """All that the model reads: the table's columns, and any `period`."""
+        return (*self.columns, self.period) if self.period else self.columns
+
     @cached_property
     def numbers(self) -> list[Number]:
-        return [column for column in self.columns if isinstance(column, Number)]
+        return [column for column in self.inputs if isinstance(column, Number)]
 
     @cached_property
     def categories(self) -> list[Category]:
@@ -87,6 +109,8 @@ class Encoder:
             name = header.find(column.name, "a covariate in training")
             is_ready = column.kind == "number" and name in ready
             cells[column.name] = ready[name] if is_ready else column.cells(table[name], spelling)
+        if self.period:
+            cells[AFTER] = table[AFTER].to_numpy() if AFTER in table else np.full(len(table), self.after, float)
         return cells
 
     def typed(self, table: pd.DataFrame, spelling: values.Spelling) -> dict[str, Any]:
@@ -109,13 +133,18 @@ class Encoder:
 
     def matrix(self, cells: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The features as (rows, features) in single precision, and whether each row is free of flags."""
-        rows = len(cells[self.names[0]])
+        rows = count_rows(cells)
         x, clear = np.empty((rows, len(self.sources)), np.float32), np.empty(rows, bool)
         for start in range(0, rows, size := 1 + 500_000 // x.shape[1]):
             part = slice(start, start + size)
             features, flags = self.encode(NUMPY, {name: column[part] for name, column in cells.items()})
             x[part], clear[part] = features.T, flags == 0
         return x, clear
+
+
+def count_rows(cells: Mapping[str, np.ndarray]) -> int:
+    """The number of rows in the result of `Encoder.cells`."""
+    return len(next(iter(cells.values())))
 
 
 def _finite_numbers(table: pd.DataFrame) -> dict[str, np.ndarray]:

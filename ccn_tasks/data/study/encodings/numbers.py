@@ -31,6 +31,7 @@ class Number:
     missing: float  # the share of training rows
     deciles: list[float]
     shares: list[float]  # of the rows between the deciles, then of the missing, for measuring drift
+    unit: str = ""  # that followed its numbers in training, such as "kg"
 
     @classmethod
     def learn(cls, column: pd.Series) -> "Number":
@@ -70,6 +71,7 @@ class Number:
 
     def cells(self, column: pd.Series, spelling: values.Spelling) -> np.ndarray:
         """A cohort's column as floats, with dates as days and NaN where missing."""
+        spelling.units[str(column.name)] = self.unit
         parse = values.days if self.kind == "date" else values.numbers
         return parse(column, spelling, ", as it was in training")
 

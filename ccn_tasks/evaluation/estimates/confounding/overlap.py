@@ -8,7 +8,6 @@ from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
 from ccn_tasks.evaluation.estimates.confounding.trimming import Trimming, trimmed
-from ccn_tasks.intervals import Averager
 
 MOST_BALANCED = 40
 
@@ -50,19 +49,13 @@ def overlap(pooled: Pooled) -> Overlap:
         }
     return {
         "propensity": "known" if pooled.design.identification.knows_propensities else "estimated",
-        "supported": 1 - _with_unheard(sample, ~pooled.held.supported, pooled.average),
-        "no_overlap": _with_unheard(sample, np.any(~pooled.reachable, axis=0), pooled.average),
+        "supported": 1 - pooled.share_with_dropouts(~pooled.held.supported),
+        "no_overlap": pooled.no_overlap,
         "weights_capped": int(((propensities < pooled.floors) & sample.given).sum()),
         "arms": arms,
         "balance": _balance(sample, sample.given * sample.weight, weights),
         **trimmed(pooled),
     }
-
-
-def _with_unheard(sample: Sample, flags: np.ndarray, average: Averager) -> float:
-    """The share of people who are flagged, or who dropped out and have nobody like them to stand for them."""
-    unheard = np.array([sample.notes.get("unheard", {}).get(name, 0.0) for name in sample.arms.names])
-    return 1.0 if flags.all() else average.mean(np.where(flags, 1.0, unheard[sample.arm]))
 
 
 def _balance(sample: Sample, plain: np.ndarray, weighted: np.ndarray) -> list[Balance]:
