@@ -33,7 +33,8 @@ def alone(sample: Sample, outcome: int) -> Sample:
     if outcome:
         sample = replace(sample, event=None, horizon=None, cause=None, ended=None)
         roles = replace(roles, event=None, horizon=None, cause=None, censored=None)
-    return replace(sample, y=sample.outcomes[outcome], further=None, roles=roles)
+    steadied = None if sample.steadied is None else sample.steadied[:, [outcome]]
+    return replace(sample, y=sample.outcomes[outcome], further=None, steadied=steadied, roles=roles)
 
 
 def response_weights(sample: Sample, outcome: int) -> np.ndarray:

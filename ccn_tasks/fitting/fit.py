@@ -52,7 +52,8 @@ def fit(
     false, no model of each person's complier effect is fitted, since an evaluation needs none.
     """
     sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
-    sample = identification_of(sample).for_fit(sample)
+    identification = identification_of(sample)
+    rows = identification.for_fit(sample)
     run = Run(settings.steps, settings.seed, _device(settings.device), progress)
     training_for(sample.roles).check(settings)
     if settings.architecture == "paper":  # which takes only its propensities from the stacks
@@ -62,9 +63,8 @@ def fit(
         return _fit(without_copies(one), settings, run, learners, _facts(one), encoder)
 
     with one_thread(), torch.enable_grad():
-        if sample.further is None:
-            return train(sample, settings).model
-        return fit_jointly(sample, settings, train, run, compliers)
+        model = train(rows, settings).model if rows.further is None else fit_jointly(rows, settings, train, run, compliers)
+        return identification.completed(model, sample)
 
 
 def _fit(

@@ -36,7 +36,8 @@ def stack_means(
     # Encode the covariates, and see what values the outcome can take.
     encoded = encode_sample(sample, settings.members, settings.seed, encoder)
     target = response.target(encoded.rows, settings, sample)
-    representation, rows, panel = represent(encoded, target.regressed, identification.strata(sample), settings.seed)
+    regressed = identification.regressed(target, sample, encoded.order)
+    representation, rows, panel = represent(encoded, regressed, identification.strata(sample), settings.seed)
 
     # Stack e by the Assign-loss, and weight the rows so that the arms can be compared.
     propensity = Propensity.fit(rows, identification.propensity_learners(PROPENSITY_LEARNERS))

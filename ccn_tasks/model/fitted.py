@@ -14,7 +14,7 @@ from ccn_tasks.arrays import NUMPY, Array, InferenceOps
 from ccn_tasks.data.study.arms import Arms, DoseArms
 from ccn_tasks.data.study.doses import Doses
 from ccn_tasks.data.study.encodings.categories import Category
-from ccn_tasks.data.study.encodings.encoding import Encoder, count_rows
+from ccn_tasks.data.study.encodings.encoding import AFTER, Encoder, count_rows
 from ccn_tasks.data.study.encodings.numbers import Number
 from ccn_tasks.model.compliers import Compliers
 from ccn_tasks.model.extrapolation import Damping
@@ -30,6 +30,7 @@ from ccn_tasks.model.nn.paper import Paper, Perceptron
 from ccn_tasks.model.nn.surface import Surface
 from ccn_tasks.model.nn.tensors import each_part, joined
 from ccn_tasks.model.nn.trunk import Trunk
+from ccn_tasks.model.periods import Periods
 from ccn_tasks.model.stacks.propensity import THIN, THIN_DOSE
 from ccn_tasks.model.threads import one_thread
 from ccn_tasks.outcome.law import Law
@@ -85,8 +86,9 @@ class Fitted(Predictor):
         For a dose, the `amounts` take the place of the arms. Each is (rows or 1,).
         """
         doses = self.arms.doses
-        x, flags = self.representation(xp, cells)
-        laws, e = self.network(xp, x, doses, amounts)
+        after = cells.get(AFTER)
+        x, flags = self.representation(xp, cells if after is None else {**cells, AFTER: 0.0 * xp.nan_to_zero(after)})
+        laws, e = self.network(xp, x, doses, amounts, after)
         if self.paper:
             laws = self.paper.laws(xp, x[: len(self.encoder.sources)])
         if self.certain is not None:
@@ -186,6 +188,7 @@ _KINDS = {
             Family,
             Paper,
             Perceptron,
+            Periods,
         ),
     )
 }

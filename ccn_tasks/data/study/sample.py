@@ -15,7 +15,7 @@ from ccn_tasks.errors import InputError, cell, listing, quote
 
 # The fields that have one value for each row.
 _VECTORS = ("arm", "y", "weight", "key", "event", "entry", "stands_for", "dose", "cause", "ended", "after")
-_TABLES = {"propensity": "p:", "further": "y:"}  # those that hold several, and how their columns start in a file
+_TABLES = {"propensity": "p:", "further": "y:", "steadied": "s:"}  # those that hold several, and how their columns start in a file
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Sample:
     `horizon`. `entry` is when each row's follow-up began, if any began late. Where the treatment is an amount, `dose`
     holds it. The arms are then typical doses, and a row's is its nearest. With competing causes, `cause` names the one
     that a row had, and `ended` is when. In a roll-out, y is a change, and `after` counts the periods since the start.
+    `steadied` then has each outcome with the same mean and less noise, as (rows, outcomes), for the stacks to regress.
     """
 
     covariates: pd.DataFrame
@@ -56,6 +57,7 @@ class Sample:
     cause: np.ndarray | None = None
     ended: np.ndarray | None = None
     after: np.ndarray | None = None
+    steadied: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)

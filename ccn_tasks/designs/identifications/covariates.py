@@ -1,6 +1,6 @@
 """Identification by covariates: rows that share them had the same chances. Other identifications override this."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from ccn_tasks.designs.treatments.choosing import treatment_for
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.stacks.propensity import POOR, SUREST, THIN, least_chance
 from ccn_tasks.model.stacks.stacking import Learners
+from ccn_tasks.designs.responses.observed import Target
+
+if TYPE_CHECKING:
+    from ccn_tasks.model.fitted import Fitted
 
 
 class Identification:
@@ -42,6 +46,14 @@ class Identification:
     def for_fit(self, sample: Sample) -> Sample:
         """The rows to train on, with any covariates that the design adds."""
         return sample
+
+    def regressed(self, target: Target, sample: Sample, order: np.ndarray) -> np.ndarray:
+        """What the stacks regress. `order` has each of the target's rows' position in the sample."""
+        return target.regressed
+
+    def completed(self, model: "Fitted", sample: Sample) -> "Fitted":
+        """The model that was trained on `for_fit`, with anything that it needs of the whole sample."""
+        return model
 
     def propensity_learners(self, learners: Learners) -> Learners:
         """Those that e is stacked from."""

@@ -41,11 +41,10 @@ class _Effect(NamedTuple):
         return float(2 * special.stdtr(self.freedom, -abs(self.estimate) / max(self.error, 1e-300)))
 
 
-def roll_out_effects(sample: Sample, panel: Panel) -> dict[str, Any]:
+def roll_out_effects(sample: Sample, panel: Panel, features: np.ndarray) -> dict[str, Any]:
     """The keys of metrics.json that a roll-out estimates from its panel, with no need of a fitted model."""
     table = changes(sample, panel, *CONTROLS)
     with threadpool_limits(1):
-        features = _features(sample, panel, table)
         adjusted = _compared(sample, table, features)
         plain = _compared(sample, table[table["after"] >= 0], features[:, :0])
     by_period = {int(after): _averaged(rows) for after, rows in adjusted.groupby("after")}
@@ -72,7 +71,7 @@ def _earlier_trends(compared: pd.DataFrame, leads: list[_Effect]) -> dict[str, f
     return {**average.interval(), "p": float(np.mean(_least_p_values([average, *leads]) <= least))}
 
 
-def _features(sample: Sample, panel: Panel, table: pd.DataFrame) -> np.ndarray:
+def features_of(sample: Sample, panel: Panel, table: pd.DataFrame) -> np.ndarray:
     """(rows of the sample, features), standardised. The last is a flexible prediction of the unit's untreated trend."""
     if not sample.covariates.shape[1]:
         return np.empty((len(sample), 0))

@@ -5,9 +5,10 @@ unit's distribution of change, with and without starting.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.clusters import unit_means
@@ -15,12 +16,19 @@ from ccn_tasks.data.study.encodings.encoding import AFTER
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.changes import changes
 from ccn_tasks.designs.identifications.covariates import Identification
-from ccn_tasks.designs.identifications.event_study import roll_out_effects
+from ccn_tasks.designs.identifications.event_study import features_of, roll_out_effects
 from ccn_tasks.designs.identifications.panel import Panel, check_covariates
+from ccn_tasks.data.study import splits
+from ccn_tasks.designs.responses.observed import Target
+from ccn_tasks.model.periods import Periods
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.intervals import LEAST_UNITS
 
-CONTROLS = (3, 30_000)  # for the fit, as `changes` takes them
+if TYPE_CHECKING:
+    from ccn_tasks.model.fitted import Fitted
+
+CONTROLS = (3, 60_000)  # for the fit and the policy's value, as `changes` takes them
+LEAST_FITTED = 100  # rows of each arm, as far as it has them
 
 
 class ParallelTrends(Identification):
@@ -40,16 +48,45 @@ class ParallelTrends(Identification):
         )
 
     def for_fit(self, sample: Sample) -> Sample:
-        """Each row comes twice: with its periods since the start as a covariate, and with that covariate missing.
+        """One row for each unit and arm, since its rows share their noise. An arm with few units keeps more.
 
-        The model can then speak of any one period, and also of all of them mixed as the treated rows have them.
+        The row has one of the unit's changes, drawn by their weights, for g. The stacks get the mean of them all.
         """
-        assert sample.after is not None
-        if sample.covariates.shape[1] and not np.ptp(sample.after):
-            return sample
-        twice = sample[np.tile(np.arange(len(sample)), 2)]
-        after = np.append(sample.after, np.full(len(sample), np.nan))
-        return replace(twice, covariates=twice.covariates.assign(**{AFTER: after}))
+        assert sample.steadied is not None and sample.after is not None
+        content = splits.content_hashes(sample.covariates, sample.arm)
+        draw = splits.uniform(pd.util.hash_array(sample.y) ^ sample.key, 0)
+        by_unit = pd.Series(draw).groupby([sample.key, content])
+        units = np.array([by_unit.ngroup()[own].nunique() for own in sample.given])
+        part = by_unit.rank(method="first") % np.ceil(LEAST_FITTED / units)[sample.arm]
+        group = part.groupby([by_unit.ngroup(), part]).ngroup().to_numpy()
+        drawn = pd.Series(np.log(draw + 1e-300) / sample.weight).groupby(group).idxmax().to_numpy()
+        steadied = [unit_means(group, np.nan_to_num(y), sample.weight * ~np.isnan(y)) for y in sample.steadied.T]
+        rows = replace(sample, steadied=np.column_stack(steadied), weight=np.bincount(group, sample.weight)[group])[drawn]
+        return replace(rows, covariates=rows.covariates.assign(**{AFTER: 0.0}))
+
+    def regressed(self, target: Target, sample: Sample, order: np.ndarray) -> np.ndarray:
+        assert sample.steadied is not None
+        return target.link.target(sample.steadied[order, 0].clip(target.y.min(), target.y.max()))
+
+    def completed(self, model: "Fitted", sample: Sample) -> "Fitted":
+        """With each outcome's `Periods`, for the model and for the ensemble that it was distilled from."""
+        if model.paper:
+            raise InputError('A roll-out needs architecture="monotone", since the paper\'s knows of no periods.')
+        laws, _ = model.laws(model.encoder.cells(sample.covariates))
+        reference = sample.arms.need_reference("A roll-out")
+        periods = []
+        for at, (y, margin) in enumerate(zip(sample.outcomes.values(), (model, *model.further), strict=True)):
+            link = margin.network.student.link
+            means = np.stack([link.target(law.margin(at).mean()[0]) for law in laws])
+            rows = pd.DataFrame({"y": link.target(y), "arm": sample.arm, "after": sample.after, "weight": sample.weight})
+            periods.append(Periods.fit(rows.dropna().reset_index(), means[:, ~np.isnan(y)], reference))
+
+        def with_periods(whole: "Fitted") -> "Fitted":
+            margins = zip((whole, *whole.further), periods, strict=True)
+            first, *further = (replace(each, network=replace(each.network, periods=own)) for each, own in margins)
+            return replace(first, further=tuple(further), teacher=whole.teacher and with_periods(whole.teacher))
+
+        return with_periods(model)
 
     def can_cross_fit(self, sample: Sample) -> bool:
         """Choosing among units needs covariates, and enough clusters in each arm for every fold to have some."""
@@ -86,9 +123,12 @@ def as_changes(sample: Sample, spelling: Spelling) -> Sample:
     rows = replace(rows, arm=later.arm, weight=np.where(is_treated, rows.weight, control_weight))
     rows = replace(rows, after=table["after"].to_numpy(float))
     outcomes = [_in_average_period(later.outcomes[at] - y, rows, comparison) for at, y in rows.outcomes.items()]
+    features = features_of(sample, panel, table)
+    trend = features[table["earlier"].to_numpy(), -1:]
+    rows = replace(rows, steadied=np.column_stack([_as_if_mixed(change, rows, trend) for change in outcomes]))
 
     facts = {"units": len(panel.start), "last_period": int(table["after"].max())}
-    facts |= {"effects": roll_out_effects(sample, panel)}
+    facts |= {"effects": roll_out_effects(sample, panel, features)}
     meaning = (
         f"The outcome is the change in {roles.outcomes[0]} since the last period before the start, and so is y in a "
         "utility. Unless the periods after the start are given, they are mixed as in the treated rows."
@@ -114,3 +154,22 @@ def _in_average_period(change: np.ndarray, rows: Sample, comparison: np.ndarray)
     weight = rows.weight * (rows.arm == rows.arms.reference) * ~np.isnan(change)
     shock = unit_means(comparison, known, weight) - unit_means(rows.after.astype(int), known, weight)
     return change - (shock.round() if (known == known.round()).all() else shock)
+
+
+def _as_if_mixed(change: np.ndarray, rows: Sample, trend: np.ndarray) -> np.ndarray:
+    """The changes, less what their own period after the start adds, so that a unit's mean does not follow its periods.
+
+    That is the period's level in each arm, and its slope on the predicted `trend`, which is (rows, 1 or 0).
+    """
+    assert rows.after is not None
+    is_treated = rows.arm != rows.arms.reference
+    design = np.column_stack([~is_treated, is_treated, trend])
+    root = np.sqrt(rows.weight * ~np.isnan(change))
+
+    def fitted(own: np.ndarray | slice) -> np.ndarray:
+        return design[own] @ np.linalg.lstsq(design[own] * root[own, None], (np.nan_to_num(change) * root)[own])[0]
+
+    steadied = change + fitted(slice(None))
+    for own in pd.Series(rows.after).groupby(rows.after).indices.values():
+        steadied[own] -= fitted(own)
+    return steadied

@@ -29,8 +29,9 @@ class CensoredTraining(GTraining):
     """The last component lies beyond all the times, for those who never have the event: the cured."""
 
     def g_loss(self, law: Law, batch: Tensor, rng: np.random.Generator) -> Tensor:
-        # Past the horizon, probes would steer the law by noise.
-        probes = losses.draw_probes(law, rng, float(self.latent(np.array(self.horizon))))
+        # Past the horizon, probes would steer the law by noise. All count alike, or the cured, who may be nearly
+        # everyone, would leave too little weight on when the events come.
+        probes = losses.draw_probes(law, rng, float(self.latent(np.array(self.horizon))), even=1.0)
         labels = censored_labels(law, probes, self.latent_y[batch], self._censored[batch])
         return losses.g_loss(self._cdf(law, probes, batch), probes, labels)
 

@@ -53,10 +53,14 @@ class G(Layer):
         """phi_W, as (units, rows)."""
         return xp.tanh(self.phi_w(xp, x))
 
-    def law(self, xp: Ops[A], family: Family, given: Given[A], phi_w: A, design: A | np.ndarray) -> Law:
-        """`design` is (1 + arms, rows or 1), as `Rows.design`."""
+    def law(self, xp: Ops[A], family: Family, given: Given[A], phi_w: A, design: A | np.ndarray, moved: Given[A] | None = None) -> Law:
+        """`design` is (1 + arms, rows or 1), as `Rows.design`.
+
+        With `moved`, the law takes its shape from what is `given`, and its mean and noise from that.
+        """
+        moved = moved or given
         if family.binary:  # the mean says it all
-            return make_law(xp, family.support, xp.concatenate([1.0 - given.mean, given.mean], 1), None, None)
+            return make_law(xp, family.support, xp.concatenate([1.0 - moved.mean, moved.mean], 1), None, None)
         read = (summaries(xp, self.link, given) - xp.constant(self.scaling[0], phi_w)) * xp.constant(
             self.scaling[1], phi_w
         )
@@ -65,11 +69,11 @@ class G(Layer):
         levels = xp.affine(self.level, cast(A, design))
         outputs = self._sloped(xp, read, design) + xp.affine(self.readout, phi_w, levels)
         centre, spread, parts = xp.split(outputs, [1, 1, outputs.shape[1] - FIRST_PART], 1)
-        base_centre, base_spread = starting_point(xp, self.link, family, given)
+        base_centre, base_spread = starting_point(xp, self.link, family, moved)
         if self.link.kind == "latent":
             return family.law(xp, base_centre + centre, base_spread + spread, parts, cured=True)
         shifted = family.shifting(xp, base_centre + centre, base_spread + spread, parts)
-        return matched(shifted, given.mean, self.link, family.support)
+        return matched(shifted, moved.mean, self.link, family.support)
 
     def _sloped(self, xp: Ops[A], read: A, design: A | np.ndarray) -> A:
         shares = xp.affine(self.slope_sets, cast(A, design[1:]))

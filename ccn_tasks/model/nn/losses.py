@@ -37,10 +37,11 @@ class Probes(NamedTuple):
 
 
 @torch.no_grad()
-def draw_probes(law: Law, rng: np.random.Generator, farthest: float = math.inf) -> Probes:
+def draw_probes(law: Law, rng: np.random.Generator, farthest: float = math.inf, even: float = EVEN) -> Probes:
     """In place of the paper's f: a point from round each component of the law, and one at each atom.
 
-    Points past the `farthest`, on the latent scale, are moved back to it.
+    Points past the `farthest`, on the latent scale, are moved back to it. The components share the `even` part of
+    the weight equally, and the rest by their masses.
     """
     support = law.support
     if not support.body:
@@ -51,7 +52,7 @@ def draw_probes(law: Law, rng: np.random.Generator, farthest: float = math.inf) 
     uniform = (rng.random(rows) + np.arange(components)[:, None] / components) % 1
     z = torch.addcmul(law.location, law.scale, 0.8 * torch.logit(tensor(uniform, law.weight.device), 1e-3))
     share = law.weight / (law.weight.sum(1, keepdim=True) + 1e-12)
-    weight = NATS * ((1 - EVEN) * share + EVEN / components)
+    weight = NATS * ((1 - even) * share + even / components)
     z = z.clamp(max=farthest)
     if support.limits != (None, None):
         z = z.clamp(*support.limits)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ccn_tasks.arrays import A, Array, Ops
+from ccn_tasks.arrays import A, Array, InferenceOps, Ops
 from ccn_tasks.data.study.doses import Doses
 from ccn_tasks.model.extrapolation import Damping
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.g import G, Given
 from ccn_tasks.model.nn.mixtures import Family
 from ccn_tasks.model.nn.surface import Surface
+from ccn_tasks.model.periods import Periods
 from ccn_tasks.outcome.law import Law
 
 
@@ -76,13 +77,15 @@ class Network:
     family: Family
     widening: float  # added to the log noise
     reads_e: bool
+    periods: Periods | None = None  # of a roll-out
 
     def __call__(
-        self, xp: Ops, x: Array, doses: Doses | None = None, amounts: Sequence[Array] = ()
+        self, xp: InferenceOps, x: Array, doses: Doses | None = None, amounts: Sequence[Array] = (), after: Array | None = None
     ) -> tuple[list[Law], Array]:
-        """Each arm's law for every member, and e. This one code serves torch, NumPy and ONNX.
+        """Each arm's law for every member, and e. This one code serves NumPy and ONNX.
 
-        With `doses`, the laws are at the `amounts`, each of which is (rows or 1,).
+        With `doses`, the laws are at the `amounts`, each of which is (rows or 1,). In a roll-out, they are those
+        for each row's periods `after` the start.
         """
         prognosis, noise, e = self.student.read(xp, x)
         means = self.student.means(xp, x, prognosis)
@@ -90,9 +93,13 @@ class Network:
         phi_w = self.g.represent(xp, x)
         shape = self.student.shape(xp, x, prognosis)
         laws = []
+        in_period = iter(self.periods(xp, after, means) if self.periods else ())
         for mean, design in self._at_doses(xp, means, doses, amounts) if doses else _under_arms(means):
             told = given(xp, mean, prognosis, noise + self.widening, e, shape, self.reads_e)
-            laws.append(self.g.law(xp, self.family, told, phi_w, design))
+            moved = told
+            if own := next(in_period, None):
+                moved = told._replace(mean=self.student.link.within(xp, own[0]), noise=told.noise + own[1])
+            laws.append(self.g.law(xp, self.family, told, phi_w, design, moved))
         return laws, e
 
     def _at_doses(self, xp: Ops, means: Array, doses: Doses, amounts: Sequence[Array]) -> Iterator[tuple[Array, Array]]:

@@ -27,8 +27,9 @@ FEW_ROWS = 256  # up to here, copying every number at once is quicker than takin
 class Encoder:
     """Turns a table's covariates into features.
 
-    A model of a roll-out also reads the periods since the start. No table holds those: `period` is how they are
-    encoded, and `after` is the value that every row gets. None stands for all the periods mixed.
+    A model of a roll-out also reads the periods since the start. No table holds those, so every row gets the value
+    `after`, where None stands for all the periods mixed. As a feature, their `period` is always zero. It is there so
+    that a roll-out with no covariates has one.
     """
 
     columns: tuple[Number | Category, ...]
