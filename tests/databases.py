@@ -90,8 +90,8 @@ def mariadb_server():
         options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M"]
         options += ["--innodb-flush-log-at-trx-commit=0", *(["--user=root"] if os.geteuid() == 0 else [])]
         subprocess.run([install, *options, "--skip-test-db", "--skip-name-resolve"], check=True, capture_output=True)
-        setup = f"CREATE DATABASE shop;\nGRANT ALL ON *.* TO ccn@localhost IDENTIFIED BY '{PASSWORD}';\n"
-        Path(folder, "setup.sql").write_text(setup)
+        grant = f"GRANT ALL ON *.* TO ccn@localhost IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION"
+        Path(folder, "setup.sql").write_text(f"CREATE DATABASE shop;\n{grant};\n")
         options += ["--skip-networking", f"--socket={folder}/socket", f"--init-file={folder}/setup.sql"]
         url = f"mysql+pymysql://ccn:{PASSWORD}@/shop?unix_socket={folder}/socket"
         with running(shutil.which("mariadbd", path=path), *options, stderr=subprocess.DEVNULL):

@@ -20,6 +20,7 @@ from ccn_tasks.decision.choice import Given
 from ccn_tasks.decision.expressions.columns import Columns, levels_of
 from ccn_tasks.decision.goal import Goal
 from ccn_tasks.decision.request import Request
+from ccn_tasks.errors import quote
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
 IdKeys = Callable[[pd.Series, Callable[[], np.ndarray]], np.ndarray]  # hashes ids, as `splits.cohort_keys` does
@@ -70,12 +71,25 @@ class BatchReader:
         columns.load(self.goal.inputs)
         unflagged = self.checks.enforce(table, spelling)
         ids = table[name] if (name := id_column(self.model, self.request, columns.header)) else None
+        if ids is not None and ids.dtype == "str" and (is_empty := ids.array == "").any():
+            ids = ids.mask(is_empty)
         given = Given(
             prescribed=next((rule.arms(columns) for rule in self.goal.rules.values()), None),
             draws=self._draws(table.index, ids, cells),
-            people=read_counts(table[name], spelling) if (name := count_column(self.model, columns.header)) else None,
+            people=self._people(table, columns.header, spelling),
         )
         return Batch(table.index, ids, cells, columns, unflagged, given)
+
+    def _people(self, table: pd.DataFrame, header: Header, spelling: Spelling) -> np.ndarray | None:
+        """The number of people in each row, or None if each row is one person."""
+        if name := count_column(self.model, header):
+            return read_counts(table[name], spelling)
+        if self.goal.budget is not None and (name := self.model.study["roles"].get("count")):
+            self.checks.notes.add(
+                f"The cohort lacks the column {quote(name)}, which gave the number of people in each row in training. "
+                "So the budget counts each row as one person."
+            )
+        return None
 
     def _draws(self, index: pd.Index, ids: pd.Series | None, cells: Cells) -> np.ndarray | None:
         """Each depends on the seed and on its row alone."""

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from studies import shop
 
-from ccn_tasks import load
+from ccn_tasks import InputError, load
 from ccn_tasks.bundle import scorer
 from ccn_tasks.data.cells.names import Header
 from ccn_tasks.data.files import delimited
@@ -152,3 +152,21 @@ def test_categories_read_as_dictionaries_score_as_text_does(shop_bundle, tmp_pat
     header = Header(people.columns)
     assert "region" in bundle.scoring(Request(), 1).plain_categories(header)
     assert "region" not in bundle.scoring(Request(eligible='region == "North"'), 1).plain_categories(header)
+
+
+@pytest.mark.parametrize("output", ["scores.parquet", "scores/"])
+def test_pandas_reads_integer_ids_exactly_though_a_late_one_is_missing(output, tmp_path, shop_bundle, ccn):
+    ids = pd.Series([2**60 + 1, 2**60 + 2, None, 2**60 + 3], dtype="Int64", name="id")
+    (tmp_path / "parts").mkdir()
+    for start in (0, 2):
+        COHORT[:4].assign(id=ids)[start : start + 2].to_parquet(tmp_path / "parts" / f"{start}.parquet")
+    ccn("score", shop_bundle, tmp_path / "parts", "-o", f"{tmp_path}/{output}")
+    pd.testing.assert_series_equal(pd.read_parquet(tmp_path / output)["id"], ids)
+
+
+@pytest.mark.parametrize("first", [2**53, 2**60, -(2**60)])
+def test_a_large_id_in_an_expression_must_be_quoted(first, shop_model):
+    people = COHORT[:3].assign(id=first + np.arange(3))
+    with pytest.raises(InputError, match="Put an id in quotes"):
+        shop_model.decide(people, eligible=f"id == {first}")
+    assert shop_model.decide(people, eligible=f'id == "{first}"')["eligible_E-Mail"].tolist() == [True, False, False]

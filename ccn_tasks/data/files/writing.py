@@ -52,6 +52,9 @@ def write_scores(scores: pd.DataFrame, location: Location, *, into: str | None =
         id decision
     1  007   E-Mail
     """
+    # A column of Python objects gets its type from all its rows, so that every batch has the same one.
+    objects = {name: _array(column) for name, column in scores.items() if column.dtype == object}
+    scores = scores.assign(**{str(name): pd.arrays.ArrowExtensionArray(cells) for name, cells in objects.items()})
     with table_writer(to_write(location, into)) as write:
         for start in range(0, max(len(scores), 1), BATCH_ROWS):
             write(scores.iloc[start : start + BATCH_ROWS])
@@ -133,6 +136,10 @@ def _open(file: pa.OSFile, suffix: str, schema: pa.Schema) -> Any:
         return csv.CSVWriter(file, schema, write_options=csv.WriteOptions(delimiter=_SEPARATORS[suffix]))
     from pyarrow import parquet
 
+    ids = [field for field in schema if pa.types.is_integer(field.type)]
+    if ids and set(_SCORES) <= set(schema.names):  # unless told otherwise, pandas reads integers with a gap as floats
+        nullable = pa.schema(ids).empty_table().to_pandas().convert_dtypes()
+        schema = schema.with_metadata(pa.Schema.from_pandas(nullable, preserve_index=False).metadata)
     return parquet.ParquetWriter(file, schema, use_dictionary=["decision", "recommended"])
 
 
@@ -142,7 +149,7 @@ def _array(column: pd.Series) -> pa.Array:
         return pa.array(cells, from_pandas=cells.dtype.kind == "f" and bool(np.isnan(cells).any()))
     try:
         array = pa.array(column, from_pandas=column.hasnans)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # a worksheet's column may mix numbers and text
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # numbers among text, or an integer beyond 64 bits
         array = pa.array(as_text(column))
     return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
 

@@ -1,6 +1,8 @@
 """What a table's failed rules come to: an error, notes, and a list of the offending rows."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,14 +53,18 @@ def refuse_blocking(findings: Sequence[Finding], report: Path | None = None) -> 
     if not (blocking := sorted((finding for finding in findings if finding.blocks), key=_urgency)):
         return
     first = blocking[0]
+    requirement = f"meet the rule {first.rule}"
     reason = first.reason
     if first.rows:
         row = first.rows[0] if isinstance(first.rows[0], int) else cell(first.rows[0])
         reason = f"row {row} " + (f"holds {cell(first.cells[0])}" if first.cells[0] else "is empty")
         reason += f" ({first.failures - 1:,} more like it)" if first.failures > 1 else ""
+        with suppress(ValueError):
+            if first.rule == OF_TYPE and math.isinf(float(first.cells[0])):
+                requirement = "be finite"
     others = sorted({finding.column for finding in blocking} - {first.column, ""})
     raise InputError(
-        f"{first.subject} must meet the rule {first.rule}, but {reason}."
+        f"{first.subject} must {requirement}, but {reason}."
         + (f" Rules on {listing(others)} fail too." if others else "")
         + (f" See {quote(report)}." if report else "")
     )

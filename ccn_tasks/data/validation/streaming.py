@@ -199,6 +199,7 @@ class StreamingChecks:
     """The streaming checks of several rules, for one cohort or one part of it. Other rules are only noted."""
 
     def __init__(self, given: Iterable[SuiteRule]) -> None:
+        self.notes: set[str] = set()  # what else the reader of the cohort has to tell the user
         self._checks: list[StreamingCheck] = []
         self._skipped: list[SuiteRule] = []
         for rule in given:
@@ -247,6 +248,7 @@ class StreamingChecks:
         """Add the same rules' counts of the rows that follow."""
         for check, other in zip(self._checks, later._checks, strict=True):
             check.merge(other)
+        self.notes |= later.notes
 
     def findings(self, *, final: bool) -> list[Finding]:
         """The rules that fail, as `StreamingCheck.finding` tells them."""
@@ -266,4 +268,4 @@ class StreamingChecks:
         for rule in self._skipped:
             on = f" on {quote(rule.subjects[0])}" if rule.subjects else ""
             notes.append(f"The scorer does not check the rule {rule.kind}{on}. The flows do, with Great Expectations.")
-        return notes
+        return notes + sorted(self.notes)

@@ -294,6 +294,11 @@ class Expression:
             return reduce(lambda left, right: Node(op, (left, right)), parts)
 
         match node:
+            case ast.Constant(value=int() as number) if number >= 2**53:
+                raise self.refusal(
+                    "holds a whole number of 2^53 or more, which is too large to tell apart from its neighbours. "
+                    'Put an id in quotes, as in id == "9007199254740993", and write an amount like 1e18'
+                )
             case ast.Constant(value=int() | float() as number):
                 return Node("number", value=float(number))
             case ast.Constant(value=str() as text):

@@ -6,13 +6,14 @@ import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from databases import PASSWORD
+from databases import PASSWORD, Database
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from studies import shop
@@ -205,6 +206,12 @@ def test_a_bad_location_is_explained(tmp_path):
         "postgresql://me:{password}/shop?host={folder}",
         "postgresql://me:a@/{password}@/shop?host={folder}",
         "postgresql:///shop;password={password}?host={folder}",
+        "postgresql://me;{password}@/shop?host={folder}",
+        "postgresql://me {password}@/shop?host={folder}",
+        "postgresql://me/{password}@/shop?host={folder}",
+        "postgresql://me?{password}@/shop?host={folder}",
+        "postgresql://me;{password}/shop?host={folder}",
+        "postgresql://me@{password}:/shop?host={folder}",
         "host={folder} user=me password={password}",
         "Server={folder};Uid=me;Pwd={password}",
     ],
@@ -223,6 +230,15 @@ def test_an_address_that_does_not_parse_is_never_repeated(address, tmp_path, mon
         assert PASSWORD not in str(error.value)
     assert PASSWORD not in without_password(address)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["me@corp.example@db-1.example:5432/shop", "[::1]:5432/my shop", "corp\\me@db\\sales/shop", "me%40corp@/shop"],
+)
+def test_an_unusual_address_still_parses(address):
+    assert without_password(f"postgresql://{address}?password=a") == f"postgresql://{address}"
+    assert PASSWORD not in without_password(f"postgresql://{address}?password=a@{PASSWORD}")
 
 
 def test_a_file_whose_name_looks_like_a_login_is_still_a_file(tmp_path):
@@ -463,6 +479,147 @@ def test_a_delivery_replaces_only_its_own_cohort(database):
         write_scores(scores(), database.url, into="scores")
     counts = database.get("scores").groupby("cohort")["mean_5% off"].agg(["size", "count"])
     assert counts.to_dict("index") == {"monday": {"size": 2, "count": 0}, "tuesday": {"size": 3, "count": 3}}
+
+
+def create(database, columns):
+    database.run(f"CREATE TABLE scores (decision text, gain float8, supported bool, {columns})")
+
+
+def add_child(database, action):
+    database.run(
+        f"CREATE TABLE letters (id bigint, FOREIGN KEY (id) REFERENCES scores (id) ON DELETE {action})",
+        "INSERT INTO letters VALUES (1)",
+    )
+
+
+@pytest.mark.parametrize("name", ["sqlite", "postgresql", "mariadb"])
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+def test_replacing_scores_never_changes_a_table_that_references_them(name, action, request):
+    create(database := request.getfixturevalue(name), "id bigint PRIMARY KEY")
+    write_scores(scores().assign(id=range(3)), database.url, into="scores")
+    add_child(database, action)
+    with pytest.raises(InputError, match='delete or change rows of "letters"'):
+        write_scores(scores().assign(id=range(3)), database.url, into="scores")
+    assert database.get("letters")["id"].tolist() == [1]
+
+
+def test_a_referenced_table_takes_new_cohorts_but_none_is_replaced(postgresql):
+    def deliver(cohort, id):
+        with scores_writer(Table(postgresql.url, "scores"), delivery=Delivery(cohort, datetime.now(UTC))) as write:
+            write(pa.Table.from_pandas(scores(1).assign(id=id)))
+
+    deliver("monday", 1)
+    postgresql.run("ALTER TABLE scores ADD PRIMARY KEY (id)")
+    add_child(postgresql, "CASCADE")
+    deliver("tuesday", 2)
+    with pytest.raises(InputError, match='"letters"'):
+        deliver("monday", 1)
+    assert (len(postgresql.get("scores")), len(postgresql.get("letters"))) == (2, 1)
+
+
+def test_a_foreign_key_that_mariadb_hides_from_the_account_loses_no_rows(mariadb):
+    create(mariadb, "id bigint PRIMARY KEY")
+    mariadb.run("CREATE USER writer@localhost", "GRANT SELECT, INSERT, DELETE ON scores TO writer@localhost")
+    url = mariadb.url.replace(f"ccn:{PASSWORD}", "writer")
+    write_scores(scores().assign(id=range(3)), url, into="scores")
+    add_child(mariadb, "CASCADE")
+    write_scores(scores(2).assign(id=range(2)), url, into="scores")
+    assert mariadb.get("letters")["id"].tolist() == [1]
+    mariadb.run("DROP TABLE letters")
+    add_child(mariadb, "RESTRICT")
+    with pytest.raises(InputError, match="foreign key constraint fails"):
+        write_scores(scores(1).assign(id=0), url, into="scores")
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pd.to_datetime(["2024-01-01 10:00:00.1", "2024-01-01 10:00:00.2"]),
+        pd.to_datetime(["2024-10-27 00:30Z", "2024-10-27 01:30Z"]).tz_convert("Europe/Berlin"),  # both 02:30 there
+        pd.to_datetime(["2024-01-01 10:00:00.123456788", "2024-01-01 10:00:00.123456789"]),
+    ],
+)
+def test_timestamps_stay_distinct_ids(database, ids):
+    for _ in range(2):
+        write_scores(scores(2).assign(id=ids), database.url, into="scores")
+        assert pd.to_datetime(database.get("scores")["id"], utc=True).tolist() == list(pd.to_datetime(ids, utc=True))
+
+
+@pytest.mark.parametrize(
+    ("column", "kind", "kept", "changed"),
+    [
+        ("id", "numeric(10, 0)", "7", "007"),
+        ("id", "date", datetime(2024, 1, 1), datetime(2024, 1, 1, 10)),
+        ("id", "date", date(2024, 1, 1), "2024-01-01 10:00"),
+        ("id", "timestamp(0)", datetime(2024, 1, 1, 10), datetime(2024, 1, 1, 10, 0, 0, 1000)),
+        ("id", "numeric(10, 2)", Decimal("1.10"), Decimal("1.105")),
+        ("cost", "numeric(10, 0)", 2.0, 0.25),
+        ("cost", "numeric(10, 2)", 0.1, 0.125),
+        ("cost", "float4", 0.25, 0.123456789),
+    ],
+)
+@pytest.mark.parametrize("name", ["duckdb", "postgresql", "mariadb"])
+def test_a_column_is_used_only_if_it_changes_no_value(name, column, kind, kept, changed, request):
+    create(database := request.getfixturevalue(name), f"{column} {kind}")
+    write_scores(scores(2, **{column: [kept, None]}), database.url, into="scores")
+    before = database.get("scores")
+    with pytest.raises(InputError, match=f'"{column}" of "scores" must hold every value unchanged'):
+        write_scores(scores(1, **{column: changed}), database.url, into="scores")
+    assert len(before) == 2
+    pd.testing.assert_frame_equal(database.get("scores"), before)
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "kind", "value"),
+    [
+        ("sqlite", "id", "double precision", 2**53 + 1),
+        ("sqlite", "id", "numeric(10, 0)", "007"),
+        ("sqlite", "id", "bigint", datetime(2024, 1, 1)),
+        ("mariadb", "cost", "double(10, 2)", 0.125),
+        ("postgresql", "id", "varchar(3)", "abc  "),
+    ],
+)
+def test_a_value_that_only_one_database_would_change_is_refused(name, column, kind, value, request):
+    create(database := request.getfixturevalue(name), f"{column} {kind}")
+    with pytest.raises(InputError, match=r"would change some|cannot hold their ids"):
+        write_scores(scores(1, **{column: value}), database.url, into="scores")
+    assert database.get("scores").empty
+
+
+def test_a_role_under_row_level_security_replaces_its_own_rows(postgresql):
+    create(postgresql, 'id uuid, "mean_5%" numeric, cost float8')
+    postgresql.run(
+        "INSERT INTO scores (decision, gain) VALUES ('theirs', 9)",
+        f"CREATE ROLE tenant LOGIN PASSWORD '{PASSWORD}'",
+        "GRANT USAGE ON SCHEMA public TO tenant",
+        "GRANT SELECT, INSERT, DELETE ON scores TO tenant",
+        "ALTER TABLE scores ENABLE ROW LEVEL SECURITY",
+        "CREATE POLICY own ON scores USING (gain < 1) WITH CHECK (true)",
+    )
+    tenant = Database(postgresql.url.replace("ccn:", "tenant:"))
+    written = scores(2, cost=[-np.inf, 0.1 + 0.2], **{"mean_5%": 1 / 3}).assign(id=[str(uuid.UUID(int=1)), None])
+    for _ in range(2):
+        write_scores(written, tenant.url, into="scores")
+    with pytest.raises(InputError, match="row-level security"):  # it could never delete these again
+        write_scores(written.assign(gain=5.0), tenant.url, into="scores")
+    assert stored(tenant, "SELECT cost FROM scores")["cost"].tolist() == [-np.inf, 0.1 + 0.2]
+    assert postgresql.get("scores")["decision"].tolist() == ["theirs", "E-Mail", "E-Mail"]
+
+
+def test_an_id_that_a_csv_file_leaves_empty_is_null(database, shop_bundle, ccn, tmp_path):
+    shop(3).assign(id=["1", None, "3"]).to_csv(tmp_path / "cohort.csv", index=False)
+    create(database, "id bigint")
+    ccn("score", shop_bundle, tmp_path / "cohort.csv", "-o", database.url, "--into", "scores")
+    assert pa.array(stored(database, "SELECT id FROM scores")["id"]).to_pylist() == [1, None, 3]
+
+
+def test_an_integer_id_beyond_64_bits_is_written_as_text(database, monkeypatch, tmp_path):
+    monkeypatch.setattr("ccn_tasks.data.files.writing.BATCH_ROWS", 1)
+    written = scores(3).assign(id=pd.Series([1, None, 10**30], dtype=object))
+    write_scores(written, database.url, into="scores")
+    write_scores(written, tmp_path / "scores.parquet")
+    for read in (database.get("scores"), pd.read_parquet(tmp_path / "scores.parquet")):
+        assert read["id"].fillna("gap").tolist() == ["1", "gap", str(10**30)]
 
 
 def test_memory_does_not_grow_with_the_rows(database):

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ccn_tasks import FCCN, InputError
+from ccn_tasks import FCCN, InputError, load
+from ccn_tasks.cohorts.scoring import score_file
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.roles import Roles
+from ccn_tasks.decision.request import Request
 from ccn_tasks.designs.from_table import make_sample
 
 
@@ -108,3 +110,16 @@ def test_the_check_for_means_reads_numbers_as_the_user_said_they_are_spelt():
     people["spend"] = rng.choice(["1,250", "2,500", "3,750"], 600)
     sample = make_sample(people.value_counts().reset_index(), Roles("offer", "spend", count="count"), Spelling(","))
     assert set(sample.y) == {1.25, 2.5, 3.75}
+
+
+def test_a_budget_says_when_the_cohort_lacks_the_counts(tmp_path):
+    model = FCCN(steps=10, members=2).fit(table := cells(20), "offer", "bought", count="size")
+    people = table.drop(columns="size")
+    model.decide(people)  # a warning would be an error
+    model.decide(table, budget=5)
+    with pytest.warns(UserWarning, match='lacks the column "size".*each row as one person'):
+        model.decide(people, budget=5)
+    model.export(tmp_path / "bundle")
+    people.to_csv(tmp_path / "people.csv", index=False)
+    result = score_file(load(tmp_path / "bundle"), tmp_path / "people.csv", tmp_path / "scores.csv", Request(budget=5))
+    assert sum("each row as one person" in note for note in result["notes"]) == 1

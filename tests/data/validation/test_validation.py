@@ -65,3 +65,10 @@ def test_offending_rows_come_from_every_batch(shop_bundle, tmp_path, monkeypatch
         check_cohort(load(shop_bundle), path, Reading(), tmp_path, docs=True)
     assert {5, 1500} <= set(pd.read_csv(listed)["row"])
     assert any("forty" in page.read_text("utf-8") for page in (tmp_path / "data_docs").rglob("*.html"))
+
+
+@pytest.mark.parametrize("value", [float("inf"), "-Infinity"])
+def test_an_infinite_value_in_a_cohort_must_be_finite(value, shop_bundle, tmp_path):
+    shop(5).assign(income=[1, 2, value, 4, 5]).to_csv(tmp_path / "cohort.csv", index=False)
+    with pytest.raises(InputError, match='"income" must be finite, but row 4 holds'):
+        check_cohort(load(shop_bundle), tmp_path / "cohort.csv", Reading(), tmp_path / "report")

@@ -2,9 +2,10 @@
 
 import re
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from ccn_tasks.errors import SetupError, quote
 
 BATCH_CELLS = 200_000
 _INSERT_ROWS = 5000
+_REGCLASS = "to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:name)))"  # a table's id in PostgreSQL
 _WIDER = "ccn_wider"  # a column's name while it is being widened
 
 
@@ -26,8 +28,9 @@ class Backend:
 
     folds_case = False  # whether names of columns that differ only in letter case are the same
     read_only: str | None = None  # stops the statements that a rollback would not undo
+    cascades: str | None = None  # selects the tables whose rows change when rows of :schema.:name are deleted
     text: Any = sa.UnicodeText()
-    time: Any = sa.DateTime(timezone=True)
+    time: Callable[..., Any] = sa.DateTime
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -65,12 +68,24 @@ class Backend:
         if not inspector.has_table(table.name, table.schema):
             return None
         columns = inspector.get_columns(table.name, table.schema)
-        return {column["name"]: type(column["type"]).__name__ for column in columns}
+        return {column["name"]: _type_name(column["type"]) for column in columns}
+
+    def dependents(self, table: sa.Table) -> list[str]:
+        """The tables whose foreign keys would delete or change their rows if rows of this table were deleted."""
+        return sorted(set(self._look_up(self.cascades, table))) if self.cascades else []
+
+    def has_row_security(self, table: sa.Table) -> bool:
+        """Whether policies limit the rows that this account can see and change."""
+        return False
 
     def widen(self, column: sa.Column) -> None:
         """Give a stored column this one's type, and keep its values."""
         table = self.names.format_table(column.table)
         self.run(f"ALTER TABLE {table} ALTER {self.names.format_column(column)} TYPE {self._type(column)}")
+
+    def delete(self, statement: sa.Delete) -> None:
+        """Delete earlier scores."""
+        self.connection.execute(statement)
 
     def insert(self, table: sa.Table, rows: pa.Table) -> None:
         """Add rows that have the columns of `table`, in its order."""
@@ -80,11 +95,17 @@ class Backend:
     def _type(self, column: sa.Column) -> str:
         return column.type.compile(self.connection.dialect)
 
+    def _look_up(self, query: str, table: sa.Table) -> Sequence[Any]:
+        return self.connection.scalars(sa.text(query), {"schema": table.schema, "name": table.name}).all()
+
 
 class PostgreSQL(Backend):
     """Under psycopg, rows move by COPY."""
 
     read_only = "SET TRANSACTION READ ONLY"
+    cascades = f"""
+        SELECT CAST(conrelid AS regclass) FROM pg_constraint WHERE confdeltype IN ('c', 'n', 'd')
+        AND confrelid IN (SELECT {_REGCLASS} UNION SELECT relid FROM pg_partition_tree({_REGCLASS}))"""
 
     def select(self, query: str) -> Generator[pa.Table, None, None]:
         if self.connection.dialect.driver != "psycopg":
@@ -101,10 +122,20 @@ class PostgreSQL(Backend):
         self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"ccn-tasks {table.name}"))))
         yield
 
+    def has_row_security(self, table: sa.Table) -> bool:
+        return self._look_up(f"SELECT row_security_active({_REGCLASS})", table)[0]
+
     def insert(self, table: sa.Table, rows: pa.Table) -> None:
-        if self.connection.dialect.driver != "psycopg":
-            return super().insert(table, rows)
-        return postgresql.copy_in(self.driver, table, rows)
+        """Row-level security forbids COPY. INSERT then sends text, so that the server parses it as COPY would."""
+        columns = ", ".join(map(self.names.format_column, table.columns))
+        target = f"{self.names.format_table(table)} ({columns})"
+        if self.connection.dialect.driver == "psycopg" and not self.has_row_security(table):
+            postgresql.copy_in(self.driver, target.replace("%%", "%"), rows)  # COPY has no parameters to escape from
+            return
+        statement = f"INSERT INTO {target} VALUES ({', '.join(['%s'] * rows.num_columns)})"
+        for batch in rows.to_batches(_INSERT_ROWS):
+            cells = (column.cast(pa.string()).to_pylist() for column in batch.columns)
+            self.connection.exec_driver_sql(statement, list(zip(*cells, strict=True)))
 
 
 class SQLite(Backend):
@@ -112,6 +143,9 @@ class SQLite(Backend):
 
     folds_case = True
     read_only = "PRAGMA query_only = ON"
+    cascades = """
+        SELECT name FROM sqlite_master, pragma_foreign_key_list(name)
+        WHERE "table" = :name COLLATE NOCASE AND on_delete NOT IN ('RESTRICT', 'NO ACTION')"""
 
     def select(self, query: str) -> Generator[pa.Table, None, None]:
         # Python handles a signal, such as a time limit's, only while it is running.
@@ -154,7 +188,11 @@ class MariaDB(Backend):
     folds_case = True
     read_only = "SET SESSION TRANSACTION READ ONLY"  # DROP and TRUNCATE would end a single read-only transaction
     text = mysql.TEXT(charset="utf8mb4", collation="utf8mb4_bin")  # the server's default may be Latin-1
-    time = mysql.DATETIME(fsp=6)
+    time = staticmethod(partial(mysql.DATETIME, fsp=6))  # the default drops fractions of a second
+    cascades = """
+        SELECT table_name FROM information_schema.referential_constraints
+        WHERE unique_constraint_schema = COALESCE(:schema, DATABASE()) AND referenced_table_name = :name
+        AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')"""
 
     @contextmanager
     def turn(self, table: sa.Table) -> Iterator[None]:
@@ -175,6 +213,15 @@ class MariaDB(Backend):
                 f"its engine is {engine}. Alter it to InnoDB."
             )
         return types
+
+    def delete(self, statement: sa.Delete) -> None:
+        """Delete with no cascade, since `dependents` cannot see a table on which this account has no privileges."""
+        with self.connection.begin_nested() as trial:  # fails if a foreign key forbids the deletion
+            super().delete(statement)
+            trial.rollback()
+        self.run("SET foreign_key_checks = 0")
+        super().delete(statement)
+        self.run("SET foreign_key_checks = 1")
 
     def widen(self, column: sa.Column) -> None:
         """MODIFY replaces the whole definition, so the column's constraints and comment are repeated."""
@@ -229,6 +276,11 @@ def backend_of(connection: sa.Connection) -> Backend:
     """The backend for a connection's dialect."""
     known = {"postgresql": PostgreSQL, "sqlite": SQLite, "mysql": MariaDB, "mariadb": MariaDB, "duckdb": DuckDB}
     return known.get(connection.dialect.name, Backend)(connection)
+
+
+def _type_name(kind: Any) -> str:
+    scale = getattr(kind, "scale", None)  # MariaDB's DOUBLE(10, 2) rounds, so it must not pass for DOUBLE
+    return type(kind).__name__ + ("" if scale is None else f"({scale})")
 
 
 def _array(cells: Sequence[Any]) -> pa.Array:

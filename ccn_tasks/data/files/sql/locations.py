@@ -11,8 +11,8 @@ from ccn_tasks.storage import Location, is_database
 
 WITHHELD = "(withheld)"
 _URL = re.compile(
-    r"(?P<scheme>[\w+]+://)(?:(?P<user>[^:/?]*)(?P<password>:[^@]*)?@)?"
-    r"(?P<place>(?:\[[^/]*\]|[^/:?@\s]*)(?::\d*)?(?:/[^?]*)?)(?:\?.*)?",
+    r"(?P<scheme>[\w+]+://)(?:(?P<user>[\w.%+$@\\{}\[\]-]*)(?P<password>:[^@]*)?@)?"
+    r"(?P<place>(?:\[[^/@]*\]|[\w.%,\\-]*)(?::\d+)?(?:/[^?@]*)?)(?:\?(?:[\w.-]+=.*)?)?",
     re.DOTALL,
 )
 _FILE = r"(?:sqlite|duckdb)(?:\+\w+)?:///"
@@ -31,7 +31,8 @@ def without_password(text: str) -> str:
         return text.partition("?")[0]
     if url := _URL.fullmatch(text):
         shown = url["place"] if url["user"] is None else f"{url['user']}@{url['place']}"
-        if not _LOGIN.search(shown) and not (url["password"] and "@" in url["place"]):
+        has_at_in_options = re.search(r":\d+/.*\?", url["password"] or "")  # so the port was taken for a password
+        if not _LOGIN.search(shown) and not has_at_in_options:
             return url["scheme"] + shown
     return f"{text.partition('://')[0]}://{WITHHELD}"
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
-import sqlalchemy as sa
 from pyarrow import compute, csv
 
 BATCH_BYTES = 1 << 20
@@ -14,7 +13,6 @@ BATCH_ROWS = 8192  # the server parses one batch while the next is written
 _SESSION = "SET LOCAL client_encoding = 'UTF8'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3"
 _PARSED = {"bool": pa.bool_()} | dict.fromkeys(("int2", "int4", "int8"), pa.int64())
 _PARSED |= dict.fromkeys(("float4", "float8"), pa.float64())
-_WRITTEN = {pa.bool_(), pa.int64(), pa.float64(), pa.string(), pa.timestamp("us", "UTC")}
 _TIMES = {"date": None, "timestamp": None, "timestamptz": "UTC"}  # and their zones
 _OPEN_ENDS = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
 _DIGITS = 38  # the most that Arrow's decimal holds. It does not refuse more, but wraps round
@@ -54,25 +52,13 @@ def copy_out(driver: Any, query: str) -> Generator[pa.Table, None, None]:
             yield pa.table(list(map(_typed, rows.columns, kinds)), names)
 
 
-def copy_in(driver: Any, table: sa.Table, rows: pa.Table) -> None:
-    """Add rows that have the columns of `table`. Arrow writes them as CSV, unless it cannot spell some type."""
-    from psycopg import sql
-
-    name = sql.Identifier(*filter(None, (table.schema, table.name)))
-    columns = sql.SQL(", ").join(sql.Identifier(column.name) for column in table.columns)
-    is_plain = _WRITTEN.issuperset(rows.schema.types)
-    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT {})").format(
-        name, columns, sql.SQL("csv" if is_plain else "text")
-    )
+def copy_in(driver: Any, target: str, rows: pa.Table) -> None:
+    """Add rows to `target`, which is a table's quoted name followed by its columns in brackets."""
     driver.execute(_SESSION)
-    with driver.cursor() as cursor, cursor.copy(statement) as copy:
-        if is_plain:
-            for batch in rows.to_batches(BATCH_ROWS):
-                csv.write_csv(batch, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
-                copy.write(memoryview(text.getvalue()))
-        else:
-            for row in zip(*(column.to_pylist() for column in rows.columns), strict=True):
-                copy.write_row(row)
+    with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv)") as copy:
+        for batch in rows.to_batches(BATCH_ROWS):
+            csv.write_csv(batch, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
+            copy.write(memoryview(text.getvalue()))
 
 
 def _describe(driver: Any, subquery: str) -> tuple[list[str], list[str]]:

@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from fractions import Fraction
 from typing import Any, NamedTuple
 
+import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 from pyarrow import compute
 
-from ccn_tasks.data.cells.values import text_array
+from ccn_tasks.data.cells.values import bytes_as_text, text_array
 from ccn_tasks.data.files.sql.backends import Backend
 from ccn_tasks.data.files.sql.connections import connect
 from ccn_tasks.data.files.sql.locations import Table
@@ -27,12 +29,20 @@ _SOMETIMES = re.compile(
     r"|(utility|mean|eligible|q\d[\d.e-]*)_.+",
     re.DOTALL,
 )
-# What a stored column holds, by the name of its type. The database itself checks the values for any other, as a UUID.
+# The Arrow type that values are converted to, by the name of the stored column's type.
 _STORED = {
     r"BOOLEAN": pa.bool_(),
     r".*INT(EGER)?": pa.int64(),
     r"DOUBLE.*|FLOAT|REAL": pa.float64(),
     r".*(TEXT|CHAR)": pa.string(),
+}
+# The stored types that keep each value of an Arrow type or else raise an error. Any other column is read back.
+_EXACT = {
+    pa.bool_(): r"BOOLEAN|BIT",
+    pa.int64(): r".*INT(EGER)?",
+    pa.float64(): r"DOUBLE(_PRECISION)?",
+    pa.string(): r".*TEXT|UUID",
+    pa.timestamp("us", "UTC"): r"TIMESTAMP WITH TIME ZONE",
 }
 
 
@@ -74,14 +84,21 @@ def has_cohort(target: Table, cohort: str, source: Location | None = None) -> bo
     """Whether a table has the rows of a delivery. A new database file is no more open than `source`."""
     with connect(target, source) as backend:
         table = _declared(backend, target, pa.schema({COHORT: pa.string()}))
-        if COHORT not in (backend.stored_types(table) or ()):
-            return False
-        found = backend.connection.execute(table.select().where(table.columns[0] == cohort).limit(1))
-        return found.first() is not None
+        return COHORT in (backend.stored_types(table) or ()) and _count(backend, table, cohort) > 0
+
+
+def _in_cohort(cohort: str | None) -> sa.ColumnElement[bool]:
+    return sa.column(COHORT) == cohort if cohort else sa.true()
+
+
+def _count(backend: Backend, table: sa.Table, cohort: str | None) -> int:
+    query = sa.select(sa.func.count()).select_from(table).where(_in_cohort(cohort))
+    return backend.connection.execute(query).scalar_one()
 
 
 def _replace(backend: Backend, target: Table, spool: Spool, delivery: Delivery | None) -> None:
     table = _declared(backend, target, spool.schema)
+    cohort = delivery.cohort if delivery else None
     with backend.turn(table):
         stored = _stored(backend, table, delivery)
         schema = spool.schema
@@ -92,18 +109,59 @@ def _replace(backend: Backend, target: Table, spool: Spool, delivery: Delivery |
         elif spool.rows:
             schema = _make_room(backend, target, spool, stored, delivery)
         table = _declared(backend, target, schema)
-        cohort = [column == delivery.cohort for column in table.columns if delivery and column.name == COHORT]
-        backend.connection.execute(table.delete().where(*cohort))
+        backend.delete(table.delete().where(_in_cohort(cohort)))
         for rows in spool:
             backend.insert(table, rows.cast(schema))
+        if backend.has_row_security(table) and _count(backend, table, cohort) != spool.rows:
+            raise SetupError(
+                f"The row-level security of {quote(target.name)} must let this role select and delete the scores that "
+                "it writes, or earlier scores would stay beside the new ones. Change its policies."
+            )
+        if spool.rows:
+            _check_values(backend, table, spool, schema, cohort)
         backend.connection.commit()
+
+
+def _check_values(backend: Backend, table: sa.Table, spool: Spool, schema: pa.Schema, cohort: str | None) -> None:
+    """Read back each column whose type might round or rewrite a value, and raise SetupError if it has done so."""
+    stored = {_key(backend, name): kind for name, kind in (backend.stored_types(table) or {}).items()}
+    for column, kind in zip(table.columns, schema.types, strict=True):
+        stored_type = stored[_key(backend, column.name)]
+        if column.name == SCORED_AT or re.fullmatch(_EXACT.get(kind, ""), stored_type):
+            continue
+        query = sa.select(sa.column(column.name)).select_from(table).where(_in_cohort(cohort))
+        read = backend.connection.scalars(query.execution_options(yield_per=10_000))
+        written = (cell for rows in spool for cell in rows[column.name].cast(kind).to_pylist())
+        # The sums of hashes are equal in any order of the rows, and need no memory.
+        if sum(hash(_spelt(cell, kind)) for cell in read) != sum(hash(_spelt(cell, kind)) for cell in written):
+            raise SetupError(
+                f"The column {quote(column.name)} of {quote(table.fullname)} must hold every value unchanged, but its "
+                f"type {stored_type.partition('(')[0]} would change some. Alter the column, or choose another table."
+            )
+
+
+def _spelt(cell: Any, kind: pa.DataType) -> str:
+    """One spelling for a value of this Arrow type, whichever Python type the driver returns it in."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if pa.types.is_timestamp(kind):
+            return str(pd.Timestamp(cell).as_unit("us").asm8)
+        if kind == pa.float64():
+            return str(float(cell) + 0.0)  # -0.0 becomes 0.0
+        if kind != pa.string():
+            return str(Fraction(cell))
+    return str(bytes_as_text(cell))
 
 
 def _storable(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """The column in a type that every database has. An id of any other type becomes text."""
     kind = column.type
-    if pa.types.is_boolean(kind) or pa.types.is_timestamp(kind):
+    if pa.types.is_boolean(kind):
         return column
+    if pa.types.is_timestamp(kind):
+        zone = kind.tz and "UTC"  # MariaDB and SQLite drop the zone
+        column = column.cast(pa.timestamp(kind.unit, zone))
+        with suppress(pa.ArrowInvalid):  # nanoseconds become text
+            return column.cast(pa.timestamp("us", zone))
     if pa.types.is_floating(kind):
         return column.cast(pa.float64())
     if pa.types.is_integer(kind):
@@ -114,7 +172,7 @@ def _storable(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 def _sql_type(backend: Backend, kind: pa.DataType) -> Any:
     if pa.types.is_timestamp(kind):
-        return backend.time if kind.tz else sa.DateTime()
+        return backend.time(timezone=bool(kind.tz))
     return {pa.bool_(): sa.Boolean(), pa.int64(): sa.BigInteger(), pa.float64(): sa.Double()}.get(kind, backend.text)
 
 
@@ -157,6 +215,12 @@ def _stored(backend: Backend, table: sa.Table, delivery: Delivery | None) -> dic
         raise SetupError(
             f"The scores would go to {quote(twins[0])}, which this database does not tell apart from "
             f"{quote(table.name)}. Spell that table's name as it is, or choose another."
+        )
+    dependents = backend.dependents(table)
+    if dependents and (not delivery or (COHORT in types and _count(backend, table, delivery.cohort))):
+        raise SetupError(
+            f"Replacing the rows of {quote(table.fullname)} would delete or change rows of {listing(dependents)}, "
+            "through a foreign key with an ON DELETE action. Drop that key, or choose another table."
         )
     names = list(types)
     needed = [*ALWAYS, COHORT, SCORED_AT] if delivery else ALWAYS
@@ -212,6 +276,8 @@ def _held(stored: str, otherwise: pa.DataType) -> pa.DataType:
 
 def _fits(column: pa.ChunkedArray, kind: pa.DataType) -> bool:
     """Whether every value comes back from this type as it went in. So "7" and 7.0 are integers, but "007" is not."""
+    if pa.types.is_timestamp(column.type):  # Arrow would cast it to a count of microseconds
+        return kind == pa.string()
     try:
         return compute.all(compute.equal(column.cast(kind).cast(column.type), column), min_count=0).as_py()
     except pa.ArrowException:
