@@ -27,7 +27,7 @@ class Backend:
     """A connection to any database that SQLAlchemy knows. Its work is undone unless it is committed."""
 
     folds_case = False  # whether names of columns that differ only in letter case are the same
-    read_only: str | None = None  # stops the statements that a rollback would not undo
+    read_only: str | None = None  # SQL that forbids writes, since a rollback does not undo them all
     cascades: str | None = None  # selects the tables whose rows change when rows of :schema.:name are deleted
     text: Any = sa.UnicodeText()
     time: Callable[..., Any] = sa.DateTime
@@ -54,12 +54,12 @@ class Backend:
         """Stop any statement that is still running, where closing the connection would not."""
 
     def run(self, statement: str) -> Any:
-        """Run SQL of our own, whose names `self.names` has quoted."""
+        """Run SQL that this package built, with its identifiers quoted by `self.names`."""
         return self.connection.exec_driver_sql(statement)
 
     @contextmanager
     def turn(self, table: sa.Table) -> Iterator[None]:
-        """Wait for the table's other writers. Two that each deleted the rows that they saw would both add theirs."""
+        """Lock out the table's other writers. Otherwise two could both delete the old rows, and both add theirs."""
         yield
 
     def stored_types(self, table: sa.Table) -> dict[str, str] | None:
@@ -79,7 +79,7 @@ class Backend:
         return False
 
     def widen(self, column: sa.Column) -> None:
-        """Give a stored column this one's type, and keep its values."""
+        """Change the stored column of this name to the type of `column`, and keep its values."""
         table = self.names.format_table(column.table)
         self.run(f"ALTER TABLE {table} ALTER {self.names.format_column(column)} TYPE {self._type(column)}")
 
@@ -100,7 +100,7 @@ class Backend:
 
 
 class PostgreSQL(Backend):
-    """Under psycopg, rows move by COPY."""
+    """PostgreSQL. With the driver psycopg, rows are read and written by COPY."""
 
     read_only = "SET TRANSACTION READ ONLY"
     cascades = f"""
@@ -139,7 +139,7 @@ class PostgreSQL(Backend):
 
 
 class SQLite(Backend):
-    """A file. A column's declared type is only a preference, and cannot be altered."""
+    """SQLite, where a column's declared type is only a preference, and cannot be altered."""
 
     folds_case = True
     read_only = "PRAGMA query_only = ON"
@@ -148,7 +148,7 @@ class SQLite(Backend):
         WHERE "table" = :name COLLATE NOCASE AND on_delete NOT IN ('RESTRICT', 'NO ACTION')"""
 
     def select(self, query: str) -> Generator[pa.Table, None, None]:
-        # Python handles a signal, such as a time limit's, only while it is running.
+        # Return to Python now and then, so that it can handle a time limit's signal during a long query.
         self.driver.set_progress_handler(lambda: None, 1_000_000)
         return super().select(query)
 
@@ -158,7 +158,7 @@ class SQLite(Backend):
         yield
 
     def widen(self, column: sa.Column) -> None:
-        """Swap the column for a new one, unless its owner has built on it. A column of integers also keeps floats."""
+        """Replace the column, unless a constraint, an index or a view needs it. Left as it is, it can hold floats."""
         table = self.names.format_table(column.table)
         name = self.names.format_column(column)
         schema = self.names.quote_schema(column.table.schema or "main")
@@ -234,7 +234,7 @@ class MariaDB(Backend):
 
 
 class DuckDB(Backend):
-    """A file that one process has open at a time."""
+    """DuckDB, whose file only one process can have open at a time."""
 
     folds_case = True
     read_only = "ROLLBACK; BEGIN TRANSACTION READ ONLY"
@@ -243,7 +243,7 @@ class DuckDB(Backend):
     def select(self, query: str) -> Generator[pa.Table, None, None]:
         if len(self.driver.extract_statements(query)) > 1:  # the driver would run them all, even a COMMIT
             raise SetupError("A query must be one statement, but this has several.")
-        # The driver can ignore a signal, such as a time limit's, for minutes. A thread that waits for it does not.
+        # The driver can ignore a time limit's signal for minutes, so it runs in a thread while this one waits.
         with closing(super().select(query)) as batches, ThreadPoolExecutor(1) as pool:
             try:
                 while (batch := pool.submit(next, batches, None).result()) is not None:
@@ -258,7 +258,7 @@ class DuckDB(Backend):
             yield
 
     def stored_types(self, table: sa.Table) -> dict[str, str] | None:
-        """The dialect's `get_columns` asks for catalogues of PostgreSQL's that DuckDB lacks."""
+        """Use DESCRIBE, since the dialect's `get_columns` reads PostgreSQL catalogues that DuckDB lacks."""
         names = sa.inspect(self.connection).get_table_names(table.schema or "main")
         names += sa.inspect(self.connection).get_view_names(table.schema)
         if str.lower(table.name) not in map(str.lower, names):

@@ -1,4 +1,4 @@
-"""Connecting to a database: where its password comes from, and what its errors become."""
+"""Connecting to a database: finding its password, and turning the driver's errors into ours."""
 
 import errno
 import os
@@ -23,10 +23,10 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 @contextmanager
 def connect(database: Database, source: Location | None = None) -> Iterator[Backend]:
-    """A connection whose work is undone unless it is committed. A new database file is no more open than `source`.
+    """Open a connection, whose work is undone unless it is committed.
 
-    A connection that fails or is lost raises `ConnectionError`, which the flows retry. What the database refuses raises
-    `SetupError`.
+    A new database file gets no wider permissions than `source` has. A connection that fails or is lost raises
+    `ConnectionError`, which the flows retry. A statement that the database refuses raises `SetupError`.
     """
     url = resolved(database)
     engine = _engine(url, database)
@@ -35,7 +35,7 @@ def connect(database: Database, source: Location | None = None) -> Iterator[Back
     try:
         with engine.connect() as connection:
             connected = True
-            if new_file:  # which is still empty, and would be readable by all
+            if new_file:  # restrict it while it is still empty, since the driver lets everybody read it
                 storage.restrict(new_file, source)
             backend = backend_of(connection)
             try:
@@ -60,7 +60,7 @@ def connect(database: Database, source: Location | None = None) -> Iterator[Back
 
 
 def _is_lost(error: BaseException) -> bool:
-    """Whether psycopg lost its server, which SQLAlchemy does not see during a COPY. The classes are SQLSTATE's."""
+    """Whether psycopg's SQLSTATE code shows a lost connection. SQLAlchemy does not notice one during a COPY."""
     state = getattr(error, "sqlstate", "")
     return type(error).__name__ == "OperationalError" if state is None else state.startswith(("08", "57P"))
 
@@ -93,21 +93,20 @@ def _engine(url: sa.URL, database: Database) -> sa.Engine:
     is_sqlite = url.get_backend_name() == "sqlite"
     arguments = {"timeout": SQLITE_WAIT} if is_sqlite and "timeout" not in url.query else {}
     try:
-        engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=arguments)
+        return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=arguments)
     except sa.exc.NoSuchModuleError:
         raise SetupError(
             f"{quote(database)} names neither a file system nor a SQLAlchemy dialect that is installed."
         ) from None
     except sa.exc.ArgumentError:  # its text would show the URL's options
-        raise SetupError(f"{quote(database)} is no URL of its dialect. SQLite's are like sqlite:///shop.db.") from None
+        raise SetupError(f"{quote(database)} is no URL of its dialect. One for SQLite is sqlite:///shop.db.") from None
     except ImportError as error:
         advice = 'Install the "postgres" extra of ccn-tasks' if error.name == "psycopg" else "Install it"
         raise SetupError(f"The database {quote(database)} needs the driver {quote(error.name)}. {advice}.") from None
-    return engine
 
 
 def _prepare_file(url: sa.URL, database: Database) -> Path | None:
-    """The file that connecting will make, if any. SQLite and DuckDB would make a missing one even to read it."""
+    """Return the file that connecting will create, if any. Refuse to query a missing one, which would create it."""
     name = url.database or ":memory:"
     is_file = {"sqlite": "uri" not in url.query, "duckdb": not re.match(r"(\w\w+)?:", name)}  # not as in :memory:
     if not is_file.get(url.get_backend_name()) or (path := Path(name)).is_file():

@@ -47,13 +47,13 @@ def mistyped() -> SetupError:
 
 
 def check_address(location: Location) -> None:
-    """Refuse what was meant as a database's address, but would be taken for a file's and repeated in errors."""
+    """Refuse a mistyped database URL. Taken for a file's name, it would appear in errors with its password."""
     if not is_database(location) and _is_mistyped(str(location)):
         raise mistyped()
 
 
 def _is_mistyped(text: str) -> bool:
-    """Whether text that is no database's URL is no file's either, and may hold a password."""
+    """Whether the text seems to hold a password, and names neither a file nor a file system."""
     if re.match(r"(\w+::)*[\w+]+://", text):  # the URL of a file system
         return False
     is_file = os.path.exists(text) or text.lower().endswith((".csv", ".tsv", ".parquet"))  # noqa: PTH110  (never raises)
@@ -61,7 +61,7 @@ def _is_mistyped(text: str) -> bool:
 
 
 class Database(str):
-    """A SQLAlchemy URL. As text it has no password, so no message, log or manifest can show one. `url` is all of it."""
+    """A SQLAlchemy URL whose text omits the password, so that no message or log can show it. `url` is the full URL."""
 
     url: str
 
@@ -94,7 +94,7 @@ def to_read(location: Location, query: str | None = None, option: str = "query")
 
 
 def overridden(own: Location | None, location: Location | None, query: str | None) -> Location | None:
-    """A study's `own` table, with the location or the query, or both, that a caller gives in their place."""
+    """Return the study's `own` table, with its location or query replaced by any that the caller gave."""
     if not (location := location or own):
         return None
     if query is None and isinstance(own, Query) and is_database(location):
@@ -127,7 +127,7 @@ def _check_pair(location: Location, given: str | None, option: str, meaning: str
         raise SetupError(
             f"{shown} names no file system, so it is taken for a database. That needs the option {option}: {meaning}."
         )
-    if given is not None and not is_database(location):  # it may be a mistyped one, so it is not repeated
+    if given is not None and not is_database(location):  # the location may hold a password, so it is not shown
         raise SetupError(
             f"The option {option} needs a database's URL, such as sqlite:///shop.db, but it was given none."
         )

@@ -15,7 +15,7 @@ _PARSED = {"bool": pa.bool_()} | dict.fromkeys(("int2", "int4", "int8"), pa.int6
 _PARSED |= dict.fromkeys(("float4", "float8"), pa.float64())
 _TIMES = {"date": None, "timestamp": None, "timestamptz": "UTC"}  # and their zones
 _OPEN_ENDS = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
-_DIGITS = 38  # the most that Arrow's decimal holds. It does not refuse more, but wraps round
+_DIGITS = 38  # the most that Arrow's decimal holds. A longer number would overflow with no error
 # What can hide a semicolon: comments, strings with and without escapes, quoted names, and dollar quotes.
 _TOKEN = re.compile(
     r"""--[^\n\r]*|/\*|[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*'|"[^"]*"|(\$\w*\$).*?\1|\w[\w$]*|;""",
@@ -27,7 +27,7 @@ _IN_COMMENT = re.compile(r"/\*|\*/")
 def copy_out(driver: Any, query: str) -> Generator[pa.Table, None, None]:
     """The rows of a query, in batches, of which the first is empty. A type that Arrow lacks comes as text."""
     driver.execute(_SESSION)
-    driver.execute(f"EXPLAIN {query}", binary=True)  # asked for binary rows, the server takes only one whole statement
+    driver.execute(f"EXPLAIN {query}", binary=True)  # in binary mode, the server refuses several statements
     subquery = f"(\n{_statement(query)}\n) AS query"
     names, kinds = _describe(driver, subquery)
     if not names:
@@ -69,7 +69,7 @@ def _describe(driver: Any, subquery: str) -> tuple[list[str], list[str]]:
 
 
 def _statement(query: str) -> str:
-    """A statement that the server has parsed, less any closing semicolon, which a subquery cannot have."""
+    """Remove a valid statement's closing semicolon, which a subquery cannot have."""
     at = 0
     depth = 0  # comments nest
     while token := (_IN_COMMENT if depth else _TOKEN).search(query, at):
@@ -87,7 +87,7 @@ def _sent(column: str, kind: str) -> str:
 
 
 def _blocks(copy: Any) -> Iterator[bytearray]:
-    """Whole rows, about `BATCH_BYTES` at a time, after a line to skip. Arrow would drop a leading byte order mark."""
+    """Yield blocks of whole rows. Each starts with a blank line, or Arrow would drop a value's byte order mark."""
     block = bytearray(b"\n")
     for row in copy:
         block += row
@@ -109,6 +109,6 @@ def _typed(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
     is_short = (compute.max(compute.utf8_length(compute.ascii_ltrim(column, "-"))).as_py() or 0) <= _DIGITS
     for exact in (pa.int64(), pa.decimal128(_DIGITS, 0)) if is_short else ():  # so that no id is rounded
         with suppress(pa.ArrowInvalid):
-            column[:20].cast(exact)  # Arrow is slow to fail, since it words an error for each cell
+            column[:20].cast(exact)  # Arrow is slow to fail, since it builds a message for each bad cell
             return column.cast(exact)
     return column.cast(pa.float64())

@@ -47,7 +47,7 @@ _EXACT = {
 
 
 class Delivery(NamedTuple):
-    """One cohort's share of a table that keeps the scores of many."""
+    """The name and time that mark one cohort's rows, in a table that holds the scores of many cohorts."""
 
     cohort: str
     time: datetime
@@ -81,7 +81,7 @@ def scores_writer(
 
 
 def has_cohort(target: Table, cohort: str, source: Location | None = None) -> bool:
-    """Whether a table has the rows of a delivery. A new database file is no more open than `source`."""
+    """Whether a table has this cohort's rows. A new database file gets no wider permissions than `source` has."""
     with connect(target, source) as backend:
         table = _declared(backend, target, pa.schema({COHORT: pa.string()}))
         return COHORT in (backend.stored_types(table) or ()) and _count(backend, table, cohort) > 0
@@ -129,10 +129,10 @@ def _check_values(backend: Backend, table: sa.Table, spool: Spool, schema: pa.Sc
         stored_type = stored[_key(backend, column.name)]
         if column.name == SCORED_AT or re.fullmatch(_EXACT.get(kind, ""), stored_type):
             continue
-        query = sa.select(sa.column(column.name)).select_from(table).where(_in_cohort(cohort))
+        query: sa.Select = sa.select(sa.column(column.name)).select_from(table).where(_in_cohort(cohort))
         read = backend.connection.scalars(query.execution_options(yield_per=10_000))
         written = (cell for rows in spool for cell in rows[column.name].cast(kind).to_pylist())
-        # The sums of hashes are equal in any order of the rows, and need no memory.
+        # Compare sums of hashes, since the rows may come back in any order and may not fit in memory.
         if sum(hash(_spelt(cell, kind)) for cell in read) != sum(hash(_spelt(cell, kind)) for cell in written):
             raise SetupError(
                 f"The column {quote(column.name)} of {quote(table.fullname)} must hold every value unchanged, but its "
@@ -181,7 +181,7 @@ def _declared(backend: Backend, target: Table, schema: pa.Schema) -> sa.Table:
     most = backend.connection.dialect.max_identifier_length
     for each in (name, *schema.names):
         if not 0 < len(each.encode()) <= most:  # PostgreSQL would cut it short in silence
-            raise SetupError(f"A name in {quote(target)} must have from 1 to {most} bytes, but {quote(each)} has not.")
+            raise SetupError(f"A name in {quote(target)} must have 1 to {most} bytes, but {quote(each)} does not.")
     keys = [_key(backend, each) for each in schema.names]
     if repeated := [each for each, key in zip(schema.names, keys, strict=True) if keys.count(key) > 1]:
         raise SetupError(f"The columns {listing(repeated)} would have the same name in {quote(target)}. Rename one.")
@@ -193,7 +193,7 @@ def _declared(backend: Backend, target: Table, schema: pa.Schema) -> sa.Table:
 
 
 def _key(backend: Backend, name: str) -> str:
-    """What the database knows a column by."""
+    """A column's name as the database compares it."""
     return str.lower(name) if backend.folds_case else name
 
 
@@ -202,15 +202,15 @@ def _is_id(name: str) -> bool:
 
 
 def _stored(backend: Backend, table: sa.Table, delivery: Delivery | None) -> dict[str, str] | None:
-    """The types of the stored columns, by `_key`, or None if the table is missing. Refuse a table that is not ours.
+    """Return the types of the stored columns, by `_key`, or None if the table is missing.
 
-    A table of scores has their columns and at most an id. One that has been joined to other data is not one.
+    Raise SetupError if it holds anything but scores and an id, or if replacing its rows would change another table.
     """
     if (types := backend.stored_types(table)) is None:
         return None
     inspector = sa.inspect(backend.connection)
     tables = inspector.get_table_names(table.schema)
-    folded = str.lower(table.name)  # a quoted name's own `lower` does nothing
+    folded = str.lower(table.name)  # SQLAlchemy overrides `lower` to leave a quoted name unchanged
     if table.name not in tables and (twins := [name for name in tables if name.lower() == folded]):
         raise SetupError(
             f"The scores would go to {quote(twins[0])}, which this database does not tell apart from "
@@ -251,9 +251,9 @@ def _make_room(
     for name in differing:
         kind = own.field(name).type
         if _is_id(name) and held[name] == pa.float64() and (name in narrow or not delivery):
-            narrow.add(name)  # no id should be a float, but version 0.3.0 took that type from empty scores
+            narrow.add(name)  # version 0.3.0 made the id a float if the first scores had no rows
             held[name] = pa.string() if delivery else kind
-        elif _is_id(name) and name in narrow:  # the owner's joins rest on its type
+        elif _is_id(name) and name in narrow:  # changing the id's type could break the user's joins
             raise SetupError(
                 f"The table {quote(target.name)} stores {quote(name)} in another type than these scores have, which "
                 "cannot hold their ids. Alter it, or choose another name."

@@ -1,4 +1,4 @@
-"""A local copy of any table, be it a file or a query. Whatever reads a database reads such a copy."""
+"""Snapshots: local copies of a file or of a query's rows. A database is always read through one."""
 
 import hashlib
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def snapshot(location: Location) -> Iterator[Path]:
 
 
 def saved(location: Location, path: Path) -> Location:
-    """Keep a query's rows in a Parquet file that only the owner can read, and return that. A file stands for itself."""
+    """Save a query's rows in a Parquet file that only the owner can read. Any other location is returned as it is."""
     if not isinstance(location, Query):
         return location
     from ccn_tasks.data.files.sql.fetching import fetch
@@ -67,5 +67,5 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def is_there(location: Location) -> bool:
-    """Whether a table exists. A query is taken to, since only running it can tell."""
+    """Whether a table exists. A query is assumed to exist, since only running it can tell."""
     return storage.is_database(location) or storage.exists(location)
