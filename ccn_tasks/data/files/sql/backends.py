@@ -2,9 +2,10 @@
 
 import re
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from ccn_tasks.errors import SetupError, quote
 
 BATCH_CELLS = 200_000
 _INSERT_ROWS = 5000
+_REGCLASS = "to_regclass(concat_ws('.', quote_ident(:schema), quote_ident(:name)))"  # a table's id in PostgreSQL
 _WIDER = "ccn_wider"  # a column's name while it is being widened
 
 
@@ -25,9 +27,10 @@ class Backend:
     """A connection to any database that SQLAlchemy knows. Its work is undone unless it is committed."""
 
     folds_case = False  # whether names of columns that differ only in letter case are the same
-    read_only: str | None = None  # stops the statements that a rollback would not undo
+    read_only: str | None = None  # SQL that forbids writes, since a rollback does not undo them all
+    cascades: str | None = None  # selects the tables whose rows change when rows of :schema.:name are deleted
     text: Any = sa.UnicodeText()
-    time: Any = sa.DateTime(timezone=True)
+    time: Callable[..., Any] = sa.DateTime
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -51,12 +54,12 @@ class Backend:
         """Stop any statement that is still running, where closing the connection would not."""
 
     def run(self, statement: str) -> Any:
-        """Run SQL of our own, whose names `self.names` has quoted."""
+        """Run SQL that this package built, with its identifiers quoted by `self.names`."""
         return self.connection.exec_driver_sql(statement)
 
     @contextmanager
     def turn(self, table: sa.Table) -> Iterator[None]:
-        """Wait for the table's other writers. Two that each deleted the rows that they saw would both add theirs."""
+        """Lock out the table's other writers. Otherwise two could both delete the old rows, and both add theirs."""
         yield
 
     def stored_types(self, table: sa.Table) -> dict[str, str] | None:
@@ -65,12 +68,24 @@ class Backend:
         if not inspector.has_table(table.name, table.schema):
             return None
         columns = inspector.get_columns(table.name, table.schema)
-        return {column["name"]: type(column["type"]).__name__ for column in columns}
+        return {column["name"]: _type_name(column["type"]) for column in columns}
+
+    def dependents(self, table: sa.Table) -> list[str]:
+        """The tables whose foreign keys would delete or change their rows if rows of this table were deleted."""
+        return sorted(set(self._look_up(self.cascades, table))) if self.cascades else []
+
+    def has_row_security(self, table: sa.Table) -> bool:
+        """Whether policies limit the rows that this account can see and change."""
+        return False
 
     def widen(self, column: sa.Column) -> None:
-        """Give a stored column this one's type, and keep its values."""
+        """Change the stored column of this name to the type of `column`, and keep its values."""
         table = self.names.format_table(column.table)
         self.run(f"ALTER TABLE {table} ALTER {self.names.format_column(column)} TYPE {self._type(column)}")
+
+    def delete(self, statement: sa.Delete) -> None:
+        """Delete earlier scores."""
+        self.connection.execute(statement)
 
     def insert(self, table: sa.Table, rows: pa.Table) -> None:
         """Add rows that have the columns of `table`, in its order."""
@@ -80,11 +95,17 @@ class Backend:
     def _type(self, column: sa.Column) -> str:
         return column.type.compile(self.connection.dialect)
 
+    def _look_up(self, query: str, table: sa.Table) -> Sequence[Any]:
+        return self.connection.scalars(sa.text(query), {"schema": table.schema, "name": table.name}).all()
+
 
 class PostgreSQL(Backend):
-    """Under psycopg, rows move by COPY."""
+    """PostgreSQL. With the driver psycopg, rows are read and written by COPY."""
 
     read_only = "SET TRANSACTION READ ONLY"
+    cascades = f"""
+        SELECT CAST(conrelid AS regclass) FROM pg_constraint WHERE confdeltype IN ('c', 'n', 'd')
+        AND confrelid IN (SELECT {_REGCLASS} UNION SELECT relid FROM pg_partition_tree({_REGCLASS}))"""
 
     def select(self, query: str) -> Generator[pa.Table, None, None]:
         if self.connection.dialect.driver != "psycopg":
@@ -101,20 +122,33 @@ class PostgreSQL(Backend):
         self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(f"ccn-tasks {table.name}"))))
         yield
 
+    def has_row_security(self, table: sa.Table) -> bool:
+        return self._look_up(f"SELECT row_security_active({_REGCLASS})", table)[0]
+
     def insert(self, table: sa.Table, rows: pa.Table) -> None:
-        if self.connection.dialect.driver != "psycopg":
-            return super().insert(table, rows)
-        return postgresql.copy_in(self.driver, table, rows)
+        """Row-level security forbids COPY. INSERT then sends text, so that the server parses it as COPY would."""
+        columns = ", ".join(map(self.names.format_column, table.columns))
+        target = f"{self.names.format_table(table)} ({columns})"
+        if self.connection.dialect.driver == "psycopg" and not self.has_row_security(table):
+            postgresql.copy_in(self.driver, target.replace("%%", "%"), rows)  # COPY has no parameters to escape from
+            return
+        statement = f"INSERT INTO {target} VALUES ({', '.join(['%s'] * rows.num_columns)})"
+        for batch in rows.to_batches(_INSERT_ROWS):
+            cells = (column.cast(pa.string()).to_pylist() for column in batch.columns)
+            self.connection.exec_driver_sql(statement, list(zip(*cells, strict=True)))
 
 
 class SQLite(Backend):
-    """A file. A column's declared type is only a preference, and cannot be altered."""
+    """SQLite, where a column's declared type is only a preference, and cannot be altered."""
 
     folds_case = True
     read_only = "PRAGMA query_only = ON"
+    cascades = """
+        SELECT name FROM sqlite_master, pragma_foreign_key_list(name)
+        WHERE "table" = :name COLLATE NOCASE AND on_delete NOT IN ('RESTRICT', 'NO ACTION')"""
 
     def select(self, query: str) -> Generator[pa.Table, None, None]:
-        # Python handles a signal, such as a time limit's, only while it is running.
+        # Return to Python now and then, so that it can handle a time limit's signal during a long query.
         self.driver.set_progress_handler(lambda: None, 1_000_000)
         return super().select(query)
 
@@ -124,7 +158,7 @@ class SQLite(Backend):
         yield
 
     def widen(self, column: sa.Column) -> None:
-        """Swap the column for a new one, unless its owner has built on it. A column of integers also keeps floats."""
+        """Replace the column, unless a constraint, an index or a view needs it. Left as it is, it can hold floats."""
         table = self.names.format_table(column.table)
         name = self.names.format_column(column)
         schema = self.names.quote_schema(column.table.schema or "main")
@@ -154,7 +188,11 @@ class MariaDB(Backend):
     folds_case = True
     read_only = "SET SESSION TRANSACTION READ ONLY"  # DROP and TRUNCATE would end a single read-only transaction
     text = mysql.TEXT(charset="utf8mb4", collation="utf8mb4_bin")  # the server's default may be Latin-1
-    time = mysql.DATETIME(fsp=6)
+    time = staticmethod(partial(mysql.DATETIME, fsp=6))  # the default drops fractions of a second
+    cascades = """
+        SELECT table_name FROM information_schema.referential_constraints
+        WHERE unique_constraint_schema = COALESCE(:schema, DATABASE()) AND referenced_table_name = :name
+        AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')"""
 
     @contextmanager
     def turn(self, table: sa.Table) -> Iterator[None]:
@@ -176,6 +214,15 @@ class MariaDB(Backend):
             )
         return types
 
+    def delete(self, statement: sa.Delete) -> None:
+        """Delete with no cascade, since `dependents` cannot see a table on which this account has no privileges."""
+        with self.connection.begin_nested() as trial:  # fails if a foreign key forbids the deletion
+            super().delete(statement)
+            trial.rollback()
+        self.run("SET foreign_key_checks = 0")
+        super().delete(statement)
+        self.run("SET foreign_key_checks = 1")
+
     def widen(self, column: sa.Column) -> None:
         """MODIFY replaces the whole definition, so the column's constraints and comment are repeated."""
         table = self.names.format_table(column.table)
@@ -187,7 +234,7 @@ class MariaDB(Backend):
 
 
 class DuckDB(Backend):
-    """A file that one process has open at a time."""
+    """DuckDB, whose file only one process can have open at a time."""
 
     folds_case = True
     read_only = "ROLLBACK; BEGIN TRANSACTION READ ONLY"
@@ -196,7 +243,7 @@ class DuckDB(Backend):
     def select(self, query: str) -> Generator[pa.Table, None, None]:
         if len(self.driver.extract_statements(query)) > 1:  # the driver would run them all, even a COMMIT
             raise SetupError("A query must be one statement, but this has several.")
-        # The driver can ignore a signal, such as a time limit's, for minutes. A thread that waits for it does not.
+        # The driver can ignore a time limit's signal for minutes, so it runs in a thread while this one waits.
         with closing(super().select(query)) as batches, ThreadPoolExecutor(1) as pool:
             try:
                 while (batch := pool.submit(next, batches, None).result()) is not None:
@@ -211,7 +258,7 @@ class DuckDB(Backend):
             yield
 
     def stored_types(self, table: sa.Table) -> dict[str, str] | None:
-        """The dialect's `get_columns` asks for catalogues of PostgreSQL's that DuckDB lacks."""
+        """Use DESCRIBE, since the dialect's `get_columns` reads PostgreSQL catalogues that DuckDB lacks."""
         names = sa.inspect(self.connection).get_table_names(table.schema or "main")
         names += sa.inspect(self.connection).get_view_names(table.schema)
         if str.lower(table.name) not in map(str.lower, names):
@@ -229,6 +276,11 @@ def backend_of(connection: sa.Connection) -> Backend:
     """The backend for a connection's dialect."""
     known = {"postgresql": PostgreSQL, "sqlite": SQLite, "mysql": MariaDB, "mariadb": MariaDB, "duckdb": DuckDB}
     return known.get(connection.dialect.name, Backend)(connection)
+
+
+def _type_name(kind: Any) -> str:
+    scale = getattr(kind, "scale", None)  # MariaDB's DOUBLE(10, 2) rounds, so it must not pass for DOUBLE
+    return type(kind).__name__ + ("" if scale is None else f"({scale})")
 
 
 def _array(cells: Sequence[Any]) -> pa.Array:
