@@ -85,7 +85,7 @@ stages:
         ccn_tasks/outcome, expectations, ccn_tasks/evaluation, ccn_tasks/model,
         ccn_tasks/processes.py, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py, ccn_tasks/scratch.py,
         ccn_tasks/settings.py, ccn_tasks/storage.py,
-        ccn_tasks/designs, ccn_tasks/fitting, ccn_tasks/intervals.py,
+        ccn_tasks/designs, ccn_tasks/intervals.py,
       ]
       params:
         - train.repetitions
@@ -125,7 +125,7 @@ stages:
         ccn_tasks/pipeline/stages/score.py, ccn_tasks/pipeline/prepared.py, ccn_tasks/pipeline/plans.py,
         ccn_tasks/study.py, ccn_tasks/data, ccn_tasks/datasets, ccn_tasks/decision, ccn_tasks/outcome,
         ccn_tasks/model, expectations, ccn_tasks/answers.py, ccn_tasks/bundle, ccn_tasks/cohorts,
-        ccn_tasks/evaluation/new_rows.py, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
+        ccn_tasks/evaluation, ccn_tasks/signatures.py, ccn_tasks/arrays.py, ccn_tasks/errors.py, ccn_tasks/options.py,
         ccn_tasks/scratch.py, ccn_tasks/settings.py, ccn_tasks/storage.py,
         ccn_tasks/designs, ccn_tasks/intervals.py,
       ]

@@ -60,6 +60,9 @@ def markdown(folder: Path) -> str:
     for title, table in {
         "coverage": str,
         "placebo": str,
+        "designs/roll_outs": str,
+        "designs/causes": str,
+        "designs/coverage": str,
         "ablation": str,
         "paths": paths.table,
         "scale": scale.table,

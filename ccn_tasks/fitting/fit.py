@@ -63,7 +63,9 @@ def fit(
         return _fit(without_copies(one), settings, run, learners, _facts(one), encoder)
 
     with one_thread(), torch.enable_grad():
-        model = train(rows, settings).model if rows.further is None else fit_jointly(rows, settings, train, run, compliers)
+        model = (
+            train(rows, settings).model if rows.further is None else fit_jointly(rows, settings, train, run, compliers)
+        )
         return identification.completed(model, sample)
 
 

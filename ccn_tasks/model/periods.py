@@ -44,7 +44,9 @@ class Periods:
         parts = np.stack([means[reference], is_treated * (means[1 - reference] - means[reference])])
         growing = np.stack([progress * centred(part) for part in parts])
         penalty = np.average(centred(residual) ** 2, weights=weight) * (progress.var() + 1e-9) / PRIOR_SD**2
-        slopes = np.linalg.solve((growing * weight) @ growing.T + (penalty + 1e-12) * np.eye(2), growing @ (weight * centred(residual)))
+        slopes = np.linalg.solve(
+            (growing * weight) @ growing.T + (penalty + 1e-12) * np.eye(2), growing @ (weight * centred(residual))
+        )
 
         left = residual - progress * (slopes @ parts)
         by_arm = cell_means(residual, cells[:1])
@@ -69,5 +71,8 @@ class Periods:
         added = xp.affine(self.table, is_period)
         waiting, started = (means[:, arm : arm + 1] for arm in (self.reference, 1 - self.reference))
         trend = added[4:5] * waiting
-        moved = {self.reference: waiting + trend, 1 - self.reference: started + trend + added[5:6] * (started - waiting)}
+        moved = {
+            self.reference: waiting + trend,
+            1 - self.reference: started + trend + added[5:6] * (started - waiting),
+        }
         return [(moved[arm] + added[arm : arm + 1], added[2 + arm : 3 + arm]) for arm in (0, 1)]

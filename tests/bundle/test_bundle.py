@@ -66,7 +66,7 @@ def test_gaps_outliers_and_new_categories_are_scored_as_the_model_does(rows, sho
     pd.testing.assert_frame_equal(load(shop_bundle).decide(cohort, "y > 12"), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+@pytest.mark.parametrize("folder", ["format-1", "format-2", "format-4"])
 def test_a_stored_bundle_still_opens_and_answers_alike(folder):
     expected = pd.read_csv(HERE / folder / "scores.csv", dtype={"id": str})
     found = load(HERE / folder / "bundle").decide(shop(20, seed=1), "y > 12", quantiles=[0.1], interval=True)
@@ -78,7 +78,7 @@ def test_a_stored_bundle_still_opens_and_answers_alike(folder):
     assert (found["gain_low"] < found["gain"]).all()
 
 
-@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+@pytest.mark.parametrize("folder", ["format-1", "format-2", "format-4"])
 def test_a_stored_bundle_takes_risk_and_eligibility_into_its_graphs(folder, tmp_path):
     bundle = load(HERE / folder / "bundle")
     cohort = shop(COMPILE_FROM, seed=1)

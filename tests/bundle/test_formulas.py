@@ -1,8 +1,11 @@
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from studies import SUPPORTS, made_up
 
+from ccn_tasks.arrays import NUMPY
+from ccn_tasks.bundle import runtime
 from ccn_tasks.bundle.graph import Graph
 from ccn_tasks.bundle.tensor import DOUBLE
 from ccn_tasks.decision.expressions.criteria import Criterion
@@ -27,3 +30,23 @@ def test_a_graph_finds_the_same_expected_utility_as_numpy(text, support):
         model = g.model({"utility": utility.value(written, {"v": v})})
     (found,) = onnxruntime.InferenceSession(model).run(None, {"v": V})
     np.testing.assert_allclose(found, utility.value(law, {"v": V}), 1e-5, 2e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scalings_and_selections_fold_into_one_product_with_the_same_result(seed):
+    rng = np.random.default_rng(seed)
+    scale, shift = rng.normal(size=(2, 3, 1))
+    weights = rng.normal(size=(2, 4, 5))
+    chosen = rng.permutation(3)[:2]
+
+    def formula(xp, columns):
+        x = xp.single(xp.stack(columns))
+        features = xp.concatenate([x * scale - shift, xp.take(x + shift, chosen)])
+        return xp.tanh(xp.affine(weights[0], features)) * xp.affine(weights[1], features)
+
+    g = Graph()
+    cells = dict(zip("abc", rng.normal(size=(3, 50)), strict=True))
+    graph = g.model({"out": formula(g, [g.input(name, DOUBLE) for name in cells])})
+    np.testing.assert_allclose(runtime.run(graph, cells, 50)["out"], formula(NUMPY, list(cells.values())), atol=1e-4)
+    operators = [node.op_type for node in onnx.load_from_string(graph).graph.node]
+    assert (operators.count("Gemm"), operators.count("Mul"), operators.count("Gather")) == (1, 1, 0)

@@ -16,6 +16,8 @@ from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.designs.identifications.conditional_logit import conditional_chances
 from ccn_tasks.designs.identifications.plain import plain_scores
 from ccn_tasks.evaluation.cross_fitting import assemble, evaluate_fold
+from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.features.weighting import design_effect
 
 
 def evaluated(model, sample):
@@ -163,3 +165,11 @@ def test_a_clusters_level_cancels_and_a_policy_within_it_is_valued_without_bias(
     assert np.diff(weighting.corrections(100 * level[rows]).mean(1)) == pytest.approx(0, abs=1e-8)
     gains = np.diff(weighting.corrections(x[rows] * sample.arm), axis=0)[0]
     assert np.mean(gains * (x[rows] > 0)) == pytest.approx(np.mean(x.clip(0)), abs=0.03)
+
+
+def test_the_design_effect_is_the_size_of_clusters_that_share_their_arm_and_their_residual():
+    rng = np.random.default_rng(0)
+    arm, residual = rng.integers(2, size=200).repeat(6), rng.normal(size=200).repeat(6)
+    rows = Rows(np.zeros((1200, 1)), arm, residual, np.ones(1200), np.zeros(1200, int), arms=2, folds=1)
+    assert design_effect(rows, residual, np.arange(1200) // 6) == pytest.approx(6)
+    assert design_effect(rows, residual, np.arange(1200)) == pytest.approx(1)

@@ -9,6 +9,7 @@ SAMPLE = [
     (("three arms", "censored", "within", "both"), 3),
     (("offer", "observed", "randomised", "row"), 30),
     (("dose", "observed", "within", "row"), 3),
+    (("two arms", "observed", "roll-out", "row"), 30),
 ]
 
 

@@ -15,7 +15,11 @@ from ccn_tasks.errors import InputError, cell, listing, quote
 
 # The fields that have one value for each row.
 _VECTORS = ("arm", "y", "weight", "key", "event", "entry", "stands_for", "dose", "cause", "ended", "after")
-_TABLES = {"propensity": "p:", "further": "y:", "steadied": "s:"}  # those that hold several, and how their columns start in a file
+_TABLES = {
+    "propensity": "p:",
+    "further": "y:",
+    "steadied": "s:",
+}  # those that hold several, and how their columns start in a file
 
 
 @dataclass(frozen=True)

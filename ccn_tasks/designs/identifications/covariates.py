@@ -7,11 +7,11 @@ import numpy as np
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.weighting import Weighting
 from ccn_tasks.designs.nuisances import Nuisances
+from ccn_tasks.designs.responses.observed import Target
 from ccn_tasks.designs.treatments.choosing import treatment_for
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.stacks.propensity import POOR, SUREST, THIN, least_chance
 from ccn_tasks.model.stacks.stacking import Learners
-from ccn_tasks.designs.responses.observed import Target
 
 if TYPE_CHECKING:
     from ccn_tasks.model.fitted import Fitted

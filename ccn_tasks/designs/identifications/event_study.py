@@ -18,7 +18,7 @@ from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.changes import changes
 from ccn_tasks.designs.identifications.panel import Panel
 from ccn_tasks.designs.nuisances import Nuisances
-from ccn_tasks.intervals import SIGNIFICANT, Interval
+from ccn_tasks.intervals import SIGNIFICANT, Interval, Tested
 
 CONTROLS = (10, 400_000)  # as `changes` takes them
 MOST_FEATURES = 30  # those on which the cohorts differ most. The predicted trend stands in for the rest
@@ -62,7 +62,7 @@ def roll_out_effects(sample: Sample, panel: Panel, features: np.ndarray) -> dict
     }
 
 
-def _earlier_trends(compared: pd.DataFrame, leads: list[_Effect]) -> dict[str, float] | None:
+def _earlier_trends(compared: pd.DataFrame, leads: list[_Effect]) -> Tested | None:
     """The mean difference in trend before the start, and a test that neither it nor any one period's differs from 0."""
     if not leads:
         return None

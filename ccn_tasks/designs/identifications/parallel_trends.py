@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells.values import Spelling
+from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.clusters import unit_means
 from ccn_tasks.data.study.encodings.encoding import AFTER
 from ccn_tasks.data.study.sample import Sample
@@ -18,11 +19,10 @@ from ccn_tasks.designs.identifications.changes import changes
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.identifications.event_study import features_of, roll_out_effects
 from ccn_tasks.designs.identifications.panel import Panel, check_covariates
-from ccn_tasks.data.study import splits
 from ccn_tasks.designs.responses.observed import Target
-from ccn_tasks.model.periods import Periods
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.intervals import LEAST_UNITS
+from ccn_tasks.model.periods import Periods
 
 if TYPE_CHECKING:
     from ccn_tasks.model.fitted import Fitted
@@ -61,7 +61,9 @@ class ParallelTrends(Identification):
         group = part.groupby([by_unit.ngroup(), part]).ngroup().to_numpy()
         drawn = pd.Series(np.log(draw + 1e-300) / sample.weight).groupby(group).idxmax().to_numpy()
         steadied = [unit_means(group, np.nan_to_num(y), sample.weight * ~np.isnan(y)) for y in sample.steadied.T]
-        rows = replace(sample, steadied=np.column_stack(steadied), weight=np.bincount(group, sample.weight)[group])[drawn]
+        rows = replace(sample, steadied=np.column_stack(steadied), weight=np.bincount(group, sample.weight)[group])[
+            drawn
+        ]
         return replace(rows, covariates=rows.covariates.assign(**{AFTER: 0.0}))
 
     def regressed(self, target: Target, sample: Sample, order: np.ndarray) -> np.ndarray:
@@ -78,7 +80,9 @@ class ParallelTrends(Identification):
         for at, (y, margin) in enumerate(zip(sample.outcomes.values(), (model, *model.further), strict=True)):
             link = margin.network.student.link
             means = np.stack([link.target(law.margin(at).mean()[0]) for law in laws])
-            rows = pd.DataFrame({"y": link.target(y), "arm": sample.arm, "after": sample.after, "weight": sample.weight})
+            rows = pd.DataFrame(
+                {"y": link.target(y), "arm": sample.arm, "after": sample.after, "weight": sample.weight}
+            )
             periods.append(Periods.fit(rows.dropna().reset_index(), means[:, ~np.isnan(y)], reference))
 
         def with_periods(whole: "Fitted") -> "Fitted":
@@ -127,8 +131,8 @@ def as_changes(sample: Sample, spelling: Spelling) -> Sample:
     trend = features[table["earlier"].to_numpy(), -1:]
     rows = replace(rows, steadied=np.column_stack([_as_if_mixed(change, rows, trend) for change in outcomes]))
 
-    facts = {"units": len(panel.start), "last_period": int(table["after"].max())}
-    facts |= {"effects": roll_out_effects(sample, panel, features)}
+    effects = roll_out_effects(sample, panel, features)
+    facts = {"units": len(panel.start), "last_period": int(table["after"].max()), "effects": effects}
     meaning = (
         f"The outcome is the change in {roles.outcomes[0]} since the last period before the start, and so is y in a "
         "utility. Unless the periods after the start are given, they are mixed as in the treated rows."

@@ -9,6 +9,7 @@ import numpy as np
 
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.learners.base import Learner, Regression, with_arm
+from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.parallel import in_threads
 
 PATIENCE = 15
@@ -42,6 +43,8 @@ class Boosting(Learner):
             "lambda_l2": self.ridge,
         }
         x = with_arm(rows.x, rows.arm, rows.arms)
+        if not np.ptp(x, axis=0).any():  # LightGBM needs a feature that varies
+            return Constant().cross_fit(rows, relevance)
         weight = rows.weight / rows.weight.mean()
         whole = lightgbm.Dataset(x, rows.y, weight=weight, params=settings | {"feature_pre_filter": False}).construct()
         boosters = []

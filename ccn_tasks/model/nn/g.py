@@ -53,7 +53,15 @@ class G(Layer):
         """phi_W, as (units, rows)."""
         return xp.tanh(self.phi_w(xp, x))
 
-    def law(self, xp: Ops[A], family: Family, given: Given[A], phi_w: A, design: A | np.ndarray, moved: Given[A] | None = None) -> Law:
+    def law(
+        self,
+        xp: Ops[A],
+        family: Family,
+        given: Given[A],
+        phi_w: A,
+        design: A | np.ndarray,
+        moved: Given[A] | None = None,
+    ) -> Law:
         """`design` is (1 + arms, rows or 1), as `Rows.design`.
 
         With `moved`, the law takes its shape from what is `given`, and its mean and noise from that.

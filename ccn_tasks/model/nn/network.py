@@ -80,7 +80,12 @@ class Network:
     periods: Periods | None = None  # of a roll-out
 
     def __call__(
-        self, xp: InferenceOps, x: Array, doses: Doses | None = None, amounts: Sequence[Array] = (), after: Array | None = None
+        self,
+        xp: InferenceOps,
+        x: Array,
+        doses: Doses | None = None,
+        amounts: Sequence[Array] = (),
+        after: Array | None = None,
     ) -> tuple[list[Law], Array]:
         """Each arm's law for every member, and e. This one code serves NumPy and ONNX.
 
