@@ -130,10 +130,10 @@ class CCN(Answers, BaseEstimator):
         policy = Policy(**{name: roles.pop(name) for name in _POLICY_KEYS if name in roles})
         sample = self._sample(X, treatment, outcome, sample_weight, None, **roles)
         for note in policy.for_training(sample, evaluated=False).notes:
-            warnings.warn(note, stacklevel=2)
+            warnings.warn(note, stacklevel=3)
         self.model_ = fit(sample, self._settings(), learners=self._learners())
         for doubt in poor_overlap(self.model_.study) + disagreement_warnings(sample.notes):
-            warnings.warn(f"{doubt}.", stacklevel=2)
+            warnings.warn(f"{doubt}.", stacklevel=3)
         self.policy_ = policy
         arms = sample.arms.at_doses(policy.doses)
         self.arms_ = list(arms.values)
@@ -194,6 +194,7 @@ class CCN(Answers, BaseEstimator):
         check_is_fitted(self)
         export(self.model_, bundle, policy=self.policy.to_json())
 
+    @also_as_in_sklearn
     @spelt_out(Roles, but=_GIVEN_OTHERWISE)
     def evaluate(
         self,
@@ -232,7 +233,7 @@ class CCN(Answers, BaseEstimator):
         policy.check_cost(goal)
         words = naming(sample, title, label)
         for note in (*notes, *unnamed_reference(sample)):
-            warnings.warn(note, stacklevel=2)
+            warnings.warn(note, stacklevel=3)
         return evaluate(sample, goal, self._settings(), subgroups, learners=self._learners()).with_study(words)
 
     @property
@@ -276,7 +277,7 @@ class CCN(Answers, BaseEstimator):
         table, named = _as_study(inputs, positional | roles | own)
         sample = make_sample(table, named, personal=personal or (), every_number=personal is not None)
         if remarks := what_was_dropped(sample.notes) + sample.notes.get("doubts", []):
-            warnings.warn(". ".join(remarks) + ".", stacklevel=3)
+            warnings.warn(". ".join(remarks) + ".", stacklevel=4)
         digest = storage.fingerprint(*(int(pd.util.hash_array(y).dot(sample.key)) for y in sample.outcomes.values()))
         return replace(sample, notes=sample.notes | {"input_order": list(inputs.columns), "hash": digest})
 

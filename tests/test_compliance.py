@@ -86,7 +86,7 @@ def test_the_interval_holds_however_weak_the_instrument(strength):
     [
         ({"took": lambda table: table.index % 2}, 'must move take-up, but "took" differs between its arms by no more'),
         ({"took": 0}, 'needs 10 rows who took the treatment, but "took" has 0'),
-        ({"took": lambda table: table.index % 3}, "1 where the treatment was taken and 0 where it was not"),
+        ({"took": lambda table: table.index % 3}, "must move take-up"),  # an amount, which the offer leaves alone
         ({"arm": lambda table: table["arm"].replace("control", "letter")}, "needs a reference arm"),
     ],
 )

@@ -275,7 +275,7 @@ def test_a_study_is_prepared_promoted_scored_and_reviewed(folder, study_file, tm
         ({}, {"dose": False}, "say so with --dose"),
         ({}, {"dose": "discount"}, "dose must be True or False"),
         ({}, {"reference": 99}, "range that was tried"),
-        ({}, {"outcome": "sales", "received": "left"}, 'cannot yet have the role "received"'),
+        ({}, {"outcome": "sales", "received": "left"}, 'cannot have the role "received"'),
         ({"copy": lambda table: table["discount"]}, {}, 'gives away the treatment "discount"'),
     ],
 )

@@ -156,7 +156,7 @@ def test_an_evaluation_says_where_to_roll_out_next_unless_earlier_trends_differ(
     evaluation = FCCN(**QUICK).evaluate(table, "open", "sales", **asked)
     assert str(evaluation).startswith("Choose unit by unit, within the budget of 60")
     assert evaluation.metrics["recommendation"]["people"] == 300
-    noise = np.random.default_rng(0).normal(size=300)[table["store"]]
+    noise = np.random.default_rng(0).uniform(size=300)[table["store"]]
     unadjusted = FCCN(**QUICK).evaluate(table.assign(size=noise), "open", "sales", **asked)
     assert unadjusted.metrics["recommendation"]["withheld"] == "earlier_trends"
     assert "Earlier trends differ" in unadjusted.html()

@@ -68,7 +68,7 @@ def test_gaps_outliers_and_new_categories_are_scored_as_the_model_does(rows, sho
 
 @pytest.mark.parametrize("folder", ["format-1", "format-2", "format-4"])
 def test_a_stored_bundle_still_opens_and_answers_alike(folder):
-    expected = pd.read_csv(HERE / folder / "scores.csv", dtype={"id": str})
+    expected = pd.read_csv(HERE / folder / "scores.csv", dtype={"id": str, "cost": float})
     found = load(HERE / folder / "bundle").decide(shop(20, seed=1), "y > 12", quantiles=[0.1], interval=True)
     # The stored ends took a variance from 24 nodes, and it is now exact.
     ends = expected.columns.intersection(["gain_low", "gain_high"])

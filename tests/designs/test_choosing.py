@@ -209,4 +209,4 @@ def test_pairs_that_lose_a_partner_are_stood_for_by_pairs_like_them(evaluate):
     table = pd.DataFrame({"pair": pair, "high": high, "arm": arm, "y": y})
     metrics = evaluate(table, cluster="pair", design="randomised").metrics
     assert metrics["average_effect"]["1"]["estimate"] == pytest.approx(2 * high.mean(), abs=0.05)
-    assert f"missing for {np.isnan(y).sum():,} of 6,000 people" in " ".join(metrics["verdict"]["details"])
+    assert f"missing for {np.isnan(y).sum():,} of 6,000 rows" in " ".join(metrics["verdict"]["details"])

@@ -189,7 +189,13 @@ def test_doses_are_read_as_they_were_meant():
     sample = make_sample(table, Roles("arm", "y", dose=True))
     assert (sample.arms.values, len(sample)) == ((0.59, 0.79, 0.99), 599)
     assert sample.arms.at_doses("59%, 99%").values == (0.59, 0.99)
-    with pytest.raises(InputError, match="no percent sign"):
-        make_sample(table[1:].assign(arm=np.resize([0, 5, 10], 599)), Roles("arm", "y", dose=True)).arms.at_doses(
-            "0%,5%"
-        )
+
+
+def test_a_percent_sign_is_read_on_the_scale_of_the_doses_that_were_tried():
+    def arms(*doses):
+        return make_sample(trial(600).assign(arm=np.resize(doses, 600)), Roles("arm", "y", dose=True)).arms
+
+    assert arms(0, 5, 10).at_doses("0%,7%").values == (0, 7)
+    assert arms(0, 0.05, 0.1).at_doses("0%,7%").values == (0, 0.07)
+    with pytest.raises(InputError, match=r"1% could be 0\.01 or 1.*no percent sign"):
+        arms(0, 0.5, 1.5).at_doses("0%,1%")

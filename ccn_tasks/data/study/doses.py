@@ -22,6 +22,7 @@ GROUPS = (3, 8)  # the fewest and the most that are aimed for
 ROWS_PER_GROUP = 100
 LEAST_ROWS = 25  # in a group, unless there are only two
 DIGITS = "%.12g"
+LEAST_TOP_PERCENTAGE = 5  # doses that reach 5 are not fractions, for that would be 500%
 
 
 class Percentage(float):
@@ -89,17 +90,24 @@ class Doses:
         low = self.knots[0]
         high = self.knots[-1]
         slack = 0 if self.listed else SLACK * (high - low)
-        for dose in (offered := parse_doses(doses)):
-            if isinstance(dose, Percentage) and dose and high > 1:
-                raise InputError(
-                    f"The dose {100 * dose:g}% would be {dose:g}, but the doses that were tried run from {low:g} to "
-                    f"{high:g}. Write it on that scale, with no percent sign."
-                )
+        for dose in (offered := list(map(self._on_own_scale, parse_doses(doses)))):
             if not low - slack <= dose <= high + slack or dose < 0 <= low:
                 raise InputError(
                     f"A dose must lie in the range that was tried, {low:g} to {high:g}, but one is {dose}."
                 )
-        return _plain(map(float, offered))
+        return _plain(offered)
+
+    def _on_own_scale(self, dose: float) -> float:
+        """Read a typed 5% as 0.05 if the doses that were tried are fractions, and as 5 if they are percentages."""
+        high = self.knots[-1]
+        if not isinstance(dose, Percentage) or not dose or high <= 1:
+            return float(dose)
+        if high < LEAST_TOP_PERCENTAGE:
+            raise InputError(
+                f"The dose {100 * dose:g}% could be {dose:g} or {100 * dose:g}, since the doses that were tried run "
+                f"from {self.knots[0]:g} to {high:g}. Write it on that scale, with no percent sign."
+            )
+        return 100 * dose
 
     def nearest(self, dose: np.ndarray, among: Sequence[float]) -> np.ndarray:
         """The position of the dose that stands for each. A mass at zero stands for no other."""

@@ -37,14 +37,19 @@ def verdict(metrics: Metrics) -> Metrics:
     else:
         finding = _finding(metrics, names)
         points = parts_of(_POINTS, metrics, names)
+    rules = list(_rules(metrics, names)) if values_policies(metrics) else []
+    study = metrics["study"]
+    reading = [study["design"]["assumption"], *study.get("meaning", ()), *_direction(names)]
+    reading += [compliance.ASSUMPTIONS] if metrics["compliance"] else []
+    reading += [f"{words}." for words in study.get("not_covered", ())]
     details = [action, worth, *points]
     details += [*_further(metrics, names), *confounding(metrics, names)] if comparable else []
     details += [check.text if check.passed else f"Warning: {check.text}" for check in results]
     lines = [
         " ".join([action, *(check.text for check in results if check.name == STATE_THE_DESIGN)]),
         " ".join([finding, *points]),
-        f"{worth} {choice}".strip(),
-        " ".join([metrics["study"]["design"]["assumption"], *metrics["study"].get("meaning", ()), *_direction(names)]),
+        " ".join([worth, choice, *rules]).strip(),
+        " ".join(reading),
         _tally(results),
     ]
     return {
@@ -342,16 +347,20 @@ def _further(metrics: Metrics, names: Names) -> Iterator[str]:
         f"Per {names.person}, the policy's advantage over {rival} is {spell(lead)}, and over current practice "
         f"{spell(metrics['advantage_over_current_practice'])}."
     )
-    for name, rule in metrics["rules"].items():
-        yield (
-            f"{names.policy('rule', name)} is worth {spell(rule['value'])} per {names.person}. "
-            f"The policy's advantage over it is {spell(rule['advantage'])}."
-        )
+    yield from _rules(metrics, names)
     tree = metrics["tree"]
     if len(tree["rules"]) > 1:
         yield (
             f"The policy's advantage over a shallow tree is {spell(tree['value_given_up'])}. "
             f"As a rule, the tree is: {tree['expression']}"
+        )
+
+
+def _rules(metrics: Metrics, names: Names) -> Iterator[str]:
+    for name, rule in metrics["rules"].items():
+        yield (
+            f"{names.policy('rule', name)} is worth {spell(rule['value'])} per {names.person}. "
+            f"The policy's advantage over it is {spell(rule['advantage'])}."
         )
 
 

@@ -140,8 +140,10 @@ def test_only_whole_cells_are_an_accountants():
 
 def test_amounts_that_cannot_be_read_are_not_dropped_in_silence():
     table = shop(100).assign(mass=[f"{at * 1.01:.2f} kg" for at in range(100)], who=[f"c{at}" for at in range(100)])
-    (warning,) = make_sample(table, Roles("arm", "spend")).notes["doubts"]
-    assert '"mass" is not used, since it holds numbers with other text' in warning
+    assert make_sample(table, Roles("arm", "spend")).covariates["mass"].max() == pytest.approx(99.99)
+    table.loc[::2, "mass"] = table["mass"].str.replace("kg", "lb")
+    with pytest.raises(InputError, match='"mass" holds numbers with other text'):
+        make_sample(table, Roles("arm", "spend"))
 
 
 PART = pd.DataFrame({"n": [1, 2, 3, 4], "c": list("abab"), "day": pd.date_range("2024-01-01", periods=4)})
