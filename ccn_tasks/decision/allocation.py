@@ -1,6 +1,7 @@
 """Spending a budget, as a multiple-choice knapsack.
 
-Each row climbs the upper convex hull of its arms' costs and utilities, and the steepest steps are paid for first.
+Each row moves along the upper convex hull of its arms' costs and utilities, and the steps with the most utility per
+unit of cost are paid for first. This is the greedy method for the linear relaxation (Sinha and Zoltners, 1979).
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -12,26 +13,33 @@ import numpy as np
 from ccn_tasks.errors import InputError
 
 RADIX = 1 << 16
-SHIFTS = (48, 32, 16, 0)  # of the four digits of a float, highest first
+SHIFTS = (48, 32, 16, 0)  # bit offsets of a float's four 16-bit digits, highest first
 
 
 class Steps(NamedTuple):
-    """Each row starts at its cheapest arm. The other fields are (rows, arms - 1), with zeros past a row's last step."""
+    """Each row's sequence of upgrades from its cheapest arm to dearer ones, along the hull of cost against utility.
+
+    `start` and `least` are (rows,). The other fields are (rows, arms - 1), with zero slope and cost after the last
+    step.
+    """
 
     start: np.ndarray
-    least: np.ndarray  # what the start costs
+    least: np.ndarray  # the cost of the starting arm
     arm: np.ndarray
     slope: np.ndarray  # utility gained per unit of cost
     cost: np.ndarray
 
     def payable(self) -> np.ndarray:
-        """The slope and the cost of each step that costs something, as (steps, 2)."""
+        """Return the slope and the cost of each step whose cost is positive, as (steps, 2)."""
         paid = self.cost > 0
         return np.column_stack([self.slope[paid], self.cost[paid]])
 
 
 def hull(utilities: np.ndarray, costs: np.ndarray, open: np.ndarray | None = None, *, only_gains: bool = True) -> Steps:
-    """Each row's steps, from (arms, rows) arrays. Without `only_gains` they go on downhill, to the dearest open arm."""
+    """Return each row's upgrades along the upper convex hull of cost against utility, from (arms, rows) arrays.
+
+    If `only_gains` is false, steps that lose utility are included too, up to the dearest open arm.
+    """
     rows = np.arange(utilities.shape[1])
     if open is not None:
         costs = np.where(open, costs, np.inf)
@@ -55,21 +63,21 @@ def hull(utilities: np.ndarray, costs: np.ndarray, open: np.ndarray | None = Non
 
 
 def left_over(budget: float, unavoidable: float) -> float:
-    """What the budget leaves once every row has its cheapest arm."""
+    """Return the budget less the `unavoidable` cost of every row's cheapest arm. Raise InputError if it is negative."""
     if (left := budget * (1 + 1e-12) - unavoidable) < 0:
         raise InputError(f"The budget must cover the cheapest arms, {unavoidable:g} in all, but it is {budget:g}.")
     return left
 
 
 class Histogram(NamedTuple):
-    """What steps cost, by one 16-bit digit of their slopes. Only the digits that occur are listed."""
+    """The total cost of steps, grouped by one 16-bit digit of their slopes. Only the digits that occur are listed."""
 
     digits: np.ndarray
     costs: np.ndarray
 
     @classmethod
     def of(cls, blocks: Iterable[np.ndarray], prefix: int = 0, shift: int = SHIFTS[0]) -> "Histogram":
-        """From blocks of `Steps.payable`. It counts the slopes whose bits above the digit at `shift` are `prefix`."""
+        """Sum the costs in `Steps.payable` blocks by the digit at `shift`, for slopes with higher bits `prefix`."""
         costs = np.zeros(RADIX)
         for block in blocks:
             slope, cost = block.T
@@ -82,24 +90,25 @@ class Histogram(NamedTuple):
 
 @dataclass(frozen=True)
 class Allocator:
-    """Pays for every step that is steeper than the shadow `price`, and has `left` for those that are exactly at it."""
+    """A rule for spending a budget: buy every step whose slope exceeds `price`, and spend `left` on ties with it."""
 
     price: float
     left: float
 
     @classmethod
     def of(cls, steps: Steps, budget: float) -> "Allocator":
-        """For a cohort that is all in memory."""
+        """Return the allocator that spends `budget` on these steps, for a cohort that is all in memory."""
         blocks = [steps.payable()]
         left = left_over(budget, steps.least.sum())
         (allocator,) = find_price([Histogram.of(blocks)], lambda *digit: [Histogram.of(blocks, *digit)], left)
         return allocator
 
     def assign(self, steps: Steps, unforced: Steps | None = None) -> np.ndarray:
-        """Each row's arm. Ties at the price go to the first rows, so the next batch needs `after` of this one.
+        """Return each row's arm index. Ties at the price go to the first rows, so use `after` for the next batch.
 
-        A row that was made to take an arm has no steps to pay for. It gets the arm that it would have had with its
-        `unforced` steps, all other rows being as they are.
+        `unforced` is for batches in which some rows were randomised, and so have no payable `steps`. It holds the steps
+        without randomisation. Such a row gets the arm that it would have had with those, all other rows being as they
+        are.
         """
         unforced = unforced or steps
         tied = (steps.slope == self.price) & (unforced.cost > 0)
@@ -109,7 +118,7 @@ class Allocator:
         return np.column_stack([steps.start, steps.arm])[np.arange(len(taken)), taken]
 
     def after(self, steps: Steps) -> "Allocator":
-        """The allocator for the rows that follow these."""
+        """Return the allocator for the next batch, with the cost of this batch's tied steps taken from `left`."""
         return Allocator(self.price, self.left - steps.cost[(steps.slope == self.price) & (steps.cost > 0)].sum())
 
 
@@ -148,7 +157,7 @@ def find_price(
 def choose(
     utilities: np.ndarray, costs: np.ndarray | None, budget: float | None, open: np.ndarray | None = None
 ) -> np.ndarray:
-    """The best open arm for each row of a cohort that is all in memory."""
+    """Return each row's arm index, for a cohort in memory: its best open arm, subject to any budget for the costs."""
     if costs is None or budget is None:
         return top_two(utilities, open, costs)[0]
     steps = hull(utilities, costs, open)
@@ -158,9 +167,9 @@ def choose(
 def top_two(
     utilities: np.ndarray, open: np.ndarray | None = None, costs: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The best open arm, the runner-up, and the gap between them.
+    """Return each row's best open arm, its runner-up, and the difference between their utilities.
 
-    Of equals, the cheaper arm wins, and then the earlier. An arm that is the only one open is its own runner-up.
+    A tie goes to the cheaper arm, and then to the earlier one. If only one arm is open, it is its own runner-up.
     """
     if costs is not None:
         best, second, gain = top_two(utilities, open)

@@ -27,32 +27,32 @@ IdKeys = Callable[[pd.Series, Callable[[], np.ndarray]], np.ndarray]  # hashes i
 
 
 class Batch(NamedTuple):
-    """Some rows of a cohort, parsed and checked."""
+    """One batch of a cohort's rows, parsed and checked, ready for the model."""
 
     index: pd.Index
     ids: pd.Series | None
     cells: Cells  # the covariates
     columns: Columns  # what expressions read
-    unflagged: np.ndarray  # by the rules of an edited suite
+    unflagged: np.ndarray  # whether each row escaped the flags of a suite that the user edited
     given: Given
 
 
 def id_column(model: Predictor, request: Request, header: Header) -> str | None:
-    """The cohort's column that is copied into the scores: the one asked for, or else the id of training."""
+    """Return the name of the cohort's id column (the request's, or else the one from training), or None if none."""
     if request.id is not None:
         return header.find(request.id, "the id") if request.id else None
     return model.id and header.get(model.id)
 
 
 def count_column(model: Predictor, header: Header) -> str | None:
-    """The cohort's column of counts, if training had one and the cohort has it too."""
+    """Return the name of the cohort's column of people per row, or None unless both training and cohort have it."""
     name = model.study["roles"].get("count")
     return header.get(name) if name else None
 
 
 @dataclass
 class BatchReader:
-    """Reads the batches of one part of a cohort in order, since earlier rows settle how later ones are spelt."""
+    """Parses the batches of one part of a cohort, in order, since earlier rows fix the number and date formats."""
 
     model: Predictor
     request: Request
@@ -63,7 +63,7 @@ class BatchReader:
     spelling: Spelling | None  # if None, the first batch settles it
 
     def read(self, table: pd.DataFrame) -> Batch:
-        """Parse the next batch. A bad cell is refused here."""
+        """Parse and check the next batch, and return it. Raise InputError for a bad cell."""
         self.spelling = spelling = self.spelling or self._spelling(table)
         encoder = self.model.encoder
         cells = encoder.cells(table, spelling)
@@ -81,7 +81,7 @@ class BatchReader:
         return Batch(table.index, ids, cells, columns, unflagged, given)
 
     def _people(self, table: pd.DataFrame, header: Header, spelling: Spelling) -> np.ndarray | None:
-        """The number of people in each row, or None if each row is one person."""
+        """Return the number of people that each row stands for, or None if each row is one person."""
         if name := count_column(self.model, header):
             return read_counts(table[name], spelling)
         if self.goal.budget is not None and (name := self.model.study["roles"].get("count")):
@@ -92,7 +92,7 @@ class BatchReader:
         return None
 
     def _draws(self, index: pd.Index, ids: pd.Series | None, cells: Cells) -> np.ndarray | None:
-        """Each depends on the seed and on its row alone."""
+        """Return each row's exploration draw (see `Given`), from the seed and that row alone. None if not exploring."""
         if not self.request.explore:
             return None
         by_position = partial(splits.position_keys, index, cells)
@@ -101,7 +101,7 @@ class BatchReader:
         return splits.uniform(keys, 2 * splits.PERMANENT + self.request.seed) / self.request.explore
 
     def _spelling(self, table: pd.DataFrame) -> Spelling:
-        """Looking for a decimal mark is a third of the work for one row, and needless if the numbers are typed."""
+        """Detect the table's number format. Skip that if the numbers are typed, as it is a third of one row's time."""
         header = Header(table.columns.tolist())
         numbers = [column.name for column in self.model.encoder.columns if not isinstance(column, Category)]
         numbers += [name for name in (*self.goal.inputs, count_column(self.model, header)) if isinstance(name, str)]

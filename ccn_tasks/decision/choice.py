@@ -13,7 +13,7 @@ from ccn_tasks.decision.prediction import Prediction
 
 
 class Given(NamedTuple):
-    """What has a say in each row's arm, and is known without the model."""
+    """The inputs to each row's decision that do not come from the model: a rule's arm, a random draw, a count."""
 
     prescribed: np.ndarray | None = None  # the arm that the user's rule names
     draws: np.ndarray | None = None  # uniform on (0, 1) for a row that is randomised, and otherwise at least 1
@@ -21,17 +21,17 @@ class Given(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """Each row's arm, as its position among the arms."""
+    """A batch's decisions, each as an index into the arms, with their gains, priorities and the remaining budget."""
 
     decision: np.ndarray
     recommended: np.ndarray  # the decision, had the row not been randomised
     gain: np.ndarray
-    priority: np.ndarray | None  # if costs have a price
+    priority: np.ndarray | None  # utility gained per unit of cost, if there is a budget or a cutoff
     allocator: Allocator | None  # what these rows leave of the budget for the next ones
 
 
 def choose(prediction: Prediction, goal: Goal, given: Given, allocator: Allocator | None = None) -> Choice:
-    """Follow the rule, the `allocator`'s budget or the goal's cutoff. With none of those, choose the best open arm."""
+    """Choose each row's arm by the rule, budget or cutoff, or else by utility. Randomised rows get their drawn arm."""
     expected = prediction.expected
     recommended, _, gain = top_two(expected.utilities, expected.open, expected.costs)
     priority = None
@@ -54,18 +54,18 @@ def choose(prediction: Prediction, goal: Goal, given: Given, allocator: Allocato
 
 
 def demand(prediction: Prediction, given: Given) -> Steps:
-    """What a batch asks of a budget. The whole cohort's demand sets the price at which `choose` spends it."""
+    """Return the upgrades that a batch would buy from a budget. The whole cohort's demand sets the shadow price."""
     expected = prediction.expected
     return _after_draws(_worth_paying_for(_hull(expected), given), expected, given)
 
 
 def _hull(expected: Expectations) -> Steps:
-    """One person's steps, downhill too."""
+    """Return each row's upgrade steps at the cost for one person, including steps that lose utility."""
     return hull(expected.utilities, expected.costs, expected.open, only_gains=False)
 
 
 def _worth_paying_for(steps: Steps, given: Given) -> Steps:
-    """The steps that gain, at their cost for all the people in the row."""
+    """Return the steps with costs scaled by the people in each row, and zeroed for steps that gain no utility."""
     cost = steps.cost * (steps.slope > 0)
     if given.people is None:
         return steps._replace(cost=cost)
@@ -73,7 +73,7 @@ def _worth_paying_for(steps: Steps, given: Given) -> Steps:
 
 
 def _after_draws(steps: Steps, expected: Expectations, given: Given) -> Steps:
-    """Rows that are randomised pay for the arm that they drew, whatever the model prefers."""
+    """Return the steps, changed so that a randomised row pays for the arm that it drew and buys no upgrades."""
     if given.draws is None:
         return steps
     drawn = given.draws < 1
@@ -84,19 +84,19 @@ def _after_draws(steps: Steps, expected: Expectations, given: Given) -> Steps:
 
 
 def _drawn_arms(draws: np.ndarray, expected: Expectations) -> np.ndarray:
-    """An arm drawn uniformly from each row's open ones."""
+    """Return the arm that each row's uniform draw selects, with equal chances for the row's open arms."""
     place = (np.minimum(draws, 1 - 1e-12) * expected.open.sum(0)).astype(int)
     return (expected.open.cumsum(0) <= place).sum(0)
 
 
 def _best_at_price(prediction: Prediction, price: float) -> np.ndarray:
-    """The arm with the highest utility less `price` times its cost. Of those within rounding, the cheapest."""
+    """Return each row's open arm with the highest utility less `price` times cost. Near ties go to the cheapest."""
     expected = prediction.expected
     net = np.where(expected.open, prediction.computed - price * expected.costs, -np.inf)
     return np.where(near_best(NUMPY, list(net), prediction.rounding), expected.costs, np.inf).argmin(0)
 
 
 def _priority(steps: Steps, arm: np.ndarray) -> np.ndarray:
-    """The slope of the step up to each row's arm. A row at its cheapest arm gets that of its first step."""
+    """Return the utility per unit of cost of the step up to each row's arm, or of its first step if it took none."""
     slopes = np.where(steps.cost > 0, steps.slope, np.nan)
     return slopes[np.arange(len(arm)), (steps.arm == arm[:, None]).argmax(1)]

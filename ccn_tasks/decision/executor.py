@@ -16,7 +16,7 @@ Wait = Callable[[], Any]  # waits for a job, and returns its result
 
 @dataclass(frozen=True)
 class Executor:
-    """Runs a job on many items side by side, with only a few under way at once.
+    """Runs a job on many items concurrently, with a bounded number in progress at once.
 
     `share` sends a job to the workers, once. It returns a function that starts the job on an item.
     """
@@ -25,7 +25,7 @@ class Executor:
     ahead: int  # the items that may be under way besides the one that is awaited
 
     def map(self, job: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
-        """The job's result for each item, in order. A job may be run twice, if its worker dies.
+        """Yield the job's result for each item, in order. A job may be run twice, if its worker dies.
 
         After an error, or if the caller stops early, the jobs under way are waited for, so that none is still writing
         when the caller clears up.
@@ -56,6 +56,6 @@ HERE = Executor(lambda job: lambda item: partial(job, item), 0)  # the calling t
 
 @contextmanager
 def on_threads() -> Iterator[Executor]:
-    """An executor with a thread of this process for each core."""
+    """Provide, as a context manager, an executor that runs jobs on a pool with one thread for each core."""
     with ThreadPoolExecutor(threads := os.cpu_count() or 1) as pool:
         yield Executor(lambda job: lambda item: pool.submit(job, item).result, 2 * threads - 1)

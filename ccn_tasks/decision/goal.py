@@ -42,7 +42,7 @@ _NAMED = re.compile(rf"""(?:([^`]+?):)??((?:[^:`"']|{QUOTED})*)""", re.DOTALL)
 
 
 class Prospects(NamedTuple):
-    """What the model expects of each arm, each as (arms, rows).
+    """Each arm's expected utility, expected cost and eligibility (`open`), each as (arms, rows).
 
     Pass `open` on to `allocation.choose`, `hull` and `top_two`. Only where an arm is closed may its utility or its
     cost be NaN.
@@ -88,16 +88,17 @@ class Goal:
         rule: Any = None,
         cutoff: float | None = None,
     ) -> "Goal":
-        """Each of `utility`, `cost`, `eligible` and `rule` is an expression, a mapping, or a list of `[NAME:]EXPR`.
+        """Parse the user's utilities, costs, eligibility tests and rules into a goal for the `known` arms.
 
-        An arm with no utility has `y`. One with no cost has 1, or 0 if it is the reference. A cost that names no
-        arm is for all but the reference, or for every dose.
+        Each of `utility`, `cost`, `eligible` and `rule` is an expression, a mapping, or a list of `[NAME:]EXPR`. An
+        arm's default utility is `y`. Its default cost is 1, or 0 for the reference. A cost that names no arm applies to
+        every arm but the reference, or to every dose.
         """
         for name, limit in (("budget", budget), ("cutoff", cutoff)):
             if limit is not None and not 0 <= limit < math.inf:
                 raise InputError(f"A {name} must be a finite number, zero or more, but it is {limit}.")
         if budget is not None and cutoff is not None:
-            raise InputError("Give a budget or a cutoff, but not both. A cutoff is the price that a budget came to.")
+            raise InputError("Give a budget or a cutoff, but not both. A cutoff is a budget's shadow price.")
         known = Vocabulary(known) if isinstance(known, Arms) else known
         arms = known.arms
         texts: dict[str, tuple[str, ...]] = {}
@@ -112,7 +113,7 @@ class Goal:
         return cls(arms, utilities, costs, budget, _tests(arms, eligible, scopes), rules, cutoff, bool(by_arm(utility)))
 
     def within(self, horizon: float | None) -> "Goal":
-        """For a time to an event: the same goal, which refuses whatever depends on a time past the horizon."""
+        """Return a goal that raises an error where it depends on event times past `horizon`, if that is not None."""
         if horizon is None:
             return self
         return replace(
@@ -129,22 +130,22 @@ class Goal:
 
     @property
     def outcomes(self) -> list[int]:
-        """The positions of the outcomes that a row must have to be valued: the first, and any in a utility or cost."""
+        """The indices of the outcomes needed to value a row: the first, and any that a utility or a cost reads."""
         return sorted({0}.union(*(each.outcomes for each in (*self.utilities, *(self.costs or [])))))
 
     @property
     def weighs_risk(self) -> bool:
-        """Whether some utility holds a statistic, so that no one outcome shows it."""
+        """Whether any utility uses a statistic such as `std` or `cvar`, which a single observed outcome cannot give."""
         return any(utility.statistics for utility in self.utilities)
 
     @property
     def compilable(self) -> bool:
-        """Whether all are expressions, which a graph can hold, and none is a Python function."""
+        """Whether the goal can be compiled to ONNX: every criterion is an expression, not a Python function."""
         return all(isinstance(each.payoff, Node) for each in self.criteria)
 
     @cached_property
     def inputs(self) -> list[str | Label]:
-        """What to ask of `Columns`."""
+        """The column names and category tests that the goal's expressions read, as keys for `Columns`."""
         readers: list[Criterion | TreatmentRule] = [*self.criteria, *self.rules.values()]
         return sorted({name for each in readers for name in each.inputs}, key=str)
 
@@ -155,34 +156,34 @@ class Goal:
 
     @property
     def labels(self) -> list[Label]:
-        """The categories that the user has spelt out."""
+        """The category tests, such as `region == "EU"`, in the goal's expressions, except tests for empty cells."""
         trees = [each.payoff for each in self.criteria] + [rule.expression.tree for rule in self.rules.values()]
         inputs = (each for tree in trees if isinstance(tree, Node) for each in tree.inputs)
         return [each for each in inputs if isinstance(each, Label) and not each.asks_if_empty]
 
     @property
     def fallback(self) -> int:
-        """The arm of last resort: the reference, or else the first that has no test."""
+        """The index of the default arm: the reference, or else the first arm that has no eligibility test."""
         always = (at for at in range(len(self.arms)) if at not in self.eligible)
         return next(always) if self.arms.reference is None else self.arms.reference
 
     def opened(self, xp: Ops[A], passed: A) -> A:
-        """The arms that are open, from those that `passed` their tests. Where none did, it is the `fallback`."""
+        """Return the (arms, rows) mask `passed`, with the `fallback` arm opened for rows that are eligible for none."""
         if self.fallback not in self.eligible:
             return passed
         none = xp.sum(xp.double(passed), 0)[None] <= 0.0
         return passed | (xp.double(none) * np.eye(len(self.arms))[:, [self.fallback]] > 0.0)
 
     def refuse_budget(self, scorer: str) -> None:
-        """For a `scorer` that sees people a few at a time, and so would give each call the whole budget."""
+        """Raise InputError if there is a budget to share out, which `scorer` (a name) cannot do across its calls."""
         if self.budget is not None and not self.rules:
             raise InputError(
                 f"The policy has a budget, which {scorer} cannot share out, since it sees each person alone. Score a "
-                "cohort, and give the cutoff that it comes to. For no limit, give a cutoff of 0."
+                "cohort with the budget, and give the cutoff that the run reports. For no limit, give a cutoff of 0."
             )
 
     def describe(self) -> dict[str, Any]:
-        """The goal as text, by arm, for metrics and for a graph's metadata."""
+        """Return the goal as a dict of text by arm name, for metrics and for an ONNX graph's metadata."""
         names = self.arms.names
         costs = self.costs and dict(zip(names, map(str, self.costs), strict=True))
         described: dict[str, Any] = {
@@ -199,7 +200,7 @@ class Goal:
         return described
 
     def prospects(self, outcomes: list[Distribution], columns: Columns) -> Prospects:
-        """What to decide by: `as_computed`, with the utilities `tied`."""
+        """Return the result of `as_computed`, with utilities within rounding of a row's best made equal to it."""
         prospects = self.as_computed(outcomes, columns)
         supports = [margin.support for margin in outcomes[0].margins]
         errors = self.roundings(NUMPY, prospects.utilities, means_of(outcomes), supports, columns)
@@ -208,7 +209,7 @@ class Goal:
     def roundings(
         self, xp: InferenceOps[A], utilities: Any, means: Any, supports: Sequence[Support], columns: Inputs
     ) -> list[A]:
-        """How far rounding may have moved each arm's utility. `means` has an entry for each outcome and arm."""
+        """Return the estimated rounding error of each arm's utility. `means` is indexed by outcome, then by arm."""
         with np.errstate(all="ignore"):
             return [
                 rounding(xp, each.payoff, utilities[at], [mean[at] for mean in means], supports, columns)
@@ -216,9 +217,10 @@ class Goal:
             ]
 
     def as_computed(self, outcomes: list[Distribution], columns: Columns) -> Prospects:
-        """Each arm's utility and expected cost, and whether it is open, from each arm's distributions.
+        """Return each arm's expected utility, expected cost and eligibility, from the arms' distributions.
 
-        With no costs, the reference arm costs 0 and the others 1. A test that an empty cell leaves unknown fails.
+        With no costs, the reference arm costs 0 and the others 1. An eligibility test that is unknown because of an
+        empty cell fails. The result goes through `check`, and near ties are left as they are.
         """
         open = np.ones((len(outcomes), len(columns.positions)), bool)
         for at, tests in self.eligible.items():
@@ -233,11 +235,11 @@ class Goal:
         return prospects
 
     def unchecked(self, outcomes: list[Distribution], columns: Columns) -> np.ndarray:
-        """The utilities as (arms, rows), whether or not they are finite."""
+        """Return the expected utilities as (arms, rows), without checking that they are finite."""
         return np.stack([_value(*pair, columns) for pair in zip(self.utilities, outcomes, strict=True)])
 
     def observed(self, outcomes: list[Distribution], arm: np.ndarray, y: Outcomes, columns: Columns) -> Observed:
-        """Each row's realised utility and cost, under the arm that it had. `y` may hold several values for each row.
+        """Return each row's realised utility and cost under the arm that it had. `y` may hold several values a row.
 
         For a criterion that is not a mean, this is the predicted criterion plus its influence function at the
         outcome. So `predicted + inverse_weight * (observed - predicted)` is a valid score of any criterion, though
@@ -260,11 +262,11 @@ class Goal:
         return Observed(under_own_arm(self.utilities, "utility"), cost)
 
     def allowed(self, chosen: np.ndarray, open: np.ndarray) -> np.ndarray:
-        """These arms, with the `fallback` in place of any that is closed."""
+        """Return each row's `chosen` arm, or the `fallback` arm where the chosen one is not open to the row."""
         return np.where(open[chosen, np.arange(len(chosen))], chosen, self.fallback)
 
     def expectations(self, outcomes: list[Distribution], columns: Columns, *, members: bool = False) -> np.ndarray:
-        """The utilities alone, as (arms, rows), or with `members` as (arms, members, rows)."""
+        """Return the expected utilities as (arms, rows), or for each ensemble member as (arms, members, rows)."""
         if not members:
             return self.as_computed(outcomes, columns).utilities
         return np.array(
@@ -275,14 +277,14 @@ class Goal:
         )
 
     def realised(self, arm: np.ndarray, y: Outcomes, columns: Columns) -> np.ndarray:
-        """The utility of getting each row's outcome for sure. It needs no model, but only `observed` sees risk."""
+        """Return the utility of each row's outcome, taken as certain. Unlike `observed`, it ignores risk terms."""
         with np.errstate(all="ignore"):
             every = np.stack([np.where(arm == at, u.sure(y, columns), 0) for at, u in enumerate(self.utilities)])
         self._need_finite(self.utilities, "utility", ~np.isfinite(every), columns)
         return every.sum(0)
 
     def prices(self, columns: Columns) -> np.ndarray:
-        """What is known of the costs without a model, as (arms, rows): 0 for one that depends on the outcome."""
+        """Return the costs that need no model, as (arms, rows), with 0 for a cost that depends on the outcome."""
         prices = self.unit_costs(len(columns.positions)).copy()
         for at, cost in enumerate(self.costs or []):
             with np.errstate(all="ignore"):
@@ -292,12 +294,12 @@ class Goal:
         return np.nan_to_num(prices)
 
     def unit_costs(self, rows: int) -> np.ndarray:
-        """The default costs, as (arms, rows): 0 for the reference arm, and 1 for any other."""
+        """Return the default costs, as (arms, rows): 0 for the reference arm, and 1 for any other."""
         paid = [[float(at != self.arms.reference)] for at in range(len(self.arms))]
         return np.broadcast_to(paid, (len(self.arms), rows))
 
     def check(self, prospects: Prospects, columns: Columns) -> None:
-        """Refuse an open arm's utility or cost that is not finite, or its cost that is negative."""
+        """Raise InputError if an open arm's utility or cost is not finite, or if its cost is negative."""
         self._need_finite(self.utilities, "utility", ~np.isfinite(prospects.utilities) & prospects.open, columns)
         if self.costs:
             self._need_finite(self.costs, "cost", ~np.isfinite(prospects.costs) & prospects.open, columns)
@@ -327,18 +329,18 @@ class Goal:
 
 
 def tied(prospects: Prospects, errors: Sequence[np.ndarray]) -> np.ndarray:
-    """The utilities, with each that is within rounding of a row's best made equal to it. See `Goal.roundings`."""
+    """Return the utilities, with those within rounding `errors` of a row's best open arm set equal to that best."""
     offered = np.where(prospects.open, prospects.utilities, -np.inf)
     return np.where(near_best(NUMPY, list(offered), errors), offered.max(0), prospects.utilities)
 
 
 def means_of(outcomes: list[Distribution]) -> np.ndarray:
-    """(outcomes, arms, rows), from each arm's distributions."""
+    """Return the mean of each outcome under each arm, as (outcomes, arms, rows), from the arms' distributions."""
     return np.stack([[margin.mean() for margin in outcome.margins] for outcome in outcomes], 1)
 
 
 def by_arm(given: Any) -> dict[Any, Any]:
-    """From one expression, a mapping from arms to expressions, or a list of `[ARM:]EXPR`."""
+    """Return a dict of expressions by arm ("*" for all), from one expression, a mapping, or a list of `[ARM:]EXPR`."""
     expressions: dict[Any, Any] = {}
     for arm, expression in entries(given):
         if arm in expressions:
@@ -350,9 +352,9 @@ def by_arm(given: Any) -> dict[Any, Any]:
 
 
 def columns_used(*given: Any, rule: Any = None) -> dict[str, tuple[str, ...]]:
-    """The names in utilities, costs, eligibility tests or rules, each with the categories that it is compared with.
+    """Return the columns that these expressions name, each with the categories that it is compared with.
 
-    This also checks that they parse.
+    The arguments are utilities, costs, eligibility tests or rules. Raise InputError if one cannot be parsed.
     """
     texts = [entry for one in (*given, rule) for _, entry in entries(one) if isinstance(entry, str)]
     inputs = {each for text in texts for each in Expression(text, gives_arm=True).tree.inputs}
@@ -369,7 +371,10 @@ def _value(criterion: Criterion, outcome: Distribution, columns: Columns) -> np.
 
 
 def entries(given: Any) -> Iterator[tuple[Any, Any]]:
-    """Each arm or name, and its expression, from any form that `Goal.of` takes. Empty text gives none."""
+    """Yield (arm or name, expression) pairs from any form that `Goal.of` takes. "*" means that none was named.
+
+    Empty text yields nothing.
+    """
     if given is None or isinstance(given, Mapping):
         for name, each in (given or {}).items():
             yield from ((name, entry) for entry in (each if isinstance(each, list) else [each]))
@@ -381,7 +386,7 @@ def entries(given: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _resolve(arms: Arms, given: Any, default: str) -> tuple[dict[int, Any], Any]:
-    """The expressions of the arms that have their own, and the one for the rest."""
+    """Return the expressions given for particular arms, by arm index, and the expression for all other arms."""
     expressions = by_arm(given)
     shared = expressions.pop(EVERY_ARM, default)
     own = {arms.index(arm): expression for arm, expression in expressions.items()}
@@ -398,7 +403,10 @@ def _costs(arms: Arms, given: Any, scopes: list[Scope]) -> list[Criterion]:
 
 
 def _tests(arms: Arms, given: Any, scopes: list[Scope]) -> dict[int, list[Criterion]]:
-    """A test with no arm is for all but the reference, unless it limits the dose. An arm must pass all of its tests."""
+    """Return the eligibility tests by arm index. An arm must pass all of its tests.
+
+    A test that names no arm applies to every arm but the reference, and to the reference too if it reads the dose.
+    """
     tests: dict[int, list[Criterion]] = {}
     for arm, entry in entries(given):
         if arm == EVERY_ARM:
@@ -422,7 +430,9 @@ def _test(given: Any, scope: Scope) -> Criterion:
             'not. Put the outcome inside a statistic, such as "prob(y < 60) < 0.05".'
         )
     if isinstance(test.payoff, Node) and test.payoff in test.statistics:
-        raise InputError(f'The eligibility test {quote(test)} is a number. Compare it, as in "prob(y < 60) < 0.05".')
+        raise InputError(
+            f'The eligibility test {quote(test)} is a number, but must be a comparison, as in "prob(y < 60) < 0.05".'
+        )
     return test
 
 

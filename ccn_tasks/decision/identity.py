@@ -1,4 +1,4 @@
-"""Noticing that a cohort has the training id under another name."""
+"""Detecting that a cohort holds the id column from training under another name."""
 
 import pandas as pd
 
@@ -9,7 +9,10 @@ from ccn_tasks.errors import private, quote
 
 
 def unknown_columns(scoring: Scoring, header: Header) -> list[str] | None:
-    """If the scores would lack the training id unasked, the cohort's columns that have no known use."""
+    """Return the cohort's columns that have no known use, as candidates for a renamed id column.
+
+    Return None if no id is missing: the model has none, the cohort has it, or the request sets `id`.
+    """
     model = scoring.model
     if not model.id or scoring.request.id is not None or scoring.id_column(header):
         return None
@@ -20,7 +23,7 @@ def unknown_columns(scoring: Scoring, header: Header) -> list[str] | None:
 
 
 def renamed_id(id: str, unused: pd.DataFrame) -> str | None:
-    """What to tell the user if one of these columns could be the id: by its name, or since no value repeats."""
+    """Return a message if an `unused` column looks like the missing `id`, by name or by unique values. Else None."""
     for name, column in unused.iloc[:1000].items():
         text = column.dropna().astype("str")
         distinct = len(text) > 1 and text.is_unique and not text.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any()

@@ -18,11 +18,11 @@ from ccn_tasks.outcome.predictor import Predictor
 POINTS = 300
 MOST_BARS = 40
 TAIL = 0.005
-FAN = (0.9, 0.5)  # the shares that its central intervals hold
+FAN = (0.9, 0.5)  # the coverage of the fan chart's central intervals
 
 
 def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None, shown: int) -> Axes:
-    """Draw a table of one row, as `Answers.plot` describes. `shown` is the outcome's position."""
+    """Plot one person's distribution under each arm, as `Answers.plot` describes. `shown` is the outcome's index."""
     outcomes = list(model.predict(person).values())
     columns = Columns(person, levels=levels_of(model.encoder))
     goal = Goal.of(Vocabulary.of_model(model), utility).within(model.support.horizon)
@@ -54,7 +54,7 @@ def draw(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, a
 
 
 def draw_fan(model: Predictor, person: pd.DataFrame, utility: Any, threshold: Any, ax: Axes | None, shown: int) -> Axes:
-    """As `draw`, for a model whose arms are doses: the mean and a fan of quantiles, over the dose."""
+    """Plot one person's mean outcome and central intervals against the dose. The arguments are those of `draw`."""
     doses = np.array(model.arms.values)
     laws, supported = model.laws(model.encoder.cells(person))
     outcomes = [Distribution(law, model.members.share) for law in laws]
@@ -102,7 +102,7 @@ def _threshold(given: Any, columns: Columns) -> float:
 
 
 def _distribution(ax: Axes, outcome: Distribution, low: float, high: float, arm: int, arms: int, label: str) -> None:
-    """Bars for separate values, unless they are too many to see. Else a density, with each point mass as a stem."""
+    """Plot one arm's distribution: bars for a few discrete values, and else a density with stems for point masses."""
     support = outcome.support
     colour = f"C{arm}"
     points = None

@@ -21,7 +21,7 @@ MOST_DOSES = 101
 
 
 class Checked(NamedTuple):
-    """A parsed policy, and what its owner should be told of it."""
+    """A parsed policy (`goal`), and the warnings about it to show to the user (`notes`)."""
 
     goal: Goal
     notes: list[str]
@@ -29,7 +29,7 @@ class Checked(NamedTuple):
 
 @dataclass(frozen=True)
 class Policy:
-    """What a model's owner wants. A key that is None is not given, and one that is empty is given as nothing.
+    """A decision policy as the user wrote it, unparsed. None leaves a field unset, and an empty value clears it.
 
     >>> stored = Policy(utility="y - 1", eligible="age >= 18", budget=100)
     >>> print(stored.overridden_by(Policy(utility="log(y)", cutoff=0.5)))
@@ -41,7 +41,7 @@ class Policy:
     eligible: Any = None
     budget: float | None = None
     cutoff: float | None = None
-    doses: Any = None  # those on offer, where the treatment is an amount
+    doses: Any = None  # the doses to choose from, where the treatment is an amount
 
     def __post_init__(self) -> None:
         if self.doses is not None:
@@ -57,15 +57,15 @@ class Policy:
 
     @classmethod
     def of(cls, holder: Any) -> "Policy":
-        """From the attributes of the same names, of a request or a study."""
+        """Return the policy made from the attributes of `holder`, a request or a study, that match its fields."""
         return cls(**{each.name: getattr(holder, each.name) for each in fields(cls)})
 
     @classmethod
     def from_json(cls, stored: Any) -> "Policy":
-        """From a policy's file, which somebody may have edited."""
+        """Return the policy in the parsed JSON of a policy file. Raise InputError if an edit has made it invalid."""
         names = [each.name for each in fields(cls)]
         if not isinstance(stored, dict):
-            raise InputError(f"It must have the keys {', '.join(names)}.")
+            raise InputError(f"A policy is a JSON object, and must have the keys {', '.join(names)}.")
         check_names(stored, names, "key")
         for name, value in stored.items():
             if name in ("budget", "cutoff") and type(value) not in (int, float, type(None)):
@@ -75,32 +75,33 @@ class Policy:
         return policy
 
     def to_json(self) -> dict[str, Any]:
-        """As its file holds it: each of the `EXPRESSIONS` is one expression for all arms, or a mapping from arms."""
+        """Return the dict for a policy file. A utility, cost or test is one expression, or a mapping from arms."""
         stored = {name: _by_arm(getattr(self, name)) for name in EXPRESSIONS}
         return stored | {"budget": self.budget, "cutoff": self.cutoff, "doses": self.doses}
 
     def overridden_by(self, given: "Policy") -> "Policy":
-        """This policy, with each key that is given in its place. A budget and a cutoff replace one another."""
+        """Return a copy in which each field that `given` sets is replaced. A budget and a cutoff replace each other."""
         changes = {name: value for name in (*EXPRESSIONS, "doses") if (value := getattr(given, name)) is not None}
         if given.budget is not None or given.cutoff is not None:
             changes |= {"budget": given.budget, "cutoff": given.cutoff}
         return replace(self, **changes)
 
     def columns(self, rule: Any = None) -> dict[str, tuple[str, ...]]:
-        """The columns that the expressions name, each with the categories that they compare it with."""
+        """Return the columns that the expressions name, each with the categories that they compare it with."""
         return columns_used(self.utility, self.cost, self.eligible, rule=rule)
 
     def goal(self, known: Vocabulary, rule: Any = None) -> Goal:
-        """Parse the policy, and check all that can be checked with no rows."""
+        """Parse the policy into a `Goal`, and raise InputError for any fault that can be found without data."""
         limits = {"budget": self.budget, "cutoff": self.cutoff}
         goal = Goal.of(known.at_doses(self.doses), self.utility, self.cost, eligible=self.eligible, rule=rule, **limits)
         goal.within(known.horizon)
         return goal
 
     def for_training(self, sample: "Sample", rule: Any = None, *, evaluated: bool = True) -> Checked:
-        """As `goal`, before a fit or an evaluation. The sample's table is all the rows that there are.
+        """Parse the policy and check it against a training sample. Return the goal, and notes on unseen categories.
 
-        Unless doses are given, a policy is `evaluated` at their groups, and otherwise chooses from their grid.
+        If the treatment is a dose and the policy lists no doses, the arms are the sample's dose groups when `evaluated`
+        is true, and the grid of doses otherwise.
         """
         known = Vocabulary.of_sample(sample if evaluated else replace(sample, arms=sample.arms.at_doses()))
         goal = self.goal(known, rule)
@@ -110,7 +111,7 @@ class Policy:
         return Checked(goal, labels_unseen(goal, known))
 
     def check_cost(self, goal: Goal) -> None:
-        """Refuse this policy's own cost if it has no say in the decisions. It may have been meant as a charge."""
+        """Raise InputError if this policy gives a cost that would be ignored, as the goal has no budget or cutoff."""
         if by_arm(self.cost) and goal.budget is None and goal.cutoff is None:
             raise InputError('Costs need a budget. To charge a cost without one, put it in the utility: "1: y - 4".')
 
@@ -126,30 +127,33 @@ class Policy:
 
 
 def check_labels(labels: Iterable[Label], levels: Levels) -> list[Label]:
-    """Of categories that no row at hand holds, those that training lacked too. A near miss of its own is an error."""
+    """Return those `labels` (categories that the policy names and no row has) that the training data lacked too.
+
+    Raise SetupError if one looks like a misspelling of a training category in `levels`.
+    """
     unknown = []
     for label in sorted(labels):
         known = levels.get(key(label.column), [])
         if level_named(label.text, known) is None:
             if label.text != NA and (hint := suggestion(label.text, known)):
-                raise SetupError(f"{no_row_has(label)} Nor had any in training.{private(hint)}")
+                raise SetupError(f"{no_row_has(label)} No training row had it either.{private(hint)}")
             unknown.append(label)
     return unknown
 
 
 def labels_unseen(goal: Goal, known: Vocabulary) -> list[str]:
-    """`check_labels` where there is no cohort. Returns a note on each category that its column lacked in training."""
+    """Return a note for each category that the goal names and training lacked. A likely misspelling raises an error."""
     unknown = check_labels(set(goal.labels), known.levels)
     return [no_row_has(label) for label in unknown if key(label.column) in known.levels]
 
 
 def no_row_has(label: Label) -> str:
-    """What to tell the user of a category that is nowhere to be seen."""
+    """Return the message that no row has this category in its column."""
     return f"No row has {quote(label.text)} in column {quote(label.column)}."
 
 
 def check_names(given: Iterable[str], known: list[str], kind: str) -> None:
-    """Refuse a keyword that is not known, and offer the nearest that is."""
+    """Raise InputError for a name in `given` that is not `known`, and suggest the nearest. `kind` is its noun."""
     for name in given:
         if name not in known:
             hint = suggestion(name, known) or f" Choose from {', '.join(known)}."

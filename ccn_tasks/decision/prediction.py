@@ -16,15 +16,15 @@ from ccn_tasks.outcome.predictor import Cells, Predictor
 
 
 class Prediction(NamedTuple):
-    """What the model makes of a batch. Arrays are (arms, rows)."""
+    """The model's utilities, eligibility, support, intervals and reasons for a batch. Most arrays are (arms, rows)."""
 
-    expected: Expectations  # with the utilities that decide, in which a gain within rounding is none
+    expected: Expectations  # with utilities that differ only by rounding made equal
     computed: np.ndarray  # the utilities as they were computed
-    rounding: list[np.ndarray]  # how far rounding may have moved each arm's
+    rounding: list[np.ndarray]  # the estimated rounding error of each arm's utility
     eligible: np.ndarray  # a dose that is unsupported may be eligible, and yet not open
-    supported: np.ndarray  # (rows,): whether under every arm that is open
-    interval: dict[str, np.ndarray]  # the columns for that option
-    reasons: dict[str, np.ndarray]  # and those for this one
+    supported: np.ndarray  # (rows,): whether the row is supported under every open arm
+    interval: dict[str, np.ndarray]  # the score columns that the option `interval` adds
+    reasons: dict[str, np.ndarray]  # the score columns that the option `reasons` adds
 
 
 def predict(model: Predictor, goal: Goal, engine: Engine, request: Request, rows: tuple[Cells, Columns]) -> Prediction:

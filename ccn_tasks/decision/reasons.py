@@ -1,4 +1,4 @@
-"""Each person's main drivers: how far the case for an arm would move if one covariate were ordinary."""
+"""Explaining each decision by how far an arm's advantage moves when one covariate is set to a typical value."""
 
 from typing import Any
 
@@ -16,7 +16,11 @@ from ccn_tasks.outcome.predictor import Cells
 def reasons(
     count: int, encoder: Encoder, goal: Goal, engine: Engine, expected: Expectations, cells: Cells, columns: Columns
 ) -> dict[str, Any]:
-    """The columns `reason_N` and `contribution_N`. They are empty where no further covariate makes a difference."""
+    """Return the score columns `reason_N` and `contribution_N`: the `count` covariates that matter most to each row.
+
+    A contribution is the best treatment's advantage, less that advantage with the covariate at a typical value. Both
+    columns are empty where no further covariate makes a difference.
+    """
     first, second = _contest(goal, expected)
     rows = np.arange(len(first))
     first = first * len(rows) + rows
@@ -42,7 +46,7 @@ def reasons(
 
 
 def _contest(goal: Goal, expected: Expectations) -> tuple[np.ndarray, np.ndarray]:
-    """The best open arm other than the reference, and the reference. With no reference, the two best."""
+    """Return each row's best open arm other than the reference, and the reference. With no reference, the top two."""
     best, second, _ = top_two(expected.utilities, expected.open, expected.costs)
     if (reference := goal.arms.reference) is None:
         return best, second
@@ -50,7 +54,7 @@ def _contest(goal: Goal, expected: Expectations) -> tuple[np.ndarray, np.ndarray
 
 
 def _ordinary(column: Number | Category) -> float:
-    """The average category, the mean of a column of two values, or the median."""
+    """Return a covariate's typical value: -1 (the average category), the mean if it has two values, or the median."""
     if isinstance(column, Category):
         return -1
     if len(column.deciles) == 2:

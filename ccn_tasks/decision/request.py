@@ -1,4 +1,4 @@
-"""What a user asks of the scores."""
+"""The options that a user gives for scoring."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -34,17 +34,17 @@ class Request:
 
     @classmethod
     def of(cls, utility: Any, options: dict[str, Any]) -> "Request":
-        """From keyword options. One that is unknown is an error, which offers the nearest."""
+        """Return a request from keyword options. An unknown one raises InputError, which suggests the nearest."""
         check_names(options, [field.name for field in fields(cls)], "option")
         return cls(utility, **options)
 
     @property
     def levels(self) -> dict[str, float]:
-        """The quantiles, by the start of their columns' names."""
+        """The quantile levels asked for, keyed by the prefix of their score columns, as in {"q0.9": 0.9}."""
         return {f"q{level:.12g}": float(level) for level in self.quantiles}
 
     def goal(self, known: Vocabulary, stored: Policy) -> Goal:
-        """Check the options, and parse the model's `stored` policy as they override it."""
+        """Check the options, and return the goal parsed from the `stored` policy with these options overriding it."""
         for level in self.quantiles:
             if not 0 < level < 1:
                 raise InputError(f"A quantile's level must lie strictly between 0 and 1, but it is {level}.")
@@ -62,10 +62,12 @@ class Request:
         if known.roles.get("cause") is not None and not (goal.has_utility or goal.rules):
             raise InputError(f"{NEEDS_UTILITY} Give one with --utility, or utility in a study file or in Python.")
         if len(goal.rules) > 1:
-            raise InputError(f"Scores can follow one rule, but there are {len(goal.rules)}. Evaluate compares several.")
+            raise InputError(
+                f"Scores can follow one rule, but there are {len(goal.rules)}. To compare several, use ccn evaluate."
+            )
         return goal
 
     def check_cost(self, goal: Goal) -> None:
-        """As `Policy.check_cost`, but a rule's decisions may be priced with no budget."""
+        """Raise InputError if the request gives a cost, but the goal has no budget, cutoff or rule to use it."""
         if not goal.rules:
             Policy.of(self).check_cost(goal)

@@ -11,7 +11,7 @@ from ccn_tasks.errors import InputError, listing, quote
 
 
 class TreatmentRule:
-    """A parsed rule. `tree` gives the position of each row's arm, or NaN where the rule gives none.
+    """A user's treatment rule, parsed. `tree` gives the index of each row's arm, or NaN where the rule gives none.
 
     >>> rule = TreatmentRule('where(age > 60, "E-Mail", "control")', load(folder).arms)
     >>> rule.arms(Columns(people))
@@ -30,7 +30,7 @@ class TreatmentRule:
         return str(self.expression)
 
     def arms(self, columns: Columns) -> np.ndarray:
-        """The position of each row's arm, whether or not it is open. `Goal.allowed` holds it to the open ones."""
+        """Return the index of the arm that the rule gives each row, eligible or not (see `Goal.allowed`)."""
         with np.errstate(all="ignore"):
             positions = evaluate(NUMPY, self.tree, None, columns) + np.zeros(len(columns.positions))
         if np.isnan(positions).any():

@@ -20,7 +20,7 @@ from ccn_tasks.outcome.predictor import Predictor
 def score_table(
     model: Predictor, goal: Goal, request: Request, batch: Batch, prediction: Prediction, choice: Choice
 ) -> pd.DataFrame:
-    """One batch's scores."""
+    """Return one batch's table of scores: each row's decision, gain, utilities, means and any optional columns."""
     arms = goal.arms
     expected = prediction.expected
     decision = choice.decision
@@ -48,6 +48,6 @@ def score_table(
         scores["priority"] = choice.priority
     if batch.ids is not None:
         if (name := request.id or model.id or str(batch.ids.name)) in scores:
-            raise InputError(f"The id column must not be named like a score, but it is {quote(name)}.")
+            raise InputError(f"The id column must not share a score column's name, but it is {quote(name)}. Rename it.")
         scores = {name: batch.ids.array} | scores
     return pd.DataFrame(scores, index=batch.index, copy=False)

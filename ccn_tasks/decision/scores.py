@@ -1,4 +1,4 @@
-"""Scoring a cohort, in memory or in batches. Each batch goes one way: read, predict, choose, write."""
+"""Scoring a cohort, in memory or in batches. Each batch takes the same four steps: read, predict, choose, write."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -50,18 +50,18 @@ class Scoring:
 
     @property
     def budget_to_allocate(self) -> float | None:
-        """The budget, unless a rule makes the decisions."""
+        """The budget to share out among the rows, or None if there is none or a rule makes the decisions."""
         return None if self.goal.rules else self.goal.budget
 
     def needs(self, header: Header) -> list[str]:
-        """The columns to read, as the cohort spells them. One that it lacks is an error."""
+        """Return the names in the cohort's header of the columns to read. Raise InputError if one is missing."""
         names = [header.find(name, "a covariate in training") for name in self.model.encoder.names]
         names += [header.find(name, USED) for name in self.goal.columns]
         names += [header.find(name, "named in the bundle's suite") for name in StreamingChecks.of(self.suite).columns]
         return names + [name for name in (self.id_column(header), count_column(self.model, header)) if name]
 
     def plain_categories(self, header: Header) -> set[str]:
-        """The covariates that have few labels, and that nothing reads but the model."""
+        """Return the cohort's categorical covariates that have few labels, and that only the model reads."""
         if not self.goal.compilable:  # a Python function may read any column
             return set()
         few = [column.name for column in self.model.encoder.categories if not column.open_ended]
@@ -69,13 +69,13 @@ class Scoring:
         return set(filter(None, map(header.get, few))) - set(map(header.get, shared))
 
     def id_column(self, header: Header) -> str | None:
-        """The cohort's column that is copied into the scores."""
+        """Return the name of the cohort's id column, which is copied into the scores, or None if there is none."""
         return id_column(self.model, self.request, header)
 
     def score_all(self, table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-        """The scores, with their totals in `attrs`, and the notes for the user.
+        """Score a table in memory. Return the scores, with their totals in `attrs`, and the notes for the user.
 
-        One person with no budget gets no totals, which would take longer than the decision.
+        A single row with no budget gets no totals, because they would take longer than the decision.
         """
         tally = Tally(self.model, self.goal, self.empty_summary(), len(table) != 1 or self.goal.budget is not None)
         batch = self._reader(tally.summary.checks).read(table)
@@ -91,13 +91,13 @@ class Scoring:
         return scores, notes
 
     def steps(self, tables: Iterable[pd.DataFrame], executor: Executor = HERE) -> Iterator[Steps]:
-        """The first pass under a budget: what each batch could buy."""
+        """Yield the upgrades that each batch would buy. This first pass is used to find a budget's shadow price."""
         plain = replace(self, request=replace(self.request, interval=False, reasons=0))
         for batch, prediction in plain._predicted(tables, StreamingChecks.of(self.suite).that_block_by_row(), executor):
             yield demand(prediction, batch.given)
 
     def empty_summary(self) -> Summary:
-        """The summary of no rows."""
+        """Return a summary of zero rows, to which batches or other summaries can be added."""
         return Summary.empty(self.model, self.goal, StreamingChecks.of(self.suite))
 
     def score_batches(
@@ -107,7 +107,7 @@ class Scoring:
         allocator: Allocator | None = None,
         executor: Executor = HERE,
     ) -> Summary:
-        """Score one part of a cohort, and sum it up."""
+        """Score one part of a cohort, pass each batch's scores to `write`, and return the part's summary."""
         tally = Tally(self.model, self.goal, self.empty_summary())
         for batch, prediction in self._predicted(tables, tally.summary.checks, executor):
             choice = choose(prediction, self.goal, batch.given, allocator)
@@ -117,23 +117,27 @@ class Scoring:
         return tally.finish()
 
     def check(self, summary: Summary) -> list[str]:
-        """Raise for a fault that only the whole cohort shows, and return what the user should be told."""
-        # A column that is empty in the first batch is settled by each part for itself.
+        """Raise InputError for a fault that only the whole cohort's summary shows, and return notes for the user."""
+        # If a date column is empty in the first batch, each part infers its format separately.
         for column, day_first in sorted(summary.date_orders):
             if (column, not day_first) in summary.date_orders:
                 raise InputError(
-                    f"Column {quote(column)} has the day first in some parts, and the month first in others."
+                    f"Column {quote(column)} has the day first in some parts, and the month first in others. "
+                    "Write its dates in one format in all of the cohort's files."
                 )
         notes = summary.checks.finish()
         budget = self.goal.budget
         spend = summary.totals.spend.sum()
         if self.goal.rules and budget is not None and spend > budget * (1 + 1e-12):
-            raise InputError(f"The budget must cover the rule, {spend:g} in all, but it is {budget:g}.")
+            raise InputError(
+                f"The budget must cover the rule, {spend:g} in all, but it is {budget:g}. "
+                "Raise the budget, or change the rule so that its decisions cost less."
+            )
         unknown = check_labels(summary.unmatched, levels_of(self.model.encoder)) if summary.unmatched else []
         return notes + [no_row_has(label) for label in unknown if summary.rows > 1]
 
     def describe(self, summary: Summary, allocator: Allocator | None) -> dict[str, Any]:
-        """The whole cohort's totals, as docs/scoring.md gives them."""
+        """Return the cohort's totals (people, spend, expected outcome and so on), as docs/scoring.md lists them."""
         totals = summary.totals.describe(self.goal, self.model.members.arm_rows)
         if summary.causes:
             totals["unsupported"] = dict(sorted(summary.causes.items(), key=lambda cause: (-cause[1], cause[0])))
@@ -142,7 +146,7 @@ class Scoring:
         return totals | ({"budget": self.goal.budget, "cutoff": allocator.price} if allocator else {})
 
     def _reader(self, checks: StreamingChecks) -> BatchReader:
-        """Reading adds to a spelling, so each pass over each part has its own copy."""
+        """Return a new batch reader with its own copy of the `Spelling`, since reading changes that."""
         return BatchReader(
             self.model, self.request, self.goal, self.suite, checks, self.id_keys, deepcopy(self.spelling)
         )
@@ -150,7 +154,7 @@ class Scoring:
     def _predicted(
         self, tables: Iterable[pd.DataFrame], checks: StreamingChecks, executor: Executor
     ) -> Iterator[tuple[Batch, Prediction]]:
-        """Batches are read in this thread, and the model runs on the executor."""
+        """Yield each batch with its prediction. Batches are parsed in this thread, and predicted on the executor."""
         reader = self._reader(checks)
         under_way: deque[Batch] = deque()
 

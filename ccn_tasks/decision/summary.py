@@ -1,4 +1,4 @@
-"""What is known of a scored cohort apart from its rows. The summaries of its parts merge into that of the whole."""
+"""The counts, totals and check results of a scored cohort. The summaries of its parts merge into that of the whole."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from ccn_tasks.outcome.predictor import Predictor
 
 @dataclass
 class Summary:
-    """It is small, and holds no model, so that a worker can send it back."""
+    """The counts, totals and check results of scored rows. It holds no model, so a worker can return it cheaply."""
 
     checks: StreamingChecks
     totals: Totals
@@ -30,11 +30,11 @@ class Summary:
 
     @classmethod
     def empty(cls, model: Predictor, goal: Goal, checks: StreamingChecks) -> "Summary":
-        """The summary of no rows."""
+        """Return a summary of zero rows."""
         return cls(checks, Totals(len(goal.arms), model.outcomes), set(goal.labels))
 
     def merge(self, later: "Summary") -> None:
-        """Add the summary of the rows that follow."""
+        """Merge into this summary, in place, the summary of the rows that follow."""
         self.checks.merge(later.checks)
         self.totals.merge(later.totals)
         self.unmatched &= later.unmatched
@@ -54,7 +54,7 @@ class Tally:
         self._accumulator = Accumulator(model, goal, summary.totals)
 
     def add(self, batch: Batch, prediction: Prediction, choice: Choice) -> None:
-        """Add the next batch."""
+        """Add a scored batch's counts and totals to the summary."""
         summary = self.summary
         summary.rows += len(batch.index)
         summary.unmatched -= {label for label in summary.unmatched if (batch.columns[label] == 1).any()}
@@ -68,6 +68,6 @@ class Tally:
         self._accumulator.add(batch.cells, batch.columns, eligible, choice.decision, batch.given.people)
 
     def finish(self) -> Summary:
-        """The summary, with its totals complete."""
+        """Add any pending variances to the totals, and return the completed summary."""
         self._accumulator.flush()
         return self.summary

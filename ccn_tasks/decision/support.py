@@ -1,4 +1,4 @@
-"""Whether the training rows can speak for a person's choice, and if not, why."""
+"""Whether the training data has rows like a person's under each open arm (support), and if not, why."""
 
 from collections import Counter
 
@@ -10,12 +10,15 @@ from ccn_tasks.outcome.predictor import Cells, Predictor
 
 
 def on_open_arms(supported: np.ndarray, open: np.ndarray) -> np.ndarray:
-    """Whether each row is supported under every arm that is open to it. Both are (arms, rows)."""
+    """Return whether each row is supported under every arm that is open to it. Both arguments are (arms, rows)."""
     return (supported | ~open).all(0)
 
 
 def causes(model: Predictor, cells: Cells, lacking: np.ndarray, unflagged: np.ndarray) -> Counter[str]:
-    """How many rows each cause leaves unsupported. `lacking` is (arms, rows), and a row may have several causes."""
+    """Count the unsupported rows by cause. A row may have several causes.
+
+    `lacking` is (arms, rows), and marks the open arms that lack support. `unflagged` marks rows that the suite passed.
+    """
     counts = Counter({"a rule of the suite flags them": int(np.count_nonzero(~unflagged))})
     rows = np.flatnonzero(lacking.any(0))
     if len(rows):

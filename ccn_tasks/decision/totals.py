@@ -1,4 +1,4 @@
-"""What a cohort's decisions add up to."""
+"""The totals of a cohort's decisions: people, spend, and expected outcome, utility and uplift."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from ccn_tasks.decision.goal import Goal
 from ccn_tasks.outcome.predictor import Cells, Predictor
 
 SAMPLED = 128  # variances come from every nth row of an arm, where n is the arm's rows so far over this
-MOST_WAITING = 32  # batches whose samples are worked on together, since that has a fixed cost
+MOST_WAITING = 32  # batches whose sampled rows are buffered, since computing variances has a fixed cost
 
 
 class Totals:
@@ -29,7 +29,7 @@ class Totals:
         self.variances = {kind: np.zeros(arms) for kind in kinds}
 
     def merge(self, other: "Totals") -> None:
-        """Add the totals of other rows."""
+        """Add the totals of other rows to these, in place."""
         self.people += other.people
         self.rows += other.rows
         self.ineligible += other.ineligible
@@ -39,7 +39,7 @@ class Totals:
             self.variances[kind] += other.variances[kind]
 
     def describe(self, goal: Goal, training_rows: list[float]) -> dict[str, Any]:
-        """The totals as users get them, each sum with a 95% range. `training_rows` are by arm.
+        """Return the totals as a dict for users, each sum with a 95% range. `training_rows` are counts by arm.
 
         If the rows given an arm have variances that sum to V, their total varies by V through chance. The model's mean
         for them rests on their share of the arm's n training rows, and its error adds V * N / n for a cohort of N.
@@ -116,7 +116,7 @@ class Accumulator:
             self.flush()
 
     def flush(self) -> None:
-        """Add the variances of the rows that wait. The totals are complete only after this."""
+        """Add the variances of the buffered sample rows to the totals, which are complete only after this call."""
         if not self._waiting:
             return
         cells, columns, weights = zip(*self._waiting, strict=True)

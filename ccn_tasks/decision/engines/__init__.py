@@ -1,1 +1,1 @@
-"""Computing expected utilities, and how sure a decision is."""
+"""Computing expected utilities, and the uncertainty of a decision."""

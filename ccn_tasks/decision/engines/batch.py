@@ -1,4 +1,4 @@
-"""Working out what a model expects of each arm, for one batch of rows."""
+"""Computing each arm's expected utility, cost and outcome for one batch of rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ BLOCK = 4096
 
 
 class Expectations(NamedTuple):
-    """What a model expects of a batch. The first three are (arms, rows), and `open` is whether the row is eligible."""
+    """A batch's expected values under each arm. `utilities`, `costs` and `open` (eligibility) are (arms, rows)."""
 
     utilities: np.ndarray
     costs: np.ndarray
@@ -27,31 +27,32 @@ class Expectations(NamedTuple):
 
     @property
     def prospects(self) -> Prospects:
-        """The part that `Goal.check` reads."""
+        """The utilities, costs and open arms alone, as `Goal.check` takes them."""
         return Prospects(self.utilities, self.costs, self.open)
 
 
 class Engine(Protocol):
-    """Works out a goal's expectations under a model. Calling it gives a batch's `Expectations`."""
+    """The interface for evaluating a goal under a model. Calling an engine returns a batch's `Expectations`."""
 
     def __call__(self, cells: Cells, columns: Columns) -> Expectations: ...
 
     def utilities(self, cells: Cells, columns: Columns) -> np.ndarray:
-        """The utilities alone, which are not checked."""
+        """Return the expected utilities alone, as (arms, rows), without checking that they are finite."""
 
     def margin(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Half the width of a 95% interval for each row's gain from one arm over another."""
+        """Return the half-width of a 95% interval for each row's gain in utility from arm `first` over `second`."""
 
     def benefit(self, cells: Cells, columns: Columns, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """As (2, rows), Makarov's bounds on the probability that one arm turns out better than another."""
+        """Return Makarov's lower and upper bounds on Pr(U(first) > U(second)) for each row, as (2, rows)."""
 
 
 def blocks(
     model: Predictor, cells: Cells, columns: Columns, dose: np.ndarray | None = None
 ) -> Iterator[tuple[list[Distribution], Columns, np.ndarray]]:
-    """A batch in parts small enough to hold every member's distribution.
+    """Yield each arm's distributions, the columns and the support mask, for successive blocks of a batch's rows.
 
-    With a `dose` for each row, every arm has the first outcome's distribution at that, which is the one to score.
+    A block is small enough to hold every ensemble member's distribution in memory. If each row's `dose` is given, every
+    arm gets the first outcome's distribution at that dose, which is the distribution to evaluate.
     """
     size = max(16, min(BLOCK * 2 // len(model.arms), 500_000 // (1 + len(model.support.atoms))))
     for start in range(0, max(len(columns.positions), 1), size):

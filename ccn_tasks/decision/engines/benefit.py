@@ -1,4 +1,7 @@
-"""Makarov's bounds from each arm's CDF on a grid, which is quick in a graph. `certainty` has them for any utility."""
+"""Bounds on the probability of benefit (Makarov, 1982), from each arm's CDF on a grid, which is quick in ONNX.
+
+`certainty.benefit_bounds` computes the same bounds for any utility.
+"""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple, cast
@@ -21,16 +24,16 @@ HUGE = 1e250
 
 
 class _UtilityCdf(NamedTuple, Generic[A]):
-    """A utility's distribution: where to look at it, and Pr(U <= t) and Pr(U < t) at such points."""
+    """A utility's distribution: a grid of `points`, and a function that gives Pr(U <= t) and Pr(U < t)."""
 
     points: A  # (points, rows)
     cdfs: Callable[[A], tuple[A, A]]
 
 
 def leads(laws: list[Law[A]], payoffs: list[Node], columns: Inputs) -> A | None:
-    """For each pair of arms, the bounds on Pr(U(first) > U(second)), as (arms * arms * 2, rows).
+    """Return the lower and upper bounds on Pr(U(first) > U(second)) for each pair of arms, as (arms * arms * 2, rows).
 
-    None unless each payoff reads one outcome, and only rises or only falls, or takes only a few values.
+    Return None unless each arm's payoff reads one outcome, and either is monotone or takes only a few values.
     """
     xp = laws[0].xp
     distributions = []
@@ -112,10 +115,10 @@ def _monotone(law: Law[A], payoff: Node, columns: Inputs) -> _UtilityCdf[A] | No
 
 
 def _crossing(xp: InferenceOps[A], node: Node, t: A, side: int, columns: Inputs) -> tuple[A, Operand]:
-    """The outcome at which a monotone payoff crosses t, and 1 if it rises there or -1 if it falls.
+    """Return the outcome at which a monotone payoff crosses `t`, and 1 if it rises there or -1 if it falls.
 
-    The payoff's steps are undone from the outside in. With a `side` of 1 or -1, it crosses just above or just below t,
-    whatever the rounding in going there and back.
+    The payoff's operations are inverted from the outside in. With a `side` of 1 or -1, the crossing is of a value just
+    above or just below `t`, whatever the rounding error of the inversion.
     """
     sign = 1.0
     while True:

@@ -1,4 +1,8 @@
-"""How sure a decision is: an interval for the expected gain, and bounds on the probability of benefit."""
+"""The uncertainty of a decision: an interval for the expected gain, and bounds on the probability of benefit.
+
+The bounds are those of Makarov (1982). The interval is our own: it adds the disagreement between learners and a floor
+of sampling variance to a grouped jackknife, which alone is too narrow where all members shrink an effect alike.
+"""
 
 from collections.abc import Sequence
 
@@ -10,15 +14,15 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Members
 
 # Both were set on development simulations, and docs/benchmarks.md has the coverage that they give.
-HIDDEN_PARAMETERS = 5.0  # worth of sampling variance, since members that all shrink a weak effect agree, and are wrong
-FEW_FOLDS = 1.8  # on the jackknife's variance, which rests on few folds
+HIDDEN_PARAMETERS = 5.0  # multiplies the sampling variance: members that all shrink a weak effect agree, wrongly
+FEW_FOLDS = 1.8  # inflates the jackknife's variance, which rests on few folds
 Z95 = 1.96
 
 
 def gain_margin(
     goal: Goal, outcomes: list[Distribution], columns: Columns, members: Members, first: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
-    """Half the width of a 95% interval for each row's E[U(first)] - E[U(second)]."""
+    """Return the half-width of a 95% interval for each row's E[U(first)] - E[U(second)]. NaN with under two folds."""
     if members.folds < 2:
         return np.full(len(first), np.nan)
     every = goal.expectations(outcomes, columns, members=True)
@@ -28,7 +32,7 @@ def gain_margin(
 def margin_from(
     every: np.ndarray, variances: np.ndarray, members: Members, first: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
-    """`gain_margin`, from the utilities as (arms, members, rows) and their variances as (arms, rows)."""
+    """Return `gain_margin`, given the utilities as (arms, members, rows) and their variances as (arms, rows)."""
     rows = np.arange(len(first))
     weights = np.array(members.weights)
     gains = (every[first, :, rows] - every[second, :, rows]).T.copy().reshape(len(weights), members.folds, len(rows))
@@ -43,7 +47,7 @@ def margin_from(
 
 
 def utility_variances(goal: Goal, outcomes: list[Distribution], columns: Columns) -> np.ndarray:
-    """The variance of the utility that would be observed, as (arms, rows)."""
+    """Return the predicted variance of each row's realised utility, as (arms, rows), with 0 where it is undefined."""
     variances = np.empty((len(outcomes), len(columns.positions)))
     for at, (outcome, utility) in enumerate(zip(outcomes, goal.utilities, strict=True)):
         for block in outcome.blocks(max(utility.work, 32)):
@@ -55,7 +59,7 @@ def utility_variances(goal: Goal, outcomes: list[Distribution], columns: Columns
 def benefit_bounds(
     goal: Goal, outcomes: list[Distribution], columns: Columns, first: np.ndarray, second: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Makarov's sharp bounds on Pr(U(first) > U(second)). The data cannot say where between them the truth lies."""
+    """Return Makarov's sharp lower and upper bounds on each row's Pr(U(first) > U(second)), which is not identified."""
     low, high = np.empty((2, len(first)))
     for block in outcomes[0].blocks(128 * len(outcomes)):
         utility, mass = map(_padded, zip(*spread_out(goal, outcomes, columns, block, 128, sure=True), strict=True))
@@ -71,7 +75,7 @@ def benefit_bounds(
 
 
 def _padded(by_arm: Sequence[np.ndarray]) -> np.ndarray:
-    """(arms, nodes, rows). Utilities that read different outcomes have different numbers of nodes."""
+    """Stack the arms' arrays as (arms, nodes, rows), padding with zeros those that have fewer nodes."""
     most = max(map(len, by_arm))
     return np.stack([np.pad(each, ((0, most - len(each)), (0, 0))) for each in by_arm])
 
@@ -79,9 +83,9 @@ def _padded(by_arm: Sequence[np.ndarray]) -> np.ndarray:
 def spread_out(
     goal: Goal, outcomes: list[Distribution], columns: Columns, block: slice, count: int, *, sure: bool = False
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each arm, the utility at each of its distribution's nodes, and the nodes' masses.
+    """Return, for each arm, the utilities on a grid of outcomes and the grid's masses, for the rows in `block`.
 
-    A utility is `Criterion.observed`, whose mean is the criterion, or with `sure`, that of getting the node for sure.
+    The utility at a node is `Criterion.observed`, whose mean is the criterion. With `sure`, it is `Criterion.sure`.
     """
     by_arm = []
     part = columns.part(block)

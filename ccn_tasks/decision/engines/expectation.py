@@ -25,14 +25,14 @@ Payoff = Node | Callable  # a tree of the outcomes that has no statistic, or a P
 
 
 def payoff_at(xp: InferenceOps[A], payoff: Payoff, y: Outcomes | None, columns: Inputs) -> A:
-    """The payoff of outcomes whose last axis is the rows."""
+    """Evaluate a payoff (a tree or a Python function) at the outcome values `y`, whose last axis is the rows."""
     if isinstance(payoff, Node):
         return evaluate(xp, payoff, y, columns)
     return payoff(None if y is None else first_outcome(y), columns)
 
 
 def nodes_needed(payoff: Payoff) -> int:
-    """About how many values `expected` holds at once for each component and row."""
+    """Return roughly how many values `expected` holds in memory for each mixture component and row."""
     if not isinstance(payoff, Node):
         return ROUGH_NODES
     if len(payoff.outcomes) > 1:
@@ -43,7 +43,7 @@ def nodes_needed(payoff: Payoff) -> int:
 
 
 def expected(law: Law[A], utility: Payoff, columns: Inputs) -> A:
-    """E[U(Y)] as (members, rows). NaN where the utility is not finite on more than a negligible mass."""
+    """Return E[U(Y)] as (members, rows). It is NaN where the utility is not finite on more than a negligible mass."""
     xp = law.xp
     if isinstance(utility, Node):
         outcomes = utility.outcomes
@@ -63,7 +63,7 @@ def expected(law: Law[A], utility: Payoff, columns: Inputs) -> A:
 
 
 def _of_several(law: Law[A], utility: Node, columns: Inputs) -> A:
-    """A sum needs only the margins. Any other function of several outcomes needs their joint law."""
+    """Return the expected utility of several outcomes: from the marginals for a sum, and else from the joint law."""
     xp = law.xp
     if is_additive(utility):
         total = apply(xp, utility.op, [expected(law, arg, columns) for arg in utility.args])
@@ -73,7 +73,7 @@ def _of_several(law: Law[A], utility: Node, columns: Inputs) -> A:
 
 
 def portions(law: Law[A], utility: Payoff, columns: Inputs) -> Iterator[tuple[A, A, bool]]:
-    """For each part of the distribution: the utility's mean there, its mass, and whether they have an axis of nodes."""
+    """Yield (utility, mass, has an axis of nodes) for each part of a distribution. The weighted sum is E[U(Y)]."""
     xp = law.xp
     support = law.support
     pieces = Pieces(xp, utility, columns) if isinstance(utility, Node) else None
@@ -129,7 +129,7 @@ def portions(law: Law[A], utility: Payoff, columns: Inputs) -> Iterator[tuple[A,
 
 
 def _one_step(support: Support, start: Any, stop: Any) -> bool:
-    """Whether an interval lies between neighbours on the lattice, where rounding at random makes a utility straight."""
+    """Return whether an interval lies between adjacent lattice points, where random rounding makes a utility linear."""
     if not (support.step and all(isinstance(end, int | float) or is_number(end) for end in (start, stop))):
         return False
     return np.ceil(stop / support.step - 1e-6) - np.floor(start / support.step + 1e-6) <= 1
@@ -140,7 +140,7 @@ def _inside(support: Support, y: float) -> bool:
 
 
 def _levels(law: Law, utility: Node, breaks: list[Any]) -> Iterator[tuple[Any, Any]]:
-    """Each level of a staircase that is the same for everyone, and the rounded body's mass on it."""
+    """Yield each value of a step utility that is the same for all rows, and its mass under the body once rounded."""
     xp = law.xp
     support = law.support
     nearest = np.clip(np.round([b / support.step for b in breaks or [np.float64(0)]]), -FARTHEST_STEP, FARTHEST_STEP)
@@ -154,7 +154,7 @@ def _levels(law: Law, utility: Node, breaks: list[Any]) -> Iterator[tuple[Any, A
 
 
 def _within(law: Law[A], y: A, start: A | None, stop: A | None) -> A:
-    """Keep y strictly inside the interval, so that a comparison at its edge falls the right way."""
+    """Return `y` clipped to lie strictly inside the interval, so that a comparison at an edge comes out right."""
     xp = law.xp
     support = law.support
     if support.low is not None and start is None:

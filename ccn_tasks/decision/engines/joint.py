@@ -18,14 +18,14 @@ from ccn_tasks.outcome.bins import Bins, binned
 from ccn_tasks.outcome.copula import DRAWS, draws, pair_cdf
 from ccn_tasks.outcome.law import NEGLIGIBLE, Law
 
-LEVELS = 14  # the quantiles that an outcome is cut at
-WORK = 512  # as `nodes_needed` counts it
-HALVINGS = 11  # of the range in which a quantile must lie
+LEVELS = 14  # the number of quantiles at which an outcome is cut into bins
+WORK = 512  # values held for each component and row, as `nodes_needed` counts them
+HALVINGS = 11  # bisection steps in the search for a quantile
 
 
 @dataclass(frozen=True)
 class Payoffs(Generic[A]):
-    """A payoff's values and their masses, each (nodes, rows). A row in which it is undefined has NaN for its masses."""
+    """A payoff's discrete distribution: values and masses, each (nodes, rows). Masses are NaN where it is undefined."""
 
     xp: InferenceOps[A]
     values: A
@@ -33,7 +33,7 @@ class Payoffs(Generic[A]):
 
     @classmethod
     def of(cls, law: Law[A], payoff: Node, columns: Inputs, levels: int = LEVELS) -> "Payoffs[A]":
-        """Under a law of one member."""
+        """Return the discrete distribution of a payoff of several outcomes, under a law of one ensemble member."""
         xp = law.xp
         y, masses = nodes(law, payoff, columns, levels)
         shape = (math.prod(masses.shape[:-1]), -1)
@@ -47,11 +47,11 @@ class Payoffs(Generic[A]):
 
     @cached_property
     def mean(self) -> A:
-        """One for each row."""
+        """The payoff's mean for each row."""
         return self.xp.sum(self.masses * self.values, 0)
 
     def quantile(self, level: Operand) -> A:
-        """By bisection between Cantelli's bounds, in standard deviations from the mean. It is one of the values."""
+        """Return each row's quantile at `level`, which is one of `values`, by bisection between Cantelli's bounds."""
         xp = self.xp
         away = self.values - self.mean
         scores = xp.single(away * (1.0 / (xp.sqrt(xp.sum(self.masses * away * away, 0)) + 1e-300)))
@@ -65,17 +65,20 @@ class Payoffs(Generic[A]):
         return xp.max(xp.where(scores <= high, self.values, -np.inf), 0) + 0.0 * self.mean
 
     def shortfall(self, cut: Array) -> A:
-        """The mean of how far the payoff falls below a cut."""
+        """Return each row's expected shortfall below `cut`: E[max(cut - payoff, 0)]."""
         return self.xp.sum(self.masses * self.xp.maximum(-(self.values - cut), 0.0), 0)
 
 
 def nodes(law: Law[A], payoff: Node, columns: Inputs, levels: int) -> tuple[dict[int, A], A]:
-    """Values of the outcomes that a payoff reads, and their masses, to whose shape the values broadcast."""
+    """Return a discrete approximation to the joint law of a payoff's outcomes: values by outcome index, and masses.
+
+    The values broadcast to the shape of the masses.
+    """
     outcomes = payoff.outcomes
     if len(outcomes) > 2:
         return _drawn(law, payoff, columns, 2 * levels)
     xp = law.xp
-    # The second is cut anew for each bin of the first, which does the most good where it has a body.
+    # The second outcome is binned anew within each bin of the first, which helps most if it is continuous.
     first, second = sorted(outcomes, key=lambda at: law.margin(at).support.body)
     tests = [part for part in parts_in(payoff, first, COMPARISONS) if second in part.outcomes]
     at_atoms = [
@@ -114,7 +117,7 @@ def _drawn(law: Law[A], payoff: Node, columns: Inputs, levels: int) -> tuple[dic
 
 
 def _bins(law: Law[A], parts: list[Node], columns: Inputs, levels: int) -> Bins[A]:
-    """For these functions of one outcome. If each is flat between its breaks, those are all the cuts it takes."""
+    """Return one outcome's bins, cut at the breaks of `parts`, and at quantiles unless all parts are step functions."""
     pieces = [Pieces(law.xp, part, columns) for part in parts]
     is_flat = all(each.degree == FLAT for each in pieces)
     return binned(law, [edge for each in pieces for edge in each.breaks], 0 if is_flat else levels)

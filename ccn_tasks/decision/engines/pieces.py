@@ -1,4 +1,4 @@
-"""Finding where a utility jumps or bends, and whether it is straight in between."""
+"""Finding the outcome values at which a utility jumps or bends, and whether it is linear between them."""
 
 from collections.abc import Collection
 from itertools import product
@@ -20,9 +20,9 @@ _UNDO = {"exp": "log", "log": "exp", "+": "-", "-": "+", "*": "/", "/": "*"}
 
 
 class Shape(NamedTuple):
-    """How a tree varies with y: `degree` is FLAT, STRAIGHT or CURVED between its breaks.
+    """How a tree varies with y between its breaks: `degree` is FLAT (constant), STRAIGHT (linear) or CURVED.
 
-    `lines` holds every (slope, intercept) that it may equal, or is None if they are not known.
+    `lines` holds the (slope, intercept) of every line that the tree may equal, or is None if those are not known.
     """
 
     degree: int
@@ -32,7 +32,8 @@ class Shape(NamedTuple):
 class Pieces:
     """A utility as a piecewise function of y.
 
-    `breaks` are the sorted values of y at which it may change form. With `rough`, some could not be solved for.
+    `breaks` are the sorted values of y at which it may change form, and `degree` is its form between them (see
+    `Shape`). `rough` is true if some breaks could not be solved for.
     """
 
     def __init__(self, xp: InferenceOps, tree: Node, columns: Inputs) -> None:
@@ -75,7 +76,7 @@ class Pieces:
         return Shape(FLAT if degree == FLAT else CURVED, None)
 
     def _unwrapped(self, node: Node) -> Node:
-        """A comparison of a curve with a constant, as one of what is inside the curve, which breaks at the same y."""
+        """Return a comparison that breaks at the same y, with curves undone: log(y) > c becomes y > exp(c)."""
         inner, other = node.args if node.args[0].has_y else node.args[::-1]
         while not other.has_y and any(part.op in ("exp", "log", "sqrt", "**") for part in inner.walk()):
             op = inner.op
@@ -120,7 +121,7 @@ class Pieces:
 
 
 def direction(node: Node) -> Node | None:
-    """A tree without y, whose sign says whether this one rises or falls with y. None if it may do both."""
+    """Return a tree without y that is positive if `node` rises with y and negative if it falls, or None if unknown."""
     if len(node.outcomes) > 1:
         return None
     if not node.has_y or node.op == "y":
@@ -144,27 +145,27 @@ def direction(node: Node) -> Node | None:
 
 
 def is_straight(node: Node) -> bool:
-    """Whether a tree is linear in the outcomes. If it is a + b * y, its `direction` is b itself."""
+    """Return whether a tree is linear in the outcomes. If it is a + b * y, its `direction` is b itself."""
     varied = [arg for arg in node.args if arg.has_y]
     return not varied or (is_additive(node) and node.op != "where" and all(map(is_straight, varied)))
 
 
 def is_additive(node: Node) -> bool:
-    """Whether the mean of an operation is that operation on the means of its arguments."""
+    """Return whether the mean of the node's operation equals that operation on the means of its arguments."""
     varied = [at for at, arg in enumerate(node.args) if arg.has_y]
     is_scaled = (node.op == "*" and len(varied) == 1) or (node.op == "/" and varied == [0])
     return node.op in ("+", "-") or is_scaled or (node.op == "where" and 0 not in varied)
 
 
 def terms(node: Node) -> list[Node]:
-    """A tree of several outcomes, cut into the parts whose means give its own. A part may still read several."""
+    """Split a tree of several outcomes into terms whose means determine its mean. A term may still read several."""
     if len(node.outcomes) > 1 and is_additive(node):
         return [term for arg in node.args if arg.has_y for term in terms(arg)]
     return [node]
 
 
 def parts_in(node: Node, outcome: int, whole: Collection[str] = ()) -> list[Node]:
-    """The largest parts of a tree that read this outcome and no other. An operation among `whole` is not cut up."""
+    """Return the largest subtrees that read this outcome and no other. An operation listed in `whole` is not split."""
     if outcome not in node.outcomes:
         return []
     if node.outcomes == [outcome] or node.op in whole:
@@ -173,7 +174,7 @@ def parts_in(node: Node, outcome: int, whole: Collection[str] = ()) -> list[Node
 
 
 def ordered(xp: InferenceOps, values: list[Operand]) -> list[Operand]:
-    """Sort numbers, or arrays row by row."""
+    """Return the values in ascending order, without repeated scalars. Arrays are sorted separately for each row."""
     done: list[Operand] = [
         np.float64(value) for value in sorted({float(value) for value in values if is_number(value)})
     ]
@@ -186,7 +187,7 @@ def ordered(xp: InferenceOps, values: list[Operand]) -> list[Operand]:
 
 
 def is_number(value: object) -> TypeGuard[np.float64]:
-    """Whether a value is one NumPy number, and so the same for every row."""
+    """Return whether a value is a NumPy scalar or 0-d array, and so is the same for every row."""
     return isinstance(value, np.ndarray | np.generic) and value.ndim == 0
 
 

@@ -14,7 +14,7 @@ MOST_TERMS = 8
 
 
 class Monomial(NamedTuple):
-    """Z ** power * exp(rate * Z), for the outcome's latent Z."""
+    """The term Z ** power * exp(rate * Z), where Z is the outcome on the model's standardised (perhaps log) scale."""
 
     power: int = 0
     rate: float = 0.0
@@ -30,7 +30,7 @@ class _NoSeries(Exception):
 
 
 def body_mean(law: Law[A], payoff: Node, columns: Inputs) -> A | None:
-    """The payoff's mean over the body, as (members, rows), or None if it has no closed form."""
+    """Return the payoff's mean over the distribution's continuous part, as (members, rows). None if no closed form."""
     try:
         series = _Expansion(law, columns).of(payoff)
     except _NoSeries:
@@ -104,7 +104,7 @@ def _product(left: Series, right: Series) -> Series:
 
 
 def _exponential(series: Series) -> tuple[float, Operand]:
-    """The rate and the coefficient of a series that is a single exponential."""
+    """Return the rate and the coefficient of a series that is a single exponential, or raise `_NoSeries`."""
     (term, coefficient), *others = series.items()
     if others or term.power:
         raise _NoSeries
@@ -112,7 +112,7 @@ def _exponential(series: Series) -> tuple[float, Operand]:
 
 
 def _number(value: Any) -> float:
-    """A value that is the same for every row."""
+    """Return a value as a float, or raise `_NoSeries` if it is an array that may differ between rows."""
     if getattr(value, "shape", ()):
         raise _NoSeries
     return float(value)

@@ -1,1 +1,1 @@
-"""The language of utilities, costs and tests, and what an expression makes of a distribution."""
+"""The expression language for utilities, costs and eligibility tests, and its evaluation on a distribution."""

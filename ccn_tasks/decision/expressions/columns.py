@@ -1,4 +1,4 @@
-"""What expressions read from a table."""
+"""Reading the table columns that expressions use, as arrays of numbers."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,9 +17,10 @@ Levels = Mapping[str, Sequence[str]]
 
 
 class Columns(Mapping[str | Label, np.ndarray]):
-    """A table's columns as numbers, read when first asked for. Dates are days since 1970.
+    """A mapping from a table's column names to arrays of numbers, each parsed when it is first asked for.
 
-    `levels` has the categories that training told apart, by the key of their column's name.
+    Dates are days since 1970. A `Label` as the key gives the result of that category test. `levels` holds the
+    categories seen in training, by the normalised name (`key`) of their column.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class Columns(Mapping[str | Label, np.ndarray]):
         return self.table.shape[1]
 
     def load(self, names: Iterable[str | Label]) -> None:
-        """Read these inputs now, for the whole table, so that a bad cell is refused here."""
+        """Parse and cache these inputs for the whole table, so that a bad cell raises InputError at once."""
         for name in names:
             if name in self._read:
                 continue
@@ -55,18 +56,18 @@ class Columns(Mapping[str | Label, np.ndarray]):
                 self._read[name] = values.quantities(self._column(name), self.spelling)
 
     def typed(self, inputs: list[str | Label]) -> pd.DataFrame:
-        """The columns behind these inputs, in a form that no longer depends on how their file spelt numbers."""
+        """Return the columns that these inputs read, with numbers parsed, so that the file's format is irrelevant."""
         columns = {name: self[name] if name in inputs else self._column(name).array for name in column_names(inputs)}
         return pd.DataFrame(columns, index=self.table.index)
 
     def part(self, rows: slice) -> "Columns":
-        """A view of some rows, which shares what has been read."""
+        """Return a view of a slice of the rows, which shares this object's cache of parsed columns."""
         part = copy(self)
         part.positions = self.positions[rows]
         return part
 
     def take(self, rows: np.ndarray, *, only_read: bool = False) -> "Columns":
-        """These rows of the whole table, or of the columns that have been read, which is quicker if it is wide."""
+        """Return a copy of these rows of the whole table. For speed, `only_read` keeps only the parsed columns."""
         table = pd.DataFrame(index=self.table.index[rows]) if only_read else self.table.iloc[rows]
         taken = Columns(table, self.spelling, self.levels)
         taken._read = {name: column[rows] for name, column in self._read.items()}
@@ -74,22 +75,22 @@ class Columns(Mapping[str | Label, np.ndarray]):
 
     @classmethod
     def joined(cls, parts: Sequence["Columns"]) -> "Columns":
-        """Whole tables, one below another."""
+        """Return one `Columns` that concatenates the rows of the parts' whole tables."""
         whole = cls(pd.concat([part.table for part in parts]), parts[0].spelling, parts[0].levels)
         read = [name for name in parts[0]._read if all(name in part._read for part in parts)]
         whole._read = {name: np.concatenate([part._read[name] for part in parts]) for name in read}
         return whole
 
     def row(self, at: int) -> str:
-        """What a message calls the row at this position."""
+        """Return the name by which an error message refers to the row at position `at`."""
         return values.row_name(self.table.index, self.positions[at])
 
     def gap(self, inputs: list[str | Label], at: int) -> str | None:
-        """The first of these inputs' columns that is empty in a row."""
+        """Return the name of the first of these inputs' columns that is empty in row `at`, or None if none is."""
         return next(iter(column_names(name for name in inputs if np.isnan(self[name][at]))), None)
 
     def _keeps_na(self, column: pd.Series, label: Label, levels: Sequence[str]) -> bool:
-        """The first rows settle it, so that every batch and part is read alike."""
+        """Return whether "NA" is a category here, not a missing value. The first batch decides for later ones."""
         settled = self.spelling.na_labels
         if label.column not in settled:
             settled[label.column] = na_is_label(label, levels, self.spelling, column)
@@ -100,18 +101,18 @@ class Columns(Mapping[str | Label, np.ndarray]):
 
 
 def spellings(text: str) -> list[str]:
-    """A category's names. Yes, true and 1 are one, since a column of the first two is read as numbers."""
+    """Return the equivalent spellings of a category. Yes, true and 1 are one, as booleans are read as numbers."""
     truth = values.BOOLEANS | {"1": 1.0, "0": 0.0}
     return [word for word, number in truth.items() if number == truth.get(key(text))] or [text]
 
 
 def levels_of(encoder: Encoder) -> Levels:
-    """The categories that training told apart, as `Columns` takes them."""
+    """Return each categorical covariate's training categories, by normalised column name, for `Columns`."""
     return {key(column.name): column.levels for column in encoder.categories}
 
 
 def level_named(text: str, levels: Sequence[str]) -> int | None:
-    """The position of the level that this text spells, if any."""
+    """Return the index in `levels` of the category that `text` names, in any of its spellings, or None."""
     known = Labels(levels)
     return next((at for word in (text, *spellings(text)) if (at := known.get(word)) is not None), None)
 
@@ -119,7 +120,10 @@ def level_named(text: str, levels: Sequence[str]) -> int | None:
 def na_is_label(
     label: Label, levels: Sequence[str], spelling: values.Spelling, column: pd.Series | None = None
 ) -> bool:
-    """Whether NA is a category of a test's column, going by training, the policy, and any cells that are at hand."""
+    """Return whether the text "NA" is a real category in the label's column, and not a missing value.
+
+    The answer rests on the training categories (`levels`), the categories that the policy names, and any cells given.
+    """
     named = [text for text in (label.text, *label.beside) if not Label(label.column, text).asks_if_empty]
     if values.NA in (*levels, *named):
         return True
@@ -130,9 +134,10 @@ def na_is_label(
 
 
 def matches(column: pd.Series, label: Label, levels: Sequence[str], *, keep_na: bool = False) -> np.ndarray:
-    """Whether each cell passes a `Label`'s test: 1, 0, or NaN for an empty cell.
+    """Return, for each cell, 1 if it equals the label's category, 0 if it does not, and NaN if it is empty.
 
-    A cell that the model reads as one of its `levels` is that level. No cell's answer depends on another row.
+    A label that tests for an empty cell gives 1 or 0. A cell that the model reads as one of its training `levels`
+    counts as that level. No cell's result depends on another row.
     """
     if label.asks_if_empty:
         return values.is_missing(column, keep_na=keep_na).astype(np.float64)

@@ -1,4 +1,7 @@
-"""A criterion turns one person's distribution into a number: a mean, a measure of risk, or a mix of those."""
+"""A criterion turns one person's distribution into a number: a mean, a measure of risk, or a mix of those.
+
+CVaR is computed in the form of Rockafellar and Uryasev (2000).
+"""
 
 import inspect
 import math
@@ -29,15 +32,16 @@ from ccn_tasks.errors import InputError, private, quote
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.law import Law
 
-WINDOW = 0.25  # of the nearer tail: how far either side of a quantile its influence function looks
+WINDOW = 0.25  # half-width of the window in a quantile's influence function, as a share of the nearer tail
 WIDEST = 64.0  # bisection for a payoff's quantile starts from this bound on its asinh
-HALVINGS = 54  # which narrow that to 1e-14
+HALVINGS = 54  # bisection steps, which narrow that range to 1e-14
 
 
 class Criterion:
-    """A utility, a cost or a test, given as an expression or a Python function.
+    """A utility, a cost or an eligibility test, given as an expression or a Python function.
 
-    Its *payoff* is a function of the outcomes. With no statistic in it, the criterion is the payoff's mean.
+    Its *payoff* is a function of the outcomes. If the payoff holds no *statistic* (a call of `mean`, `std`, `quantile`,
+    `cvar` or `prob`), the criterion is the payoff's mean.
 
     >>> from ccn_tasks.outcome.support import Support
     >>> coin = Law(NUMPY, Support(0, 1, atoms=(0.0, 10.0), body=False), None, None, None, np.full((1, 2, 1), 0.5))
@@ -63,20 +67,20 @@ class Criterion:
 
     @cached_property
     def work(self) -> int:
-        """About how many values it holds at once for each component and row."""
+        """The rough number of values held in memory for each mixture component and row during an evaluation."""
         payoffs: list[Payoff] = [call("**", s.args[0], 2.0) if s.op == "std" else s.args[0] for s in self.statistics]
         is_joint = any(each.op != "mean" and len(each.outcomes) > 1 for each in self.statistics)
         return max(joint.WORK * is_joint, *map(nodes_needed, payoffs or [self.payoff]))
 
     @cached_property
     def total_payoff(self) -> Payoff:
-        """The payoff, or the sum of those that its statistics are of."""
+        """The payoff itself if it has no statistics, and otherwise the sum of the statistics' arguments."""
         if not self.statistics:
             return self.payoff
         return reduce(partial(call, "+"), [each.args[0] for each in self.statistics])
 
     def nodes(self, outcome: Distribution, columns: Inputs, count: int) -> tuple[Outcomes, np.ndarray]:
-        """As `Distribution.nodes`, of the outcomes that it reads."""
+        """Return a grid of values of the outcomes that the criterion reads, and their masses, as (nodes, rows)."""
         if len(self.outcomes) <= 1:
             return outcome.margin(max(self.outcomes, default=0)).nodes(count)
         assert isinstance(self.total_payoff, Node)
@@ -86,9 +90,9 @@ class Criterion:
         return {at: np.broadcast_to(each, masses.shape).reshape(shape) for at, each in y.items()}, masses.reshape(shape)
 
     def value(self, law: Law[A], columns: Inputs) -> A:
-        """The criterion for each row, as (1, rows), under a law of one member.
+        """Return the criterion's value for each row, as (1, rows), under the distribution `law`.
 
-        With no statistic, the law may have any number of members.
+        The law must have one ensemble member. If the criterion has no statistic, it may have any number of members.
         """
         if not self.has_y and not self.statistics:
             return payoff_at(law.xp, self.payoff, None, columns) + law.zeros
@@ -97,7 +101,7 @@ class Criterion:
         return self._mixed(law, {each: _statistic(law, each, columns) for each in self.statistics}, columns) + law.zeros
 
     def sure(self, y: Outcomes | None, columns: Inputs) -> np.ndarray:
-        """The criterion of getting y for certain, which has no spread."""
+        """Return the criterion's value if the outcome were certain to be `y`, so that any `std` is 0."""
         return payoff_at(NUMPY, self.sure_tree if self.statistics else self.payoff, y, columns)
 
     @property
@@ -107,14 +111,15 @@ class Criterion:
         return self.payoff.with_statistics(lambda each: Node("number", value=0.0) if each.op == "std" else each.args[0])
 
     def observed(self, law: Law, y: Outcomes, columns: Inputs) -> np.ndarray:
-        """The predicted criterion plus its influence function at y. For a mean, that is the payoff of y.
+        """Return the predicted criterion plus its influence function at `y`. For a mean, that is the payoff of `y`.
 
-        Its mean under the true distribution is the true criterion, but for a term of second order in the model's error.
+        The result's mean under the true distribution is the true criterion, up to a term of second order in the model's
+        error.
         """
         return payoff_at(NUMPY, self._linearised(law, columns), y, columns)
 
     def on_nodes(self, y: Outcomes, masses: np.ndarray, columns: Inputs) -> np.ndarray:
-        """The criterion for each row, where the outcome is on a fine grid, as (nodes, rows), with these masses.
+        """Return each row's criterion under a discrete distribution: the fine grid `y`, as (nodes, rows), and `masses`.
 
         Quantiles are interpolated, so a jump is spread over the gap between two nodes.
         """
@@ -126,7 +131,7 @@ class Criterion:
         return evaluate(NUMPY, tree, None, columns)
 
     def variance(self, members: Law[A], share: np.ndarray, columns: Inputs) -> A:
-        """The rough variance of what would be `observed`, as (1, rows). Each member has its `share` of the mass."""
+        """Return the approximate variance of `observed`, as (1, rows), under the members mixed by weights `share`."""
         members = replace(members, coarse=True)
         weights = members.xp.constant(share[None])
         observed = self._linearised(members.pooled(share), columns)
@@ -157,7 +162,7 @@ class Criterion:
         return total
 
     def landmarks(self, law: Law, columns: Inputs, outcome: int = 0) -> list[float]:
-        """For one row, the values of an outcome at which the criterion jumps, bends, or cuts off a tail."""
+        """Return, for a single row, the outcome values at which the criterion jumps, bends, or cuts off a tail."""
         marks: list[Any] = []
         payoffs: list[Payoff] = [each.args[0] for each in self.statistics]
         with np.errstate(all="ignore"):
@@ -176,7 +181,7 @@ class Criterion:
 
 
 def _statistic(law: Law, statistic: Node, columns: Inputs) -> Array:
-    """One value for each row."""
+    """Return each row's value of one `mean`, `std`, `quantile` or `cvar` call."""
     xp = law.xp
     payoff = statistic.args[0]
     if statistic.op == "mean":
@@ -209,7 +214,7 @@ def _on_nodes(statistic: Node, y: Outcomes, masses: np.ndarray, columns: Inputs)
 
 
 def _cvar(law: Law, payoff: Node, level: Array, columns: Inputs) -> Array:
-    """Rockafellar and Uryasev's form, which splits a point mass that straddles the level."""
+    """Return each row's CVaR in Rockafellar and Uryasev's form, which splits a point mass that straddles the level."""
     if len(payoff.outcomes) > 1:
         payoffs = joint.Payoffs.of(law, payoff, columns)
         cut = payoffs.quantile(level)
@@ -225,7 +230,7 @@ def _quantile(law: Law, payoff: Node, level: Array, columns: Inputs) -> Array:
 
 
 def _lower_tail(law: Law, payoff: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
-    """The quantile of a payoff of one outcome, and a test that holds wherever it is lower, and nowhere higher."""
+    """Return the quantile of a payoff of one outcome, and a test that is true below it and false above it."""
     xp = law.xp
     slope = direction(payoff)
     if slope is None:
@@ -236,7 +241,7 @@ def _lower_tail(law: Law, payoff: Node, level: Array, columns: Inputs) -> tuple[
 
 
 def _tail(law: Law, outcome: int, slope: Node, level: Array, columns: Inputs) -> tuple[Array, Node]:
-    """The outcome at which the worst share ends, for a payoff that only rises or only falls, and a test for it."""
+    """Return the outcome at which a monotone payoff's worst `level` share ends, and a test for being in that tail."""
     falls = evaluate(law.xp, call("<", slope, 0.0), None, columns)
     y = law.margin(outcome).quantile(level + falls * (1 + 2e-12 - 2 * level) + law.zeros)[0]
     return y, call("<", call("*", call("-", Node("y", value=outcome), y), 1 - 2 * falls), 0.0)
@@ -258,7 +263,7 @@ def _by_bisection(law: Law, payoff: Node, level: Array, columns: Inputs) -> Arra
 
 
 def _influence(law: Law, statistic: Node, value: Array, columns: Inputs) -> Node:
-    """How a little more mass at y would move a statistic."""
+    """Return the statistic's influence function as a tree in y: how a little more mass at y would move it."""
     xp = law.xp
     payoff = statistic.args[0]
     if statistic.op == "mean":
@@ -273,14 +278,14 @@ def _influence(law: Law, statistic: Node, value: Array, columns: Inputs) -> Node
         return call("-", cut - value, call("/", call("max", call("-", cut, payoff), 0.0), level))
     reach = WINDOW * xp.minimum(level, 1 - level)
     low, high = (_quantile(law, payoff, level + side, columns) for side in (-reach, reach))
-    # That of the mean of the quantiles in the window, which is right whichever side of the level a jump lies on.
+    # Use the influence function of the window's mean quantile, which is right on either side of a jump.
     clipped = call("-", call("min", call("max", payoff, low), high), value)
     return call("/", call("-", clipped, expected(law, clipped, columns)[0]), 2 * reach)
 
 
 @dataclass(frozen=True)
 class _AtDose(Mapping[str | Label, np.ndarray]):
-    """A function's columns, among which the treatment's name gives the candidate dose, as it does in an expression."""
+    """The columns passed to a Python utility. As in an expression, the treatment's name gives the candidate dose."""
 
     columns: Columns
     scope: Scope
@@ -298,7 +303,7 @@ class _AtDose(Mapping[str | Label, np.ndarray]):
 
 
 class _Function:
-    """A vectorised function of y, or of y and the columns."""
+    """A user's vectorised Python function of y, or of y and the columns, wrapped as a payoff."""
 
     def __init__(self, function: Callable, scope: Scope | None) -> None:
         self.function = function
@@ -310,9 +315,10 @@ class _Function:
             self.takes_columns = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) > 1
 
     def __call__(self, y: np.ndarray, columns: Columns) -> np.ndarray:
-        """Some values are worked out again on their own, since a function that looks at others gives wrong numbers.
+        """Apply the function to `y`, and raise InputError if a spot check shows that it is not elementwise.
 
-        It is given (outcomes, rows), so that no axis of length one can hide a reduction.
+        A few values are recomputed alone and compared. The function is given an (outcomes, rows) array, so that no axis
+        of length one can hide a reduction.
         """
         shape = (*y.shape[:-1], len(columns.positions))
         y = np.broadcast_to(y, shape).reshape(math.prod(shape[:-1]), shape[-1])

@@ -1,6 +1,6 @@
-"""Keeping a criterion of a time to an event within the follow-up.
+"""Checking that a criterion of a time to an event does not depend on times beyond the follow-up horizon.
 
-A payoff is known if it is flat past the horizon. The mean of a straight one is taken to ask for the restricted mean.
+A payoff can be computed if it is constant past the horizon. The mean of a linear payoff is read as a restricted mean.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,13 +18,13 @@ from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.outcome.law import Law
 from ccn_tasks.outcome.support import just_past
 
-# Multiples of the horizon at which a payoff is tried. A function's jumps cannot be read off, so it gets more.
+# Multiples of the horizon at which a payoff is probed. One whose jumps are unknown gets more probes.
 TRIED = (1.01, 2.0, 1e6)
 TRIED_BLIND = tuple(1 + np.geomspace(1e-3, 1e6, 64))
 
 
 class Guarded(Criterion):
-    """A criterion that the follow-up settles for some people only. For the rest it is NaN."""
+    """A criterion whose value is NaN for those rows in which it depends on times beyond the follow-up horizon."""
 
     def __init__(self, plain: Criterion, doubtful: list[tuple[Payoff, Node | None]], horizon: float) -> None:
         vars(self).update(vars(plain))
@@ -32,13 +32,13 @@ class Guarded(Criterion):
         self.horizon = horizon
 
     def value(self, law: Law[A], columns: Inputs) -> A:
-        """As `Criterion.value`, but NaN for a row whose value depends on times past the horizon."""
+        """Return `Criterion.value`, but with NaN for a row whose value depends on times past the horizon."""
         xp = law.xp
         value = super().value(law, columns)
         for payoff, level in self.doubtful:
             open_ended = _varies(xp, payoff, columns, self.horizon) + law.zeros
             if level is not None and isinstance(payoff, Node) and (slope := direction(payoff)) is not None:
-                # The lowest share of a payoff that rises with time is known, if that many events come in time.
+                # The lower tail of a payoff that rises with time is known if that share of events precede the horizon.
                 reached = call(">=", law.cdf(xp.constant([[self.horizon]])), level)
                 known = evaluate(xp, call("and", call(">=", slope, 0.0), reached), None, columns)
                 open_ended = open_ended * (1.0 - known)
@@ -47,9 +47,10 @@ class Guarded(Criterion):
 
 
 def within(criterion: Criterion, horizon: float, *, is_test: bool = False) -> Criterion:
-    """Refuse what is unknown for everybody, and guard what may be unknown for some.
+    """Return the criterion, wrapped if need be to give NaN for rows in which it depends on times past the horizon.
 
-    A test that is unknown fails, which must not befall those who do best. So it may have no tail that is open-ended.
+    Raise SetupError if it depends on such times for every row. An eligibility test (`is_test`) may not have a quantile
+    or CVaR that could lie past the horizon: an unknown test fails, which would exclude the people who do best.
     """
     doubtful: list[tuple[Payoff, Node | None]] = []
     for payoff, *level in _of_the_time(criterion):
@@ -65,9 +66,9 @@ def within(criterion: Criterion, horizon: float, *, is_test: bool = False) -> Cr
 
 
 def _of_the_time(criterion: Criterion) -> Iterator[Sequence[Any]]:
-    """The payoffs of the time alone that a criterion must know, each followed by the level of its tail, if any.
+    """Yield each payoff of the event time alone that the criterion needs, followed by its tail's level, if any.
 
-    The time is the first outcome. Where it is mixed with others, each part that reads it must be known outright.
+    The time is the first outcome. In a term that mixes it with other outcomes, each part that reads it has no level.
     """
     statistics: list[tuple[str, Any]] = [(each.op, each.args) for each in criterion.statistics]
     for statistic, (payoff, *level) in statistics or [("mean", [criterion.payoff])]:
@@ -82,7 +83,7 @@ def _of_the_time(criterion: Criterion) -> Iterator[Sequence[Any]]:
 
 
 def beyond(horizon: float) -> str:
-    """Why such a criterion is unknown, and what to write instead, for a message."""
+    """Return the part of an error message that says a criterion reaches past the horizon, and what to write instead."""
     end = spelt(horizon)
     return (
         f"it depends on times beyond the follow-up, which reaches {end}. Use a threshold of at most that, or write "
@@ -91,7 +92,7 @@ def beyond(horizon: float) -> str:
 
 
 def _varies(xp: InferenceOps, payoff: Payoff, columns: Inputs, horizon: float) -> Operand:
-    """Positive where the payoff is not the same at all times past the horizon. It is tried at each of its breaks."""
+    """Return a value that is positive where the payoff is not constant past the horizon, by probing several times."""
     start = just_past(horizon)
     if not isinstance(payoff, Node):
         values = payoff_at(xp, payoff, start * np.array([1.0, *TRIED_BLIND])[:, None], columns)

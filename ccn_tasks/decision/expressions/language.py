@@ -85,14 +85,14 @@ Outcomes = Operand | dict[int, Any]  # the values of a tree's one outcome, or of
 
 
 class Label(NamedTuple):
-    """What `column == "text"` reads from a table: 1, 0, or NaN for an empty cell.
+    """A category test, `column == "text"`, as an input of an expression. It reads as 1, 0, or NaN for an empty cell.
 
-    Text that spells a missing value asks whether the cell is empty. `missing(column)` has the text `ANY_GAP`.
+    If the text spells a missing value, the test is whether the cell is empty. `missing(column)` has the text `ANY_GAP`.
     """
 
     column: str
     text: str
-    beside: tuple[str, ...] = ()  # all that the policy compares the column with, which may show that NA is a label
+    beside: tuple[str, ...] = ()  # every text that the policy compares the column with. NA may be one
 
     @property
     def asks_if_empty(self) -> bool:
@@ -101,10 +101,10 @@ class Label(NamedTuple):
 
 
 class Node(NamedTuple):
-    """An operation on `args`, or a leaf with a `value`: "y", "number", "text", "column" or "given".
+    """A node of an expression tree: an operation `op` on `args`, or a leaf with a `value`.
 
-    An outcome's value is its position, and a column's is its name or a `Label`. A given value is an array that has
-    been worked out for each row.
+    A leaf's `op` is "y" (its value is the outcome's index), "number", "text", "column" (a name or a `Label`) or "given"
+    (an array that has already been computed for each row).
     """
 
     op: str
@@ -112,7 +112,7 @@ class Node(NamedTuple):
     value: Any = None
 
     def walk(self) -> Iterator["Node"]:
-        """This node and all those below it."""
+        """Yield this node and all its descendants."""
         waiting = [self]
         while waiting:
             yield (node := waiting.pop())
@@ -140,17 +140,17 @@ class Node(NamedTuple):
 
     @property
     def inputs(self) -> list[str | Label]:
-        """What the tree reads from a table."""
+        """The distinct column names and category tests (`Label`) that the tree reads from a table, sorted."""
         return sorted({node.value for node in self.walk() if node.op == "column"}, key=str)
 
     def with_statistics(self, value: Callable[["Node"], "Node"]) -> "Node":
-        """The tree, with each statistic replaced."""
+        """Return a copy of the tree in which each statistic's node is replaced by `value(node)`."""
         if self.op in STATISTICS:
             return value(self)
         return self._replace(args=tuple(arg.with_statistics(value) for arg in self.args))
 
     def with_outcome(self, outcome: int, value: Operand) -> "Node":
-        """The tree, with one of its outcomes taken as given."""
+        """Return a copy of the tree in which the outcome with this index is replaced by the fixed `value`."""
         if self.op == "y" and self.value == outcome:
             return Node("given", value=value)
         return self._replace(args=tuple(arg.with_outcome(outcome, value) for arg in self.args))
@@ -160,17 +160,17 @@ Y = Node("y", value=0)
 
 
 def first_outcome(y: Outcomes) -> Any:
-    """The values of the one outcome, or of the first that there is."""
+    """Return the first outcome's values if `y` is a dict of outcomes, and otherwise `y` itself."""
     return next(iter(y.values())) if isinstance(y, dict) else y
 
 
 def each_outcome(y: Outcomes, change: Callable[[Any], Any]) -> Outcomes:
-    """The same outcomes, with a function applied to the values of each."""
+    """Return `y` in the same form (one array, or a dict of them), with `change` applied to each outcome's values."""
     return {at: change(values) for at, values in y.items()} if isinstance(y, dict) else change(y)
 
 
 def call(op: str, *args: Any) -> Node:
-    """An operation on trees, numbers, and arrays with a value for each row."""
+    """Return the tree node that applies `op` to the arguments, which may be trees, numbers or per-row arrays."""
     leaves = (
         arg if isinstance(arg, Node) else Node("number" if isinstance(arg, int | float) else "given", value=arg)
         for arg in args
@@ -179,14 +179,15 @@ def call(op: str, *args: Any) -> Node:
 
 
 def column_names(inputs: Iterable[str | Label]) -> list[str]:
-    """The distinct columns that these inputs read, sorted."""
+    """Return the sorted, distinct names of the columns that these inputs read."""
     return sorted({each.column if isinstance(each, Label) else each for each in inputs})
 
 
 class Expression:
-    """Text that has been parsed into a `tree`, which reads `columns`. Text outside the language is an error.
+    """An expression's text, parsed into a `tree` that reads `columns`. Text outside the language raises InputError.
 
-    Only a rule, which `gives_arm`, may have text as its value. With no `scope`, every name but y is a column.
+    With `gives_arm`, which is for treatment rules, the expression's value may be text (an arm's name). `scope` resolves
+    the names of outcomes and of the treatment. Without it, every name but y is a column.
     """
 
     def __init__(
@@ -223,7 +224,7 @@ class Expression:
         return self.text
 
     def refusal(self, why: str) -> InputError:
-        """The error that quotes this expression, and goes on with `why`."""
+        """Return, without raising it, an InputError that quotes this expression and continues with `why`."""
         return InputError(f"The expression {quote(self.text)} {why}.")
 
     def _quoted_date(self, match: re.Match) -> str:
@@ -266,7 +267,7 @@ class Expression:
                         raise self.refusal(f"gives {statistic.op} the level {share:g}, which is not between 0 and 1")
 
     def _compare(self, op: str, left: Node, right: Node) -> Node:
-        """A date in quotes is a number of days. Other text is a category."""
+        """Return the node for a comparison. A quoted date becomes days since 1970, and other text a category test."""
         left, right = (self._as_days(side) for side in (left, right))
         text = left if left.op == "text" else right
         column = right if left.op == "text" else left
@@ -281,7 +282,7 @@ class Expression:
         try:
             return Node("number", value=float((date.fromisoformat(node.value) - date(1970, 1, 1)).days))
         except ValueError:
-            raise self.refusal(f"holds {quote(node.value)}, which is no date") from None
+            raise self.refusal(f"holds {quote(node.value)}, which is not a valid date") from None
 
     def _convert(self, node: ast.expr, depth: int) -> Node:
         if depth > 150:
@@ -323,7 +324,7 @@ class Expression:
                 return among if isinstance(op, ast.In) else call("-", 1.0, among)
             case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _SYMBOLS for op in ops):
                 if len(ops) > 1 and any(isinstance(n, ast.Compare) for side in rest[:-1] for n in ast.walk(side)):
-                    raise self.refusal("nests one chain of comparisons in another. Join them with and")
+                    raise self.refusal("nests one chain of comparisons in another. Join them with `and`")
                 sides = [left, *rest]
                 return chain("and", [build(_SYMBOLS[type(op)], *sides[at : at + 2]) for at, op in enumerate(ops)])
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
@@ -340,7 +341,9 @@ class Expression:
                     return call("mean", first if first.op in (*COMPARISONS, "and", "or") else call("!=", first, 0.0))
                 if name == "missing":
                     if not (first.op == "column" and isinstance(first.value, str)):
-                        raise self.refusal("gives missing something that is not a column")
+                        raise self.refusal(
+                            "gives missing() something that is not a column. Its argument must be a name"
+                        )
                     return Node("column", value=Label(first.value, ANY_GAP))
                 return chain(name, list(called.args)) if most > least else called
         hint = " Write a power as **." if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor) else ""
@@ -351,9 +354,9 @@ class Expression:
 
 
 def evaluate(xp: InferenceOps[A], node: Node, y: Outcomes | None, columns: Inputs) -> A:
-    """The value of a tree that has no statistic. True is 1 and false is 0.
+    """Return the value of a tree that has no statistic, at the outcomes `y`. True is 1 and false is 0.
 
-    A missing value stays missing, unless the other side of an `and` or an `or` settles the matter.
+    A missing value (NaN) propagates, unless the other side of an `and` or an `or` decides the result.
     """
     if node.op == "given":
         return node.value
@@ -367,7 +370,7 @@ def evaluate(xp: InferenceOps[A], node: Node, y: Outcomes | None, columns: Input
 
 
 def apply(backend: InferenceOps[A], op: str, args: Sequence[Operand]) -> A:
-    """One operation of the language, on values that have been worked out."""
+    """Return the result of one operation of the language, `op`, on arguments that are already evaluated."""
     xp = backend.for_values(args)
     if op in ARITHMETIC:
         return ARITHMETIC[op](*args)

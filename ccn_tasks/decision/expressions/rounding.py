@@ -1,4 +1,4 @@
-"""Telling a gain from rounding. Graphs work in single precision, so the last digits of a utility mean nothing."""
+"""Telling a real gain in utility from rounding error. ONNX graphs use single precision, so last digits are noise."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,23 +17,23 @@ LAST_DIGITS = 1e-13  # of any number in double precision
 def rounding(
     xp: InferenceOps[A], payoff: Payoff, value: A, means: Sequence[A], supports: Sequence[Support], columns: Inputs
 ) -> A:
-    """How far rounding may have moved a criterion's `value` in each row, where the outcomes have these `means`.
+    """Return an estimate of the rounding error in each row's criterion `value`, given the outcomes' `means`.
 
-    It grows with the criterion's units, and not with a constant that is added to it.
+    The estimate scales with the criterion's units, and hardly changes when a constant is added to the criterion.
     """
     scales: list[Any] = [
         support.scale * (xp.abs(mean) if support.log else 1.0) for mean, support in zip(means, supports, strict=True)
     ]
     if isinstance(payoff, Node):
         error = _propagated(xp, payoff, means, [RESOLUTION * scale for scale in scales], columns)[1]
-    else:  # a function cannot be looked into, so it is taken to be a probability or in the outcome's units
+    else:  # a Python function is opaque, so assume that it gives a probability or is in the outcome's units
         error = RESOLUTION * xp.minimum(xp.abs(value), xp.maximum(scales[0], 1.0))
     total = LAST_DIGITS * xp.abs(value) + (0.0 if error is None else error)
     return xp.where(xp.isfinite(total), total, 0.0)
 
 
 def near_best(xp: InferenceOps[A], values: Sequence[A], errors: Sequence[A]) -> list[A]:
-    """For each arm, whether it is the best or within rounding of it. A closed arm's value is minus infinity."""
+    """Return, for each arm, a mask of the rows where it is best or within rounding of it. Closed arms must be -inf."""
     floor = values[0] - 0.5 * errors[0]
     for value, error in zip(values[1:], errors[1:], strict=True):
         floor = xp.maximum(floor, value - 0.5 * error)
@@ -43,7 +43,7 @@ def near_best(xp: InferenceOps[A], values: Sequence[A], errors: Sequence[A]) -> 
 def _propagated(
     xp: InferenceOps, node: Node, y: Sequence[Operand], error: Sequence[Operand], columns: Inputs
 ) -> tuple[Operand, Operand | None]:
-    """A tree's value at y, and its error to first order. What does not depend on the outcome is exact, and has none."""
+    """Return a tree's value at `y` and its first-order error. The error is None if the tree reads no outcome."""
     if not node.has_y:
         return evaluate(xp, node.with_statistics(lambda each: each.args[0]), None, columns), None
     if node.op == "y":

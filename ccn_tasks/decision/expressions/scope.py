@@ -20,18 +20,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """What a model, or the sample that it is to be trained on, lets a policy speak of."""
+    """The names that a policy may use: the arms, roles, covariates and categories of a model or a training sample."""
 
     arms: Arms
     roles: Mapping[str, Any] = field(default_factory=dict)  # the column that has each role
     covariates: Sequence[str] = ()
     levels: Levels = field(default_factory=dict)
     horizon: float | None = None
-    scores: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # of each outcome's ordered labels
+    scores: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # each ordered label's number, by outcome
 
     @classmethod
     def of_model(cls, model: Predictor) -> "Vocabulary":
-        """For scoring."""
+        """Return the vocabulary of a fitted model, for scoring."""
         encoder = model.encoder
         arms = model.at_doses().arms
         scores = model.study.get("scores", {})
@@ -39,7 +39,7 @@ class Vocabulary:
 
     @classmethod
     def of_sample(cls, sample: "Sample") -> "Vocabulary":
-        """Before any training."""
+        """Return the vocabulary of a training sample, for checking a policy before a model is fitted."""
         others = sample.personal.select_dtypes("category")
         levels = sample.levels | {key(name): list(column.cat.categories) for name, column in others.items()}
         return cls(
@@ -52,15 +52,15 @@ class Vocabulary:
         )
 
     def at_doses(self, doses: Any) -> "Vocabulary":
-        """With these doses for the arms, if any are given."""
+        """Return a copy whose arms are these doses, or this vocabulary itself if `doses` is None."""
         return self if doses is None else replace(self, arms=self.arms.at_doses(doses))
 
     def role_of(self, column: str) -> str | None:
-        """Whether a name is that of an "outcome", the "treatment" or the "event"."""
+        """Return "outcome", "treatment" or "event" if the column has that role, and otherwise None."""
         return self._later.get(self._header.get(column) or "")
 
     def position(self, outcome: str) -> int:
-        """That of the outcome which this name spells."""
+        """Return the index, among the study's outcomes, of the outcome with this name."""
         return outcome_names(self.roles).index(self._header.get(outcome) or "")
 
     @cached_property
@@ -75,10 +75,11 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Scope:
-    """Binds names. Under a candidate `arm`, an outcome's name is that outcome, and the treatment's is the arm.
+    """Resolves the names in an expression to outcomes, the treatment or columns, for one candidate `arm`.
 
-    A rule has no candidate, so all its names are columns. `texts` has all that the policy compares each column with,
-    by the key of its name.
+    An outcome's name means that outcome under the arm, and the treatment's name means the arm. A treatment rule has no
+    candidate arm, so all its names are columns. `texts` holds the categories that the policy compares each column with,
+    by the column's normalised name.
     """
 
     known: Vocabulary
@@ -86,11 +87,11 @@ class Scope:
     arm: int | None = None
 
     def __call__(self, expression: Expression) -> Node:
-        """The expression's tree, with its names bound."""
+        """Return the expression's tree, with its names resolved to outcomes, the candidate arm or columns."""
         return self._bound(expression.tree, expression)
 
     def is_dose(self, column: str) -> bool:
-        """Whether this name stands for a candidate dose."""
+        """Return whether this name is that of a dose treatment, and so stands for the candidate dose."""
         return self.arm is not None and bool(self.known.arms.doses) and self.known.role_of(column) == "treatment"
 
     def _bound(self, node: Node, expression: Expression) -> Node:
@@ -103,7 +104,7 @@ class Scope:
         return node._replace(args=args)
 
     def _score(self, outcome: int, text: str, expression: Expression) -> Node:
-        """The number that one of an outcome's labels stands for."""
+        """Return a node that holds the number for one of an outcome's labels, or raise InputError if it has none."""
         name = next(iter(outcome_names(self.known.roles)[outcome:]), "y")
         scores = {} if self.known.roles.get("time") else self.known.scores.get(name, {})  # a change has no label
         if (at := Labels(list(scores)).get(text)) is not None:
