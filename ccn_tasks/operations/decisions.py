@@ -1,4 +1,4 @@
-"""Finding again what was decided for each person of a scored cohort."""
+"""Recovering the decision that was made for each person in a scored cohort."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,7 +24,7 @@ NOBODY = 0  # the key of a row with no id
 
 
 def id_keys(ids: pd.Series) -> np.ndarray:
-    """The hash of each id, by which outcomes are joined to decisions."""
+    """Return a hash of each id, by which outcomes are joined to decisions. An empty id gets `NOBODY`."""
     return splits.label_keys(ids, partial(np.full, len(ids), NOBODY, np.uint64))
 
 
@@ -35,10 +35,10 @@ def decisions(
     keys: np.ndarray,
     scores: Location,
 ) -> pd.DataFrame:
-    """Each person's `decision`, `recommended` arm and `probability`, by the key of their id.
+    """Return a scored cohort's `decision`, `recommended` arm and `probability` for each person, indexed by id hash.
 
-    `keys` are those of the cohort's rows, and `scores` is the folder that the scores were delivered to. Somebody with
-    two different decisions in the cohort is left out.
+    `record` is the store's record of the cohort, `keys` are the id hashes of its rows, and `scores` is the folder that
+    the scores were delivered to. A person with two different decisions in the cohort is left out.
     """
     arms = spec.bundle.arms.at_doses(spec.bundle.policy.doses)
     for location, in_cohort_order in _copies(store, record, spec, scores):
@@ -66,9 +66,9 @@ def decisions(
 def _copies(
     store: Store, record: dict[str, Any], spec: ScoringSpec, scores: Location
 ) -> Iterator[tuple[Location, bool]]:
-    """Where the scores may be had, and whether those are sure to be in the order of the cohort.
+    """Yield each location of a cohort's scores, and whether it is sure to be in cohort order. The last is a rescoring.
 
-    A store may have cohorts with nothing under `decisions`. Their delivered scores may since have been sorted or lost.
+    A store may have no copy under `decisions`, and the delivered scores may since have been sorted or lost.
     """
     kept = store.path("decisions", record["output"])
     delivered = [] if storage.is_database(scores) else [storage.join(scores, record["output"])]
@@ -81,7 +81,7 @@ def _copies(
 
 
 def _people(ids: pd.Series, keys: np.ndarray) -> np.ndarray | None:
-    """The key of each row of the scores, if those are the cohort's people, in any order."""
+    """Return the hash of each id in the scores, or None unless they are exactly the cohort's `keys`, in any order."""
     scored = id_keys(ids)
     if (unmatched := ~np.isin(scored, keys)).any():
         scored = np.where(unmatched, id_keys(_unescaped(ids)), scored)
@@ -93,5 +93,5 @@ def _arm_codes(column: pd.Series, arms: Arms) -> np.ndarray:
 
 
 def _unescaped(column: pd.Series) -> pd.Series:
-    """Less the apostrophe that keeps a spreadsheet from running text as a formula."""
+    """Return the column as text, without the leading apostrophe that stops a spreadsheet from running a formula."""
     return column.astype("str").str.removeprefix("'")

@@ -1,4 +1,4 @@
-"""Delivering a claim's scores: as a file in the study's folder of scores, or as rows of its table."""
+"""Delivering an inbox cohort's scores: as a file in the study's scores folder, or as rows of its database table."""
 
 import shutil
 from datetime import datetime
@@ -14,12 +14,15 @@ from ccn_tasks.study import Study
 
 
 def ending(study: Study) -> str:
-    """Of the file that a cohort is scored into. A table is filled from Parquet, which keeps the columns' types."""
+    """Return the extension of a cohort's scores file. For a database table it is .parquet, which keeps the types."""
     return ".parquet" if isinstance(study.operations.scores, Table) else f".{study.operations.format}"
 
 
 def deliver(study: Study, claim: dict[str, Any], scores: Path, source: Location) -> None:
-    """Deliver a file of scores, whole or not at all. To do so again replaces them. `source` is their cohort."""
+    """Copy a file of scores to the study's destination atomically, replacing any earlier delivery of this claim.
+
+    `source` is the cohort that was scored. A delivered file is no more open to other accounts than it is.
+    """
     target = study.operations.scores
     if not isinstance(target, Table):
         with storage.atomic_file(storage.join(target, claim["output"]), source=source) as unfinished:
@@ -35,7 +38,7 @@ def deliver(study: Study, claim: dict[str, Any], scores: Path, source: Location)
 
 
 def is_done(study: Study, claim: dict[str, Any]) -> bool:
-    """Whether a claim's scores have been delivered."""
+    """Return whether the scores of a claimed inbox cohort have reached the study's scores folder or table."""
     target = study.operations.scores
     if not isinstance(target, Table):
         return storage.exists(storage.join(target, claim["output"]))

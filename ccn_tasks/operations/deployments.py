@@ -19,7 +19,7 @@ MOST_RUNS = 3  # at once, which bounds memory when runs fall behind their schedu
 
 
 def schedule(text: str) -> Schedule:
-    """From an interval such as `30s`, `5m`, `2h` or `1d`, or from a cron line in UTC."""
+    """Return a Prefect schedule from an interval such as `30s`, `5m`, `2h` or `1d`, or from a cron line in UTC."""
     if seconds := seconds_in(text):
         return Interval(seconds)
     try:
@@ -31,7 +31,7 @@ def schedule(text: str) -> Schedule:
 
 
 def serve_study(location: str, study: Study, retrain: Flow, score: Flow) -> None:
-    """Runs until it is stopped. A study that has no bundle yet is trained at once."""
+    """Run the study's retraining and scoring flows on schedule until stopped. If it has no bundle, train at once."""
     location = location if storage.is_url(location) else str(Path(location).absolute())
     # Two studies may both be called study.yaml.
     name = f"{re.sub('[^A-Za-z0-9]+', '-', PurePath(location).stem)}-{storage.fingerprint(location)[:6]}"

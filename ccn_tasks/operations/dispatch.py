@@ -1,4 +1,4 @@
-"""Running work as Prefect tasks, here or on a cluster, without telling the server about anyone's rows."""
+"""Running work as Prefect tasks, locally or on a Dask cluster, without sending any row's data to the server."""
 
 import errno
 import sys
@@ -30,11 +30,11 @@ _PERMANENT_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG,
 
 
 class RedactedError(RuntimeError):
-    """Stands for an error whose text may show a row."""
+    """An error that replaces another, whose message might reveal the data in a row."""
 
 
 def redact_errors(function: Callable[P, R]) -> Callable[P, R]:
-    """Prefect sends an error's text to its server. This swaps it for one that shows no rows."""
+    """Wrap a function so that its errors carry no row data, since Prefect sends an error's text to its server."""
 
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -67,7 +67,7 @@ class _PrivateFlow(Flow):
             return super().__call__(*args, **kwargs)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """What the server is told of a run's parameters. The run itself gets them whole."""
+        """Return the parameters to send to the server, with passwords removed. The run itself gets the originals."""
         told = super().serialize_parameters(parameters)
         return {name: without_password(value) if isinstance(value, str) else value for name, value in told.items()}
 
@@ -76,13 +76,13 @@ class _PrivateFlow(Flow):
 
 
 def privately_served(flow: Flow[P, R]) -> Flow[P, R]:
-    """A decorator, to go above `@flow`. Called with no API configured, the flow gets a server for its owner only."""
+    """Decorate a flow, above `@flow`, so that with no API configured it starts a password-protected local server."""
     flow.__class__ = _PrivateFlow  # neither `@flow` nor `with_options` can be asked for a subclass
     return flow
 
 
 def local_task(function: Callable[P, R]) -> Task[P, R]:
-    """A task whose inputs, results and errors stay off the server. It is retried after a transient fault of I/O."""
+    """Make a Prefect task whose inputs, results and row data stay off the server. Transient I/O errors are retried."""
     return task(
         cache_policy=NO_CACHE,
         persist_result=False,
@@ -101,13 +101,13 @@ def _is_transient(_task: Any, _run: Any, state: State) -> bool:
 
 
 def local_workers() -> ProcessPoolTaskRunner:
-    """A process for each core, started when there is work for it. None outlives the flow."""
+    """Return a task runner with a process for each core. They start on demand, and none outlives the flow."""
     return ProcessPoolTaskRunner(cpu_count(), initializer=end_with_parent)
 
 
 @contextmanager
 def task_runner(dask: str | None) -> Iterator[TaskRunner]:
-    """The Dask cluster at this address, if there is one, and else the flow's own runner."""
+    """Provide a task runner: the Dask cluster at address `dask`, else the current flow's, else local processes."""
     if not dask and (flow := FlowRunContext.get()):
         yield flow.task_runner
         return
@@ -117,7 +117,7 @@ def task_runner(dask: str | None) -> Iterator[TaskRunner]:
 
 @contextmanager
 def cluster_executor(dask: str | None) -> Iterator[Executor | None]:
-    """The Dask cluster at this address, if there is one. Batches and parts are too small to be Prefect tasks."""
+    """Provide an executor on the Dask cluster at `dask`, or None. Batches are too small to be Prefect tasks."""
     if not dask:
         yield None
         return

@@ -1,7 +1,7 @@
-"""Who is due a decision, of the people whom an inbox's query selects: those whose rows are new or have changed.
+"""Finding who is due a decision among the people that an inbox query selects: those whose rows are new or changed.
 
-The store's scored cohorts are the record of whose rows were decided. `LEDGER` sums them up as two hashes for each
-person, so that a run need not read them all. It is made again if it is lost.
+The store's scored cohorts are the record of which rows were decided. The file `LEDGER` summarises them as two hashes
+for each person, so that a run need not read them all. It is rebuilt if it is lost.
 """
 
 import hashlib
@@ -26,16 +26,17 @@ LEDGER = "decided.npz"
 
 
 class Ledger(NamedTuple):
-    """What each person's rows were when they were last decided."""
+    """A hash of each person's rows as they were when last scored, used to detect new or changed rows."""
 
     records: list[str]  # the store's records of scored cohorts that it has taken in
     rows: pd.Series  # a hash of the rows, by a hash of the id
 
 
 def keep_due(store: Store, snapshot: Path, id: str | None) -> str | None:
-    """Take those who are not due out of a query's snapshot. Return a hash that names the rest, or None if none is left.
+    """Rewrite a query's snapshot file to keep only the people whose rows are new or changed since they were scored.
 
-    Without an id, everybody stays, and the hash is of the rows alone.
+    Return a hash that identifies the remaining rows, or None if there are none. Without an `id` column, every row
+    stays, and the hash is of the rows alone.
     """
     if not id or (people := _people(snapshot, id)) is None:
         return snapshots.unordered_digest(snapshot)
@@ -49,7 +50,7 @@ def keep_due(store: Store, snapshot: Path, id: str | None) -> str | None:
 
 
 def _ledger(store: Store, id: str, source: Path) -> Ledger:
-    """The stored ledger, brought up to date with the cohorts that have been scored since it was written."""
+    """Return the stored ledger, after updating it on disk with the cohorts scored since it was written."""
     ledger = _stored(store, id)
     names = sorted(set(storage.names_in(store.path("scored"))) - set(ledger.records))
     if not names:
@@ -77,7 +78,10 @@ def _stored(store: Store, id: str) -> Ledger:
 
 
 def _people(snapshot: Path, id: str) -> pd.Series | None:
-    """A hash of each row, by a hash of its id. A row whose id is empty stands for itself. None if there is no id."""
+    """Return a hash of each row, indexed by a hash of its id, or None if the snapshot has no id column or no rows.
+
+    A row whose id is empty is indexed by its own hash.
+    """
     with parquet.ParquetFile(snapshot) as file:
         if not (name := Header(file.schema_arrow.names).get(id)) or not file.metadata.num_rows:
             return None
@@ -90,12 +94,12 @@ def _people(snapshot: Path, id: str) -> pd.Series | None:
 
 
 def _by_person(people: pd.Series) -> pd.Series:
-    """Somebody with several rows is due if any has changed. The sum wraps round, and ignores the rows' order."""
+    """Return one hash for each person: the wrapping sum of their rows' hashes, which ignores the rows' order."""
     return people.groupby(level=0).sum()
 
 
 def _row_hashes(batch: pa.RecordBatch) -> np.ndarray:
-    """Hashes that stay the same if the columns change their order, or if an empty one is added."""
+    """Return a hash of each row that stays the same if the columns are reordered, or if an empty column is added."""
     cells = list(_named_cells(batch))
     rows = compute.binary_join_element_wise(*cells, "", null_handling="replace").to_pylist()
     return np.frombuffer(b"".join(hashlib.blake2b(row.encode(), digest_size=8).digest() for row in rows), "<u8")

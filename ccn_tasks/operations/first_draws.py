@@ -1,4 +1,4 @@
-"""Exploring as release 0.1.0 did, which hashed ids in another way. Its stores kept no copy of their decisions."""
+"""Reproducing the exploration draws of release 0.1.0, which hashed ids differently and stored no decisions."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from ccn_tasks.decision.scores import Scoring
 
 
 class FirstDraws(Bundle):
-    """The same bundle, with those draws."""
+    """A copy of a bundle that hashes ids as release 0.1.0 did, to reproduce that release's randomised decisions."""
 
     def __init__(self, bundle: Bundle) -> None:
         vars(self).update(vars(bundle))

@@ -1,11 +1,11 @@
 """Scoring each cohort file in an inbox exactly once.
 
-A file is known by the hash of its bytes. Its *claim* fixes the bundle, the request and the output's name before any
-work, so whichever run finishes it writes the same scores to the same place. A claim lapses if the study changes before
-its scores are delivered. The file's *record* comes last.
+A file is identified by the hash of its bytes. Before any work, a *claim* in the store fixes the bundle, the request and
+the output's name, so whichever run finishes the file writes the same scores to the same place. A claim lapses if the
+study changes before its scores are delivered. The file's *record*, which marks it as scored, is written last.
 
-An inbox may be a query. The rows of the people who are due a decision are then the one file, which is known by those
-rows, in any order.
+An inbox may be a query. The rows of the people who are due a decision are then treated as one file, which is identified
+by a hash of those rows that ignores their order.
 """
 
 import errno
@@ -41,7 +41,7 @@ from ccn_tasks.study import Study
 
 _UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload", ".download", "~")
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f\\:*?\ud800-\udfff]")
-LANGUAGE = 2  # of a claim's expressions. In one with no `language`, the outcome's name is a column of the cohort
+LANGUAGE = 2  # the expression language's version. In a claim without it, the outcome's name means a cohort column
 PENDING = "pending"  # the store's folder for a query's rows, until their scores are recorded
 LONGEST_NAME = 200  # bytes, which leaves room for a hash and an ending within a file system's 255
 
@@ -54,7 +54,7 @@ class Arrival(NamedTuple):
 
     @property
     def plain_name(self) -> str:
-        """The name in a form that any file system, URL or message can hold."""
+        """The name, shortened and with unsafe characters replaced, so that it suits any file system, URL or message."""
         name = _UNSAFE.sub("_", self.name).encode()
         half = LONGEST_NAME // 2
         return (name if len(name) <= LONGEST_NAME else name[:half] + name[-half:]).decode(errors="ignore")
@@ -62,7 +62,7 @@ class Arrival(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoringSpec:
-    """How a claim says that its file is to be read and scored."""
+    """The bundle, scoring options and reading options with which one inbox file is scored."""
 
     bundle: Bundle
     request: Request
@@ -70,14 +70,14 @@ class ScoringSpec:
 
     @classmethod
     def of(cls, store: Store, claim: dict[str, Any]) -> "ScoringSpec":
-        """From a claim, or from the record of a scored file."""
+        """Return the spec that is stored in a file's claim, or in the record of a scored file."""
         options = dict(claim["request"])
         policy = Policy(**{each.name: options.pop(each.name, None) for each in fields(Policy)})
         return cls(store.load(claim["bundle"]).following(policy), Request(**options), Reading(**claim["reading"]))
 
     @property
     def hash(self) -> str:
-        """Is the same for two files that are held to the same rules, and scored in the same way."""
+        """A hash of the bundle, its suite and all options. It is equal for files that are checked and scored alike."""
         bundle = self.bundle
         request = asdict(self.request) | asdict(bundle.policy)
         return storage.fingerprint(bundle.manifest["hash"], bundle.suite, request, asdict(self.reading))
@@ -88,13 +88,13 @@ class ScoringSpec:
         return score_file(self.bundle, cohort, output, self.request, self.reading, executor=executor) | checked
 
     def can_score(self, table: Location) -> bool:
-        """Whether a table passes the rules and can be scored. Its scores are thrown away."""
+        """Return whether a table passes validation and can be scored, by scoring it and discarding the result."""
         with suppress(InputError), scratch.folder() as folder:
             return bool(self.score(table, folder / "scores.parquet"))
         return False
 
     def can_read_covariates(self, table: Location) -> bool:
-        """Whether a table has the bundle's covariates, each in a form that it can read."""
+        """Return whether a table has all of the bundle's covariates, each in a form that the bundle can parse."""
         with suppress(InputError), open_table(table, self.reading, self.bundle.encoder.names) as source:
             for batch in source.batches():
                 self.bundle.encoder.cells(batch, source.spelling)
@@ -103,7 +103,7 @@ class ScoringSpec:
 
 
 def arrivals(study: Study) -> list[Arrival]:
-    """The files that are finished and not yet dealt with. One that a run died on goes last, as it may be the cause."""
+    """Return the inbox files that are fully written and not yet handled. Any that a run crashed on go last."""
     store = Store(study.operations.store)
     store.keep_policy(study)
     if isinstance(study.operations.inbox, Query):  # only running it can tell whether its rows are new
@@ -119,10 +119,10 @@ def arrivals(study: Study) -> list[Arrival]:
 
 
 def score_arrival(study: Study, arrival: Arrival, executor: Executor | None = None) -> dict[str, Any]:
-    """What became of the file: its `status` is "scored", "rejected", "repeat" or "left" (for a later run).
+    """Score one inbox file. Return a result whose `status` is "scored", "rejected", "repeat" or "left" (for later).
 
-    A query may also be "empty", or "unchanged" since an earlier run. A fault that is not the file's own is raised, and
-    the file stays where it is.
+    For a query, the status may also be "empty", or "unchanged" since an earlier run. An error that is not the file's
+    fault is raised, and the file stays in the inbox.
     """
     store = Store(study.operations.store)
     about = {"file": arrival.plain_name}
@@ -163,7 +163,7 @@ def _score_query(study: Study, store: Store, executor: Executor | None) -> dict[
 
 
 def _finish_pending(study: Study, store: Store, executor: Executor | None) -> dict[str, Any] | None:
-    """Record the rows of a run that died after delivering their scores. The query may no longer give those rows."""
+    """Record as scored the query rows of any run that crashed after delivery, as the query may not give them again."""
     result = None
     for digest in storage.names_in(store.path(PENDING)):
         claim = store.read("claims", f"{digest}.json")
@@ -210,7 +210,7 @@ def _claim(study: Study, store: Store, copy: Path, digest: str) -> dict[str, Any
 
 
 def _has_lapsed(claim: dict[str, Any], terms: dict[str, Any], study: Study, store: Store) -> bool:
-    """Scores that were delivered stand, since somebody may have acted on them."""
+    """Return whether a change to the study voids a claim. A delivered one never lapses: it may have been acted on."""
     if delivery.is_done(study, claim):
         return False
     if not claim["output"].endswith(delivery.ending(study)):
@@ -255,10 +255,10 @@ def _score(study: Study, store: Store, copy: Path, claim: dict[str, Any], execut
 
 
 def _is_at_fault(cohort: Path, error: InputError, spec: ScoringSpec, study: Study) -> bool:
-    """Whether an error is the file's own.
+    """Return whether the cohort file, and not the study's configuration, is to blame for a scoring error.
 
-    A mistake in a utility or a rule fails in the same words as a file that lacks a column. So a file is blamed only
-    if another table can do what it could not.
+    A mistake in a utility or a rule gives the same error as a file that lacks a column. So a file is blamed only if
+    another table succeeds where it failed.
     """
     if isinstance(error, SetupError):
         return False
@@ -269,7 +269,7 @@ def _is_at_fault(cohort: Path, error: InputError, spec: ScoringSpec, study: Stud
 
 
 class _Vanished(Exception):
-    """Another run set the file aside while this one was reaching for it."""
+    """Raised when another run removed an inbox file before this run could copy it."""
 
 
 @contextmanager
@@ -304,7 +304,7 @@ def _listing(study: Study, only: str | None = None) -> Iterator[tuple[Arrival, f
 
 
 def _parts(fs: Any, entry: dict[str, Any]) -> list[dict[str, Any]]:
-    """The files of a folder that holds Parquet parts, unless its writer is still at work. Other folders have none."""
+    """Return the files in a folder of Parquet parts, or [] if it is still being written or has no Parquet file."""
     listed = fs.find(entry["name"], detail=True) if entry["type"] == "directory" else {}
     names = [name.removeprefix(entry["name"]).lower() for name in listed]
     is_unfinished = any(name.endswith(_UNFINISHED) or "/_temporary/" in name for name in names)

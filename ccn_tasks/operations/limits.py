@@ -18,7 +18,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def seconds_in(text: str) -> int | None:
-    """The length of a duration such as `30s`, `5m`, `2h` or `1d`, or None for other text."""
+    """Return the number of seconds in a duration such as `30s`, `5m`, `2h` or `1d`, or None for other text."""
     duration = re.fullmatch(DURATION, text.strip())
     return int(duration[1]) * _SECONDS[duration[2]] if duration else None
 

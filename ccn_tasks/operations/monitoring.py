@@ -1,4 +1,4 @@
-"""How calibration and policy value held up, once outcomes arrive for scored cohorts."""
+"""Checking calibration and policy value against the real outcomes of scored cohorts, once those arrive."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,9 +39,10 @@ COVERS = "Each interval covers the value of the decisions that this bundle recom
 
 
 def review(study: Study, outcomes: Location | None = None) -> list[dict[str, Any]]:
-    """One review for each bundle and utility that has enough outcomes. They are also written to the store.
+    """Compare scored cohorts with their real outcomes. Return a review for each bundle and utility with enough rows.
 
-    If there are outcomes but no review, the one entry has no `bundle`, and says why under `refused`.
+    The reviews are also written to the store. If there are outcomes but too few for any review, the list has one entry,
+    whose `bundle` is None and whose `refused` says why.
     """
     if not (outcomes := outcomes or study.operations.outcomes) or not study.id:
         raise InputError("A review needs an id in the study, and a table of outcomes (operations.outcomes).")
@@ -62,7 +63,7 @@ def review(study: Study, outcomes: Location | None = None) -> list[dict[str, Any
 
 
 def _read_outcomes(study: Study, store: Store, location: Location) -> pd.DataFrame:
-    """Indexed by the hash of the id. In a roll-out, the table gives each outcome's change, as `change_OUTCOME`."""
+    """Return the observed outcomes, indexed by id hash. In a roll-out, each is read from a column `change_OUTCOME`."""
     first, *further = (f"change_{name}" if study.time else name for name in study.roles.outcomes)
     with open_table(location, study.reading, [str(study.id), first, *further]) as source:
         source.take_as_id(study.id)
@@ -89,7 +90,7 @@ def _read_outcomes(study: Study, store: Store, location: Location) -> pd.DataFra
 
 
 def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
-    """Each cohort's rows that have an outcome. Somebody who was scored twice counts under the later decision."""
+    """Yield each scored cohort's record and its rows that have an outcome. Only a person's latest decision counts."""
     for record in sorted(store.records("scored"), key=lambda record: record["time"], reverse=True):
         if not any(record["decisions"].values()):  # an empty cohort
             continue
@@ -121,12 +122,12 @@ def _scored_rows(study: Study, store: Store, known: pd.DataFrame) -> Iterator[tu
 
 
 def _columns_of(bundle: Bundle) -> list[str]:
-    """What `_read_outcomes` calls a bundle's outcomes."""
+    """Return the column names that `_read_outcomes` gives to a bundle's outcomes."""
     return ["y", *(f"y:{key(name)}" for name in bundle.outcomes[1:])]
 
 
 def _goal(spec: ScoringSpec, record: dict[str, Any]) -> Goal:
-    """With costs only if they had a say in the decisions."""
+    """Return the goal that a cohort was scored under, with costs only if a budget or a cutoff made them count."""
     stored = spec.bundle.policy
     followed = stored if stored.budget is not None or stored.cutoff else replace(stored, cost=None, cutoff=None)
     known = Vocabulary.of_model(spec.bundle) if "language" in record else Vocabulary(spec.bundle.arms)
@@ -206,7 +207,7 @@ def _review(study: Study, store: Store, record: dict[str, Any], rows: pd.DataFra
 
 
 def _write_report(study: Study, store: Store, record: dict[str, Any], pooled: Pooled) -> str | None:
-    """The evaluation of the logged decisions, and where it was written. There is none if some arm has few rows."""
+    """Write an evaluation report of the logged decisions. Return its path, or None if they cannot be evaluated."""
     try:
         check(pooled.seen, pooled.goal)
     except InputError:
@@ -218,7 +219,7 @@ def _write_report(study: Study, store: Store, record: dict[str, Any], pooled: Po
 
 
 def _allowance(goal: Goal, record: dict[str, Any], spent: np.ndarray) -> float | None:
-    """What a rival may spend on these rows: as much as we did, or their share of a file's budget if that is more."""
+    """Return the budget for rival policies on these rows: the greater of `spent` and their share of a file's budget."""
     if goal.costs is None:
         return None
     return max(float(spent.sum()), (goal.budget or 0.0) * len(spent) / sum(record["decisions"].values()))
@@ -230,7 +231,7 @@ def _prefixed(rows: pd.DataFrame, prefix: str) -> pd.DataFrame:
 
 
 def summary(reviews: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each review as one row of a table, for people to read."""
+    """Return each review as one row of a table, formatted for display."""
     return [_summary(entry) | _unmatched(entry) for entry in reviews]
 
 

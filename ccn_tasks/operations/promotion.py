@@ -35,7 +35,7 @@ from ccn_tasks.pipeline.prepared import FINAL, PreparedStudy, model_path
 from ccn_tasks.study import Study
 
 MIN_HOLDOUT_ROWS = 20
-MOSTLY_CERTAIN = 0.9  # recorded assignments may be certain this often, if the rest were randomised
+MOSTLY_CERTAIN = 0.9  # the share of rows with a deterministic recorded assignment at which retraining is refused
 NO_REPORT = "no-report.txt"
 BUSY = {"outcome": "skipped", "reason": "another retraining is running"}
 _TRAINED_FROM = {field.name for field in fields(Roles)} | {"reading", "settings", "expectations"}
@@ -43,17 +43,17 @@ _TRAINED_FROM = {field.name for field in fields(Roles)} | {"reading", "settings"
 
 @dataclass(frozen=True)
 class Attempt:
-    """One retraining, on all rows but the permanent holdout, which then tests it. Any step can resume after a crash.
+    """One retraining: train on all rows but the permanent holdout, then test on that. It can resume after a crash.
 
     Its methods need the table to have been prepared in `folder`.
     """
 
     store: Store
     plan: StudyPlan
-    folder: Path  # for its work
-    inputs: str  # a hash of the user's part: the table, and what the study says
+    folder: Path  # for its working files
+    inputs: str  # a hash of the user's inputs: the table, and the study's keys that affect training
     head: dict[str, Any] | None  # the last entry of the store's history, at the start
-    study: Study  # the whole of it, with its table as the plan has it
+    study: Study  # the full study, policy included, with the plan's snapshot as its table
 
     @cached_property
     def data(self) -> PreparedStudy:
@@ -62,12 +62,15 @@ class Attempt:
 
     @cached_property
     def name(self) -> str:
-        """The bundle's name, which is a hash of all that decides its content."""
+        """The new bundle's name: a hash of the prepared data, the settings, the suite and the code."""
         code = [staleness.code_version(stage) for stage in ("train", "export")]
         return storage.fingerprint(self.data.facts, asdict(self.plan.settings), self.plan.suite(), code)[:16]
 
     def is_settled(self) -> bool:
-        """Whether this was tried before, and the study was then seen to allow the bundle that is current."""
+        """Return whether retraining can be skipped, because an earlier attempt already tested this same bundle.
+
+        The current bundle must be this one, or the one that it was compared with, if the study allowed that one then.
+        """
         earlier = self.store.read("attempts", f"{self.name}.json")
         if not earlier or not self.head:
             return False
@@ -75,11 +78,11 @@ class Attempt:
         return self.head["bundle"] in allowed
 
     def skipped(self) -> dict[str, Any]:
-        """The result of an attempt that has nothing new to try."""
+        """Return the result to report when retraining is skipped because the data and the settings are unchanged."""
         return {"outcome": "skipped", "reason": "the data and the settings are unchanged", "bundle": self.name}
 
     def has_bundle(self) -> bool:
-        """Whether an earlier run got as far as storing this bundle."""
+        """Return whether an earlier run has already put this attempt's bundle in the store."""
         try:
             self.store.load(self.name)
         except InputError:
@@ -87,7 +90,7 @@ class Attempt:
         return True
 
     def training_rows(self) -> Sample:
-        """The rows outside the permanent holdout. Refused if recorded propensities show too little overlap."""
+        """Return the rows outside the permanent holdout. Raise InputError if it is too small or overlap is poor."""
         in_holdout = splits.permanent_holdout(self.data.sample.key)
         if in_holdout.sum() < MIN_HOLDOUT_ROWS:
             raise InputError(
@@ -98,7 +101,7 @@ class Attempt:
         return rows
 
     def check_overlap(self, rows: Sample, models: Path) -> None:
-        """Where no propensities were recorded, refuse a model whose fitted ones show too little overlap."""
+        """Raise InputError if no propensities were recorded and the model's fitted ones show too little overlap."""
         from ccn_tasks.model.fitted import Fitted
 
         treatment, _, identification = Design.of(rows)
@@ -106,7 +109,7 @@ class Attempt:
         _require_overlap(identification.arms_in_reach(rows, fitted) < treatment.needed_in_reach(rows.arms), NO_OVERLAP)
 
     def write_report(self, models: Path) -> None:
-        """Evaluate the model on the permanent holdout, into the store. One too small for that holds up no promotion."""
+        """Store the model's evaluation on the permanent holdout, or a note of why it cannot be evaluated."""
         from ccn_tasks.operations.reporting import evaluate_on_holdout
 
         folder = self.store.path(REPORTS, self.name)
@@ -119,7 +122,7 @@ class Attempt:
             evaluation.save(folder, source=self.plan.table)
 
     def draft(self) -> Path:
-        """A folder to export to. It holds the current bundle, if allowed, so that the edits to its suite are kept."""
+        """Return a folder to export to, seeded with the current bundle (if still allowed) to keep its suite's edits."""
         draft = self.folder / "draft"
         storage.remove(draft)
         if self.head and not _objection(self.store.load(self.head["bundle"]), self.data.sample):
@@ -128,7 +131,7 @@ class Attempt:
         return draft
 
     def facts(self, rows: Sample) -> dict[str, Any]:
-        """What later retrainings need in this bundle's manifest."""
+        """Return the manifest entries that later retrainings read: the holdout's key columns and the inputs' hash."""
         return {"holdout": _holdout_columns(rows), "inputs": self.inputs}
 
     def store_bundle(self, draft: Path) -> None:
@@ -139,7 +142,7 @@ class Attempt:
             (folder / POLICY).write_text(storage.to_json(self.study.policy.to_json()), "utf-8")
 
     def conclude(self) -> dict[str, Any]:
-        """Test the bundle, promote it or not, and record why."""
+        """Test the new bundle against the current one, promote it if it passes, and record and return the result."""
         sample = self.data.sample
         against = self.head and self.head["bundle"]
         current = self.store.load(against) if against and against != self.name else None
@@ -161,7 +164,10 @@ class Attempt:
         return result | {"report": next(filter(storage.exists, written), None)}
 
     def _after_rollback(self, reason: str, candidate: Bundle, objection: str | None) -> dict[str, str]:
-        """A rollback lasts until the user's inputs change. New code or libraries alone do not end it."""
+        """Return changes to a promotion's result after a rollback: "held", unless the table or the study is new.
+
+        New code or libraries alone do not end a rollback.
+        """
         for name in {entry["bundle"] for entry in self.store.records("history")}:
             with suppress(InputError):  # somebody has deleted that bundle
                 earlier = read_manifest(self.store.path("bundles", name))
@@ -175,7 +181,7 @@ class Attempt:
 
 @contextmanager
 def attempt(study: Study) -> Iterator[Attempt | None]:
-    """A retraining on the table as it is now, or None if this machine is busy with one."""
+    """Provide an `Attempt` on a snapshot of the study's table, or None if this machine is already retraining it."""
     if not snapshots.is_there(study.table):
         raise InputError(f"The table {quote(study.table)} must be a file, but there is no such file.")
     store = Store(study.operations.store)
@@ -205,7 +211,7 @@ def attempt(study: Study) -> Iterator[Attempt | None]:
 
 
 def _holdout_columns(sample: Sample) -> list[str]:
-    """What the permanent holdout is hashed from."""
+    """Return the names (columns, or arms) whose values are hashed to choose the rows of the permanent holdout."""
     unit = sample.roles.unit
     treatment = [sample.roles.treatment] if sample.arms.doses else sample.arms.names
     return [name.casefold() for name in ([unit] if unit else [*sample.covariates, *treatment])]
@@ -220,7 +226,7 @@ def _require_overlap(lacking: np.ndarray, limit: float) -> None:
 
 
 def _objection(bundle: Bundle, sample: Sample) -> str | None:
-    """Why the study, as it now is, does not allow a bundle."""
+    """Return the reason why the study's present sample rules out a bundle, or None if the bundle is still allowed."""
     if why := standing.objection(bundle, sample.roles, list(sample.covariates), sample.arms):
         return why
     try:
@@ -231,9 +237,9 @@ def _objection(bundle: Bundle, sample: Sample) -> str | None:
 
 
 def _compare(candidate: Bundle, current: Bundle | None, objection: str | None, test: Sample) -> dict[str, Any]:
-    """The `outcome` of the candidate's tests on the holdout, its `reason`, and the scores behind it.
+    """Test the candidate on the holdout. Return the `outcome` ("promoted" or "rejected"), its `reason` and the scores.
 
-    Each of several outcomes must pass. The scores are of the first that fails, or else of the first.
+    With several outcomes, each must pass. The scores are those of the first that fails, or else of the first outcome.
     """
     if current and not objection and current.manifest.get("holdout") != _holdout_columns(test):
         objection = "it may have been trained on the rows that are now held out"
@@ -266,7 +272,7 @@ def _compare_margin(
     if not calibrated["calibrated"]:
         return result | {"outcome": "rejected", "reason": "it is not calibrated on the permanent holdout"}
     if current is None:
-        why = f"the current bundle is no rival: {objection}" if objection else "has no rival"
+        why = f"the current bundle is no rival, because {objection}" if objection else "has no rival"
         return result | {"outcome": "promoted", "reason": f"it is calibrated, and {why}"}
     arm = treatment.positions(test, current.arms)
     shared = arm >= 0  # the current bundle may lack a new arm

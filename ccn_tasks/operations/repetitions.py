@@ -29,7 +29,7 @@ PLAIN_JSON: JSONSerializer = JSONSerializer(object_encoder=None, object_decoder=
 
 
 class ByKey(CachePolicy):
-    """Caches a task by its argument `key`."""
+    """A Prefect cache policy that uses the task's argument `key` as the cache key."""
 
     def compute_key(self, task_ctx: Any, inputs: dict[str, Any], flow_parameters: Any, **kwargs: Any) -> str:
         return inputs["key"]
@@ -51,9 +51,9 @@ def evaluate_repetition(plan: Plan, repetition: int, model: bytes, rows: Any) ->
 
 
 def train_all(plan: Plan, data: Prepared, samples: Mapping[Repetition, Sample], folder: Path) -> Path:
-    """Map `train_repetition` over the samples that the run's cache has no fit of. Returns the folder of models.
+    """Train a model for each sample, reusing any fit in the run's cache, and return the folder of saved models.
 
-    A worker may be on another machine, so it only hands its fit back. The cache is read and written here.
+    A worker may be on another machine, so it only returns its fit. This process reads and writes the cache.
     """
     cache = folder.absolute() / "cache"
     cache.mkdir(mode=0o700, exist_ok=True)
@@ -101,7 +101,7 @@ def evaluate_all(plan: Plan, data: Prepared, models: Path) -> dict[int, Any]:
 
 
 def _map(work: Task, dask: str | None, /, **parameters: Any) -> Iterator[tuple[Any, Any]]:
-    """Each repetition and its result, as it finishes."""
+    """Map a task over the repetitions, and yield each repetition with its result as it finishes."""
     with task_runner(dask) as runner:
         # If the API is Prefect's temporary server, a worker that is not told of it starts another.
         api = PREFECT_API_URL.value() or str(get_client(sync_client=True).api_url)
@@ -112,7 +112,7 @@ def _map(work: Task, dask: str | None, /, **parameters: Any) -> Iterator[tuple[A
 
 
 def _is_usable(entry: Path) -> bool:
-    """Whether a cache entry is whole, and plain JSON. Prefect would use any serializer that it names, even pickle."""
+    """Return whether a cache entry is complete and plain JSON. Prefect would use any serializer named, even pickle."""
     try:
         return json.loads(entry.read_bytes())["metadata"]["serializer"] == PLAIN_JSON.model_dump()
     except (FileNotFoundError, ValueError, KeyError, TypeError):

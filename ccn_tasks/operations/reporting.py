@@ -17,9 +17,10 @@ COVERS = "Each interval covers the value of this bundle's policy, on the permane
 
 
 def evaluate_on_holdout(model: Path, study: Study, bare: Sample) -> Evaluation:
-    """Value the study's policy. If the table cannot, as where only cohorts have a column, value the outcome itself.
+    """Return the evaluation of the study's policy on the permanent holdout, for the saved `model`.
 
-    `bare` is the study's sample, less the columns that only its expressions use.
+    If the table cannot support that, as when only cohorts have one of the policy's columns, the utility is the outcome
+    itself. `bare` is the study's sample without the columns that only its expressions use.
     """
     fitted = Fitted.from_bytes(model.read_bytes())
     try:
@@ -27,7 +28,9 @@ def evaluate_on_holdout(model: Path, study: Study, bare: Sample) -> Evaluation:
         evaluation = _evaluate(fitted, sample, study.goal(sample), study.subgroups)
     except InputError as error:
         evaluation = _evaluate(fitted, bare, Goal.of(bare.arms), [])
-        caveat = f"This values the outcome alone, since the table cannot value the study's policy. {error.public}"
+        caveat = (
+            f"This values the outcome alone, since the study's policy cannot be evaluated on this table. {error.public}"
+        )
         evaluation = evaluation.with_study({"doubts": [caveat.removesuffix("."), *bare.notes.get("doubts", ())]})
     return evaluation.with_study(naming(bare, study.title, study.label, also=study.personal))
 

@@ -1,4 +1,4 @@
-"""Whether a study, as it now stands, still allows a bundle."""
+"""Checking whether a bundle is still compatible with a study that may have been edited since its training."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -16,7 +16,7 @@ from ccn_tasks.study import Study
 
 
 def objection(bundle: Bundle, roles: Roles, covariates: Collection[str], arms: Arms) -> str | None:
-    """Why a study with these roles, covariates and arms does not allow a bundle."""
+    """Return why a bundle is incompatible with a study of these roles, covariates and arms, or None if it fits."""
     for role in ("treatment", "id", "received"):
         before = bundle.study["roles"].get(role)
         now = getattr(roles, role)
@@ -28,7 +28,7 @@ def objection(bundle: Bundle, roles: Roles, covariates: Collection[str], arms: A
     before = bundle.study["roles"].get("event")
     now = roles.event
     if bool(before) != bool(now) or (before and now and not Header([now]).get(before)):
-        return f"its event is {quote(before)}, and the study's is not" if before else "it takes no time to be censored"
+        return f"its event is {quote(before)}, and the study's is not" if before else "it has no event column"
     for role in ("cause", "time"):
         if key(bundle.study["roles"].get(role) or "") != key(getattr(roles, role) or ""):
             return f"its {role} is not the study's"
@@ -38,7 +38,7 @@ def objection(bundle: Bundle, roles: Roles, covariates: Collection[str], arms: A
     if dropped := [name for name in bundle.encoder.names if not header.get(name)]:
         return f"it uses {listing(dropped)}, which the study does not"
     if bool(bundle.arms.doses) != roles.dose:
-        return "it takes the treatment for arms" if roles.dose else "it takes the treatment for a dose"
+        return "it was not trained for a dose" if roles.dose else "it was trained for a dose, but the study has arms"
     if not roles.dose and (removed := [arm for arm in bundle.arms.values if arms.get(arm) is None]):
         return f"it can decide on {listing(removed)}, which the study does not offer"
     if roles.reference is not None and bundle.arms.get(roles.reference) != bundle.arms.reference:
@@ -47,7 +47,10 @@ def objection(bundle: Bundle, roles: Roles, covariates: Collection[str], arms: A
 
 
 def objection_of_study(bundle: Bundle, study: Study) -> str | None:
-    """As `objection`, from the table's header and its treatment. If those cannot be read, the roles alone decide."""
+    """Return why a bundle is incompatible with a study, or None if it fits.
+
+    The covariates and arms are read from the study's table. If that cannot be read, the roles alone decide.
+    """
     roles = study.roles
     columns = bundle.encoder.names
     arms = bundle.arms

@@ -39,11 +39,11 @@ class Store:
         self._loaded: dict[str, Bundle] = {}  # many cohorts share a bundle
 
     def path(self, *names: str) -> str:
-        """A location inside the store."""
+        """Return the location of a path inside the store."""
         return storage.join(self.location, *names)
 
     def read(self, *names: str) -> dict[str, Any] | None:
-        """The record at a path inside the store, or None if there is none."""
+        """Return the JSON record at a path inside the store, or None if there is none."""
         try:
             record = storage.read_json(self.path(*names))
         except FileNotFoundError:
@@ -53,7 +53,7 @@ class Store:
         return record
 
     def add(self, record: dict[str, Any], *names: str, source: Location | None = None) -> bool:
-        """Write a record, no more open than the `source` that it tells of, unless another writer got there first."""
+        """Write a timestamped record unless one exists, and return whether it did. It is as private as `source`."""
         stamped = {"format_version": FORMAT, "time": datetime.now(UTC).isoformat(timespec="microseconds")} | record
         try:
             storage.write_json(self.path(*names), stamped, exclusive=True, source=source)
@@ -62,28 +62,28 @@ class Store:
         return True
 
     def records(self, folder: str) -> list[dict[str, Any]]:
-        """All the records in one of the store's folders, in the order of their names."""
+        """Return all the records in one of the store's folders, in the order of their file names."""
         return [record for name in storage.names_in(self.path(folder)) if (record := self.read(folder, name))]
 
     def head(self) -> dict[str, Any] | None:
-        """The last entry of the history. Its `stack` lists the promoted bundles that a rollback walks back through."""
+        """Return the history's last entry, or None. Its `stack` lists the bundles that rollbacks would return to."""
         names = storage.names_in(self.path("history"))
         return self.read("history", names[-1]) if names else None
 
     def current(self) -> str:
-        """The name of the bundle that scores cohorts now."""
+        """Return the name of the current bundle, which scores cohorts. Raise SetupError if there is none."""
         if (head := self.head()) is None:
             raise SetupError(f"The store {quote(self.location)} has no current bundle. Run the retraining first.")
         return head["bundle"]
 
     def load(self, name: str | None = None) -> Bundle:
-        """A bundle by its name, or else the current one."""
+        """Load the bundle with this name, or by default the current one."""
         if (name := name or self.current()) not in self._loaded:
             self._loaded[name] = scorer.load(self.path("bundles", name))
         return self._loaded[name]
 
     def keep_policy(self, study: "Study") -> None:
-        """Copy the study's policy to the current bundle, over any edits, and note which file it came from."""
+        """Overwrite the current bundle's policy with the study's, and record which study file it came from."""
         if (head := self.head()) is None:
             return
         policy = storage.to_json(study.policy.to_json())
@@ -103,7 +103,7 @@ class Store:
             storage.write_json(self.path(ORIGIN), origin, source=self.path("bundles", head["bundle"]))
 
     def live(self) -> Bundle:
-        """The current bundle, with the study's policy. Its own copy serves while the study file is out of reach."""
+        """Return the current bundle with the study file's policy, or with its own copy if that file is unreadable."""
         name = self.current()
         bundle = self.load(name)
         origin = self.read(ORIGIN)
@@ -122,11 +122,11 @@ class Store:
         return bundle.following(study.policy) if self._is_at(study.operations.store) else bundle
 
     def promote(self, name: str, after: dict[str, Any] | None, action: str = PROMOTE) -> None:
-        """Make a bundle current, provided that `after` is still the last entry."""
+        """Make a bundle current. Raise InputError if `after` is not the history's last entry any more."""
         self._switch([*(after["stack"] if after else []), name], after, action)
 
     def roll_back(self, to: str | None = None) -> str:
-        """Return to the bundle before the current one, or to any kept bundle."""
+        """Make the previous bundle current, or the stored bundle named `to`, and return its name."""
         head = self.head()
         if to is not None:
             if to not in (kept := storage.names_in(self.path("bundles"))):
@@ -139,7 +139,7 @@ class Store:
         return self.current()
 
     def local_folder(self) -> Path:
-        """Where this machine keeps locks and unfinished work: in the store if it is local, else in the user's cache."""
+        """Return the folder for locks and unfinished work: the store if it is local, else one in the user's cache."""
         if folder := storage.local_path(self.location):
             return folder
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -149,7 +149,10 @@ class Store:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[bool]:
-        """Whether this process got the lock. It saves repeated work on one machine; safety comes from `add`."""
+        """Try a lock without waiting, and yield whether it was acquired. It only saves repeated work on one machine.
+
+        Safety between writers comes from `add`.
+        """
         folder = self.local_folder() / ".locks"
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / name, blocking=False)
@@ -189,7 +192,7 @@ class Store:
 
 
 def is_store(location: Location) -> bool:
-    """Whether a location is a store of bundles, and not one bundle."""
+    """Return whether a location is a store of bundles, as opposed to a single bundle."""
     return storage.exists(storage.join(location, "history"))
 
 

@@ -27,9 +27,10 @@ _LOGIN = re.compile(r"://[^/\s]*@")
 
 
 def track(study: Study) -> dict[str, str] | None:
-    """Bring the study's tracking server up to date. Returns the `model` and `version` of the current bundle, if any.
+    """Bring the study's MLflow server up to date with its store. Return the current bundle's `model` and `version`.
 
-    If that could not be registered, `skipped` says why, in place of the version.
+    If the bundle could not be registered, `skipped` says why, in place of `version`. Return None if the study has no
+    tracking server or no current bundle, or if another process is updating the server.
     """
     store = Store(study.operations.store)
     if not study.operations.tracking_uri or not (store.head() or store.records("attempts")):
@@ -48,7 +49,7 @@ def track(study: Study) -> dict[str, str] | None:
 
 
 class _Tracker:
-    """A study's experiment and registered model, which have one name."""
+    """Updates a study's MLflow experiment and registered model, which share one name."""
 
     def __init__(self, study: Study, store: Store) -> None:
         from mlflow import MlflowClient
@@ -72,7 +73,7 @@ class _Tracker:
         return self.register_current() if self.store.head() else None
 
     def run_of(self, bundle: str) -> Any:
-        """The run of the retraining that made a bundle, which is logged now if it has not been."""
+        """Return the MLflow run of the retraining that made a bundle, logging the run first if it does not exist."""
         wanted = f"tags.ccn_bundle = '{_tag(bundle)}' AND attributes.status = 'FINISHED'"
         if runs := self.client.search_runs([self.experiment], wanted, max_results=1):
             return runs[0]
@@ -85,7 +86,7 @@ class _Tracker:
         return run
 
     def register_current(self) -> dict[str, str]:
-        """Point the alias at the current bundle under the study's policy, which is registered if it is new."""
+        """Register the current bundle with the study's policy if that is new, and point the alias at its version."""
         if self.study.policy.budget is not None:
             return {"model": self.name, "skipped": _NOT_REGISTERED}
         name = self.store.current()
@@ -145,10 +146,10 @@ class _Tracker:
 
 
 def _default_name(study: Study) -> str:
-    """Two studies of one outcome must not share an alias."""
+    """Return the default MLflow name: the outcome plus a hash of the store, so that studies never share an alias."""
     return f"ccn-{_tag(study.roles.outcomes[0])}-{storage.fingerprint(study.operations.store)[:6]}"
 
 
 def _tag(text: str) -> str:
-    """Text that can stand in one of MLflow's filters, which cannot bind values."""
+    """Return the text with special characters replaced by "_", as MLflow's search filters cannot bind values."""
     return re.sub(r"[^\w-]", "_", text, flags=re.ASCII)
