@@ -27,7 +27,7 @@ def retrain(study: str) -> dict[str, Any]:
     notes: list[str] = []
     with (
         time_limit(loaded.operations.retrain_timeout, "operations.retrain_timeout"),
-        ExitStack() as afterwards,  # whatever becomes of the retraining, and last to first
+        ExitStack() as afterwards,  # its callbacks run even if the retraining fails, in reverse order
     ):
         afterwards.callback(_review_any_outcomes, loaded)
         if loaded.operations.tracking_uri:
@@ -76,7 +76,7 @@ def score_inbox(study: str) -> list[dict[str, Any]]:
         for arrival in tasks.list_arrivals(loaded):
             try:
                 results.append(tasks.score_arrival(loaded, arrival))
-            except Exception as error:  # no file holds up the others, and the report fails the run
+            except Exception as error:  # go on to the other files, since report_inbox then fails the run
                 results.append({"file": arrival.plain_name, "status": "failed", "reason": str(error)})
         tasks.report_inbox(results)
     return results
@@ -85,5 +85,5 @@ def score_inbox(study: str) -> list[dict[str, Any]]:
 @privately_served
 @flow(name="ccn-review", persist_result=False)
 def review(study: str, outcomes: str | None = None, query: str | None = None) -> list[dict[str, Any]]:
-    """Report how calibration and policy value held up in the scored cohorts."""
+    """Compare the scored cohorts with their real outcomes, and return reviews of calibration and policy value."""
     return tasks.review_outcomes(tasks.load_study(study), outcomes, query)

@@ -27,7 +27,7 @@ def fit(options: Namespace) -> None:
     """Train on a table, and export the bundle."""
     settings = Settings(**picked(options, Settings))
     policy = _policy(options)
-    policy.columns()  # a slip should not wait for the table
+    policy.columns()  # parse the policy first, so that a typing error is reported before the table is read
     sample = _sample(options)
     goal, notes = policy.for_training(sample, evaluated=False)
     covariates = Header(sample.covariates.columns)
@@ -126,7 +126,7 @@ def score(options: Namespace) -> None:
 
 
 def compile(options: Namespace) -> None:
-    """Write one ONNX graph from raw columns to the decision."""
+    """Compile a bundle and its policy into one ONNX graph, which maps raw columns to the decision."""
     from ccn_tasks.decision.request import Request
 
     bundle = _bundle(options.bundle)

@@ -16,13 +16,13 @@ MOST_CAUSES = 5
 
 
 def picked(options: Namespace, kind: type) -> dict[str, Any]:
-    """The options that were given, of those that are fields of a dataclass."""
+    """Return the command-line options that are fields of the dataclass `kind`, leaving out any that is None or []."""
     values = {field.name: getattr(options, field.name, None) for field in fields(kind)}
     return {name: value for name, value in values.items() if value not in (None, [])}
 
 
 def describe(notes: dict[str, Any], covariates: list[str]) -> None:
-    """Print what a sample's notes say, and its covariates."""
+    """Print a sample's notes (what was dropped, warnings, follow-up, what the outcome means) and its covariates."""
     for line in what_was_dropped(notes):
         print(line)
     for doubt in notes.get("doubts", ()):
@@ -35,13 +35,13 @@ def describe(notes: dict[str, Any], covariates: list[str]) -> None:
 
 
 def print_outcomes(kinds: dict[str, str]) -> None:
-    """Say what kind of value each outcome was taken to be."""
+    """Print the type that was inferred for each outcome."""
     for name, kind in kinds.items():
         print(f"Outcome{f' {name}' * (len(kinds) > 1)}: {kind}")
 
 
 def print_policy(stored: Policy, given: Policy) -> None:
-    """Say what is followed of a bundle's policy, and what the command's options replace."""
+    """Print the policy in effect, and the options that override the `stored` one. Print nothing if none is stored."""
     if stored:
         followed = stored.overridden_by(given)
         replaced = [f"--{name}" for name, value in vars(given).items() if value is not None]
@@ -50,11 +50,11 @@ def print_policy(stored: Policy, given: Policy) -> None:
 
 
 def print_totals(totals: dict[str, Any], outcome: str) -> None:
-    """How a scoring run ends."""
+    """Print a scoring run's totals: people and cost by arm, unsupported rows, the budget, and the expected sums."""
     headings = [heading for heading in ("people", "ineligible", "spend") if heading in totals]
     rows = [{"arm": arm} | {each: _amount(totals[each][arm]) for each in headings} for arm in totals["people"]]
     rows.append({"arm": "(total)"} | {each: _total(totals, each) for each in headings})
-    # The scores call it cost too, and an outcome is often named spend.
+    # Show "spend" as "cost", which is its name in the scores. An outcome is often named spend.
     print_table([{name.replace("spend", "cost"): shown for name, shown in row.items()} for row in rows])
     for line in unsupported_lines(totals):
         print(line)
@@ -72,7 +72,7 @@ def print_totals(totals: dict[str, Any], outcome: str) -> None:
 
 
 def unsupported_lines(totals: dict[str, Any]) -> list[str]:
-    """The commonest reasons why rows are unsupported."""
+    """Return a line of text, with a row count, for each of the commonest reasons why rows are unsupported."""
     causes = list(totals.get("unsupported", {}).items())
     return [f"{count:,} unsupported because {cause}." for cause, count in causes[:MOST_CAUSES]]
 
@@ -87,7 +87,7 @@ def _amount(number: float) -> str:
 
 @contextmanager
 def progress_bar(what: str, unit: str) -> Iterator[Any]:
-    """A counter on stderr. Work that ends within a second shows none, and does not pay for importing one."""
+    """Provide a function that advances a progress bar on stderr. The bar, and tqdm, load only after a second."""
     start = time.monotonic()
     done = 0
     bar = None

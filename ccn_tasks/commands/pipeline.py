@@ -23,7 +23,7 @@ def run(options: Namespace) -> None:
     given = {"table": options.table, "repetitions": options.repetitions, "settings": picked(options, Settings)}
     given |= {"first_seed": options.first_seed, "dask": options.dask, "query": options.query}
     if not options.source.startswith("block:"):
-        make_plan(options.source, **given)  # a mistake in the study file should not wait for a server
+        make_plan(options.source, **given)  # report a mistake in the study file before a server is started
     output = options.output or str(Path("runs", Path(options.source).stem.replace(":", "-")))
     with _prefect("ccn_tasks.flows.training", "ccn_tasks.pipeline.evaluators", "great_expectations"):
         from ccn_tasks.flows.training import train
@@ -43,7 +43,7 @@ def run(options: Namespace) -> None:
 
 
 def data(options: Namespace) -> None:
-    """Write the raw tables that data.dvc pins."""
+    """Write the raw IHDP and EDU benchmark tables, which data.dvc pins, to the folder `data`."""
     from ccn_tasks.datasets.raw_tables import write_raw
 
     ihdp, edu = write_raw(Path("data"))
@@ -101,7 +101,7 @@ def inbox(options: Namespace) -> None:
 
 
 def review(options: Namespace) -> None:
-    """Review the scored cohorts against their outcomes."""
+    """Compare the predictions and decisions for scored cohorts with their real outcomes, and print a summary."""
     with _prefect("ccn_tasks.flows.unattended"):
         from ccn_tasks.flows import unattended
         from ccn_tasks.operations.monitoring import summary
@@ -142,7 +142,7 @@ def _store(location: str) -> "Store":
 
 @contextmanager
 def _prefect(*modules: str) -> Iterator[None]:
-    """A server for one flow. The command reports a failure itself, so Prefect's tracebacks go only to the server."""
+    """Provide a Prefect API for one flow, and keep Prefect's tracebacks off the console: the command reports errors."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from ccn_tasks.pipeline.server import prefect_api
 

@@ -37,23 +37,23 @@ class Evaluator(Protocol):
     """The steps of an evaluation. `data` is the plan's prepared table."""
 
     def check(self, data: Any) -> None:
-        """Refuse data that could not be evaluated or scored."""
+        """Raise InputError, before training, if the data could not be evaluated or scored afterwards."""
 
     def evaluate(self, repetition: int, model: Fitted, rows: Any) -> Any:
-        """One repetition's result. This may run on another machine."""
+        """Evaluate one repetition's model on its test rows, and return the result. This may run on another machine."""
 
     def write(self, data: Any, results: dict[int, Any], folder: Path) -> dict[str, Any]:
-        """Write the metrics and figures of the results, which come in order, and return the metrics."""
+        """Write the metrics and figures for the results, which are sorted by repetition, and return the metrics."""
 
 
 def evaluator(plan: Plan) -> Evaluator:
-    """The evaluator for this kind of plan."""
+    """Return the evaluator for a plan: a `StudyEvaluator` for a study, and otherwise a `BenchmarkEvaluator`."""
     return StudyEvaluator(plan) if isinstance(plan, StudyPlan) else BenchmarkEvaluator(plan.source)
 
 
 @dataclass(frozen=True)
 class StudyEvaluator:
-    """Evaluates the policy on the first five repetitions, as folds, and the predictions on each repetition."""
+    """Evaluates a study's predictions on each repetition, and its policy on the first five, as cross-fitting folds."""
 
     plan: StudyPlan
 
@@ -89,7 +89,7 @@ class StudyEvaluator:
 
 
 class DrawResult(NamedTuple):
-    """The evaluation of one of a benchmark's draws."""
+    """The metrics and figure data from evaluating one simulated data set (draw) of a benchmark."""
 
     metrics: dict[str, dict[str, float]]  # for "model" and "true_model", and for each on EDU's dropped band
     tables: dict[str, pd.DataFrame]  # for the figures, of the first draw only
@@ -102,7 +102,7 @@ class BenchmarkEvaluator:
     benchmark: str
 
     def check(self, data: PreparedBenchmark) -> None:
-        """A benchmark has no options that could rule out its evaluation."""
+        """Do nothing, since a benchmark has no options that could prevent its evaluation."""
 
     def evaluate(self, repetition: int, model: Fitted, rows: pd.DataFrame) -> DrawResult:
         result = DrawResult({}, {})
@@ -134,7 +134,7 @@ class BenchmarkEvaluator:
 
 
 def metrics_table(metrics: dict[str, Any]) -> list[dict[str, str]]:
-    """The metrics as rows of text: each mean and its standard error, beside the true model's where that is known."""
+    """Return a table row for each metric: its mean and standard error as text, beside the true model's if known."""
 
     def as_text(value: dict[str, float] | None) -> str:
         if not value or pd.isna(value["mean"]):

@@ -25,7 +25,7 @@ from ccn_tasks.settings import Settings
 from ccn_tasks.storage import Location
 from ccn_tasks.study import Study, read_study
 
-# A study's other keys are all among a plan's `data_options`, so a new key is never overlooked.
+# Every study key outside these two sets goes into a plan's `data_options`, so a new key is never overlooked.
 _TRACKED_APART = {"table", "query", "cohort", "cohort_query", "expectations", "settings", "repetitions"}
 _CHANGE_NO_RESULT = {"dask", "operations"}
 
@@ -39,7 +39,7 @@ class RawTable(NamedTuple):
 
 
 class Cohort(NamedTuple):
-    """The rows that a run scores at its end, what is asked of them, and how to read them."""
+    """The rows that a training run scores at its end: their location, the scoring options and the reading options."""
 
     location: Location
     request: Request
@@ -48,44 +48,44 @@ class Cohort(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(ABC):
-    """One training run. `make_plan` makes one."""
+    """The specification of one training run: its data source, repetitions and settings. `make_plan` builds one."""
 
     source: str  # a benchmark's name, or a study file
-    table: str | None  # the user's, if any. Nothing made from it may be more open to other accounts than it is
+    table: str | None  # the user's table, if any. No file made from it may have looser permissions
     repetitions: int | None
     settings: Settings
     dask: str | None = None
 
     @abstractmethod
     def read_raw(self) -> RawTable | None:
-        """The raw table, or None if the data comes already prepared."""
+        """Return the raw table with the suite that it must pass, or None if the data comes already prepared."""
 
     @abstractmethod
     def write_prepared(self, folder: Path) -> Prepared:
-        """Write the rows that training reads."""
+        """Write the prepared table, which training reads, to `folder`, and return it."""
 
     @abstractmethod
     def cohort(self, data: Prepared, folder: Path) -> Cohort:
-        """What the run scores at its end. `folder` is the run's own."""
+        """Return the cohort that the run scores at its end. `folder` is the run's output folder."""
 
     @abstractmethod
     def data_options(self) -> dict[str, Any]:
-        """All that decides the run's results, other than files, the settings and the number of repetitions."""
+        """Return every option that affects the run's results, other than files, settings and the repetition count."""
 
     def with_snapshots(self, folder: Path) -> Self:
-        """The plan, with the rows of its queries saved in `folder`, so that every stage sees the same rows."""
+        """Save the results of any SQL queries in `folder`, and return a plan that reads those, so all stages agree."""
         return self
 
     def files(self) -> dict[str, str | None]:
-        """The user's files other than the table: the `study`, its `cohort` and its `expectations`."""
+        """Return the locations of the user's `study`, `cohort` and `expectations` files, each None if not given."""
         return dict.fromkeys(("study", "cohort", "expectations"))
 
     def suite(self) -> Suite | None:
-        """The user's own expectations for cohorts."""
+        """Return the user's own Great Expectations suite for cohorts, or None if there is none."""
         return None
 
     def policy(self) -> dict[str, Any] | None:
-        """The policy for the bundle to keep, as its file holds it."""
+        """Return the policy to store in the bundle, in its JSON form, or None if there is none."""
         return None
 
 
@@ -108,7 +108,7 @@ class StudyPlan(Plan):
         return PreparedStudy.write(self.study.sample(), folder)
 
     def cohort(self, data: Prepared, folder: Path) -> Cohort:
-        """The study's cohort, or else its own table."""
+        """Return the study's cohort to score, or its training table if it names no cohort."""
         return Cohort(self.study.cohort or self.study.table, self.study.request, self.study.reading)
 
     def data_options(self) -> dict[str, Any]:
@@ -150,7 +150,7 @@ class BenchmarkPlan(Plan):
         return PreparedBenchmark.write(draws, facts, folder)
 
     def cohort(self, data: Prepared, folder: Path) -> Cohort:
-        """The test rows of the first draw, under the first of the benchmark's utilities."""
+        """Write the first draw's test rows to `folder`, and return them to score by the benchmark's first utility."""
         assert isinstance(data, PreparedBenchmark)
         rows = benchmarks.held_out(data.draw(0)).rename_axis("id").reset_index()
         columns = ["id", *benchmarks.covariates(rows), *rows.columns.intersection(["m", "v"])]
@@ -172,9 +172,9 @@ def make_plan(
     dask: str | None = None,
     query: str | None = None,
 ) -> Plan:
-    """The plan for "ihdp", "edu" or a study file. What is given here overrides the study file."""
+    """Return the training plan for `source`: "ihdp", "edu" or a study file. The arguments override the study file."""
     if repetitions is not None and not 1 <= repetitions <= 1000:
-        raise InputError(f"The repetitions must number from 1 to 1,000, but they number {repetitions}.")
+        raise InputError(f"The number of repetitions must be from 1 to 1,000, but it is {repetitions}.")
     if source in benchmarks.BENCHMARKS:
         if query or storage.is_database(table or ""):
             raise InputError("A benchmark's table must be a file. To train on a query, write a study file.")

@@ -22,7 +22,7 @@ FINAL = "final"  # the fit on all of a study's rows
 DEFAULT_DRAWS = 10
 TABLE = "table.parquet"
 FACTS = "prepared.json"
-PERSONAL = "personal.parquet"  # the columns that expressions use. No fact covers them, so a new policy trains nothing
+PERSONAL = "personal.parquet"  # the columns that expressions use. Not hashed, so a new policy causes no retraining
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Prepared(ABC):
 
     folder: Path
     suite: ClassVar[str]  # the shipped suite that the table must pass
-    exported: ClassVar[Repetition]  # whose model becomes the bundle
+    exported: ClassVar[Repetition]  # the repetition whose model becomes the bundle
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        """What is known of the table, which is checked against its `table_hash`."""
+        """The table's metadata from prepared.json. Raises InputError if the table does not match its `table_hash`."""
         facts = storage.read_json(self.folder / FACTS)
         if facts["table_hash"] != storage.digest(self.folder / TABLE):
             raise InputError(f"The prepared table in {quote(self.folder)} is damaged. Prepare it again.")
@@ -43,16 +43,16 @@ class Prepared(ABC):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """All the rows."""
+        """The whole prepared table, read from its Parquet file."""
         return pd.read_parquet(self.folder / TABLE)
 
     @abstractmethod
     def training_samples(self, repetitions: int | None, seed: int) -> dict[Repetition, Sample]:
-        """The rows to train each model on."""
+        """Return the training rows of each model, by repetition."""
 
     @abstractmethod
     def evaluation_rows(self, repetitions: int | None, seed: int) -> Mapping[int, Sample | pd.DataFrame]:
-        """For each repetition, the rows that its evaluation takes its test rows from."""
+        """Return, for each repetition, the table from which its evaluation selects its test rows."""
 
 
 class PreparedStudy(Prepared):
@@ -63,7 +63,7 @@ class PreparedStudy(Prepared):
 
     @classmethod
     def write(cls, sample: Sample, folder: Path) -> Self:
-        """Save a sample."""
+        """Save a sample to `folder`, and return it as a prepared study."""
         with storage.atomic_folder(folder, FACTS) as unfinished:
             sample.personal.to_parquet(unfinished / PERSONAL, index=True)
             facts = replace(sample, personal=sample.personal[[]]).save(unfinished / TABLE)
@@ -85,7 +85,7 @@ class PreparedStudy(Prepared):
         return dict.fromkeys(self._test_masks(repetitions, seed), self.sample)
 
     def _test_masks(self, repetitions: int | None, seed: int) -> dict[int, np.ndarray]:
-        """The first five repetitions are the folds of cross-fitting, so they run in every study that has that."""
+        """Return each repetition's test-row mask: at least the five folds, or none if it cannot be cross-fitted."""
         count = max(repetitions or 0, splits.FOLDS) * identification_of(self.sample).can_cross_fit(self.sample)
         masks = {repetition: splits.held_out(self.sample.key, repetition, seed) for repetition in range(count)}
         return {repetition: mask for repetition, mask in masks.items() if mask.any()}
@@ -99,7 +99,7 @@ class PreparedBenchmark(Prepared):
 
     @classmethod
     def write(cls, draws: list[pd.DataFrame], facts: dict[str, Any], folder: Path) -> Self:
-        """Save the draws. `facts` names the `benchmark`, and the kind of `data`."""
+        """Save the draws to `folder`, and return them as prepared. `facts` gives the `benchmark` and kind of `data`."""
         numbered = [draw.assign(repetition=repetition) for repetition, draw in enumerate(draws)]
         with storage.atomic_folder(folder, FACTS) as unfinished:
             pd.concat(numbered, ignore_index=True).to_parquet(unfinished / TABLE)
@@ -107,7 +107,7 @@ class PreparedBenchmark(Prepared):
         return cls(folder)
 
     def draw(self, repetition: int) -> pd.DataFrame:
-        """One repetition's rows, with their truth."""
+        """Return one repetition's rows, with their true outcomes. Raise InputError if there is no such repetition."""
         count = self.facts["repetitions"]
         if repetition >= count:
             is_official = self.facts["data"] == "official"
@@ -129,13 +129,13 @@ class PreparedBenchmark(Prepared):
 
 
 def open_prepared(folder: Path) -> Prepared:
-    """What the stage `prepare` wrote to a folder."""
+    """Open the prepared study or benchmark that the stage `prepare` wrote to a folder."""
     kind = PreparedBenchmark if storage.read_json(folder / FACTS)["benchmark"] else PreparedStudy
     return kind(folder)
 
 
 def model_path(models: Path, repetition: Repetition) -> Path:
-    """Where a repetition's model lies in a run's folder of models."""
+    """Return the path of a repetition's saved model in a run's folder of models."""
     return models / f"{repetition:0>3}.npz"
 
 

@@ -1,4 +1,4 @@
-"""A Prefect server on loopback, for users who have none. It lets in only its owner, and ends with its starter."""
+"""A password-protected Prefect server on loopback, for users who have none. It ends with the process that began it."""
 
 import atexit
 import gc
@@ -30,9 +30,10 @@ _STARTING = threading.Lock()
 
 @contextmanager
 def prefect_api(port: int | None = None, *, preload: Sequence[str] = ()) -> Iterator[str]:
-    """The configured API's address, or else a local server's. With a `port`, that has a scheduler and the UI.
+    """Provide the URL of the configured Prefect API, or start a local server for the block and provide its URL.
 
-    The modules in `preload` are imported while a local server starts.
+    With a `port`, the local server also runs the scheduler and the UI. The modules in `preload` are imported while it
+    starts.
     """
     from prefect import settings
 
@@ -50,7 +51,10 @@ def prefect_api(port: int | None = None, *, preload: Sequence[str] = ()) -> Iter
 
 @contextmanager
 def in_place_of_the_temporary_server() -> Iterator[None]:
-    """Where Prefect would start a server that is open to every local account, start ours. Like that one, it stays."""
+    """If no Prefect API is configured, start a password-protected local server, which runs until the process exits.
+
+    Prefect would otherwise start its own temporary server, which is open to every local account.
+    """
     from prefect import settings
     from prefect.context import FlowRunContext
 
@@ -66,7 +70,7 @@ def in_place_of_the_temporary_server() -> Iterator[None]:
 
 
 def secret_file(url: str) -> Path | None:
-    """Where the secret is kept while `ccn serve` has a server at this address."""
+    """Return the path of the file where `ccn serve` keeps the password for this URL, or None if it is not loopback."""
     from prefect import settings
 
     address = urlsplit(url)
@@ -142,7 +146,7 @@ def _free_port(port: int | None) -> int:
 
 
 def _without_proxy() -> dict[str, str]:
-    """Variables that keep calls to this machine, and the secret in them, away from any proxy."""
+    """Return the environment variables that keep loopback requests, and the password in them, away from any proxy."""
     direct = getproxies_environment().get("no", "")
     if direct == "*":
         return {}
@@ -151,7 +155,10 @@ def _without_proxy() -> dict[str, str]:
 
 @contextmanager
 def _environment(variables: dict[str, str]) -> Iterator[None]:
-    """Prefect reads these as its global settings. Its own threads see no others, and would start an open server."""
+    """Set environment variables for a block, and reload Prefect's global settings from them.
+
+    Prefect's own threads see only the global settings, and without these would start a server that has no password.
+    """
     from prefect.context import refresh_global_settings_context
 
     before = {name: os.environ[name] for name in variables if name in os.environ}

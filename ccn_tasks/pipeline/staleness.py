@@ -1,6 +1,6 @@
-"""The code that a stage's result depends on. The flows' cache and retraining key their results by it.
+"""Finding the code that a stage's result depends on. The flows' cache and retraining use its hash in their keys.
 
-dvc.yaml names the same files as dependencies, and a test holds it to that.
+dvc.yaml lists the same files as dependencies, and a test checks that the two agree.
 """
 
 import sys
@@ -28,7 +28,7 @@ class Dependencies(NamedTuple):
 
 
 def dependencies(stage: str) -> Dependencies:
-    """The modules that a stage can run, the data files that those may open, and the libraries that they import."""
+    """Return the source files that a stage imports, directly or not, their data files, and the libraries they use."""
     graph = grimp.build_graph(
         PACKAGE, include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
     )
@@ -49,7 +49,7 @@ def dependencies(stage: str) -> Dependencies:
 
 @cache
 def code_version(stage: str) -> dict[str, dict[str, str]]:
-    """The hash of each file that a stage depends on, and the installed version of each library."""
+    """Return the hash of each file that a stage depends on, and the installed version of each library that it uses."""
     used = dependencies(stage)
     libraries = {name for module in used.libraries for name in _distributions().get(module, ())}
     return {

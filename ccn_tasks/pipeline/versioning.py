@@ -27,11 +27,11 @@ class Dataset(NamedTuple):
 
     @property
     def outputs(self) -> Path:
-        """The folder of its results."""
+        """The folder that holds this data set's pipeline outputs."""
         return self.root / "outputs" / self.name
 
     def table(self) -> Path:
-        """Its raw table. The built-in ones are written if the project has no `data/` yet."""
+        """Return the path of the raw table. If the project has no `data/`, first write the built-in tables there."""
         if not (self.root / "data").exists():
             write_raw(self.root / "data")
         return self.root / _read_yaml(self.root / "params.yaml")["datasets"][self.name]["table"]
@@ -47,7 +47,7 @@ class Dataset(NamedTuple):
         return self.outputs / "prepared"
 
     def hashes(self) -> dict[str, str] | None:
-        """DVC's hashes of the prepared data and of the data that it came from, by path."""
+        """Return dvc.lock's MD5 hashes of the prepared data and its input data, by path, or None if it has none."""
         lock = self.root / "dvc.lock"
         stage = _read_yaml(lock)["stages"].get(f"prepare@{self.name}") if lock.exists() else None
         if not stage:
@@ -59,7 +59,7 @@ class Dataset(NamedTuple):
 
 
 def find_dataset(plan: Plan) -> Dataset | None:
-    """This plan's data in the DVC project that the working folder is in, if there is one and it has that data."""
+    """Return the data set that matches this plan in the DVC project around the working folder, or None."""
     root = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / ".dvc").is_dir()), None)
     # DVC needs the git repository, which a downloaded archive of the project lacks.
     if root is None or not all((root / name).exists() for name in (".git", "dvc.yaml", "params.yaml")):
@@ -71,13 +71,13 @@ def find_dataset(plan: Plan) -> Dataset | None:
 
 
 def with_tracked_table(plan: Plan) -> Plan:
-    """The plan, with the raw table that DVC tracks for it if it names none."""
+    """Return the plan, with its `table` set to the matching DVC data set's raw table if it names no table."""
     dataset = None if plan.table else find_dataset(plan)
     return replace(plan, table=str(dataset.table())) if dataset else plan
 
 
 def run_stage(stage: str, name: str) -> None:
-    """Run one stage of dvc.yaml, for the data set `name` of params.yaml. Paths here mirror the ones there."""
+    """Run one stage of dvc.yaml for the data set `name` in params.yaml. The paths here must match dvc.yaml's."""
     params = _read_yaml(Path("params.yaml"))
     if name not in params["datasets"]:
         raise InputError(f"params.yaml has no data set {quote(name)}. It has {listing(params['datasets'])}.")
@@ -142,7 +142,7 @@ def _take_snapshot(entry: dict[str, Any], folder: Path) -> None:
     path = folder / "snapshot.parquet"
     if not isinstance(query, Query):
         raise InputError(
-            f"The stage snapshot needs a study whose table is a query, but {quote(entry['source'])} is not."
+            f"The stage snapshot needs a study whose table is a query, but that of {quote(entry['source'])} is not."
         )
     if Path(entry["table"]) != path:
         raise InputError(f"In params.yaml, the table of {quote(folder.name)} must be its snapshot, {quote(path)}.")
@@ -151,7 +151,7 @@ def _take_snapshot(entry: dict[str, Any], folder: Path) -> None:
 
 
 def _plan(entry: dict[str, Any], settings: dict[str, Any]) -> Plan:
-    """The settings are those of params.yaml, except where the study file changes one from its default."""
+    """Return the plan for a params.yaml data set. The study file's non-default settings override `settings`."""
     plan = make_plan(
         entry["source"],
         table=entry["table"],
@@ -164,7 +164,7 @@ def _plan(entry: dict[str, Any], settings: dict[str, Any]) -> Plan:
 
 
 def _write_options(plan: Plan, folder: Path) -> None:
-    """Write what DVC cannot see for itself at paths that dvc.yaml names: options, libraries and a study's files."""
+    """Write each stage's options and library versions, and links to the study's files, where DVC tracks them."""
     from ccn_tasks.pipeline.staleness import code_version
 
     # Of the study's keys, the export reads only the policy.
@@ -187,7 +187,7 @@ def _write_options(plan: Plan, folder: Path) -> None:
 
 
 def _keep_private(folder: Path, table: str) -> None:
-    """DVC makes its copies readable by all, so the folders that hold them must keep others from a private table."""
+    """If the table is not world-readable, restrict the output and DVC cache folders, as DVC's copies are readable."""
     path = storage.local_path(table)
     if path and path.exists() and not path.stat().st_mode & stat.S_IROTH:
         storage.make_folder(folder, source=path)

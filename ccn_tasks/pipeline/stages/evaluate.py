@@ -23,12 +23,12 @@ def evaluate(plan: Plan, data: Prepared, models: Path, folder: Path) -> dict[str
 
 
 def check(plan: Plan, data: Prepared) -> None:
-    """Refuse before any training a run that could not be evaluated or scored after it."""
+    """Raise InputError before any training if the run could not be evaluated or scored afterwards."""
     evaluator(plan).check(data)
 
 
 def evaluate_model(plan: Plan, repetition: int, model: bytes, rows: Any) -> Any:
-    """One repetition's result, for `summarise`. `rows` is its entry in `Prepared.evaluation_rows`."""
+    """Evaluate one repetition's serialised model, for `summarise`. `rows` is its `Prepared.evaluation_rows` entry."""
     return evaluator(plan).evaluate(repetition, Fitted.from_bytes(model), rows)
 
 

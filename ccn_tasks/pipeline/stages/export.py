@@ -23,9 +23,10 @@ def export(
     policy: dict[str, Any] | None,
     source: Location | None,
 ) -> None:
-    """Write the bundle. Which model it holds is fixed beforehand, so no test score has a say.
+    """Export the run's model as a bundle. The model is chosen beforehand (`data.exported`), never by a test score.
 
-    `facts` adds to its manifest, and `suite` to its expectations. It is no more open to other accounts than `source`.
+    `facts` are added to the manifest, and `suite` to the expectations. The bundle gets no looser permissions than
+    `source`.
     """
     model = Fitted.from_bytes(model_path(models, data.exported).read_bytes())
     kept = {name: metrics[name] for name in MANIFEST_METRICS if name in metrics}

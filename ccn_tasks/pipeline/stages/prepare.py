@@ -11,7 +11,7 @@ from ccn_tasks.pipeline.prepared import Prepared, PreparedStudy
 
 
 def prepare(plan: Plan, folder: Path, report: Path) -> Prepared:
-    """Write a study's typed rows, or a benchmark's draws, to `folder`. Then validate them, into the folder `report`."""
+    """Write a study's typed rows or a benchmark's draws to `folder`, and validate them, with results in `report`."""
     storage.make_folder(folder, source=plan.table)
     data = plan.write_prepared(folder)
     storage.restrict(folder, plan.table)
@@ -20,7 +20,7 @@ def prepare(plan: Plan, folder: Path, report: Path) -> Prepared:
 
 
 def _suite(data: Prepared) -> Suite:
-    """Of several outcomes, a row need not have the first."""
+    """Return the suite for the prepared table. With several outcomes, it allows the first outcome to be missing."""
     suite = suites.shipped(data.suite)
     waived = [(NOT_NULL, "y")] if isinstance(data, PreparedStudy) and data.sample.further is not None else []
     kept = [rule for rule in suite["expectations"] if (rule["type"], rule["kwargs"].get("column")) not in waived]

@@ -21,12 +21,12 @@ def train(data: Prepared, repetitions: int | None, settings: Settings, models: P
 
 
 def fit(sample: Sample, settings: Settings) -> bytes:
-    """A trained model, serialised."""
+    """Train a model on the sample, and return it serialised as bytes."""
     return fit_model(sample, settings).to_bytes()
 
 
 def save_model(model: bytes, models: Path, repetition: Repetition, data: Prepared) -> None:
-    """Write a model, no more open to other accounts than its data. A file that already holds it is left alone."""
+    """Write a repetition's model file, with no looser permissions than its data. An identical file is left alone."""
     path = model_path(models, repetition)
     if path.exists() and path.read_bytes() == model:
         return

@@ -8,7 +8,7 @@ from ccn_tasks.pipeline.plans import Plan
 
 
 def validate(plan: Plan, report: Path) -> None:
-    """Refuse a raw table that fails its suite. The folder `report` gets the Data Docs and any offending rows."""
+    """Raise InputError if the raw table fails its suite. The folder `report` gets the Data Docs and any bad rows."""
     storage.make_folder(report, source=plan.table)
     if raw := plan.read_raw():
         gates.validate(raw.cells, raw.suite, raw.spelling, report / "raw", source=plan.table)
