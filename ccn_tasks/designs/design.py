@@ -1,4 +1,4 @@
-"""The three choices together. The fit and the evaluation call their methods, and need not ask which they have."""
+"""A study's treatment, response and identification in one object, whose methods the fit and the evaluation call."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ccn_tasks.designs.treatments.choosing import treatment_for
 
 
 class Design(NamedTuple):
-    """What was given, what was seen of the first outcome, and why the arms can be compared."""
+    """A study's kind of treatment, how its first outcome was observed, and why its arms can be compared."""
 
     treatment: Treatment
     response: Response
@@ -20,10 +20,10 @@ class Design(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample) -> "Design":
-        """The design that `make_sample` settled on."""
+        """Return the design that `make_sample` chose for this sample."""
         return cls(treatment_for(sample.roles), response_of(sample), identification_of(sample))
 
     @property
     def estimands(self) -> tuple[str, ...]:
-        """The names of the estimands that an evaluation adds for this design."""
+        """Return the names of the extra estimands that an evaluation computes for this design."""
         return self.treatment.estimands + self.response.estimands

@@ -1,4 +1,4 @@
-"""From a table and the roles of its columns to a sample: typing the columns, and every check on them."""
+"""Building a sample from a table and the roles of its columns, with the columns typed and checked."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -35,7 +35,7 @@ from ccn_tasks.storage import Location, digest
 
 
 def read_sample(location: Location, roles: Roles, reading: Reading, personal: Collection[str] = ()) -> Sample:
-    """As `make_sample`, from a file. The notes gain the file's hash, and any labels that it gives its columns."""
+    """Read a file and return `make_sample` of it, with the file's hash and any column labels added to its notes."""
     with open_table(location, reading, [*roles.named, *roles.covariates]) as table:
         table.take_as_id(roles.id)
         sample = make_sample(table.read(), roles, table.spelling, personal)
@@ -55,10 +55,11 @@ def make_sample(
     every_number: bool = False,
     model: Predictor | None = None,
 ) -> Sample:
-    """Check a table against its roles, and type its columns.
+    """Check a table against its roles, and return it as a `Sample` with typed columns.
 
-    `personal` names the columns that expressions use. A utility that is a function may ask for `every_number`.
-    If the rows are new ones for a trained `model`, they are read with its arms, covariates and scores of labels.
+    `personal` names the columns that expressions use. `every_number` keeps all numeric columns as well, for a utility
+    that is a Python function. If the rows are new data for a trained `model`, they are read with that model's arms,
+    covariates and scores for ordered labels.
     """
     spelling = spelling or Spelling.of(table)
     roles = roles.resolved(Header(table.columns).find)
@@ -109,7 +110,7 @@ def make_sample(
 def _with_arms(
     table: pd.DataFrame, roles: Roles, spelling: Spelling, response: Response, model: Predictor | None
 ) -> tuple[Sample, list[str]]:
-    """The rows that have an arm and a weight, with no covariates or keys yet. Also any warnings.
+    """Return a sample of the rows that have an arm and a positive weight, with no covariates yet, and any warnings.
 
     Until `make_sample` returns, `personal` holds all of the table's columns, so that the checks can read them.
     """
@@ -148,7 +149,7 @@ def _has_outcome(sample: Sample) -> np.ndarray:
 def _with_covariates(
     sample: Sample, spelling: Spelling, taken: Collection[str], model: Predictor | None
 ) -> tuple[Sample, list[str]]:
-    """With its covariates and keys, and any cluster that nobody named. Also any warnings."""
+    """Return the sample with its covariates, its row keys and any detected cluster column, and a list of warnings."""
     table = sample.personal
     covariates, unused, warnings = choose_covariates(table, sample.roles, spelling, taken)
     if model:
@@ -185,7 +186,7 @@ def _count_left_out(arms: Arms, arm: np.ndarray, has_outcome: np.ndarray, weight
 def _with_clusters(
     table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray, hashed: np.ndarray, y: np.ndarray
 ) -> tuple[Roles, pd.DataFrame, np.ndarray, list[str]]:
-    """The roles, the covariates and each row's key, once any unnamed cluster is found. Also a warning of that."""
+    """Look for an undeclared cluster. Return the updated roles and covariates, each row's key, and any warning."""
     suspects = _may_name_clusters(table, roles, covariates)
     if cluster := clusters.find_cluster(suspects, arm):
         roles = replace(roles, cluster=cluster)
@@ -207,14 +208,14 @@ def _with_clusters(
 
 
 def _may_name_clusters(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame) -> pd.DataFrame:
-    """The covariates among which to look for a cluster. There are none if the roles say which rows belong together."""
+    """Return the covariates to search for an undeclared cluster: none if the roles already group the rows."""
     if roles.cluster or roles.count or (roles.id and table[roles.id].duplicated().any()):
         return covariates[[]]
     return covariates.drop(columns=list(roles.allow), errors="ignore")
 
 
 def _only_names_units(covariates: pd.DataFrame, roles: Roles, arm: np.ndarray) -> bool:
-    """Whether a cluster that was found among the covariates should leave them: it is an id, or it fixes the arm."""
+    """Return whether to drop a detected cluster from the covariates: it is an id, or it determines the arm."""
     if roles.cluster in roles.covariates or covariates.shape[1] == 1:
         return False
     column = covariates[roles.cluster]
@@ -222,13 +223,13 @@ def _only_names_units(covariates: pd.DataFrame, roles: Roles, arm: np.ndarray) -
 
 
 def _keys(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> np.ndarray:
-    """A hash of each row's cluster, or else its id, or else its covariates and arm."""
+    """Return each row's key: a hash of its cluster, or else of its id, or else of its covariates and arm."""
     by_content = partial(splits.content_keys, covariates, arm)
     return splits.label_keys(table[roles.unit], by_content) if roles.unit else by_content()
 
 
 def _pool_personal_levels(table: pd.DataFrame, roles: Roles, covariates: pd.DataFrame, arm: np.ndarray) -> None:
-    """Where people have several rows, pool the levels that could name one of them. This changes `covariates`."""
+    """If ids repeat, pool the category levels that could identify one person. This changes `covariates` in place."""
     if roles.id and table[roles.id].duplicated().any():
         ids = splits.label_keys(table[roles.id], partial(splits.content_keys, covariates, arm))
         for name in covariates.select_dtypes("category"):
@@ -236,7 +237,10 @@ def _pool_personal_levels(table: pd.DataFrame, roles: Roles, covariates: pd.Data
 
 
 def _with_copies_together(sample: Sample) -> Sample:
-    """Copies of a row get one key, so that they share a side of every split. A cluster's key serves as it is."""
+    """Return the sample with one key for all duplicates of a row, so that no split separates them.
+
+    A sample with a cluster or a count column is returned unchanged.
+    """
     if sample.roles.cluster or sample.roles.count:  # a count says that they are different people
         return sample
     outcome = sample.y if sample.further is None else pd.util.hash_pandas_object(pd.DataFrame(sample.outcomes), False)
@@ -248,7 +252,7 @@ def _with_copies_together(sample: Sample) -> Sample:
 
 
 def _check_outcome(sample: Sample, outcome: int) -> list[str]:
-    """Refuse covariates that give it away, and columns that show it to be misread. Returns any warnings."""
+    """Raise InputError if a covariate leaks this outcome, or a column shows that it was misread. Return warnings."""
     roles = sample.roles
     name = roles.outcomes[outcome]
     own = alone(sample, outcome).where(sample.has([outcome]))

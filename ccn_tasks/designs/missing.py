@@ -1,4 +1,4 @@
-"""Samples with no missing outcomes, whose rows are weighted to stand for those that lack one."""
+"""Dropping the rows that lack an outcome, and reweighting the rest to represent them."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -11,7 +11,7 @@ from ccn_tasks.designs.dropout import weigh_dropout
 
 
 def having(sample: Sample, outcomes: Collection[int]) -> Sample:
-    """The rows that have all the outcomes at these positions, weighted to stand for the rest too."""
+    """Return the rows that have all the outcomes at these positions, reweighted to represent the dropped rows too."""
     known = sample.has(outcomes)
     if known.all():
         return sample
@@ -23,12 +23,15 @@ def having(sample: Sample, outcomes: Collection[int]) -> Sample:
 
 
 def margin(sample: Sample, outcome: int) -> Sample:
-    """The study of one of the outcomes alone, on the rows that have it."""
+    """Return a sample of the one outcome at this position, with only the rows that have it, reweighted for dropout."""
     return sample if sample.further is None else having(alone(sample, outcome), [0])
 
 
 def alone(sample: Sample, outcome: int) -> Sample:
-    """With one of its outcomes, gaps and all. Only the first may be a censored time."""
+    """Return the sample with only the outcome at this position, keeping rows where it is missing.
+
+    Only the first outcome can be a censored time, so the censoring fields are cleared for any other.
+    """
     roles = replace(sample.roles, outcome=sample.roles.outcomes[outcome], received=None)
     if outcome:
         sample = replace(sample, event=None, horizon=None, cause=None, ended=None)
@@ -38,7 +41,7 @@ def alone(sample: Sample, outcome: int) -> Sample:
 
 
 def response_weights(sample: Sample, outcome: int) -> np.ndarray:
-    """How many rows each stands for in the outcome at this position. It is zero for a row that lacks it."""
+    """Return each row's inverse probability weight for having the outcome at this position, or zero if it lacks it."""
     known = sample.has([outcome])
     weight = 1.0 * known
     if not known.all():
@@ -48,7 +51,7 @@ def response_weights(sample: Sample, outcome: int) -> np.ndarray:
 
 
 def standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: float) -> Sample:
-    """The rows that have an outcome, with inverse-probability weights for the others."""
+    """Return the rows that have an outcome, with inverse probability weights that make up for those that do not."""
     sample = assigned
     people = assigned.counts[has_outcome]
     if not has_outcome.all():
@@ -64,7 +67,10 @@ def standing_for_all(assigned: Sample, has_outcome: np.ndarray, table_rows: floa
 
 
 def counting_as(sample: Sample, people: np.ndarray, table_rows: float) -> Sample:
-    """With rows that share out the whole table's in proportion to `people`, since a budget is for the whole table."""
+    """Return the sample with `stands_for` proportional to `people` and summing to `table_rows`.
+
+    A budget is for the whole table, so dropped rows must still count. A sample that lost no rows is left unchanged.
+    """
     if len(sample) >= table_rows:
         return sample
     total = np.sort(people).sum()  # sorted, so that it does not depend on the order of the rows

@@ -1,4 +1,4 @@
-"""Held-out regressions that a design needs before the fit: of the arm, and of an outcome, on the covariates."""
+"""Cross-fitted nuisance models that a design needs before the main fit: the propensities and an outcome's mean."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -27,9 +27,9 @@ QUICK_LEARNERS: Learners = {
 
 
 class Nuisances:
-    """Nothing is fitted until it is asked for. Rows that share a key share a fold.
+    """Quick cross-fitted propensity and outcome models, fitted on first use. Rows that share a key share a fold.
 
-    `rows` are shuffled, and `order` has the position of each among those that were given.
+    `rows` are the encoded rows, shuffled. `order` has the position of each among the rows that were given.
     """
 
     def __init__(self, covariates: pd.DataFrame, arm: np.ndarray, weight: np.ndarray, keys: np.ndarray | None) -> None:
@@ -45,12 +45,12 @@ class Nuisances:
 
     @cached_property
     def propensities(self) -> np.ndarray:
-        """(arms, rows), in the order that the rows were given in."""
+        """Return the cross-fitted propensities as (arms, rows), in the rows' original order."""
         with threadpool_limits(1):
             return Propensity.fit(self.rows).held_out[:, np.argsort(self.order)]
 
     def prognosis(self, y: np.ndarray) -> np.ndarray:
-        """Each row's expected outcome, averaged over the arms, in the order that the rows were given in."""
+        """Return each row's cross-fitted prediction of `y`, averaged over the arms, in the rows' original order."""
         scale = y.std() or 1.0
         rows = replace(self.rows, y=(y[self.order] - y.mean()) / scale)
         with threadpool_limits(1):

@@ -35,7 +35,7 @@ COVERS = "Each interval covers the value of this bundle's policy, provided that 
 
 
 def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
-    """Refuse before any training what could not be evaluated after it."""
+    """Raise InputError, before any training, if the sample, goal or subgroups could not be evaluated."""
     if not identification_of(sample).can_cross_fit(sample):
         return
     sample.check_sizes(LEAST_ROWS)
@@ -62,7 +62,7 @@ def check(sample: Sample, goal: Goal, subgroups: Sequence[str] = ()) -> None:
 
 
 def evaluate_fold(model: "Fitted", sample: Sample, held: np.ndarray, goal: Goal) -> Fold:
-    """All that the estimands need of the `held` rows, from a model that was trained without them."""
+    """Return the `Fold` of predictions and scores for the `held` rows, from a model trained without them."""
     rows = judged(sample, goal)
     held = held[sample.has(goal.outcomes)]
     fitted = model.propensities(rows[held].covariates).T
@@ -73,7 +73,7 @@ def evaluate_fold(model: "Fitted", sample: Sample, held: np.ndarray, goal: Goal)
 def evaluate_new_rows(
     model: Predictor, sample: Sample, goal: Goal, subgroups: Sequence[str] = (), covers: str = COVERS
 ) -> Evaluation:
-    """Value a model's own policy on rows that it never saw. Their propensities are fitted afresh, from those rows."""
+    """Evaluate a trained model's policy on rows that it never saw, with propensities fitted on those rows."""
     check(sample, goal, subgroups)
     folds = []
     if identification_of(sample).can_cross_fit(sample):
@@ -85,9 +85,10 @@ def evaluate_new_rows(
 
 
 def in_halves(model: Predictor, rows: Sample, goal: Goal, propensities: np.ndarray) -> list[Fold]:
-    """Two folds for one model that saw none of these rows, which are `judged` already.
+    """Split the rows in two, and return a `Fold` for each half, both measured with the same trained model.
 
-    There are two, since the evaluation's policy tree must be learned on one to be valued on the other.
+    The model must have seen none of the rows, which come from `judged`. Two folds are needed because the policy tree is
+    learned on one and valued on the other.
     """
     half = splits.folds(rows.key, rows.arm, 2, salt=0)
     kinds = needed(rows, goal)
@@ -95,15 +96,15 @@ def in_halves(model: Predictor, rows: Sample, goal: Goal, propensities: np.ndarr
 
 
 def assemble(sample: Sample, goal: Goal, folds: list[Fold], subgroups: Sequence[str] = (), **known: Any) -> Evaluation:
-    """The evaluation, from folds that between them hold each row once that has the goal's outcomes.
+    """Join the folds into an `Evaluation`. Each row that has the goal's outcomes must be in exactly one fold.
 
-    There are no folds if the design `can_cross_fit` nothing. `known` replaces keys of the metrics.
+    `folds` is empty if the design cannot be cross-fitted. `known` overrides entries of the metrics.
     """
     return reported(Pooled.of(sample, goal, folds, _as_spelt(sample, subgroups)), **known)
 
 
 def reported(pooled: Pooled, **known: Any) -> Evaluation:
-    """Estimate everything, and put it into words."""
+    """Compute every estimand and the verdict, and return the `Evaluation`. `known` overrides metrics."""
     metrics = json.loads(to_json(estimate_all(pooled) | known))
     metrics = {"verdict": verdict(metrics)} | metrics
     if not pooled.folds:
@@ -112,6 +113,7 @@ def reported(pooled: Pooled, **known: Any) -> Evaluation:
 
 
 def _as_spelt(sample: Sample, subgroups: Sequence[str]) -> list[str]:
+    """Return the subgroups' names as the covariates spell them. Raise InputError for one that is no covariate."""
     header = Header(sample.covariates.columns)
     names = [subgroups] if isinstance(subgroups, str) else subgroups
     return list(dict.fromkeys(header.find(name, "a subgroup, which must be a covariate") for name in names))

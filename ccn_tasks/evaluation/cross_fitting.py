@@ -23,7 +23,7 @@ WORTH_WORKERS = 3.0  # seconds for a fold. A new process takes about as long to 
 
 
 def _on_all_cores(jobs: list[Callable[[], Fold]]) -> list[Fold]:
-    """The first fold shows whether the rest are worth other processes."""
+    """Run the jobs and return their folds in order. If the first job is slow, the rest run in other processes."""
     started = time.thread_time()
     first = jobs[0]()
     if time.thread_time() - started <= WORTH_WORKERS:
@@ -39,7 +39,7 @@ def evaluate(
     run: Callable[[list[Callable[[], Fold]]], Iterable[Fold]] = _on_all_cores,
     learners: Learners = OUTCOME_LEARNERS,
 ) -> Evaluation:
-    """Train a model for each fold, and judge them. `run` may run the folds side by side."""
+    """Train a model for each fold, and return the cross-fitted `Evaluation`. `run` may run the folds in parallel."""
     check(sample, goal, subgroups)
     if not identification_of(sample).can_cross_fit(sample):
         return assemble(sample, goal, [])

@@ -1,1 +1,1 @@
-"""Why the arms can be compared: by covariates, by randomisation, by recorded chances, or within clusters."""
+"""Why the arms can be compared: by covariates, randomisation, recorded propensities, or within clusters."""

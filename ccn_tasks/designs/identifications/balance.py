@@ -1,7 +1,7 @@
-"""Checking a declared trial: no covariate may go with the treatment by more than chance allows.
+"""A covariate balance test for a declared trial: no covariate may be associated with the treatment beyond chance.
 
 Each feature gets a score test, at the level at which the treatment was drawn and given any blocks, strata or recorded
-chances, as in Hansen and Bowers (2008). Bonferroni's rule allows for the number of tests.
+propensities, as in Hansen and Bowers (2008). Bonferroni's rule allows for the number of tests.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,22 +14,22 @@ from scipy.special import ndtri
 from ccn_tasks.data.study.clusters import unit_means
 from ccn_tasks.errors import InputError, listing
 
-FALSE_ALARMS = 0.003  # the most that the share of honest trials which are refused may be
-MOST_LEVELS = 30  # of a column, that are tested one by one
-BINS = 20  # of a stratifying column that has more
+FALSE_ALARMS = 0.003  # the largest share of properly randomised trials that may be refused
+MOST_LEVELS = 30  # the most levels of a column that are tested one by one
+BINS = 20  # for a numeric stratifying column with more than MOST_LEVELS values
 SWEEPS = 10  # of alternating projections, where there are several kinds of stratum
 
 
 class Draws(NamedTuple):
-    """One level of randomisation."""
+    """One level of randomisation, such as of rows or of clusters: what was drawn, for which units, in which strata."""
 
-    treatment: np.ndarray  # (count, rows): numbers that should go with no covariate, given the strata
-    unit: np.ndarray  # each row's, from zero. The rows of a unit had one draw between them
-    strata: Sequence[np.ndarray]  # each row's, for each kind of stratum
+    treatment: np.ndarray  # (count, rows): numeric codes of the treatment, independent of covariates given the strata
+    unit: np.ndarray  # each row's unit, numbered from zero. A unit's rows were randomised together
+    strata: Sequence[np.ndarray]  # each row's stratum, for each kind of stratum
 
 
 def check(covariates: pd.DataFrame, levels: Sequence[Draws]) -> None:
-    """Refuse, by name, the covariates that plainly go with the treatment at any of these levels."""
+    """Raise InputError, naming the covariates, if any is significantly imbalanced at any level of randomisation."""
     tests = [_Test(draws) for draws in levels]
     scores = {
         name: np.concatenate([[0.0], *(test(feature) for feature in _features(column) for test in tests)])
@@ -49,14 +49,14 @@ def check(covariates: pd.DataFrame, levels: Sequence[Draws]) -> None:
 
 
 def as_strata(column: pd.Series) -> np.ndarray:
-    """Each row's level, from zero. A number with many values is cut into bins."""
+    """Return each row's stratum, numbered from zero: its value, or its quantile bin for a many-valued number."""
     if column.dtype != "category" and column.nunique() > MOST_LEVELS:
         column = np.ceil(BINS * column.rank(pct=True))
     return pd.factorize(column, use_na_sentinel=False)[0]
 
 
 def _features(column: pd.Series) -> Iterator[np.ndarray]:
-    """A number's ranks, whether it is missing, and an indicator of each common value of a column that has few."""
+    """Yield a column's features to test: a number's ranks, indicators of common values, and a missingness flag."""
     values = column.value_counts().index
     if column.dtype != "category" and len(values) > 2:
         yield column.rank(pct=True).fillna(0.5).to_numpy()
@@ -67,7 +67,7 @@ def _features(column: pd.Series) -> Iterator[np.ndarray]:
 
 
 class _Test:
-    """Calling it on a feature gives the absolute z score of each of the treatment's numbers."""
+    """A score test of balance. Call it on a feature to get an absolute z score for each code of the treatment."""
 
     def __init__(self, draws: Draws) -> None:
         self.unit = draws.unit
@@ -79,7 +79,7 @@ class _Test:
         self.restored = np.bincount(self.unit, self.weight * np.prod(sizes / np.maximum(sizes - 1, 1), 0))
 
     def __call__(self, feature: np.ndarray) -> np.ndarray:
-        """The variance is the larger of the robust and the pooled one. Either alone can be far too small."""
+        """Return the absolute z scores. They use the larger of the robust and pooled variances, as either can fail."""
         centred = self._by_unit(feature)
         squares = self.restored * centred**2
         variance = np.maximum(self.treatment**2 @ squares, (self.treatment**2).mean(1) * squares.sum())

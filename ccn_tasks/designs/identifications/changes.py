@@ -18,7 +18,7 @@ LEAST_CONTROLS = 2  # in a comparison. One alone would show nothing of its own n
 
 
 def changes(sample: Sample, panel: Panel, controls_each: int, spare_controls: int) -> pd.DataFrame:
-    """A row for each unit in each comparison.
+    """Return a table with one row for each unit in each comparison of a cohort with units not yet treated.
 
     Its columns are `cohort`, `after` (the periods since the start), `comparison`, `is_treated`, and `earlier` and
     `later`, which are positions in the sample. So that the table grows no faster than the panel, a comparison has a

@@ -1,4 +1,4 @@
-"""Which identification a study has: the one that the user stated, or else the one that its table suggests.
+"""Choosing a study's identification: the one that the user stated, or else the one that its table suggests.
 
 A new identification needs its class, its place in this file, and its name among the `DESIGNS` of the roles.
 """
@@ -39,12 +39,15 @@ _KINDS = {
 
 
 def identification_of(sample: Sample) -> Identification:
-    """The one that `identified` chose."""
+    """Return the identification that `identified` recorded in the sample's notes."""
     return _KINDS[sample.notes["design"]["identification"]]()
 
 
 def identified(sample: Sample, assigned: Sample) -> Sample:
-    """The rows that can be compared, with the design among their notes. `assigned` also has those with no outcome."""
+    """Choose the identification, and return the rows that it can compare, with the design recorded in their notes.
+
+    `sample` holds the rows that have an outcome. `assigned` also holds those that lack one.
+    """
     stated = ParallelTrends.name if sample.roles.time else sample.roles.design
     nuisances = _nuisances(sample)
     found = None
@@ -72,7 +75,7 @@ def identified(sample: Sample, assigned: Sample) -> Sample:
 
 
 def as_recorded(sample: Sample) -> Sample:
-    """Rows that were scored and then followed up, whose arms' probabilities were logged. None is left out."""
+    """Return follow-up rows with logged propensities, marked as having the recorded design and no rows left out."""
     left_out = {"no_treatment": 0, "no_outcome": dict.fromkeys(sample.arms.names, 0), "zero_weight": 0}
     return _noted(sample.noting(left_out=left_out, unused={}), Recorded(), Recorded.name)
 
@@ -88,7 +91,7 @@ def _noted(
 
 
 def _recorded_or_stated(sample: Sample) -> Identification:
-    """In a trial, clusters within which the treatment varies are its blocks."""
+    """Return the identification that the roles imply. In a trial, clusters with varying treatment are blocks."""
     if sample.roles.time:
         return ParallelTrends()
     if sample.propensity is not None:
@@ -115,7 +118,7 @@ def _mostly_varies_within(sample: Sample) -> bool:
 
 
 def _within(sample: Sample, nuisances: Nuisances) -> tuple[Identification, Sample]:
-    """By each row's chances if it has any to speak of, and otherwise by regression. Also the rows that it prepared."""
+    """Return a within-cluster identification and its prepared rows: by propensities given overlap, else regression."""
     if not sample.roles.dose:
         prepared = WithinClusters().prepared(sample, nuisances)
         if WithinClusters().overlaps(prepared):
@@ -126,7 +129,10 @@ def _within(sample: Sample, nuisances: Nuisances) -> tuple[Identification, Sampl
 def _second_opinion(
     sample: Sample, within: Identification, prepared: Sample, nuisances: Nuisances
 ) -> Disagreement | None:
-    """On the first outcome. If some rows lack that, the work must be done again without them."""
+    """Return any disagreement between the within-cluster and covariate-adjusted effects on the first outcome.
+
+    If some rows lack that outcome, the nuisance models are refitted without those rows.
+    """
     first = margin(sample, 0)
     if len(first) < len(sample):
         if not _can_compare_within(first):
@@ -138,7 +144,7 @@ def _second_opinion(
 
 
 def _nuisances(sample: Sample) -> Nuisances:
-    """The cluster is no covariate here, since what it adds is the very thing in question."""
+    """Return the nuisance models, with the cluster column left out of the covariates since its role is under test."""
     others = sample.covariates.drop(columns=sample.roles.unit or [], errors="ignore")
     return Nuisances(others if others.shape[1] else sample.covariates, sample.arm, sample.weight, sample.units)
 
@@ -171,7 +177,7 @@ def _check_balance(sample: Sample, chosen: Identification) -> None:
             levels.append(balance.Draws(1.0 * (family[sample.arm] == np.unique(family)[:, None]), unit, strata))
     elif isinstance(chosen, Recorded):
         weights = chosen.inverse_weights(sample, np.nan_to_num(chosen.chances(sample)))
-        # Rows that were sure of their arm show nothing, and would make up no share of the others.
+        # A row that was certain of its arm says nothing about balance, so its treatment residual is set to zero.
         surprises = np.where(chosen.chances(sample) < chosen.floors(sample), 0, weights - 1) * ~chosen.certain_rows(
             sample
         )

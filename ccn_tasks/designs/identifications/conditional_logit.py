@@ -1,9 +1,9 @@
-"""Each row's chance of each arm, given its covariates and how many rows of its stratum got each arm.
+"""A conditional logit: each row's propensities, given its covariates and its stratum's count of rows in each arm.
 
 In a logit with an intercept for each stratum, those counts hold all that the intercepts add (Chamberlain, 1980). So
-under these chances, the arm has nothing more to do with the stratum's own level.
+under these propensities, the arm is independent of the stratum's own level.
 
-The exact chances need a sum over all the ways to deal a stratum's arms to its rows, which is done for small strata.
+Exact propensities need a sum over all permutations of a stratum's arms among its rows, which is done for small strata.
 For the others, and to fit the slopes, the intercepts are fitted too, and the covariates' departures from their
 stratum's mean are stretched by n / (n - 1), for a stratum of n rows. That undoes the bias of fitted intercepts: exactly
 for pairs, and to first order in the slopes for any size and any number of arms.
@@ -17,9 +17,9 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 WIDTHS = (0.05, 0.4, 1.2, 4.0)  # the priors that are averaged over: the sd of the log odds that the features share
-MOST_CELLS = 1_500_000  # of the features that the slopes are fitted to, and of the arms
-MOST_DEALT = 5  # rows in a stratum whose chances are exact
-BLOCK = 4096  # such strata at a time
+MOST_CELLS = 1_500_000  # caps the rows that the slopes are fitted to, counted in cells of the features and the arms
+MOST_DEALT = 5  # the most rows that a stratum may have for its propensities to be computed exactly
+BLOCK = 4096  # strata whose exact propensities are computed at one time
 SWEEPS = 200
 TOLERANCE = 1e-6
 
@@ -27,7 +27,7 @@ TOLERANCE = 1e-6
 def conditional_chances(
     x: np.ndarray, logits: np.ndarray, arm: np.ndarray, weight: np.ndarray, stratum: np.ndarray
 ) -> np.ndarray:
-    """The chances as (arms, rows). They are zero for an arm that the row's stratum lacks.
+    """Return conditional logit propensities as (arms, rows). They are zero for an arm that the row's stratum lacks.
 
     `x` is (rows, features). `logits` are a flexible model's log propensities, as (arms, rows), which serve as further
     features. Strata are numbered from zero in random order, and the slopes are fitted to the first of them.
@@ -53,19 +53,22 @@ def conditional_chances(
 
 
 def dealt_chances(scores: np.ndarray, arm: np.ndarray) -> np.ndarray:
-    """The exact chances, for strata of one size. `arm` is (strata, rows), and the rest are (strata, rows, arms)."""
+    """Return exact conditional logit propensities for strata of one size, by summing over permutations of the arms.
+
+    `arm` is (strata, rows). The logits `scores` and the result are (strata, rows, arms).
+    """
     deals = arm[:, list(permutations(range(arm.shape[1])))].transpose(0, 2, 1)  # (strata, rows, deals)
     likelihood = softmax(np.take_along_axis(scores, deals, 2).sum(1), 1)
     return np.stack([np.einsum("srd,sd->sr", deals == each, likelihood) for each in range(scores.shape[2])], 2)
 
 
 def stratum_shares(arm: np.ndarray, arms: int, weight: np.ndarray, stratum: np.ndarray) -> np.ndarray:
-    """Each arm's share of the row's stratum, as (arms, rows). These are the chances if no covariate matters."""
+    """Return each arm's weighted share of each row's stratum, as (arms, rows): the propensities with no covariates."""
     return _Strata(arm, arms, weight, stratum).shares[stratum].T
 
 
 class _Strata:
-    """Arrays have the rows or the strata first, and the arms last."""
+    """A multinomial logit with an intercept for each stratum. Arrays have rows or strata first, and arms last."""
 
     def __init__(self, arm: np.ndarray, arms: int, weight: np.ndarray, stratum: np.ndarray) -> None:
         self.stratum = stratum
@@ -84,7 +87,7 @@ class _Strata:
         return self.stretch * (values - (self.totals @ values / self.sizes)[self.stratum])
 
     def chances(self, scores: np.ndarray) -> np.ndarray:
-        """With the intercepts under which each stratum's chances add up to its counts, by iterative scaling."""
+        """Return propensities from `scores`, with intercepts scaled iteratively to match each stratum's arm counts."""
         intercepts = self.start
         for _ in range(SWEEPS):
             chances = softmax(scores + intercepts[self.stratum], 1)
@@ -95,7 +98,7 @@ class _Strata:
         return chances * (self.shares > 0)[self.stratum]
 
     def fit(self, x: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, float]:
-        """The most probable slopes as (features, arms), and Laplace's approximation to the log evidence."""
+        """Return the posterior mode of the slopes as (features, arms), and the Laplace log marginal likelihood."""
         arms = self.given.shape[1]
         variance = (self.shares * (1 - self.shares))[self.stratum].mean(1, keepdims=True)
         # Each weight is measured in about its standard error, which lets the search converge in few steps.

@@ -1,4 +1,4 @@
-"""Identification by covariates: rows that share them had the same chances. Other identifications override this."""
+"""Identification by covariates (unconfoundedness). Every other identification subclasses this one."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -18,96 +18,97 @@ if TYPE_CHECKING:
 
 
 class Identification:
-    """What the reading, the fit and the evaluation need to know of why the arms can be compared.
+    """The observational design, in which the covariates hold all confounders, and the base class of the others.
 
-    Propensities are (arms, rows). `fitted` ones are the model's, which read the covariates alone.
+    Its methods are the hooks that reading, fitting and evaluation call. Propensities are (arms, rows). `fitted`
+    propensities are the model's, which use the covariates alone.
     """
 
     name = "observational"  # as `--design` and the results call it
-    knows_propensities = False  # whether they are those of the assignment itself, and not estimates
-    cancels_levels = False  # whether what a cluster adds to all its outcomes drops out
+    knows_propensities = False  # whether the propensities are the true assignment probabilities, and not estimates
+    cancels_levels = False  # whether each cluster's fixed effect on the outcome cancels out
 
     # Reading
 
     def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
-        """The rows that can be compared, with whatever makes them comparable. `nuisances` are of the same rows."""
+        """Return the rows that this design can compare, with anything it adds. `nuisances` are for the same rows."""
         return sample
 
     def after_dropout(self, sample: Sample, assigned: Sample) -> Sample | None:
-        """With other weights, if the `assigned` rows that lack an outcome leave further rows of no use."""
+        """Return the sample reweighted if missing outcomes in `assigned` make further rows unusable, or else None."""
         return None
 
     def assumption(self, sample: Sample) -> str:
-        """What makes the answers causal, as a clause."""
+        """Return the design's identifying assumption, as a clause for a message."""
         return "the covariates hold everything that affected both the treatment and the outcome"
 
     # The fit
 
     def for_fit(self, sample: Sample) -> Sample:
-        """The rows to train on, with any covariates that the design adds."""
+        """Return the rows to train on, with any covariates that the design adds."""
         return sample
 
     def regressed(self, target: Target, sample: Sample, order: np.ndarray) -> np.ndarray:
-        """What the stacks regress. `order` has each of the target's rows' position in the sample."""
+        """Return the values that the outcome learners regress. `order` maps the target's rows to the sample's."""
         return target.regressed
 
     def completed(self, model: "Fitted", sample: Sample) -> "Fitted":
-        """The model that was trained on `for_fit`, with anything that it needs of the whole sample."""
+        """Return the trained model, with anything that the design adds from the whole sample. This class adds none."""
         return model
 
     def propensity_learners(self, learners: Learners) -> Learners:
-        """Those that e is stacked from."""
+        """Return the learners to stack for the propensity model. This class keeps all of them."""
         return learners
 
     def balanced(self, rows: Rows, fitted: np.ndarray, sample: Sample, order: np.ndarray) -> Rows:
-        """Weighted so that the arm depends on the covariates alone. `order` has each row's position in the sample."""
+        """Return `rows` reweighted so that the arm depends only on the covariates. `order` maps them to the sample."""
         return rows
 
     def strata(self, sample: Sample) -> list[np.ndarray]:
-        """Each row's stratum, for each kind of stratum whose levels are to be cancelled."""
+        """Return each row's stratum, for each kind of stratum whose fixed effects must cancel. This class has none."""
         return []
 
     # The evaluation
 
     def can_cross_fit(self, sample: Sample) -> bool:
-        """Whether a policy can be learned and valued. If not, an evaluation has only the `own_estimates`."""
+        """Return whether a policy can be learned and cross-fitted. If not, only `own_estimates` are reported."""
         return True
 
     def own_estimates(self, sample: Sample) -> dict[str, Any]:
-        """The keys of metrics.json that this design estimates in its own way."""
+        """Return the entries of metrics.json that this design estimates by its own method. This class has none."""
         return {}
 
     def treated(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For an effect on the treated: each row's chance of each arm, and its weight among that arm's rows."""
+        """Return the propensities for an effect on the treated, and each row's weight among each arm's treated."""
         return propensities, 1.0 * sample.given
 
     def propensities(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
-        """Each row's chance of each arm, given all that the design knows."""
+        """Return each row's propensities under this design. For this class they are the `fitted` ones."""
         return fitted
 
     def plain_propensities(self, sample: Sample) -> np.ndarray:
-        """The same with no covariates, as the design's textbook estimator takes them."""
+        """Return the propensities that ignore the covariates, for the design's textbook estimator."""
         return self.propensities(sample, even_propensities(sample))
 
     def weighting(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> Weighting:
-        """How the rows' residuals correct the model."""
+        """Return the weights by which each row's residual corrects the model's predictions in an AIPW estimate."""
         inverse = self.inverse_weights(sample, propensities)
         return Weighting(treatment_for(sample.roles).mean_weights(sample, inverse), inverse)
 
     def comparable_weights(self, sample: Sample, fitted: np.ndarray | None = None) -> np.ndarray:
-        """The weights under which the rows of each arm should follow the model's distributions."""
+        """Return the row weights under which each arm's outcomes should match the model's predicted distributions."""
         return sample.weight
 
     def floors(self, sample: Sample) -> np.ndarray:
-        """The propensity below which a row's weight stops growing, as (arms, 1)."""
+        """Return each arm's floor, as (arms, 1), at which propensities are clipped before they are inverted."""
         return THIN * sample.shares[:, None]
 
     def inverse_weights(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
-        """The inverse propensity weights 1[arm = a] / e_a(x), capped."""
+        """Return the inverse propensity weights 1[arm = a] / e_a(x), with e clipped at `floors`, as (arms, rows)."""
         return sample.given / np.maximum(propensities, np.maximum(self.floors(sample), 1e-6))
 
     def shortfalls(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
-        """How far each squared weight falls short of its expectation 1 / e.
+        """Return how far each squared inverse propensity weight falls short of its expectation 1 / e.
 
         Where overlap is poor, the rare rows that would carry large weights are missing or capped, so the scores' spread
         understates their error. The sum of these, times the noise, is the variance that goes unseen. As in ltmle, an
@@ -117,7 +118,7 @@ class Identification:
         return 1 / np.maximum(propensities, least) - self.inverse_weights(sample, propensities) ** 2
 
     def reachable(self, sample: Sample, propensities: np.ndarray) -> np.ndarray:
-        """Whether each row had a chance of each arm.
+        """Return whether each row had a real probability of each arm (overlap), as (arms, rows).
 
         An estimated propensity is slow to reach zero. So rows below the common support, where nobody got the arm, have
         no chance either, if they are enough for the rule of three to show that their chance is poor.
@@ -131,14 +132,14 @@ class Identification:
     # Retraining
 
     def certain_rows(self, sample: Sample) -> np.ndarray:
-        """Whether each row is known, before any fit, to have had no chance of another arm."""
+        """Return whether each row is known, before any fit, to have been certain of its arm. Here none is."""
         return np.zeros(len(sample), bool)
 
     def arms_in_reach(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
-        """How many arms each row had a chance of, as far as only the fitted propensities can show."""
+        """Return the number of arms in which each row has overlap, judged by the `fitted` propensities."""
         return self.reachable(sample, fitted).sum(0)
 
 
 def even_propensities(sample: Sample) -> np.ndarray:
-    """Each arm's share, for every row."""
+    """Return each arm's overall share as the propensity of every row, as (arms, rows)."""
     return np.repeat(sample.shares[:, None], len(sample), 1)

@@ -9,12 +9,15 @@ import pandas as pd
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.fixed_effects import units
 
-MOST_UNMATCHED = 0.3  # of the values that would be unmatched by chance
-LEAST_EXPECTED = 10  # values that would be
+MOST_UNMATCHED = 0.3  # a lagged outcome has less than this share of the unmatched values that chance would give
+LEAST_EXPECTED = 10  # the fewest unmatched values that chance must give for the test to apply
 
 
 def earlier_outcome(sample: Sample) -> str | None:
-    """The first covariate whose values in a cluster, but for one, are those of an outcome in the same cluster."""
+    """Return the name of the first covariate that looks like a lagged outcome of the same cluster, or None.
+
+    Such a covariate's values in each cluster, all but one, also occur among that cluster's outcomes.
+    """
     unit = units(sample)
     for name, column in sample.covariates.select_dtypes("number").items():
         values = column.to_numpy(np.float64)
@@ -28,7 +31,7 @@ def earlier_outcome(sample: Sample) -> str | None:
 
 
 def _unmatched(unit: np.ndarray, values: np.ndarray, y: np.ndarray, rows: np.ndarray | slice) -> int:
-    """How many values have no outcome of their cluster to pair with, beyond one in each. `y` is of these `rows`."""
+    """Count the `values` that match no outcome in their cluster, allowing one per cluster. `y` belongs to `rows`."""
     with np.errstate(over="ignore"):
         code = pd.factorize(np.append(values, y).astype(np.float32), use_na_sentinel=False)[0]
     owner = np.append(unit, unit[rows])

@@ -20,7 +20,7 @@ from ccn_tasks.designs.identifications.panel import Panel
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.intervals import SIGNIFICANT, Interval, Tested
 
-CONTROLS = (10, 400_000)  # as `changes` takes them
+CONTROLS = (10, 400_000)  # `controls_each` and `spare_controls` of `changes`
 MOST_FEATURES = 30  # those on which the cohorts differ most. The predicted trend stands in for the rest
 PRIOR_UNITS = 4  # the controls' noise counts as this many treated units, in the estimate of the treated units' noise
 DRAWS = 10_000  # for the simultaneous band
@@ -42,7 +42,7 @@ class _Effect(NamedTuple):
 
 
 def roll_out_effects(sample: Sample, panel: Panel, features: np.ndarray) -> dict[str, Any]:
-    """The keys of metrics.json that a roll-out estimates from its panel, with no need of a fitted model."""
+    """Return a roll-out's entries of metrics.json: effects on the treated, the event study and the pre-trend test."""
     table = changes(sample, panel, *CONTROLS)
     with threadpool_limits(1):
         adjusted = _compared(sample, table, features)
@@ -63,7 +63,7 @@ def roll_out_effects(sample: Sample, panel: Panel, features: np.ndarray) -> dict
 
 
 def _earlier_trends(compared: pd.DataFrame, leads: list[_Effect]) -> Tested | None:
-    """The mean difference in trend before the start, and a test that neither it nor any one period's differs from 0."""
+    """Return the mean pre-treatment effect and a joint p-value that it and all leads are zero, or None if no leads."""
     if not leads:
         return None
     average = _averaged(compared[compared["after"] < 0])
@@ -72,7 +72,7 @@ def _earlier_trends(compared: pd.DataFrame, leads: list[_Effect]) -> Tested | No
 
 
 def features_of(sample: Sample, panel: Panel, table: pd.DataFrame) -> np.ndarray:
-    """(rows of the sample, features), standardised. The last is a flexible prediction of the unit's untreated trend."""
+    """Return standardised features for balancing, as (rows, features). The last is the predicted untreated trend."""
     if not sample.covariates.shape[1]:
         return np.empty((len(sample), 0))
     x = Encoder.learn(sample.covariates).features(sample.covariates)
@@ -90,7 +90,7 @@ def features_of(sample: Sample, panel: Panel, table: pd.DataFrame) -> np.ndarray
 
 
 def _compared(sample: Sample, table: pd.DataFrame, features: np.ndarray) -> pd.DataFrame:
-    """The table with each row's `cluster`, its `weight` in an average of comparisons, and its `residual`."""
+    """Return the table of changes with three more columns: `cluster`, balancing `weight` and outcome `residual`."""
     earlier = table["earlier"].to_numpy()
     change = sample.y[table["later"]] - sample.y[earlier]
     is_treated = table["is_treated"].to_numpy()
@@ -107,7 +107,7 @@ def _compared(sample: Sample, table: pd.DataFrame, features: np.ndarray) -> pd.D
 def _comparison(
     change: np.ndarray, x: np.ndarray, weight: np.ndarray, is_treated: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights under which the controls stand for the treated, and each change less that predicted from the controls."""
+    """Return weights that match the controls to the treated, and residuals from a regression fitted on controls."""
     controls = ~is_treated
     x = x - np.average(x[is_treated], 0, weight[is_treated]) if x.size else x
     share = _balancing(x[controls], weight[controls], int(is_treated.sum()))
@@ -124,7 +124,10 @@ def _comparison(
 
 
 def _balancing(x: np.ndarray, weight: np.ndarray, treated: int) -> np.ndarray:
-    """Entropy balancing (Hainmueller, 2012): shares that bring the mean of x near zero, more so for a large cohort."""
+    """Return entropy balancing weights (Hainmueller, 2012), which sum to 1 and bring the mean of `x` near zero.
+
+    A ridge penalty relaxes the balance, and it shrinks as the number of `treated` units grows.
+    """
     penalty = x.shape[1] / treated
 
     def cost(slopes: np.ndarray) -> tuple[float, np.ndarray]:
@@ -140,7 +143,7 @@ def _balancing(x: np.ndarray, weight: np.ndarray, treated: int) -> np.ndarray:
 
 
 def _averaged(rows: pd.DataFrame) -> _Effect:
-    """The effect over these rows' comparisons, with a standard error that is robust to clusters.
+    """Return the effect averaged over these rows' comparisons, with a cluster-robust standard error.
 
     A few treated clusters show little of their own noise, and one shows none. So their variance is drawn towards what
     as many controls would have, in the spirit of Conley and Taber (2011).
@@ -167,7 +170,7 @@ def _averaged(rows: pd.DataFrame) -> _Effect:
 
 
 def _least_p_values(effects: list[_Effect]) -> np.ndarray:
-    """Draws of the least of these effects' p-values, if all the effects were zero. They give the sup-t band."""
+    """Simulate the smallest of these effects' p-values under the null of no effect, for the sup-t band."""
     influence = np.stack([effect.influence / (np.linalg.norm(effect.influence) or 1) for effect in effects])
     correlation = influence @ influence.T
     np.fill_diagonal(correlation, 1)

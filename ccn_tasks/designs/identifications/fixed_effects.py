@@ -1,6 +1,6 @@
 """Identification within clusters by regression: each cluster adds its own level to all its outcomes.
 
-This serves where no chances can be had. A cluster has too few rows at any one dose. And an arm that follows a covariate
+This is used where propensities fail. A cluster has too few rows at any one dose. And an arm that follows a covariate
 within clusters, as when it starts in one period and stays on, leaves its rows no chance of the other. Clusters whose
 treatment never varies then still show what the covariates do, as in a difference in differences.
 
@@ -23,29 +23,29 @@ from ccn_tasks.errors import listing, quote
 
 
 class FixedEffects(Identification):
-    """Every row is kept. The propensities are the fitted ones, and calibrated weights cancel the levels."""
+    """Identification by cluster fixed effects, which calibrated weights cancel. It keeps every row."""
 
     name = "within"
     cancels_levels = True
 
     def families(self, sample: Sample) -> np.ndarray:
-        """The number of each arm's family. They are settled on the whole table, so that no part of it has others."""
+        """Return each arm's family number. Arms that meet in clusters share one. Families in the notes come first."""
         settled = sample.notes.get("families")
         return np.array(settled) if settled else arm_families(units(sample), sample.arm)
 
     def informative_rows(self, sample: Sample) -> np.ndarray:
-        """Whether the treatment varies in each row's stratum, or need not, since its arm is alone in its family."""
+        """Return a mask of the rows whose stratum has varying treatment, or whose arm is alone in its family."""
         family = self.families(sample)
         is_alone = np.bincount(family)[family] == 1
         return varies_within(self.strata(sample)[0], sample.treatment_codes) | is_alone[sample.arm]
 
     def can_compare(self, sample: Sample) -> bool:
-        """Whether the treatment varies within clusters at all, and in enough rows of each arm."""
+        """Return whether the treatment varies within some cluster, and each arm has enough informative rows."""
         varies = varies_within(units(sample), sample.treatment_codes).any()
         return bool(varies and sample.given[:, self.informative_rows(sample)].sum(1).min() >= MIN_ROWS)
 
     def covered_rows(self, sample: Sample) -> np.ndarray:
-        """Whether `prepared` keeps each row."""
+        """Return a mask of the rows that `prepared` keeps. This class keeps all of them."""
         return np.ones(len(sample), bool)
 
     def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
@@ -72,11 +72,11 @@ class FixedEffects(Identification):
         return WithinWeighting(sample, stratum, inverse, due, basis, self._controls(fitted / fitted.sum(0)))
 
     def _controls(self, fitted: np.ndarray) -> np.ndarray:
-        """What the weights must balance within strata, besides what the propensities do, as (count, rows)."""
+        """Return the extra variables that the weights must balance within strata, as (count, rows)."""
         return fitted[1:]
 
     def _of_family(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
-        """Each row's chance of each arm's family, from the covariates."""
+        """Return each row's fitted probability of getting any arm in each arm's family, as (arms, rows)."""
         family = self.families(sample)
         return (family[:, None] == family) @ fitted / fitted.sum(0)
 
@@ -89,28 +89,30 @@ class FixedEffects(Identification):
 
 
 class DoseFixedEffects(FixedEffects):
+    """Identification by cluster fixed effects, for a treatment that is a dose."""
+
     def families(self, sample: Sample) -> np.ndarray:
-        """Two neighbouring doses are of one family if some cluster's doses vary in the span between them."""
+        """Return each dose's family number. Neighbouring doses share one if a cluster's doses vary between them."""
         assert sample.dose is not None
         unit = units(sample)
         spans = (sample.dose.clip(low, high) for low, high in pairwise(sample.arms.values))
         return np.cumsum([0, *(not varies_within(unit, span).any() for span in spans)])
 
     def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
-        """The families cannot be settled yet, since an evaluation may be of other doses."""
+        """Return the sample unchanged. Its families are not stored, since an evaluation may use other doses."""
         return sample
 
     def _controls(self, fitted: np.ndarray) -> np.ndarray:
-        """The expected dose, as a position among the arms."""
+        """Return each row's expected dose, as (1, rows), with the arms spaced evenly from -1 to 1."""
         return np.linspace(-1, 1, len(fitted))[None] @ fitted
 
 
 def units(sample: Sample) -> np.ndarray:
-    """Each row's cluster, numbered from zero in the order of their hashes."""
+    """Return each row's cluster, numbered from zero in the order of the clusters' hashes."""
     return np.unique(sample.key, return_inverse=True)[1]
 
 
 def varies_within(unit: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row, whether the rows of its unit have more than one of these values."""
+    """Return, for each row, whether `values` takes more than one value within that row's unit."""
     first = np.unique(unit, return_index=True)[1]
     return np.bincount(unit, values != values[first][unit])[unit] > 0

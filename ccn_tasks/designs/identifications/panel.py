@@ -15,21 +15,21 @@ from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.errors import InputError, listing, quote
 
 UNKNOWN = -1  # the start of a unit that has no row in the period before it is first seen treated
-MOST_COMPARISONS = 50_000  # periods in which some unit starts, times all periods
-SPARSEST = 50  # units times periods, for each row of the table
+MOST_COMPARISONS = 50_000  # the limit on the number of distinct start periods times the number of periods
+SPARSEST = 50  # the limit on units times periods, as a multiple of the table's rows
 _YEAR_FIRST = r"\d{4}\D{1,2}\d{1,2}"  # such as 2024-03 or 2024Q1
 _NOT_WITH_TIME = ("dose", "event", "received", "propensity", "count")
 
 
 class Panel(NamedTuple):
-    """Periods are numbered from zero, in the order of the times that the table holds."""
+    """A roll-out's rows indexed by unit and period, and each unit's start. Periods count from zero, in time order."""
 
     row: np.ndarray  # (units, periods): each row's position in the sample, or -1 where there is none
     start: np.ndarray  # each unit's first treated period. It is the number of periods if the unit never starts
 
     @classmethod
     def of(cls, sample: Sample, spelling: Spelling) -> "Panel":
-        """Refuses a table that is not a roll-out. The sample's `personal` must hold all of the table's columns."""
+        """Build the panel, or raise InputError if this is no valid roll-out. `personal` must hold every column."""
         roles = sample.roles
         times = sample.personal[roles.time]
         labels = sample.personal[roles.id or roles.cluster]
@@ -56,17 +56,17 @@ class Panel(NamedTuple):
 
     @property
     def periods(self) -> int:
-        """The number of periods."""
+        """Return the number of periods."""
         return self.row.shape[1]
 
     @property
     def first_rows(self) -> np.ndarray:
-        """The position in the sample of each unit's earliest row."""
+        """Return the position in the sample of each unit's earliest row."""
         return self.row[np.arange(len(self.row)), (self.row >= 0).argmax(1)]
 
 
 def check_roles(sample: Sample) -> None:
-    """Refuse roles and arms that a roll-out cannot have."""
+    """Raise InputError unless the roll-out names its units, has two arms and a reference, and has no clashing role."""
     roles = sample.roles
     if not roles.unit:
         raise InputError("A roll-out follows units over time. Name the units' column with --cluster or --id.")
@@ -82,7 +82,7 @@ def check_roles(sample: Sample) -> None:
 
 
 def check_covariates(sample: Sample, panel: Panel) -> None:
-    """Refuse a covariate that only says whether or when a unit starts, such as the year of its start."""
+    """Raise InputError if a covariate reveals whether or when a unit starts treatment, such as its start year."""
     is_known = panel.start != UNKNOWN
     units = sample[panel.first_rows[is_known]]
     suspects = units.covariates.drop(columns=list(sample.roles.allow), errors="ignore")
@@ -91,7 +91,7 @@ def check_covariates(sample: Sample, panel: Panel) -> None:
 
 
 def periods_of(column: pd.Series, spelling: Spelling) -> np.ndarray:
-    """Each row's period, counted from zero. Times are numbers, dates, ordered labels, or a year and a part of it."""
+    """Return each row's period number, from zero. Times may be numbers, dates, ordered labels or such as 2024Q1."""
     if (is_empty := values.is_missing(column)).any():
         values.refuse(column, is_empty, "hold the period of every row")
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
@@ -107,16 +107,17 @@ def periods_of(column: pd.Series, spelling: Spelling) -> np.ndarray:
 
 
 def first_treated(unit: np.ndarray, period: np.ndarray, is_treated: np.ndarray) -> np.ndarray:
-    """Each unit's first treated period, or the number of periods if it has none."""
+    """Return each unit's first treated period, or the number of periods for a unit that is never treated."""
     start = np.full(unit.max() + 1, period.max() + 1)
     np.minimum.at(start, unit[is_treated], period[is_treated])
     return start
 
 
 def refuse_undeclared(sample: Sample, spelling: Spelling) -> None:
-    """Refuse a roll-out whose time was not named, since its late starters would be compared with treated units.
+    """Raise InputError if the table looks like a staggered roll-out, but no time column or design was given.
 
-    A table is one if some column orders three or more periods, units start in two or more of them, and none stops.
+    Its late starters would otherwise be compared with treated units. A table looks like a roll-out if some column
+    orders three or more periods, units start in two or more of them, and no unit stops the treatment.
     """
     roles = sample.roles
     if roles.design != "auto" or sample.units is None or any(getattr(roles, role) for role in _NOT_WITH_TIME):

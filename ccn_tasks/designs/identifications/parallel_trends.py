@@ -27,17 +27,17 @@ from ccn_tasks.model.periods import Periods
 if TYPE_CHECKING:
     from ccn_tasks.model.fitted import Fitted
 
-CONTROLS = (3, 60_000)  # for the fit and the policy's value, as `changes` takes them
-LEAST_FITTED = 100  # rows of each arm, as far as it has them
+CONTROLS = (3, 60_000)  # `controls_each` and `spare_controls` of `changes`, for the fit and the policy's value
+LEAST_FITTED = 100  # the fewest rows of each arm to train on, if the arm has that many
 
 
 class ParallelTrends(Identification):
-    """Its sample is the one that `as_changes` gives."""
+    """Identification by difference in differences for a staggered roll-out. Its sample comes from `as_changes`."""
 
     name = "roll-out"
 
     def prepared(self, sample: Sample, nuisances: object) -> Sample:
-        """A budget counts each unit once, however many comparisons it is in."""
+        """Return the sample with `stands_for` summing to the number of units, so that a budget counts each once."""
         return replace(sample, stands_for=sample.weight / sample.weight.sum() * sample.notes["roll_out"]["units"])
 
     def assumption(self, sample: Sample) -> str:
@@ -48,9 +48,10 @@ class ParallelTrends(Identification):
         )
 
     def for_fit(self, sample: Sample) -> Sample:
-        """One row for each unit and arm, since its rows share their noise. An arm with few units keeps more.
+        """Return one training row per unit and arm, as a unit's rows share their noise. Small arms keep more rows.
 
-        The row has one of the unit's changes, drawn by their weights, for g. The stacks get the mean of them all.
+        The row's outcome, on which the distribution network g trains, is one of the unit's changes, drawn by weight.
+        The stacked learners regress the mean of all those changes.
         """
         assert sample.steadied is not None and sample.after is not None
         content = splits.content_hashes(sample.covariates, sample.arm)
@@ -71,7 +72,7 @@ class ParallelTrends(Identification):
         return target.link.target(sample.steadied[order, 0].clip(target.y.min(), target.y.max()))
 
     def completed(self, model: "Fitted", sample: Sample) -> "Fitted":
-        """With each outcome's `Periods`, for the model and for the ensemble that it was distilled from."""
+        """Return the model, and the ensemble it was distilled from, with `Periods` fitted for each outcome."""
         if model.paper:
             raise InputError('A roll-out needs architecture="monotone", since the paper\'s knows of no periods.')
         laws, _ = model.laws(model.encoder.cells(sample.covariates))
@@ -93,7 +94,7 @@ class ParallelTrends(Identification):
         return with_periods(model)
 
     def can_cross_fit(self, sample: Sample) -> bool:
-        """Choosing among units needs covariates, and enough clusters in each arm for every fold to have some."""
+        """Return whether there are covariates to choose by, and enough clusters in each arm to fill every fold."""
         clusters = min(len(np.unique(sample.key[own])) for own in sample.given)
         return bool(sample.covariates.shape[1]) and clusters >= LEAST_UNITS
 
@@ -102,7 +103,7 @@ class ParallelTrends(Identification):
 
 
 def as_changes(sample: Sample, spelling: Spelling) -> Sample:
-    """From a panel's rows, a row for each unit in each comparison from the start on.
+    """Turn a panel into a sample of outcome changes, with a row for each unit in each post-treatment comparison.
 
     Its outcomes are changes, and its other columns are those of the last period before the start. The controls are
     weighted so that every comparison has the same share of treated rows.
@@ -149,9 +150,9 @@ def as_changes(sample: Sample, spelling: Spelling) -> Sample:
 
 
 def _in_average_period(change: np.ndarray, rows: Sample, comparison: np.ndarray) -> np.ndarray:
-    """The changes, less whatever moved all units in their own calendar periods more than in the average one.
+    """Return the changes less their calendar period's shock, which is estimated from the controls' mean change.
 
-    Whole numbers are moved by whole numbers, so that they stay so.
+    The shock is rounded if all the changes are whole numbers, so that they stay whole.
     """
     assert rows.after is not None
     known = np.nan_to_num(change)
@@ -161,9 +162,9 @@ def _in_average_period(change: np.ndarray, rows: Sample, comparison: np.ndarray)
 
 
 def _as_if_mixed(change: np.ndarray, rows: Sample, trend: np.ndarray) -> np.ndarray:
-    """The changes, less what their own period after the start adds, so that a unit's mean does not follow its periods.
+    """Return the changes adjusted to the average time since the start, so that a unit's mean is free of its timing.
 
-    That is the period's level in each arm, and its slope on the predicted `trend`, which is (rows, 1 or 0).
+    The adjustment is each period's level in each arm, and its slope on the predicted `trend`, of shape (rows, 1 or 0).
     """
     assert rows.after is not None
     is_treated = rows.arm != rows.arms.reference

@@ -15,7 +15,7 @@ from ccn_tasks.intervals import Averager
 
 
 def plain_scores(sample: Sample, identification: Identification) -> tuple[np.ndarray, Averager]:
-    """Scores of each arm's mean as (arms, rows), and how to average them. Rows with no outcome are simply left out."""
+    """Return the unadjusted estimator's scores, as (arms, rows), and their `Averager`. Dropout is not corrected."""
     sample = replace(sample, weight=sample.weight / sample.counts)
     propensities = identification.plain_propensities(sample)
     weights = identification.weighting(sample, propensities, even_propensities(sample)).for_means
@@ -25,7 +25,10 @@ def plain_scores(sample: Sample, identification: Identification) -> tuple[np.nda
 
 
 def mean_scores(sample: Sample, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Scores whose means are each arm's weighted mean of y, and whose spread gives its error. Both are (arms, rows)."""
+    """Return scores that average to each arm's weighted mean of `y`, and whose spread gives its standard error.
+
+    `weights` and the result are (arms, rows).
+    """
     share = sample.weight / sample.weight.sum()
     weights = weights / (weights @ share)[:, None]
     means = weights @ (share * y)

@@ -11,14 +11,14 @@ from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.errors import InputError, listing, quote
 
 ASSIGNED = "assigned"  # in place of an arm: the one that each row got
-CLEARLY_WORSE = 3.0  # standard errors, by which a reading must miss the arms' counts more than another to be ruled out
-ALIKE = 0.02  # readings whose probabilities differ by less on average are as good as one
+CLEARLY_WORSE = 3.0  # standard errors of extra misfit that rule out one interpretation of a propensity column
+ALIKE = 0.02  # interpretations whose probabilities differ by less than this on average count as the same
 
 
 def known_propensities(
     table: pd.DataFrame, given: Sequence[str], arms: Arms, arm: np.ndarray, spelling: values.Spelling
 ) -> tuple[np.ndarray | None, list[str]]:
-    """Each arm's probability for each row (NaN where unknown), and the columns that they came from.
+    """Return the user's propensities as (rows, arms), with NaN where unknown, and the names of their columns.
 
     `given` is one column, or `assigned:COLUMN`, or `ARM:COLUMN` for every arm or for all but one. A number
     may stand for any column. For a dose, the result has one column: the density of the dose that each row got.
@@ -48,7 +48,7 @@ def known_propensities(
 
 
 def _column(table: pd.DataFrame, name: str) -> pd.Series:
-    """The column of this name, or else the number that it spells, in every row."""
+    """Return the column of this name. If there is none and `name` is a number, return that constant for every row."""
     header = Header(table.columns)
     (number,), _ = values.try_numbers(pd.Series([name]), values.Spelling("."))
     if header.get(name) or np.isnan(number):
@@ -75,6 +75,7 @@ def _density(columns: list[pd.Series], which: str, spelling: values.Spelling) ->
 
 
 def _of_assigned(given: np.ndarray, arms: Arms, arm: np.ndarray) -> np.ndarray:
+    """Return (rows, arms) propensities from that of each row's own arm. With over two arms, the others are NaN."""
     rows = np.arange(len(arm))
     propensity = np.full((len(arm), len(arms)), np.nan)
     propensity[rows, arm] = given
@@ -84,7 +85,10 @@ def _of_assigned(given: np.ndarray, arms: Arms, arm: np.ndarray) -> np.ndarray:
 
 
 def _from_one_column(given: np.ndarray, name: str, arms: Arms, arm: np.ndarray) -> np.ndarray:
-    """The column is the propensity of the arm that each row got or, with two arms, may be that of one arm."""
+    """Return (rows, arms) propensities from one column, taken as the probability of the arm that each row got.
+
+    With two arms it may instead be the probability of one fixed arm. The arms' counts decide, or InputError is raised.
+    """
     if len(arms) > 2:
         return _of_assigned(given, arms, arm)
     of_arm = {1: np.column_stack([1 - given, given]), 0: np.column_stack([given, 1 - given])}
@@ -103,7 +107,7 @@ def _from_one_column(given: np.ndarray, name: str, arms: Arms, arm: np.ndarray) 
 
 
 def _misfit(propensity: np.ndarray, arm: np.ndarray) -> float:
-    """The largest gap, in standard errors, between an arm's count and its expected count in a band of propensities."""
+    """Return the largest gap, in standard errors, between observed and expected arm counts over propensity bands."""
     second = propensity[:, 1]
     bands = np.minimum((second * 4).astype(int), 3)
     gap = np.bincount(bands, arm - second)

@@ -1,4 +1,4 @@
-"""Identification by chances that rest on more than the covariates, such as those that an experiment recorded."""
+"""Identification by propensities that use more than the covariates, such as those that an experiment recorded."""
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from ccn_tasks.intervals import Averager
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.features.weighting import MOST_RATIO, unconfounded
 
-LEAST_CHANCE = 0.005  # at which weights stop growing. It is lower than for a fitted chance, which may be a mistake
-PLAINLY_OFF = 4.0  # standard errors, by which an arm's share must miss a chance that is the same for all rows
+LEAST_CHANCE = 0.005  # the floor on a recorded propensity. That of a fitted one is higher, since it may be wrong
+PLAINLY_OFF = 4.0  # standard errors by which an arm's share must miss a constant propensity for it to be refused
 
 
 class RowChances(Identification):
-    """An identification under which each row has chances of its own, which the sample's `propensity` holds."""
+    """The base class of identifications in which `sample.propensity` holds each row's own propensities."""
 
     def floors(self, sample: Sample) -> np.ndarray:
         return np.minimum(super().floors(sample), LEAST_CHANCE)
@@ -27,17 +27,17 @@ class RowChances(Identification):
 
 
 class Recorded(RowChances):
-    """The user gave the chances. In the fit they become row weights, so every part of it has them."""
+    """Identification by propensities that the user supplied. They enter the whole fit as row weights."""
 
     name = "recorded"
     knows_propensities = True
 
     def chances(self, sample: Sample) -> np.ndarray:
-        """Each row's chance of each arm, as (arms, rows). It is NaN where it was not recorded."""
+        """Return each row's recorded propensities, as (arms, rows), with NaN where one was not recorded."""
         return recorded(sample)
 
     def prepared(self, sample: Sample, nuisances: Nuisances) -> Sample:
-        """Refuse a chance that is the same for all rows, and plainly not the share that got the arm."""
+        """Return the sample, or raise InputError if a constant propensity is far from its arm's observed share."""
         average = Averager.of(sample.weight, sample.key)
         for name, given, chance in zip(sample.arms.names, sample.given, recorded(sample), strict=True):
             stated = np.unique(chance[~np.isnan(chance)])
@@ -57,21 +57,21 @@ class Recorded(RowChances):
         return unconfounded(rows, fitted, self.chances(sample)[:, order])
 
     def propensities(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
-        """The fitted ones share out whatever is left for the arms whose chances were not recorded."""
+        """Return the recorded propensities. Unrecorded arms share the remainder in proportion to `fitted`."""
         known = recorded(sample)
         unknown = np.where(np.isnan(known), fitted, 0)
         shared = (1 - np.nansum(known, 0)) * unknown / np.maximum(unknown.sum(0), 1e-300)
         return np.where(np.isnan(known), shared, known)
 
     def comparable_weights(self, sample: Sample, fitted: np.ndarray | None = None) -> np.ndarray:
-        """As in the fit, if there are fitted propensities to set the recorded ones against."""
+        """Return the row weights times the capped ratio of fitted to recorded propensity, if `fitted` is given."""
         if fitted is None:
             return sample.weight
         own = sample.arm, np.arange(len(sample))
         return sample.weight * np.minimum(fitted[own] / np.maximum(self.chances(sample)[own], 1e-9), MOST_RATIO)
 
     def treated(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Without the other arms' chances, the treated can be matched only on the covariates, so both sides are."""
+        """Return propensities and weights for an effect on the treated, based on `fitted` if any is unrecorded."""
         if np.isnan(self.chances(sample)).any():
             return fitted, fitted * self.inverse_weights(sample, propensities)
         return super().treated(sample, propensities, fitted)
@@ -96,7 +96,7 @@ class RecordedDensity(Recorded):
         knot = sample.arms.doses.nearest(sample.dose, sample.arms.doses.knots)
         stretch = (
             knot * len(sample.arms) + sample.arm
-        ) * 2 + sample.near  # of doses, over which that is taken as level
+        ) * 2 + sample.near  # a range of doses over which the marginal density is taken as constant
         lift = density * unit_means(stretch, 1 / density, sample.weight)
         return np.where(sample.arm == np.arange(len(sample.arms))[:, None], sample.shares[:, None] * lift, np.nan)
 
@@ -111,12 +111,12 @@ class RecordedDensity(Recorded):
         return np.where(np.isnan(known), fitted, known)
 
     def certain_rows(self, sample: Sample) -> np.ndarray:
-        """Only a dose that many rows share has a probability, and not a density."""
+        """Return a mask of the rows whose dose had probability 1. A rare dose is excluded, since its 1 is a density."""
         _, dose, rows = np.unique(sample.treatment_codes, return_inverse=True, return_counts=True)
         return (rows[dose] >= MIN_ROWS) & np.isclose(recorded(sample)[0], 1, atol=LEAST_CHANCE)
 
 
 def recorded(sample: Sample) -> np.ndarray:
-    """The sample's chances as (arms, rows). They are NaN where they are not known."""
+    """Return the sample's propensities as (arms, rows), with NaN where they are unknown."""
     assert sample.propensity is not None
     return sample.propensity.T

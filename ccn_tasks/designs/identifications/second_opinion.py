@@ -15,12 +15,12 @@ from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.responses.choosing import response_of
 from ccn_tasks.intervals import Averager, Interval
 
-LEVEL = 0.01  # the share of studies in which both are right and they are said to differ
-LEAST_CLUSTERS = 8  # within which the treatment varies
+LEVEL = 0.01  # the test's significance level
+LEAST_CLUSTERS = 8  # the fewest clusters with varying treatment that the test needs
 
 
 class Disagreement(TypedDict):
-    """The effect of the arm for which the two differ most, by each."""
+    """The within-cluster and the observational estimate of one effect, for the arm on which they differ most."""
 
     unit: str
     arm: str
@@ -30,9 +30,10 @@ class Disagreement(TypedDict):
 
 
 def disagreement(sample: Sample, within: FixedEffects, kept: Sample, nuisances: Nuisances) -> Disagreement | None:
-    """None if the two agree, or if too few clusters could tell.
+    """Test the within-cluster effects against the covariate-adjusted ones, and return the clearest disagreement.
 
-    The sample has one outcome and all its clusters, and `kept` is what `within` prepared from it.
+    Return None if they agree, or if the treatment varies in too few clusters. `sample` has one outcome and all its
+    clusters, and `kept` is what `within.prepared` made of it.
     """
     if len(np.unique(sample.key[varies_within(units(sample), sample.treatment_codes)])) < LEAST_CLUSTERS:
         return None

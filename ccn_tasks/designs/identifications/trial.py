@@ -10,7 +10,7 @@ from ccn_tasks.model.stacks.stacking import CONSTANT, Learners
 
 
 class Trial(Identification):
-    """The propensities are the arms' shares. The covariates only add precision."""
+    """Identification by simple randomisation. The propensities are the arms' shares. Covariates only add precision."""
 
     name = "randomised"
     knows_propensities = True
@@ -26,7 +26,7 @@ class Trial(Identification):
 
 
 class StratifiedTrial(Identification):
-    """A trial whose chances may follow the covariates that the user allowed. They are fitted, as in any study."""
+    """A trial whose propensities may depend on the covariates named in `allow`. They are fitted, as in any study."""
 
     name = "randomised"
 
@@ -36,7 +36,7 @@ class StratifiedTrial(Identification):
 
 
 def stratifying(sample: Sample) -> list[str]:
-    """The covariates that the chances in a trial are allowed to follow."""
+    """Return the names of a trial's stratifying covariates, which are those that the user listed in `allow`."""
     return [name for name in sample.roles.allow if name in sample.covariates]
 
 

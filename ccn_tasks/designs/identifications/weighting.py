@@ -7,31 +7,32 @@ from ccn_tasks.data.study.sample import Sample
 
 
 class Weighting:
-    """Inverse propensity weighting. Each array is (arms, rows)."""
+    """The inverse propensity weights of an AIPW estimate, for means and for distributions. Each is (arms, rows)."""
 
     def __init__(self, for_means: np.ndarray, for_distributions: np.ndarray) -> None:
         self.for_means = for_means
         self.for_distributions = for_distributions
 
     def corrections(self, residual: np.ndarray) -> np.ndarray:
-        """From each row's residual under its own arm, what it adds to each arm's score."""
+        """Return the AIPW correction to each arm's score, as (arms, rows), from each row's own-arm residual."""
         return self.for_means * residual
 
     def for_treated(self, signed: np.ndarray, arm: int, base: int) -> np.ndarray:
-        """The weights of an effect on the treated, from those that the propensities alone give."""
+        """Return the weights for the effect of `arm` against `base` on the treated. This class keeps `signed` as is."""
         return signed
 
     def noise(self, residual: np.ndarray) -> np.ndarray:
-        """The part of each residual that the weights do not cancel."""
+        """Return the part of each residual that the weights do not cancel. For this class that is all of it."""
         return residual
 
 
 class WithinWeighting(Weighting):
-    """Weights that cancel the level of each stratum: the rows of a cluster whose arms are of one family.
+    """AIPW weights that cancel each stratum's fixed effect. A stratum is a cluster's rows with arms of one family.
 
-    They are calibrated in the sense of Deville and Särndal (1992). They are the nearest to the inverse propensity
-    weights that give each stratum its due under every arm, and that get a constant effect exactly right. Where all the
-    rows of a stratum had the same chances, as in a randomised block, nothing has to move.
+    The weights are calibrated in the sense of Deville and Särndal (1992). They are the nearest to the inverse
+    propensity weights that give each stratum its target total under every arm, and that recover a constant effect
+    exactly. If all the rows of a stratum had the same propensities, as in a randomised block, the weights do not
+    change.
     """
 
     def __init__(
@@ -43,9 +44,10 @@ class WithinWeighting(Weighting):
         basis: np.ndarray,
         controls: np.ndarray,
     ) -> None:
-        """`due` is what each weight averages in its stratum. It is zero under the arms of other families.
+        """Calibrate the `inverse` propensity weights so that each arm's weights average to `due` in each stratum.
 
-        `basis` is as `Treatment.basis` gives it. The weights also balance the `controls`, which are (count, rows).
+        `due` is zero under the arms of other families. `basis` is from `Treatment.basis`. The weights also balance the
+        `controls`, which are (count, rows).
         """
         self._arm = sample.arm
         self._stratum = stratum
@@ -60,7 +62,10 @@ class WithinWeighting(Weighting):
         super().__init__(weights, weights)
 
     def corrections(self, residual: np.ndarray) -> np.ndarray:
-        """The second term sums to zero in each stratum. It cancels the level for a policy that varies within one."""
+        """Return the AIPW corrections, with a term that cancels the fixed effect when a policy varies in a stratum.
+
+        That term sums to zero in each stratum.
+        """
         return self.for_means * residual + self._demeaned((self._due - self.for_means) * self._levels(residual))
 
     def for_treated(self, signed: np.ndarray, arm: int, base: int) -> np.ndarray:
@@ -75,13 +80,13 @@ class WithinWeighting(Weighting):
         return self._demeaned(residual[None])[0] * np.sqrt(rows / np.maximum(rows - 1, 1))
 
     def _calibrated(self, weights: np.ndarray, due: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """With these `totals` of the basis, and the same stratum means and totals of the controls as `due`."""
+        """Return `weights` adjusted to give these basis `totals`, and the stratum means and control totals of `due`."""
         levelled = self._demeaned(weights - due) + due
         wanted = np.hstack([totals, (due * self._share) @ self._controls.T])
         return levelled + (wanted - (levelled * self._share) @ self._regressors.T) @ self._projection
 
     def _levels(self, residual: np.ndarray) -> np.ndarray:
-        """An estimate of each stratum's level that does not depend on the row's own arm, so that it adds no bias.
+        """Return a leave-one-out estimate of each row's stratum effect, which does not depend on the row's own arm.
 
         It averages the mean residuals of the arms that have two rows or more there, each without the row itself.
         """

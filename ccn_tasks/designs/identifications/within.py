@@ -27,10 +27,11 @@ from ccn_tasks.model.stacks.propensity import THIN
 
 
 class WithinClusters(FixedEffects, RowChances):
-    """The sample's `propensity` has each row's chance of each arm, given that arm's family.
+    """Identification within clusters, by conditional logit propensities given the covariates and the cluster.
 
-    A stratum that has only one arm gives its rows no chance of another, so they are left out. They stay if the
-    cluster is a covariate too, since the model is then to learn every cluster's level.
+    The sample's `propensity` is conditional on the arm's family. A stratum that has only one arm has no overlap, so its
+    rows are left out. They stay if the cluster is a covariate too, since the model must then learn every cluster's
+    level.
     """
 
     def covered_rows(self, sample: Sample) -> np.ndarray:
@@ -54,7 +55,7 @@ class WithinClusters(FixedEffects, RowChances):
         return kept.noting(not_covered=[*sample.notes.get("not_covered", ()), words], not_compared=by_arm)
 
     def after_dropout(self, sample: Sample, assigned: Sample) -> Sample | None:
-        """A row whose partners all lack an outcome is lost with them, so the rows that are left stand for it too."""
+        """Return the sample reweighted for rows whose cluster lost its comparison to missing outcomes, or else None."""
         covered = self.covered_rows(sample)
         was_covered = covered | np.isin(sample.key, assigned.key[self.covered_rows(assigned)])
         if (covered == was_covered).all():
@@ -65,7 +66,7 @@ class WithinClusters(FixedEffects, RowChances):
         return replace(sample, weight=weight)
 
     def overlaps(self, prepared: Sample) -> bool:
-        """Whether most rows had a real chance of another arm, given the covariates and their cluster."""
+        """Return whether most rows had a real probability of every arm, given their covariates and their cluster."""
         is_sure = recorded(prepared) < THIN * self._given_family(prepared, self._shares(prepared))
         return bool(is_sure.any(0)[self.informative_rows(prepared)].mean() <= MOST_WITHOUT_OVERLAP)
 
@@ -89,7 +90,7 @@ class WithinClusters(FixedEffects, RowChances):
         return sample.weight * (even * self.inverse_weights(sample, self.propensities(sample, even))).sum(0)
 
     def _given_stratum(self, kept: Sample, nuisances: Nuisances, covered: np.ndarray) -> np.ndarray:
-        """Each row's chances, given its stratum's counts. `nuisances` are of all rows, of which some are `covered`."""
+        """Return the `kept` rows' conditional logit propensities. `covered` picks them from the `nuisances`' rows."""
         rows = nuisances.rows
         x = rows.x.clip(-FARTHEST, FARTHEST)[np.argsort(nuisances.order)[covered]] * prior_scales(rows)
         logits = np.log(nuisances.propensities[:, covered])
@@ -100,7 +101,10 @@ class WithinClusters(FixedEffects, RowChances):
         return stratum_shares(sample.arm, len(sample.arms), sample.weight, self.strata(sample)[0])
 
     def _given_family(self, sample: Sample, given_stratum: np.ndarray) -> np.ndarray:
-        """Where a stratum may lack an arm, the strata that have it stand for all. The others get its overall share."""
+        """Convert propensities given the stratum to propensities given the arm's family.
+
+        The strata that have an arm represent all strata. A stratum that lacks the arm gets the arm's overall share.
+        """
         family = self.families(sample)
         of_family = ((family[:, None] == family) @ sample.shares)[:, None]
         is_there = given_stratum > 0
@@ -109,7 +113,7 @@ class WithinClusters(FixedEffects, RowChances):
 
 
 class Blocks(WithinClusters):
-    """A trial that was randomised within each cluster, so that all of its rows had the same chances."""
+    """A block-randomised trial: the clusters are the blocks, and all rows of a block had the same propensities."""
 
     name = "randomised"
 

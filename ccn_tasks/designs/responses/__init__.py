@@ -1,1 +1,1 @@
-"""What was seen of the outcome: its value, a time that may be censored, or such a time with late entry."""
+"""How the outcome was observed: exactly, as a right-censored time, or as such a time with late entry."""

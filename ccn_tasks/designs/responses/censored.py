@@ -27,11 +27,11 @@ from ccn_tasks.outcome.support import just_past
 from ccn_tasks.settings import Settings
 
 GRID_LEVELS = np.linspace(0, 1, 41)
-SPREAD_VALUES = 100  # about as many as a censored row is spread over
+SPREAD_VALUES = 100  # about how many values a censored row's mass is spread over
 
 
 class Censored(Response):
-    """Every answer is of the time up to a horizon, within which each arm was followed well enough."""
+    """A right-censored time to an event. Results cover times up to a horizon, to which each arm was well followed."""
 
     estimands: tuple[str, ...] = ("survival",)
     is_exact = False
@@ -73,16 +73,20 @@ class Censored(Response):
         return Target(y, link.target(y), link, support, support, restricted_support(support, horizon(sample)))
 
     def g_weights(self, rows: Rows, e: np.ndarray) -> np.ndarray:
-        """With overlap weights (Li and Li, 2019), under which the arms have the same covariates.
+        """Return the rows' training weights times overlap weights (Li and Li, 2019), which balance the covariates.
 
-        g learns the effect on a time itself, and would otherwise put down to the arm whatever it misses of them.
+        The distribution network g learns the effect on a time directly, so it would otherwise credit the arm with any
+        covariate effect that it misses.
         """
         inverse = rows.shares[:, None] / e
         weight = rows.weight * rows.factual(inverse) / inverse.mean(0)
         return weight / weight.mean()
 
     def pit_spans(self, outcome: Distribution, sample: Sample) -> np.ndarray:
-        """Nothing is known of a time past the horizon, or past its censoring, but that it is later."""
+        """Return the lower and upper bounds of each row's PIT, as (2, rows). The upper is 1 for a censored time.
+
+        A time past the horizon counts as censored at the horizon.
+        """
         seen = np.minimum(sample.y, horizon(sample))
         is_later = (sample.y > seen) | ~events(sample)
         upto = outcome.cdf(seen)
@@ -102,7 +106,7 @@ class Censored(Response):
             yield rows, [outcome[rows] for outcome in outcomes]
 
     def known_outcomes(self, sample: Sample) -> np.ndarray:
-        """The events within the follow-up, and one time that is past it."""
+        """Return the event times seen up to the horizon, followed by one time just past the horizon."""
         return np.append(sample.y[events(sample) & (sample.y <= horizon(sample))], just_past(horizon(sample)))
 
     def cdf_grid(self, sample: Sample) -> np.ndarray:
@@ -118,7 +122,7 @@ class Censored(Response):
         return pseudo
 
     def _representative(self, rows: Rows) -> Rows:
-        """Weighted so that censoring is all that keeps these rows from showing the whole distribution."""
+        """Return the rows reweighted to undo any selection other than censoring. This class needs no reweighting."""
         return rows
 
 
@@ -129,19 +133,19 @@ def _up_to(sample: Sample, horizon: float) -> Sample:
 
 
 def events(sample: Sample) -> np.ndarray:
-    """Whether each row's event was seen."""
+    """Return whether each row's event was observed, and not censored."""
     assert sample.event is not None
     return sample.event
 
 
 def horizon(sample: Sample) -> float:
-    """The time up to which the answers hold."""
+    """Return the sample's horizon: the time up to which the results hold."""
     assert sample.horizon is not None
     return sample.horizon
 
 
 def round_times(sample: Sample) -> np.ndarray:
-    """A few times that are easy to read, spread over the follow-up."""
+    """Return a few evenly spaced round-number times within the follow-up, at which to report survival."""
     start = 0.0 if sample.entry is None else sample.entry.min()
     end = horizon(sample)
     unit = 10 ** np.floor(np.log10((end - start) / 3))

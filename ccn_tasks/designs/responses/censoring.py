@@ -34,7 +34,7 @@ MOST_WEIGHT = 30.0
 
 @dataclass(frozen=True)
 class Censoring:
-    """The `Observation` of censored times: a proportional hazards model of censoring, and each row's weights.
+    """A proportional hazards model of censoring, with each row's IPCW weights. It implements `Observation`.
 
     The `times` cut the follow-up into periods, counted from zero. People are taken to be censored at the nearest of
     them, and to enter at the next. A row that reaches the horizon is not censored.
@@ -47,15 +47,15 @@ class Censoring:
     arm: np.ndarray
     y: np.ndarray  # just past the horizon, for a row that got there
     entry: np.ndarray  # minus infinity, for a row that was followed from the start
-    lost: np.ndarray
+    lost: np.ndarray  # whether a row was censored before the horizon
     first: np.ndarray  # the first period in which a row was in view
     periods: np.ndarray  # how many of the times a row lasted to
-    ratio: np.ndarray  # of its hazard to the baseline hazard
-    entered: np.ndarray  # (rows, arms): its chance of lasting until entry
+    ratio: np.ndarray  # each row's censoring hazard as a multiple of the baseline hazard
+    entered: np.ndarray  # (rows, arms): each row's probability of having no event before entry
 
     @classmethod
     def of(cls, sample: Sample) -> "Censoring":
-        """Fit to a sample of times, up to its horizon."""
+        """Fit the censoring model, and any entry model, to a sample of times up to its horizon."""
         assert sample.event is not None and sample.horizon is not None
         arm = sample.arm
         event = sample.event
@@ -106,7 +106,7 @@ class Censoring:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """1 / G in each period in which a row was in view, and else zero, as (periods, rows)."""
+        """Return the IPCW weights 1 / G as (periods, rows), capped. They are zero where a row was not observed."""
         kept = np.exp(-np.diff(self.baseline_hazard, prepend=0)[self.arm].T * self.ratio)
         in_view = self.entering[self.arm].T.copy()
         for at in range(1, len(in_view)):
@@ -117,34 +117,34 @@ class Censoring:
 
     @property
     def own(self) -> np.ndarray:
-        """The weight of each row's own outcome."""
+        """Return the IPCW weight of each row's observed outcome, which is zero for a censored row."""
         return self.weights[self.periods, np.arange(len(self.y))]
 
     @property
     def capped(self) -> int:
-        """The number of rows whose weight had reached `MOST_WEIGHT` when they were last seen."""
+        """Return the number of rows whose weight had reached `MOST_WEIGHT` when they were last seen."""
         return int(np.isclose(self.weights[self.periods - self.lost, np.arange(len(self.y))], MOST_WEIGHT).sum())
 
     @cached_property
     def borrowed(self) -> np.ndarray:
-        """The weight of what the model expects from the start of each period, as (periods, rows)."""
+        """Return the augmentation weight of E[f(T) | survival to the start of each period], as (periods, rows)."""
         return -np.diff(self.weights, axis=0, prepend=1) * (np.arange(len(self.weights))[:, None] <= self.periods)
 
     def drawn_times(self, uniform: np.ndarray) -> np.ndarray:
-        """For rows that were not censored, when each would have been, from a uniform draw. That may be the horizon."""
+        """Return a censoring time for each uncensored row, imputed from a `uniform` draw. It may be the horizon."""
         hazard = self.baseline_hazard[self.arm]
         reached = hazard[np.arange(len(self.y)), self.periods] - np.log(uniform) / self.ratio
         return np.append(self.times, self.horizon)[(hazard[:, 1:] < reached[:, None]).sum(1)]
 
     def marginal_scores(self, of_outcome: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """Scores of a function of the outcome, in which a censored row borrows from all in its arm who outlasted it."""
+        """Return augmented IPCW scores of `of_outcome`, imputing a censored row from its arm's longer survivors."""
         shape = self.baseline_hazard.shape
         total, count = (at_risk(self.arm, self.periods, weight * self.own * each, shape) for each in (of_outcome, 1))
         expected = total / np.maximum(count, 1e-300)
         return self.own * of_outcome + (self.borrowed * expected[self.arm].T).sum(0)
 
     def spread(self, outcome: Distribution) -> Spread:
-        """The augmented weights, as masses on values of the time. `outcome` is under each row's own arm."""
+        """Return times and masses that give each row's augmented IPCW score. `outcome` is under the row's own arm."""
         values, masses = outcome.nodes()
         masses = masses + 1e-12 * (values > self.horizon)  # however sure the model is that nobody lasts
         passed = np.searchsorted(self.times, values)
@@ -154,9 +154,10 @@ class Censoring:
         return Spread(np.vstack([self.y, values]), np.vstack([self.own, masses * factors[passed, row]]))
 
     def ranks_below(self, outcome: Distribution, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Scores of whether the PIT is below each level, and last of the event less its probability by the horizon.
+        """Return IPCW scores of whether the PIT is below each level, as (levels + 1, rows).
 
-        Across a point mass, and above F(t) for a row that lasted to t, the PIT is taken to be even.
+        The last scores are of the event by the horizon, less its predicted probability. The PIT is taken to be uniform
+        across a point mass, and above F(t) for a row that lasted to t.
         """
         upto = outcome.cdf(np.minimum(self.y, self.horizon))
         is_past = self.y > self.horizon
@@ -173,7 +174,7 @@ class Censoring:
 
     @property
     def brier_times(self) -> np.ndarray:
-        """The even grid on which the Brier score is integrated, as (times, 1)."""
+        """Return the evenly spaced times over which the Brier score is integrated, as (times, 1)."""
         return (np.arange(BRIER_TIMES)[:, None] + 0.5) / BRIER_TIMES * self.horizon
 
     def crps(self, outcome: Distribution) -> np.ndarray:
@@ -187,16 +188,16 @@ class Censoring:
         return self.brier_score(kaplan_meier(train, self.brier_times)), np.log(np.maximum(chance, 0.5 / len(train)))
 
     def brier_score(self, cdf: np.ndarray) -> np.ndarray:
-        """The Brier score, integrated up to the horizon, of a CDF at the `brier_times`.
+        """Return each row's Brier score integrated up to the horizon, from a CDF evaluated at `brier_times`.
 
-        It has Graf's plain weights, so that no model has a hand in its own score.
+        It uses the plain IPCW weights of Graf et al. (1999), so that the model being scored cannot influence them.
         """
         passed = np.searchsorted(self.times, self.brier_times[:, 0])
         lasted = self.lost | (self.y > self.brier_times)
         return self.horizon * np.where(lasted, self.weights[passed] * cdf**2, self.own * (1 - cdf) ** 2).mean(0)
 
     def chance_seen(self, cdf: Callable[[np.ndarray], np.ndarray], eps: float) -> np.ndarray:
-        """For a log score: the mass round an event, or all after the last sight, given that the row lasted to enter."""
+        """Return each row's likelihood given entry: the mass within `eps` of its event, or all after its censoring."""
         open_ended = self.lost | (self.y > self.horizon)
         start = np.where(open_ended, np.minimum(self.y, self.horizon), np.maximum(self.y - eps, self.entry))
         stop = np.where(open_ended, np.inf, np.minimum(self.y + eps, self.horizon))
@@ -204,12 +205,12 @@ class Censoring:
 
 
 def restricted_times(y: np.ndarray, event: np.ndarray, horizon: float) -> np.ndarray:
-    """With every time that is known to pass the horizon put just past it."""
+    """Return the times, with each one that is known to exceed the horizon replaced by a value just past it."""
     return np.where((y > horizon) | ((y == horizon) & ~event), just_past(horizon), y)
 
 
 def kaplan_meier(sample: Sample, times: np.ndarray) -> np.ndarray:
-    """The weighted estimate of the CDF at these times."""
+    """Return the weighted Kaplan-Meier estimate of the CDF (1 less the survival) at these times."""
     assert sample.event is not None
     steps, survival = product_limit(sample.y, sample.event, sample.weight, sample.entry)
     return np.where(np.isposinf(times), 1.0, 1 - np.append(1.0, survival)[np.searchsorted(steps, times, "right")])
@@ -220,7 +221,7 @@ def _share_below(level: np.ndarray, low: np.ndarray, high: np.ndarray | float) -
 
 
 def _thinned(times: np.ndarray, horizon: float) -> np.ndarray:
-    """All the distinct times, or some that are evenly spread both in number and in time."""
+    """Return the distinct times, or at most `PERIODS` of them, spread evenly both by quantile and over time."""
     distinct = np.unique(times)
     if len(distinct) <= PERIODS:
         return distinct

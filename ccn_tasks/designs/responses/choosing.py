@@ -10,7 +10,7 @@ from ccn_tasks.errors import InputError
 
 
 def response_for(roles: Roles) -> Response:
-    """The response that these roles describe."""
+    """Return the kind of response that these roles describe. Raise InputError if the roles conflict."""
     if not roles.event:
         for role, words in {"entry": "An entry", "horizon": "A horizon", "cause": "A cause"}.items():
             if getattr(roles, role) is not None:
@@ -31,7 +31,7 @@ def response_for(roles: Roles) -> Response:
 
 
 def response_of(sample: Sample) -> Response:
-    """The response of rows that have been read. Entries that are all zero count as none."""
+    """Return the kind of response of a sample that has been read. Entry times that are all zero count as no entry."""
     if sample.event is None:
         return Response()
     if sample.cause is not None:

@@ -30,7 +30,11 @@ _PLAINLY_CENSORED = re.compile(r"0|false|none|no event|alive|(right[ -])?cens(or
 
 
 class CompetingRisks(Censored):
-    """The sample's `cause` and `ended` are as the table has them. Its `y` and `event` are of the cause of interest."""
+    """A time to one cause of interest among competing causes.
+
+    The sample's `cause` and `ended` are the cause and time in the table. Its `y` and `event` are for the cause of
+    interest.
+    """
 
     estimands = ("survival", "causes")
 
@@ -67,19 +71,19 @@ class CompetingRisks(Censored):
 
 
 def any_cause(sample: Sample) -> Sample:
-    """The sample of the time to the first event, whatever its cause."""
+    """Return the sample with its outcome set to the time to the first event of any cause."""
     assert sample.ended is not None and sample.cause is not None
     return replace(sample, y=sample.ended, event=sample.cause != "")
 
 
 def causes(sample: Sample) -> list[str]:
-    """The causes that were seen, with the one of interest first."""
+    """Return the names of the causes that were seen, with the cause of interest first."""
     assert sample.cause is not None
     return sorted(set(sample.cause.tolist()) - {""}, key=lambda name: (name != str(sample.roles.cause), name))
 
 
 def read_causes(column: pd.Series, roles: Roles) -> np.ndarray:
-    """Each row's cause as text, which is empty for a censored time. The one of interest is spelt as in the roles."""
+    """Return each row's cause as text, or "" for a censored time. The cause of interest is spelt as in the roles."""
     codes, labels = values.labels(column)
     if len(labels) > MOST_CAUSES + 1:
         raise InputError(f"The event {quote(column.name)} may have {MOST_CAUSES} causes, but it has {len(labels):,}.")
@@ -102,7 +106,7 @@ def read_causes(column: pd.Series, roles: Roles) -> np.ndarray:
 
 
 def _of_interest(sample: Sample) -> Sample:
-    """From the time to any cause. A row that had another cause is censored when its follow-up would have ended."""
+    """Convert times to any cause into times to the cause of interest, imputing a censoring time for other causes."""
     assert sample.cause is not None
     is_timed = sample.has([0])
     timed = sample[is_timed]

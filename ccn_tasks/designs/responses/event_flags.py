@@ -1,4 +1,4 @@
-"""Noticing a censored time that came without its event flag, in which every time would pass for an event."""
+"""Detecting an outcome that is a censored time whose event flag was not named, so that all times pass for events."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,14 +9,14 @@ import pandas as pd
 from ccn_tasks.data.cells import values
 from ccn_tasks.errors import InputError, quote
 
-MOST_ROWS = 20_000  # that are looked at
-LEAST_TIMES = 5  # distinct outcomes, below which it is no time
-MANY_TIMES = 20  # distinct outcomes, from which it may be a time whatever its name
-LEAST_ROWS = 10  # that can show a pattern
+MOST_ROWS = 20_000  # the most rows that are examined
+LEAST_TIMES = 5  # an outcome with fewer distinct values is not taken for a time
+MANY_TIMES = 20  # an outcome with this many distinct values may be a time, whatever its name
+LEAST_ROWS = 10  # the fewest rows that can show a pattern
 LEAST_AT_END = 0.05  # the share of rows that administrative censoring leaves at the longest time
-FEW_VALUES = 3  # of a flag whose pattern is looked at
-MOST_VALUES = 8  # of a flag, which has one for each competing event
-NEAR_ZERO = 0.15  # of the median
+FEW_VALUES = 3  # the most values that a flag may have for its pattern to be examined
+MOST_VALUES = 8  # the most values that a flag may have, with one for each competing event
+NEAR_ZERO = 0.15  # the shortest time is near zero if it is at most this share of the median
 
 # The patterns are for a name's words, in lower case and joined by spaces. A plain name must match whole.
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+\w*")
@@ -44,7 +44,7 @@ _VITAL_VALUE = re.compile(r"\b(dead|death|died|deceased|alive|living|event)\b")
 
 
 def check(others: pd.DataFrame, y: np.ndarray, outcome: str, ignored: Sequence[str] = ()) -> list[str]:
-    """Refuse a table whose names and values leave little doubt, and return a warning for one that may be such.
+    """Raise InputError if `y` is clearly a censored time with an undeclared event flag. Return a warning if unsure.
 
     `others` holds the columns that have no role, are covariates, or are `ignored`.
     """
@@ -76,7 +76,7 @@ def check(others: pd.DataFrame, y: np.ndarray, outcome: str, ignored: Sequence[s
 
 
 def check_time_is_first(y: np.ndarray, outcomes: Sequence[str]) -> None:
-    """An event flag belongs to the first of several outcomes, `y`. Refuse an order in which that is hardly the time."""
+    """Raise InputError if the first outcome, `y`, does not look like the time to which the event flag belongs."""
     first, *further = outcomes
     is_another = not _is_named_as_time(first) and any(map(_is_named_as_time, further))
     if is_another or len(np.unique(y[~np.isnan(y)])) <= 2:
@@ -103,7 +103,7 @@ def _words(name: object) -> str:
 
 
 def _is_paired(name: str, outcome: str) -> bool:
-    """As `pstat` is with `ptime`, or `graft_status` with `graft_days`."""
+    """Return whether a column's name marks it as the outcome's event flag, as `pstat` does for `ptime`."""
     stem, endings = re.subn(rf" ?({_UNIT})$", "", _words(outcome))
     return bool(stem and endings and re.fullmatch(rf"{re.escape(stem)} ?(stat(us)?|event|ind)", _words(name)))
 
@@ -113,14 +113,14 @@ def _has_value_censored(flag: pd.Categorical) -> bool:
 
 
 def _holds_events(flag: pd.Categorical) -> bool:
-    """Whether its values are booleans, R's codes (0 and 1, 1 and 2, or all three), or words such as "dead"."""
+    """Return whether the values look like event codes: booleans, numbers among 0, 1 and 2, or words such as "dead"."""
     numbers, _ = values.try_numbers(pd.Series(flag.categories), values.Spelling("."))
     is_vital = any(_VITAL_VALUE.search(_words(value)) for value in flag.categories)
     return bool(np.isin(numbers, (0, 1, 2)).all()) or is_vital or _has_value_censored(flag)
 
 
 def _flags(table: pd.DataFrame, rows: np.ndarray | slice) -> Iterator[tuple[str, pd.Categorical]]:
-    """The columns with few enough values to be a flag."""
+    """Yield the name and values of each column that has few enough distinct values to be an event flag."""
     for name, whole in table.items():
         column = values.as_text(whole.iloc[rows]) if values.is_text(whole) else whole.iloc[rows]
         if column.nunique() <= MOST_VALUES + len(values.MISSING):
@@ -130,14 +130,14 @@ def _flags(table: pd.DataFrame, rows: np.ndarray | slice) -> Iterator[tuple[str,
 
 
 def _is_censored_at_end(y: np.ndarray, flag: np.ndarray) -> bool:
-    """Whether many rows share the longest time and one value of the flag, which the other rows mostly lack."""
+    """Return whether many rows share the longest time and one flag value that most other rows lack."""
     last = y == y.max()
     many = last.sum() >= max(LEAST_ROWS, LEAST_AT_END * len(y))
     return bool(many and np.ptp(flag[last]) == 0 and np.mean(flag[~last] == flag[last][0]) < 0.5)
 
 
 def _marks_early_times(y: np.ndarray, flag: np.ndarray) -> bool:
-    """Whether one value of the flag holds most of the shortest times, which are near zero, and few of the longest."""
+    """Return whether one flag value marks most of the shortest times, which are near zero, and few of the longest."""
     if y.min() > NEAR_ZERO * np.median(y):
         return False
     ordered = flag[np.argsort(y, kind="stable")]

@@ -16,7 +16,7 @@ _TYPABLE = Context(prec=6, rounding=ROUND_FLOOR)
 
 
 def read_times(time: pd.Series, event: pd.Series, spelling: values.Spelling) -> tuple[np.ndarray, np.ndarray]:
-    """The times, NaN where the time or its flag is missing, and whether the event was seen at each."""
+    """Return the times, with NaN where the time or its flag is missing, and whether each row's event was observed."""
     y = values.numbers(time, spelling)
     flag, unreadable = values.try_numbers(event, spelling)
     if (bad := unreadable | ~(np.isin(flag, (0, 1)) | np.isnan(flag))).any():
@@ -27,14 +27,14 @@ def read_times(time: pd.Series, event: pd.Series, spelling: values.Spelling) -> 
 
 
 def _recoding(flag: np.ndarray) -> str:
-    """Advice only: studies differ in which code is the event, and the wrong guess would turn every curve over."""
+    """Return advice on recoding an event flag to 1 and 0. It is never recoded here, as a wrong guess inverts it."""
     if set(flag[~np.isnan(flag)]) == {1, 2}:
         return " If 1 is censored and 2 is the event, as in R's survival package, subtract 1 from the column."
     return " If it names competing causes, give the one of interest with --cause. Otherwise recode it as 1 and 0."
 
 
 def check_coding(y: np.ndarray, event: np.ndarray, flag: str | None) -> list[str]:
-    """A warning if the flag looks reversed: events then come last, after nearly all the censoring."""
+    """Return a warning if the event flag looks reversed, because nearly all events come after most censored times."""
     seen, censored = (y[own & ~np.isnan(y)] for own in (event, ~event))
     if min(len(seen), len(censored)) < LEAST_EVENTS or np.quantile(seen, 0.1) < np.quantile(censored, 0.8):
         return []
@@ -47,7 +47,7 @@ def check_coding(y: np.ndarray, event: np.ndarray, flag: str | None) -> list[str
 def product_limit(
     y: np.ndarray, event: np.ndarray, weight: np.ndarray, entry: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Kaplan and Meier's estimate: the distinct times, and the survival past each. A row is at risk after its `entry`.
+    """Return the distinct times and the Kaplan-Meier survival past each. A row is at risk after its `entry`.
 
     >>> y, seen = np.array([1.0, 2.0, 3.0, 4.0]), np.array([True, False, True, False])
     >>> product_limit(y, seen, np.ones(4), entry=np.array([0.0, 0.0, 1.5, 1.5]))[1].tolist()
@@ -60,7 +60,7 @@ def product_limit(
 def aalen_johansen(
     y: np.ndarray, event: np.ndarray, of_cause: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Aalen and Johansen's (1978) estimate: the distinct times, and how much one cause's incidence rises at each.
+    """Return the distinct times and the rise in one cause's cumulative incidence at each (Aalen and Johansen, 1978).
 
     >>> y, event = np.array([1.0, 2.0, 3.0, 4.0]), np.array([True, False, True, True])
     >>> aalen_johansen(y, event, y >= 3, np.ones(4))[1].tolist()
@@ -74,9 +74,9 @@ def aalen_johansen(
 def restricted_mean_scores(
     y: np.ndarray, event: np.ndarray, weight: np.ndarray, entry: np.ndarray, horizon: float
 ) -> np.ndarray:
-    """Pseudo-values of the area under Kaplan and Meier's curve up to the horizon, by the infinitesimal jackknife.
+    """Return each row's pseudo-value of the Kaplan-Meier restricted mean, by the infinitesimal jackknife.
 
-    Their weighted mean is that area, and their spread gives its variance. With no censoring they are the times:
+    Their weighted mean is the restricted mean, and their spread gives its variance. Uncensored, they are the times:
 
     >>> y = np.array([1.0, 2.0, 6.0])
     >>> restricted_mean_scores(y, np.ones(3, bool), np.ones(3), np.zeros(3), horizon=5.0).round(9).tolist()
@@ -97,7 +97,7 @@ def restricted_mean_scores(
 def risk_table(
     y: np.ndarray, event: np.ndarray, weight: np.ndarray, entry: np.ndarray | None, ratio: np.ndarray | float = 1.0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct times, the weight of the events at each, and the weight then at risk times each row's `ratio`."""
+    """Return the distinct times, the weight of the events at each, and the weight at risk, scaled by `ratio`."""
     times, step = np.unique(y, return_inverse=True)
     exposure = weight * ratio
     at_risk = _from_each_on(step, exposure, len(times))
@@ -111,7 +111,7 @@ def _from_each_on(step: np.ndarray, weight: np.ndarray, steps: int) -> np.ndarra
 
 
 def reach(y: np.ndarray, event: np.ndarray, arm: np.ndarray) -> float:
-    """The latest time up to which every arm was followed well enough, rounded down so that it can be typed."""
+    """Return the latest time to which every arm has enough follow-up, rounded down to six significant digits."""
     latest = float(y.max())
     for own in (arm == each for each in np.unique(arm)):
         times, lost = np.unique(y[own & ~event], return_counts=True)
@@ -123,7 +123,10 @@ def reach(y: np.ndarray, event: np.ndarray, arm: np.ndarray) -> float:
 
 
 def choose_horizon(y: np.ndarray, event: np.ndarray, arm: np.ndarray, wanted: float | None, outcome: str) -> float:
-    """The horizon: the one that is `wanted`, or else the `reach` of the follow-up. It must hold enough events."""
+    """Return `wanted` as the horizon, or by default the longest that the follow-up supports.
+
+    Raise InputError if it is outside the follow-up, or if too few events come before it.
+    """
     latest = reach(y, event, arm)
     if wanted is not None and not 0 < wanted <= latest:
         raise InputError(
@@ -140,5 +143,5 @@ def choose_horizon(y: np.ndarray, event: np.ndarray, arm: np.ndarray, wanted: fl
 
 
 def spelt(time: float) -> str:
-    """As it would be typed in an expression."""
+    """Format a time as a user would type it in an expression."""
     return f"{time:.15g}"

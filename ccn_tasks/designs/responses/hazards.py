@@ -1,4 +1,4 @@
-"""Each row's hazard of an ending, as a multiple of its arm's: Cox's model, and then boosted trees on top."""
+"""Hazard ratios against each arm's baseline hazard, from a Cox (1972) model with boosted trees on top."""
 
 from dataclasses import dataclass, replace
 
@@ -11,12 +11,12 @@ from ccn_tasks.model.stacks.stacking import Stack
 RIDGES = (300.0, 30.0, 1.0)
 EVIDENCE = 2.0  # nats by which a fit must beat the one before on held-out rows
 LEAST_ENDINGS = 10
-FARTHEST = 8.0  # of a log ratio
+FARTHEST = 8.0  # bound on the size of a log hazard ratio
 
 
 @dataclass(frozen=True)
 class Spells:
-    """A row is at risk at each step after its `start`, up to its `stop`, and at that one it may have its `ending`."""
+    """Each row's interval at risk, (`start`, `stop`] in whole steps, and whether it has an event at `stop`."""
 
     start: np.ndarray
     stop: np.ndarray
@@ -24,19 +24,19 @@ class Spells:
 
     @classmethod
     def of(cls, start: np.ndarray, stop: np.ndarray, ending: np.ndarray) -> "Spells":
-        """A row that stops before it starts is never at risk."""
+        """Return the spells, with any that stops before it starts made empty, so that its row is never at risk."""
         return cls(start, np.maximum(start, stop), ending & (start < stop))
 
     def __getitem__(self, rows: np.ndarray) -> "Spells":
         return Spells(self.start[rows], self.stop[rows], self.ending[rows])
 
     def in_view(self, arm: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """The weight that is at risk, as (arms, steps)."""
+        """Return the total weight at risk in each arm at each step, as (arms, steps)."""
         return np.maximum(at_risk(arm, self.stop, weight, shape) - at_risk(arm, self.start, weight, shape), 1e-300)
 
 
 def hazard_ratios(rows: Rows, spells: Spells) -> np.ndarray:
-    """Each from fits that never saw the row."""
+    """Return each row's cross-fitted hazard ratio against its arm's baseline, or all ones if events are too few."""
     score = np.zeros(len(rows))
     if spells.ending.sum() < LEAST_ENDINGS or len(np.unique(rows.fold[spells.ending])) < 2:  # every fit needs some
         return np.exp(score)
@@ -56,7 +56,7 @@ def hazard_ratios(rows: Rows, spells: Spells) -> np.ndarray:
 
 
 def baseline_hazard(rows: Rows, spells: Spells, ratio: np.ndarray, steps: int) -> np.ndarray:
-    """Cumulative, as (arms, steps). Where the ratios are all alike, it gives Kaplan and Meier's estimate."""
+    """Return each arm's cumulative baseline hazard, as (arms, steps). Equal ratios give the Kaplan-Meier estimate."""
     shape = rows.arms, steps
     count, exposure = (spells.in_view(rows.arm, weight, shape) for weight in (rows.weight, rows.weight * ratio))
     share = ended(rows.arm, spells.stop, rows.weight * spells.ending, shape) / count
@@ -64,12 +64,12 @@ def baseline_hazard(rows: Rows, spells: Spells, ratio: np.ndarray, steps: int) -
 
 
 def at_risk(arm: np.ndarray, step: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """The weight in each arm of the rows whose `step` is at least each one, counted from zero, as (arms, steps)."""
+    """Return, as (arms, steps), the total weight in each arm of the rows whose `step` is that step or a later one."""
     return ended(arm, step, weight, shape)[:, ::-1].cumsum(1)[:, ::-1]
 
 
 def ended(arm: np.ndarray, step: np.ndarray, weight: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Likewise, of the rows whose `step` is just that one."""
+    """Return, as (arms, steps), the total weight in each arm of the rows whose `step` is exactly that step."""
     return np.bincount(arm * shape[1] + step, weight, shape[0] * shape[1]).reshape(shape)
 
 
@@ -78,7 +78,7 @@ def _ratio(score: np.ndarray) -> np.ndarray:
 
 
 class _Cox:
-    """Breslow's partial likelihood, with a baseline for each arm."""
+    """A Cox model with Breslow's partial likelihood, and a separate baseline hazard for each arm."""
 
     def __init__(self, rows: Rows, spells: Spells) -> None:
         self.rows = rows
@@ -91,7 +91,7 @@ class _Cox:
         return float((self.endings * np.log(self._at_risk(score))).sum() - self.ending @ np.log(_ratio(score)))
 
     def expected(self, score: np.ndarray) -> np.ndarray:
-        """The hazard that each row ran while it was at risk."""
+        """Return each row's cumulative hazard over its time at risk, given the log hazard ratios `score`."""
         hazard = (self.endings / self._at_risk(score)).cumsum(1)
         return _ratio(score) * (hazard[self.rows.arm, self.spells.stop] - hazard[self.rows.arm, self.spells.start])
 

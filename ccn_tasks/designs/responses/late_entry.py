@@ -23,8 +23,10 @@ from ccn_tasks.settings import Settings
 
 
 class LateEntry(Censored):
+    """A censored time with late entry (left truncation). Results are conditional on survival to a start time."""
+
     def read(self, table: pd.DataFrame, roles: Roles, spelling: Spelling) -> Seen:
-        """A row that lacks its entry, or was followed for no time at all, has no outcome."""
+        """Read the times, event flags and entries. A row with no entry, or that ends as it enters late, gets NaN."""
         y, event, *_ = super().read(table, roles, spelling)
         column = table[roles.entry]
         entry = values.numbers(column, spelling, " to be a time of entry")
@@ -75,7 +77,7 @@ class LateEntry(Censored):
         return super().target(rows, settings, sample)._replace(regressed=working_times(rows))
 
     def at_start(self, propensities: np.ndarray, entered: np.ndarray) -> np.ndarray:
-        """By Bayes' rule. An arm under which fewer last until they enter was commoner at the start."""
+        """Return the propensities at time 0, before truncation, from those of the people who entered (Bayes' rule)."""
         odds = propensities / entered
         return odds * propensities.sum(0) / odds.sum(0)
 
@@ -84,7 +86,7 @@ class LateEntry(Censored):
 
 
 def start_time(sample: Sample) -> float:
-    """The first time at which each arm has the square root of its rows at risk, as in Lai and Ying (1991).
+    """Return the first time at which each arm of n rows has sqrt(n) at risk, as in Lai and Ying (1991).
 
     Before that, one event among the very few who are at risk would pull the whole curve down.
     """
@@ -103,7 +105,7 @@ def start_time(sample: Sample) -> float:
 
 
 def _from(sample: Sample, start: float) -> Sample:
-    """The rows that did not end by the start, with every earlier entry raised to it."""
+    """Return the rows that did not end by `start`, with every earlier entry time raised to `start`."""
     kept = sample.where(~(sample.y <= start)) if start else sample
     return replace(kept, entry=np.maximum(_entries(kept), start))
 

@@ -1,4 +1,4 @@
-"""What was seen of some rows' outcomes, as the scores of a predicted distribution need it."""
+"""Observed outcomes, exact or censored, in the form that is needed to score a predicted distribution."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
@@ -11,43 +11,43 @@ from ccn_tasks.outcome.distributions import Distribution
 
 
 class Spread(NamedTuple):
-    """What stands for each row's outcome, as (values, rows). A row's masses sum to one, and some may be negative."""
+    """Weighted values that replace each row's outcome, as (values, rows). Masses sum to 1, and may be negative."""
 
     values: np.ndarray
     masses: np.ndarray
 
     def mean(self, of_values: np.ndarray) -> np.ndarray:
-        """Each row's score of a function, from the function's result at each of the `values`."""
+        """Return each row's mass-weighted mean of a function, given that function's result at each of the `values`."""
         return (self.masses * of_values).sum(0)
 
 
 class Observation(Protocol):
-    """Indexing selects rows. Each `outcome` is the predicted distribution under the arm that each row had."""
+    """Observed outcomes that can score predictions. Indexing selects rows. `outcome` is under each row's own arm."""
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self: ...
 
     @property
     def entered(self) -> np.ndarray:
-        """Each row's chance, under each arm, of lasting until its follow-up began, as (rows, arms or 1)."""
+        """Return each row's probability of surviving to entry under each arm, as (rows, arms or 1)."""
 
     @property
     def capped(self) -> int:
-        """The number of rows whose weight for being seen reached its cap."""
+        """Return the number of rows whose censoring weight reached its cap."""
 
     def spread(self, outcome: Distribution) -> Spread:
-        """Values and masses that give an unbiased score of any function of the outcome."""
+        """Return values and masses for each row that give an unbiased score of any function of the outcome."""
 
     def ranks_below(self, outcome: Distribution, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Scores of whether the probability integral transform is below each level, as (levels, rows)."""
+        """Return scores of whether the probability integral transform is below each level, as (levels, rows)."""
 
     def crps(self, outcome: Distribution) -> np.ndarray:
-        """Each row's continuous ranked probability score."""
+        """Return each row's continuous ranked probability score."""
 
     def log_score(self, outcome: Distribution, eps: float) -> np.ndarray:
-        """The log of the predicted chance of what was seen, give or take `eps`."""
+        """Return each row's log predicted probability of an outcome within `eps` of the one observed."""
 
     def baseline_scores(self, train: Sample, eps: float) -> tuple[np.ndarray, np.ndarray]:
-        """The CRPS and the log score under the plain distribution of these training rows, which ignores covariates."""
+        """Return each row's CRPS and log score under the marginal distribution of `train`, which ignores covariates."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ Scores = Mapping[str, Mapping[str, int]]  # by outcome, and then by label
 
 
 def find_scores(table: pd.DataFrame, outcomes: Sequence[str], spelling: Spelling) -> Scores:
-    """For each outcome that is an ordered Categorical of text: 1, 2, 3 and so on, or 0 and 1 if it has two labels."""
+    """Return a score for each label of each ordered text outcome: 1, 2, 3 and so on, or 0 and 1 for two labels."""
     scores = {}
     for name in outcomes:
         kind = table[name].dtype
@@ -27,7 +27,7 @@ def find_scores(table: pd.DataFrame, outcomes: Sequence[str], spelling: Spelling
 
 
 def with_scores(table: pd.DataFrame, scores: Scores) -> pd.DataFrame:
-    """The table with these outcomes' labels replaced by their scores. A column that holds the scores stays as it is."""
+    """Return the table with ordered labels replaced by their scores. A column that already holds scores is kept."""
     header = Header(table.columns)
     scored = {}
     for outcome, by_label in scores.items():
@@ -42,7 +42,7 @@ def with_scores(table: pd.DataFrame, scores: Scores) -> pd.DataFrame:
 
 
 def meanings(scores: Scores) -> list[str]:
-    """A sentence for each outcome, which states its scores."""
+    """Return a sentence for each ordered outcome that states the score of each label."""
     return [
         f"In a mean or an effect, the labels of {name} count as these scores: "
         f"{', '.join(f'{quote(text)} {score}' for text, score in by_label.items())}."

@@ -1,4 +1,4 @@
-"""Follow-up that does not run whole from time 0: spells in which a person's arm changes, and late entry."""
+"""Detecting survival tables that would be misread: start-stop rows with a change of arm, and undeclared late entry."""
 
 import re
 
@@ -11,7 +11,7 @@ from ccn_tasks.data.cells.columns import is_named_as_id
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, quote
 
-MOST_SPELLS = 20  # for each person, on average, if nothing else says that a column is their id
+MOST_SPELLS = 20  # the most rows per person, on average, for a column not named as an id to be tried as one
 LEAST_LINKS = 5
 LINKED = 0.9  # the share of later spells that must start where the one before stopped
 LEAST_EXPECTED = 6.0  # people with two events, were the rows independent. Chance then gives none once in 400 tables
@@ -23,9 +23,9 @@ _ENTRY_NAME = re.compile(r"entry|enter|enrol|t?start|begin", re.IGNORECASE)
 def check(
     table: pd.DataFrame, roles: Roles, spelling: values.Spelling, arm: np.ndarray, y: np.ndarray, event: np.ndarray
 ) -> None:
-    """Refuse a table in which someone's arm changes during their follow-up, whatever role their id was given.
+    """Raise InputError if a person has several follow-up rows (start-stop spells) and changes arm between them.
 
-    Rows that share an id and run side by side, such as a patient's two eyes, are let through.
+    The person's id may be in any column. Concurrent rows that share an id, such as a patient's two eyes, are accepted.
     """
     ids = [name for name in table if name == roles.id or is_named_as_id(table[name])]
     others = [name for name in table if name not in (*ids, roles.treatment, *roles.outcomes, roles.event)]
@@ -57,9 +57,9 @@ def check(
 
 
 def check_entry(table: pd.DataFrame, roles: Roles, spelling: values.Spelling, y: np.ndarray) -> None:
-    """Refuse a table in which a column plainly truncates the time: next to no time is below it, though many would be.
+    """Raise InputError if a column looks like an undeclared entry time: far fewer times are below it than by chance.
 
-    Such a column is when follow-up began. One that is not a covariate must also be named so.
+    A column that is not a covariate is tested only if its name suggests an entry, such as "enrol" or "start".
     """
     ordered = np.sort(y)
     for name in table.columns.difference([*roles.named, *roles.allow], sort=False):
@@ -80,7 +80,7 @@ def check_entry(table: pd.DataFrame, roles: Roles, spelling: values.Spelling, y:
 
 
 def _has_starts(later: pd.DataFrame, stops: np.ndarray, spelling: values.Spelling) -> bool:
-    """Whether some column of the later spells holds the time at which the one before stopped, or the next day."""
+    """Return whether some column of the `later` spells equals the previous spells' `stops`, or those plus 1."""
     if len(later) < LEAST_LINKS:
         return False
     gaps = (values.try_numbers(column, spelling)[0] - stops for _, column in later.items())
@@ -88,7 +88,7 @@ def _has_starts(later: pd.DataFrame, stops: np.ndarray, spelling: values.Spellin
 
 
 def _ends_once(person: np.ndarray, event: np.ndarray) -> bool:
-    """Whether nobody has two events, though many would if their rows were separate. The times may be durations."""
+    """Return whether nobody has two events, although many would if a person's rows were independent."""
     rows = np.bincount(person)
     expected = bdtrc(1, rows[rows > 1], event.mean()).sum()
     return bool(np.bincount(person, event).max() <= 1 and expected >= LEAST_EXPECTED)

@@ -12,9 +12,9 @@ from ccn_tasks.outcome.support import Support
 
 
 def time_support(rows: Rows, reweighted: Callable[[Rows], Rows]) -> tuple[Support, np.ndarray]:
-    """The support to train a censored time with, which has no end, and the times, with a guess at each censored one.
+    """Return the unbounded support for training on censored times, and the times with each censored one imputed.
 
-    The guess ignores the covariates, so it can weaken a pattern for the learners, but never make one up.
+    The imputation ignores the covariates, so it can weaken a pattern for the learners, but never create one.
     `reweighted` undoes any selection of the rows other than censoring.
     """
     assert rows.censored is not None

@@ -1,4 +1,4 @@
-"""How g is trained on each kind of response. `GTraining` itself serves an outcome whose value was seen.
+"""Training the distribution network g on censored times. `GTraining` itself handles exactly observed outcomes.
 
 A time that is censored at c has the label (g(z, x) - g(c, x)) / (1 - g(c, x)) past c, as in the E-step of EM.
 Where follow-up began late, the loss is of g given that no event came between the start time and the row's own entry.
@@ -26,7 +26,7 @@ from ccn_tasks.outcome.law import Law
 
 
 class CensoredTraining(GTraining):
-    """The last component lies beyond all the times, for those who never have the event: the cured."""
+    """Training of g on right-censored times. The mixture's last component is the cured, who never have the event."""
 
     def g_loss(self, law: Law, batch: Tensor, rng: np.random.Generator) -> Tensor:
         # Past the horizon, probes would steer the law by noise. All count alike, or the cured, who may be nearly
@@ -51,9 +51,10 @@ class CensoredTraining(GTraining):
         return WarmStart(mixture, centre, np.zeros((3 * COMPONENTS, rows.arms)))
 
     def speed_and_precision(self, start: G) -> tuple[np.ndarray, np.ndarray]:
-        """Censored times say little, so the arm and the mean move their law mostly by the odds of a cure.
+        """Return each weight's learning rate and prior precision, with most frozen, as censored times say little.
 
-        The stacks of shapes move only the spread. The ranks of guessed times would mislead the odds of a cure.
+        The arm and the predicted mean move the distribution mostly through the odds of a cure. The stacked predictions
+        of shape move only the spread, since the ranks of imputed times would mislead those odds.
         """
         speed, precision = super().speed_and_precision(start)
         at = start.positions()
@@ -85,7 +86,7 @@ class CensoredTraining(GTraining):
 
     @property
     def _cure(self) -> int:
-        """The position, among g's outputs, of the log odds of a cure."""
+        """Return the position, among g's outputs, of the log odds of a cure."""
         return FIRST_PART + self.family.atoms + COMPONENTS - 1
 
     @cached_property
@@ -95,6 +96,8 @@ class CensoredTraining(GTraining):
 
 
 class LateEntryTraining(CensoredTraining):
+    """Training of g on censored times with late entry, with the loss conditional on survival to each row's entry."""
+
     def _cdf(self, law: Law, probes: Probes, batch: Tensor) -> Tensor:
         return truncated_cdf(law, probes, self._unseen[:, batch])
 
@@ -109,7 +112,7 @@ class LateEntryTraining(CensoredTraining):
 
 
 def g_training_for(response: Response) -> type[GTraining]:
-    """The class that has the labels of this response's g-loss."""
+    """Return the class that trains the distribution network g for this kind of response."""
     if isinstance(response, LateEntry):
         return LateEntryTraining
     return CensoredTraining if isinstance(response, Censored) else GTraining
@@ -117,14 +120,17 @@ def g_training_for(response: Response) -> type[GTraining]:
 
 @torch.no_grad()
 def censored_labels(law: Law, probes: Probes, y: Tensor, censored: Tensor) -> Tensor:
-    """Where y is only known to exceed `censored`, which is NaN elsewhere, the law gives the label as a chance."""
+    """Return g-loss labels: whether y is below each probe, or for a censored row the `law`'s probability of that.
+
+    `censored` holds each row's censoring time, and NaN for a row whose event was observed.
+    """
     before = cdf_at(law, probes_at(law.support, censored.nan_to_num()[None, None], probes.weight))
     chance = (cdf_at(law, probes) - before) / (1 - before).clamp(min=SURE)
     return torch.where(censored.isnan(), probes.labels(y), chance.clamp(0, 1))
 
 
 def truncated_cdf(law: Law, probes: Probes, unseen: Tensor) -> Tensor:
-    """The CDF at the probes, given no event between two latent times, which are (2, rows)."""
+    """Return the CDF at the probes, given no event between the two latent times in `unseen`, which is (2, rows)."""
     g = cdf_at(law, probes)
     first, own = cdf_at(law, probes_at(law.support, unseen[None], probes.weight)).split(1, 1)
     return (g + first - g.clamp(first, own)) / (1 + first - own).clamp(min=SURE)

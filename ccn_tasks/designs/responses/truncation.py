@@ -1,4 +1,4 @@
-"""What a fit does about late entry, which leaves out everyone who had the event before their follow-up could begin."""
+"""Correcting the fit for late entry, which omits everyone who had the event before their follow-up could begin."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ STEPS = 5
 
 
 def working_times(rows: Rows) -> np.ndarray:
-    """What the learners regress in place of the times, which anything that goes with a late entry seems to lengthen.
+    """Return a regression target to use in place of the times, which late entry biases upwards.
 
     It is the standardised working response of Cox's model: minus the sum of ridge's log hazard ratio and the
     martingale residual.
@@ -32,7 +32,7 @@ def working_times(rows: Rows) -> np.ndarray:
 
 
 def without_truncation(rows: Rows) -> Rows:
-    """Weighted by Kaplan and Meier's masses, so that a warm start which knows only of censoring finds that curve.
+    """Return the rows weighted by their Kaplan-Meier masses, so that a fit which ignores late entry is unbiased.
 
     The events share each step's mass, and the rows that were followed longest share what is left.
     """

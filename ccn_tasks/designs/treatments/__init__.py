@@ -1,1 +1,1 @@
-"""What was given: one of several arms, an offer that may be turned down, or a dose."""
+"""The kinds of treatment: one of several arms, an offer that may be turned down, or a dose."""

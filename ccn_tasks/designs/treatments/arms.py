@@ -1,4 +1,4 @@
-"""A treatment that is one of a few arms. Other treatments override what differs from this.
+"""A treatment that is one of a few arms. Every other kind of treatment subclasses this one.
 
 What a treatment adds to the fit is in `training`, since that needs torch and a machine that only scores lacks it.
 """
@@ -16,85 +16,86 @@ from ccn_tasks.outcome.predictor import Predictor
 
 
 class Assigned(NamedTuple):
-    """What each row was given, as the fields of `Sample` hold it. A row with no treatment has the arm -1."""
+    """Each row's arm, and its dose if the treatment is one. A row with no treatment has the arm -1."""
 
     arm: np.ndarray
     dose: np.ndarray | None = None
 
 
 class Treatment:
-    """What the reading and the evaluation need to know of what was given."""
+    """A treatment with a few discrete arms, and the base class whose hooks doses and offers override."""
 
-    estimands: tuple[str, ...] = ()  # that an evaluation adds
+    estimands: tuple[str, ...] = ()  # the extra estimands that an evaluation computes
 
     # Reading
 
     def find_arms(self, column: pd.Series, roles: Roles, spelling: Spelling, has_outcome: np.ndarray) -> Arms:
-        """The arms of a study, from its treatment's column."""
+        """Return the study's arms, found from its treatment column."""
         return find_arms(column, roles.reference)
 
     def read(self, column: pd.Series, arms: Arms, spelling: Spelling) -> Assigned:
-        """What each row was given, among arms that are known already."""
+        """Return each row's arm from the treatment column, coded by the given `arms`."""
         return Assigned(arms.codes(column))
 
     def filled(self, given: Assigned, arms: Arms, otherwise: np.ndarray) -> Assigned:
-        """With the arm `otherwise` for each row that has none."""
+        """Return the assignments, with the arm in `otherwise` filled in for each row that has none."""
         return Assigned(np.where(given.arm < 0, otherwise, given.arm))
 
     def screened(self, column: pd.Series, given: Assigned) -> tuple[Assigned, list[str]]:
-        """What training rows were given, with no arm for any that cannot be meant. Also any warnings of that."""
+        """Return the assignments with implausible ones set to no arm, and any warnings. This class rejects none."""
         return given, []
 
     def check(self, sample: Sample) -> None:
-        """Refuse a sample that this treatment cannot use."""
+        """Raise InputError if the sample does not suit this kind of treatment. This class accepts any."""
 
     def describe(self, sample: Sample) -> str:
-        """How many rows had each arm, for a command's output."""
+        """Return a line for a command's output, with the number of rows in each arm and the reference arm."""
         arms = sample.arms
         reference = "none" if arms.reference is None else arms.names[arms.reference]
         return f"Rows: {len(sample):,} ({self._counts(sample)}). Reference arm: {reference}"
 
     def regressors(self, sample: Sample) -> np.ndarray:
-        """The treatment as numbers that a covariate could go with, as (count, rows)."""
+        """Return the treatment as numeric variables for the balance test, as (count, rows): here, arm indicators."""
         return 1.0 * sample.given[int(len(sample.arms) == 2) :]
 
     # The evaluation
 
     def under(self, sample: Sample, arms: Arms) -> Sample:
-        """The sample, with the arms that a policy chooses among."""
+        """Return the sample recoded to the `arms` that a policy chooses among. Only a dose needs recoding."""
         return sample
 
     def check_evaluable(self, sample: Sample, least: int) -> None:
-        """Refuse a sample, already `under` a policy's arms, in which fewer rows than `least` speak for some arm."""
+        """Raise InputError if one of a policy's arms has fewer than `least` rows. Only a dose needs this check."""
 
     def propensities(self, sample: Sample, fitted: np.ndarray, groups: Arms) -> np.ndarray:
-        """The chance of speaking for each of the sample's arms, from the `fitted` chances of a model's `groups`."""
+        """Convert propensities `fitted` for a model's `groups` to the sample's arms. They differ only for a dose."""
         return fitted
 
     def at_own_arms(self, model: Predictor, test: Sample, *, keep_levels: bool) -> Sample:
-        """The rows, with the outcomes that they would have had under the very arm that each speaks for.
+        """Return the rows with each outcome moved to the exact treatment of its arm. Only a dose needs moving.
 
-        With `keep_levels`, a cluster's own level must come through unchanged, since it is to be cancelled.
+        With `keep_levels`, each cluster's fixed effect must be left unchanged, since it is cancelled later.
         """
         return test
 
     def mean_weights(self, sample: Sample, inverse: np.ndarray) -> np.ndarray:
-        """From inverse propensity weights, the weights of the residuals in each arm's mean. Both are (arms, rows)."""
+        """Return the residuals' weights in each arm's AIPW mean, as (arms, rows). Here they are `inverse` itself."""
         return inverse
 
     def basis(self, sample: Sample) -> np.ndarray:
-        """The functions of the treatment whose effects a comparison within clusters must get right, as (count, rows).
+        """Return basis functions of the treatment for a comparison within clusters, as (count, rows).
 
-        There is one for each arm, which is 1 under that arm and 0 under the others. Any further ones follow.
+        The comparison must recover their effects exactly. The first are one for each arm, which is 1 under that arm and
+        0 under the others. A subclass may add more.
         """
         return 1.0 * sample.given
 
     def positions(self, sample: Sample, arms: Arms) -> np.ndarray:
-        """Each row's arm among those of another model, or -1 if that model lacks it."""
+        """Return the position of each row's arm among another model's `arms`, or -1 if that model lacks it."""
         return np.array([-1 if (at := arms.get(value)) is None else at for value in sample.arms.values])[sample.arm]
 
     def needed_in_reach(self, arms: Arms) -> int:
-        """How many arms a person must have had a chance of, for a model to choose for them."""
+        """Return how many arms a person must have overlap in for a model to choose for them. Here that is all."""
         return len(arms)
 
     def _counts(self, sample: Sample) -> str:

@@ -11,7 +11,7 @@ _NOT_WITH_DOSE = ("entry", "received")
 
 
 def treatment_for(roles: Roles) -> Treatment:
-    """The treatment that these roles describe."""
+    """Return the kind of treatment that these roles describe. Raise InputError if a role conflicts with a dose."""
     if not roles.dose:
         return Offer() if roles.received else Treatment()
     for role in _NOT_WITH_DOSE:
@@ -24,5 +24,5 @@ def treatment_for(roles: Roles) -> Treatment:
 
 
 def treatment_of(arms: Arms) -> Treatment:
-    """The treatment by which to read new rows for a model with these arms."""
+    """Return the kind of treatment with which to read new rows for a model that has these arms."""
     return Dose() if arms.doses else Treatment()

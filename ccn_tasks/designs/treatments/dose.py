@@ -1,4 +1,4 @@
-"""A treatment that is an amount. Its arms are typical doses, and each row speaks for the nearest."""
+"""A treatment that is an amount. Its arms are typical doses, and each row is assigned to the nearest."""
 
 from dataclasses import replace
 
@@ -17,6 +17,8 @@ from ccn_tasks.outcome.predictor import Predictor
 
 
 class Dose(Treatment):
+    """A continuous treatment, whose arms are typical doses. Each row is assigned to the nearest of them."""
+
     estimands = ("dose_response",)
 
     def find_arms(self, column: pd.Series, roles: Roles, spelling: Spelling, has_outcome: np.ndarray) -> Arms:
@@ -33,7 +35,7 @@ class Dose(Treatment):
         return super().filled(given, arms, otherwise)._replace(dose=dose)
 
     def screened(self, column: pd.Series, given: Assigned) -> tuple[Assigned, list[str]]:
-        """A rare dose that lies far beyond all the others, such as 9999, may be a typing error or a code."""
+        """Return the assignments with no arm for far outlying doses, such as 9999, and a warning if there are any."""
         assert given.dose is not None
         is_far = np.zeros(len(column), bool)
         is_far[given.arm >= 0] = are_far(given.dose[given.arm >= 0])
@@ -55,7 +57,7 @@ class Dose(Treatment):
         return pd.Series(_dose(sample)).rank(pct=True).to_numpy()[None]
 
     def under(self, sample: Sample, arms: Arms) -> Sample:
-        """What the notes count by arm is shared out as that arm's rows are."""
+        """Return the sample with each row moved to the nearest of these doses, and its per-arm notes reallocated."""
         if arms == sample.arms:
             return sample
         arm = arms.nearest(_dose(sample))
@@ -89,7 +91,7 @@ class Dose(Treatment):
         return nearest_dose.local_linear(sample, inverse)
 
     def basis(self, sample: Sample) -> np.ndarray:
-        """Linear splines, with a knot at each arm, and then at either end of the range that lies beyond them."""
+        """Return a linear spline basis of the dose, with a knot at each arm and at any end of the range beyond them."""
         dose = _dose(sample)
         values = sample.arms.values
         ends = [end for end in (dose.min(), dose.max()) if not values[0] <= end <= values[-1]]
@@ -101,7 +103,7 @@ class Dose(Treatment):
         return arms.nearest(_dose(sample))
 
     def needed_in_reach(self, arms: Arms) -> int:
-        """A dose that is out of reach is never chosen, so two are enough."""
+        """Return 2: overlap in two doses is enough to choose, since a dose without overlap is never chosen."""
         return 2
 
 

@@ -22,12 +22,12 @@ from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Predictor
 from ccn_tasks.outcome.scores import pit
 
-FARTHEST = 1e-6  # an outcome that is rarer than this keeps its distance beyond that quantile
+FARTHEST = 1e-6  # an outcome in a tail of less than this probability keeps its distance beyond that quantile
 RIDGE = 0.05  # on a local slope, so that rows at nearly one dose are not extrapolated far from it
 
 
 def moved_outcomes(model: Predictor, test: Sample, *, keep_levels: bool) -> np.ndarray:
-    """(outcomes, rows): each outcome at the dose of its row's arm. One that was seen at that very dose stays."""
+    """Return the outcomes, as (outcomes, rows), each moved by the model from the row's dose to its arm's dose."""
     assert test.dose is not None
     rng = np.random.default_rng([*test.key[:1].tolist(), 1])
     outcomes = np.stack(list(test.outcomes.values()))
@@ -56,14 +56,14 @@ def moved_outcomes(model: Predictor, test: Sample, *, keep_levels: bool) -> np.n
 
 
 def _shifted(y: np.ndarray, before: Distribution, after: Distribution, rng: np.random.Generator) -> np.ndarray:
-    """Kept within the support, and rounded at random to any step."""
+    """Return `y` moved by the change in mean (a ratio on a log scale), within the support and rounded to its step."""
     support = before.support
     shifted = y * after.mean() / before.mean() if support.log else y + after.mean() - before.mean()
     return np.clip(_rounded(shifted, support.step, rng), support.low, None if support.log else support.high)
 
 
 def _accelerated(y: np.ndarray, before: Distribution, after: Distribution, rng: np.random.Generator) -> np.ndarray:
-    """Times multiplied by a ratio of the two distributions' quantiles, which both reach within the follow-up."""
+    """Return the times scaled by the ratio of `after`'s quantile to `before`'s, at a level within the follow-up."""
     support = before.support
     at_once, by_horizon = (np.stack([each.cdf(time) for each in (before, after)]) for time in (0.0, support.end))
     level = np.clip((at_once.max(0) + by_horizon.min(0)) / 2, FARTHEST, 1 - FARTHEST)
@@ -74,7 +74,7 @@ def _accelerated(y: np.ndarray, before: Distribution, after: Distribution, rng: 
 
 
 def _of_body(outcome: Distribution, level: np.ndarray) -> np.ndarray:
-    """(1, rows): the share of the continuous part that lies below a quantile."""
+    """Convert a quantile level of a time to the level within its continuous part, as (1, rows)."""
     return (level - outcome.cdf(0.0)) / np.maximum(outcome.law.probability_below(None), 1e-30)
 
 
@@ -83,7 +83,7 @@ def _rounded(y: np.ndarray, step: float | None, rng: np.random.Generator) -> np.
 
 
 def local_linear(sample: Sample, inverse: np.ndarray) -> np.ndarray:
-    """Each arm's weights, as (arms, rows), tilted so that its rows' weighted mean dose is its own.
+    """Return local linear weights, as (arms, rows): `inverse` tilted so that each arm's mean dose is its own dose.
 
     Otherwise a model's wrong slope would bias a dose at the end of the range, whose rows all lie to one side.
     """
@@ -97,7 +97,7 @@ def local_linear(sample: Sample, inverse: np.ndarray) -> np.ndarray:
 
 
 def chances_near(sample: Sample, groups: Arms) -> np.ndarray:
-    """(arms, groups): the share of each group's rows that speak for each arm. This turns the groups' e into theirs."""
+    """Return the share of each dose group's rows near each arm, as (arms, groups), for converting propensities."""
     assert sample.dose is not None
     group = groups.nearest(sample.dose)
     chances = np.zeros((len(sample.arms), len(groups)))

@@ -6,7 +6,7 @@ from ccn_tasks.designs.treatments.arms import Treatment
 
 
 class Offer(Treatment):
-    """The offer is compared as any arm is, under any identification. Effects on compliers follow from that."""
+    """A treatment whose arms are offers (an instrument). They are compared as any arms, and give complier effects."""
 
     estimands = ("compliers",)
 

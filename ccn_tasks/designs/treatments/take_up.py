@@ -6,16 +6,16 @@ from ccn_tasks.data.study.arms import MIN_ROWS
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.errors import InputError, quote
 
-LEAST_MOVE = 1.96  # standard errors
+LEAST_MOVE = 1.96  # standard errors by which an arm's take-up must differ from the reference's
 
 
 def is_amount(sample: Sample) -> bool:
-    """Whether take-up is an amount, such as hours, and not 1 or 0. The effect on compliers is then for each unit."""
+    """Return whether take-up is an amount, such as hours, and not 1 or 0. Complier effects are then per unit."""
     return bool(np.any(~np.isin(sample.taken, (0, 1)) & ~np.isnan(sample.taken)))
 
 
 def check(sample: Sample) -> None:
-    """Refuse a study that has no compliers to speak of."""
+    """Raise InputError if too few rows took or declined the treatment, or if the offer does not change take-up."""
     name = quote(sample.roles.received)
     sample.arms.need_reference("An effect on compliers")
     sample.check_rows([len(sample.outcomes) - 1], MIN_ROWS)
@@ -35,7 +35,7 @@ def check(sample: Sample) -> None:
 
 
 def moved_arms(sample: Sample) -> list[int]:
-    """The arms whose take-up differs from the reference's by more than chance, with rows that share a key as one."""
+    """Return the arms whose mean take-up differs significantly from the reference's, by a cluster-robust test."""
     rows = sample[~np.isnan(sample.taken)]
     unit = np.unique(rows.key, return_inverse=True)[1]
     if not np.bincount(rows.arm, minlength=len(rows.arms)).all():
@@ -52,6 +52,6 @@ def moved_arms(sample: Sample) -> list[int]:
 
 
 def certain_take_up(sample: Sample) -> np.ndarray:
-    """For each arm: 0 if nobody took the treatment, as where it cannot be had without the offer, 1 if all, or NaN."""
+    """Return, for each arm, 0 if nobody took the treatment, 1 if everybody did, and otherwise NaN."""
     rates = np.array([np.nanmean(sample.taken[sample.arm == at]) for at in range(len(sample.arms))])
     return np.where(np.isin(rates, (0, 1)), rates, np.nan)

@@ -25,21 +25,21 @@ from ccn_tasks.settings import Settings
 
 
 class ArmsTraining:
-    """For a treatment that is one of a few arms. The others override what differs from this."""
+    """The training steps for a treatment with a few arms, and the base class for doses and offers."""
 
     def check(self, settings: Settings) -> None:
-        """Refuse settings that cannot serve this treatment."""
+        """Raise InputError if the settings do not suit this kind of treatment. This class accepts any."""
 
     def teach(self, lesson: Lesson, sample: Sample, order: np.ndarray) -> Taught:
-        """Stack the outcome and the effects. `order` has the sample's position for each of the lesson's rows."""
+        """Fit the stacked models of the outcome and the effects. `order` maps the lesson's rows to the sample's."""
         return teach_arms(lesson)
 
     def settled(self, margins: list[Trained], sample: Sample) -> list[Trained]:
-        """The fits of several outcomes, with whatever the design makes certain."""
+        """Return the outcomes' fits, with any values that the design makes certain fixed. This class fixes none."""
         return margins
 
     def completed(self, margins: list[Trained], sample: Sample, run: Run) -> list[Fitted]:
-        """The models of several outcomes, with any further effects that a bundle holds."""
+        """Return each outcome's final model, with any extra effects for the bundle. This class adds none."""
         return [trained.model for trained in margins]
 
 
@@ -65,12 +65,12 @@ class OfferTraining(ArmsTraining):
 
 
 def training_for(roles: Roles) -> ArmsTraining:
-    """That of the treatment which these roles describe."""
+    """Return the training steps for the kind of treatment that these roles describe."""
     return {Treatment: ArmsTraining, Dose: DoseTraining, Offer: OfferTraining}[type(treatment_for(roles))]()
 
 
 def _with_certainties(trained: Trained, certain: np.ndarray) -> Trained:
-    """Take-up's model, with a chance of exactly 0 or 1 in an arm where nobody had a choice. No fit would reach that."""
+    """Return the take-up fit with its probability fixed at 0 or 1 in each arm where `certain` is not NaN."""
     model, _, rows, held_out, told = trained
     means = np.where(np.isnan(certain)[:, None], held_out.means, certain[:, None])
     return trained._replace(
@@ -81,7 +81,10 @@ def _with_certainties(trained: Trained, certain: np.ndarray) -> Trained:
 
 
 def _with_compliers(outcome: Trained, taking: Trained, sample: Sample, run: Run) -> Fitted:
-    """An outcome's model, with each person's effect of taking the treatment, from the rows that have both."""
+    """Return the outcome's model with a model of complier effects added, fitted on rows with outcome and take-up.
+
+    The model is returned unchanged for a censored outcome, or if take-up varies too little or the offer has no effect.
+    """
     model = outcome.model
     places = taking.index.get_indexer(outcome.index)
     both = places >= 0

@@ -18,7 +18,7 @@ from ccn_tasks.outcome.predictor import Predictor
 
 @dataclass(frozen=True)
 class Judging:
-    """What is the same for every block of some held-out rows."""
+    """A set of held-out rows, with the goal, observed outcomes and CDF grid that all its blocks share."""
 
     test: Sample
     observation: Observation
@@ -27,7 +27,7 @@ class Judging:
     grid: np.ndarray  # the outcomes at which CDFs are kept
 
     def blocks(self, model: Predictor, dose: np.ndarray | None = None) -> Iterator["Block"]:
-        """With a `dose` for each row, every arm has the distribution at that dose."""
+        """Yield the model's predictions a block of rows at a time. With `dose`, every arm is at the row's own dose."""
         test = self.test
         rng = np.random.default_rng(test.key[:1].tolist())
         personal = Columns(test.personal, levels={**levels_of(model.encoder), **test.levels})
@@ -38,7 +38,7 @@ class Judging:
 
 @dataclass(frozen=True)
 class Block:
-    """The last axis of every array is the block's rows. What several measures need is worked out once."""
+    """A block of held-out rows and their predictions, with shared results cached. Every array has rows last."""
 
     judging: Judging
     outcomes: list[Distribution]  # under each arm
@@ -52,7 +52,7 @@ class Block:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Their positions among the held-out rows."""
+        """Return the positions of the block's rows among the held-out rows."""
         return np.asarray(self.columns.positions)
 
     @cached_property
@@ -69,19 +69,19 @@ class Block:
 
     @cached_property
     def cdfs(self) -> np.ndarray:
-        """(arms, grid, rows)."""
+        """Return each arm's predicted CDF on the grid, as (arms, grid, rows)."""
         return np.stack([outcome.cdf(self.judging.grid[:, None]) for outcome in self.outcomes]).astype(np.float32)
 
     @cached_property
     def prospects(self) -> Prospects:
-        """A closed arm may have no utility or cost. No policy gives it, so any number will do."""
+        """Return each arm's expected utility and cost. Non-finite ones become 0, as no policy gives a closed arm."""
         return Prospects(
             *(np.nan_to_num(each, posinf=0, neginf=0) for each in self.goal.prospects(self.outcomes, self.columns))
         )
 
     @cached_property
     def seen(self) -> Spread:
-        """What stands for each row's first outcome."""
+        """Return each row's observed first outcome as weighted values, of which a censored time has several."""
         arm = self.arm
         by_arm = [self.observation[arm == at].spread(self.outcomes[at][arm == at]) for at in np.unique(arm)]
         order = np.argsort(np.argsort(arm, kind="stable"))
@@ -89,12 +89,12 @@ class Block:
 
     @cached_property
     def values(self) -> dict[int, np.ndarray]:
-        """Every outcome, in the shape of `seen.values`."""
+        """Return every observed outcome by its position, each broadcast to the shape of `seen.values`."""
         outcomes = self.judging.test.outcomes
         values = {at: np.broadcast_to(each[self.rows], self.seen.values.shape) for at, each in outcomes.items()}
         return values | {0: self.seen.values}
 
     @cached_property
     def observed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The utility and the cost at those values, as `Goal.observed` gives them."""
+        """Return the realised utility and cost at the observed outcomes, under each row's own arm."""
         return self.goal.observed(self.outcomes, self.arm, self.values, self.columns)

@@ -1,4 +1,4 @@
-"""What one fold's model says of the rows that it was trained without."""
+"""One fold of cross-fitting: a model's predictions and scores for the rows that it was trained without."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,14 +29,14 @@ M = TypeVar("M", bound=Measure)
 
 @dataclass(frozen=True)
 class Fold:
-    """The last axis of every array is the fold's rows."""
+    """One model's predictions and scores for its held-out rows. The last axis of every array is those rows."""
 
     rows: np.ndarray  # positions among the rows that are `judged`
     measures: dict[type[Measure], Measure]
     propensities: np.ndarray  # fitted from the covariates alone
-    outcomes: np.ndarray  # (outcomes, rows): each under the very arm that its row speaks for
+    outcomes: np.ndarray  # (outcomes, rows): as observed, or for a dose moved to the dose of the row's arm
     entered: np.ndarray  # (arms, rows): the chance of lasting until follow-up began
-    capped: int  # rows whose weight for being seen reached its cap
+    capped: int  # the number of rows whose censoring weight reached its cap
     plain: np.ndarray  # the baseline's CRPS and log score
     drivers: pd.DataFrame
     people: list[dict[str, Any]]
@@ -47,7 +47,7 @@ class Fold:
 
 
 def judged(sample: Sample, goal: Goal) -> Sample:
-    """The rows that have the goal's outcomes, under the goal's arms."""
+    """Return the rows to evaluate: those that have the goal's outcomes, reweighted and recoded to the goal's arms."""
     return treatment_for(sample.roles).under(having(sample, goal.outcomes), goal.arms)
 
 
@@ -59,7 +59,7 @@ def measure_fold(
     kinds: Sequence[type[Measure]],
     propensities: np.ndarray,
 ) -> Fold:
-    """Measure the `held` rows of a `judged` sample, which the model never saw.
+    """Return the `Fold` of measures for the `held` rows, which the model never saw. `sample` comes from `judged`.
 
     The `kinds` of measure must include `Values`. The `propensities` are those rows', fitted from their covariates.
     """
@@ -96,7 +96,7 @@ def _baseline_scores(train: Sample, arm: np.ndarray, observation: Observation, e
 
 
 def _people(model: Predictor, test: Sample, goal: Goal, held: Values) -> list[dict[str, Any]]:
-    """Four rows that have a choice, spread from one end of the gain between the first and last arms to the other."""
+    """Return up to four example people for the report, spread over the utility gain of the last arm over the first."""
     ranked = np.argsort(held.utilities[-1] - held.utilities[0], kind="stable")
     ranked = ranked[held.choosable[:, ranked].sum(0) > 1]
     if not len(ranked):

@@ -12,18 +12,18 @@ from ccn_tasks.outcome.predictor import Predictor
 
 
 def window(y: np.ndarray) -> float:
-    """The half-width of the window in the log score: an eighth of the outcome's spread, in any units."""
+    """Return the half-width of the log score's window: an eighth of the outcome's standard deviation."""
     return float(y.std()) / 8
 
 
 def forecasts(model: Predictor, test: Sample, observation: Observation | None = None) -> Forecasts:
-    """Each row is scored at its own arm or dose. Its `observation` is learned from these rows, unless it is given."""
+    """Return forecast scores for each row at its own arm or dose. By default, censoring is modelled on these rows."""
     blocks = _judging(test, Goal.of(model.arms), observation).blocks(model, test.dose)
     return Forecasts.joined(list(map(Forecasts.of, blocks)))
 
 
 def values(model: Predictor, test: Sample, goal: Goal) -> Values:
-    """Each outcome must be that under the row's very arm."""
+    """Return the rows' predicted and realised utilities and costs. Each outcome must be at its arm's exact dose."""
     return Values.joined(list(map(Values.of, _judging(test, goal.within(test.horizon), None).blocks(model))))
 
 
