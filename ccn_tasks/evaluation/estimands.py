@@ -68,23 +68,26 @@ def _for_designs_with(name: str) -> Applies:
 
 @dataclass(frozen=True)
 class Estimand:
-    """Some keys of metrics.json. They are null in a study to which it does not apply."""
+    """A function that computes some keys of metrics.json, when it applies, and the measures that it needs.
+
+    Its keys are null in a study to which it does not apply.
+    """
 
     keys: Sequence[str]
     estimate: Callable[[Pooled], Mapping[str, object]]
     applies: Applies = _always
-    needs: Sequence[Need] = ()  # from each fold
+    needs: Sequence[Need] = ()  # the measures that each fold must compute
 
     @classmethod
     def named(cls, key: str, estimate: Callable[[Pooled], object], *details: Any, **more: Any) -> Self:
-        """One whose result goes under one key."""
+        """Return an estimand that stores the result of `estimate` under one `key`."""
         return cls([key], lambda pooled: {key: estimate(pooled)}, *details, **more)
 
     @classmethod
     def typed(
         cls, result: type, estimate: Callable[[Pooled], Mapping[str, object]], *details: Any, **more: Any
     ) -> Self:
-        """One whose result is a `TypedDict` of several keys."""
+        """Return an estimand whose keys are the fields of `result`, the `TypedDict` that `estimate` returns."""
         return cls(list(result.__annotations__), estimate, *details, **more)
 
 
@@ -125,13 +128,13 @@ DESIGNS_OWN = ("event_study", "earlier_trends")  # the keys that only `Identific
 
 
 def needed(sample: Sample, goal: Goal) -> list[type[Measure]]:
-    """The kinds of measure that each fold must give, for the estimands that apply."""
+    """Return the kinds of measure that each fold must compute, for the estimands that apply."""
     needs = [need for estimand in ESTIMANDS if estimand.applies(sample, goal) for need in estimand.needs]
     return list(dict.fromkeys(need if isinstance(need, type) else need(goal) for need in needs))
 
 
 def estimate_all(pooled: Pooled) -> dict[str, Any]:
-    """Every key of metrics.json but the verdict."""
+    """Compute every estimand, and return all of metrics.json except the verdict."""
     metrics: dict[str, Any] = {}
     for estimand in ESTIMANDS:
         applies = pooled.folds and estimand.applies(pooled.seen, pooled.goal)

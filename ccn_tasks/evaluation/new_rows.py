@@ -22,7 +22,10 @@ from ccn_tasks.outcome.predictor import Predictor
 
 
 def mean_crps(model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Series]) -> float:
-    """Under the treatments that the rows had. `columns` has those of the treatment and the outcome, by role."""
+    """Return the model's weighted mean CRPS on a table, with each row scored under the treatment that it had.
+
+    `columns` maps roles, such as "treatment" and "outcome", to their columns.
+    """
     if ("event" in columns or "entry" in columns) and model.support.horizon is None:
         raise InputError("An event is for a model of a censored time, but this one was trained without any.")
     spelling = values.Spelling.of(table)
@@ -44,7 +47,7 @@ def mean_crps(model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Se
 def new_sample(
     model: Predictor, table: pd.DataFrame, spelling: values.Spelling, personal: Collection[str] = (), **changed: Any
 ) -> Sample:
-    """New rows whose columns have the roles that they had in training, but for any that are `changed`."""
+    """Return a `Sample` of new rows, read with the column roles of the model's training, except those `changed`."""
     header = Header(table.columns)
     trained = model.study["roles"]
     roles = trained | {"covariates": model.encoder.names, "horizon": None}
@@ -61,7 +64,7 @@ def new_sample(
 def _sample(
     model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Series], spelling: values.Spelling
 ) -> Sample:
-    """The rows that have a treatment and an outcome. `personal` holds their part of the table."""
+    """Return a minimal sample of the rows with a treatment and an outcome, with their table rows as `personal`."""
     named = {role: str(column.name) for role, column in columns.items()}
     labels = {role: model.study["roles"].get(role) for role in ("cause", "censored") if "event" in columns}
     roles = Roles(**named, **labels)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""What an estimand may need to know of each held-out row. Each kind is measured only if some estimand asks for it."""
+"""The per-row quantities that estimands need from held-out rows. Each kind is computed only if an estimand needs it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -21,20 +21,22 @@ from ccn_tasks.outcome.distributions import Distribution
 
 @dataclass(frozen=True)
 class Measure:
-    """The last axis of every field is the rows. The first is the arms, where there is another."""
+    """The base class of per-row quantities for held-out rows. Each field has rows last, and any arms axis first."""
 
     @classmethod
     def of(cls, block: Block) -> Self:
+        """Compute this measure for one block of rows."""
         raise NotImplementedError
 
     @classmethod
     def joined(cls, parts: Sequence[Self], order: np.ndarray | slice = slice(None)) -> Self:
+        """Concatenate several parts along the rows, and put the rows in this `order`."""
         return cls(*(np.concatenate([getattr(part, f.name) for part in parts], -1)[..., order] for f in fields(cls)))
 
 
 @dataclass(frozen=True)
 class Forecasts(Measure):
-    """Scores of the first outcome's distribution, under the arm that each row had."""
+    """Each row's PIT, CRPS and log score for the first outcome's predicted distribution under the row's own arm."""
 
     pit: np.ndarray  # (levels, rows), as `Observation.ranks_below` gives them
     crps: np.ndarray
@@ -47,7 +49,10 @@ class Forecasts(Measure):
 
 @dataclass(frozen=True)
 class Values(Measure):
-    """What was expected under each arm, and what was had. Of a censored time, what was had is an unbiased score."""
+    """Each row's predicted mean, utility and cost under every arm, and the realised ones under its own arm.
+
+    For a censored time, the realised values are unbiased scores.
+    """
 
     means: np.ndarray
     utilities: np.ndarray
@@ -58,7 +63,7 @@ class Values(Measure):
     realised: np.ndarray
     realised_cost: np.ndarray
     y: np.ndarray
-    squares: np.ndarray  # of its residual
+    squares: np.ndarray  # the squared residual of y
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -82,6 +87,8 @@ class Values(Measure):
 
 @dataclass(frozen=True)
 class Cdfs(Measure):
+    """Each row's predicted CDF under each arm, on the grid of outcomes."""
+
     predicted: np.ndarray  # (arms, grid, rows)
 
     @classmethod
@@ -91,9 +98,9 @@ class Cdfs(Measure):
 
 @dataclass(frozen=True)
 class SeenCdf(Measure):
-    """For an outcome whose own value may be unknown."""
+    """Each row's censoring-weighted indicators of being at or below each grid point, for a censored outcome."""
 
-    scores: np.ndarray  # (grid, rows): of whether it was at or below each point
+    scores: np.ndarray  # (grid, rows)
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -103,9 +110,9 @@ class SeenCdf(Measure):
 
 @dataclass(frozen=True)
 class UntakenCdfs(Measure):
-    """Where the arm is an offer."""
+    """For an offer: the predicted probability of both not taking the treatment and an outcome at most each point."""
 
-    predicted: np.ndarray  # as in `Cdfs`, but of also not taking the treatment
+    predicted: np.ndarray  # (arms, grid, rows)
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -149,11 +156,11 @@ class Tails(Measure):
 
 @dataclass(frozen=True)
 class OutcomeTails(Tails):
-    """The same, of the first outcome."""
+    """How far a hidden confounder could move each arm's mean of the first outcome."""
 
     @staticmethod
     def unless_the_utility(goal: Goal) -> type[Tails]:
-        """The kind that has the outcome's tails. Where the utility is the outcome, its own serve."""
+        """Return the measure with the outcome's tails: `Tails` if the utility is just y, and else `OutcomeTails`."""
         return Tails if all(str(utility) == "y" for utility in goal.utilities) else OutcomeTails
 
     @staticmethod
@@ -167,7 +174,7 @@ class OutcomeTails(Tails):
 
 @dataclass(frozen=True)
 class Risk(Measure):
-    """For a utility that weighs risk."""
+    """Each row's quantiles and payoff PIT, which widen the intervals of a risk-sensitive utility such as a CVaR."""
 
     nodes: np.ndarray  # each arm's `Nodes.table`
     payoff_pit: np.ndarray  # as `Forecasts.pit`, of the utility's payoff. It has no levels if that reads only y
@@ -185,7 +192,7 @@ class Risk(Measure):
 
 @dataclass(frozen=True)
 class Further(Measure):
-    """Each field has the further outcomes first, and zeros for a score that a row lacks."""
+    """Predicted means, PIT and CRPS of the outcomes after the first, by outcome. A missing outcome scores zero."""
 
     means: np.ndarray
     pit: np.ndarray
@@ -206,7 +213,7 @@ class Further(Measure):
 
 
 def measured(blocks: Iterator[Block], kinds: Sequence[type[Measure]]) -> dict[type[Measure], Measure]:
-    """Each kind of measure, for all the rows of these blocks."""
+    """Compute each kind of measure on all these blocks' rows, and return them by kind."""
     parts = [[kind.of(block) for kind in kinds] for block in blocks]
     return {kind: kind.joined(own) for kind, own in zip(kinds, zip(*parts, strict=True), strict=True)}
 
@@ -214,7 +221,7 @@ def measured(blocks: Iterator[Block], kinds: Sequence[type[Measure]]) -> dict[ty
 def _scored(
     outcomes: list[Distribution], arm: np.ndarray, observation: Observation, eps: float, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """The fields of `Forecasts`."""
+    """Return each row's PIT indicators, CRPS and log score under its own arm, which are the fields of `Forecasts`."""
     by_arm = []
     for at in np.unique(arm):
         outcome = outcomes[at][arm == at]

@@ -39,7 +39,7 @@ class Cause(TypedDict):
 
 
 def each_cause(pooled: Pooled) -> dict[str, Cause]:
-    """By the cause's label, with the one of interest first."""
+    """Return each arm's cumulative incidence and time lost for each cause, with the cause of interest first."""
     sample = any_cause(pooled.seen)
     times = np.union1d(round_times(sample), horizon(sample))
     first, *others = causes(sample)
@@ -63,7 +63,7 @@ def each_cause(pooled: Pooled) -> dict[str, Cause]:
 
 
 def _summaries(y: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """For events at y: whether each came by each of the times, and last how long before the horizon."""
+    """Return an indicator of `y` <= t for each of the `times`, and then the time lost: the last time less `y`."""
     return np.vstack([y <= times[:, None], np.maximum(times[-1] - y, 0)])
 
 

@@ -25,7 +25,7 @@ class Compliers(TypedDict):
 
 
 def compliers(pooled: Pooled) -> Compliers:
-    """Each arm's effect on take-up, and the effects of taking the treatment on its compliers."""
+    """Return each arm's effect on take-up, and the effect of taking the treatment on that arm's compliers."""
     return {
         "compliance": effects.on_average(pooled, pooled.outcome_valuers[-1]),
         "complier_effect": complier_effects(pooled, 0),
@@ -33,7 +33,7 @@ def compliers(pooled: Pooled) -> Compliers:
 
 
 def quantile_effects(pooled: Pooled) -> dict[str, dict[str, Interval]]:
-    """Each arm's effects on the quantiles of its compliers, where take-up is 1 or 0."""
+    """Return each arm's quantile effects of the treatment on its compliers, for take-up that is 1 or 0."""
     on_mean = complier_effects(pooled, 0)
     has_quantiles = pooled.outcomes.is_exact and len(pooled.outcomes.values) > 2
     return {
@@ -43,7 +43,7 @@ def quantile_effects(pooled: Pooled) -> dict[str, dict[str, Interval]]:
 
 
 def complier_effects(pooled: Pooled, outcome: int) -> dict[str, Ratio]:
-    """For each arm, the local average treatment effect (LATE) on the outcome at this position, per unit of take-up."""
+    """Return each arm's local average treatment effect (LATE) on the outcome at this position, per unit of take-up."""
     scores, take_up = (pooled.scores_by_outcome[at] - pooled.scores_by_outcome[at][pooled.base] for at in (outcome, -1))
     y = pooled.sample.outcomes[outcome]
     least_step = np.nanmin(np.diff(np.unique(pooled.sample.taken)))
@@ -52,9 +52,9 @@ def complier_effects(pooled: Pooled, outcome: int) -> dict[str, Ratio]:
 
 
 def ratio(average: Averager, above: np.ndarray, below: np.ndarray, widest: float) -> Ratio:
-    """The ratio of two means, with Fieller's interval and the delta method's `se`.
+    """Return mean(`above`) / mean(`below`), with Fieller's interval and the delta method's standard error.
 
-    The interval is not `bounded` if the lower mean may be zero. Nothing is let past `widest`, on either side.
+    `bounded` is False if the denominator may be zero. The estimate and its limits are clipped to ±`widest`.
     """
     moves = np.stack([average.moves(above), average.moves(below)])
     interval = fieller(average.mean(above), average.mean(below), moves @ moves.T, average.critical)
@@ -62,7 +62,7 @@ def ratio(average: Averager, above: np.ndarray, below: np.ndarray, widest: float
 
 
 class _Curve:
-    """The compliers' CDF if they take the treatment, or if they do not.
+    """The CDF of the compliers' outcome with the treatment, if `taken`, or else without it.
 
     It is the arm's effect on the chance of making that choice and having at most y, over its effect on the choice.
     """
@@ -85,7 +85,7 @@ class _Curve:
         self.cdf = totals / self.share  # which need not rise
 
     def quantile(self, level: float) -> Quantile:
-        """The estimate is from the sorted CDF. The interval spans every value at which the CDF may be at the level."""
+        """Return the compliers' quantile at this level, with an interval found by inverting a test of the CDF."""
         last = len(self.cdf) - 1
         at = min(int((self.cdf < level).sum()), last)
         places = [at]
@@ -99,14 +99,14 @@ class _Curve:
         return Quantile(between(self.average, *self.outcomes.values[places]), self._scores(at, level), bool(on_mass))
 
     def _scores(self, at: int, level: float) -> np.ndarray:
-        """Their mean is the CDF at one of the distinct outcomes, less the level."""
+        """Return scores whose mean is the CDF at the distinct outcome in position `at`, less `level`."""
         filling = self.outcomes.filling
         predicted = self.predicted @ (filling[at] - level * filling[-1])
         return (predicted + self.seen * ((self.outcomes.position <= at) - level)) / self.share
 
 
 def _quantile_effects(pooled: Pooled, arm: int) -> dict[str, Interval]:
-    """A level is left out where the data pin both quantiles to one value each."""
+    """Return an arm's complier quantile effects by level, omitting any whose interval has no width."""
     untreated, treated = (_Curve(pooled, arm, taken) for taken in (False, True))
     gaps = {str(q): difference(treated.quantile(q), untreated.quantile(q), pooled.average) for q in QUANTILES}
     return {level: gap for level, gap in gaps.items() if gap["low"] < gap["high"]}

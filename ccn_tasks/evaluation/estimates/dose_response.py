@@ -20,7 +20,7 @@ class DosePoint(TypedDict):
 
 
 def dose_response(pooled: Pooled) -> list[DosePoint]:
-    """Each mean has its own interval, and the `band` holds at all the doses at once, by Bonferroni's rule."""
+    """Return the mean and quantiles at each dose, with pointwise intervals and a Bonferroni band for the means."""
     sample = pooled.sample
     average = pooled.average
     critical = special.stdtrit(average.freedom, 1 - SIGNIFICANT / 2 / len(sample.arms))

@@ -19,18 +19,18 @@ class Heterogeneity(TypedDict):
 
 
 def under_each_arm(pooled: Pooled, valuer: Valuer) -> dict[str, Interval]:
-    """The mean if everyone got each arm."""
+    """Return the mean of the `valuer`'s quantity if everyone got each arm, with its interval, by the arm's name."""
     return {name: valuer.interval(valuer.everyone(at)) for at, name in enumerate(pooled.sample.arms.names)}
 
 
 def on_average(pooled: Pooled, valuer: Valuer) -> dict[str, Interval]:
-    """Each arm's average treatment effect (ATE) against the reference."""
+    """Return each arm's average treatment effect (ATE) against the reference, with its interval."""
     base = valuer.everyone(pooled.base)
     return {name: valuer.interval(valuer.everyone(at) - base) for name, at in pooled.contrasts.items()}
 
 
 def relative(pooled: Pooled, outcome: int) -> dict[str, Interval] | None:
-    """Each arm's average effect over the reference's mean: the lift, or for a yes-or-no outcome the risk ratio less 1.
+    """Return each arm's average effect divided by the reference's mean: the lift, or the risk ratio less 1.
 
     It is None if that mean is not clearly above zero, or if the outcome is a change or a score, whose zero is
     arbitrary.
@@ -53,13 +53,13 @@ def relative(pooled: Pooled, outcome: int) -> dict[str, Interval] | None:
 
 
 def plain_effect(pooled: Pooled) -> dict[str, Interval]:
-    """Each arm's effect by the design's textbook estimator, with no covariates and a cluster-robust interval."""
+    """Return each arm's effect by the design's textbook estimator, with no covariates and a cluster-robust interval."""
     scores, average = plain_scores(pooled.seen, pooled.design.identification)
     return {name: average.interval(scores[at] - scores[pooled.base]) for name, at in pooled.contrasts.items()}
 
 
 def on_treated(pooled: Pooled) -> dict[str, Interval]:
-    """The effect on the treated (ATT): E[Y(a) - Y(reference) | A = a].
+    """Return each arm's effect on the treated (ATT): E[Y(a) - Y(reference) | A = a].
 
     The reference arm's rows, weighted by e_a / e_reference, correct the model.
     """
@@ -81,7 +81,7 @@ def on_treated(pooled: Pooled) -> dict[str, Interval]:
 
 
 def heterogeneity(pooled: Pooled) -> Heterogeneity:
-    """Whether those whom the model ranks higher gain more: the rank-weighted average effect (RATE) of each arm.
+    """Return each arm's rank-weighted average effect (RATE), which tests if those ranked higher gain more.
 
     It is Yadlowsky and others' AUTOC: the effect in the top share q less the average effect, averaged over q.
     """
@@ -101,7 +101,7 @@ def heterogeneity(pooled: Pooled) -> Heterogeneity:
 
 
 def _emphasis(priority: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """-log(u) - 1, for the share u that ranks above. Ties get its mean over their ranks."""
+    """Return each row's AUTOC weight, -log(u) - 1, where u is the share that ranks above it. Ties share the mean."""
     tie = np.unique(-priority, return_inverse=True)[1]
     mass = np.bincount(tie, weight)
     edges = np.append(0, mass.cumsum())

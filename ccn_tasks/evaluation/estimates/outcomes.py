@@ -22,7 +22,7 @@ class OneOutcome(TypedDict):
 
 
 def each_outcome(pooled: Pooled) -> dict[str, OneOutcome]:
-    """By the outcome's name."""
+    """Return each outcome's means, effects, policy values and calibration, by the outcome's name."""
     return {name: _outcome(pooled, at) for at, name in enumerate(pooled.sample.roles.outcomes)}
 
 

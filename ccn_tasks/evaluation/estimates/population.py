@@ -28,22 +28,22 @@ class Quantile(NamedTuple):
 
 
 class _OnGrid:
-    """What is known of each row's outcome, from its CDF on the grid. That may be a prediction, or an unbiased score."""
+    """Rows' outcomes given as CDFs on the grid, either predicted or as unbiased scores of a censored time."""
 
     def __init__(self, outcomes: Outcomes, cdfs: np.ndarray) -> None:
         self.outcomes = outcomes
         self.cdfs = cdfs  # (..., rows, grid)
 
     def cdf(self, weight: np.ndarray) -> np.ndarray:
-        """The weighted sum of the rows' CDFs, at each of the distinct outcomes."""
+        """Return the weighted sum of the rows' CDFs, at each of the distinct outcomes."""
         return self.outcomes.filling @ (weight @ self.cdfs)
 
     def below(self, at: int) -> np.ndarray:
-        """Each row's chance of being at or below one of the distinct outcomes."""
+        """Return each row's probability of being at or below the distinct outcome in position `at`."""
         return self.cdfs @ self.outcomes.filling[at]
 
     def beyond(self, at: int, *, upwards: bool) -> np.ndarray:
-        """How far each row is expected to lie above that outcome, or else below it, counting the other side as zero."""
+        """Return each row's E max(Y - v, 0) if `upwards`, or else E max(v - Y, 0), where v is distinct outcome `at`."""
         tail = slice(at, len(self.outcomes.values) - 1) if upwards else slice(at)
         widths = np.diff(self.outcomes.values)[tail]
         area = self.cdfs @ (widths @ self.outcomes.filling[tail])
@@ -51,7 +51,7 @@ class _OnGrid:
 
 
 class _Exactly:
-    """The same, from each row's own outcome."""
+    """Rows' exactly observed outcomes, with the same methods as `_OnGrid`."""
 
     def __init__(self, outcomes: Outcomes) -> None:
         self.outcomes = outcomes
@@ -70,7 +70,7 @@ class _Exactly:
 class Curve:
     """The AIPW estimate of the outcome's CDF under a policy, which gives each row one of the `arms`.
 
-    With no arms it is of current practice, which needs no weights.
+    If `arms` is None, it is the CDF under current practice, which needs no weights.
     """
 
     def __init__(self, pooled: Pooled, arms: np.ndarray | None) -> None:
@@ -93,19 +93,19 @@ class Curve:
 
     @classmethod
     def under(cls, pooled: Pooled, arm: int) -> "Curve":
-        """If everyone got this arm."""
+        """Return the population's CDF if everyone got this arm."""
         return cls(pooled, np.full(len(pooled.sample), arm))
 
     def scores_at(self, at: int) -> np.ndarray:
-        """Scores whose mean is the CDF at one of the distinct outcomes."""
+        """Return each row's AIPW score of the CDF at the distinct outcome in position `at`."""
         return self._scores(*self._below(at))
 
     def unseen_at(self, at: int) -> np.ndarray:
-        """The variance of those scores that poor overlap hides."""
+        """Return the variance that poor overlap hides in each row's score of the CDF at distinct outcome `at`."""
         return self._unseen(*self._below(at))
 
     def quantile(self, level: float) -> Quantile:
-        """Woodruff's interval: the CDF's own, read back through the curve."""
+        """Return the quantile at this level, with Woodruff's (1952) interval, which inverts the CDF's interval."""
         at = self._find(level)
         scores = self.scores_at(at)
         # At a point mass the CDF has two sides, and either may be the less certain.
@@ -117,16 +117,17 @@ class Curve:
         return Quantile(between(self.average, self.outcomes.values[at], low, high), scores, bool(on_mass))
 
     def quantiles(self) -> dict[float, Quantile]:
-        """The `QUANTILES`, less any whose interval runs past the follow-up."""
+        """Return the quantiles at the levels `QUANTILES`, omitting any whose interval runs past the horizon."""
         every = {level: self.quantile(level) for level in QUANTILES}
         return {
             level: quantile for level, quantile in every.items() if quantile.interval["high"] <= self.outcomes.horizon
         }
 
     def cvar(self, level: float) -> Interval:
-        """The mean of the worst share: the most that v - E max(v - Y, 0) / level can be, or its mirror image.
+        """Return the CVaR, which is the mean of the worst `level` share of outcomes, with its interval.
 
-        That is at the quantile, which is itself uncertain, so the interval holds those at the quantile's limits too.
+        It is the maximum over v of v - E max(v - Y, 0) / level, or the mirror image if lower is better. The maximum is
+        at the quantile, which is itself uncertain, so the interval also covers the values at the quantile's limits.
         """
         values = self.outcomes.values
         cut = self.quantile(self._edge(level)).interval
@@ -147,7 +148,7 @@ class Curve:
         return self.average.widened(interval, self._unseen(predicted, beyond) / level**2)
 
     def describe(self, mean: Interval, drawn: np.ndarray) -> "Described":
-        """The mean, the quantiles, the CVaR, and the CDF at the outcomes that are `drawn`."""
+        """Return a summary with the given `mean`, the quantiles, the CVaRs, and the CDF at the outcomes `drawn`."""
         quantiles = self.quantiles()
         return {
             "mean": mean,
@@ -157,21 +158,21 @@ class Curve:
         }
 
     def _below(self, at: int) -> tuple[np.ndarray, np.ndarray]:
-        """The two predicted chances of being at or below one of the distinct outcomes, and whether each row was."""
+        """Return P(Y <= outcome `at`) as predicted under the policy and under the row's own arm, and as observed."""
         return _OnGrid(self.outcomes, self.predicted).below(at), self.seen.below(at)
 
     def _unseen(self, predicted: np.ndarray, seen: np.ndarray) -> np.ndarray:
         return np.asarray(self.shortfalls * self.average.mean(self.inverse * self.noise(seen - predicted[1]) ** 2))
 
     def _edge(self, share: float) -> float:
-        """The level of the quantile at which the worst share begins."""
+        """Return the quantile level that bounds the worst `share` of outcomes, whether those are low or high."""
         return 1 - share if self.lower_is_better else share
 
     def _find(self, level: float) -> int:
         return min(int(np.searchsorted(self.cdf, level - 1e-12)), len(self.cdf) - 1)
 
     def _scores(self, predicted: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        """The weights were scaled to average one, so the residuals count only about their own mean."""
+        """Return AIPW scores with normalised (Hájek) weights, which centre the residuals on their weighted mean."""
         residual = seen - predicted[1]
         bias = self.average.mean(self.inverse * residual)
         return predicted[0] + bias + self.inverse * (residual - bias)
@@ -203,7 +204,7 @@ class DistributionEffects(TypedDict):
 
 
 def distributions(pooled: Pooled) -> Distributions:
-    """The population's outcomes under our policy, each treat-all policy, current practice and each rule."""
+    """Return the outcome's distribution under our policy, each treat-all policy, current practice and each rule."""
     sample = pooled.sample
     outcomes = pooled.outcomes
     # Levels of the distinct values too, or an outcome that is mostly zero would be drawn as one point.
@@ -227,10 +228,10 @@ def distributions(pooled: Pooled) -> Distributions:
 
 
 def distribution_effects(pooled: Pooled) -> DistributionEffects:
-    """Each arm's distribution against the reference's: at quantiles, and in the probability of passing a value.
+    """Return each arm's effects on the outcome's quantiles, and on the probability of exceeding several values.
 
-    A quantile hides any change within a point mass. So a level is left out where the data pin both arms' quantiles
-    to one value each, and all are for an outcome with two values. The probabilities say what those cannot.
+    A quantile hides any change within a point mass. So a level is left out if both arms' quantiles are pinned to one
+    value each, and every level is left out for an outcome with two values. The probabilities show those changes.
     """
     average = pooled.average
     outcomes = pooled.outcomes
@@ -256,7 +257,7 @@ def distribution_effects(pooled: Pooled) -> DistributionEffects:
 
 
 def difference(own: Quantile, base: Quantile, average: Averager) -> Interval:
-    """Zou and Donner's interval for a difference, which keeps each side's skew."""
+    """Return the difference of two quantiles, with Zou and Donner's (2008) interval, which keeps each one's skew."""
     first = average.moves(own.scores)
     second = average.moves(base.scores)
     # Quantiles that move in jumps do not move together as their CDFs do.
@@ -274,5 +275,5 @@ def difference(own: Quantile, base: Quantile, average: Averager) -> Interval:
 
 
 def between(average: Averager, estimate: float, low: float, high: float) -> Interval:
-    """An interval with these ends, and the standard error that its width implies."""
+    """Return an interval with these ends, and the standard error that its width implies."""
     return {"estimate": estimate, "low": low, "high": high, "se": (high - low) / (2 * average.critical)}

@@ -14,11 +14,14 @@ INTERCEPT = "(intercept)"
 MOST_TERMS = 40
 ROWS_PER_TERM = 8  # of the smallest arm
 UNITS_PER_TERM = 3  # clusters
-LEAST_APART = 5  # rows of each arm that a term must set apart from its commonest value
+LEAST_APART = 5  # the fewest rows of each arm in which a term must differ from its median
 
 
 def project(pooled: Pooled) -> dict[str, dict[str, Tested]]:
-    """For each arm, each term's coefficient. If not all covariates fit, the subgroups go in, and then the drivers."""
+    """Return the coefficients of each arm's best linear projection of the effect on the covariates.
+
+    If there is no room for every covariate, the user's subgroup columns go in first, and then the most important.
+    """
     average = pooled.average
     terms = _terms(pooled, list(dict.fromkeys([*pooled.subgroups, *pooled.drivers.index])))
     x = np.column_stack(list(terms.values()))
@@ -38,7 +41,7 @@ def project(pooled: Pooled) -> dict[str, dict[str, Tested]]:
 
 
 def _moves(basis: np.ndarray, residuals: np.ndarray, average: Averager) -> np.ndarray:
-    """How far leaving out each unit moves the fit, as (units, terms).
+    """Return how far leaving out each unit would move the coefficients (the jackknife), as (units, terms).
 
     The jackknife divides by one less the unit's leverage, which is a matrix. Its value in the direction of the move
     stands in for it. That is exact for single rows (HC3), and needs no system of equations for each unit.
@@ -51,7 +54,7 @@ def _moves(basis: np.ndarray, residuals: np.ndarray, average: Averager) -> np.nd
 
 
 def _terms(pooled: Pooled, names: list[str]) -> dict[str, np.ndarray]:
-    """As many terms as the rows can bear, without any that the earlier ones already span."""
+    """Return the regression terms of these covariates: as many as the sample size allows, without collinear ones."""
     sample = pooled.sample
     room = min(MOST_TERMS, np.bincount(sample.arm).min() // ROWS_PER_TERM, pooled.average.units // UNITS_PER_TERM)
     terms = {INTERCEPT: np.ones(len(sample))}
@@ -70,7 +73,7 @@ def _terms(pooled: Pooled, names: list[str]) -> dict[str, np.ndarray]:
 
 
 def terms_of(column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
-    """A number as it is, a date in days, and each common category against the commonest."""
+    """Yield a column's named regression terms: its number (a date in days) or category dummies, and a missing flag."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         for level in column.value_counts().index[1:MOST_TERMS]:
             yield f"{column.name} = {level}", (column == level).to_numpy(float)

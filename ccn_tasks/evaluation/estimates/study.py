@@ -11,7 +11,7 @@ from ccn_tasks.evaluation.estimates.confounding.trimming import groups_with
 from ccn_tasks.evaluation.inference.calibration import Calibration, by_arm
 from ccn_tasks.evaluation.policies.trees import Rule
 
-OFTEN = 0.05  # of the rows
+OFTEN = 0.05  # the share of zeros above which an outcome counts as often zero
 COVERS = (
     "Each interval covers the average value of the fold policies, each learned without its own fold. A model fitted "
     "on all rows is a close relative of those policies, and usually a little better."
@@ -25,7 +25,7 @@ class Driver(TypedDict):
 
 
 def calibration(pooled: Pooled) -> Calibration:
-    """Coverage, and the proper scores beside those of a baseline that ignores the covariates."""
+    """Return the coverage and proper scores on held-out rows, beside those of a baseline that ignores covariates."""
     ours = pooled[Forecasts]
     baseline_crps, baseline_log_score = pooled.joined([fold.plain for fold in pooled.folds])
     scores = {"crps": ours.crps, "baseline_crps": baseline_crps, "crps_gain": baseline_crps - ours.crps}
@@ -34,23 +34,23 @@ def calibration(pooled: Pooled) -> Calibration:
 
 
 def model_error(pooled: Pooled) -> dict[str, float]:
-    """How far each arm's predicted quantiles may be off, in standard deviations."""
+    """Return the estimated error of each arm's predicted quantiles, in standard deviations."""
     return dict(zip(pooled.sample.arms.names, pooled.model_errors, strict=True))
 
 
 def unsupported_groups(pooled: Pooled) -> list[Rule]:
-    """The kinds of people for whom the model mostly cannot speak."""
+    """Return rules that describe the groups in which most people have no similar training rows in some arm."""
     return groups_with(pooled, ~pooled.held.supported, "unsupported")
 
 
 def drivers(pooled: Pooled) -> list[Driver]:
-    """Each covariate's permutation importance, with the greatest first."""
+    """Return each covariate's permutation importance, with the greatest first."""
     rows = pooled.drivers.iterrows()
     return [{"covariate": name, "shift": row["shift"], "changed": row["changed"]} for name, row in rows]
 
 
 def facts(pooled: Pooled) -> dict[str, Any]:
-    """The sample's notes, the goal, and what the report calls things by."""
+    """Return the `study` entry of metrics.json: the sample's notes, sizes and column roles, and the goal."""
     sample = pooled.seen
     roles = sample.roles
     reference = sample.arms.reference
@@ -82,7 +82,7 @@ def facts(pooled: Pooled) -> dict[str, Any]:
 
 
 def _row_noun(sample: Sample) -> str:
-    """A row is taken for a person, unless the roles show that it may be a visit, a state's year or the like."""
+    """Return the report's noun for a row: "unit" in a roll-out, "row" if rows may repeat a person, else "person"."""
     roles = sample.roles
     if roles.time:
         return "unit"
@@ -91,7 +91,7 @@ def _row_noun(sample: Sample) -> str:
 
 
 def _adds_up(pooled: Pooled) -> bool:
-    """Whether a sum of the utility over the rows means something, as it does for money or for a number of events.
+    """Return whether a total of the utility over the rows is meaningful, as it is for money or a count of events.
 
     That is taken to be so if the arms have costs, or if the outcome is an amount that is often zero.
     """

@@ -39,7 +39,11 @@ class Subgroups(TypedDict):
 
 
 def subgroups(pooled: Pooled) -> Subgroups:
-    """Columns that were picked for their look in these data pay for every covariate that they were picked from."""
+    """Return the effects in each group of the user's subgroup columns, and a test per column that they differ.
+
+    If the user named none, the most important covariates are used, and the p-values are Bonferroni-corrected for every
+    covariate that they were picked from.
+    """
     covariates = pooled.sample.covariates
     named = pooled.subgroups
     tried = 1 if named or covariates.shape[1] <= DRIVERS else covariates.shape[1]
@@ -75,7 +79,7 @@ def _describe(pooled: Pooled, column: str, group: str, rows: np.ndarray) -> Subg
 
 
 def _p_differ(pooled: Pooled, groups: list[np.ndarray]) -> float | None:
-    """Hotelling's test that each arm's effect on the utility is the same in all groups, with Bonferroni over arms."""
+    """Return the p-value of Hotelling's test that the groups have equal utility effects, Bonferroni over the arms."""
     freedom = len(groups) - 1
     units = min((pooled.average[rows].units for rows in groups), default=0)
     if not 0 < freedom < units:
@@ -95,14 +99,14 @@ def _p_differ(pooled: Pooled, groups: list[np.ndarray]) -> float | None:
 
 
 def _unseen_variance(pooled: Pooled, arm: int, rows: np.ndarray) -> float:
-    """Of a group's gain from offering an arm, as far as poor overlap hides it."""
+    """Return the extra variance, hidden by poor overlap, of these rows' mean gain from offering an arm."""
     valuer = pooled.valuer[rows]
     difference = valuer.giving(pooled.treat_all[arm, rows]) - valuer.giving(pooled.treat_all[pooled.base, rows])
     return valuer.average.error(np.zeros(rows.sum()), (difference**2 * valuer.unseen).sum(0)) ** 2
 
 
 def _mean_within(pooled: Pooled, gains: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
-    """A group's mean, and how each unit of the whole sample moves it. A cluster may lie in several groups."""
+    """Return a group's mean gain, and the influence on it of each cluster in the sample. Clusters may span groups."""
     within = pooled.average[rows]
     moves = np.zeros(pooled.average.units)
     moves[np.unique(pooled.average.unit[rows])] = within.moves(gains[rows])
@@ -110,7 +114,7 @@ def _mean_within(pooled: Pooled, gains: np.ndarray, rows: np.ndarray) -> tuple[f
 
 
 def _groups(column: pd.Series) -> dict[str, np.ndarray]:
-    """The commonest values of a column, or its thirds."""
+    """Return a row mask for each of a column's commonest values, or for each tertile, and one for missing values."""
     if isinstance(column.dtype, pd.CategoricalDtype) or column.nunique() <= MOST_GROUPS:
         common = column.value_counts().index[:MOST_GROUPS].sort_values()
         groups = {show(value): (column == value).to_numpy() for value in common}

@@ -24,7 +24,7 @@ class Survival(TypedDict):
 
 
 def survival(pooled: Pooled) -> Survival:
-    """The curves at a few round times."""
+    """Return each arm's AIPW, Kaplan-Meier and model-only survival probabilities at a few round times."""
     sample = pooled.seen
     average = pooled.average
     times = round_times(sample)

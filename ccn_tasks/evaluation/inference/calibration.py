@@ -13,13 +13,13 @@ LEVELS = np.array([0.05, 0.1, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9
 
 
 def between(below: np.ndarray, low: float, high: float) -> np.ndarray:
-    """From `Observation.ranks_below`, whether the PIT lies between two of the levels."""
+    """Return each row's score of whether its PIT lies between two `LEVELS`. `below` is from `ranks_below`."""
     start, stop = below[np.searchsorted(LEVELS, [low, high])].astype(np.float64)
     return stop - start if low else stop
 
 
 class Coverage(TypedDict):
-    """Of some rows. The mean of each score that was asked for follows, under its own name."""
+    """The coverage of predicted intervals on some rows, whether it passes, and the mean of each requested score."""
 
     rows: int
     coverage_50: Interval
@@ -41,7 +41,7 @@ class Calibration(Coverage):
 
 
 def coverage(below: np.ndarray, average: Averager, scores: Mapping[str, np.ndarray]) -> Coverage:
-    """How often the central intervals hold the outcome, and whether that is as it should be. Also the mean scores.
+    """Return the coverage of the 50% and 90% intervals and the median, whether each passes, and the mean `scores`.
 
     A share passes if it is within three standard errors of its level, plus `SLACK`. `failed` names those that do not.
     """
@@ -54,7 +54,7 @@ def coverage(below: np.ndarray, average: Averager, scores: Mapping[str, np.ndarr
         error = np.fmax(shares[name]["se"], np.sqrt(level * (1 - level) * (average.weight**2).sum()))
         if not abs(shares[name]["estimate"] - level) <= 3 * error + SLACK:
             failed.append(name)
-    if len(below) > len(LEVELS):  # where events are rare, those shares would hardly show twice as many
+    if len(below) > len(LEVELS):  # for a rare event, coverage alone would hardly show twice as many as predicted
         shares["surplus_events"] = surplus = average.interval(below[-1].astype(np.float64))
         if abs(surplus["estimate"]) > 3 * surplus["se"] + SLACK:
             failed.append("surplus_events")
@@ -65,7 +65,7 @@ def coverage(below: np.ndarray, average: Averager, scores: Mapping[str, np.ndarr
 
 
 def by_arm(sample: Sample, below: np.ndarray, scores: Mapping[str, np.ndarray]) -> Calibration:
-    """Coverage and mean scores, over all rows and in each arm. `below` is as `between` takes it."""
+    """Return the coverage and mean `scores`, overall and in each arm. `below` is from `Observation.ranks_below`."""
     average = Averager.of(sample.weight, sample.key)
 
     def among(rows: np.ndarray) -> Coverage:

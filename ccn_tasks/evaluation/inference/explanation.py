@@ -15,7 +15,7 @@ SHUFFLED_ROWS = 200
 
 
 def drivers(model: Predictor, test: Sample, goal: Goal) -> pd.DataFrame:
-    """What shuffling each covariate does: how far it moves the gains between arms, and how many choices it changes."""
+    """Return each covariate's permutation importance: the `shift` in gains, and the share of decisions `changed`."""
     rng = np.random.default_rng(0)
     few = test[rng.permutation(len(test))[: SHUFFLED_ROWS if model.ensemble.members.folds > 1 else 20]]
     cells = model.encoder.cells(few.covariates)

@@ -1,4 +1,4 @@
-"""The policies that ignore who people are: one arm for everyone, or a budget spent at random."""
+"""Untargeted policies, which ignore the covariates: one arm for everyone, or a budget spent at random."""
 
 from itertools import product
 
@@ -8,7 +8,7 @@ from ccn_tasks.evaluation.inference.policy import Lottery, along
 
 
 def affordable(treat_all: np.ndarray, costs: np.ndarray, open: np.ndarray, cap: float | None) -> list[Lottery]:
-    """Those that keep to the cap and could be the best of their kind: the corners of a linear programme.
+    """Return the untargeted policies that cost at most `cap` and could be best: the corners of a linear programme.
 
     A corner is one treat-all policy, or a draw between two that spends the cap exactly. The arrays are (arms, rows).
     """

@@ -11,17 +11,17 @@ from ccn_tasks.intervals import Averager, Interval
 
 
 def aipw_scores(predicted: np.ndarray, realised: np.ndarray, inverse: np.ndarray) -> np.ndarray:
-    """For each arm and row, a score whose mean is the arm's value if either the model or the propensity is right."""
+    """Return AIPW scores, as (arms, rows), whose mean is an arm's value if the model or the propensity is right."""
     return predicted + inverse * (realised - predicted)
 
 
 def along(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """From a table of (arms, rows), each row's entry for its `chosen` arm."""
+    """Return each row's entry for its `chosen` arm, from an array of (arms, rows)."""
     return scores[chosen, np.arange(len(chosen))]
 
 
 class Lottery(NamedTuple):
-    """A policy that ignores who people are. Each row gets its arm in `won` with the chance `share`, or else in `lost`.
+    """An untargeted policy. Each row gets its arm in `won` with probability `share`, and otherwise that in `lost`.
 
     `arm` is the one that `won` offers. With a share of 1, this is that arm's treat-all policy.
     """
@@ -33,13 +33,13 @@ class Lottery(NamedTuple):
 
     @property
     def is_treat_all(self) -> bool:
-        """Whether nothing is left to chance."""
+        """Return whether this is a treat-all policy, which gives `won` to every row with certainty."""
         return self.share == 1
 
 
 @dataclass(frozen=True)
 class Valuer:
-    """Intervals for the utility of policies, and of differences between them. Indexing selects rows.
+    """Estimates of policies' values, and of their differences, with intervals. Indexing selects rows.
 
     Here a policy is each row's probability of each arm, as (arms, rows) like the AIPW `scores`. `remainders` is how
     far below and above its score's mean each utility may lie, as (2, arms, rows). It is None for a mean.
@@ -57,33 +57,33 @@ class Valuer:
         return Valuer(self.scores[:, rows], self.average[rows], remainders, unseen)
 
     def everyone(self, arm: int) -> np.ndarray:
-        """The policy that gives every row this arm, whether or not it is open."""
+        """Return the one-hot (arms, rows) policy that gives every row this arm, whether or not it is eligible."""
         return self.giving(np.full(self.scores.shape[1], arm))
 
     def giving(self, arms: np.ndarray) -> np.ndarray:
-        """The policy that gives each row one arm."""
+        """Return the one-hot (arms, rows) policy that gives each row its entry of `arms`."""
         return (arms == np.arange(len(self.scores))[:, None]).astype(float)
 
     def drawing(self, lottery: Lottery) -> np.ndarray:
-        """The policy that follows a lottery."""
+        """Return each row's probability of each arm under a lottery, as (arms, rows)."""
         lost = self.giving(lottery.lost)
         return lost + lottery.share * (self.giving(lottery.won) - lost)
 
     def interval(self, policy: np.ndarray) -> Interval:
-        """The value of a policy, or of one policy less another."""
+        """Return the estimated value, with its interval, of a policy or of the difference between two policies."""
         return self.widened(self.average.interval((policy * self.scores).sum(0)), policy)
 
     def over_practice(self, policy: np.ndarray, arm: np.ndarray, realised: np.ndarray) -> Interval:
-        """The value of a policy, less that of the arms that the rows had."""
+        """Return a policy's value less that of current practice, in which rows had `arm` and the utility `realised`."""
         interval = self._with_unseen(self.average.interval((policy * self.scores).sum(0) - realised), policy)
         return self._with_remainders(interval, policy - self.giving(arm))
 
     def practice(self, arm: np.ndarray, realised: np.ndarray) -> Interval:
-        """The value of the arms that the rows had, which needs no weights."""
+        """Return the value of current practice: the mean `realised` utility, which needs no propensity weights."""
         return self._with_remainders(self.average.interval(realised), self.giving(arm))
 
     def widened(self, interval: Interval, policy: np.ndarray) -> Interval:
-        """An interval for this policy or difference, with room for the unseen variance and the remainders."""
+        """Return a policy's `interval`, widened for the variance that poor overlap hides and for the `remainders`."""
         return self._with_remainders(self._with_unseen(interval, policy), policy)
 
     def _with_unseen(self, interval: Interval, policy: np.ndarray) -> Interval:
@@ -97,14 +97,14 @@ class Valuer:
         return interval | {"low": interval["low"] - below, "high": interval["high"] + above}
 
     def shares(self, policy: np.ndarray, names: list[str]) -> dict[str, float]:
-        """The share of people to whom a policy gives each arm."""
+        """Return the share of people to whom a policy gives each arm, by the arm's name."""
         return {
             name: 1.0 if row.min() == 1 else self.average.mean(row) for name, row in zip(names, policy, strict=True)
         }
 
 
 def best_rival(valuer: Valuer, rivals: Sequence[Lottery]) -> Lottery:
-    """The one with the highest estimate."""
+    """Return the rival lottery that has the highest estimated value."""
     return max(rivals, key=lambda rival: valuer.average.mean((valuer.drawing(rival) * valuer.scores).sum(0)))
 
 
@@ -137,7 +137,7 @@ def values(
     rivals: Sequence[Lottery],
     practice: tuple[np.ndarray, np.ndarray],
 ) -> PolicyValues:
-    """The value of the `chosen` arms, of each treat-all policy and of current practice, and their differences.
+    """Return the values of the `chosen` arms, each treat-all policy and current practice, and their differences.
 
     The advantage is over the best of the `rivals`. `practice` is the arm and the utility that each row had.
     """
@@ -166,7 +166,7 @@ def values(
 
 
 def show(value: Any) -> str:
-    """A value as a report prints it."""
+    """Format a value for the report: a number to about four digits, a date without its time, or "unknown"."""
     if value is None or value != value:
         return "unknown"
     if isinstance(value, pd.Timestamp):

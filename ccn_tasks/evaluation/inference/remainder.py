@@ -1,4 +1,4 @@
-"""What an influence function misses of a criterion that is not a mean, such as a CVaR or a quantile.
+"""Bounds on the second-order bias in the AIPW estimate of a criterion that is not a mean, such as a CVaR.
 
 Such a criterion's AIPW score is biased by the remainder of its von Mises expansion, whatever the propensities. That is
 of second order in the model's error, or of first order where the criterion jumps, and more rows do not shrink it if the
@@ -38,7 +38,7 @@ _QUIET = {"num_threads": 1, "verbose": -1, "deterministic": True, "force_col_wis
 
 @dataclass(frozen=True)
 class Nodes:
-    """One arm's criterion on a grid of each row's quantiles, so that it can be worked out under other masses.
+    """One arm's criterion, such as a CVaR, on a grid of each row's quantiles, for evaluation under other masses.
 
     `y` holds the outcomes at each quantile, and `observed` the criterion plus its influence function there. All are
     (nodes, rows).
@@ -51,7 +51,7 @@ class Nodes:
 
     @staticmethod
     def table(criterion: Criterion, outcome: Distribution, columns: Columns) -> np.ndarray:
-        """`y` and `observed`, stacked, for a criterion of the first outcome."""
+        """Return each row's quantiles, and the criterion plus its influence function at each, as (2, nodes, rows)."""
         y = outcome.quantile(ndtr(NORMAL_SCORES)[:, None])
         observed = np.empty(y.shape)
         with np.errstate(all="ignore"):
@@ -60,11 +60,11 @@ class Nodes:
         return np.stack([y, _finite(observed)])
 
     def change(self, masses: np.ndarray) -> np.ndarray:
-        """How far each row's criterion moves if its nodes have these masses."""
+        """Return the change in each row's criterion if its quantile nodes have these masses in place of the model's."""
         return self._value(masses) - self._as_predicted
 
     def remainders(self, error: float) -> np.ndarray:
-        """How far below and above its score's mean each row's criterion may lie, as (2, rows).
+        """Return how far below and above its AIPW score's mean each row's true criterion may lie, as (2, rows).
 
         The truth is taken to be the prediction, moved either way by `error` on the scale of normal scores.
         """
@@ -76,7 +76,7 @@ class Nodes:
 
     @cached_property
     def worst_first(self) -> np.ndarray:
-        """The nodes in order of their influence, and where that is flat, of their utility."""
+        """Return the indices that sort each row's nodes from worst to best, by influence and then by utility."""
         with np.errstate(all="ignore"):
             sure = np.broadcast_to(self.criterion.sure(self.y, self.columns), self.observed.shape)
         return np.lexsort((_finite(sure), self.observed), axis=0)
@@ -92,9 +92,9 @@ class Nodes:
 
 @dataclass(frozen=True)
 class PayoffRanks:
-    """For a criterion of further outcomes, the quantiles are of its payoff, and so is the measure of the model's error.
+    """Quantiles of the payoff of a criterion that uses several outcomes, for measuring the model's error on it.
 
-    An error in the copula then counts as any other does.
+    An error in the copula then counts as any other error does.
     """
 
     criterion: Criterion
@@ -110,7 +110,7 @@ class PayoffRanks:
         return cls(criterion, columns, *(np.concatenate(each, -1) for each in zip(*parts, strict=True)))
 
     def below(self, y: dict[int, np.ndarray]) -> Iterator[np.ndarray]:
-        """For each level, whether the payoff's PIT at these outcomes is below it."""
+        """Yield, for each calibration level, whether the PIT of the payoff at the outcomes `y` is below that level."""
         with np.errstate(all="ignore"):
             payoff = payoff_at(NUMPY, self.criterion.total_payoff, y, self.columns)
         return ((payoff < cut) + (payoff == cut) * tied for cut, tied in zip(self.cuts, self.tied, strict=True))
@@ -137,13 +137,13 @@ def _ranked(criterion: Criterion, outcome: Distribution, columns: Columns) -> tu
 
 
 def shifted_masses(shift: float) -> np.ndarray:
-    """The nodes' masses, as (nodes, 1), if the outcome's normal score has this mean. At 0 they are the model's."""
+    """Return the quantile nodes' masses, as (nodes, 1), after shifting the normal score's mean from 0 to `shift`."""
     edges = (NORMAL_SCORES[1:] + NORMAL_SCORES[:-1]) / 2
     return np.diff(ndtr(edges - shift), prepend=0, append=1)[:, None]
 
 
 def model_error(sample: Sample, below: np.ndarray) -> float:
-    """A generous estimate of the root mean square error of one arm's predicted quantiles, in normal scores.
+    """Return a conservative estimate of the RMS error of one arm's predicted quantiles, in normal scores.
 
     `sample` has the arm's rows, and `below` their held-out `Observation.ranks_below`. The error has three parts: in the
     centre and in the spread, as far as boosted trees can predict those from the covariates, and in the shape.
@@ -165,7 +165,7 @@ def model_error(sample: Sample, below: np.ndarray) -> float:
 
 
 def _predictable(x: np.ndarray, residual: np.ndarray, average: Averager) -> float:
-    """An upper 95% limit on the sd of the part of a residual that cross-fitted trees can predict."""
+    """Return an upper 95% limit on the sd of the part of a residual that cross-fitted trees can predict from `x`."""
     import lightgbm
 
     residual = residual - average.mean(residual)
@@ -180,5 +180,5 @@ def _predictable(x: np.ndarray, residual: np.ndarray, average: Averager) -> floa
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    """A closed arm may have no utility. No policy gives it, so any number will do."""
+    """Replace NaN and infinity with 0. They come from closed arms, which no policy gives, so any number will do."""
     return np.nan_to_num(values, posinf=0, neginf=0)

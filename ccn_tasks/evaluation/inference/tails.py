@@ -1,4 +1,4 @@
-"""How far a hidden confounder could move the mean of one row's distribution. `sensitivity` has the model."""
+"""How far a hidden confounder could move the mean of one row's distribution, in the marginal sensitivity model."""
 
 import numpy as np
 
@@ -8,12 +8,15 @@ NODES = 12  # for each component
 
 
 def tilt(values: np.ndarray, cut: np.ndarray, strength: float, sign: int) -> np.ndarray:
-    """Values on the adversary's side of the cut count `strength` times as much, and the rest that much less."""
+    """Return `values` with the distance from `cut` times `strength` on the `sign` side, and over it on the other."""
     return cut + (values - cut) * np.where(sign * (values - cut) > 0, strength, 1 / strength)
 
 
 def tilted_masses(masses: np.ndarray, order: np.ndarray, strength: float, sign: int) -> np.ndarray:
-    """The adversary's distribution, from masses as (nodes, 1) and each row's `order` of them, worst first."""
+    """Return a confounder's worst-case masses, as (nodes, rows), for the lower bound if `sign` < 0, else the upper.
+
+    `masses` is (nodes, 1). `order` sorts each row's nodes from worst to best.
+    """
     order = order if sign < 0 else order[::-1]
     reached = masses[order, 0].cumsum(0)
     tilted = np.empty(order.shape)
@@ -23,9 +26,10 @@ def tilted_masses(masses: np.ndarray, order: np.ndarray, strength: float, sign: 
 
 
 def tails(values: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    """The cut and the tilted mean, as (signs, 2, strengths, rows), from a discrete distribution as (nodes, rows).
+    """Return the cut-off quantile and the worst-case mean for each bound and confounder strength.
 
-    Both are measured from the mean, so that single precision holds them.
+    `values` and `masses` are a discrete distribution, as (nodes, rows). The result is (signs, 2, strengths, rows). Both
+    quantities are measured from the mean, so that single precision holds them.
     """
     order = np.argsort(values.T, 1).T
     rows = np.arange(values.shape[1])

@@ -1,1 +1,1 @@
-"""Policies to set beside ours, and which to recommend."""
+"""Policies to compare with the learned one, and the choice of which to recommend."""

@@ -40,7 +40,10 @@ class Budget(GainCurve):
 
 
 def budget(pooled: Pooled) -> Budget | None:
-    """With no costs, every arm but the reference is taken to cost 1."""
+    """Return the Qini curve and what the policy spends, or None if there is no curve to draw.
+
+    With no costs, every arm but the reference is taken to cost 1.
+    """
     sample = pooled.sample
     goal = pooled.goal
     if (not goal.costs and sample.arms.reference is None) or (curve := gain_curve(pooled)) is None:
@@ -54,7 +57,10 @@ def budget(pooled: Pooled) -> Budget | None:
 
 
 def gain_curve(pooled: Pooled) -> GainCurve | None:
-    """Spend and gains are per person, over giving everyone their cheapest arm. None if all arms cost the same."""
+    """Return the Qini curve of gain against spend per person, and a test that it beats spending at random.
+
+    Both are measured from giving everyone their cheapest arm. Return None if all arms cost the same.
+    """
     held = pooled.held
     fold = pooled.fold
     average = pooled.average
@@ -114,7 +120,7 @@ def gain_curve(pooled: Pooled) -> GainCurve | None:
 
 
 def _lottery(pooled: Pooled, cheapest: np.ndarray, dearest: np.ndarray) -> list[np.ndarray]:
-    """Each row's arm at each corner of the best lottery, from everyone's `cheapest` arm to everyone's `dearest`.
+    """Return the policies at the corners of the best untargeted spending curve, from `cheapest` to `dearest` arms.
 
     A corner between those gives one arm to all who may have it. The corners are the upper hull of gain against spend.
     """

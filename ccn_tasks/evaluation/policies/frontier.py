@@ -24,7 +24,10 @@ class Frontier(TypedDict):
 
 
 def frontiers(pooled: Pooled) -> dict[str, Frontier] | None:
-    """The first outcome against each other, by that one's name. The policies keep to eligibility, but to no budget."""
+    """Return the trade-off frontier of the first outcome against each other outcome, by name, or None if none.
+
+    Take-up does not count as an outcome here. The policies respect eligibility, but no budget.
+    """
     roles = pooled.sample.roles
     names = [name for name in roles.outcomes if name != roles.received]
     if len(names) == 1:
@@ -57,7 +60,7 @@ def _frontier(pooled: Pooled, pair: list[int], signs: np.ndarray) -> Frontier:
 
 
 def _signs(pooled: Pooled) -> np.ndarray:
-    """-1 for an outcome whose surprises, with the others held fixed, lower the utility or raise the cost. Else 1."""
+    """Return +1 for each outcome of which more is better, or -1 if more lowers the utility or raises the cost."""
     held = pooled.held
     goal = pooled.goal
     arm = pooled.sample.arm

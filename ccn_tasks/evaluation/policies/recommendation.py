@@ -30,7 +30,7 @@ class Recommendation(Option):
 
 
 def recommend(pooled: Pooled) -> Recommendation:
-    """Our policy if it beats all that ignore who people are, and otherwise the best of those whose gain is clear.
+    """Return the policy to recommend: ours if it beats every untargeted one, else the best with a clear gain.
 
     Gains are over giving everyone the reference arm. They are over current practice if there is no reference, or if
     that is over the budget or itself the best. Every other policy is among the `options`, with its gain over the same.
@@ -97,7 +97,7 @@ def recommend(pooled: Pooled) -> Recommendation:
 
 
 def _obstacles(pooled: Pooled) -> dict[str, bool]:
-    """What can rule out any recommendation, whatever the policies are worth."""
+    """Return, by name, whether each problem that rules out any recommendation applies, such as no overlap."""
     sample = pooled.sample
     own = pooled.design.identification.own_estimates(sample)
     return {
@@ -109,13 +109,13 @@ def _obstacles(pooled: Pooled) -> dict[str, bool]:
 
 
 def _is_in_reach(pooled: Pooled, option: Option) -> bool:
-    """Whether nearly all to whom a policy without targeting offers its arm had a chance of that arm."""
+    """Return whether nearly everyone had a real probability of the arm that this untargeted option gives them."""
     arms = pooled.treat_all[pooled.sample.arms.names.index(str(option["name"]))]
     return pooled.average.share(~along(pooled.reachable, arms)) <= POOR_OVERLAP
 
 
 def _has_unweighed_cost(pooled: Pooled, best: Option, fallback: Option | None) -> bool:
-    """Whether the option costs more than the reference arm, though no budget or cutoff says what a cost is worth."""
+    """Return whether `best` costs more than the reference arm, with no budget or cutoff to weigh that cost."""
     goal = pooled.goal
     if best["spent"] is None or goal.budget is not None or goal.cutoff is not None:
         return False

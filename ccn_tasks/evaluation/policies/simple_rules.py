@@ -32,12 +32,12 @@ class PolicyTree(TypedDict):
 
 
 def own_rules(pooled: Pooled) -> dict[str, BesideOurs]:
-    """The user's own policies, by name."""
+    """Return each of the user's treatment rules, by name, valued and compared with the learned policy."""
     return {name: beside_ours(pooled, arms) for name, arms in pooled.rules.items()}
 
 
 def beside_ours(pooled: Pooled, arms: np.ndarray) -> BesideOurs:
-    """A policy's value, and ours less its."""
+    """Return the value, arm shares and spend of the policy `arms`, and our policy's advantage and agreement with it."""
     valuer = pooled.valuer
     policy = valuer.giving(arms)
     return {
@@ -50,9 +50,9 @@ def beside_ours(pooled: Pooled, arms: np.ndarray) -> BesideOurs:
 
 
 def learn_trees(pooled: Pooled) -> tuple[trees.Tree, list[trees.Tree]]:
-    """The tree from all rows, and the tree that stands for it in each fold, learned without that fold.
+    """Return the policy tree learned on all rows, and for each fold a tree learned without it, for cross-fitting.
 
-    A tree with no split is a treat-all policy. It stands for itself, and so has the value that is reported for that.
+    A tree with no split is a treat-all policy. It is used for every fold, so its value is that policy's.
     """
     tree = _learn(pooled, np.ones(len(pooled.sample), bool), pooled.drivers)
     if not tree.splits:
@@ -61,7 +61,7 @@ def learn_trees(pooled: Pooled) -> tuple[trees.Tree, list[trees.Tree]]:
 
 
 def policy_tree(pooled: Pooled) -> PolicyTree:
-    """The tree from all rows, in words and as a rule, with the cross-fitted estimate of its value."""
+    """Return the policy tree, in words and as a rule expression, with the cross-fitted estimate of its value."""
     sample = pooled.sample
     table = _columns(pooled)
     tree, by_fold = learn_trees(pooled)
@@ -86,7 +86,7 @@ def _columns(pooled: Pooled) -> pd.DataFrame:
 
 
 def _learn(pooled: Pooled, rows: np.ndarray, drivers: pd.DataFrame) -> trees.Tree:
-    """On the columns that the goal names and the top drivers, which come from a model of the same rows."""
+    """Learn a policy tree on these rows, from the goal's columns and the top `drivers` of a model of the same rows."""
     table = _columns(pooled)
     ranked = drivers.sort_values("shift", ascending=False, kind="stable").index
     names = [name for name in dict.fromkeys([*pooled.goal.columns, *ranked]) if name in table and "`" not in name]

@@ -21,7 +21,10 @@ STEPS = 400  # into which a budget is cut
 
 @dataclass(frozen=True)
 class Problem:
-    """`rewards` and `costs` are (arms, rows), already weighted. A split must earn `price` to be worth its words."""
+    """What a policy tree maximises: weighted `rewards`, as (arms, rows), less `price` for each split.
+
+    If there are `costs`, which are also (arms, rows) and weighted, their total must be within `budget`.
+    """
 
     rewards: np.ndarray
     price: float
@@ -30,7 +33,7 @@ class Problem:
 
 
 def best_tree(table: pd.DataFrame, problem: Problem) -> Tree:
-    """Search coarse cuts of every column, and then fine cuts of the columns that were chosen."""
+    """Return the best tree of depth 2, by searching coarse cuts of all columns and then fine cuts of those chosen."""
     rough = _search(table, COARSE, problem)
     used = list(dict.fromkeys(split.column for split in rough.splits))
     return _search(table[used], FINE, problem) if used else rough
@@ -66,7 +69,7 @@ def _search(table: pd.DataFrame, cuts: int, problem: Problem) -> Tree:
 
 
 def _first_within_budget(rewards: np.ndarray, steps: np.ndarray, charges: np.ndarray) -> tuple[int, tuple[int, int]]:
-    """The best first split, and the steps of the budget that each of its sides gets: a knapsack of two items."""
+    """Return the best first split, and the steps of the budget that each of its sides gets (a two-item knapsack)."""
     count = charges.shape[1]
     best = np.full((2, count, STEPS + 2), -np.inf)  # by side, first split and steps spent
     starts = np.arange(2 * count).reshape(2, count, 1) * (STEPS + 2)
@@ -80,17 +83,17 @@ def _first_within_budget(rewards: np.ndarray, steps: np.ndarray, charges: np.nda
 
 
 def _pairs(cells: np.ndarray) -> np.ndarray:
-    """From (arms, second's side, second), the sum for each choice of an arm on each side: (arms, arms, second)."""
+    """Return totals for each pair of arms on a split's two sides: from (arms, 2, splits) to (arms, arms, splits)."""
     return cells[:, None, 0] + cells[None, :, 1]
 
 
 def _whole(steps: np.ndarray) -> np.ndarray:
-    """Rounded up, so that no tree overspends. All that are over the budget count as one step over."""
+    """Round budget steps up to integers, so that no tree overspends. Anything over the budget becomes STEPS + 1."""
     return np.ceil(np.clip(steps - 1e-3, 0, STEPS + 1)).astype(int)
 
 
 def _cells(holds: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """Sums over the four cells of every pair of splits, as (arms, first's side, second's side, first, second).
+    """Sum `amounts` over the four cells of each pair of splits, as (arms, first side, second side, first, second).
 
     Side 0 is where a split holds. The first row of `holds` is true everywhere.
     """
@@ -126,7 +129,7 @@ def _splits(column: pd.Series, cuts: int) -> Iterator[Split]:
 
 
 def _roundest(low: float, high: float) -> float:
-    """A number with few digits, from `low` up to but not including `high`."""
+    """Return a number with few significant digits that is at least `low` and less than `high`."""
     if low <= 0 < high:
         return 0.0
     for digits in range(1, 17):

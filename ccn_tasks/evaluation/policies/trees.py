@@ -25,7 +25,7 @@ class Split:
     value: Any = None
 
     def holds(self, column: pd.Series) -> np.ndarray:
-        """Which of the column's cells pass the test."""
+        """Return a mask of the column's cells that pass this split's test."""
         if self.op == "missing":
             return column.isna().to_numpy()
         if self.op == "==":
@@ -33,7 +33,7 @@ class Split:
         return numbers(column) > self.value if self.op == ">" else numbers(column) <= self.value
 
     def words(self, table: pd.DataFrame) -> tuple[str, str]:
-        """For the rows where it holds, and for the rest."""
+        """Return two phrases for this split: one for the rows that pass its test, and one for the rest."""
         column = table[self.column]
         if self.op == "missing":
             return f"{self.column} is missing", f"{self.column} is known"
@@ -44,7 +44,7 @@ class Split:
         return f"{self.column} {_IN_WORDS[self.op]} {value}", f"{self.column} {_OPPOSITE[self.op]} {value}{gaps}"
 
     def expression(self, table: pd.DataFrame) -> str:
-        """The test in the utility language."""
+        """Return this split's test as text in the expression language of utilities and rules."""
         is_plain = self.column.isidentifier() and self.column.isascii() and not keyword.iskeyword(self.column)
         name = self.column if is_plain and self.column != "y" else f"`{self.column}`"
         if self.op == "missing":
@@ -85,15 +85,15 @@ class Branch:
 
     @property
     def splits(self) -> tuple[Split, ...]:
-        """All the tree's splits, from the root down."""
+        """Return all the tree's splits, from the root down."""
         return (self.split, *self.yes.splits, *self.no.splits)
 
     def arms(self, table: pd.DataFrame) -> np.ndarray:
-        """The position of each row's arm."""
+        """Return the position of the arm that the tree gives each row."""
         return np.where(self.split.holds(table[self.split.column]), self.yes.arms(table), self.no.arms(table))
 
     def leaves(self, table: pd.DataFrame) -> Iterator[tuple[list[str], int, pd.DataFrame]]:
-        """Each leaf's conditions in words, its arm, and its rows."""
+        """Yield each leaf's conditions in words, its arm, and its rows of the table."""
         holds = self.split.holds(table[self.split.column])
         for child, rows, words in zip((self.yes, self.no), (holds, ~holds), self.split.words(table), strict=True):
             for conditions, arm, own in child.leaves(table[rows]):
@@ -103,7 +103,7 @@ class Branch:
                 yield [words] * (not is_implied) + conditions, arm, own
 
     def expression(self, table: pd.DataFrame, names: list[str]) -> str:
-        """The tree as a rule in the utility language. `names` are the arms'."""
+        """Return the tree as a rule in the expression language. `names` are the arms' names."""
         yes, no = (child.expression(table, names) for child in (self.yes, self.no))
         return f"where({self.split.expression(table)}, {yes}, {no})"
 
@@ -115,7 +115,7 @@ Rule = TypedDict("Rule", {"if": list[str], "then": str, "share": float, "eligibl
 def rules(
     tree: Tree, table: pd.DataFrame, names: list[str], weight: np.ndarray, open: np.ndarray | None = None
 ) -> list[Rule]:
-    """Each leaf's `share` of people, and the share of those who are `eligible` for its arm."""
+    """Return a rule for each leaf: its conditions, its arm, its share of people, and the share of those eligible."""
     leaves: list[Rule] = []
     for words, arm, own in tree.leaves(table.reset_index(drop=True)):
         rows = own.index.to_numpy()
@@ -127,7 +127,7 @@ def rules(
 
 
 def numbers(column: pd.Series) -> np.ndarray:
-    """As expressions read them, with dates as days."""
+    """Return a column as floats, as expressions read it, with dates as days and missing values as NaN."""
     if pd.api.types.is_datetime64_any_dtype(column):
         return values.days(column, values.Spelling())
     return column.to_numpy(np.float64, na_value=np.nan)

@@ -10,7 +10,7 @@ from ccn_tasks.intervals import Interval
 
 
 class Text(NamedTuple):
-    """Words. The kinds are "heading", which starts a section, "subheading", "paragraph", "note" and "code"."""
+    """A block of text. Its kind is "heading", which starts a section, "subheading", "paragraph", "note" or "code"."""
 
     text: str
     kind: str = "paragraph"
@@ -18,7 +18,7 @@ class Text(NamedTuple):
 
 @dataclass(frozen=True)
 class Picture:
-    """The `name` of a function in `figures`, words for those who cannot see it, and that function's own arguments."""
+    """A figure in the report: the `name` of its function in `figures`, its alt text, and any extra arguments."""
 
     kind: ClassVar[str] = "picture"
     name: str
@@ -50,12 +50,12 @@ class Table:
 
     @property
     def cells(self) -> list[tuple[Cell, ...]]:
-        """The rows, as they are printed."""
+        """Return the rows as formatted `Cell`s, with one precision for each column."""
         return list(zip(*map(_printed, zip(*self.rows, strict=True)), strict=True))
 
 
 class Tile(NamedTuple):
-    """One of the large figures at the top of the page."""
+    """One of the headline numbers at the top of the report, with its name above and small print below."""
 
     name: str
     value: str
@@ -71,7 +71,7 @@ ByKey = Sequence[
 
 
 def parts_of(listed: ByKey[Part], metrics: Metrics, names: Names) -> list[Part]:
-    """All that these have to show or say, less those whose estimand does not apply to the study."""
+    """Call each listed function whose key has a result in `metrics`, and return all that they yield in one list."""
     return [part for key, make in listed if metrics[key] for part in make(metrics, names)]
 
 

@@ -23,7 +23,7 @@ PLACES = {
 
 
 class Check(NamedTuple):
-    """The page shows the `name`, and for a warning the `text` too. The verdict's details have every `text`."""
+    """One passed check or warning. The page shows its `name`, and a warning's `text`. `details` has every `text`."""
 
     passed: bool
     name: str
@@ -31,18 +31,21 @@ class Check(NamedTuple):
 
 
 def checks(metrics: Metrics) -> list[Check]:
-    """The warnings, and then the passes."""
+    """Return the results of every check that applies, with the warnings before the passes."""
     names = Names(metrics["study"])
     return sorted(parts_of(CHECKS, metrics, names), key=lambda check: check.passed)
 
 
 def is_comparable(metrics: Metrics) -> bool:
-    """Whether most people could have had each arm. If not, nothing is claimed of them all."""
+    """Return whether there is a recommendation and it was not withheld for a lack of overlap between the arms."""
     return bool(metrics["recommendation"] and metrics["recommendation"]["withheld"] != "overlap")
 
 
 def disagreement(metrics: Metrics) -> Metrics | None:
-    """The two answers, if the design was guessed and another gives a different one. Ours is the evaluation's own."""
+    """Return the within-cluster and observational effects if the design was guessed and they differ, else None.
+
+    Where it can be, the estimate for the chosen design is replaced by the evaluation's own.
+    """
     study = metrics["study"]
     found = study["design"]["disagreement"]
     if found and found["against"] == study["reference"] and found["arm"] in metrics["average_effect"]:
@@ -51,13 +54,16 @@ def disagreement(metrics: Metrics) -> Metrics | None:
 
 
 def cause(metrics: Metrics, names: Names) -> str:
-    """The columns that decide who gets which arm, as a sentence after a space. Empty if none does."""
+    """Return a sentence, with a leading space, naming the covariates that cause poor overlap, or "" if none does."""
     causes = [f'"{names.column(name)}"' for name in metrics["overlap"]["causes"]]
     return f" Who got which arm follows {joined(causes)}." if causes else ""
 
 
 def calibration_finding(calibration: Metrics) -> str:
-    """Quotes the tests that failed: over all rows if any did there, and otherwise in the first arm that has one."""
+    """Return a sentence that says whether the model is calibrated, with the coverage tests that failed.
+
+    It quotes the failures over all rows if there are any, and otherwise those of the first arm that has one.
+    """
     if calibration["calibrated"]:
         return f"The model is calibrated on rows that it did not see: {_tested(calibration, 'coverage_90')}."
     off = [name for name, arm in calibration["arms"].items() if arm["failed"]]
@@ -120,7 +126,7 @@ def _overlap(metrics: Metrics, names: Names) -> Iterator[Check]:
 
 
 def _practice(metrics: Metrics, names: Names) -> Iterator[Check]:
-    """The arms may have been given more wisely than any policy here gives them."""
+    """Yield a warning if current practice does better than the best policy that was evaluated."""
     best = metrics["recommendation"]
     if best["withheld"] == "practice":
         lead = spell(scaled(best["over_current_practice"], -1))

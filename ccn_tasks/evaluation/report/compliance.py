@@ -15,7 +15,7 @@ ASSUMPTIONS = (
 
 
 def statements(metrics: Metrics, names: Names) -> Iterator[str]:
-    """For the verdict."""
+    """Yield a verdict sentence for each arm, on its change in take-up and its effect on compliers."""
     received = names.column(metrics["study"]["received"])
     for arm, effect in metrics["complier_effect"].items():
         change = metrics["compliance"][arm]
@@ -33,7 +33,7 @@ def _is_amount(metrics: Metrics) -> bool:
 
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
-    """The effects on compliers: on each outcome's average, and on the quantiles of the first."""
+    """Yield the report's section on compliers: the effects on each outcome's mean, and on the first's quantiles."""
     compliance = metrics["compliance"]
     arms = list(map(names.arm, compliance))
     yield Text("What does taking it do, for those whom the offer moves?", "heading")

@@ -8,7 +8,7 @@ from ccn_tasks.evaluation.report.numbers import percent, spell_alike
 
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
-    """The dose-response curve, and the policy beside the best single dose."""
+    """Yield the report's section on the dose-response curve, and on the policy against the best single dose."""
     points = metrics["dose_response"]
     rows = [[str(each["dose"]), each["mean"], f"{each['rows']:,}", percent(each["within_reach"])] for each in points]
     yield Text(f"What happens to {names.outcome} at each level of {names.treatment}?", "heading")

@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""The style, colours, layout and rendering that all the report's figures share."""
 
 import io
 import textwrap
@@ -30,18 +30,18 @@ FENCE = 2.0  # interquartile ranges beyond the quartiles
 
 
 def colour(arm: int) -> Any:
-    """The colour of the arm at this position."""
+    """Return the colour of the arm at this position."""
     return matplotlib.colormaps["tab20"](2 * arm % 20 + arm // 10)
 
 
 def short(name: object, width: int = 36) -> str:
-    """A name that is fit for a label: printable, and cut to this width."""
+    """Return a name as a figure label: unprintable characters become spaces, and it is cut to `width`."""
     printable = "".join(c if c.isprintable() else " " for c in str(name))
     return printable if len(printable) <= width else textwrap.wrap(printable, width - 1)[0] + "…"
 
 
 def panels(figure: Figure, count: int, columns: int = 2, height: float = 1.9, width: float = WIDTH) -> list[Any]:
-    """Size the figure, and add this many axes in rows."""
+    """Size the figure, add `count` axes to it in a grid, and return them."""
     columns = min(count, columns)
     rows = -(-count // columns)
     figure.set_size_inches(width, rows * height)
@@ -49,7 +49,7 @@ def panels(figure: Figure, count: int, columns: int = 2, height: float = 1.9, wi
 
 
 def bulk(values: np.ndarray, cdfs: np.ndarray) -> tuple[float, float]:
-    """The outcomes to draw, from CDFs as (curves, values): all that lie within Tukey's fences for some curve.
+    """Return the range of outcomes to plot: the widest of the curves' Tukey fences. `cdfs` is (curves, values).
 
     The fences are of the outcomes other than the commonest, which may be most of them.
     """
@@ -65,7 +65,7 @@ def bulk(values: np.ndarray, cdfs: np.ndarray) -> tuple[float, float]:
 
 
 def styled() -> AbstractContextManager[None]:
-    """While this is in force, new figures have the report's style."""
+    """Return a context manager within which new figures have the report's style."""
     return matplotlib.rc_context(_STYLE)
 
 

@@ -21,7 +21,7 @@ _STYLES: Metrics = {
 
 
 def _forest(figure: Figure, rows: list[tuple[str, Interval]], label: str, chosen: int | None = None) -> None:
-    """Each name goes above its interval, which leaves it the whole width. A `chosen` row stands out from the rest."""
+    """Draw a forest plot of named intervals, with each name above its interval and the `chosen` row highlighted."""
     (axes,) = panels(figure, 1, height=0.6 + 0.42 * len(rows))
     for at, (name, interval) in enumerate(rows):
         shade = BLUE if chosen in (None, at) else GREY
@@ -37,7 +37,7 @@ def _forest(figure: Figure, rows: list[tuple[str, Interval]], label: str, chosen
 
 
 def options(figure: Figure, metrics: Metrics) -> None:
-    """A forest plot of what each policy gains, with the recommended one picked out."""
+    """Draw a forest plot of each policy's gain, with the recommended one highlighted."""
     names = Names(metrics["study"])
     best = metrics["recommendation"]
     every = sorted(best["options"], key=lambda option: -option["gain"]["estimate"])
@@ -51,7 +51,7 @@ def options(figure: Figure, metrics: Metrics) -> None:
 
 
 def advantages(figure: Figure, metrics: Metrics) -> None:
-    """A forest plot of the policy's advantage over each other policy."""
+    """Draw a forest plot of the learned policy's advantage over each other policy."""
     names = Names(metrics["study"])
     rows = [(names.policy("treat_all", arm), lead) for arm, lead in metrics["advantage_over"].items()]
     rows += [(names.policy("at_random"), metrics["at_random"]["advantage"])] if metrics["at_random"] else []
@@ -61,14 +61,14 @@ def advantages(figure: Figure, metrics: Metrics) -> None:
 
 
 def effects(figure: Figure, metrics: Metrics) -> None:
-    """A forest plot of the average treatment effects."""
+    """Draw a forest plot of the average treatment effects."""
     names = Names(metrics["study"])
     rows = [(names.arm(arm), effect) for arm, effect in metrics["average_effect"].items()]
     _forest(figure, rows, f"average effect on {names.averaged}")
 
 
 def dose_response(figure: Figure, metrics: Metrics) -> None:
-    """The mean outcome against the dose, with its band, and below it the quantiles, unless there are two values."""
+    """Draw the mean outcome against the dose with its band, and below it the quantiles unless the outcome is binary."""
     names = Names(metrics["study"])
     points = metrics["dose_response"]
     doses = [point["dose"] for point in points]
@@ -90,7 +90,7 @@ def dose_response(figure: Figure, metrics: Metrics) -> None:
 
 
 def event_study(figure: Figure, metrics: Metrics) -> None:
-    """A roll-out's effect in each period before and after the start, with its simultaneous band."""
+    """Draw a roll-out's effect in each period before and after the start, with its simultaneous band."""
     points = metrics["event_study"]
     (axes,) = panels(figure, 1, height=2.8)
     after = list(map(int, points))
@@ -104,7 +104,7 @@ def event_study(figure: Figure, metrics: Metrics) -> None:
 
 
 def incidence(figure: Figure, metrics: Metrics) -> None:
-    """Each competing cause's cumulative incidence under each arm. The dotted lines are Aalen and Johansen's."""
+    """Draw each competing cause's cumulative incidence under each arm, with Aalen-Johansen estimates dotted."""
     names = Names(metrics["study"])
     causes = metrics["causes"]
     for axes, (label, cause) in zip(panels(figure, len(causes), height=2.4), causes.items(), strict=True):
@@ -125,7 +125,7 @@ def incidence(figure: Figure, metrics: Metrics) -> None:
 
 
 def policies(distributions: Metrics) -> Iterator[tuple[str, str | None, Metrics]]:
-    """The kind, the name and the outcomes of each policy in the `distributions` of metrics.json."""
+    """Yield the kind, name and outcome distribution of each policy in the `distributions` of metrics.json."""
     yield "policy", None, distributions["policy"]
     yield from (("treat_all", arm, each) for arm, each in distributions["treat_all"].items())
     yield from (("rule", name, each) for name, each in distributions["rules"].items())
@@ -135,9 +135,9 @@ def policies(distributions: Metrics) -> Iterator[tuple[str, str | None, Metrics]
 def _curves(
     axes: Any, metrics: Metrics, values: np.ndarray, cdfs: np.ndarray, styles: list[Metrics]
 ) -> tuple[list, str]:
-    """CDFs over the bulk of the outcome, or for a time to an event, survival curves up to the horizon.
+    """Draw CDFs over the bulk of the outcome, or for a time to an event, survival curves up to the horizon.
 
-    Returns the lines, and what their height is the share or the chance of.
+    Return the lines, and a phrase for the y-axis label, such as "no event yet".
     """
     if metrics["survival"]:
         heights, (low, high) = 1 - cdfs, (0.0, metrics["survival"]["horizon"])
@@ -153,7 +153,7 @@ def _curves(
 
 
 def distributions(figure: Figure, metrics: Metrics) -> None:
-    """The distribution of the outcome across the population, under each policy."""
+    """Draw the distribution of the outcome across the population, under each policy."""
     names = Names(metrics["study"])
     every = list(policies(metrics["distributions"]))
     (axes,) = panels(figure, 1, height=2.7 + 0.1 * len(every))
@@ -166,14 +166,14 @@ def distributions(figure: Figure, metrics: Metrics) -> None:
 
 
 def _legend(figure: Figure, lines: list[Any], labels: list[str]) -> None:
-    """Below the figure, in as many columns as fit. Matplotlib would hide a label that starts with an underscore."""
+    """Add a legend below the figure. Labels get a leading space, or Matplotlib would hide any that start with "_"."""
     columns = max(1, LINE // (8 + max(map(len, labels), default=0)))
     figure.set_figheight(figure.get_figheight() + 0.1 * -(-len(labels) // columns))
     figure.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=columns)
 
 
 def pit(figure: Figure, metrics: Metrics) -> None:
-    """Each arm's histogram of the probability integral transform, which is flat if the model is calibrated."""
+    """Draw each arm's histogram of the probability integral transform, which is flat if the model is calibrated."""
     names = Names(metrics["study"])
     arms = metrics["calibration"]["arms"]
     for at, (axes, (name, arm)) in enumerate(zip(panels(figure, len(arms)), arms.items(), strict=True)):
@@ -184,7 +184,7 @@ def pit(figure: Figure, metrics: Metrics) -> None:
 
 
 def propensities(figure: Figure, metrics: Metrics) -> None:
-    """Each arm's propensities, among the rows that got it and those that did not."""
+    """Draw histograms of each arm's propensity, among the rows that got the arm and those that did not."""
     names = Names(metrics["study"])
     arms = metrics["overlap"]["arms"]
     for at, (axes, (name, arm)) in enumerate(zip(panels(figure, len(arms)), arms.items(), strict=True)):
@@ -198,7 +198,7 @@ def propensities(figure: Figure, metrics: Metrics) -> None:
 
 
 def balance(figure: Figure, metrics: Metrics) -> None:
-    """A Love plot: standardised differences between the arms, before and after weighting."""
+    """Draw a Love plot: standardised differences between the arms, before and after weighting."""
     names = Names(metrics["study"])
     rows = metrics["overlap"]["balance"][:15]
     (axes,) = panels(figure, 1, height=0.9 + 0.22 * len(rows))
@@ -215,7 +215,7 @@ def balance(figure: Figure, metrics: Metrics) -> None:
 
 
 def spending(figure: Figure, metrics: Metrics) -> None:
-    """The Qini curve: gain against spend, by the policy's ranking and at random."""
+    """Draw the Qini curve: gain against spend, by the policy's ranking and at random."""
     curve = metrics["budget"]["curve"]
     study = metrics["study"]
     names = Names(study)
@@ -236,7 +236,7 @@ def spending(figure: Figure, metrics: Metrics) -> None:
 
 
 def frontier(figure: Figure, metrics: Metrics, outcome: str) -> None:
-    """Another outcome against the first: along the frontier, under each treat-all policy, and under ours."""
+    """Draw `outcome`'s mean against the first outcome's, for the frontier, each treat-all policy and our policy."""
     names = Names(metrics["study"])
     pair = [metrics["study"]["outcome"], outcome]
     (axes,) = panels(figure, 1, height=3.2)
@@ -264,7 +264,7 @@ def frontier(figure: Figure, metrics: Metrics, outcome: str) -> None:
 
 
 def sensitivity(figure: Figure, metrics: Metrics) -> None:
-    """The worst-case advantage, against the strength of a hidden confounder."""
+    """Draw the policy's worst-case advantage against the strength of a hidden confounder."""
     (axes,) = panels(figure, 1, height=2.8)
     curve = metrics["sensitivity"]["curve"]
     strength, estimate, low = ([point[key] for point in curve] for key in ("strength", "estimate", "low"))
@@ -279,7 +279,7 @@ def sensitivity(figure: Figure, metrics: Metrics) -> None:
 
 
 def drivers(figure: Figure, metrics: Metrics) -> None:
-    """The permutation importance of the top covariates."""
+    """Draw bar charts of the top covariates' permutation importance."""
     names = Names(metrics["study"])
     rows = metrics["drivers"][:12]
     left, right = panels(figure, 2, height=0.8 + 0.24 * len(rows))
@@ -294,7 +294,7 @@ def drivers(figure: Figure, metrics: Metrics) -> None:
 
 
 def people(figure: Figure, metrics: Metrics) -> None:
-    """A few people's distributions under each arm."""
+    """Draw a few example people's predicted outcome distributions under each arm."""
     names = Names(metrics["study"])
     for axes, person in zip(panels(figure, len(metrics["people"])), metrics["people"], strict=True):
         styles = [{"color": colour(at)} for at in range(len(person["cdfs"]))]

@@ -116,7 +116,7 @@ def _subgroup(group: Metrics, names: Names) -> list:
 
 
 def shows_subgroups(metrics: Metrics) -> bool:
-    """Whether they were asked for, or the effect varies."""
+    """Return whether the report shows subgroups: it does if the user named some, or if the effect clearly varies."""
     tests = metrics["subgroup_tests"]
     return bool(tests and (tests[0]["asked"] or metrics["heterogeneity"]["p"] < SIGNIFICANT))
 

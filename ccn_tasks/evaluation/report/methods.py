@@ -1,4 +1,4 @@
-"""The sections that fold away at the foot of the report. Each starts with a heading, which is its fold's."""
+"""The collapsible sections on methods at the foot of the report. Each starts with the heading that labels it."""
 
 from collections.abc import Iterator
 

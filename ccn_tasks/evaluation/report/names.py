@@ -14,10 +14,10 @@ GivenLabels = str | Sequence[str] | Mapping[Any, str]
 
 
 def naming(sample: Sample, title: str | None = None, label: GivenLabels = (), also: Iterable[str] = ()) -> Metrics:
-    """The user's title and labels, checked, as `Evaluation.with_study` takes them. They replace a file's own labels.
+    """Check the user's title and labels for the report, and return them as `Evaluation.with_study` takes them.
 
-    `label` maps columns and arms to their text, or lists `NAME: TEXT`. The name "row" is for what one row
-    is, such as "store" or "county/counties". `also` has columns that the sample lacks.
+    `label` maps columns and arms to their text, or lists `NAME: TEXT`. It overrides a file's own labels. The name "row"
+    is for what one row is, such as "store" or "county/counties". `also` names columns that the sample lacks.
     """
     names = [*sample.covariates, *sample.personal, *sample.roles.named, *sample.roles.ignore, *also]
     names += sample.notes.get("unused", ())
@@ -44,7 +44,7 @@ def naming(sample: Sample, title: str | None = None, label: GivenLabels = (), al
 
 
 def unnamed_reference(sample: Sample) -> list[str]:
-    """A note to give before the work starts, if the report will lack its effects for want of a reference arm."""
+    """Return a list with one warning if the sample has no reference arm, so the report will lack effects, else []."""
     if sample.arms.reference is not None:
         return []
     return [
@@ -54,7 +54,7 @@ def unnamed_reference(sample: Sample) -> list[str]:
 
 
 def _readings(label: GivenLabels) -> list[list[tuple[str, str]]]:
-    """Each label's name and text. Either may hold a colon, so each way to cut it is listed, the longest name first."""
+    """Return every way to split each label at a colon into (name, text), with the longest name first."""
     every = []
     if isinstance(label, Mapping):
         entries = [(f"{name}: {text or ''}", [len(str(name))]) for name, text in label.items()]
@@ -71,105 +71,108 @@ def _readings(label: GivenLabels) -> list[list[tuple[str, str]]]:
 
 @dataclass(frozen=True)
 class Names:
-    """The words for what is in the `study` of metrics.json."""
+    """The report's words for a study's columns, arms and policies, from the `study` entry of metrics.json."""
 
     study: Metrics
 
     @property
     def title(self) -> str:
-        """The report's."""
+        """Return the report's title: the user's, or else "The effect of <treatment> on <outcome>"."""
         return self.study.get("title") or f"The effect of {self.treatment} on {self.column(self.study['outcome'])}"
 
     @property
     def treatment(self) -> str:
-        """The treatment's label, or else its name."""
+        """Return the treatment's label, or else its column name."""
         return self.column(self.study["treatment"])
 
     @property
     def outcome(self) -> str:
-        """The outcome's label, or else its name. In a roll-out, the outcome is its change."""
+        """Return the outcome's label, or else its column name, after "change in" for a roll-out."""
         return "change in " * ("roll_out" in self.study) + self.column(self.study["outcome"])
 
     @property
     def person(self) -> str:
-        """What one row is called."""
+        """Return the singular noun for one row, such as "person" or "store"."""
         return str(self.study["row"].partition("/")[0])
 
     @property
     def people(self) -> str:
-        """What several rows are called."""
+        """Return the plural noun for rows, such as "people" or "stores"."""
         return self.study["row"].partition("/")[2] or {"person": "people"}.get(self.person, f"{self.person}s")
 
     @property
     def one_by_one(self) -> str:
-        """How our policy chooses, such as "person by person"."""
+        """Return the phrase for choosing an arm for each row, such as "person by person"."""
         return f"{self.person} by {self.person}"
 
     @property
     def averaged(self) -> str:
-        """The outcome that means are of. A time to an event is cut off at the horizon."""
+        """Return the name of what is averaged: the outcome, with "up to <horizon>" for a time to an event."""
         if not (follow_up := self.study.get("follow_up")):
             return self.outcome
         cause = "" if self.study["cause"] is None else f" free of the cause {quote(self.study['cause'])},"
         return f"{self.outcome}{cause} up to {follow_up['horizon']:,.15g}"
 
     def mean_of(self, outcome: str) -> str:
-        """`averaged`, for any of several outcomes."""
+        """Return the name of what is averaged for this outcome: `averaged` for the first, or else its label."""
         return self.averaged if outcome == self.study["outcome"] else self.column(outcome)
 
     @property
     def utilities(self) -> set[str]:
-        """The distinct utilities, without spaces."""
+        """Return the arms' distinct utility expressions, with their spaces removed."""
         return {utility.replace(" ", "") for utility in self.study["utility"].values()}
 
     @property
     def utility(self) -> str:
-        """What a policy's value is measured in."""
+        """Return the name of what a policy's value measures: the outcome if the utility is y, or else "utility"."""
         return self.averaged if self.utilities == {"y"} else "utility"
 
     @property
     def gain(self) -> str:
-        """What a rise in a policy's value is."""
+        """Return the phrase for an improvement, such as "gain in utility", or "fall in <outcome>" for utility -y."""
         return f"fall in {self.averaged}" if self.utilities == {"-y"} else f"gain in {self.utility}"
 
     @property
     def budget(self) -> str | None:
-        """What limits the spending, if anything does."""
+        """Return a phrase for the limit on spending, such as "the budget of 500", or None if there is no limit."""
         if self.study["budget"] is not None:
             return f"the budget of {amount(self.study['budget'])}"
         return f"what the cutoff of {amount(self.study['cutoff'])} spends" if self.study.get("cutoff") else None
 
     def column(self, words: str) -> str:
-        """A column's name, or a phrase that starts with one, with the label in place of the name."""
+        """Return a column's name, or a phrase that starts with one, with the column's label in place of its name."""
         labels = self.study.get("labels", {})
         starts = [name for name in (*labels, *self.study["covariates"]) if f"{words} ".startswith(f"{name} ")]
         name = max(starts, key=len, default="")
         return labels.get(name, name) + words.removeprefix(name)
 
     def conditions(self, rule: Metrics) -> str:
-        """Those of a tree's leaf."""
+        """Return the conditions of a tree's leaf as one phrase, joined by "and", with the columns' labels."""
         return " and ".join(map(self.column, rule["if"]))
 
     def arm(self, name: str) -> str:
-        """An arm in a table or a picture. One such as 1 or True says nothing without its column."""
+        """Return an arm's text for a table or figure: its label or name, or "<treatment> = 1" for a bare value."""
         if name in self.study.get("arm_labels", {}):
             return self.study["arm_labels"][name]
         return f"{self.treatment} = {name}" if _is_bare(name) else name
 
     def quoted(self, name: str) -> str:
-        """An arm in a sentence."""
+        """Return an arm's text for a sentence: its quoted label or name, after the treatment's for a bare value."""
         if name in self.study.get("arm_labels", {}) or not _is_bare(name):
             return f'"{self.arm(name)}"'
         return f"{self.treatment} {name if self.study.get('dose') else quote(name)}"
 
     def everyone(self, arm: str) -> str:
-        """Who gets what under a treat-all policy, to follow "give"."""
+        """Return the phrase that follows "give" for a treat-all policy, such as 'everyone eligible "drug"'."""
         eligible = "eligible " * (self.study["open_to"][arm] < 1)
         whom = f"everyone {eligible}" if self.person == "person" else f"every {eligible}{self.person} "
         return whom + self.quoted(arm)
 
     def shares(self, assigned: Mapping[str, float]) -> str:
-        """Who gets what under any policy, to follow "give". The reference arm comes last, but doses keep order."""
+        """Return the phrase that follows "give" for a policy's shares, such as '"drug" to 60% and "none" to 40%'.
+
+        The reference arm comes last, but doses keep their order.
+        """
         given = [arm for arm, share in assigned.items() if share > 0]
         if self.study.get("dose") and not self.study.get("arm_labels"):
             return f"{self.treatment} " + joined([f"{dose} (to {rough_percent(assigned[dose])})" for dose in given])
@@ -177,19 +180,19 @@ class Names:
         return joined([f"{self.quoted(arm)} to {rough_percent(assigned[arm])}" for arm in given])
 
     def policy(self, kind: str, name: str | None = None) -> str:
-        """A policy in a table or a picture. The kinds are those of the recommendation, and current practice."""
+        """Return a policy's display name. `kind` is "policy", "treat_all", "at_random", "rule" or "practice"."""
         if kind == "treat_all":
             return f"Give {self.everyone(str(name))}"
         fixed = {"policy": f"Choose {self.one_by_one}", "at_random": "Spend at random", "practice": "Current practice"}
         return fixed.get(kind, f"The rule {quote(name)}")
 
     def baseline(self, against: str | None) -> str:
-        """What the recommendation's gains are over."""
+        """Return the phrase for what gains are measured against: giving everyone `against`, or current practice."""
         return "current practice" if against is None else f"giving {self.everyone(against)}"
 
 
 def joined(words: Sequence[str]) -> str:
-    """A list in a sentence: a, b and c."""
+    """Join words into a list for a sentence, such as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 

@@ -13,7 +13,7 @@ ENDS: Final = ("estimate", "low", "high")
 
 
 def decimals(quantities: Sequence[Interval | float]) -> int | None:
-    """One precision for them all: what the typical interval's width can bear, and a digit of the narrowest.
+    """Return one number of decimal places for all these quantities, suited to the widths of their intervals.
 
     It is None where they are too large or too small to write without an exponent.
 
@@ -35,18 +35,18 @@ def decimals(quantities: Sequence[Interval | float]) -> int | None:
 
 
 def fixed(value: float | None, places: int | None) -> str:
-    """A number, to this many `decimals`."""
+    """Format a number to `places` decimal places, with thousands separators, or as `show` does if either is None."""
     return show(value) if value is None or places is None else f"{value:z,.{places}f}"
 
 
 def parts(interval: Interval, places: int | None) -> tuple[str, str]:
-    """The estimate, and its range. An estimate that cannot vary has none."""
+    """Return an interval as two strings: the estimate, and "low to high", which is empty if the two are equal."""
     estimate, low, high = (fixed(interval[end], places) for end in ENDS)
     return estimate, "" if interval["low"] == interval["high"] is not None else f"{low} to {high}"
 
 
 def spell(interval: Interval) -> str:
-    """An estimate and its interval, to the digits that the interval's width can bear.
+    """Format an estimate and its interval, to the precision that the interval's width justifies.
 
     >>> spell({"estimate": 12.3456, "low": 10.1, "high": 14.6})
     '12.3 (10.1 to 14.6)'
@@ -55,34 +55,34 @@ def spell(interval: Interval) -> str:
 
 
 def spell_alike(intervals: Sequence[Interval]) -> list[str]:
-    """As `spell`, with one precision for them all."""
+    """Format each interval as "estimate (low to high)", all to the same number of decimal places."""
     places = decimals(intervals) if any(map(_width, intervals)) else None
     every = (parts(interval, places) for interval in intervals)
     return [f"{estimate} ({limits})" if limits else estimate for estimate, limits in every]
 
 
 def amount(value: float) -> str:
-    """A cost or a budget. Whole units are enough of a large one."""
+    """Format a cost or a budget, rounded to whole units if it is 100 or more."""
     return f"{value:,.0f}" if 100 <= value < 1e15 else show(float(value))
 
 
 def percent(share: float) -> str:
-    """A share in a table."""
+    """Format a share as a percentage with one decimal place."""
     return f"{share:.1%}"
 
 
 def rough_percent(share: float) -> str:
-    """A share in a sentence, which is never rounded to none or all."""
+    """Format a share as a whole percentage, or as "under 1%" or "over 99%" where it would round to 0 or 100."""
     return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
 
 
 def spell_p(p: float) -> str:
-    """A p-value, to three places."""
+    """Format a p-value as "p = 0.123", or as "p < 0.001"."""
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def spell_strength(strength: float | None) -> str:
-    """A confounder's strength. None stands for more than the greatest that was tried."""
+    """Format a confounder's strength to two places. None becomes "more than" the greatest strength tried."""
     return f"{strength:.2f}" if strength else f"more than {STRENGTHS[-1]:g}"
 
 

@@ -47,11 +47,11 @@ class Evaluation:
         return "\n".join(self.metrics["verdict"]["lines"])
 
     def details(self) -> str:
-        """The whole verdict as text, with every check and assumption."""
+        """Return the whole verdict as text, with every check and assumption."""
         return "\n".join([self.metrics["verdict"]["headline"], *self.metrics["verdict"]["details"]])
 
     def summary(self) -> pd.DataFrame:
-        """The main estimates, with the columns `estimate`, `low`, `high` and `se`.
+        """Return a table of the main estimates, with the columns `estimate`, `low`, `high` and `se`.
 
         The index has each one's place in `metrics`, such as "average_effect.drug".
         """
@@ -84,17 +84,17 @@ class Evaluation:
         return figure.axes[0]
 
     def _repr_html_(self) -> str:
-        """In a frame, which keeps the report's styles and the notebook's apart."""
+        """Return the report in an iframe for a notebook, which keeps the report's styles and the notebook's apart."""
         style = "width: 100%; height: 48rem; border: 0"
         return f'<iframe title="Evaluation" sandbox="" style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'
 
     def with_study(self, facts: dict[str, Any]) -> "Evaluation":
-        """The same results with more under `study`, such as what `naming` gives, and the verdict worded anew."""
+        """Return a copy with `facts`, such as labels, merged into `metrics["study"]`, and its verdict reworded."""
         metrics = self.metrics | {"study": self.metrics["study"] | facts}
         return replace(self, metrics=metrics | {"verdict": verdict(metrics)})
 
     def html(self) -> str:
-        """The report, as one page that opens offline."""
+        """Return the report as one self-contained HTML page."""
         # Matplotlib is slow to import, and neither a fold's worker nor a caller who wants only metrics needs it.
         import jinja2
 
@@ -109,7 +109,7 @@ class Evaluation:
         return template.render(self._page(), source=source)
 
     def _page(self) -> dict[str, Any]:
-        """All that the report's template shows."""
+        """Return the variables that the report's template needs."""
         from ccn_tasks.evaluation.report import findings, methods, summary
 
         metrics: dict[str, Any] = self.metrics | {"people": self.people}
@@ -140,14 +140,14 @@ class Evaluation:
         getattr(figures, picture.name)(figure, self.metrics | {"people": self.people}, *picture.arguments)
 
     def save(self, folder: Location, *, source: Location | None = None) -> None:
-        """Write `metrics.json` and `report.html`, no more open to other accounts than the table `source`."""
+        """Write `metrics.json` and `report.html` to `folder`, with permissions no wider than the file `source` has."""
         with storage.atomic_folder(folder, "metrics.json", source=source) as scratch:
             (scratch / "report.html").write_bytes(self.html().encode())
             (scratch / "metrics.json").write_bytes(storage.to_json(self.metrics).encode())
 
 
 def _intervals(key: str, result: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each estimate at or below this key of the metrics, with its whole key."""
+    """Yield each estimate nested in `result`, with its dotted path, which starts with `key`."""
     if isinstance(result, dict) and "estimate" in result:
         yield key, result
     elif isinstance(result, dict):

@@ -15,7 +15,7 @@ NO_POLICY = (
 
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
-    """The event study."""
+    """Yield the report's section on the event study: the effect in each period before and after the start."""
     rows = [
         [after, point, {**point, **point["band"]}, f"{point['rows']:,}"]
         for after, point in metrics["event_study"].items()
@@ -32,7 +32,7 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 
 def trends(metrics: Metrics, names: Names) -> str:
-    """How the units that started were moving beforehand, against those that were waiting."""
+    """Return two sentences on how the treated units' trend differed from the waiting units' before their start."""
     earlier = metrics["earlier_trends"]
     return (
         f"Before their start, the units' {names.outcome} differed from that of waiting units by {spell(earlier)} a "

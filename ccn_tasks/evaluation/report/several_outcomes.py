@@ -7,7 +7,7 @@ from ccn_tasks.evaluation.report.names import Metrics, Names
 
 
 def effects(metrics: Metrics, names: Names) -> Iterator[Block]:
-    """Each arm's average of each further outcome."""
+    """Yield a table for each outcome after the first, with its mean under each arm and the average effects."""
     for name, outcome in list(metrics["outcomes"].items())[1:]:
         headings = ["Arm", f"Average {names.column(name)} if everyone got it"]
         rows = {arm: [names.arm(arm), mean] for arm, mean in outcome["average_outcome"].items()}
@@ -19,7 +19,7 @@ def effects(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 
 def trade_offs(metrics: Metrics, names: Names) -> Iterator[Block]:
-    """The frontier between the first outcome and each other."""
+    """Yield the report's sections on the trade-off frontier between the first outcome and each other outcome."""
     for outcome, frontier in metrics["frontiers"].items():
         first, second = map(names.mean_of, frontier["better"])
         distinct = {str(point["assigned"]): point for point in reversed(frontier["points"])}
@@ -39,7 +39,7 @@ def trade_offs(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 
 def _utility(weights: dict[str, float]) -> str:
-    """As it would be typed."""
+    """Format a weighted sum of outcomes as a utility expression, such as "sales - 0.5 * cost"."""
     terms: list[str] = []
     for name, weight in weights.items():
         if weight:

@@ -19,7 +19,7 @@ _IN_BRIEF = {  # why a recommendation is withheld
 
 
 def lead(metrics: Metrics, names: Names) -> str:
-    """The line below the recommended action."""
+    """Return the line below the report's recommended action, which introduces the gain or states the finding."""
     if not values_policies(metrics):
         return metrics["verdict"]["finding"]
     best = metrics["recommendation"]
@@ -31,7 +31,7 @@ def lead(metrics: Metrics, names: Names) -> str:
 
 
 def tiles(metrics: Metrics, names: Names) -> list[Tile]:
-    """The large figures. There are none where no policy is valued."""
+    """Return the report's headline numbers (gain, cost and certainty), or none if no policy is valued."""
     if not values_policies(metrics):
         return []
     best = metrics["recommendation"]
@@ -40,7 +40,7 @@ def tiles(metrics: Metrics, names: Names) -> list[Tile]:
 
 
 def picture(metrics: Metrics) -> Picture:
-    """The options side by side, or why they cannot be."""
+    """Return the report's top figure: each option's gain, or else the event study, incidence or propensities."""
     if values_policies(metrics):
         return Picture("options", "What each option gains")
     if not metrics["recommendation"]:
@@ -51,13 +51,13 @@ def picture(metrics: Metrics) -> Picture:
 
 
 def points(metrics: Metrics) -> list[str]:
-    """The few sentences below the picture."""
+    """Return the key sentences that are shown below the report's top figure."""
     verdict = metrics["verdict"]
     return [verdict["finding"], verdict["choice"]] * values_policies(metrics) + verdict["points"]
 
 
 def small_print(metrics: Metrics, names: Names) -> str:
-    """What the figures assume, and what it would take to overturn them."""
+    """Return the summary's small print: the assumptions, and the confounding that would overturn the findings."""
     return " ".join(
         [*terms(metrics, names), *(confounding(metrics, names) if metrics["verdict"]["comparable"] else ())]
     )

@@ -12,7 +12,7 @@ _CURVES = {"estimate": "Doubly robust", "kaplan_meier": "Kaplan-Meier", "model":
 
 
 def section(metrics: Metrics, names: Names) -> Iterator[Block]:
-    """Each arm's survival at a few round times."""
+    """Yield the report's table of each arm's survival at a few round times, unless there are competing causes."""
     if metrics["causes"]:
         return
     arms = metrics["survival"]["arms"]
@@ -25,7 +25,7 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 
 def causes(metrics: Metrics, names: Names) -> Iterator[Block]:
-    """Each competing cause's cumulative incidence under each arm, and the time that it takes away."""
+    """Yield the report's section on each competing cause's cumulative incidence and time lost, under each arm."""
     yield Text("What does each arm do to each cause?", "heading")
     yield Picture("incidence", "The cumulative incidence of each cause under each arm")
     rows = []
@@ -42,7 +42,7 @@ def causes(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 
 def cause_statements(metrics: Metrics, names: Names) -> Iterator[str]:
-    """For the verdict: each arm's effect on every cause."""
+    """Yield a verdict sentence for each arm, on its effect on the incidence of every competing cause."""
     for arm in metrics["average_effect"] or ():
         effects = {label: cause["incidence"][-1]["effects"][arm] for label, cause in metrics["causes"].items()}
         each = joined([f"{quote(label)} by {spell(scaled(effect, 100))}" for label, effect in effects.items()])
@@ -51,7 +51,7 @@ def cause_statements(metrics: Metrics, names: Names) -> Iterator[str]:
 
 
 def methods(metrics: Metrics, names: Names) -> Iterator[Block]:
-    """The same, beside Kaplan-Meier's estimate and the model's own."""
+    """Yield a table that compares the doubly robust, Kaplan-Meier and model-only survival estimates."""
     if metrics["causes"]:
         return
     rows = [
@@ -64,7 +64,7 @@ def methods(metrics: Metrics, names: Names) -> Iterator[Block]:
 
 
 def terms(metrics: Metrics, names: Names) -> Iterator[str]:
-    """How to read the numbers."""
+    """Yield sentences on how to read survival results: the restricted mean, censoring and any late entry."""
     follow_up = metrics["study"]["follow_up"]
     yield (
         f"{names.outcome} is a time to an event, and is censored in {follow_up['censored']:,} of "

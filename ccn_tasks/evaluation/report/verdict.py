@@ -22,7 +22,7 @@ _WITHHELD = {  # what to do, for each reason why nothing is recommended that has
 
 
 def verdict(metrics: Metrics) -> Metrics:
-    """What to do, which arm works, whether choosing person by person adds to it, and how far to trust all that."""
+    """Return the verdict in words: what to do, which arm works, whether targeting helps, and which checks passed."""
     names = Names(metrics["study"])
     best = metrics["recommendation"]
     comparable = is_comparable(metrics)
@@ -63,17 +63,17 @@ def verdict(metrics: Metrics) -> Metrics:
 
 
 def values_policies(metrics: Metrics) -> bool:
-    """Whether the policies' values mean anything. They do not without a model, overlap, or a utility that is needed."""
+    """Return whether policy values are meaningful: they need a model, overlap, and with competing causes a utility."""
     return is_comparable(metrics) and not (metrics["causes"] and not metrics["study"]["has_utility"])
 
 
 def is_yes_or_no(metrics: Metrics) -> bool:
-    """Whether the outcome is 0 or 1, so that its relative effect is a risk ratio."""
+    """Return whether the outcome is 0 or 1, so that its relative effect is a risk ratio."""
     return bool(metrics["distributions"]["outcomes"] == [0, 1])
 
 
 def as_shown(relative: Interval, metrics: Metrics) -> Interval:
-    """A relative effect as a risk ratio, or else as a lift in percent."""
+    """Convert a relative effect for display: to a risk ratio for a 0/1 outcome, or else to a lift in percent."""
     if not is_yes_or_no(metrics):
         return scaled(relative, 100)
     return relative | {"estimate": relative["estimate"] + 1, "low": relative["low"] + 1, "high": relative["high"] + 1}
@@ -91,7 +91,7 @@ def _direction(names: Names) -> Iterator[str]:
 
 
 def terms(metrics: Metrics, names: Names) -> Iterator[str]:
-    """How to read the numbers."""
+    """Yield sentences on how to read the results: what the outcome means, which way is better, and the assumptions."""
     study = metrics["study"]
     yield from study.get("meaning", ())
     yield from _direction(names)
@@ -114,7 +114,7 @@ def _doses(metrics: Metrics, names: Names) -> Iterator[str]:
 
 
 def heterogeneity(metrics: Metrics, names: Names) -> str:
-    """Whether the effect varies."""
+    """Return a sentence on whether there is evidence that the effect varies between people, with its p-value."""
     p = metrics["heterogeneity"]["p"]
     helps = metrics["recommendation"]["targeting_helps"]
     if helps and p >= SIGNIFICANT:
@@ -131,7 +131,7 @@ def heterogeneity(metrics: Metrics, names: Names) -> str:
 
 
 def confounding(metrics: Metrics, names: Names) -> list[str]:
-    """What it would take to erase each finding that is claimed."""
+    """Return a sentence for each claimed finding, on how strong a hidden confounder would have to be to erase it."""
     sensitivity = metrics["sensitivity"]
     effects = metrics["average_effect"]
     strengths = {}
@@ -219,7 +219,7 @@ def _does(effect: Interval, arms: int, outcome: str) -> str:
 
 
 def _leading(metrics: Metrics) -> str:
-    """The largest clear gain, or else the largest clear harm, or else the best estimate."""
+    """Return the arm to headline: that with the largest clear gain, else the largest clear harm, else the best."""
     effects = metrics["average_effect"]
     sign = -1 if metrics["study"]["better_outcome"] == "lower" else 1
     gains = {arm: sign * each["estimate"] for arm, each in effects.items() if _is_clear(each, len(effects))}
@@ -251,7 +251,7 @@ def _choice(metrics: Metrics, names: Names) -> str:
 
 
 def _rivals(metrics: Metrics, names: Names) -> list[tuple[str, Interval]]:
-    """The policies within the budget that ignore who people are, with our advantage over each. The best is first."""
+    """Return each affordable untargeted policy's name and our advantage over it, with the strongest rival first."""
     rivals = [("spending at random", metrics["at_random"]["advantage"])] if metrics["at_random"] else []
     for arm, lead in metrics["advantage_over"].items():
         if arm not in metrics["over_budget"]:
@@ -260,7 +260,7 @@ def _rivals(metrics: Metrics, names: Names) -> list[tuple[str, Interval]]:
 
 
 def _closest(metrics: Metrics, names: Names) -> tuple[str, Interval]:
-    """The best rival, unless the policy is shown to beat that and not another, whose value is less certain."""
+    """Return the strongest untargeted rival that our policy is not shown to beat, or else the strongest of all."""
     rivals = _rivals(metrics, names)
     if unbeaten := [rival for rival in rivals if rival[1]["low"] <= 0]:
         return unbeaten[0]
@@ -268,7 +268,10 @@ def _closest(metrics: Metrics, names: Names) -> tuple[str, Interval]:
 
 
 def _loses(advantage: Interval) -> bool:
-    """With the variance doubled: the arm that is best by luck is the one that each fold's policy misses by luck."""
+    """Return whether the advantage is clearly negative, even with its variance doubled.
+
+    The doubling is needed because the arm that is best by luck is the one that each fold's policy misses by luck.
+    """
     return advantage["estimate"] + math.sqrt(2) * (advantage["high"] - advantage["estimate"]) < 0
 
 
@@ -279,7 +282,7 @@ def _relative(metrics: Metrics, names: Names) -> Iterator[str]:
 
 
 def _plain(metrics: Metrics, names: Names) -> Iterator[str]:
-    """A reader can then see how much of the finding is owed to the covariates."""
+    """Yield a sentence with the unadjusted estimate, so that a reader sees how much the covariates changed it."""
     if metrics["study"]["covariates"]:
         arm = _leading(metrics) if metrics["average_effect"] else next(iter(metrics["plain_effect"]))
         effect = spell(metrics["plain_effect"][arm])
@@ -287,7 +290,7 @@ def _plain(metrics: Metrics, names: Names) -> Iterator[str]:
 
 
 def _out_of_reach(metrics: Metrics, names: Names) -> Iterator[str]:
-    """Our policy avoids a dose that a person could not have had, but one dose for everyone does not."""
+    """Yield a sentence on how few could have had the best single dose, if that is why it is not recommended."""
     best = metrics["recommendation"]
     for point in metrics["dose_response"]:
         if best["withheld"] == "reach" and best["name"] == str(point["dose"]):
@@ -298,7 +301,7 @@ def _out_of_reach(metrics: Metrics, names: Names) -> Iterator[str]:
 
 
 def _further_outcomes(metrics: Metrics, names: Names) -> Iterator[str]:
-    """What the arm that is recommended for everyone, or else the one that the finding names, does to the others."""
+    """Yield a sentence on how the recommended arm, or else the headline arm, affects the other outcomes."""
     study = metrics["study"]
     further = [name for name in study["outcome_types"] if name not in (study["outcome"], study["received"])]
     if further and metrics["average_effect"]:
@@ -310,7 +313,7 @@ def _further_outcomes(metrics: Metrics, names: Names) -> Iterator[str]:
 
 
 def _subgroups(metrics: Metrics, names: Names) -> Iterator[str]:
-    """For each column that the user named and whose groups differ, the arm and the two groups that differ most."""
+    """Yield a sentence for each named column whose subgroups differ, with the two groups that differ most."""
     for test in metrics["subgroup_tests"]:
         if not test["asked"] or test["p"] is None or test["p"] >= SIGNIFICANT:
             continue
@@ -328,7 +331,7 @@ def _subgroups(metrics: Metrics, names: Names) -> Iterator[str]:
 
 
 def _further(metrics: Metrics, names: Names) -> Iterator[str]:
-    """What the page gives in its tables."""
+    """Yield sentences for the detailed verdict on what the report gives in tables: effects, advantages and rules."""
     effects = metrics["average_effect"]
     if not effects:
         yield "Effects need a reference arm. Name one with --reference to see them."

@@ -35,7 +35,7 @@ class Overlap(Trimming):
 
 
 def overlap(pooled: Pooled) -> Overlap:
-    """Who had a chance of each arm, and what weighting makes of the arms."""
+    """Return the overlap diagnostics: propensity histograms, effective sample sizes, balance and trimmed effects."""
     sample = pooled.sample
     propensities = pooled.propensities
     weights = pooled.inverse * sample.weight
@@ -59,7 +59,7 @@ def overlap(pooled: Pooled) -> Overlap:
 
 
 def _balance(sample: Sample, plain: np.ndarray, weighted: np.ndarray) -> list[Balance]:
-    """For the least balanced features, the widest gap between two arms' means, in standard deviations."""
+    """Return the largest standardised mean difference between arms, before and after weighting, worst first."""
     encoder = Encoder.learn(sample.covariates)
     x = encoder.features(sample.covariates)
     spread = np.sqrt(np.mean([x[row > 0].var(0) for row in plain], 0)) + 1e-9

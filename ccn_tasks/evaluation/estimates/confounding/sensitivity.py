@@ -1,7 +1,7 @@
 """How strong a hidden confounder would have to be to overturn the policy's advantage, or an average effect.
 
-In Tan's marginal sensitivity model, a confounder of strength s may multiply or divide anyone's odds of an arm by up
-to s. The bounds are the sharp, doubly robust ones of Dorn, Guo and Kallus.
+In Tan's (2006) marginal sensitivity model, a confounder of strength s may multiply or divide anyone's odds of an arm by
+up to s. The bounds are the sharp, doubly robust ones of Dorn, Guo and Kallus.
 """
 
 from typing import TypedDict
@@ -15,7 +15,7 @@ from ccn_tasks.evaluation.inference.tails import SIGNS, STRENGTHS, tilted_masses
 
 
 class Crossings(TypedDict):
-    """The strengths at which an estimate, and its interval, reach zero. None is more than the greatest tried."""
+    """The confounder strengths at which an estimate, and its interval, reach zero. None means above all tried."""
 
     to_overturn: float | None
     to_lose_significance: float | None
@@ -32,7 +32,7 @@ class Sensitivity(Crossings):
 
 
 def sensitivity(pooled: Pooled) -> Sensitivity:
-    """The worst-case advantage at each strength, and the same for each effect if there is a reference arm."""
+    """Return worst-case bounds on the policy's advantage, and on each average effect, at each confounder strength."""
     valuer = pooled.valuer
     ours = valuer.giving(pooled.chosen)
     curve = []
@@ -75,7 +75,7 @@ def _of_effects(pooled: Pooled) -> dict[str, EffectBounds]:
 
 
 def _bounds(pooled: Pooled, scores: np.ndarray, residuals: np.ndarray, tails: Tails, step: int) -> list[np.ndarray]:
-    """From AIPW scores, those of the lower and the upper bound on each arm's value at one strength."""
+    """Return AIPW scores of the lower and upper bounds on each arm's value, at the strength `STRENGTHS[step]`."""
     given = pooled.sample.given
     odds = pooled.inverse - given
     bounds = []
@@ -86,7 +86,7 @@ def _bounds(pooled: Pooled, scores: np.ndarray, residuals: np.ndarray, tails: Ta
 
 
 def _beyond_first_order(pooled: Pooled, side: int, step: int) -> np.ndarray:
-    """What the bounds on a criterion's influence function miss of the criterion itself, as (arms, rows).
+    """Return the second-order correction to a risk-sensitive utility's sensitivity bound, as (arms, rows).
 
     Those who had the arm follow the model's distribution, and the rest follow the tilted one.
     """
@@ -110,9 +110,10 @@ def _crossings(estimates: list[float], limits: list[float]) -> Crossings:
 
 
 def _robustness(pooled: Pooled, arm: int, effect: float) -> float:
-    """The share of what is unexplained, in both the outcome and the arm, that a confounder must explain to erase it.
+    """Return the robustness value: the share of residual variation that a confounder must explain to erase `effect`.
 
-    Chernozhukov and others bound the bias by share * sqrt(noise * leverage / (1 - share)).
+    The share is of both the outcome and the arm. Chernozhukov and others bound the bias by share * sqrt(noise *
+    leverage / (1 - share)).
     """
     sample = pooled.sample
     pair = [arm, pooled.base]

@@ -1,4 +1,4 @@
-"""Where the arms do not overlap: the columns that are the cause, and the effects among the people who remain."""
+"""For poor overlap: the covariates that cause it, and the effects among the people who do overlap."""
 
 from typing import TypedDict
 
@@ -26,7 +26,7 @@ class Trimming(TypedDict):
 
 
 def trimmed(pooled: Pooled) -> Trimming:
-    """Both parts are empty if everyone overlaps."""
+    """Return the covariates behind poor overlap, and the effects trimmed to overlap. Both are empty if all overlap."""
     reachable = pooled.reachable
     if reachable.all():
         return {"causes": [], "trimmed_effects": {}}
@@ -40,7 +40,7 @@ def trimmed(pooled: Pooled) -> Trimming:
 
 
 def groups_with(pooled: Pooled, flag: np.ndarray, name: str) -> list[trees.Rule]:
-    """The leaves of a tree in which most people have the flag, which goes by this name."""
+    """Fit a shallow tree to `flag`, and return as rules, labelled `name`, the leaves where most people are flagged."""
     if not flag.any():
         return []
     covariates = pooled.sample.covariates
@@ -51,7 +51,7 @@ def groups_with(pooled: Pooled, flag: np.ndarray, name: str) -> list[trees.Rule]
 
 
 def _among(pooled: Pooled, arm: int, rows: np.ndarray) -> TrimmedEffect | None:
-    """An arm's effect in the rows that could have had it or the base, as in Crump and others. None if too few did."""
+    """Return an arm's effect among the overlapping `rows` (Crump et al., 2009), or None if they are too few."""
     had = [rows & (pooled.sample.arm == each) for each in (arm, pooled.base)]
     if min(map(np.sum, had)) < LEAST_ROWS or min(pooled.average[own].units for own in had) < LEAST_UNITS:
         return None
@@ -62,13 +62,13 @@ def _among(pooled: Pooled, arm: int, rows: np.ndarray) -> TrimmedEffect | None:
 
 
 def _causes(covariates: pd.DataFrame, propensities: np.ndarray) -> list[str]:
-    """The covariate that explains most of the propensities, and any that explain at least half as much."""
+    """Return up to three covariates: the one that best explains the propensities, and any over half as good."""
     explained = _explained(covariates, propensities)
     return list(explained.index[explained > max(explained.iloc[0] / 2, 0)][:MOST_CAUSES])
 
 
 def _explained(covariates: pd.DataFrame, targets: np.ndarray) -> pd.Series:
-    """How much of the variance of (targets, rows) each column's categories, or its tenths, explain. Most first."""
+    """Return the variance of `targets` that each covariate's categories or deciles explain, largest first."""
     centred = targets - targets.mean(1, keepdims=True)
 
     def beyond_chance(column: pd.Series) -> float:
