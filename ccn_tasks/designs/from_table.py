@@ -194,13 +194,13 @@ def _with_clusters(
             covariates = covariates.drop(columns=cluster)
         warning = (
             f"Column {quote(cluster)} is taken as the cluster, since rows that share a value of it belong together. If "
-            "they do not, allow it"
+            "they do not, name the column with --allow (in a study file or in Python: allow)"
         )
         return roles, covariates, _keys(table, roles, covariates, hashed), [warning]
     if not roles.propensity and (pair := clusters.find_pair(suspects, arm, y)):
         warning = (
             f"Rows that share both {quote(pair[0])} and {quote(pair[1])} nearly always share an arm, so they are taken "
-            "as a cluster. If they are not one, allow either column"
+            "as a cluster. If they are not one, name either column with --allow (in a study file or in Python: allow)"
         )
         keys = splits.content_hashes(covariates[pair], np.zeros_like(arm))
         return replace(roles, cluster=" and ".join(pair)), covariates, keys, [warning]

@@ -27,7 +27,10 @@ def mean_crps(model: Predictor, table: pd.DataFrame, columns: Mapping[str, pd.Se
     `columns` maps roles, such as "treatment" and "outcome", to their columns.
     """
     if ("event" in columns or "entry" in columns) and model.support.horizon is None:
-        raise InputError("An event is for a model of a censored time, but this one was trained without any.")
+        raise InputError(
+            "An event or entry column is for a model of a censored time, but this one was trained without any. "
+            "Leave that column out."
+        )
     spelling = values.Spelling.of(table)
     if model.study["roles"].get("time"):
         sample = new_sample(model, table, spelling)
@@ -77,7 +80,9 @@ def _sample(
     weight = values.numbers(own[roles.weight], spelling) if roles.weight else np.ones(len(table))
     kept = (given.arm >= 0) & ~np.isnan(seen.y)
     if not ((weight[kept] >= 0).all() and weight[kept].sum() > 0):
-        raise InputError("A score needs a row with an arm and an outcome, and weights of zero or more.")
+        raise InputError(
+            "Scoring the model needs a row with an arm and an outcome, and weights of zero or more, not all zero."
+        )
     sample = Sample(
         covariates=table[[]],
         weight=weight,

@@ -152,8 +152,8 @@ def _nuisances(sample: Sample) -> Nuisances:
 def _check_within(sample: Sample) -> None:
     if sample.propensity is not None:
         raise InputError(
-            'The design "within" works out each row\'s chances from its cluster, so it cannot take a propensity too. '
-            "Leave out one of the two."
+            'The design "within" estimates propensities from the clusters, so it cannot take a propensity too. '
+            "Leave out either --design within or --propensity."
         )
     if sample.roles.unit is None:
         raise InputError('The design "within" compares the rows of each cluster. Name that column with --cluster.')

@@ -72,7 +72,9 @@ def check_roles(sample: Sample) -> None:
         raise InputError("A roll-out follows units over time. Name the units' column with --cluster or --id.")
     others = [role for role in _NOT_WITH_TIME if getattr(roles, role)] + ["design"] * (roles.design != "auto")
     if others:
-        raise InputError(f"A roll-out, which --time declares, cannot also have {listing(others)}. Leave one out.")
+        raise InputError(
+            f"A roll-out, which --time declares, cannot also have {listing(others)}. Leave out either that or --time."
+        )
     if len(sample.arms) > 2:
         raise InputError(
             f"In a roll-out, {quote(roles.treatment)} must say whether the unit has started by that period, such as 0 "

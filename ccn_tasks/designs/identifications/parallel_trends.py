@@ -74,7 +74,9 @@ class ParallelTrends(Identification):
     def completed(self, model: "Fitted", sample: Sample) -> "Fitted":
         """Return the model, and the ensemble it was distilled from, with `Periods` fitted for each outcome."""
         if model.paper:
-            raise InputError('A roll-out needs architecture="monotone", since the paper\'s knows of no periods.')
+            raise InputError(
+                'A roll-out needs architecture="monotone", since architecture="paper" cannot model time periods.'
+            )
         laws, _ = model.laws(model.encoder.cells(sample.covariates))
         reference = sample.arms.need_reference("A roll-out")
         periods = []

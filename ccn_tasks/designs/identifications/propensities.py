@@ -101,7 +101,8 @@ def _from_one_column(given: np.ndarray, name: str, arms: Arms, arm: np.ndarray) 
         raise InputError(
             f"The propensity {quote(name)} may be the probability of one arm, or of the arm that each row got, and the "
             f"table does not show which. Give one of {listing(f'{which}:{name}' for which, _ in fitting)}. The "
-            f"probability in our scores is {quote(f'{ASSIGNED}:{name}')}."
+            "probability column in this package's own scored output is "
+            f"{quote(f'{ASSIGNED}:{name}')}."
         )
     return first
 

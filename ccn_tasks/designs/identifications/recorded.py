@@ -45,8 +45,9 @@ class Recorded(RowChances):
             if len(stated) == 1 and abs(share["estimate"] - stated[0]) > PLAINLY_OFF * share["se"] + 0.02:
                 raise InputError(
                     f"The propensity gives every row a chance of {stated[0]:.3g} of the arm {quote(name)}, but "
-                    f"{share['estimate']:.1%} of the rows got it. Correct it. If all rows had the same chances, but "
-                    "this table has only some of them, use --design randomised in its place."
+                    f"{share['estimate']:.1%} of the rows got it. Correct the propensity. If all rows had the same "
+                    "probabilities, but this table has only some of the rows, use --design randomised in place of "
+                    "--propensity."
                 )
         return sample
 

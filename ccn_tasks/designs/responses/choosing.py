@@ -14,14 +14,19 @@ def response_for(roles: Roles) -> Response:
     if not roles.event:
         for role, words in {"entry": "An entry", "horizon": "A horizon", "cause": "A cause"}.items():
             if getattr(roles, role) is not None:
-                raise InputError(f"{words} is for a time to an event, but no event column is named.")
+                raise InputError(
+                    f"{words} is for a time to an event, but no event column is named. Name one with --event."
+                )
         return Response()
     if roles.cause is not None:
         if roles.entry:
-            raise InputError("A study with competing causes cannot have an entry. Leave out one of the two.")
+            raise InputError("A study with competing causes cannot have an entry time. Leave out --cause or --entry.")
         return CompetingRisks()
     if roles.censored is not None:
-        raise InputError("The label of a censored time is for competing causes. Name the one of interest with --cause.")
+        raise InputError(
+            "The label of a censored time (--censored) is for competing causes. Name the one of interest with --cause, "
+            "or leave out --censored."
+        )
     if roles.entry and len(roles.outcomes) > 1:
         raise InputError(
             "A study with an entry can have only its time as an outcome, since any other is missing for all who had "

@@ -86,7 +86,10 @@ def read_causes(column: pd.Series, roles: Roles) -> np.ndarray:
     """Return each row's cause as text, or "" for a censored time. The cause of interest is spelt as in the roles."""
     codes, labels = values.labels(column)
     if len(labels) > MOST_CAUSES + 1:
-        raise InputError(f"The event {quote(column.name)} may have {MOST_CAUSES} causes, but it has {len(labels):,}.")
+        raise InputError(
+            f"The event {quote(column.name)} may have {MOST_CAUSES} causes, but it has {len(labels):,}. Merge the "
+            "rarer causes into one."
+        )
     known = Labels(labels)
     of_interest = known.get(roles.cause)
     censored = [at for at, name in enumerate(labels) if _PLAINLY_CENSORED.fullmatch(key(name))]

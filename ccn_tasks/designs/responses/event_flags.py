@@ -81,7 +81,7 @@ def check_time_is_first(y: np.ndarray, outcomes: Sequence[str]) -> None:
     is_another = not _is_named_as_time(first) and any(map(_is_named_as_time, further))
     if is_another or len(np.unique(y[~np.isnan(y)])) <= 2:
         raise InputError(
-            f"The event flag is that of the first outcome, but {quote(first)} does not look like the time. Name the "
+            f"The event flag belongs to the first outcome, but {quote(first)} does not look like the time. Name the "
             "time first. If this is the time, name it with --allow (allow) too."
         )
 

@@ -70,7 +70,9 @@ class LateEntry(Censored):
     def as_model_saw(self, sample: Sample, model: Predictor) -> Sample:
         sample = _from(sample, model.study["follow_up"].get("first_entry", 0.0))
         if not len(sample):
-            raise InputError("A score needs a row that lasted past the model's start time, but there is none.")
+            raise InputError(
+                "Scoring the model needs a row whose time is past the model's start time, but there is none."
+            )
         return super().as_model_saw(sample, model)
 
     def target(self, rows: Rows, settings: Settings, sample: Sample) -> Target:

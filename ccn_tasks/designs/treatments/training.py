@@ -46,7 +46,9 @@ class ArmsTraining:
 class DoseTraining(ArmsTraining):
     def check(self, settings: Settings) -> None:
         if settings.architecture == "paper":
-            raise InputError('A dose needs architecture="monotone", since the paper\'s has a network for each arm.')
+            raise InputError(
+                'A dose needs architecture="monotone", since architecture="paper" has a separate network for each arm.'
+            )
 
     def teach(self, lesson: Lesson, sample: Sample, order: np.ndarray) -> Taught:
         assert sample.arms.doses and sample.dose is not None
