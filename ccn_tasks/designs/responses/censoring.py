@@ -4,7 +4,7 @@ With G(t) the probability of being still uncensored, a function f of the time is
 
     seen * f(y) / G(y) + sum over periods k at risk of (lost in k - hazard of that) / G(k) * E[f(T) | T > k]
 
-whose mean is right if either G or the model is (Robins and Rotnitzky's augmented weighting).
+whose mean is right if either G or the model is (the augmented weighting of Robins and Rotnitzky, 1992).
 
 With late entry, G(t) is the probability of having entered by t and being still uncensored, over that of entering at
 all. The score starts from the model's E[f(T)], and has the terms above only for the periods that a row was in view.

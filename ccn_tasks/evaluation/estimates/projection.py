@@ -1,4 +1,4 @@
-"""The best linear projection of each effect on the covariates: least squares on the AIPW scores."""
+"""The best linear projection of each effect: least squares on AIPW scores (Semenova and Chernozhukov, 2021)."""
 
 from collections.abc import Iterator
 

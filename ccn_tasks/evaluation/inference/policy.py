@@ -1,4 +1,4 @@
-"""Policy values by augmented inverse propensity weighting (AIPW), which is doubly robust."""
+"""Policy values by doubly robust augmented inverse propensity weighting, AIPW (Robins, Rotnitzky and Zhao, 1994)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

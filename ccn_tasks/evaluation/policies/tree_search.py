@@ -1,4 +1,4 @@
-"""The tree of depth 2 with the greatest total reward, by exhaustive search as in Athey and Wager's policytree."""
+"""The policy tree of depth 2 with the greatest total reward, by exhaustive search as in Athey and Wager (2021)."""
 
 import math
 from collections.abc import Iterator

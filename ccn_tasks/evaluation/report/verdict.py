@@ -260,7 +260,11 @@ def _rivals(metrics: Metrics, names: Names) -> list[tuple[str, Interval]]:
 
 
 def _closest(metrics: Metrics, names: Names) -> tuple[str, Interval]:
-    """Return the strongest untargeted rival that our policy is not shown to beat, or else the strongest of all."""
+    """Return the strongest untargeted rival that our policy is not shown to beat, and our advantage over it.
+
+    If it beats all those listed, return the strongest, or random spending in general if the overall advantage is
+    unclear.
+    """
     rivals = _rivals(metrics, names)
     if unbeaten := [rival for rival in rivals if rival[1]["low"] <= 0]:
         return unbeaten[0]
