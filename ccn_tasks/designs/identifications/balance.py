@@ -79,7 +79,10 @@ class _Test:
         self.restored = np.bincount(self.unit, self.weight * np.prod(sizes / np.maximum(sizes - 1, 1), 0))
 
     def __call__(self, feature: np.ndarray) -> np.ndarray:
-        """Return the absolute z scores. They use the larger of the robust and pooled variances, as either can fail."""
+        """Return the feature's absolute z scores, using the larger of the robust and the pooled variance.
+
+        Either variance alone can be far too small.
+        """
         centred = self._by_unit(feature)
         squares = self.restored * centred**2
         variance = np.maximum(self.treatment**2 @ squares, (self.treatment**2).mean(1) * squares.sum())

@@ -23,13 +23,19 @@ from ccn_tasks.errors import listing, quote
 
 
 class FixedEffects(Identification):
-    """Identification by cluster fixed effects, which calibrated weights cancel. It keeps every row."""
+    """Identification by cluster fixed effects, which calibrated weights cancel. It keeps every row.
+
+    Its propensities are the fitted ones.
+    """
 
     name = "within"
     cancels_levels = True
 
     def families(self, sample: Sample) -> np.ndarray:
-        """Return each arm's family number. Arms that meet in clusters share one. Families in the notes come first."""
+        """Return the number of each arm's family, which is the set of arms that can be compared within clusters.
+
+        The families are found once on the whole table and kept in the notes, so that every subset of it has the same.
+        """
         settled = sample.notes.get("families")
         return np.array(settled) if settled else arm_families(units(sample), sample.arm)
 
