@@ -56,6 +56,12 @@ def test_the_cdf_is_the_cumulative_incidence_and_a_choice_needs_a_utility(tmp_pa
     with pytest.raises(InputError, match="needs your own utility"):
         bundle.compile(tmp_path / "d.onnx")
     assert bundle.decide(new, "y > 12")["decision"].mean() > 0.9
+    with pytest.raises(InputError, match="only the cause that it was trained on"):
+        bundle.evaluate(new, "y", cause="death")
+    with pytest.raises(InputError, match="rows that the bundle was trained on"):
+        bundle.evaluate(patients()[::-1], "y")
+    action = str(bundle.evaluate(patients(seed=1), "y")).splitlines()[0]
+    assert 'raises the incidence of "death"' in action
     assert bundle.score(new) > bundle.score(new.assign(x=-new["x"]))
 
 
@@ -73,6 +79,14 @@ def test_an_evaluation_gives_the_effect_on_every_cause_and_recommends_nothing_un
     assert plain[1] - plain[0] > truths[0] + 0.04  # which is confounded
     assert evaluation.metrics["recommendation"]["withheld"] == "utility"
     assert "Give everyone" not in evaluation.html().partition("<main>")[0]
+
+
+def test_a_score_takes_categories_and_dates():
+    table = patients(400).assign(
+        sex=np.resize(["f", "m", "m"], 400), seen=np.resize(pd.date_range("2024-01-01", periods=7), 400)
+    )
+    model = FCCN(steps=5, members=2).fit(table, "arm", "time", **ROLES)
+    assert model.score(table, event="end") == pytest.approx(model.score(table[::-1], event="end"), rel=0.02)
 
 
 def test_the_label_of_a_censored_time_is_asked_for_unless_it_is_plain():

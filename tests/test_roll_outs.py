@@ -141,6 +141,10 @@ def test_bundles_graphs_and_commands_agree_with_the_model(model, tmp_path, ccn):
         )
         np.testing.assert_allclose(found, expected, atol=1e-3)
     assert load(tmp_path / "b").evaluate(stores(seed=1)[0]).metrics["calibration"]["calibrated"]
+    with pytest.raises(InputError, match="rows that the bundle was trained on"):
+        load(tmp_path / "b").evaluate(stores()[0])
+    with pytest.raises(InputError, match='"store" must hold each unit once'):
+        load(tmp_path / "b").decide(stores()[0], budget=5)
 
 
 def test_a_model_with_no_covariates_gives_the_event_study(tmp_path):

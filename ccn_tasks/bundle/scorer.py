@@ -259,6 +259,11 @@ class Bundle(Answers, Predictor):
 
         policy = self.policy.overridden_by(given)
         sample = new_sample(self, table, spelling, policy.columns(rule), **roles)
+        if sample.rows_hash() == self.study.get("rows_hash"):
+            raise InputError(
+                "These are the rows that the bundle was trained on, so its value on them would be too high. Give new "
+                "rows, or evaluate the table without a bundle, which cross-fits it."
+            )
         goal = policy.for_training(sample, rule).goal
         given.check_cost(goal)
         if goal.arms.doses:

@@ -73,12 +73,22 @@ class BatchReader:
         ids = table[name] if (name := id_column(self.model, self.request, columns.header)) else None
         if ids is not None and ids.dtype == "str" and (is_empty := ids.array == "").any():
             ids = ids.mask(is_empty)
+        self._check_units(table, columns.header, ids)
         given = Given(
             prescribed=next((rule.arms(columns) for rule in self.goal.rules.values()), None),
             draws=self._draws(table.index, ids, cells),
             people=self._people(table, columns.header, spelling),
         )
         return Batch(table.index, ids, cells, columns, unflagged, given)
+
+    def _check_units(self, table: pd.DataFrame, header: Header, ids: pd.Series | None) -> None:
+        """Refuse to share a budget among the rows of a roll-out's panel, since a unit can start only once."""
+        if self.model.encoder.period and self.goal.budget is not None:
+            name = header.get(self.model.study["roles"]["id"] or self.model.study["roles"]["cluster"])
+            units = table[name] if name else ids
+            if units is not None and (is_repeat := (units.duplicated() & units.notna()).to_numpy()).any():
+                advice = " Keep the latest row of each unit that is still waiting."
+                values.refuse(units, is_repeat, "hold each unit once, for a roll-out's budget", advice)
 
     def _people(self, table: pd.DataFrame, header: Header, spelling: Spelling) -> np.ndarray | None:
         """Return the number of people that each row stands for, or None if each row is one person."""

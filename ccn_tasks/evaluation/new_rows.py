@@ -58,6 +58,8 @@ def new_sample(
     roles |= {"id": header.get(trained["id"] or ""), "ignore": [] if model.encoder.names else list(table)}
     if " and " in (trained["cluster"] or "") and not header.get(trained["cluster"]):  # a pair, to be found again
         roles["cluster"] = None
+    if str(changed.get("cause", trained.get("cause"))) != str(trained.get("cause")):
+        raise InputError("A model knows only the cause that it was trained on. To value another, fit a model for it.")
     if changed.get("design"):
         roles["propensity"] = ()
     sample = make_sample(table, Roles(**roles | changed), spelling, personal, model=model)
@@ -95,4 +97,5 @@ def _sample(
         **seen._asdict(),
     ).where(kept & (weight > 0))
     covariates = pd.DataFrame(model.encoder.typed(sample.personal, spelling))
+    covariates = covariates.astype({column.name: "category" for column in model.encoder.categories})
     return response.as_model_saw(replace(sample, covariates=covariates), model)

@@ -53,7 +53,7 @@ def fit(
     """
     sample.check_sizes(least=4)  # a fold may hold fewer than a whole table must
     identification = identification_of(sample)
-    rows = identification.for_fit(sample)
+    rows = identification.for_fit(sample.noting(rows_hash=sample.rows_hash()))
     run = Run(settings.steps, settings.seed, _device(settings.device), progress)
     training_for(sample.roles).check(settings)
     if settings.architecture == "paper":  # which takes only its propensities from the stacks

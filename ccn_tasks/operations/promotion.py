@@ -283,4 +283,5 @@ def _compare_margin(
     allowed = 1.0 if outcomes == 1 else -NormalDist().inv_cdf(NormalDist().cdf(-1) / outcomes)
     if change["estimate"] <= allowed * np.nan_to_num(change["se"]):
         return result | {"outcome": "promoted", "reason": "it is calibrated, and its CRPS is no worse"}
-    return result | {"outcome": "rejected", "reason": "its CRPS is worse by more than one paired standard error"}
+    errors = "one paired standard error" if outcomes == 1 else f"{allowed:.2f} paired standard errors"
+    return result | {"outcome": "rejected", "reason": f"its CRPS is worse by more than {errors}"}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.cells.names import key
+from ccn_tasks.data.study import splits
 from ccn_tasks.data.study.arms import Arms, check_sizes
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.errors import InputError, cell, listing, quote
@@ -131,6 +132,11 @@ class Sample:
     def with_outcomes(self, outcomes: np.ndarray) -> "Sample":
         """With these outcomes, as (outcomes, rows), in place of its own."""
         return replace(self, y=outcomes[0], further=outcomes[1:].T if len(outcomes) > 1 else None)
+
+    def rows_hash(self) -> str:
+        """Return a hash of the rows' covariates, arms and first outcomes, which does not depend on their order."""
+        rows = self.covariates.assign(**{"/outcome": self.y.astype(float)}).sort_index(axis=1)
+        return f"{splits.content_hashes(rows, self.arm).sum():x}"
 
     def noting(self, **notes: Any) -> "Sample":
         """The same sample, with these among its notes."""

@@ -46,8 +46,9 @@ class Panel(NamedTuple):
         periods = period.max() + 1
         if len(start) * periods > SPARSEST * len(sample) or len(np.unique(start)) * periods > MOST_COMPARISONS:
             raise InputError(
-                f"A roll-out needs periods that its units share, and at most {MOST_COMPARISONS:,} pairs of a start and "
-                f"a period, but {quote(roles.time)} has {periods:,} distinct times. Round them to weeks or months."
+                f"A roll-out needs periods that its units share (a row in at least 1 of {SPARSEST}, on average), and "
+                f"at most {MOST_COMPARISONS:,} pairs of a start and a period, but {quote(roles.time)} has {periods:,} "
+                "distinct times. Round them to weeks or months."
             )
         row = np.full((len(start), periods), -1)
         row[unit, period] = np.arange(len(sample))

@@ -138,7 +138,8 @@ def as_changes(sample: Sample, spelling: Spelling) -> Sample:
     facts = {"units": len(panel.start), "last_period": int(table["after"].max()), "effects": effects}
     meaning = (
         f"The outcome is the change in {roles.outcomes[0]} since the last period before the start, and so is y in a "
-        "utility. Unless the periods after the start are given, they are mixed as in the treated rows."
+        "utility. Unless the periods after the start are given, they are mixed as in the treated rows. A unit has a "
+        "row for each comparison that it is in."
     )
     left_out = sample.notes["left_out"] | {"no_outcome": dict.fromkeys(sample.arms.names, 0)}
     rows = rows.with_outcomes(np.stack(outcomes)).noting(roll_out=facts, left_out=left_out).explained(meaning)

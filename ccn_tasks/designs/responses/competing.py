@@ -87,8 +87,8 @@ def read_causes(column: pd.Series, roles: Roles) -> np.ndarray:
     codes, labels = values.labels(column)
     if len(labels) > MOST_CAUSES + 1:
         raise InputError(
-            f"The event {quote(column.name)} may have {MOST_CAUSES} causes, but it has {len(labels):,}. Merge the "
-            "rarer causes into one."
+            f"The event {quote(column.name)} may have {MOST_CAUSES} causes and a label for censoring, but it has "
+            f"{len(labels):,} values. Merge the rarer causes into one."
         )
     known = Labels(labels)
     of_interest = known.get(roles.cause)

@@ -57,7 +57,8 @@ class Response:
 
     def read(self, table: pd.DataFrame, roles: Roles, spelling: Spelling) -> Seen:
         """Read the first outcome from the columns that the roles name."""
-        return Seen(values.numbers(table[roles.outcomes[0]], spelling))
+        advice = " If it holds ordered labels, give their scores, or make it an ordered Categorical."
+        return Seen(values.numbers(table[roles.outcomes[0]], spelling, advice=advice))
 
     def check_rows(self, sample: Sample, table: pd.DataFrame, spelling: Spelling) -> list[str]:
         """Raise InputError for rows that do not suit this response, and return any warnings. This class has none.

@@ -10,11 +10,6 @@ import pandas as pd
 from ccn_tasks.intervals import Averager, Interval
 
 
-def aipw_scores(predicted: np.ndarray, realised: np.ndarray, inverse: np.ndarray) -> np.ndarray:
-    """Return AIPW scores, as (arms, rows), whose mean is an arm's value if the model or the propensity is right."""
-    return predicted + inverse * (realised - predicted)
-
-
 def along(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Return each row's entry for its `chosen` arm, from an array of (arms, rows)."""
     return scores[chosen, np.arange(len(chosen))]

@@ -14,6 +14,8 @@ from ccn_tasks.evaluation.report.numbers import rough_percent, spell
 from ccn_tasks.intervals import SIGNIFICANT, scaled
 
 STATE_THE_DESIGN = "State the design"
+OTHER_CAUSE = "Another cause rises"
+BESIDE_THE_ACTION = (STATE_THE_DESIGN, OTHER_CAUSE)  # the warnings that the first printed line gives in full
 FEW_UNSUPPORTED = 0.05
 PLACES = {
     "coverage_50": "in its 50% intervals",
@@ -100,6 +102,19 @@ def _earlier_trends(metrics: Metrics, names: Names) -> Iterator[Check]:
         yield Check(False, "Earlier trends differ", f"{roll_outs.trends(metrics, names)} The effects may be biased.")
     else:
         yield Check(True, "Earlier trends look parallel", roll_outs.trends(metrics, names))
+
+
+def _other_causes(metrics: Metrics, names: Names) -> Iterator[Check]:
+    """Warn if the recommended option gives an arm that clearly raises a competing cause, which no utility sees."""
+    best = metrics["recommendation"]
+    for label, cause in list(metrics["causes"].items())[1:] if best["clear"] else ():
+        for arm, effect in (cause["incidence"][-1]["effects"] or {}).items():
+            if best["assigned"].get(arm) and effect["low"] > 0:
+                text = (
+                    f"But {names.quoted(arm)} raises the incidence of {quote(label)} by {spell(scaled(effect, 100))} "
+                    "percentage points. If that cause is a harm, subtract a price for it in that arm's utility."
+                )
+                yield Check(False, OTHER_CAUSE, text)
 
 
 def _doubts(metrics: Metrics, names: Names) -> Iterator[Check]:
@@ -229,6 +244,7 @@ def _dropout(metrics: Metrics, names: Names) -> Iterator[Check]:
 CHECKS: ByKey[Check] = [
     ("design", _design),
     ("event_study", _earlier_trends),
+    ("causes", _other_causes),
     ("study", _doubts),
     ("overlap", _overlap),
     ("recommendation", _practice),

@@ -7,7 +7,7 @@ from ccn_tasks.data.study.dropped import NO_OVERLAP
 from ccn_tasks.decision.goal import NEEDS_UTILITY
 from ccn_tasks.evaluation.report import compliance, roll_outs, times
 from ccn_tasks.evaluation.report.blocks import ByKey, parts_of
-from ccn_tasks.evaluation.report.checks import STATE_THE_DESIGN, Check, cause, checks, is_comparable
+from ccn_tasks.evaluation.report.checks import BESIDE_THE_ACTION, Check, cause, checks, is_comparable
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import amount, rough_percent, spell, spell_p, spell_strength
 from ccn_tasks.intervals import SIGNIFICANT, Interval, is_positive, scaled
@@ -46,7 +46,7 @@ def verdict(metrics: Metrics) -> Metrics:
     details += [*_further(metrics, names), *confounding(metrics, names)] if comparable else []
     details += [check.text if check.passed else f"Warning: {check.text}" for check in results]
     lines = [
-        " ".join([action, *(check.text for check in results if check.name == STATE_THE_DESIGN)]),
+        " ".join([action, *(check.text for check in results if check.name in BESIDE_THE_ACTION)]),
         " ".join([finding, *points]),
         " ".join([worth, choice, *rules]).strip(),
         " ".join(reading),
@@ -287,7 +287,10 @@ def _loses(advantage: Interval) -> bool:
 def _relative(metrics: Metrics, names: Names) -> Iterator[str]:
     arm = _leading(metrics)
     shown = spell(as_shown(metrics["relative_effect"][arm], metrics))
-    yield f"The risk ratio is {shown}." if is_yes_or_no(metrics) else f"That is a change of {shown} percent."
+    if is_yes_or_no(metrics):
+        yield f"The risk ratio is {shown}."
+    else:
+        yield f"The effect is {shown} percent of the average under {names.quoted(metrics['study']['reference'])}."
 
 
 def _plain(metrics: Metrics, names: Names) -> Iterator[str]:
