@@ -30,12 +30,12 @@ from ccn_tasks.model.stacks.teacher import LEAST_SURPRISE, Teacher
 
 @dataclass(frozen=True)
 class Compliers:
-    """Calling it on (features, rows) gives the effect on each arm's compliers, as (arms, rows)."""
+    """The fitted model of complier effects. Calling it on (features, rows) gives the effects as (arms, rows)."""
 
     surface: Surface
-    low: np.ndarray  # (arms, 1): no effect goes beyond those that it was taught
+    low: np.ndarray  # (arms, 1): effects are clipped to the range of those that were distilled
     high: np.ndarray
-    unit: np.ndarray  # (arms, 1): the outcome's, and NaN for an arm that has no compliers
+    unit: np.ndarray  # (arms, 1): the factor to the outcome's units, and NaN for an arm that has no compliers
 
     def __call__(self, xp: Ops[A], x: A) -> A:
         return xp.double(xp.clip(self.surface(xp, x), self.low, self.high)) * self.unit
@@ -53,9 +53,9 @@ class Offers:
 
 
 class _Naive(NamedTuple):
-    """The first step. Its effects are those of taking the treatment, as if take-up were not a choice."""
+    """The as-treated fit, which estimates the effect of taking the treatment as if take-up were unconfounded."""
 
-    residual: np.ndarray  # of each training row, held out
+    residual: np.ndarray  # each training row's held-out residual
     sd: np.ndarray  # of that residual
     effect: np.ndarray  # held out
     members: Sequence[np.ndarray]  # each fold's effects at the made-up features
@@ -64,7 +64,7 @@ class _Naive(NamedTuple):
 
 
 def _naive(rows: Rows, taken: np.ndarray, link: Link, x: np.ndarray, run: Run) -> _Naive:
-    """Where take-up is an amount, there are no two groups to compare, and the naive effect is zero."""
+    """Fit the as-treated comparison of takers with the rest. If take-up is not binary, its effect is set to zero."""
     learners = {name: learner.within(run) for name, learner in OUTCOME_LEARNERS.items()}
     if not np.isin(taken, (0, 1)).all():
         outcome = Outcome.fit(rows.with_target(rows.y), np.ones((1, len(rows))), link, learners)
@@ -80,15 +80,17 @@ def _naive(rows: Rows, taken: np.ndarray, link: Link, x: np.ndarray, run: Run) -
         sd=outcome.held_out_sd((held_out.e * held_out.means).sum(0)),
         effect=np.diff(held_out.means, axis=0)[0],
         members=[np.diff(teacher.predict(fold, x).means, axis=0)[0] for fold in range(rows.folds)],
-        relevance=[each[:-1] for each in teacher.effects[1 - teacher.anchor].stack.relevance],  # less the prognosis's
+        relevance=[
+            each[:-1] for each in teacher.effects[1 - teacher.anchor].stack.relevance
+        ],  # the last is the prognosis
         regressions=list(teacher.regressions()),
     )
 
 
 def fit_compliers(rows: Rows, offers: Offers, link: Link, unit: float, x: np.ndarray, run: Run) -> Compliers:
-    """`rows.y` is the link's target, and `unit` turns an effect on it into the user's units.
+    """Fit each arm's complier effects, and distil them into a `Compliers` model on the synthetic features `x`.
 
-    The stacks are distilled on the made-up features `x`.
+    `rows.y` is the outcome as `Link.target` scales it, and `unit` turns an effect on that into the user's units.
     """
     residual, sd, naive, naive_members, relevance, regressions = _naive(rows, offers.taken, link, x, run)
     residuals = replace(rows, y=residual)
@@ -107,7 +109,11 @@ def fit_compliers(rows: Rows, offers: Offers, link: Link, unit: float, x: np.nda
 def _correction(
     rows: Rows, naive: np.ndarray, sd: np.ndarray, offers: Offers, arm: int, relevance: Sequence[np.ndarray]
 ) -> Callable[[int, np.ndarray, np.ndarray], np.ndarray]:
-    """A function from a fold, features and the naive effect to the compliers'. `rows.y` is the naive fit's residual."""
+    """Learn the bias of the as-treated effect from the offer, and return a function that corrects it.
+
+    The function takes a fold, features and the as-treated effect, and gives the complier effect. `rows.y` is the
+    as-treated fit's residual.
+    """
     e = pairwise(offers.e, rows.shares, arm, offers.reference)
     compliance = offers.take_up[arm] - offers.take_up[offers.reference]
     exposure = ((rows.arm == arm) - e) * compliance
@@ -116,7 +122,7 @@ def _correction(
     rows = rows[among]
     naive, sd, exposure, surprise = (each[among] for each in (naive, sd, exposure, surprise))
 
-    # The average bias goes first, since an error in the compliance would scale whatever is left to the loss.
+    # Remove the average bias first, since an error in the compliance would scale whatever the loss has to fit.
     weight = rows.weight / sd**2
     average = (weight * exposure) @ rows.y / ((weight * exposure) @ surprise)
     residual = rows.y - average * surprise
@@ -127,7 +133,7 @@ def _correction(
         return np.column_stack([x, ((naive - centre) / spread).astype(np.float32)])
 
     task = replace(rows, x=informed(rows.x, naive), y=sd * winsorised(residual / sd), weight=weight)
-    # One candidate undoes all that the naive effect varies by, which may be nothing but bias.
+    # One candidate cancels all the variation in the naive effect, since that variation may be nothing but bias.
     effect = Effect.fit(task, exposure, {"undone": -naive}, extended_relevance(relevance))
     fitted = effect.held_out({"undone": -naive})
     average += limited_translation(residual - fitted * surprise, exposure, surprise, rows.weight)

@@ -16,16 +16,16 @@ from ccn_tasks.outcome.copula import normal_score
 
 MOST_ROWS = 50_000  # for each pair of outcomes in each arm
 NODES = 16
-LEAST_WIDTH = 0.02  # of a span, in normal scores. That of a continuous outcome has none
+LEAST_WIDTH = 0.02  # of a PIT's span, in normal scores, since a continuous outcome's span has no width
 FLOOR = 1e-9  # on a row's likelihood, so that no outlier decides a correlation
 STRONGEST = 0.99
 # The standard deviations of normal priors on Fisher's z:
 POOLED_SD = 1.0  # of the correlation in all arms, about zero
-ARM_SD = 0.3  # of an arm's, about that
+ARM_SD = 0.3  # of an arm's correlation, about the pooled one
 
 
 def fit_copula(spans: np.ndarray, arm: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The correlations as (arms, outcomes, outcomes), from the two ends of each PIT as (outcomes, 2, rows).
+    """Return the copula's correlations as (arms, outcomes, outcomes), from each PIT's ends as (outcomes, 2, rows).
 
     The ends are NaN where an outcome is missing. The rows are in random order.
     """
@@ -42,7 +42,7 @@ def fit_copula(spans: np.ndarray, arm: np.ndarray, weight: np.ndarray) -> np.nda
 
 
 class _Pair:
-    """Two outcomes in one arm. The narrower span of each row is integrated over, and the wider is then exact."""
+    """The copula likelihood of two outcomes in one arm, by quadrature over each row's narrower PIT span only."""
 
     def __init__(self, first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> None:
         is_narrower = first[1] - first[0] <= second[1] - second[0]
@@ -62,7 +62,7 @@ class _Pair:
 
 
 def _most_probable(pairs: list[_Pair], centre: float, sd: float) -> float:
-    """Fisher's z of the correlation that these share, under a normal prior."""
+    """Return the MAP estimate of Fisher's z for the correlation that these pairs share, under a normal prior."""
 
     def loss(z: float) -> float:
         return 0.5 * ((z - centre) / sd) ** 2 - sum(pair.log_likelihood(np.tanh(z)) for pair in pairs)
@@ -72,7 +72,7 @@ def _most_probable(pairs: list[_Pair], centre: float, sd: float) -> float:
 
 
 def _positive_definite(matrix: np.ndarray) -> np.ndarray:
-    """Correlations that were fitted in pairs need not be those of any one distribution."""
+    """Return a positive definite correlation matrix near this one, whose entries were fitted pair by pair."""
     values, vectors = np.linalg.eigh(matrix)
     raised = vectors * np.maximum(values, 1 - STRONGEST) @ vectors.T
     return raised / np.sqrt(np.outer(raised.diagonal(), raised.diagonal()))

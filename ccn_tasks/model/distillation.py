@@ -1,4 +1,4 @@
-"""Distilling the stacks into a network, on rows that are made up from the covariates of real ones."""
+"""Distilling the stacks (the teacher) into a network (the student), on synthetic rows made from real covariates."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,7 @@ from ccn_tasks.model.stacks.shape import Shapes
 from ccn_tasks.outcome.predictor import Cells
 
 MIXING = 0.4  # a made-up row takes up to this share of its columns from another
-FEW_ROWS = 1500  # with more real rows, it takes less
+FEW_ROWS = 1500  # with more real rows than this, that share is smaller
 MOST_CELLS = 30_000_000
 # The errors that a student is allowed:
 PROGNOSIS_TOLERANCE = 0.04  # of the noise
@@ -29,10 +29,10 @@ EFFECT_TOLERANCE = 0.25  # of the sd between the members
 SHAPE_TOLERANCE = 0.02  # of a summary's sd
 AS_REAL = 0.9  # the quantile of real rows' disagreement between members, within which a mixed row is kept
 MARGIN = 0.5  # of the range of the teacher's answers, by which the student's may pass them
-REAL_SPREAD = 0.5  # of the members' variance. They learn some rows by heart, and so are further apart on those
+REAL_SPREAD = 0.5  # the share of the members' variance that counts. They overfit some rows, and differ more there
 LEAST_VARIANCE = 0.6
 EFFORTS = (1, 3, 9)  # factors on the made-up rows and the steps, which are tried in turn
-CLOSE_ENOUGH = 1.05  # the student's RMSE over the teacher's
+CLOSE_ENOUGH = 1.05  # a ratio of the student's RMSE to the teacher's that ends the search
 EXACT = 0.01  # of the outcome's sd. It is added to both, since a smaller error is of no account
 JUDGING_SHARE = 0.1  # of the real rows
 MOST_JUDGING = 3000
@@ -47,7 +47,7 @@ class Distilled(NamedTuple):
 
 
 def made_up(cells: Cells, features: int, seed: int, effort: int = 1) -> Cells:
-    """Rows like new ones. Those in even places are real, and those in odd places take some columns from another row."""
+    """Return synthetic rows for distillation. Even rows copy a real row, and odd rows mix the columns of two."""
     rng = np.random.default_rng(seed)
     rows = len(next(iter(cells.values())))
     count = int(np.clip(effort * (2.5 * rows + 3000), 0, max(12_000, min(150_000, MOST_CELLS // features))))
@@ -61,9 +61,10 @@ def made_up(cells: Cells, features: int, seed: int, effort: int = 1) -> Cells:
 
 
 def teach(taught: Taught, shapes: Shapes, cells: Cells, features: Callable[[Cells], np.ndarray], run: Run) -> Distilled:
-    """A student with a member for each fold. It gets more rows and steps until it matches the teacher or stops gaining.
+    """Distil the stacks into a student network that has a member for each fold.
 
-    `cells` are the training rows', which are in random order. The last of them judge the student.
+    The student gets more rows and steps until it matches the teacher or stops improving. `cells` are the training rows'
+    covariates, in random order. The last of those rows are held back to measure the student's error.
     """
     rows = taught.rows
     kept = len(rows) - min(int(np.ceil(JUDGING_SHARE * len(rows))), MOST_JUDGING)
@@ -83,7 +84,10 @@ def teach(taught: Taught, shapes: Shapes, cells: Cells, features: Callable[[Cell
 
 
 def _gap(student: Student, taught: Taught, judging: slice) -> float:
-    """The student's residual is taken to be the teacher's, less what the student adds to the prognostic score."""
+    """Return the student's RMSE divided by the teacher's, on the `judging` rows.
+
+    The student's residual is taken to be the teacher's, less what the student adds to the prognostic score.
+    """
     rows = taught.rows[judging]
     residual = rows.y - taught.mean[judging]
     added = student.read(NUMPY, rows.x.T)[0][0] - taught.teacher.shares @ taught.held_out.means[:, judging]
@@ -106,10 +110,10 @@ def _with_shapes(student: Student, taught: Taught, shapes: Shapes, x: np.ndarray
 
 
 def _followed(teacher: Stacked, x: np.ndarray, rows: Rows, effort: int, run: Run) -> tuple[Student, float]:
-    """The student of the means, the noise and e, taught on features of shape (made-up rows, features).
+    """Fit a student to the teacher's means, noise and propensities, on features of shape (synthetic rows, features).
 
-    Also what to add to the log noise. Held-out rows showed the error of single members of the teacher. The student
-    lacks the part by which those differ, and has an error of its own in following them.
+    Return the student, and a correction to add to its log noise. The noise was measured on single members of the
+    teacher. The student lacks the variance between those, and has an approximation error of its own.
     """
     link = teacher.outcome.link
     shares = teacher.propensity.shares
@@ -154,16 +158,17 @@ def _followed(teacher: Stacked, x: np.ndarray, rows: Rows, effort: int, run: Run
 
 
 def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows, and each row's position among them. Many made-up rows are copies, and the stacks are slow."""
+    """Return the distinct rows and each row's index among them, so that the slow stacks predict no copy twice."""
     whole_rows = np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}")[:, 0]
     _, first, copy_of = np.unique(whole_rows, return_index=True, return_inverse=True)
     return x[first], copy_of
 
 
 def _like_real_rows(by_member: np.ndarray) -> np.ndarray:
-    """Which made-up rows to learn from. Where covariates are tied to each other, mixing makes rows like no real one.
+    """Return a mask of the synthetic rows to train on: the real ones, and mixed ones on which the members agree.
 
-    The members then differ far more than usual, and following their answers would spoil those that matter.
+    Where covariates are correlated, mixing can make unrealistic rows. The members then differ far more than usual, and
+    fitting their predictions would spoil the fit to realistic rows.
     """
     apart = by_member.std(0)
     is_real = np.arange(len(apart)) % 2 == 0
@@ -171,7 +176,7 @@ def _like_real_rows(by_member: np.ndarray) -> np.ndarray:
 
 
 def effect_size(rows: int, effort: int = 1) -> Size:
-    """Of the trunk that follows effects, which are simpler than means."""
+    """Return the `Size` of the network that is distilled from effects. It is smaller than the one for means."""
     size = _size(rows, effort)
     return replace(size, width=32, depth=2, curved=8, pieces=12, steps=size.steps // 2)
 
@@ -184,5 +189,5 @@ def _size(rows: int, effort: int) -> Size:
         pieces=24,
         steps=int(min(effort * np.clip(14 * rows**0.5, 350, 5000), MOST_STEPS)),
         batch=256 if rows < 5000 else 512,
-        decay=0.004 * min(1.0, 3000 / rows) / effort**1.5,  # or it would learn few rows by heart
+        decay=0.004 * min(1.0, 3000 / rows) / effort**1.5,  # so that it does not overfit a small table
     )

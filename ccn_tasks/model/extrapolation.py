@@ -1,8 +1,8 @@
-"""Damping an arm's means for people who had next to no chance of that arm.
+"""Damping an arm's predicted means for people who had almost no chance of that arm. This is a method of our own.
 
-Held-out rows cannot judge a mean there, and the learners would carry the other arms' surface out to any distance. That
-is kept as far as the arm's own rows confirm that they follow the surface. Otherwise the mean levels off at about the
-end of what those rows show.
+Held-out rows cannot check a mean there, and the learners would extrapolate the other arms' pattern without limit. The
+extrapolation is kept as far as the arm's own outcomes confirm that they follow the predictions. Otherwise the mean
+levels off at about the end of the range that those rows show.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ HALF_REACHED = 0.12  # the propensity, over the arm's share, at which half of th
 
 @dataclass(frozen=True)
 class Damping:
-    """Each field is (arms, 1)."""
+    """Pulls an arm's means towards its usual range [low, high] where its propensity is tiny. Fields are (arms, 1)."""
 
     low: np.ndarray
     high: np.ndarray
@@ -28,7 +28,7 @@ class Damping:
 
     @classmethod
     def fit(cls, rows: Rows, means: np.ndarray) -> "Damping":
-        """From held-out means of shape (arms, rows)."""
+        """Estimate each arm's usual range of means, and how far to trust them beyond it, from held-out (arms, rows)."""
         by_arm = []
         for arm in range(rows.arms):
             own = rows.arm == arm
@@ -42,7 +42,7 @@ class Damping:
         return cls(*np.array(by_arm).T[..., None])
 
     def __call__(self, xp: Ops[A], means: A, e: A) -> A:
-        """`means` is (members, arms, rows), and `e` is (arms, rows)."""
+        """Return the damped `means`, which are (members, arms, rows), given the propensities `e` as (arms, rows)."""
         reach = e * xp.constant(1 / (HALF_REACHED * self.shares), e)
         reach = reach * reach
         damped = xp.constant(1 - self.trust, e) / (1.0 + reach * reach)

@@ -45,7 +45,7 @@ GRID_BLOCK = 1  # the same for the paper's architecture, in which a row is a who
 
 @dataclass
 class Fitted(Predictor):
-    """A trained model. If it has a `paper`, that gives the distributions, and `network` only the propensities.
+    """A trained model. With the paper's architecture, `paper` gives the distributions and `network` the propensities.
 
     With several outcomes it is the model of the first, and holds the `further` ones, which share its encoder.
     """
@@ -72,7 +72,7 @@ class Fitted(Predictor):
         return [each.support for each in (self, *self.further)]
 
     def averaged(self) -> "Fitted":
-        """One network for the mean of this one's members, which it keeps for intervals."""
+        """Return a one-member model that averages these members, and keeps this one as `teacher` for intervals."""
         network = replace(self.network, student=self.network.student.averaged())
         return replace(
             self, members=replace(self.members, recipes=["distilled"], folds=1), network=network, teacher=self
@@ -81,7 +81,7 @@ class Fitted(Predictor):
     def forward(
         self, xp: InferenceOps, cells: Mapping[str, Array], amounts: Sequence[Array] = ()
     ) -> tuple[list[Law], Array]:
-        """This outcome's whole model: each arm's law, and whether the training data can speak for each row under it.
+        """Return each arm's law of this outcome, and an (arms, rows) mask of where the training data support it.
 
         For a dose, the `amounts` take the place of the arms. Each is (rows or 1,).
         """
@@ -140,7 +140,7 @@ class Fitted(Predictor):
         return np.hstack([self.network.student.read(NUMPY, x)[2] for x in features]).T
 
     def to_bytes(self) -> bytes:
-        """Arrays and JSON, with no pickle."""
+        """Serialise the model as an .npz archive of arrays and JSON, with no pickle."""
         arrays: dict[str, Any] = {}
         text = json.dumps(_packed(self, arrays))
         np.savez(file := io.BytesIO(), text=np.frombuffer(text.encode(), np.uint8), **arrays)
@@ -153,9 +153,10 @@ class Fitted(Predictor):
 
 
 def _within_reach(xp: InferenceOps, doses: Doses, dose: Array, lift: Array) -> Array:
-    """Whether people like each row had such a dose. `lift` is e over the groups' shares, as (groups, rows).
+    """Whether similar training rows had this dose, for each row.
 
-    A dose between two groups needs both, and one in a thin stretch of its group needs that much more.
+    `lift` is each group of doses' propensity over its overall share, as (groups, rows). A dose between two groups needs
+    enough lift in both, and a dose that is rare within its group needs more in proportion.
     """
     lacking = xp.double(lift * doses.commonness(xp, dose) < THIN_DOSE)
     return xp.sum(doses.blend(xp, dose) * lacking, 0) <= 0.0
@@ -195,7 +196,10 @@ _KINDS = {
 
 
 def _packed(value: Any, arrays: dict[str, Any]) -> list:
-    """A kind and its content. Nothing but the kinds above is ever built from it."""
+    """Convert a value to a JSON-ready [kind, content] pair, and put its arrays in `arrays`.
+
+    Only the classes in `_KINDS` can be rebuilt from such a pair.
+    """
     if isinstance(value, np.ndarray):
         arrays[name := str(len(arrays))] = value
         return ["array", name]

@@ -10,10 +10,11 @@ from ccn_tasks.outcome.support import Support
 
 @dataclass(frozen=True)
 class Link:
-    """The learners see (y - origin) / unit, whose means lie between `least` and `most`.
+    """The scaling of the outcome that the learners regress, and the link function for its mean.
 
-    The link is the logit for an outcome of a few values, the log for one on a log scale, and else the identity. A
-    censored time has no mean to see, so its learners regress the latent log time, under the identity.
+    The learners see (y - origin) / unit, whose means lie between `least` and `most`. The link is the logit for an
+    outcome of a few values, the log for one on a log scale, and else the identity. A censored time has no observable
+    mean, so its learners regress the latent log time, under the identity.
     """
 
     kind: str
@@ -42,7 +43,7 @@ class Link:
         return cls("identity", support.centre, support.scale, least, most)
 
     def target(self, y: np.ndarray) -> np.ndarray:
-        """Rounded to single precision, so that the outcome's units change no bit of it."""
+        """Return the scaled outcome that the learners regress, rounded to float32 so that units change no bit of it."""
         y = np.log(np.maximum(y, y[y > 0].min() / 2)) if self.kind == "latent" else y
         return ((y - self.origin) / self.unit).astype(np.float32).astype(np.float64)
 
@@ -60,21 +61,21 @@ class Link:
         return self.within(xp, xp.sigmoid(linked) if self.kind == "logit" else linked)
 
     def slope(self, mean: A) -> A:
-        """How far the mean moves for each unit of the link."""
+        """Return the derivative of the mean with respect to its value on the link scale."""
         if self.kind == "logit":
             return mean * (1.0 - mean)
         return mean if self.kind == "log" else 0.0 * mean + 1.0
 
     def moved(self, means: np.ndarray, move: np.ndarray | float) -> np.ndarray:
-        """The means after a small move on the link scale, to first order."""
+        """Return the means after adding a small `move` on the link scale, to first order, clipped to their range."""
         return self.within(NUMPY, means + move * self.slope(means))
 
     def shifted(self, means: np.ndarray, move: np.ndarray | float) -> np.ndarray:
-        """The means after a move of any size: a factor under the log link, and otherwise as `moved`."""
+        """Return the means after adding `move` on the link scale: exactly under the log link, else to first order."""
         if self.kind == "log":
             return self.within(NUMPY, means * np.exp(np.minimum(move, 60.0)))
         return self.moved(means, move)
 
     def noise_unit(self, xp: Ops[A], mean: A) -> A:
-        """How the noise would grow with the mean, if nothing else moved it."""
+        """Return the sd that the link implies at a mean m, up to a factor: sqrt(m(1 - m)) (logit), m (log) or 1."""
         return xp.sqrt(self.slope(mean)) if self.kind == "logit" else self.slope(mean)

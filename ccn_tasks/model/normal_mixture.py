@@ -10,7 +10,7 @@ LUCKY_GAIN = 12.0  # nats over a simpler fit, at which a mixture keeps half of i
 
 @dataclass(frozen=True)
 class NormalMixture:
-    """Each field is (components, 1)."""
+    """A mixture of normals: each component's probability, mean and sd. Each field is (components, 1)."""
 
     chance: np.ndarray
     centre: np.ndarray
@@ -18,9 +18,10 @@ class NormalMixture:
 
     @classmethod
     def spread_over(cls, values: np.ndarray, seen: np.ndarray | None = None) -> "NormalMixture":
-        """A start for EM: two components in the core, and one in each tail.
+        """Return a starting mixture for EM, with two components in the middle of the values and one in each tail.
 
-        If some values are not `seen`, the last lies beyond them all, for those who never have the event.
+        `seen` marks the uncensored values. If it is given, the last component lies beyond all the values, for those who
+        never have the event.
         """
         events = values if seen is None or not seen.any() else values[seen]
         marks = np.quantile(events, [0.01, 0.25, 0.75, 0.99])[:, None]
@@ -45,10 +46,10 @@ class NormalMixture:
         variance: float | None = None,
         seen: np.ndarray | None = None,
     ) -> "NormalMixture":
-        """Values that were not `seen` are lower limits.
+        """Return the mixture after this many steps of EM. Values that are not marked as `seen` are right-censored.
 
-        Each component also holds `prior_rows` rows at its first centre, of this variance or else of its first, so that
-        it cannot close in on a few real ones.
+        So that no component collapses onto a few values, each also holds `prior_rows` pseudo-observations at its
+        starting centre, with this `variance` or else its starting variance.
         """
         prior_variance = self.scale**2 if variance is None else variance
         mixture = self
@@ -67,7 +68,7 @@ class NormalMixture:
         return mixture
 
     def shrunk(self, values: np.ndarray, weight: np.ndarray, towards: "NormalMixture | None" = None) -> "NormalMixture":
-        """Drawn towards another mixture, or else one normal, as far as its better fit to these values could be luck."""
+        """Return this mixture shrunk to `towards`, or else to one normal, unless it fits the values clearly better."""
         sd = np.sqrt(np.average((values - self.mean) ** 2, weights=weight)) + 1e-9
         other = towards or NormalMixture(self.chance, 0 * self.centre + self.mean, 0 * self.scale + sd)
         gain = weight @ (logsumexp(self._log_joint(values), 0) - logsumexp(other._log_joint(values), 0))
@@ -80,17 +81,17 @@ class NormalMixture:
 
     @property
     def parts(self) -> np.ndarray:
-        """The components' log chances, their distances from the mean, and their log scales, end to end."""
+        """One vector of the components' log probabilities, their offsets from the mean, and their log scales."""
         return np.concatenate([np.log(self.chance), self.centre - self.mean, np.log(self.scale)])[:, 0]
 
     def working(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The residuals and weights of a least-squares problem whose solution is a step of EM for a regression."""
+        """Return the working residuals and weights for one EM step of a regression whose noise is this mixture."""
         pull = self._claims(residual, None) / self.scale**2
         offsets = self.centre - self.mean  # or the noise would take over the regression's level
         return residual - (pull * offsets).sum(0) / pull.sum(0), pull.sum(0)
 
     def _claims(self, values: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
-        """The chance that each value came from each component."""
+        """Return the responsibilities: the posterior probability that each value came from each component."""
         joint = self._log_joint(values, seen)
         odds = np.exp(joint - joint.max(0))
         return odds / odds.sum(0)

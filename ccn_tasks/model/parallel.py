@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def in_threads(jobs: Sequence[Callable[[], R]]) -> list[R]:
-    """The jobs' results, in order. Each must keep to one thread and share no random state with another."""
+    """Run the jobs in threads, and return their results in order. Each must use one thread and its own random state."""
     workers = min(len(jobs), pa.cpu_count())  # which obeys OMP_NUM_THREADS, as a worker process sets it
     if workers < 2:
         return [job() for job in jobs]

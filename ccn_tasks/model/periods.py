@@ -17,10 +17,10 @@ PRIOR_SD = 0.5  # of the share by which the units' differences grow, over one st
 
 @dataclass(frozen=True)
 class Periods:
-    """`table` has a column for each period. Its rows are what the period adds to the mixture's parts.
+    """How each period after a roll-out's start differs from the fit to all the periods pooled (the mixture).
 
-    Those are the level under each of the two arms, the log of the noise under each, the slope on the waiting unit's
-    mean, and the slope on the effect.
+    `table` has a column for each period. Its rows are what the period adds to the level under each of the two arms, to
+    the log noise under each, to the slope on the untreated mean, and to the slope on the effect.
     """
 
     table: np.ndarray
@@ -28,7 +28,10 @@ class Periods:
 
     @classmethod
     def fit(cls, rows: pd.DataFrame, means: np.ndarray, reference: int) -> "Periods":
-        """`rows` has the columns `y`, `arm`, `after` and `weight`, and `means` is the mixture's, as (arms, rows)."""
+        """Fit each period's adjustments to the residuals of the pooled `means`, which are (arms, rows).
+
+        `rows` has the columns `y`, `arm`, `after` and `weight`.
+        """
         weight = rows["weight"].to_numpy() / rows["weight"].mean()
         residual = rows["y"] - means[rows["arm"], np.arange(len(rows))]
         is_treated = (rows["arm"] != reference).to_numpy()
@@ -63,9 +66,9 @@ class Periods:
         return cls(np.vstack([table, np.outer(slopes, periods - middle)]), reference)
 
     def __call__(self, xp: InferenceOps[A], after: A, means: A) -> list[tuple[A, A]]:
-        """For each arm: its mean in each row's period, and what that adds to the log noise. NaN is the mixture.
+        """Return, for each arm, the mean in each row's period `after` the start and an addition to the log noise.
 
-        `means` are the mixture's, as (members, arms, rows).
+        `means` are for all periods pooled, as (members, arms, rows). A row whose `after` is NaN keeps those.
         """
         is_period = xp.single(xp.equal(after[None], np.arange(self.table.shape[1], dtype=float)[:, None]))
         added = xp.affine(self.table, is_period)

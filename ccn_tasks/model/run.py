@@ -1,4 +1,4 @@
-"""What all of a fit's training shares."""
+"""The settings that every network in one fit shares."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Run:
-    """With no `steps`, each network has its own default."""
+    """A fit's training steps, seed, device and progress callback. With no `steps`, each network uses its default."""
 
     steps: int | None = None
     seed: int = 0
     device: str = "cpu"
-    progress: Callable[[int], object] = lambda steps: None  # is told of each step
+    progress: Callable[[int], object] = lambda steps: None  # called after each training step

@@ -8,18 +8,18 @@ from ccn_tasks.errors import InputError, quote
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.outcome.support import MAX_ATOMS, ON_LATTICE, Support
 
-LEAST_CROWD = 8  # values just under a round ceiling, with none above, that show it to be one
+LEAST_CROWD = 8  # how many values must lie just under 1 or 100, with none above, for that to be a ceiling
 LEAST_HEAP = 0.02  # the share of rows that a value inside the range needs for a point mass
 LOOKED_AT = 20_000
 FARTHEST = (2.0, 30.0)  # the limits on where a lognormal tail is cut, as multiples of the largest outcome
 
 
 def check_kind(y: np.ndarray, kind: str, name: str) -> None:
-    """Refuse outcomes that are not of the kind that the user stated."""
+    """Raise `InputError` if a "positive" or "count" outcome has a negative value, or a "count" has a fraction."""
     if kind in ("positive", "count") and (y < 0).any():
-        raise InputError(f"A {kind} outcome cannot be negative, but {quote(name)} is in some rows.")
+        raise InputError(f"A {kind} outcome cannot be negative, but {quote(name)} is negative in some rows.")
     if kind == "count" and (y != y.round()).any():
-        raise InputError(f"A count must be a whole number, but {quote(name)} is not in some rows.")
+        raise InputError(f"A count must be a whole number, but {quote(name)} has a fractional value in some rows.")
 
 
 def choose_support(rows: Rows, kind: str = "auto", *, is_rating: bool = False) -> tuple[Support, Support]:
@@ -92,7 +92,7 @@ def _lattice(values: np.ndarray) -> float | None:
 
 
 def _atoms(values: np.ndarray, counts: np.ndarray, step: float | None) -> tuple[float, ...]:
-    """Values that recur far more often than their neighbours, and zero where it is the floor or the ceiling."""
+    """Return the values to treat as point masses: those far commoner than their neighbours, and zero at an end."""
     padded = np.concatenate([[0], counts, [0]])
     neighbours = np.maximum(padded[:-2], padded[2:])
     common = counts >= max(5, 0.005 * counts.sum())
@@ -107,7 +107,7 @@ def _atoms(values: np.ndarray, counts: np.ndarray, step: float | None) -> tuple[
 
 
 def _edge(y: np.ndarray, step: float | None, sign: int) -> float | None:
-    """A bound at the top of `y` (times `sign`), if the density stops there instead of fading."""
+    """Return `sign` times an upper bound for `y` if its density stops abruptly at the top, or None if it fades."""
     top = np.sort(y)[::-1]
     if step:
         return sign * float(top[0]) if (top == top[0]).sum() >= max(10, 0.03 * len(top)) else None

@@ -1,4 +1,4 @@
-"""What the fit of one outcome hands on to the fit of several."""
+"""The result of fitting one outcome, which the joint fit of several outcomes builds on."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,10 @@ from ccn_tasks.model.stacks.lesson import Answers
 
 
 class Trained(NamedTuple):
-    """The model of one outcome, and what it made of its training rows while they were held out."""
+    """The fitted model of one outcome, with its training rows and its held-out predictions for them."""
 
     model: Fitted
     index: pd.Index  # the sample's label for each of the rows
     rows: Rows
     held_out: Answers
-    told: Given  # what g was told of each
+    told: Given  # the inputs of the network g for each row

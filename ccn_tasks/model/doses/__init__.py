@@ -1,1 +1,1 @@
-"""The fit for a treatment that is an amount. It has knots where another fit has arms."""
+"""The fit for a treatment that is an amount (a dose). Means are predicted at knots, which take the place of arms."""

@@ -29,7 +29,7 @@ LEAST_NOISE = 1e-4
 
 @dataclass(frozen=True)
 class DoseProcess(FoldLearner):
-    """It borrows strength among neighbouring doses, and among people whose curves have one shape."""
+    """A Gaussian process learner of dose-response curves, which pools nearby doses and people with similar curves."""
 
     steps: int = STEPS
 
@@ -37,7 +37,7 @@ class DoseProcess(FoldLearner):
         return replace(self, steps=min(run.steps or STEPS, STEPS))
 
     def suits(self, rows: Rows) -> bool:
-        return len(rows) <= 10 * MOST_ROWS  # with more, the rows that it cannot use leave it far behind
+        return len(rows) <= 10 * MOST_ROWS  # it uses only MOST_ROWS, so on a larger table others do far better
 
     def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
         assert isinstance(rows, DoseRows)
@@ -80,12 +80,12 @@ class _Kernel:
         self.profile = 0.7 * torch.linalg.solve(waves.T @ waves + 3 * torch.eye(waves.shape[1]), waves.T @ y)
 
     def of_covariates(self, x: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-        """The baseline's covariance, and the correlation of the response and of the interaction."""
+        """Return two kernel matrices over covariates: the baseline's, and the one for response and interaction."""
         baseline, response = (_matern(x * rates, others * rates) for rates in self.rates.exp().to(x.dtype))
         return baseline * self.sizes[0].exp(), response
 
     def of_doses(self, t: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-        """The curve's covariance, and the factor on the response's correlation."""
+        """Return two kernel matrices over doses: the average curve's, and the factor on the response's kernel."""
         near = _matern(t * self.dose_rate.exp(), others * self.dose_rate.exp())
         shared = torch.outer(_waves(t) @ self.profile, _waves(others) @ self.profile)
         return self.sizes[1].exp() * near + shared, self.sizes[2].exp() * near + shared
@@ -108,7 +108,7 @@ class _Kernel:
             root = self.root(x[batch], t[batch], weight[batch])
             whitened = torch.linalg.solve_triangular(root, y[batch, None], upper=False)
             surprise = 0.5 * whitened.square().sum() + root.diagonal().log().sum()
-            # Each feature pays for its inverse length, which lets those that matter little fade.
+            # The prior penalises each feature's inverse length scale, so that irrelevant features drop out.
             prior = self.rates.exp().sum() + 0.5 * self.profile.square().sum() + 0.5 * self.dose_rate.square()
             optimiser.zero_grad()
             (surprise + prior * len(batch) / len(y)).backward()
@@ -119,14 +119,14 @@ class _Kernel:
 
 
 def _waves(t: Tensor) -> Tensor:
-    """A constant, a line, cosines that shrink as they quicken, and any flag for a mass at zero."""
+    """Return the profile's basis in the dose: a constant, a line, any flag for a zero dose, and damped cosines."""
     orders = torch.arange(1, WAVES + 1)
     place = t[:, :1] / 3.5 + 0.5
     return torch.hstack([torch.ones_like(place), t / 2, torch.cos(torch.pi * orders * place) / orders**0.5])
 
 
 def _matern(points: Tensor, others: Tensor) -> Tensor:
-    """With a smoothness of 3/2."""
+    """Return the Matérn 3/2 kernel matrix between two sets of points, with a length scale of one."""
     squares = points.square().sum(1, keepdim=True) + others.square().sum(1) - 2 * points @ others.T
     distance = (3 * squares.clamp(min=1e-12)).sqrt()
     return (1 + distance) * (-distance).exp()

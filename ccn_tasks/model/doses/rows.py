@@ -11,7 +11,7 @@ from ccn_tasks.model.features.rows import Rows
 
 @dataclass(frozen=True)
 class DoseRows(Rows):
-    """The `arms` are the knots, and a row's `arm` is its nearest. So a learner predicts at each knot."""
+    """Training rows with a dose. The `arms` are knots of the dose curve, and a row's `arm` is its nearest knot."""
 
     doses: Doses = field(kw_only=True)
     dose: np.ndarray = field(kw_only=True)
@@ -26,7 +26,7 @@ class DoseRows(Rows):
         return Rows(**{each.name: getattr(self, each.name) for each in fields(Rows)}).with_target(target, weight)
 
     def factual(self, by_arm: np.ndarray) -> np.ndarray:
-        """From (..., knots, rows), each row's value at the dose that it had."""
+        """Interpolate values of shape (..., knots, rows) to each row's observed dose."""
         return (by_arm * self.basis.T).sum(-2)
 
     @property
@@ -35,7 +35,7 @@ class DoseRows(Rows):
 
 
 def dose_features(doses: Doses, dose: np.ndarray) -> np.ndarray:
-    """(rows, 1 or 2): the dose's place along the knots, with an sd of about one, and a flag for any mass at zero."""
+    """Return (rows, 1 or 2) features: the dose's standardised place among the knots, and any flag for a zero dose."""
     knots = np.array(doses.knots)
     spread = knots if doses.listed else np.arange(len(knots))
     place = np.interp(dose, knots, 3.5 * ((spread - spread[0]) / np.ptp(spread) - 0.5))

@@ -1,4 +1,4 @@
-"""The stacks for a dose: e over the groups of doses, and the outcome at each knot."""
+"""The stacks for a dose: the propensity of each group of doses, and the mean outcome at each knot."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from ccn_tasks.model.stacks.within import within_regression
 
 
 def teach_doses(lesson: Lesson, doses: Doses, dose: np.ndarray) -> Taught:
-    """Stack the outcome at each knot. There is no damping, since a dose that is out of reach is never chosen."""
+    """Fit the outcome's stack at each knot. Extrapolation is not damped, since an unsupported dose is never chosen."""
     at_knots = DoseRows.of(lesson.rows, doses, dose)
     teacher, held_out = DoseTeacher.fit(at_knots, lesson)
     rows = replace(lesson.rows, blend=doses.blend(NUMPY, dose).T)
@@ -32,23 +32,24 @@ def teach_doses(lesson: Lesson, doses: Doses, dose: np.ndarray) -> Taught:
 
 @dataclass(frozen=True)
 class DoseTeacher:
-    """The learners also read a person's expected dose, as the Bayesian causal forest reads the propensity.
+    """The fitted stacks for a dose, which predict the mean at each knot, the noise and the propensities.
 
-    So what goes with the dose can be put down to the person, and need not pass for the dose's effect. In a panel, a
-    training row's expected dose also has its unit's mean surprise, as in Mundlak's form of the within estimator.
+    The learners also read a person's expected dose, as the Bayesian causal forest reads the propensity (Hahn, Murray
+    and Carvalho, 2020), so that confounding is not taken for the dose's effect. In a panel, a training row's expected
+    dose includes its unit's mean treatment residual, as in Mundlak's (1978) form of the within estimator.
     """
 
     propensity: Propensity
     outcome: Outcome
     shares: np.ndarray  # of the knots
-    ranks: np.ndarray  # of the groups of doses, from -1 to 1. All zero if e is not to be read
+    ranks: np.ndarray  # of the groups of doses, from -1 to 1. All zero if the propensity is not used
     moves: np.ndarray  # (knots, 1), on the link scale
 
-    has_simple_effects = False  # a curve is as hard as a mean
+    has_simple_effects = False  # a dose-response curve needs as large a network as the means do
 
     @classmethod
     def fit(cls, rows: DoseRows, lesson: Lesson) -> tuple["DoseTeacher", Answers]:
-        """Also the teacher's answers for these rows, held out."""
+        """Fit the outcome's stack, and return the teacher with its held-out predictions for these rows."""
         _, propensity, panel, link, learners, run, adjusted = lesson
         ranks = adjusted * (2 * propensity.shares.cumsum() - propensity.shares - 1)
         e = propensity.held_out
@@ -74,7 +75,7 @@ class DoseTeacher:
         return teacher, Answers(means, outcome.noise.held_out[0], e)
 
     def predict(self, fold: int, x: np.ndarray) -> Answers:
-        """From the member that lacks this fold. The means are at the knots, and e is of the groups."""
+        """Predict the means at the knots, the noise and the groups' propensities, without this fold's training rows."""
         e = self.propensity.predict(fold, x)
         x = _with_expected_dose(x, self.ranks, e)
         means = self.outcome.means.predict(fold, x)
@@ -82,7 +83,7 @@ class DoseTeacher:
         return Answers(self.link.shifted(means, self.moves), noise[0], e)
 
     def regressions(self) -> Iterator[Regression]:
-        """Every fitted learner that has a part in the means or in e."""
+        """Yield every fitted regression that contributes to the means or the propensities."""
         for stack in (self.outcome.means, *self.propensity.stacks):
             yield from stack.regressions()
 
@@ -92,17 +93,17 @@ class DoseTeacher:
 
     @property
     def effect_weights(self) -> dict[int, dict[str, float]]:
-        """The curves are the outcome's stack's own."""
+        """An empty dict, since a dose's effects come from the outcome's stack and have no stack of their own."""
         return {}
 
     @property
     def effect_relevance(self) -> Sequence[np.ndarray]:
-        """The expected dose's place is taken by the prognostic score."""
+        """Each fold's feature importances, with the expected dose's replaced by a top one for the prognostic score."""
         return [np.append(each[:-1], each.max()) for each in self.outcome.means.relevance]
 
 
 def _moves(rows: DoseRows, fitted: np.ndarray, propensity: Propensity, link: Link) -> np.ndarray:
-    """The learners shrink a weak curve, so each group's level is brought near the doubly robust one."""
+    """Return a shift for each knot that brings its mean near the doubly robust one, as learners shrink a weak curve."""
     e = np.maximum(propensity.held_out, THIN * propensity.shares[:, None])
     inverse = (rows.doses.group(rows.dose) == np.arange(len(e))[:, None]) / e
     moves = [limited_translation(rows.y - fitted, each, link.slope(fitted), rows.weight) for each in inverse]
@@ -110,9 +111,10 @@ def _moves(rows: DoseRows, fitted: np.ndarray, propensity: Propensity, link: Lin
 
 
 def _moves_within(rows: DoseRows, fitted: np.ndarray, expected: np.ndarray, panel: Panel, link: Link) -> np.ndarray:
-    """As `_moves`, towards the within estimator, which controls for the `expected` dose.
+    """Return a shift for each knot that brings the curve near the within estimator's, given the `expected` dose.
 
-    A unit may have seen only a short stretch of doses. So the move is a straight line, and a curve as far as it shows.
+    A unit may have had only a narrow range of doses. So the shift is a straight line, plus a curve that is shrunk as
+    far as the evidence for it is weak.
     """
     knots = np.array(rows.doses.knots, float)
     line = (knots - knots @ rows.shares) / knots.std()

@@ -19,25 +19,25 @@ BLOCK = 8192
 
 @dataclass(frozen=True)
 class Representation:
-    """The encoder's features, and then the target encodings."""
+    """The map from covariates to model features: the encoder's features, followed by the target encodings."""
 
     encoder: Encoder
     encodings: tuple[TargetEncoding, ...]
 
     def __call__(self, xp: InferenceOps[A], cells: Mapping[str, A]) -> tuple[A, A]:
-        """The features as (features, rows), and for each row a number that is positive if the encoder flagged it."""
+        """Return the features as (features, rows), and for each row a number that is positive if it is flagged."""
         encoded, flags = self.encoder.encode(xp, cells)
         return xp.concatenate([encoded, *(encoding(xp, cells) for encoding in self.encodings)]), flags
 
     def features(self, cells: Mapping[str, np.ndarray]) -> np.ndarray:
-        """(rows, features), in single precision."""
+        """Return the features of these rows as (rows, features), in single precision."""
         starts = range(0, max(count_rows(cells), 1), BLOCK)
         blocks = ({name: column[at : at + BLOCK] for name, column in cells.items()} for at in starts)
         return np.vstack([self(NUMPY, block)[0].T.astype(np.float32, order="C") for block in blocks])
 
 
 class Represented(NamedTuple):
-    """Training rows, with their target encodings out of fold."""
+    """The representation, the training rows with out-of-fold target encodings, and their panel if they have one."""
 
     representation: Representation
     rows: Rows
@@ -45,7 +45,10 @@ class Represented(NamedTuple):
 
 
 def encode_sample(sample: Sample, folds: int, seed: int, encoder: Encoder | None = None) -> Encoded:
-    """A cluster's rows share a fold, unless it is a covariate too, whose levels only shared folds could teach."""
+    """Encode and shuffle a sample's rows, and assign them to cross-fitting folds.
+
+    A cluster's rows share a fold, unless the cluster is also a covariate, whose levels could then not be learned.
+    """
     keys = None if sample.roles.unit in sample.covariates else sample.units
     columns = sample.covariates, sample.arm, sample.y, sample.weight
     encoded = encode_rows(
@@ -55,9 +58,9 @@ def encode_sample(sample: Sample, folds: int, seed: int, encoder: Encoder | None
 
 
 def represent(encoded: Encoded, target: np.ndarray, strata: Sequence[np.ndarray], seed: int) -> Represented:
-    """The rows, with `target` for their outcome.
+    """Learn the target encodings, and return them with the extended rows, whose outcome becomes `target`.
 
-    Their units are the design's `strata`, in the sample's order, and the levels of any covariate that confounds.
+    The panel's units are the design's `strata`, in the sample's order, and the levels of any covariate that confounds.
     """
     _, encoder, cells, rows = encoded
     encodings, held_out = learn_encodings(rows, target, cells, len(encoder.numbers))
@@ -69,6 +72,6 @@ def represent(encoded: Encoded, target: np.ndarray, strata: Sequence[np.ndarray]
 
 
 def _with_every_level(encoding: TargetEncoding, encoder: Encoder) -> TargetEncoding:
-    """An encoder that several outcomes share may know levels that the rows of this one lack."""
+    """Pad the encoding's table with zeros for levels that a shared encoder knows but this outcome's rows lack."""
     levels = next((len(column.levels) for column in encoder.categories if column.name == encoding.column), 0)
     return replace(encoding, table=np.pad(encoding.table, ((0, 0), (0, max(levels + 1 - encoding.table.shape[1], 0)))))

@@ -10,7 +10,7 @@ LEAST_ARM_ROWS = 300  # that `head` keeps of each arm
 
 @dataclass(frozen=True)
 class Rows:
-    """Every array has the rows on its first axis, in random order."""
+    """Encoded training rows, in random order. Every array has the rows on its first axis."""
 
     x: np.ndarray  # (rows, features)
     arm: np.ndarray
@@ -21,7 +21,7 @@ class Rows:
     folds: int
     groups: tuple[tuple[int, ...], ...] = ()  # the indicators of each category, as positions among the features
     censored: np.ndarray | None = None  # the time that an outcome is known to exceed, or NaN. There y is only a guess
-    entry: np.ndarray | None = None  # when follow-up began, if late for any. One who had the event by then has no row
+    entry: np.ndarray | None = None  # with late entry, when each row's follow-up began. Earlier events have no row
     blend: np.ndarray | None = None  # (rows, arms): for a dose that lies between arms, each one's part in `design`
 
     def __len__(self) -> int:
@@ -33,7 +33,7 @@ class Rows:
         return replace(self, **chosen)
 
     def head(self, count: int) -> "Rows":
-        """The first `count` rows, and more where an arm would have few. Each arm keeps its share of weight."""
+        """Return the first `count` rows, and more of any small arm, reweighted so that each arm keeps its share."""
         if count >= len(self):
             return self
         wanted = np.arange(len(self)) < count
@@ -45,21 +45,21 @@ class Rows:
         return replace(self, weight=weight)[wanted]
 
     def extended(self, features: np.ndarray) -> "Rows":
-        """With more features, given as (features, rows)."""
+        """Return a copy with these features, given as (features, rows), appended to `x`."""
         return replace(self, x=np.hstack([self.x, features.T.astype(np.float32)])) if len(features) else self
 
     def with_target(self, target: np.ndarray, weight: np.ndarray | None = None) -> "Rows":
-        """A regression of another target on the features alone, as if every row had the same arm."""
+        """Return a copy with `target` as y and all rows in one arm, for a regression on the features alone."""
         weight = self.weight if weight is None else weight
         return replace(self, y=target, weight=weight, arm=np.zeros_like(self.arm), arms=1, censored=None)
 
     def factual(self, by_arm: np.ndarray) -> np.ndarray:
-        """From (..., arms, rows), each row's value under the arm that it had."""
+        """Select from values of shape (..., arms, rows) each row's value under its observed arm."""
         return by_arm[..., self.arm, np.arange(len(self))]
 
     @property
     def seed(self) -> int:
-        """For a learner's random choices. It follows the first rows' folds, so each fit and each member has its own."""
+        """A random seed for a learner. It comes from the first rows' folds, so it differs between fits and members."""
         first = self.fold[:20]
         return int(first @ 4 ** np.arange(len(first)))
 
@@ -75,17 +75,17 @@ class Rows:
 
     @property
     def indicators(self) -> np.ndarray:
-        """(arms, rows)."""
+        """The one-hot encoding of each row's arm, as (arms, rows)."""
         return (self.arm == np.arange(self.arms)[:, None]).astype(np.float32)
 
     @property
     def design(self) -> np.ndarray:
-        """(1 + arms, rows): ones for what the arms share, then an indicator of each arm. One arm needs only ones."""
+        """The (1 + arms, rows) design matrix: ones, then an indicator of each arm. With one arm, only the ones."""
         ones = np.ones((1, len(self)), np.float32)
         return ones if self.arms == 1 else np.vstack([ones, self.indicators if self.blend is None else self.blend.T])
 
     @property
     def slope_sets(self) -> np.ndarray:
-        """(sets, arms): each arm's share in each set of g's slopes. Arms have a set each, and doses share two."""
+        """Each arm's weight on each set of the network g's slopes, as (sets, arms). Doses interpolate two sets."""
         along = np.linspace(0, 1, self.arms)
         return np.eye(self.arms) if self.blend is None else np.stack([1 - along, along])

@@ -13,17 +13,17 @@ from ccn_tasks.arrays import NUMPY, A, InferenceOps
 from ccn_tasks.model.features.rows import Rows
 
 LEAST_LEVELS = 8
-LEAST_ROWS = 3  # of a code
+LEAST_ROWS = 3  # that a number needs to count as a code
 MOST_CODES = 10_000
 SIGNIFICANT = 3.5  # standard errors by which an encoding must predict held-out rows
-ROUGH = 0.6  # of the variance between codes: what neighbouring codes must not share, or the number is an amount
+ROUGH = 0.6  # the share of the variance between codes that must lie between neighbours, or the column is an amount
 RIDGE_ROWS = 20_000
 RIDGE_FEATURES = 200
 
 
 @dataclass(frozen=True)
 class TargetEncoding:
-    """One column's. `table` is (encodings, levels + 1), with zeros last for an unknown level."""
+    """The target encodings of one column. `table` is (encodings, levels + 1), with zeros last for an unknown level."""
 
     column: str
     codes: np.ndarray | None  # the numbers that stand for levels, or None for a category
@@ -31,7 +31,7 @@ class TargetEncoding:
     confounds: bool  # whether both the arm and the outcome go with the level
 
     def levels(self, xp: InferenceOps[A], cells: Mapping[str, A]) -> A:
-        """Each row's level, or -1."""
+        """Return the index of each row's level in this column, or -1 for an unknown level."""
         given = cells[self.column]
         return given if self.codes is None else xp.lookup(given, self.codes)
 
@@ -42,10 +42,10 @@ class TargetEncoding:
 def learn_encodings(
     rows: Rows, outcome: np.ndarray | None, cells: Mapping[str, np.ndarray], numbers: int
 ) -> tuple[tuple[TargetEncoding, ...], np.ndarray]:
-    """The columns whose levels matter, and their out-of-fold encodings for these rows, as (encodings, rows).
+    """Return encodings of the columns whose levels predict the arm or outcome, and their out-of-fold values.
 
-    In `cells` a category is whole numbers from -1, and any other column is floats. The first `numbers` features are
-    the numeric ones, whose straight trends the encodings leave alone.
+    The values are (encodings, rows). In `cells` a category is whole numbers from -1, and any other column is floats.
+    The first `numbers` features are the numeric ones, whose linear trends are removed before encoding.
     """
     candidates = {name: levels for name, column in cells.items() if (levels := _levels(column)) is not None}
     learned = []
@@ -65,7 +65,7 @@ def learn_encodings(
 
 
 def _levels(column: np.ndarray) -> tuple[np.ndarray | None, np.ndarray] | None:
-    """The codes and each row's level, if the column has enough levels that recur."""
+    """Return a column's codes (None for a category) and each row's level, or None if too few levels recur."""
     if column.dtype.kind != "f":
         return (None, column) if column.max() + 1 >= LEAST_LEVELS else None
     filled = column[~np.isnan(column)]
@@ -79,7 +79,7 @@ def _levels(column: np.ndarray) -> tuple[np.ndarray | None, np.ndarray] | None:
 
 
 def _residual(target: np.ndarray, inputs: np.ndarray, rows: Rows) -> np.ndarray:
-    """What a ridge regression leaves. The first input is a constant."""
+    """Return the centred residuals of a ridge regression of `target` on `inputs`, whose first column is constant."""
     few = inputs[:RIDGE_ROWS].astype(np.float64)
     gram = few.T @ few + np.diag([1e-3] + [1.0 + len(few.T)] * (len(few.T) - 1))
     residual = target - inputs @ np.linalg.solve(gram, few.T @ target[:RIDGE_ROWS]).astype(np.float32)

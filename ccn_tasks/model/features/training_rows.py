@@ -12,7 +12,7 @@ from ccn_tasks.model.features.rows import Rows
 
 
 class Encoded(NamedTuple):
-    """A table's rows, shuffled."""
+    """A table's rows after encoding and shuffling, with the encoder and the order of the shuffle."""
 
     order: np.ndarray  # each row's position in the table
     encoder: Encoder
@@ -33,7 +33,7 @@ def encode_rows(
     entry: np.ndarray | None = None,
     encoder: Encoder | None = None,
 ) -> Encoded:
-    """Rows that share a key share a fold, where there are enough keys for that.
+    """Encode and shuffle the rows, and assign folds. Rows with the same key share a fold, if there are enough keys.
 
     The order and the folds come from a hash of each row's covariates, so most stay as they were when a few rows change.
     """
@@ -64,7 +64,10 @@ def encode_rows(
 
 
 def _folds(units: np.ndarray, arm: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Each arm's units are cut into equal runs in hash order, so that one more unit moves at most one at each cut."""
+    """Return each row's fold, keeping units whole and balancing the arms.
+
+    Each arm's units are cut into equal runs in hash order, so that a new unit moves at most one other at each cut.
+    """
     distinct, first, unit = np.unique(units, return_index=True, return_inverse=True)
     if len(distinct) <= 8 * count:
         return splits.folds(units, arm, count, seed)

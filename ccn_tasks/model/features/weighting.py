@@ -11,10 +11,10 @@ MOST_RATIO = 20.0
 
 
 def unconfounded(rows: Rows, e: np.ndarray, known: np.ndarray) -> Rows:
-    """Weighted by the fitted propensity over the known one. Both are (arms, rows).
+    """Return the rows reweighted by the fitted propensity `e` over the `known` one. Both are (arms, rows).
 
-    The known one may rest on columns that the model lacks. Under these weights the arm depends on the covariates alone,
-    and where it did so anyway they are near one.
+    The known propensity may depend on columns that the model lacks. Under these weights the arm depends on the
+    covariates alone, and where it did so anyway the weights are near one.
     """
     ratio = np.minimum(rows.factual(e) / np.maximum(rows.factual(known), 1e-9), MOST_RATIO)
     weight = rows.weight * ratio
@@ -22,7 +22,9 @@ def unconfounded(rows: Rows, e: np.ndarray, known: np.ndarray) -> Rows:
 
 
 def evidence_weights(rows: Rows) -> np.ndarray:
-    """Scaled so that a weighted loss is in nats: its curvature then equals the variance of its slope.
+    """Return the rows' weights, rescaled so that a weighted loss acts as a log-likelihood, in nats.
+
+    The loss's curvature then equals the variance of its gradient.
 
     Uneven weights usually leave less evidence than there are rows. Weights that undo a sampling of common outcomes
     leave more, since the rare ones, which say the most, were all kept.

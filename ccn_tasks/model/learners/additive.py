@@ -9,12 +9,12 @@ from ccn_tasks.model.learners.base import FoldLearner, Regression, arm_means, mo
 from ccn_tasks.model.learners.ranks import Ranks, takes_many_values
 
 SIZES = np.array([0, 0.03, 0.1, 0.3, 1.0])  # the prior sds that a component may have, in sds of the target
-SLAB = np.array([0.4, 0.35, 0.2, 0.05])  # the odds of those that are not zero
+SLAB = np.array([0.4, 0.35, 0.2, 0.05])  # the prior probabilities of the sizes that are not zero
 PRIOR_COMPONENTS = 4.0  # the weight of those odds, when the components re-estimate them
 WAVES = np.arange(1, 13, dtype=np.float32)
 ROUGHNESS = WAVES**-0.8  # near that of Brownian motion, so that a curve can follow a step
 SWEEPS = 8
-DAMPED_SWEEPS = 4  # or else the first of two alike components would take all that they share
+DAMPED_SWEEPS = 4  # without damping, the first of two correlated components would take all that they share
 MOST_FEATURES = 300
 MOST_CURVES = 40
 MOST_CELLS = 30_000_000
@@ -22,9 +22,9 @@ MOST_CELLS = 30_000_000
 
 @dataclass(frozen=True)
 class Additive(FoldLearner):
-    """A sum of components: a trend in each number, a curve in its rank, and a random effect for each category.
+    """A sparse additive regression: a trend in each number, a curve in its rank, and a random effect per category.
 
-    Each has a spike-and-slab prior on its size, and is averaged over that. The arms differ by their intercepts.
+    Each component has a spike-and-slab prior on its size, and is averaged over that. The arms differ only in intercept.
     """
 
     spike: float = 0.5  # the prior chance that a component is zero
@@ -67,7 +67,7 @@ class Additive(FoldLearner):
 
 
 class _Basis:
-    """Gives one block of basis functions for each component. `columns` has the features that each block reads."""
+    """Maps features to one block of basis functions per component. `columns` has the features that each block reads."""
 
     def __init__(self, rows: Rows, relevance: np.ndarray) -> None:
         read = most_relevant(relevance, MOST_FEATURES)
@@ -90,7 +90,7 @@ class _Basis:
 
 
 class _Component:
-    """One block, rotated so that its weighted columns are orthogonal and scaled to a total variance of one."""
+    """One additive component. Its basis is rotated to weighted orthogonal columns, with a total variance of one."""
 
     def __init__(self, block: np.ndarray, rows: Rows) -> None:
         self.means = arm_means(rows, block)
@@ -104,14 +104,14 @@ class _Component:
         self.degrees_of_freedom = 0.0
 
     def promise(self, residual: np.ndarray, noise: float) -> float:
-        """How much more of the residual it would explain than luck would."""
+        """Return how much more of the residual sum of squares this component would explain than chance would."""
         reach = self._columns @ residual
         return float((reach**2 / (self._squares + 0.01 * len(residual))).sum() - len(reach) * noise)
 
     def update(
         self, residual: np.ndarray, variances: np.ndarray, odds: np.ndarray, noise: float, pace: float
     ) -> np.ndarray:
-        """Move towards the posterior mean, changing `residual` in place. Returns the chance of each variance."""
+        """Step towards the posterior mean, updating `residual` in place. Return each prior variance's posterior."""
         reach = self._columns @ residual + self._squares * self._coefficients
         gain = variances / (noise + variances * self._squares)
         evidence = 0.5 * (gain * reach**2 / noise - np.log1p(variances * self._squares / noise)).sum(1)

@@ -20,7 +20,7 @@ BLOCK = 16_384  # rows that are predicted at a time, which bounds the memory
 class Regression:
     """A fitted learner. Calling it on features of shape (rows, features) gives means of shape (arms, rows).
 
-    `relevance` is each feature's part in the fit, if the learner can tell. `products` and `units` are basis functions
+    `relevance` is each feature's importance, if the learner measures that. `products` and `units` are basis functions
     that it found, which a distilled network may take over as they are.
     """
 
@@ -35,27 +35,27 @@ class Regression:
 
 
 class Learner(ABC):
-    """Subclasses are frozen dataclasses whose fields are their hyperparameters."""
+    """A way to estimate E[y | x, arm]. Subclasses are frozen dataclasses whose fields are their hyperparameters."""
 
     def suits(self, rows: Rows) -> bool:
-        """Whether to run at all. This may depend on the table's size and kind, but never on how well anything fits."""
+        """Whether to fit this learner to these rows, judged by their size and kind, and never by quality of fit."""
         return True
 
     def within(self, run: Run) -> Self:
-        """The same learner, under a fit's steps and device. Only a network trained by gradient needs them."""
+        """Return this learner set to use the run's steps and device. Only those trained by gradient descent change."""
         return self
 
     @abstractmethod
     def cross_fit(self, rows: Rows, relevance: Sequence[np.ndarray]) -> list[Regression]:
-        """One regression for each fold, fitted without it. `relevance` has an earlier learner's for each fold."""
+        """Return one regression per fold, fitted without it. `relevance` holds each fold's feature importances."""
 
 
 class FoldLearner(Learner):
-    """A learner that needs no held-out rows, so that each fold's fit stands alone."""
+    """A learner that needs no validation rows, so that each fold's regression is fitted independently, by `fit`."""
 
     @abstractmethod
     def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
-        """The weights average one, and so does `relevance`."""
+        """Fit one regression to the rows. Their weights average one, as do the feature importances in `relevance`."""
 
     def cross_fit(self, rows: Rows, relevance: Sequence[np.ndarray]) -> list[Regression]:
         return in_threads([partial(self._fit_without, rows, fold, relevance[fold]) for fold in range(rows.folds)])
@@ -66,33 +66,33 @@ class FoldLearner(Learner):
 
 
 def arm_means(rows: Rows, values: np.ndarray) -> np.ndarray:
-    """Each arm's weighted mean of values that have the rows first. An arm with no rows gets the mean of all."""
+    """Return each arm's weighted mean of `values`, whose first axis is the rows. An empty arm gets the overall mean."""
     weight = rows.indicators * rows.weight + 1e-12 * rows.weight
     weight /= weight.sum(1, keepdims=True)
     return weight.astype(values.dtype) @ values
 
 
 def noise_variance(residual: np.ndarray, weight: np.ndarray) -> float:
-    """The variance of a row of weight one, in the sandwich form that suits precision and sampling weights alike."""
+    """Return the residual variance for a row of weight one, in a form that suits precision and sampling weights."""
     return float((weight * residual) @ (weight * residual) / weight.sum()) + 1e-30
 
 
 def most_relevant(relevance: np.ndarray, count: int) -> np.ndarray:
-    """The positions of up to `count` features, in order."""
+    """Return the indices of the `count` features with the highest relevance, sorted by index."""
     return np.sort(np.argsort(-relevance, kind="stable")[:count])
 
 
 def extended_relevance(relevance: Sequence[np.ndarray], count: int = 1) -> list[np.ndarray]:
-    """Each fold's relevance, and then that of `count` appended features, which are as relevant as any."""
+    """Return each fold's feature importances with `count` more appended, each equal to that fold's highest."""
     return [np.append(each, [each.max()] * count) for each in relevance]
 
 
 def under_each_arm(arms: int) -> np.ndarray:
-    """(arms, rows of the design): `Rows.design` for one row under each arm."""
+    """Return a matrix with each arm's design vector as a row: a one, then the arms' indicators if there are several."""
     return np.ones((1, 1)) if arms == 1 else np.hstack([np.ones((arms, 1)), np.eye(arms)])
 
 
 def with_arm(x: np.ndarray, arm: np.ndarray | int, arms: int) -> np.ndarray:
-    """The features, and then an indicator of each arm but the first."""
+    """Return the features, (rows, features), with an indicator column appended for each arm but the first."""
     indicators = np.reshape(arm, (-1, 1)) == np.arange(1, arms)
     return np.hstack([x, np.broadcast_to(indicators, (len(x), arms - 1))])

@@ -1,8 +1,8 @@
-"""A small tanh network with automatic relevance determination, by MacKay's evidence scheme.
+"""A small tanh network with automatic relevance determination, by the evidence framework of MacKay (1992).
 
-The curvature says how many weights of a group the rows determine, and so how strong that group's prior should be. Each
-feature is a group, so those that do not matter fade. So are the arms' own outputs, so effects vary only as much as the
-rows show.
+The loss's curvature says how many weights of a group the data determine, and so how strong that group's prior should
+be. Each feature's weights are a group, so irrelevant features drop out. The arms' own output weights are groups too, so
+effects vary only as much as the data show.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ FREE_STEPS = 6  # the priors wait this long, or units would fade before they fou
 MOST_WEIGHTS = 640
 MOST_ROWS = 10_000
 GUIDED = 0.9  # the part of the first prior's variance that is shared out by relevance, and not evenly
-LEAST_VARIANCE = 0.5  # of a unit's input: with less, units turn straight and never bend again
+LEAST_VARIANCE = 0.5  # of a unit's input: with less, units become linear and stay so
 UNIT_DECAY = 2.0  # times what the evidence asks, since a unit fits noise through its inner weights too
 POOLED = 1.5  # weights' worth of pull on the prior of a unit's output, towards that of all the units
 PRIOR_ROWS = 5.0  # in each component of the noise
@@ -30,7 +30,7 @@ PRIOR_ROWS = 5.0  # in each component of the noise
 
 @dataclass(frozen=True)
 class BayesianNetwork(FoldLearner):
-    """For curved effects of several features. Its units level off where an arm has no rows.
+    """A Bayesian neural network, for smooth nonlinear effects. Its tanh units level off where an arm has no rows.
 
     The noise is a mixture of normals, so that a heavy tail counts for little and a sharp edge for much.
     """
@@ -88,7 +88,7 @@ class BayesianNetwork(FoldLearner):
 
 
 class _Noise:
-    """Each arm's noise, which is refitted at each step. That of a binary target is taken as normal."""
+    """A mixture of normals for each arm's residuals, refitted at each step. A binary target gets a single normal."""
 
     def __init__(self, rows: Rows, target: np.ndarray) -> None:
         self._weight = rows.weight
@@ -99,7 +99,7 @@ class _Noise:
         self._mixtures = [NormalMixture(chance, spread * centre, spread * scale) for spread in spreads]
 
     def working(self, residual: np.ndarray, leverage: float) -> tuple[np.ndarray, np.ndarray]:
-        """The residuals of a step of EM, and the roots of their precisions."""
+        """Refit the mixtures, and return an EM step's working residuals and the square roots of their precisions."""
         working = np.empty_like(residual)
         root = np.empty(len(residual), np.float32)
         for at, own in enumerate(self._arms):
@@ -114,13 +114,13 @@ class _Noise:
 
 
 def _layers(flat: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Views: the inner weights (units, columns + 1), and the outer (heads, units + columns + 1)."""
+    """Split flat weights into views of the inner (units, columns + 1) and outer (heads, units + columns + 1) layers."""
     inner, outer = np.split(flat, [UNITS * (columns + 1)])
     return inner.reshape(UNITS, -1), outer.reshape(-1, UNITS + columns + 1)
 
 
 def _start(relevance: np.ndarray, heads: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The first weights, and the precision of the first prior."""
+    """Return the random initial weights as a flat vector, and the initial prior precision of each."""
     count = len(relevance)
     variance = (1 - GUIDED) / count + GUIDED * relevance / relevance.sum()
     inner = rng.normal(0, np.sqrt([*variance, 0.25]), (UNITS, count + 1))
@@ -134,7 +134,7 @@ def _inputs(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def _forward(weights: np.ndarray, x: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The fit, what the outer weights read, and the fit's slope in each unit's input."""
+    """Return the fitted values, the output layer's inputs, and the fit's derivative in each hidden unit's input."""
     inner, outer = _layers(weights.astype(np.float32), len(x) - 1)
     units = np.tanh(inner @ x)
     read = np.vstack([units, x])
@@ -143,11 +143,11 @@ def _forward(weights: np.ndarray, x: np.ndarray, design: np.ndarray) -> tuple[np
 
 
 def _wanted(precision: np.ndarray, determined: np.ndarray, squares: np.ndarray, columns: int) -> np.ndarray:
-    """For each group, the number of its weights that the rows determine, over their squared size."""
+    """Return each weight's new prior precision: its group's count of well-determined weights over their squared sum."""
     wanted = precision.copy()
     inner, outer = _layers(np.arange(len(wanted)), columns)
     inner = inner[:, :-1]
-    # Each feature is charged one weight more, which tips the weakest out.
+    # Count one more weight for each feature, which prunes the weakest features.
     by_column = (determined[inner].sum(0) + 1) / (squares[inner].sum(0) + 1e-9)
     wanted[inner] = (by_column * min(1, (1 / by_column).sum() / LEAST_VARIANCE)).clip(1)
     for heads in (outer[:1], outer[1:]):

@@ -13,18 +13,18 @@ from ccn_tasks.model.learners.constant import Constant
 from ccn_tasks.model.parallel import in_threads
 
 PATIENCE = 15
-ROUNDS = 5  # between looks at the held-out rows
+ROUNDS = 5  # boosting rounds between evaluations of the held-out loss
 MOST_CELLS = 12_000_000
 _FIXED = {"num_threads": 1, "verbose": -1, "deterministic": True, "force_col_wise": True, "seed": 0, "max_bin": 127}
 
 
 @dataclass(frozen=True)
 class Boosting(Learner):
-    """The arm is one more feature. All folds stop together, once their held-out loss has stopped falling."""
+    """Gradient-boosted trees with the arm as a feature. All folds stop early together, on their total held-out loss."""
 
     leaves: int  # for a thousand rows. They grow with the root of the row count, up to eight times as many
     rate: float = 0.1
-    leaf_weight: float = 0.0  # the least in a leaf, in rows
+    leaf_weight: float = 0.0  # the least total weight in a leaf, in rows
     ridge: float = 1.0
     most_trees: int = 300
     objective: str | None = None  # by default the log loss for a binary target, and else the squared error

@@ -10,7 +10,7 @@ from ccn_tasks.model.learners.base import FoldLearner, Regression, arm_means
 
 @dataclass(frozen=True)
 class Constant(FoldLearner):
-    """Each arm's mean. With it in a stack, the stack can shrink every other learner as far as it needs to."""
+    """A learner that predicts each arm's mean. It lets a stack shrink the other learners as far as it needs to."""
 
     def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
         means = arm_means(rows, rows.y)

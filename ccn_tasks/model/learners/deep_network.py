@@ -20,7 +20,7 @@ HUBER = 2.0  # standard deviations of the target
 
 @dataclass(frozen=True)
 class DeepNetwork(FoldLearner):
-    """For interactions of many features. It has one output that the arms share, and one for each arm."""
+    """A residual network, for interactions of many features. The arms share one output, and each adds its own."""
 
     run: Run = field(default_factory=Run)
 

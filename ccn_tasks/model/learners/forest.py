@@ -1,4 +1,4 @@
-"""Extremely randomised trees, from scikit-learn."""
+"""Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006), from scikit-learn."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ MOST_ROWS = 40_000
 
 @dataclass(frozen=True)
 class Forest(FoldLearner):
-    """For local structure in a few features. The arm is one more feature."""
+    """Extremely randomised trees, for local structure in a few features. The arm is one more feature."""
 
     trees: int
     leaf: int  # the least rows in a leaf

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
-TRIES = 8  # of ever more damping, in one step
+TRIES = 8  # attempts in one step, each with more damping
 
 
 class GaussNewton:
-    """Minimises |residuals| ** 2 + precision . weights ** 2. The residuals are in units of the noise."""
+    """A Levenberg-Marquardt solver for |residuals| ** 2 + precision . weights ** 2, with standardised residuals."""
 
     def __init__(self, weights: np.ndarray) -> None:
         self.weights = weights
@@ -23,9 +23,12 @@ class GaussNewton:
         precision: np.ndarray,
         residual_at: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        """`jacobian` is (weights, rows), and `residual_at` gives the residuals under other weights."""
+        """Update `weights` by one damped step, if one can be found that lowers the penalised sum of squares.
+
+        `jacobian` is (weights, rows), and `residual_at` gives the residuals under other weights.
+        """
         self._curvature = (jacobian @ jacobian.T).astype(np.float64)
-        # In single precision the product may fall just short of positive.
+        # In single precision the product may fall just short of positive definite.
         np.fill_diagonal(self._curvature, self._curvature.diagonal() * (1 + 1e-4) + precision)
         gradient = jacobian @ residual.astype(jacobian.dtype) - precision * self.weights
         cost = residual @ residual + precision @ self.weights**2

@@ -1,4 +1,4 @@
-"""Gaussian process regression with a Matérn 3/2 kernel, by the Nyström approximation."""
+"""Gaussian process regression with a Matérn 3/2 kernel, by the Nyström approximation (Williams and Seeger, 2001)."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ JITTER = 1e-3
 
 @dataclass(frozen=True)
 class Kernel(FoldLearner):
-    """For smooth interactions. A feature's inverse squared length scale is its relevance, to a `power`."""
+    """A Gaussian process learner, for smooth interactions. Inverse squared length scales follow relevance ** power."""
 
     centres: int
     length: float
@@ -33,7 +33,7 @@ class Kernel(FoldLearner):
         rank_sd = np.maximum(ranks(rows.x[:, columns]).std(0), 0.2)
 
         def place(x: np.ndarray) -> np.ndarray:
-            """Halfway between each feature and its rank."""
+            """Return the kernel's inputs: the mean of each feature and its standardised rank, over its length scale."""
             both = ranks(x[:, columns]) / rank_sd + x[:, columns].clip(-FARTHEST, FARTHEST)
             return both * (np.sqrt(share) / (2 * self.length)).astype(np.float32)
 

@@ -13,7 +13,8 @@ from ccn_tasks.model.learners.base import Learner, Regression, arm_means
 class OnLogScale(Learner):
     """Another learner, fitted to log(y + c), where c is zero unless y can be.
 
-    Its mean is exp(fit) - c, times a smearing factor for each arm that makes the fold's own rows average right.
+    It predicts factor * exp(fit) - c. Each arm's smearing factor (Duan, 1983) makes the predictions match the mean
+    outcome of the rows that the fit was trained on.
     """
 
     learner: Learner

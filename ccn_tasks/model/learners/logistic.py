@@ -15,7 +15,7 @@ INTERCEPT_SD = 5.0
 
 @dataclass(frozen=True)
 class Logistic(FoldLearner):
-    """Under a normal prior on the slopes. A stack that holds several widths of prior needs to tune none."""
+    """Logistic regression with a fixed normal prior on the slopes, and an intercept for each arm."""
 
     prior_sd: float  # of the log-odds, which the features share
 

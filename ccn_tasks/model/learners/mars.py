@@ -1,4 +1,4 @@
-"""Multivariate adaptive regression splines (MARS), with steps as well as hinges."""
+"""Multivariate adaptive regression splines (MARS; Friedman, 1991), with steps as well as hinges."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ OVERSHOOT = 0.25  # of the target's range: a product of hinges can grow far beyo
 
 @dataclass(frozen=True)
 class Mars(FoldLearner):
-    """For thresholds and sharp interactions. A term acts in every arm, or in one."""
+    """A MARS learner, for thresholds and sharp interactions. Each term applies either to every arm or to one."""
 
     robust: bool = False  # whether outlying residuals are pulled in, which a binary target never needs
     most_terms: int = 60

@@ -16,7 +16,7 @@ class Ranks:
             self._curves.append((values, np.bincount(which, LEVELS) / np.bincount(which)))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Both are (rows, features)."""
+        """Return each value's rank, from 0 to 1, within its feature. Input and result are both (rows, features)."""
         ranks = np.empty(x.shape, np.float32)
         for at, curve in enumerate(self._curves):
             ranks[:, at] = np.interp(x[:, at], *curve)
@@ -24,7 +24,7 @@ class Ranks:
 
 
 def takes_many_values(x: np.ndarray) -> np.ndarray:
-    """Whether each feature has more than two values, so that a curve in it can say more than a line.
+    """Whether each feature has more than two values, so that a curve in it could fit better than a line.
 
     Zero does not count, since it is what an indicator holds for a category's unnamed levels.
     """

@@ -15,7 +15,7 @@ MOST_CELLS = 20_000_000
 
 @dataclass(frozen=True)
 class Ridge(FoldLearner):
-    """Linear in every feature, for many weak effects. The arms share the slopes."""
+    """Bayesian ridge regression, for many weak linear effects. The arms share the slopes, and differ in intercept."""
 
     def fit(self, rows: Rows, relevance: np.ndarray) -> Regression:
         rows = rows.head(MOST_CELLS // rows.x.shape[1])
@@ -25,7 +25,7 @@ class Ridge(FoldLearner):
 
 
 def prior_scales(rows: Rows) -> np.ndarray:
-    """A factor for each feature, under which a whole category counts for about as much as one number."""
+    """Return a scale for each feature that gives a category's indicators together the prior weight of one number."""
     scales = np.ones(rows.x.shape[1], np.float32)
     for group in map(list, rows.groups):
         scales[group] = max(rows.x[:, group].var(0).sum(), 1.0) ** -0.5
@@ -33,7 +33,7 @@ def prior_scales(rows: Rows) -> np.ndarray:
 
 
 def bayesian_ridge(features: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The posterior mean of the slopes on features of shape (rows, features), and an intercept for each arm."""
+    """Fit y on (rows, features) by ridge, averaged over penalties. Return the slopes and each arm's intercept."""
     root = np.sqrt(rows.weight).astype(np.float32)
     feature_means = arm_means(rows, features)
     target_means = arm_means(rows, rows.y)

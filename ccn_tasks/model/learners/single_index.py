@@ -24,7 +24,7 @@ MOST_ROWS = 20_000
 
 @dataclass(frozen=True)
 class SingleIndex(FoldLearner):
-    """mean = a + b u + c exp(u), with u = slopes . x, and a, b and c for each arm.
+    """A single-index learner: mean = a + b u + c exp(u), where u = slopes . x, and each arm has its own a, b and c.
 
     So covariates may add, as in a linear model, or multiply, as in a log-linear one. Each slope has a spike-and-slab
     prior, which is approximated by a normal one that gives the same posterior mean.
@@ -72,7 +72,7 @@ def _basis(index: np.ndarray, ceiling: float = STEEPEST) -> np.ndarray:
 
 
 def _start(x: np.ndarray, target: np.ndarray, rows: Rows) -> np.ndarray:
-    """An index along a ridge regression, and each arm's least-squares link."""
+    """Return initial weights: the index's slopes from a ridge regression, then each arm's least-squares a, b and c."""
     slopes = bayesian_ridge(x.astype(np.float32), rows)[0]
     slopes *= FIRST_SD / ((x @ slopes).std() + 1e-12)
     basis = (rows.indicators[:, None] * _basis(x @ slopes, 3.0)).reshape(-1, len(rows))

@@ -1,4 +1,4 @@
-"""MARS-style stepwise selection: forward and backward least squares over products of steps, hinges and lines."""
+"""Forward and backward selection of products of steps, hinges and lines, as in MARS (Friedman, 1991)."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -11,11 +11,11 @@ from ccn_tasks.model.learners.terms import Factor, Product
 
 ORDER = 3  # the most factors in a product
 BINS = 24
-PRICE = (0.0, 8.0, 13.0, 18.0)  # that a term must gain, by its order, in units of the residual variance
+PRICE = (0.0, 8.0, 13.0, 18.0)  # the gain that a term needs, by its number of factors, in residual variances
 
 
 class Term(NamedTuple):
-    """A product, times one row of the design: row 0 if it acts in every arm."""
+    """One regression term: a product of factors, times a row of the design matrix. Row 0 applies to every arm."""
 
     row: int
     factors: Product
@@ -32,7 +32,7 @@ class Expansion:
     coefficients: np.ndarray
 
     def heads(self, x: np.ndarray, count: int) -> np.ndarray:
-        """(count, rows): the sum of the terms that each row of the design multiplies."""
+        """Return, for each of the `count` rows of the design matrix, the sum of its terms at x, as (count, rows)."""
         heads = np.zeros((count, len(x)))
         ones = np.ones((count, len(x)), np.float32)
         for term, coefficient in zip(self.terms, self.coefficients, strict=True):
@@ -40,7 +40,7 @@ class Expansion:
         return heads
 
     def reading(self, columns: np.ndarray) -> "Expansion":
-        """The same function of all the features, where it was fitted to these alone."""
+        """Return the same expansion, re-indexed to read the full feature matrix. It was fitted to `columns` only."""
 
         def moved(factors: Product) -> Product:
             return tuple(factor._replace(column=int(columns[factor.column])) for factor in factors)
@@ -55,7 +55,7 @@ class Expansion:
 def stepwise(
     x: np.ndarray, design: np.ndarray, target: np.ndarray, weight: np.ndarray, *, robust: bool, most: int
 ) -> Expansion:
-    """Choose up to `most` terms for `target`. With `robust`, outlying residuals are pulled in as the search goes."""
+    """Select up to `most` terms that predict `target`, and return their fit. `robust` clips outlying residuals."""
     unit = target.std() + 1e-12
     chosen = _Search(np.asfortranarray(x), design, target / unit, weight).run(robust, most)
     return Expansion(chosen.terms, chosen.coefficients * unit)
@@ -110,7 +110,7 @@ class _Search:
                 reach = 4.5 * np.median(np.abs(raw)) + 1e-9
                 target = fit + np.clip(raw, -reach, reach)
             residual = target - (inverse @ (basis @ target)) @ basis
-            # Luck gains more where heavy rows have the large residuals.
+            # Chance gains are larger where heavily weighted rows have the large residuals, so raise the penalty.
             self.luck = max(1.0, float(np.sum((self.root * residual) ** 2) / (residual @ residual + 1e-12)))
             added = self.forward(self.shortlist(terms, residual), basis, inverse, residual)[: limit - len(terms)]
             terms = self.backward(terms + added, len(fixed), target)
@@ -128,7 +128,7 @@ class _Search:
         return np.array([self.columns[term] for term in terms], dtype=dtype)
 
     def shortlist(self, terms: list[Term], residual: np.ndarray) -> list[Term]:
-        """The most promising extensions of the present terms, judged from histograms."""
+        """Return the most promising candidate terms that extend the current ones, scored roughly from histograms."""
         relatives = [Term(row, ()) for row in range(len(self.design))]
         for row, factors in terms:
             relatives += [Term(row, factors[:i] + factors[i + 1 :]) for i in range(len(factors))]
@@ -172,7 +172,7 @@ class _Search:
         return [term for term in dict.fromkeys(listed + relatives) if term not in terms and term.factors]
 
     def pairs(self, residual: np.ndarray) -> list[Term]:
-        """The best products of two columns. They may matter though neither column does alone."""
+        """Return the three products of two columns that best fit the residual, even if neither column does alone."""
         x = self.x
         scores = np.triu(((x.T * (self.root * residual).astype(np.float32)) @ x) ** 2 / self.pair_spread)
         best = zip(
@@ -181,7 +181,7 @@ class _Search:
         return [Term(0, (Factor.line(int(i)), Factor.line(int(j)))) for i, j in best]
 
     def sharpen(self, column: int, knot: float, products: np.ndarray, squares: np.ndarray) -> float:
-        """The best place for a step near `knot`, to the nearest row."""
+        """Return the best threshold for a step in this column near `knot`, from all cuts between distinct values."""
         cuts = self.cuts[column]
         if len(cuts) == 1:
             return float(knot)
@@ -195,7 +195,7 @@ class _Search:
         return float(cuts[start + score[start : centre + reach].argmax()])
 
     def forward(self, options: list[Term], basis: np.ndarray, inverse: np.ndarray, residual: np.ndarray) -> list[Term]:
-        """Add the best options one at a time, by their exact gain."""
+        """Choose up to six of the options greedily, while the exact gain exceeds the penalty, and return them."""
         columns = self.matrix(options)
         overlap = columns @ basis.T
         gram = columns @ columns.T
@@ -219,7 +219,7 @@ class _Search:
         return added
 
     def backward(self, terms: list[Term], fixed: int, target: np.ndarray) -> list[Term]:
-        """Drop the terms that no longer pay their price."""
+        """Return the terms left after dropping those whose gain is below their penalty. The first `fixed` are kept."""
         basis = self.matrix(terms)
         gram = basis @ basis.T + 1e-6 * np.eye(len(terms))
         reach = basis @ target

@@ -15,7 +15,7 @@ OPEN = 1e4  # stands for no limit
 
 
 class Factor(NamedTuple):
-    """clip(slope * x[column] + shift, low, high)."""
+    """A basis function of one feature, such as a step, hinge or line: clip(slope * x[column] + shift, low, high)."""
 
     column: int
     slope: float
@@ -25,12 +25,12 @@ class Factor(NamedTuple):
 
     @classmethod
     def step(cls, column: int, knot: float, sign: int) -> "Factor":
-        """One above the knot, or with a negative sign below it."""
+        """Return a steep step that is 1 above the knot and 0 below it, or the reverse if `sign` is negative."""
         return cls(column, sign * STEEP, 0.5 - sign * STEEP * knot, 0.0, 1.0)
 
     @classmethod
     def hinge(cls, column: int, knot: float, sign: int) -> "Factor":
-        """The distance above the knot, or with a negative sign below it."""
+        """Return the hinge max(0, x - knot), or max(0, knot - x) if `sign` is negative."""
         return cls(column, float(sign), -sign * knot, 0.0, OPEN)
 
     @classmethod
@@ -38,7 +38,7 @@ class Factor(NamedTuple):
         return cls(column, 1.0, 0.0, -OPEN, OPEN)
 
     def of(self, x: np.ndarray) -> np.ndarray:
-        """For features of shape (rows, features)."""
+        """Evaluate this factor on features of shape (rows, features), and return one value for each row."""
         return np.clip(self.slope * x[:, self.column] + self.shift, self.low, self.high)
 
 
@@ -48,13 +48,13 @@ ONE = Factor(0, 0.0, 1.0, 1.0, 1.0)
 
 @dataclass(frozen=True)
 class Products:
-    """Products of up to three factors, all worked out at once."""
+    """A layer of fixed basis functions, each a product of up to three factors, which are evaluated together."""
 
     factors: np.ndarray  # (the fields of `Factor`, order, products), padded with ones
 
     @classmethod
     def of(cls, products: Sequence[Product]) -> "Products":
-        """Runs of equally long products are computed together, so the caller does well to sort them by length."""
+        """Pack the products into one layer. Sort them by length first, since equally long neighbours are batched."""
         table = np.tile(np.array(ONE), (len(products), max(map(len, products), default=1), 1))
         for position, factors in enumerate(products):
             table[position, : len(factors)] = factors
@@ -67,7 +67,7 @@ class Products:
         return Products(self.factors[..., which])
 
     def __call__(self, xp: Ops[A], x: A) -> list[A]:
-        """Blocks of shape (products, rows), for features of shape (features, rows)."""
+        """Evaluate the products on (features, rows), and return a list of blocks of shape (products, rows)."""
         if not len(self):
             return []
         distinct, runs = self._plan
@@ -77,7 +77,7 @@ class Products:
 
     @cached_property
     def _plan(self) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The distinct factors, and for each run of products the positions of its factors among those."""
+        """The distinct factors, and for each run of equally long products the indices of its factors among those."""
         distinct, places = np.unique(self.factors.reshape(len(ONE), -1), axis=1, return_inverse=True)
         lengths = (self.factors != np.array(ONE)[:, None, None]).any(0).sum(0)
         runs = np.split(np.arange(len(self)), np.flatnonzero(np.diff(lengths)) + 1)
@@ -86,7 +86,7 @@ class Products:
 
 @dataclass(frozen=True)
 class Units:
-    """Hidden units. The first are tanh, and the last are exponentials, one for each `ceiling`."""
+    """A layer of fixed hidden units: first tanh units, and then an exponential unit for each `ceiling`."""
 
     weight: np.ndarray  # (units, features)
     bias: np.ndarray  # (units, 1)
@@ -94,7 +94,7 @@ class Units:
 
     @classmethod
     def joined(cls, parts: Sequence["Units"], features: int) -> "Units":
-        """All their units. Each part has one kind, and may read fewer features."""
+        """Concatenate the parts' units into one layer of this many features. No part may mix tanh and exponentials."""
         parts = sorted(parts, key=lambda part: len(part.ceiling))
         weights = [np.pad(part.weight, ((0, 0), (0, features - part.weight.shape[1]))) for part in parts]
         return cls(
@@ -107,11 +107,11 @@ class Units:
         return len(self.bias)
 
     def __getitem__(self, which: np.ndarray) -> "Units":
-        """`which` is a mask."""
+        """Return the units that the boolean mask `which` selects."""
         return Units(self.weight[which], self.bias[which], self.ceiling[which[len(self) - len(self.ceiling) :]])
 
     def __call__(self, xp: Ops[A], x: A) -> list[A]:
-        """Blocks of shape (units, rows), for features of shape (features, rows)."""
+        """Evaluate the units on (features, rows), and return a list of blocks of shape (units, rows)."""
         if not len(self):
             return []
         bounded = len(self) - len(self.ceiling)

@@ -52,7 +52,7 @@ class UsersLearner(FoldLearner):
 
 
 def users_learners(regressors: Any) -> dict[str, UsersLearner]:
-    """From a mapping of names to regressors. Anything else is refused."""
+    """Wrap each scikit-learn regressor in a mapping by name as a learner. Raise `InputError` for any other input."""
     from sklearn.base import BaseEstimator, is_regressor
 
     if not isinstance(regressors, Mapping) or not all(isinstance(name, str) for name in regressors):

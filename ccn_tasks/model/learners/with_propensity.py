@@ -11,9 +11,10 @@ from ccn_tasks.model.learners.base import Learner, Regression, extended_relevanc
 
 @dataclass(frozen=True)
 class WithPropensity(Learner):
-    """Where people were treated for their prognosis, the outcome follows e, and a learner without e credits the arm.
+    """Another learner, which is given the estimated propensities as extra features.
 
-    `e` takes a fold and features, and gives that member's propensities as (arms, rows).
+    Where people were treated for their prognosis, the outcome follows the propensity, and a learner without it would
+    credit the arm. `e` takes a fold and features, and gives that member's propensities as (arms, rows).
     """
 
     learner: Learner
@@ -36,5 +37,5 @@ class WithPropensity(Learner):
 
 
 def _features(e: np.ndarray) -> np.ndarray:
-    """Of two arms, one says it all."""
+    """Rescale (arms, rows) propensities to features between -2 and 2. With two arms, only the second's is kept."""
     return (4 * e[int(len(e) == 2) :] - 2).astype(np.float32)

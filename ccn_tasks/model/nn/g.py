@@ -1,4 +1,4 @@
-"""The network g, which gives an outcome's distribution around a mean that it is told."""
+"""The network g, which gives an outcome's whole distribution around a mean that it receives as an input."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,20 +23,22 @@ FLATTEST = 0.05  # the least that the mean is taken to move for each unit of shi
 
 
 class Given(NamedTuple, Generic[A]):
-    """What g is told of each row. Each is (members or 1, count, rows)."""
+    """The predictions for each row that the CDF network g takes as inputs. Each is (members or 1, count, rows)."""
 
     mean: A  # under the arm, on the link's scale of means
     prognosis: A  # the mean over all arms
     noise: A  # its log, in the link's `noise_unit`
     e: A  # the logs of the propensities, which are linear in phi_A
-    shape: A  # what the stacks of shapes say. There may be none
+    shape: A  # the predictions of the stacks for the distribution's shape, of which there may be none
 
 
 @dataclass(frozen=True)
 class G(Layer):
-    """Its outputs are those that a `Family` takes: a level, plus slopes on what is given and on phi_W.
+    """The CDF network g, which maps a row's predicted mean and noise, and features, to an outcome distribution.
 
-    The arms share a level and slopes on what is given, and each adds its own to both.
+    Its outputs are those that a `Family` takes: an intercept (`level`), plus slopes on what is `Given` and on the
+    learned representation phi_W. The arms share an intercept and slopes on what is given, and each adds its own to
+    both.
     """
 
     link: Link
@@ -46,11 +48,11 @@ class G(Layer):
     slopes: Weight  # (outputs, summaries + bends)
     readout: Weight  # (outputs, units of phi_W)
     critic: Dense | None  # of the Wass-loss, while it trains
-    own_slopes: Weight  # (sets, outputs, summaries + bends). Where the mean says it all, there are none
+    own_slopes: Weight  # (sets, outputs, summaries + bends). A binary outcome has none
     slope_sets: np.ndarray  # (sets, arms): as `Rows.slope_sets`
 
     def represent(self, xp: Ops[A], x: A) -> A:
-        """phi_W, as (units, rows)."""
+        """Return phi_W, g's learned representation of the features x, as (units, rows)."""
         return xp.tanh(self.phi_w(xp, x))
 
     def law(
@@ -62,12 +64,12 @@ class G(Layer):
         design: A | np.ndarray,
         moved: Given[A] | None = None,
     ) -> Law:
-        """`design` is (1 + arms, rows or 1), as `Rows.design`.
+        """Return each row's outcome law under the arm or dose in `design`, which is (1 + arms, rows or 1).
 
-        With `moved`, the law takes its shape from what is `given`, and its mean and noise from that.
+        With `moved`, the law takes its shape from `given`, and its mean and noise from `moved`.
         """
         moved = moved or given
-        if family.binary:  # the mean says it all
+        if family.binary:  # the mean determines the whole distribution
             return make_law(xp, family.support, xp.concatenate([1.0 - moved.mean, moved.mean], 1), None, None)
         read = (summaries(xp, self.link, given) - xp.constant(self.scaling[0], phi_w)) * xp.constant(
             self.scaling[1], phi_w
@@ -92,7 +94,7 @@ class G(Layer):
 
 
 def summaries(xp: Ops[A], link: Link, given: Given[A]) -> A:
-    """(members, count, rows), before any scaling."""
+    """Stack g's unscaled inputs as (members, count, rows): the mean, the effect, the noise, propensities and shapes."""
     mean = link(xp, given.mean)
     effect = mean - link(xp, given.prognosis)
     zeros = 0.0 * effect
@@ -101,8 +103,8 @@ def summaries(xp: Ops[A], link: Link, given: Given[A]) -> A:
 
 
 def starting_point(xp: Ops[A], link: Link, family: Family, given: Given[A]) -> tuple[A, A]:
-    """The centre and the log of the spread that the mean and the noise suggest, on the family's scale."""
-    if link.kind == "latent":  # means of guessed times only rank the rows, so g learns what follows from them
+    """Return the centre and log spread, on the family's scale, that the given mean and noise imply before g adjusts."""
+    if link.kind == "latent":  # means of imputed times only rank the rows, so g learns the centre and the spread
         return 0.0 * given.mean, 0.0 * given.mean
     if link.kind == "logit":
         return given.mean, given.noise + 0.5 * xp.log(link.slope(given.prognosis)) + 0.0 * given.mean
@@ -114,17 +116,17 @@ def starting_point(xp: Ops[A], link: Link, family: Family, given: Given[A]) -> t
 
 
 def standardised(link: Link, family: Family, given: Given[np.ndarray], y: np.ndarray) -> np.ndarray:
-    """Each outcome's distance from the `starting_point`, in its spreads."""
+    """Return each outcome's standardised residual: its distance from the `starting_point`'s centre, over the spread."""
     centre, spread = (each[0, 0] for each in starting_point(NUMPY, link, family, given))
     placed = family.support.latent(NUMPY, y) if family.support.body else link.target(y)
     return ((placed - centre) / np.exp(spread)).clip(-1e3, 1e3)
 
 
 def matched(shifted: Callable[[A | None], Law], mean: A, link: Link, support: Support) -> Law:
-    """The law under the shift that gives it this mean.
+    """Return `shifted(shift)` for the shift that gives the law this mean.
 
-    The secant method on the link scale, on which the mean is nearly straight in the shift. It is exactly so for an
-    outcome with no bound or point mass.
+    The shift is found by the secant method on the link scale, on which the mean is nearly linear in the shift. It is
+    exactly linear for an outcome with no bound or point mass.
     """
     law = shifted(None)
     xp = law.xp

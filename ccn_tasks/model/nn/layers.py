@@ -17,10 +17,10 @@ Weight = Annotated[Any, "learned"]  # a field that training may change
 
 @dataclass(frozen=True)
 class Layer:
-    """Fields that are annotated `Weight` train, as do those of the layers inside it."""
+    """The base class of network layers. Fields annotated `Weight` are trainable, as are those of nested layers."""
 
     def map(self, change: Callable[[Any], Any]) -> Self:
-        """A copy with each weight changed, in inner layers too."""
+        """Return a copy with `change` applied to each trainable weight array, in nested layers too."""
         changed: dict[str, Any] = {}
         for each in fields(self):
             value = getattr(self, each.name)
@@ -33,13 +33,13 @@ class Layer:
         return replace(self, **changed)
 
     def vector(self) -> np.ndarray:
-        """Every weight, end to end."""
+        """Return all the trainable weights, flattened into one float32 vector."""
         weights: list[np.ndarray] = []
         self.map(weights.append)
         return np.concatenate([weight.ravel() for weight in weights]).astype(np.float32)
 
     def holding(self, vector: A) -> Self:
-        """The same layer, with views of this vector for its weights."""
+        """Return a copy of this layer whose weights are views of the flat `vector`."""
         used = 0
 
         def view(weight: A) -> A:
@@ -51,13 +51,13 @@ class Layer:
         return self.map(view)
 
     def positions(self) -> Self:
-        """The same layer, with each weight's place in `vector` for its value."""
+        """Return a copy of this layer in which each weight is replaced by its index in the flat `vector()`."""
         return self.holding(np.arange(len(self.vector())))
 
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """weight @ x + bias."""
+    """A fully connected layer, which computes weight @ x + bias."""
 
     weight: Weight  # (outputs, inputs)
     bias: Weight  # (outputs, 1)
@@ -86,7 +86,7 @@ class Piecewise(Layer):
 
     @classmethod
     def flat(cls, x: np.ndarray, curves: int, pieces: int) -> "Piecewise":
-        """For numbers of shape (numbers, rows)."""
+        """Return an embedding whose curves are all zero, with knots at the quantiles of x, which is (numbers, rows)."""
         distinct = [np.unique(np.quantile(row, np.linspace(0, 1, pieces + 1), method="lower")) for row in x]
         count = max(map(len, distinct))
         knots = np.array([np.pad(own, (0, count - len(own)), "edge") for own in distinct], np.float32)[..., None]
@@ -94,7 +94,7 @@ class Piecewise(Layer):
         return cls(np.zeros((len(x), curves, count - 1)), knots, middle)
 
     def __call__(self, xp: Ops[A], x: A) -> A:
-        """From (numbers, rows) to (numbers * curves, rows). Each curve is a sum of hinges, one at each knot."""
+        """Embed (numbers, rows) as (numbers * curves, rows). Each curve is a sum of hinges, one at each knot."""
         own = xp.for_values([self.steps])
         bends = self.steps @ own.constant(self._bends, self.steps)
         centres = bends @ own.constant(self.middle, bends)

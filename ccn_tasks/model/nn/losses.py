@@ -1,4 +1,4 @@
-"""The g-loss and the Wass-loss.
+"""The g-loss, which trains a CDF, and the Wasserstein (Wass) loss, as in Zhou, Carson and Carlson (2022).
 
 g-loss = sum over probes z of weight * BCE(1[y <= z], g(z, x))
 """
@@ -20,12 +20,12 @@ from ccn_tasks.outcome.support import FAR_BELOW, Support
 # g-loss in nats, the prior's units.
 NATS = 3.0
 EVEN = 0.2  # the part of the probes' weight that the components share evenly, so that a rare one still learns
-SURE = 1e-6  # g is drawn in from 0 and 1 by this much
+SURE = 1e-6  # g is clipped to lie at least this far from 0 and 1
 ROUNDING = (0.2113, 0.7887)  # Gauss's points on (0, 1)
 
 
 class Probes(NamedTuple):
-    """The points of the latent scale at which g is asked, as (members, probes, rows)."""
+    """The latent-scale points z at which the g-loss evaluates the CDF, with weights, as (members, probes, rows)."""
 
     z: Tensor
     weight: Tensor
@@ -38,7 +38,9 @@ class Probes(NamedTuple):
 
 @torch.no_grad()
 def draw_probes(law: Law, rng: np.random.Generator, farthest: float = math.inf, even: float = EVEN) -> Probes:
-    """In place of the paper's f: a point from round each component of the law, and one at each atom.
+    """Draw points for the g-loss: one near each component of the law, and one at each point mass.
+
+    They take the place of the paper's network f.
 
     Points past the `farthest`, on the latent scale, are moved back to it. The components share the `even` part of
     the weight equally, and the rest by their masses.
@@ -57,7 +59,7 @@ def draw_probes(law: Law, rng: np.random.Generator, farthest: float = math.inf, 
     if support.limits != (None, None):
         z = z.clamp(*support.limits)
     if support.atoms:
-        # An atom at the top is told from the body just below it.
+        # For an atom at the upper bound, probe just below it, which separates it from the body.
         edges = z.new_tensor(support.latent_atoms)[:, None]
         top = math.inf if support.limits[1] is None else support.limits[1] - 1e-6
         below = 0.5 / support.in_steps.scale if support.step else 1e-4
@@ -67,7 +69,7 @@ def draw_probes(law: Law, rng: np.random.Generator, farthest: float = math.inf, 
 
 
 def probes_at(support: Support, z: Tensor, weight: Tensor) -> Probes:
-    """Probes at these points, or on a lattice halfway to the next multiple of the step."""
+    """Return `Probes` at the points z. If outcomes are multiples of a step, each z moves to midway between two."""
     if not support.step:
         return Probes(z, weight, (z,))
     # Rounded at random, Y <= k exactly when the body is below k + U steps.
@@ -78,7 +80,7 @@ def probes_at(support: Support, z: Tensor, weight: Tensor) -> Probes:
 
 
 def cdf_at(law: Law, probes: Probes) -> Tensor:
-    """g(z, x): the law's CDF at each probe."""
+    """Return g(z, x), the law's CDF at each of the probe points z."""
     if not law.support.body:
         return law.mass.cumsum(1)[:, :-1]
     body = each_part(law, lambda part: part[:, :, None])
@@ -91,19 +93,21 @@ def cdf_at(law: Law, probes: Probes) -> Tensor:
 
 
 def g_loss(g: Tensor, probes: Probes, labels: Tensor) -> Tensor:
-    """For each member and row, from the CDF at the probes."""
+    """Return each member's and row's binary cross-entropy between the CDF `g` and `labels`, summed over the probes."""
     g = g.clamp(SURE, 1 - SURE)
-    # torch's own binary_cross_entropy takes one number at a time.
+    # torch's own binary_cross_entropy is not vectorised.
     return -(torch.lerp((1 - g).log(), g.log(), labels) * probes.weight).sum(1)
 
 
 def latent(support: Support, y: Tensor) -> Tensor:
-    """The outcome on the latent scale, with zero far below everything else under a log."""
+    """Transform outcomes to the latent scale. On a log scale, zero becomes `FAR_BELOW`, far under every other value."""
     return support.latent(TORCH, y).clamp(min=FAR_BELOW).masked_fill((y <= 0) & support.log, FAR_BELOW).float()
 
 
 def wass_loss(phi_w: Tensor, critic: Dense, contrast: Tensor) -> Tensor:
-    """The sum over arms of E[D(phi_W) | arm] - E[D(phi_W)], for the best D = sum_j c_j |u_j . phi_W + b_j|.
+    """Return the Wasserstein penalty on how much the representation phi_W differs between the arms.
+
+    It is the sum over arms of E[D(phi_W) | arm] - E[D(phi_W)], for the best D = sum_j c_j |u_j . phi_W + b_j|.
 
     D is 1-Lipschitz, as each u_j is scaled into the unit ball and |c|_1 <= 1. The best c is in closed form, and
     the optimiser moves u and b uphill. `contrast` uses the arms' overall shares, so a batch may lack an arm.

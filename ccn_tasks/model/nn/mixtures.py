@@ -14,13 +14,13 @@ from ccn_tasks.outcome.support import Support
 COMPONENTS = 4
 NARROWEST = -7.0  # the log of a component's scale
 OVERHANG = 2.0  # how many standard deviations a component's centre may lie beyond a bound
-CURED_SD = 0.1  # of the log time. That component is centred at twice the longest time
+CURED_SD = 0.1  # the sd in log time of those who never have the event, who are centred at twice the longest time
 WIDEST_LOG = 2.5  # the sd of a component's log, where the outcome is on a log scale
 
 
 @dataclass(frozen=True)
 class Family:
-    """The laws that a network may give: those on this support whose components are centred within reach.
+    """The mixture distributions that a network may output: on this support, with centres from `lowest` to `highest`.
 
     A network gives a `centre`, the log of a `spread`, and `parts`: the logits of the atoms and of the components, the
     components' offsets from the centre in spreads, and the logs of their widths.
@@ -32,7 +32,7 @@ class Family:
 
     @classmethod
     def of(cls, support: Support, y: np.ndarray) -> "Family":
-        """The reach is the outcomes' range again on each side, but on a log scale no more than a doubling."""
+        """Return the family for outcomes y. Centres may pass their range by its width, or on a log scale to 2 * max."""
         body = y[y > 0] if support.log else y
         least, most = (float(support.latent(NUMPY, end)) for end in (body.min(), body.max()))
         margin = most - least + 1
@@ -53,7 +53,7 @@ class Family:
         return COMPONENTS * self.support.body
 
     def law(self, xp: Ops[A], centre: A, spread: A, parts: A, *, cured: bool = False) -> Law:
-        """Each array is (members, count, rows). The components average to the centre, whatever their weights.
+        """Build a `Law` from a network's outputs, each (members, count, rows). The components average to `centre`.
 
         With `cured` they do not, and the last lies beyond all the times, for those who never have the event.
 
@@ -80,7 +80,7 @@ class Family:
         return self._within_reach(make_law(xp, self.support, chance, location, self._scale(xp, widths)))
 
     def shifting(self, xp: Ops[A], centre: A, spread: A, parts: A) -> Callable[[A | None], Law]:
-        """`law` as a function of a shift along the latent scale. A law of atoms alone is exponentially tilted."""
+        """Return a function from a shift on the latent scale to the shifted law. A discrete law is tilted instead."""
         law = self.law(xp, centre, spread, parts)
 
         def shifted(shift: A | None) -> Law:
@@ -97,12 +97,12 @@ class Family:
 
     @property
     def _places(self) -> np.ndarray:
-        """The atoms, on a scale from 0 to 1."""
+        """The values of the point masses, rescaled to run from 0 to 1."""
         atoms = np.array(self.support.atoms)[:, None]
         return (atoms - atoms[0]) / np.ptp(atoms)
 
     def _within_reach(self, law: Law) -> Law:
-        """Near any bound too, so that truncation leaves each component a fair part of its mass to divide by."""
+        """Clip the components' centres to the family's range, and near to any bound, so that truncation leaves mass."""
         xp = law.xp
         location = xp.clip(law.location, self.lowest, self.highest)
         low, high = law.support.limits
@@ -121,16 +121,19 @@ class Family:
 
     @property
     def heaped(self) -> np.ndarray:
-        """Which logits are of values that people round to, as against a floor, a ceiling or zero."""
+        """A mask of the logits that belong to heaps: point masses that come from rounding, and not a bound or zero."""
         return np.array([atom not in self.own_atoms for atom in self.support.atoms] + [False] * COMPONENTS)[:, None]
 
     @property
     def own_atoms(self) -> list[float]:
-        """The atoms that are no heaps, so that their odds need not follow the body's density."""
+        """The point masses at zero or at a bound. Unlike heaps from rounding, their odds ignore the nearby density."""
         return [atom for atom in self.support.atoms if atom in (0.0, self.support.low, self.support.high)]
 
     def _nearness(self, xp: Ops[A], centre: A, unit: A) -> A:
-        """A heap draws on the body round it, so its odds follow a density there. Student's is slow to reach zero."""
+        """Return a term for each heap's logit: a log density at the heap, since values near it are rounded to it.
+
+        The density is Student's t, which is slow to reach zero. Other logits get nothing.
+        """
         places = np.where(self.heaped, np.array(self.support.latent_atoms + [0.0] * COMPONENTS)[:, None], 0.0)
         away = (xp.constant(places, centre) - centre) / unit
         return xp.constant(-1.0 * self.heaped, centre) * (2.0 * xp.log(1.0 + away * away * (1 / 3)) + xp.log(unit))

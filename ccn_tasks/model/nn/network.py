@@ -1,4 +1,4 @@
-"""The default architecture: two surfaces that follow the stacks, and g around the means that they give."""
+"""The default architecture: networks distilled from the stacks give the means, and g the distribution around them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,41 +18,42 @@ from ccn_tasks.outcome.law import Law
 
 @dataclass(frozen=True)
 class Student:
-    """What the stacks taught. `shared` gives the prognostic score on the link scale, the log noise, and e's logits.
+    """The networks that were distilled from the stacks, which predict the means, the noise and the propensities.
 
-    Its last layer is phi_A. `effects` reads the features and the prognostic score, and gives each member's and arm's
-    distance from that score, in units of the link's slope.
+    `shared` gives the prognostic score on the link scale, the log noise, and the propensities' logits. Its last layer
+    is phi_A. `effects` reads the features and the prognostic score, and gives each member's and arm's distance from
+    that score, in units of the link's slope.
     """
 
     link: Link
     shared: Surface
     effects: Surface
-    low: np.ndarray  # (outputs of `shared`, 1): no output goes far beyond what the teacher said
+    low: np.ndarray  # (outputs of `shared`, 1): outputs are clipped to near the teacher's range
     high: np.ndarray
-    reach: float  # the same for `effects`, on either side
+    reach: float  # the outputs of `effects` are clipped to this, on either side of zero
     scaling: tuple[float, float]  # the prognostic score's mean and sd
     shares: np.ndarray  # of the arms
-    points: int  # at which a member gives a mean: the arms, or for a dose its knots
+    points: int  # how many means a member gives: one for each arm, or for each knot of a dose
     shapes: Surface | None = None  # reads what `effects` does, and follows the stacks of shapes, if there are any
 
     def read(self, xp: Ops[A], x: A) -> tuple[A, A, A]:
-        """The prognostic score and the log noise as (1, rows), and e as (arms, rows)."""
+        """Return the prognostic score and the log noise, each (1, rows), and the propensities as (arms, rows)."""
         outputs = xp.clip(self.shared(xp, x), self.low, self.high)
         linked, noise, logits = xp.split(outputs, [1, 1, len(self.shares)], 0)
         return self.link.inverse(xp, linked), noise, xp.softmax(logits[None])[0]
 
     def informed(self, xp: Ops[A], x: A, prognosis: A) -> A:
-        """The features that `effects` reads."""
+        """Return the features with the standardised prognostic score appended, which is the input of `effects`."""
         return xp.concatenate([x, (prognosis - self.scaling[0]) * (1 / self.scaling[1])])
 
     def means(self, xp: Ops[A], x: A, prognosis: A) -> A:
-        """(members, points, rows)."""
+        """Return each member's mean outcome under each arm, or at each knot of a dose, as (members, points, rows)."""
         effects = xp.clip(self.effects(xp, self.informed(xp, x, prognosis)), -self.reach, self.reach)
         means = self.link.within(xp, prognosis + self.link.slope(prognosis) * effects)
         return means.reshape((self.members, self.points, -1))
 
     def shape(self, xp: Ops[A], x: A, prognosis: A) -> A | np.ndarray:
-        """(summaries, rows)."""
+        """Return the predicted summaries of the distribution's shape, as (summaries, rows). There may be none."""
         return self.shapes(xp, self.informed(xp, x, prognosis)) if self.shapes else np.empty((0, 1))
 
     @property
@@ -60,7 +61,7 @@ class Student:
         return len(self.effects.readout) // self.points
 
     def averaged(self) -> "Student":
-        """A single member, which gives the mean of these."""
+        """Return a student with a single member, whose effects are the average of these members'."""
         readout, bias = (
             each.reshape(self.members, self.points, -1).mean(0) for each in (self.effects.readout, self.effects.bias)
         )
@@ -69,10 +70,10 @@ class Student:
 
 @dataclass(frozen=True)
 class Network:
-    """With `reads_e` false, as in CCN, g is not told the propensities."""
+    """The whole default model: the student's means, then g. With `reads_e` false, as in CCN, g gets no propensities."""
 
     student: Student
-    damping: Damping | None  # a dose has none, since one that is out of reach is never chosen
+    damping: Damping | None  # None for a dose, since an unsupported dose is never chosen
     g: G
     family: Family
     widening: float  # added to the log noise
@@ -87,7 +88,7 @@ class Network:
         amounts: Sequence[Array] = (),
         after: Array | None = None,
     ) -> tuple[list[Law], Array]:
-        """Each arm's law for every member, and e. This one code serves NumPy and ONNX.
+        """Return each arm's law for every member, and the propensities. The same code serves NumPy and ONNX.
 
         With `doses`, the laws are at the `amounts`, each of which is (rows or 1,). In a roll-out, they are those
         for each row's periods `after` the start.
@@ -115,14 +116,14 @@ class Network:
 
 
 def _under_arms(means: Array) -> Iterator[tuple[Array, Array]]:
-    """Each arm's mean, and its column of `Rows.design`."""
+    """Yield, for each arm, its means and its column of the design matrix (a one, then the arms' indicators)."""
     arms = means.shape[1]
     for arm in range(arms):
         yield means[:, arm : arm + 1], np.append(1.0, np.arange(arms) == arm)[:, None]
 
 
 def given(xp: Ops, mean: Array, prognosis: Array, noise: Array, e: Array, shape: Array, reads_e: bool) -> Given:
-    """What g is told. Only the mean has an axis of members already. Of two arms' propensities, one says it all."""
+    """Assemble g's inputs as a `Given`. Only `mean` already has an axis of members. Two arms give one log-odds of e."""
     logs = xp.log(e + 0.01)
     logs = logs[1:] - logs[:1] if e.shape[0] == 2 else logs
     return Given(mean, prognosis[None], noise[None], (logs * float(reads_e))[None], shape[None])

@@ -13,15 +13,15 @@ from ccn_tasks.model.nn.tensors import tensor
 from ccn_tasks.model.run import Run
 
 L = TypeVar("L", bound=Layer)
-WARMING = 10  # steps
+WARMING = 10  # steps over which the learning rate warms up
 AVERAGING = 0.1  # each step's share in the running average of the weights
-STEEPEST = 100.0  # one wild row must not fill Adam's memory
+STEEPEST = 100.0  # gradients are clipped here, so that one outlier cannot dominate Adam's running moments
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Keller Jordan's coefficients, for Muon
 ORTHOGONAL_STEPS = 4
 
 
 class Weights(Generic[L]):
-    """`layer` is a copy in torch, whose weights and their gradients are views of `values` and `gradient`."""
+    """A trainable torch copy, `layer`, of a layer. Its weights and gradients are views of `values` and `gradient`."""
 
     def __init__(self, start: L, device: torch.device | str = "cpu") -> None:
         self.start = start
@@ -47,7 +47,7 @@ class Weights(Generic[L]):
 
 
 class Optimiser(Weights[L]):
-    """Adam with a speed for each weight, which climbs where that is negative.
+    """Adam with a learning rate (`speed`) for each weight. A negative rate makes that weight maximise the loss.
 
     `shrink` is decoupled weight decay. The weights at the positions in `matrices`, each (outputs, inputs), take
     Muon's orthogonal steps in place of Adam's.
@@ -74,7 +74,9 @@ class Optimiser(Weights[L]):
     def minimise(
         self, loss: Callable[[L], Tensor], steps: int, run: Run, pull: Callable[[Tensor], Tensor] | None = None
     ) -> L:
-        """The rate warms up and then falls to zero. Returns a running average of the last weights.
+        """Train for this many steps, and return the layer with a running average of its last weights.
+
+        The learning rate warms up and then falls to zero.
 
         `pull` gives the gradient of a prior from all the weights, which is quicker than differentiating it.
         """
@@ -103,7 +105,7 @@ class Optimiser(Weights[L]):
 
 
 def _orthogonal(x: Tensor) -> Tensor:
-    """Nearly the nearest orthogonal matrix. torch's own Muon cannot share a flat vector with Adam."""
+    """Approximate the nearest orthogonal matrix by Newton-Schulz steps. torch's Muon cannot share a flat vector."""
     if x.shape[0] > x.shape[1]:
         return _orthogonal(x.T).T
     x = x / (x.norm() + 1e-7)

@@ -23,7 +23,7 @@ class Perceptron(Layer):
 
     @classmethod
     def random(cls, sizes: list[int], rng: np.random.Generator, sd: float | None = None) -> "Perceptron":
-        """As torch starts a linear layer, or with normal weights of this sd."""
+        """Return a network of these layer sizes, initialised as torch does, or with normal weights of this `sd`."""
         layers = []
         for inputs, outputs in pairwise(sizes):
             weight, bias = (rng.uniform(-1, 1, (outputs, size)) / math.sqrt(inputs) for size in (inputs, 1))
@@ -31,7 +31,7 @@ class Perceptron(Layer):
         return cls(tuple(layers))
 
     def __call__(self, xp: Ops[A], x: A, last: Any = None) -> A:
-        """`last` is one more input, which may have axes of its own before the features."""
+        """Apply the network to x. `last` is an optional final input feature, which may have extra leading axes."""
         first, *rest = self.layers
         if last is None:
             x = first(xp, x)
@@ -44,7 +44,11 @@ class Perceptron(Layer):
 
 @dataclass(frozen=True)
 class Paper(Layer):
-    """For CCN there are no phis. The S-learner has one g and one f, which read the arm."""
+    """The networks of the published CCN and FCCN: the CDF g, the sampler f, the representations and the critic.
+
+    CCN has no `phi_w`, `phi_a` or `e`. The T-learner has a g and an f for each arm, and the S-learner has one of each,
+    which read the arm.
+    """
 
     support: Support
     arms: int
@@ -62,7 +66,7 @@ class Paper(Layer):
         return self.support.latent(NUMPY, np.array(self.support.atoms))
 
     def represent(self, xp: Ops[A], x: A) -> tuple[A, A | None]:
-        """S, and the logits of the propensity."""
+        """Return the representation S that g reads, and the propensity's logits. CCN gives the features and None."""
         x = (x - xp.constant(self.origin, x)) / xp.constant(self.unit, x)
         if not (self.phi_w and self.phi_a and self.e):
             return x, None
@@ -71,13 +75,13 @@ class Paper(Layer):
         return xp.concatenate([self.phi_w(xp, x), phi_a, xp.softmax(logits[None])[0][1:]]), logits
 
     def ask(self, xp: Ops[A], networks: tuple[Perceptron, ...], arm: int, s: A, value: A) -> A:
-        """The output of an arm's g or f at `value`, which is z or q."""
+        """Return this arm's output from `networks` (g or f), given the representation s and `value` (z or q)."""
         if len(networks) > 1:
             return networks[arm](xp, s, value)
         return networks[0](xp, xp.concatenate([s, 0.0 * s[:1] + xp.constant(np.eye(self.arms)[:, [arm]], s)]), value)
 
     def laws(self, xp: InferenceOps, x: Array) -> list[Law]:
-        """The mass at each point of the grid. Sorting makes a CDF of a g that is not monotone."""
+        """Return each arm's law as masses on the grid. g's values are sorted into a CDF, as g need not be monotone."""
         s = self.represent(xp, x)[0]
         zero = 0.0 * x[:1]
         laws = []

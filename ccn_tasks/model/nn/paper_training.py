@@ -30,7 +30,7 @@ FADED = 1e-4  # of the first learning rate. A smaller step is lost to rounding, 
 
 
 class Schedule(NamedTuple):
-    """The original has one for IHDP's 672 rows, and another for EDU's thousands."""
+    """The initialisation and learning rates. The authors' code has one set for IHDP's 672 rows, and one for EDU."""
 
     g_sd: float | None  # of g's first weights. None is torch's default
     critic_rate: float
@@ -43,7 +43,7 @@ FOR_MANY_ROWS = Schedule(None, 5e-4, 0.999, 1.0)
 
 
 def train_paper(rows: Rows, settings: Settings, run: Run) -> Paper:
-    """Each step trains f if it is learned, then g and the representations, and then the critic."""
+    """Train and return the paper's networks. Each step updates any learned f, then g and the phis, then the critic."""
     training = _Training(rows, settings, run)
     for step in range(settings.steps or STEPS):
         training.step(step)
@@ -101,7 +101,7 @@ class _Training:
         return tensor(self.rng.choice(len(self.y), min(BATCH, len(self.y)), replace=False), self.device)
 
     def _g_loss(self, s: Tensor, batch: Tensor) -> Tensor:
-        """The mean over the batch, in which each row trains its own arm's g. A learned f takes its step here."""
+        """Return the batch's mean g-loss, with each row under its own arm. If z is learned, also update f."""
         network = self.network
         low, high = self.z_range
         q = tensor(self.rng.random(len(batch)), self.device)
@@ -134,9 +134,10 @@ class _Training:
 
 
 def _support(y: np.ndarray) -> Support:
-    """The grid, from min y - 1 to max y + 1.
+    """Return a discrete support on an even grid from min(y) - scale to max(y) + scale.
 
-    The original takes the outcome as it is. One whose spread is far from the benchmarks' is rescaled to theirs.
+    The scale is 1, as in the authors' code, unless the outcome's spread is far from the benchmarks'. Such an outcome is
+    rescaled to their spread.
     """
     scale = float(y.std() / np.clip(y.std(), 1, 50))
     centre = float(y.mean()) if abs(y.mean()) > 5 * y.std() else 0.0
@@ -171,7 +172,7 @@ def _parameters(*networks: Perceptron | None) -> list[Tensor]:
 
 
 def _descend(optimisers: list[torch.optim.Optimizer], loss: Tensor) -> None:
-    """One step that updates these optimisers' parameters, and no others."""
+    """Take one gradient step on the loss, which updates these optimisers' parameters and no others."""
     parameters = [parameter for optimiser in optimisers for parameter in optimiser.param_groups[0]["params"]]
     for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
         parameter.grad = gradient.contiguous()

@@ -1,4 +1,4 @@
-"""A network that follows a teacher's predictions: basis functions, perhaps a trunk, and a least-squares readout."""
+"""A network fitted to a teacher's predictions: basis functions, perhaps a trunk, and a least-squares readout."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from ccn_tasks.model.nn.tensors import TORCH, tensor
 from ccn_tasks.model.nn.trunk import Size, Trunk, train_trunk
 from ccn_tasks.model.run import Run
 
-RIDGE = 1e-6  # the inputs may be much alike, and must not cancel with huge weights
+RIDGE = 1e-6  # the inputs may be collinear, and must not get huge weights that cancel
 KNOTS = np.array([0.04, 0.12, 0.25, 0.37, 0.5, 0.63, 0.75, 0.88, 0.96])
 MOST_HINGED = 24
 MOST_PRODUCTS = 600
@@ -28,7 +28,10 @@ BLOCK = 8192
 
 @dataclass(frozen=True)
 class Surface:
-    """Calling it on (features, rows) gives (outputs, rows)."""
+    """A distilled regression: a linear readout of features, basis functions and perhaps a network (the `trunk`).
+
+    Calling it on (features, rows) gives (outputs, rows).
+    """
 
     products: Products
     units: Units
@@ -37,7 +40,7 @@ class Surface:
     bias: np.ndarray
 
     def inputs(self, xp: Ops[A], x: A) -> A:
-        """What the readout reads: the features, the basis functions, and the trunk's last layer."""
+        """Return the readout's inputs: the features, the basis functions, and the trunk's last layer, concatenated."""
         hidden = [self.trunk(xp, x)] if self.trunk else []
         return xp.concatenate([x, *self.products(xp, x), *self.units(xp, x), *hidden])
 
@@ -45,11 +48,11 @@ class Surface:
         return xp.affine(self.readout, self.inputs(xp, x), self.bias)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """(outputs, rows), for features of shape (rows, features)."""
+        """Return the predictions as (outputs, rows), for NumPy features of shape (rows, features)."""
         return np.hstack([self(TORCH, block).numpy() for block in _blocks(x)])
 
     def refitted(self, x: np.ndarray, targets: np.ndarray) -> "Surface":
-        """With the readout that follows these targets, which are (outputs, rows)."""
+        """Return a copy whose linear readout is refitted by least squares to `targets`, which are (outputs, rows)."""
         gram, reach, mean = _moments(self, x, targets)
         size = np.sqrt(gram.diagonal().clip(1))[:, None]  # an input that is next to nothing stays so
         readout = (
@@ -67,7 +70,7 @@ def distil(
     size: Size,
     run: Run,
 ) -> Surface:
-    """Follow targets of shape (outputs, rows), on features of shape (rows, features), as cheaply as will do.
+    """Fit the cheapest adequate `Surface` to targets of shape (outputs, rows), on features of shape (rows, features).
 
     Basis functions are added until each output's error is about its `tolerance`. They are hinges, and those that the
     teacher's `regressions` found. If they are not enough, a trunk takes their place, since what they leave is harder
@@ -87,7 +90,10 @@ def distil(
 
 
 def forward_selection(offered: Surface, x: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """A mask of the basis functions that, with the features, leave the targets a mean square of about one."""
+    """Greedily select offered basis functions until the targets' mean squared error is small, and return their mask.
+
+    The features themselves are always included, and the targets are in units of their tolerance.
+    """
     gram, reach, _ = _moments(offered, x, targets)
     free = x.shape[1]
     floor = RIDGE * gram.diagonal().clip(1)
@@ -113,7 +119,7 @@ def forward_selection(offered: Surface, x: np.ndarray, targets: np.ndarray) -> n
 
 
 def _offered(x: np.ndarray, regressions: Sequence[Regression], relevance: np.ndarray) -> Surface:
-    """A surface with every basis function that might serve, and no readout yet."""
+    """Return a `Surface` that holds every candidate basis function for selection, and has no readout yet."""
     features = x.shape[1]
     numbers = np.flatnonzero(takes_many_values(x))
     products: list[Product] = []

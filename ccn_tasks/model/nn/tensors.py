@@ -56,7 +56,7 @@ class Torch:
         return logits.softmax(1)
 
     def ndtr(self, x: Tensor) -> Tensor:
-        # Further out the gradient is a subnormal number, on which processors crawl.
+        # Further out the gradient is a subnormal number, which processors handle very slowly.
         return (F.hardtanh(x, -8.0, 8.0) * 0.5**0.5).erf().mul_(0.5).add_(0.5)
 
     def take(self, x: Tensor, indices: Sequence[int] | np.ndarray) -> Tensor:
@@ -82,7 +82,7 @@ TORCH: Ops[Tensor] = Torch()
 
 
 def tensor(array: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
-    """In single precision, unless it holds whole numbers."""
+    """Copy an array to a torch tensor on the device: int64 if its type is an integer one, and else float32."""
     kind = np.int64 if array.dtype.kind in "iu" else np.float32
     return torch.from_numpy(np.array(array, kind, order="C")).to(device)
 
@@ -93,7 +93,7 @@ def each_part(law: Law, change: Any, xp: Any = None) -> Law:
 
 
 def joined(laws: Sequence[Law], axis: int) -> Law:
-    """Along the members (axis 0) or the rows (axis 2)."""
+    """Concatenate laws along the members (axis 0) or the rows (axis 2)."""
     names = [name for name in PARTS if getattr(laws[0], name) is not None]
     return replace(laws[0], **{n: laws[0].xp.concatenate([getattr(law, n) for law in laws], axis) for n in names})
 

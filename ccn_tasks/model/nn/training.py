@@ -1,4 +1,4 @@
-"""Training g: g-loss + alpha * Wass-loss + prior, around means that never saw the rows."""
+"""Training the CDF network g by g-loss + alpha * Wass-loss + prior, around held-out predictions of the means."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -40,11 +40,11 @@ EM_ROWS = 12_000
 # phi_W pays COST * log(1 + norm / SIZE) nats for each feature that it reads, with SIZE in standard errors.
 PRUNING_COST = 14.0
 PRUNING_SIZE = 2.5
-PRUNING_STARTS = (0.25, 0.5)  # of the steps. From the first, it would zero a unit before that could learn
+PRUNING_STARTS = (0.25, 0.5)  # pruning ramps up between these shares of the steps, so that units can learn first
 
 
 class WarmStart(NamedTuple):
-    """The mixture that g starts from, on the scale of standardised residuals."""
+    """The mixture of normals that the network g is initialised with, on the scale of standardised residuals."""
 
     mixture: NormalMixture
     centre: float
@@ -53,7 +53,7 @@ class WarmStart(NamedTuple):
 
 @dataclass(frozen=True)
 class GTraining:
-    """For outcomes that were seen exactly. A response that sees less overrides the labels and the warm start.
+    """Trains the CDF network g on exactly observed outcomes. Subclasses override it for censored outcomes.
 
     `rows.y` is in the outcome's own units, and a weight of one is one row's evidence. `given` has each row's mean under
     the arm that it had. With `own_shapes`, each arm may have its own mixture.
@@ -69,11 +69,11 @@ class GTraining:
     design_effect: float = 1.0  # of clustering, which leaves that much less evidence of how the arms' shapes differ
 
     def train(self, alpha: float) -> G:
-        """`alpha` is the weight of the Wass-loss."""
+        """Train the network g and return it. `alpha` is the weight of the Wasserstein loss."""
         rows = self.rows
         rng = np.random.default_rng(self.run.seed)
         start = self.untrained(rng)
-        if self.family.binary:  # the mean says it all
+        if self.family.binary:  # the mean determines the whole distribution
             return replace(start, critic=None, own_slopes=None)
 
         device = self.run.device
@@ -94,7 +94,7 @@ class GTraining:
         costs = iter(PRUNING_COST * np.interp(np.arange(steps) / steps, PRUNING_STARTS, [0, 1]))
 
         def loss(g: G) -> Tensor:
-            few = len(rows) < 8 * BATCH  # so that rows drawn twice would be a waste
+            few = len(rows) < 8 * BATCH  # then draw without replacement, since repeats would be common
             batch = tensor(rng.permutation(len(rows))[:BATCH] if few else rng.integers(len(rows), size=BATCH), device)
             phi_w = g.represent(TORCH, x[batch].T)
             law = g.law(TORCH, self.family, Given(*(each[..., batch] for each in told)), phi_w, design[:, batch])
@@ -109,7 +109,7 @@ class GTraining:
         return replace(trained, critic=None)
 
     def g_loss(self, law: Law, batch: Tensor, rng: np.random.Generator) -> Tensor:
-        """For each of the rows at these positions."""
+        """Return the g-loss of each row in the batch, at newly drawn probes. `batch` holds the rows' positions."""
         probes = losses.draw_probes(law, rng)
         return losses.g_loss(losses.cdf_at(law, probes), probes, probes.labels(self.latent_y[batch]))
 
@@ -119,7 +119,7 @@ class GTraining:
 
     @property
     def shape_inputs(self) -> slice:
-        """Where the stacks of shapes are, among what the slopes read."""
+        """The slice of g's inputs that holds the predictions of the stacks for the distribution's shape."""
         first = FIRST_PROPENSITY + self.given.e.shape[1]
         return slice(first, first + self.given.shape.shape[1])
 
@@ -127,7 +127,7 @@ class GTraining:
         return losses.latent(self.family.support, torch.tensor(y)).to(self.run.device)
 
     def untrained(self, rng: np.random.Generator) -> G:
-        """Each unit of phi_W starts out reading nothing, but joined to something that it might move."""
+        """Return g before training. phi_W's input weights are zero, and each of its units feeds one kind of output."""
         rows = self.rows
         family = self.family
         read = summaries(NUMPY, self.link, self.given)[0]
@@ -158,7 +158,7 @@ class GTraining:
         return G(self.link, scaling, phi_w, level, slopes, readout, critic, own_slopes, rows.slope_sets)
 
     def warm_start(self) -> WarmStart:
-        """By EM. The g-loss probes near the components, so it is slow to find a second mode or a far tail."""
+        """Fit g's initial mixture to the residuals by EM, as the g-loss is slow to find a second mode or a far tail."""
 
         def fitted(among: np.ndarray | bool, pooled: NormalMixture | None) -> NormalMixture:
             _, residual, weight = self.residuals(self.rows, among)
@@ -174,7 +174,7 @@ class GTraining:
         return WarmStart(mixture, mixture.mean, by_arm)
 
     def residuals(self, rows: Rows, among: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For some of the rows that lie in the body: their positions, standardised residuals and weights."""
+        """Return the positions, standardised residuals and weights of up to `EM_ROWS` rows that are not on an atom."""
         support = self.family.support
         placed = (rows.y > 0) | (not support.log)
         in_body = placed & ~np.isin(rows.y, support.atoms)
@@ -216,7 +216,10 @@ class GTraining:
 
 
 def _log_odds_ratios(rows: Rows, atoms: Sequence[float], shares: np.ndarray) -> np.ndarray:
-    """(atoms, arms): of each atom against the body, in an arm and over all. Two rows' worth pulls them to zero."""
+    """Return each point mass's log-odds against the body in each arm, less the overall log-odds, as (atoms, arms).
+
+    Two pseudo-rows in each arm shrink the results towards zero.
+    """
     body_share = 1 - shares.sum()
     in_body = np.bincount(rows.arm, rows.weight * ~np.isin(rows.y, atoms)) + 2 * body_share
     on_atom = np.reshape([np.bincount(rows.arm, rows.weight * (rows.y == atom)) for atom in atoms], (-1, rows.arms))

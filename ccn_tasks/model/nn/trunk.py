@@ -21,7 +21,7 @@ SOFT_LIMIT = 4.0  # standard deviations: a number levels off beyond this
 
 @dataclass(frozen=True)
 class Size:
-    """A trunk's capacity, and its training."""
+    """The architecture and the training settings of a residual network (a `Trunk`)."""
 
     width: int
     depth: int
@@ -34,7 +34,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Trunk(Layer):
-    """Calling it gives the last hidden layer, which `head` reads."""
+    """A residual network. Calling it on (features, rows) gives its last hidden layer, which `head` maps to outputs."""
 
     plain: np.ndarray  # the features of few values, which go in as they are
     numbers: np.ndarray  # the other features, which level off far from their means
@@ -58,7 +58,7 @@ class Trunk(Layer):
 def train_trunk(
     x: np.ndarray, relevance: np.ndarray, outputs: int, loss: Callable[[Tensor, Tensor], Tensor], size: Size, run: Run
 ) -> Trunk:
-    """On features of shape (rows, features). `loss` takes a batch's (outputs, rows), and those rows' positions."""
+    """Train a residual network on (rows, features). `loss` takes a batch's (outputs, rows) and its rows' positions."""
     rng = np.random.default_rng(run.seed)
     start = _untrained(x, relevance, outputs, size, rng)
     features = tensor(x, run.device)

@@ -32,9 +32,10 @@ FIRST_LOOK = (CONSTANT, "additive", "mars")  # the quick learners that can find 
 
 @dataclass(frozen=True)
 class Effect:
-    """Some learners of the R-loss, and some contrasts that are borrowed from the outcome's learners.
+    """The stacked R-learner for one arm's effect: learners fitted by the R-loss, and contrasts of outcome learners.
 
-    Effects are in units of each row's `scale`, which the caller knows.
+    A contrast is the difference between two arms' means in one of the outcome's learners. `borrowed` holds their
+    weights. Effects are in units of each row's `scale`, which the caller knows.
     """
 
     stack: Stack  # its weights leave room for `borrowed`
@@ -51,9 +52,10 @@ class Effect:
         learners: Learners = EFFECT_LEARNERS,
         odds: Mapping[str, float] | None = None,
     ) -> "Effect":
-        """`rows.y` is the residual, and `exposure` is (treated - e) * scale. `contrasts` are held-out effects.
+        """Fit the learners by the R-loss, and weight them together with the `contrasts`, which are held-out effects.
 
-        `odds` are their prior weights, where a learner of the R-loss has one.
+        `rows.y` is the outcome's residual, and `exposure` is (treated - e) * scale. `odds` are the contrasts' prior
+        weights, relative to 1 for a learner of the R-loss.
         """
         weight = rows.weight * exposure**2
         pseudo = rows.with_target(rows.y / exposure, weight / weight.mean())
@@ -73,15 +75,15 @@ class Effect:
 
     @property
     def weights(self) -> dict[str, float]:
-        """Of the learners of the R-loss, and of the borrowed contrasts."""
+        """The stack's weights by name, for both the learners of the R-loss and the outcome learners' contrasts."""
         return {**self.stack.weights, **{f"outcome's {name}": share for name, share in self.borrowed.items()}}
 
     def predict(self, fold: int, x: np.ndarray, contrasts: Mapping[str, np.ndarray]) -> np.ndarray:
-        """From one member. `contrasts` has that member's for each learner that is `borrowed`."""
+        """Predict effects by the member fitted without this fold. `contrasts` are that member's `borrowed` effects."""
         return self._with_borrowed(self.stack.predict(fold, x)[0] if self.stack.weights else 0.0, contrasts)
 
     def held_out(self, contrasts: Mapping[str, np.ndarray]) -> np.ndarray:
-        """For the training rows, given their held-out `contrasts`."""
+        """Return the training rows' out-of-fold effects, given the outcome learners' held-out `contrasts`."""
         return self._with_borrowed(self.stack.held_out[0] if self.stack.weights else 0.0, contrasts)
 
     def _with_borrowed(self, own: np.ndarray | float, contrasts: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -95,17 +97,18 @@ def without_outliers(
     contrasts: Mapping[str, np.ndarray],
     relevance: Sequence[np.ndarray],
 ) -> Rows:
-    """The rows, winsorised around a first fit, so that a large effect in a small group is not taken for outliers."""
+    """Return the rows with y winsorised around a quick fit of the effect, so that a large true effect is kept."""
     quick = {name: learner for name, learner in EFFECT_LEARNERS.items() if name in FIRST_LOOK}
     explained = exposure * Effect.fit(rows, exposure, contrasts, relevance, quick).held_out(contrasts)
     return replace(rows, y=explained + sd * winsorised((rows.y - explained) / sd))
 
 
 def limited_translation(residual: np.ndarray, instrument: np.ndarray, slope: np.ndarray, weight: np.ndarray) -> float:
-    """The least move that brings sum(weight * instrument * residual) within `LEEWAY` standard errors of zero.
+    """Return the least shift that brings sum(weight * instrument * residual) within `LEEWAY` standard errors of zero.
 
-    A move of one takes `slope` off the residual. This is Efron and Morris's compromise: a fit that weights rows by
-    their precision and pulls in outliers is usually the nearer, but a real heavy tail must not be lost from a mean.
+    A shift of one takes `slope` off the residual. This is the compromise of Efron and Morris (1971): a fit that weights
+    rows by their precision and clips outliers is usually more accurate, but a real heavy tail must not be lost from a
+    mean.
     """
     scores = weight * instrument * residual
     excess = max(abs(scores.sum()) - LEEWAY * np.linalg.norm(scores), 0.0)

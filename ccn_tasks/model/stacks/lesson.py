@@ -1,4 +1,4 @@
-"""What the stacks of the outcome and the effects start from, and what they hand on, whatever the treatment."""
+"""The inputs and the results of fitting the stacks for the outcome and the effects, for arms and doses alike."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -17,7 +17,7 @@ from ccn_tasks.model.stacks.stacking import Learners
 
 
 class Lesson(NamedTuple):
-    """With `adjusted` false, as in CCN, no learner reads the propensities."""
+    """The inputs for fitting the outcome and effect stacks. With `adjusted` false (CCN), they ignore propensities."""
 
     rows: Rows
     propensity: Propensity
@@ -29,7 +29,7 @@ class Lesson(NamedTuple):
 
 
 class Answers(NamedTuple):
-    """What the stacks say of some rows, which are the last axis."""
+    """The stacks' predicted means, noise and propensities for some rows, which are on the last axis."""
 
     means: np.ndarray  # (arms, rows), or for a dose at its knots
     noise: np.ndarray  # in the link's `noise_unit`
@@ -37,7 +37,7 @@ class Answers(NamedTuple):
 
 
 class Stacked(Protocol):
-    """The stacks together, as the student learns from them."""
+    """The interface of a teacher: the fitted stacks together, from which the student network is distilled."""
 
     @property
     def propensity(self) -> Propensity: ...
@@ -47,11 +47,11 @@ class Stacked(Protocol):
 
     @property
     def shares(self) -> np.ndarray:
-        """The weight of each of the `Answers.means` in the student's prognostic score."""
+        """The weight of each arm's or knot's mean in the student's prognostic score."""
 
     @property
     def effect_relevance(self) -> Sequence[np.ndarray]:
-        """Of the features and the prognostic score, for each effect and fold."""
+        """The importances of the features and the prognostic score, as one array for each effect and fold."""
 
     @property
     def effect_weights(self) -> Mapping[int, Mapping[str, float]]:
@@ -62,14 +62,14 @@ class Stacked(Protocol):
         """Whether a smaller network will do for the effects than for the means."""
 
     def predict(self, fold: int, x: np.ndarray) -> Answers:
-        """From the member that lacks this fold, for features of shape (rows, features)."""
+        """Predict means, noise and propensities for (rows, features), by the member fitted without this fold."""
 
     def regressions(self) -> Iterator[Regression]:
-        """Every fitted learner that has a part in the means or in e."""
+        """Yield every fitted regression that contributes to the means or the propensities."""
 
 
 class Taught(NamedTuple):
-    """The stacks, and what they said of the training rows while those were held out."""
+    """The fitted stacks (the teacher), and their held-out predictions for the training rows."""
 
     teacher: Stacked
     held_out: Answers

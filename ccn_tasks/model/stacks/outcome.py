@@ -55,19 +55,22 @@ NOISE_LEARNERS: Learners = {
 
 
 class Scaling(NamedTuple):
-    """Of the prognostic score: the mean outcome at a row's features, over the arms that it might have had."""
+    """The mean and sd that standardise the prognostic score, which is a row's mean outcome averaged over the arms."""
 
     mean: float
     sd: float
 
     def appended(self, x: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
-        """Features of shape (rows, features), with the standardised score as one more."""
+        """Return the features, of shape (rows, features), with the standardised prognostic score as a last column."""
         return np.column_stack([x, ((prognosis - self.mean) / self.sd).astype(np.float32)])
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`noise` regresses the absolute residual, in the link's `noise_unit`, on the features and the prognostic score."""
+    """The fitted stacks for the outcome's `means` under each arm, and for the `noise` around them.
+
+    `noise` regresses the absolute residual, in the link's `noise_unit`, on the features and the prognostic score.
+    """
 
     means: Stack
     noise: Stack
@@ -77,7 +80,7 @@ class Outcome:
 
     @classmethod
     def fit(cls, rows: Rows, e: np.ndarray, link: Link, learners: Learners = OUTCOME_LEARNERS) -> "Outcome":
-        """The stack is weighted plainly, and then again for the precision of each row, with outliers pulled in."""
+        """Fit the means' and the noise's stacks, then reweight the first by row precision, with outliers clipped."""
         means = Stack.fit(learners, rows, limits=(link.least, link.most))
         for _ in range(LOG_PASSES if link.kind == "log" else 0):
             unit = link.noise_unit(NUMPY, (e * means.held_out).sum(0))
@@ -98,13 +101,13 @@ class Outcome:
         return replace(outcome, means=_for_precision(means, rows, outcome.held_out_sd(prognosis)))
 
     def held_out_sd(self, prognosis: np.ndarray) -> np.ndarray:
-        """Each training row's noise, up to a factor, as weights should take it."""
+        """Return each training row's held-out noise sd, up to a factor, plus a floor that keeps weights bounded."""
         sd = self.noise.held_out[0] * self.link.noise_unit(NUMPY, prognosis)
         return sd + NOISE_FLOOR * sd.mean()
 
 
 def with_users_regressors(regressors: Any) -> Learners:
-    """The outcome's learners, joined by a user's scikit-learn regressors, which are given by name."""
+    """Return the default outcome learners plus the user's named regressors. A name in use raises `InputError`."""
     learners = users_learners(regressors)
     for name in learners:
         if name in TAKEN_NAMES or name.removeprefix("log ").removesuffix(" with e") in OUTCOME_LEARNERS:
@@ -113,14 +116,14 @@ def with_users_regressors(regressors: Any) -> Learners:
 
 
 def learners_for(learners: Learners, link: Link, run: Run) -> Learners:
-    """As they run in one fit. A skewed outcome has some of them on the log scale too."""
+    """Return the learners set up for this run. Under the log link, add copies of some that fit the log outcome."""
     running = {name: learner.within(run) for name, learner in learners.items()}
     logged = [name for name in ALSO_ON_LOG_SCALE if name in running and link.kind == "log"]
     return running | {f"log {name}": OnLogScale(running[name]) for name in logged}
 
 
 def also_with_propensity(learners: Learners, propensity: Propensity) -> Learners:
-    """With copies of some that read e too. For the rest, an estimated e would only be noise."""
+    """Return the learners plus copies of some that also read the propensities, which would be noise to the rest."""
     names = [name for name in ALSO_WITH_PROPENSITY if name in learners]
     copies = {
         f"{name} with e": WithPropensity(learners[name], propensity.predict, propensity.held_out) for name in names

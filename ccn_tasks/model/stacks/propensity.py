@@ -14,9 +14,9 @@ from ccn_tasks.model.learners.mars import Mars
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack
 
 THIN = 0.05  # an arm is out of reach for a row whose chance of it is below this part of the arm's overall share
-THIN_DOSE = 0.15  # the same for choosing a dose. Its group has few rows, so a chance that is nil is put higher
-POOR = 0.25  # as such a part: a chance at which an arm has few rows like this one
-SUREST = 0.01  # as such a part: no learner's chance is taken to be lower
+THIN_DOSE = 0.15  # the same for a dose. It is higher, since in a small group a chance of zero is overestimated
+POOR = 0.25  # a propensity below this part of the arm's share means poor overlap
+SUREST = 0.01  # each learner's propensity is clipped at this part of the arm's share
 
 PROPENSITY_LEARNERS: Learners = {
     "boosting": Boosting(leaves=5, rate=0.12, leaf_weight=1.0),
@@ -29,14 +29,17 @@ PROPENSITY_LEARNERS: Learners = {
 
 @dataclass(frozen=True)
 class Propensity:
-    """Of two arms, one stack says it all. Results are (arms, rows)."""
+    """The propensity model: a one-against-rest stack for each arm, or one for two arms. Results are (arms, rows)."""
 
     stacks: tuple[Stack, ...]
     shares: np.ndarray
 
     @classmethod
     def fit(cls, rows: Rows, learners: Learners = PROPENSITY_LEARNERS) -> "Propensity":
-        """Each stack is weighted by the Assign-loss, to second order about the chances that the Brier score gives."""
+        """Cross-fit the stacks, and weight their learners by a second-order approximation of the cross-entropy.
+
+        That loss, the Assign-loss, is expanded about the probabilities from a first weighting by the Brier score.
+        """
         stacks = []
         for arm in range(int(rows.arms == 2), rows.arms):
             share = rows.shares[arm]
@@ -48,7 +51,7 @@ class Propensity:
         return cls(tuple(stacks), rows.shares)
 
     def on(self, rows: Rows) -> "Propensity":
-        """With held-out chances for the same rows under other features."""
+        """Return a copy whose held-out propensities are recomputed, without refitting, from these rows' features."""
         return Propensity(tuple(stack.on(rows.with_target(rows.y)) for stack in self.stacks), self.shares)
 
     @property
@@ -57,7 +60,7 @@ class Propensity:
 
     @property
     def no_overlap(self) -> float:
-        """The share of the training rows that had little chance of any arm but one."""
+        """The share of the training rows for which only one arm has a propensity of at least `POOR` times its share."""
         return float(np.mean((self.held_out >= POOR * self.shares[:, None]).sum(0) < 2))
 
     def predict(self, fold: int, x: np.ndarray) -> np.ndarray:
@@ -65,7 +68,7 @@ class Propensity:
 
 
 def least_chance(arms: Arms) -> float:
-    """The part of an arm's overall share below which a row's chance of it is next to none.
+    """Return the overlap threshold: an arm is unsupported where its propensity over its overall share is below this.
 
     Scoring, the evaluation and retraining all use this one limit.
     """
@@ -73,7 +76,7 @@ def least_chance(arms: Arms) -> float:
 
 
 def pairwise(e: np.ndarray, shares: np.ndarray, arm: int, other: int) -> np.ndarray:
-    """Each row's chance of `arm`, given that it had that or the `other`. It is kept away from 0 and 1."""
+    """Return each row's probability of `arm`, given that it had that or the `other`, clipped away from 0 and 1."""
     pair = [other, arm]
     share = shares[arm] / shares[pair].sum()
     return np.clip(e[arm] / e[pair].sum(0), THIN * share, 1 - THIN * (1 - share))

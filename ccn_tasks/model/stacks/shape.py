@@ -1,4 +1,4 @@
-"""The stacks for the shape of each arm's distribution: whose outcome it spreads, skews, or puts on a point mass.
+"""The stacks that predict the shape of each arm's distribution from the features: spread, skew and point masses.
 
 Each regresses one summary of the held-out residuals on the features, in one arm. The summaries are polynomials of a
 residual's rank, as in Neyman's smooth test (1937), so no outlier sways them. g learns how to use the predictions.
@@ -22,7 +22,7 @@ from ccn_tasks.model.nn.mixtures import Family
 from ccn_tasks.model.stacks.stacking import CONSTANT, Learners, Stack
 
 DEGREES = (1, 2, 3)  # around a given mean, they show the skew, the spread and the balance of the tails
-LEAST_ROWS = 100  # of an arm. Fewer could show nothing of its shape
+LEAST_ROWS = 100  # an arm with fewer rows gets no stack, as they could not show its shape
 MOST_ROWS = 30_000
 SHAPE_LEARNERS: Learners = {
     CONSTANT: Constant(),
@@ -33,7 +33,7 @@ SHAPE_LEARNERS: Learners = {
 
 
 class _Centred(NamedTuple):
-    """Each member's average is taken off, since it errs against the rows that the member was not fitted to."""
+    """A stack and each member's average prediction, which is subtracted as it is biased against held-out rows."""
 
     stack: Stack
     averages: np.ndarray  # for each fold
@@ -41,7 +41,7 @@ class _Centred(NamedTuple):
 
 @dataclass(frozen=True)
 class Shapes:
-    """Predictions are (summaries, rows), in standard deviations of each summary."""
+    """The stacks that predict summaries of the residuals' shape, as (summaries, rows), in each summary's sds."""
 
     stacks: Sequence[_Centred]
     held_out: np.ndarray
@@ -50,7 +50,10 @@ class Shapes:
     def fit(
         cls, rows: Rows, residual: np.ndarray, family: Family, groups: np.ndarray, relevance: Sequence[np.ndarray]
     ) -> "Shapes":
-        """`rows.y` is the outcome, and `residual` is standardised. Each of the `groups` is a mask of an arm's rows."""
+        """Fit a stack to each summary of the standardised `residual` in each of the `groups`, which are row masks.
+
+        `rows.y` is the outcome. A summary that too few rows have is skipped.
+        """
         stacks = []
         held_out = []
         for group in groups:
@@ -68,7 +71,7 @@ class Shapes:
         return cls(stacks, np.reshape(held_out, (len(stacks), len(rows))))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """The mean of the members, for features of shape (rows, features)."""
+        """Predict (summaries, rows) for features of shape (rows, features), averaged over the folds' members."""
         return np.array(
             [
                 np.mean([stack.predict(fold, x)[0] - average for fold, average in enumerate(averages)], 0)
@@ -78,8 +81,8 @@ class Shapes:
 
 
 def _summaries(y: np.ndarray, residual: np.ndarray, family: Family) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each summary, a mask of the rows that have it, and their values."""
-    if family.binary:  # the mean says it all
+    """Yield a mask of rows and their values for each shape summary: rank polynomials, and point-mass indicators."""
+    if family.binary:  # the mean determines the whole distribution
         return
     in_body = ~np.isin(y, family.support.atoms) | (not family.support.body)
     rank = 2 * rankdata(residual[in_body]) / (in_body.sum() + 1) - 1

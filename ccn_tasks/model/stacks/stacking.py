@@ -1,4 +1,4 @@
-"""Stacked regression: learners are cross-fitted, and averaged with convex weights that held-out rows set."""
+"""Stacked regression (Breiman, 1996): cross-fitted learners, averaged with convex weights set on held-out rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from ccn_tasks.model.learners.base import Learner, Regression, noise_variance
 EVENNESS = 4.0  # nats' worth of pull towards the prior weights, since held-out rows are few and noisy
 CONSTANT = "constant"
 CONSTANT_ODDS = 4.0  # its prior weight, over any other learner's: the others err alike, and would outvote it
-LEAST_WEIGHT = 0.005  # a learner with less is not worth asking
+LEAST_WEIGHT = 0.005  # a learner with less weight is dropped
 MOST_ROWS = 200_000
 
 Learners = Mapping[str, Learner]
@@ -20,7 +20,7 @@ Learners = Mapping[str, Learner]
 
 @dataclass(frozen=True)
 class CrossFit:
-    """One learner's regression for each fold. `held_out` is (arms, rows), each from the one that never saw the row."""
+    """One learner's regression for each fold. `held_out` has their out-of-fold predictions, as (arms, rows)."""
 
     members: Sequence[Regression]
     held_out: np.ndarray
@@ -42,7 +42,7 @@ class Stack:
     """Cross-fitted learners and their weights. Member k of the stack averages the regressions that lack fold k."""
 
     fits: Mapping[str, CrossFit]
-    weights: Mapping[str, float]  # of those that have any
+    weights: Mapping[str, float]  # only of the learners whose weight is not zero
     relevance: Sequence[np.ndarray]  # of each feature, for each fold
 
     @classmethod
@@ -53,7 +53,10 @@ class Stack:
         relevance: Sequence[np.ndarray] | None = None,
         limits: tuple[float, float] = (-np.inf, np.inf),
     ) -> "Stack":
-        """By the held-out squared error. The first learner that can tell which features matter guides the rest."""
+        """Cross-fit each suitable learner, and weight the learners by their held-out squared error.
+
+        The first learner that gives feature importances passes them on to the later ones.
+        """
         relevance = relevance or [np.ones(rows.x.shape[1])] * rows.folds
         guided = False
         fits = {}
@@ -68,26 +71,26 @@ class Stack:
         return cls(fits, {}, relevance).reweighted(rows)
 
     def reweighted(self, rows: Rows) -> "Stack":
-        """With the weights that suit these rows' targets and weights."""
+        """Return a copy whose learners' weights are refitted to these rows' targets and row weights."""
         predictions = {name: rows.factual(fit.held_out) for name, fit in self.fits.items()}
         return replace(self, weights=convex_weights(predictions, rows.y, rows.weight))
 
     def on(self, rows: Rows) -> "Stack":
-        """With held-out predictions for the same rows under other features."""
+        """Return a copy whose held-out predictions are recomputed, without refitting, from these rows' features."""
         return replace(self, fits={name: CrossFit.on(fit.members, rows, fit.limits) for name, fit in self.fits.items()})
 
     @property
     def held_out(self) -> np.ndarray:
-        """(arms, rows)."""
+        """The stack's out-of-fold predictions for the training rows, as (arms, rows)."""
         parts = [weight * self.fits[name].held_out for name, weight in self.weights.items()]
         return np.array(parts).sum(0, np.float64)
 
     def predict(self, fold: int, x: np.ndarray) -> np.ndarray:
-        """(arms, rows), from one member."""
+        """Predict (arms, rows) by the weighted average of the regressions that were fitted without this fold."""
         return np.sum([weight * self.fits[name].predict(fold, x) for name, weight in self.weights.items()], 0)
 
     def regressions(self) -> Iterator[Regression]:
-        """Every member of each learner that has any weight."""
+        """Yield each fold's fitted regression, for every learner that has weight in the stack."""
         for name in self.weights:
             yield from self.fits[name].members
 
@@ -98,10 +101,11 @@ def convex_weights(
     weight: np.ndarray,
     odds: Mapping[str, float] | None = None,
 ) -> dict[str, float]:
-    """Minimise the squared error in nats, plus a chi-squared pull towards the prior weights.
+    """Return the stacking weights by name, which are positive and sum to one. Negligible ones are left out.
 
-    `odds` are those of any whose prior weight is unusual. The problem is strictly convex, so a small change in the
-    rows makes a small change in the weights.
+    They minimise the squared error in nats, plus a chi-squared pull towards the prior weights. `odds` gives any prior
+    weights that differ from the default. The problem is strictly convex, so a small change in the rows makes a small
+    change in the weights.
     """
     used = slice(MOST_ROWS)
     weight = weight[used] / weight[used].mean()
@@ -119,7 +123,7 @@ def convex_weights(
 
 
 def winsorised(values: np.ndarray) -> np.ndarray:
-    """With about the root of their number pulled in, which tames a heavy tail and fades as the rows grow."""
+    """Return the n values with about 0.7 * sqrt(n) clipped in each tail, a share that shrinks as n grows."""
     count = int(0.7 * len(values) ** 0.5)
     ordered = np.sort(values)
     return values.clip(ordered[count], ordered[-1 - count])

@@ -18,15 +18,15 @@ from ccn_tasks.model.stacks.propensity import Propensity, pairwise
 from ccn_tasks.model.stacks.stacking import CrossFit
 from ccn_tasks.model.stacks.within import within_regression
 
-# The prior weight of a contrast of the outcome's: of a learner with no weight there, one with all, and any other.
+# A contrast's prior weight is LEAST_ODDS + MOST_ODDS * its learner's weight in the outcome's stack, or OTHER_ODDS.
 LEAST_ODDS = 0.3
 MOST_ODDS = 10.0
 OTHER_ODDS = 2.0
-LEAST_SURPRISE = 1e-4  # a row whose arm was surer than this says nothing of the effect
+LEAST_SURPRISE = 1e-4  # a row with a smaller treatment residual says nothing of the effect
 
 
 def teach_arms(lesson: Lesson) -> Taught:
-    """Stack the outcome, and then each arm's effect."""
+    """Fit the outcome's stack and then each arm's effect stack, and return them with their held-out predictions."""
     rows, propensity, panel, link, learners, _, adjusted = lesson
     learners = also_with_propensity(learners, propensity) if adjusted else learners
     outcome = Outcome.fit(rows, propensity.held_out, link, learners)
@@ -37,9 +37,10 @@ def teach_arms(lesson: Lesson) -> Taught:
 
 @dataclass(frozen=True)
 class Teacher:
-    """Each arm's effect is against the largest arm, from the rows of those two alone, so a small arm spoils no other.
+    """The fitted stacks for discrete arms, which together predict each arm's mean, the noise and the propensities.
 
-    With `adjusted` false, as in CCN, the arms' overall shares stand for everyone's propensities.
+    Each arm's effect is against the largest arm, from the rows of those two alone, so a small arm spoils no other. With
+    `adjusted` false, as in CCN, the arms' overall shares stand for everyone's propensities.
     """
 
     propensity: Propensity
@@ -53,7 +54,7 @@ class Teacher:
     def fit(
         cls, rows: Rows, propensity: Propensity, outcome: Outcome, panel: Panel | None, adjusted: bool
     ) -> "Teacher":
-        """Stack each effect. In a `panel`, rows are compared only with others of the same unit."""
+        """Fit a stack for each arm's effect, and return the teacher. In a `panel`, rows are compared within units."""
         teacher = cls(propensity, outcome, {}, np.zeros(rows.arms), adjusted)
         seen_as = teacher
         if panel:
@@ -70,7 +71,7 @@ class Teacher:
         return replace(teacher, effects=effects, moves=moves)
 
     def levelled(self, rows: Rows) -> tuple["Teacher", Answers]:
-        """With all the means moved to suit the average outcome. Also its answers for the training rows, held out."""
+        """Return a teacher with all means shifted towards the observed average, and its held-out predictions."""
         answers = self._held_out(rows)
         fitted = rows.factual(answers.means)
         slope = self.link.slope(answers.means)
@@ -80,12 +81,12 @@ class Teacher:
         return replace(self, moves=moves), answers._replace(means=means)
 
     def predict(self, fold: int, x: np.ndarray) -> Answers:
-        """From the member that lacks this fold, for features of shape (rows, features)."""
+        """Predict means, noise and propensities for (rows, features), by the member fitted without this fold."""
         by_learner = {name: fit.predict(fold, x) for name, fit in self._outcome_fits().items()}
         return self._answers(fold, x, by_learner, self.propensity.predict(fold, x))
 
     def regressions(self) -> Iterator[Regression]:
-        """Every fitted learner that has a part in the means or in e."""
+        """Yield every fitted regression that contributes to the means or the propensities."""
         for fit in self._outcome_fits().values():
             yield from fit.members
         for stack in [*(effect.stack for effect in self.effects.values()), *self.propensity.stacks]:
@@ -102,17 +103,17 @@ class Teacher:
 
     @property
     def effect_relevance(self) -> list[np.ndarray]:
-        """Of the features and the prognostic score, for each effect and fold."""
+        """The importances of the features and the prognostic score, as one array for each effect and fold."""
         return [each for effect in self.effects.values() for each in effect.stack.relevance]
 
     @property
     def effect_weights(self) -> dict[int, dict[str, float]]:
-        """Of each arm's stack, against the largest arm."""
+        """A dict from each arm to the learners' weights in the stack for its effect against the largest arm."""
         return {arm: effect.weights for arm, effect in self.effects.items()}
 
     @property
     def anchor(self) -> int:
-        """The largest arm."""
+        """The index of the largest arm, which the other arms' effects are estimated against."""
         return int(self.propensity.shares.argmax())
 
     def _outcome_fits(self) -> dict[str, CrossFit]:
@@ -151,7 +152,10 @@ class Teacher:
         return effect, limited_translation(left, surprise, surprise * self.link.slope(prognosis), rows.weight)
 
     def _reconciling(self, rows: Rows, panel: Panel) -> np.ndarray:
-        """Moves that bring all the effects near the within estimator's. An arm may meet the anchor only via others."""
+        """Return a shift for each arm that brings its effect near the within estimator's, fitted to all arms at once.
+
+        This is needed because an arm may share no unit with the largest arm, and be linked to it only through others.
+        """
         others = np.arange(rows.arms) != self.anchor
         moves = np.zeros(rows.arms)
         fitted = rows.factual(self._held_out(rows).means)
@@ -184,19 +188,22 @@ class Teacher:
     def _contrasts(
         self, by_learner: Mapping[str, np.ndarray], stacked: np.ndarray, arm: int, scale: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The effects that the outcome's learners and its stack give, and that of an arm with one mean for all."""
+        """Return candidate effects over `scale`, by name: each outcome learner's, the stack's, and a constant arm's."""
         contrasts = {name: means[arm] - means[self.anchor] for name, means in {**by_learner, "stack": stacked}.items()}
         contrasts["flat arm"] = self.outcome.scaling.mean - stacked[self.anchor]
         return {name: contrast / scale for name, contrast in contrasts.items()}
 
     def _odds(self, contrasts: Iterable[str]) -> dict[str, float]:
-        """Where overlap is poor the R-loss says little, and a learner that fits the outcomes well is the best guess."""
+        """Return each contrast's prior weight in the effect's stack, which grows with its weight in the outcome's.
+
+        Where overlap is poor the R-loss says little, and a learner that fits the outcomes well is the best guess.
+        """
         weights = self.outcome.means.weights
         odds = {name: LEAST_ODDS + MOST_ODDS * weights.get(name, 0.0) for name in contrasts}
         return odds | {"stack": OTHER_ODDS, "flat arm": OTHER_ODDS}
 
     def _scale(self, prognosis: np.ndarray) -> np.ndarray:
-        """The unit of an effect. A chance cannot move far where it is near 0 or 1."""
+        """Return each row's unit of effect: p * (1 - p) at the prognosis p under the logit link, and otherwise 1."""
         return self.link.slope(prognosis) if self.link.kind == "logit" else np.ones_like(prognosis)
 
     def _used(self, e: np.ndarray) -> np.ndarray:

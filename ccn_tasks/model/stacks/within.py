@@ -1,4 +1,4 @@
-"""The within estimator, as a correction to a fit whose rows belong to units with levels of their own."""
+"""The within (fixed-effects) estimator, as a correction to a fit whose rows belong to units such as firms."""
 
 from typing import NamedTuple
 
@@ -15,11 +15,11 @@ LOG_STEPS = 8  # of iteratively reweighted least squares
 
 
 class Moves(NamedTuple):
-    """On the link scale."""
+    """The corrections that `within_regression` finds, on the link scale: two sets of coefficients and an intercept."""
 
-    free: np.ndarray  # for each unit of each regressor
+    free: np.ndarray  # the coefficients of the free regressors
     shrunk: np.ndarray
-    level: float  # of the average unit
+    level: float  # the intercept of the average unit
 
 
 def within_regression(
@@ -31,10 +31,11 @@ def within_regression(
     shrunk: np.ndarray | None = None,
     controls: np.ndarray | None = None,
 ) -> Moves:
-    """Regress what the fitted means leave on these regressors, each (count, rows), with a level for each unit.
+    """Regress the residuals of `fitted` on these regressors, each (count, rows), with a fixed effect for each unit.
 
-    The coefficients of the `free` ones get a limited translation, and those of the `shrunk` ones a ridge. Under the log
-    link a unit's level is a factor, as in Poisson regression with fixed effects.
+    The coefficients of the `free` regressors are soft-thresholded by `LEEWAY` standard errors, and those of the
+    `shrunk` ones get a ridge penalty. Those of the `controls` are not returned. Under the log link a unit's effect is a
+    factor, as in Poisson regression with fixed effects.
     """
     shrunk, controls = (free[:0] if each is None else each for each in (shrunk, controls))
     regressors = np.vstack([free, shrunk])
@@ -55,10 +56,10 @@ def within_regression(
 
 
 def as_seen(rows: Rows, mean: np.ndarray, e: np.ndarray, link: Link) -> tuple[np.ndarray, float]:
-    """The means that the rows had, with the part of their units' levels that goes with their treatment.
+    """Add to the fitted means the part of the units' fixed effects that is correlated with the treatment.
 
-    Trained around these, g cannot take that part for an effect. A new unit's level is unknown, so this also returns
-    what must be added to the log noise to put the part back.
+    Return those means, and a term to add to the log noise. Trained around these means, g cannot mistake that part for
+    an effect. A new unit's fixed effect is unknown, so the term puts that part's variance back.
     """
     basis = np.vstack([rows.design[1:], e[1:]])  # a level shows in how far a treatment is from the expected one
     slope = link.slope(mean)
@@ -71,7 +72,10 @@ def as_seen(rows: Rows, mean: np.ndarray, e: np.ndarray, link: Link) -> tuple[np
 
 
 def _solved(columns: np.ndarray, free: int, shrunk: int, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients, and the free ones' standard errors. The columns are the target, free, controls and shrunk."""
+    """Solve the weighted regression, and return the free and shrunk coefficients and the free ones' standard errors.
+
+    `columns` holds the target, and then the free regressors, the controls and the shrunk regressors.
+    """
     target, fixed, ridged = np.split(columns, [1, columns.shape[1] - shrunk], 1)
     weighted = fixed.T * rows.weight
     projection = np.linalg.pinv(weighted @ fixed, rtol=1e-9, hermitian=True) @ weighted
