@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 __version__ = "0.4.0"
 __all__ = ["CCN", "FCCN", "InputError", "load", "read_table", "write_scores"]
 
-# Imported on first use, so that scoring never pays for torch.
+# Imported on first use, so that scoring never waits for torch to be imported.
 _HOMES = {
     "CCN": "estimators",
     "FCCN": "estimators",

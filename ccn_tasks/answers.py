@@ -1,4 +1,4 @@
-"""The questions that a fitted estimator and a loaded bundle both answer."""
+"""The methods that a fitted estimator and a loaded bundle share: decisions, intervals, scores and plots."""
 
 import warnings
 from collections.abc import Mapping
@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 
 def as_rows(data: Any) -> Any:
-    """A Series, or a dict of single values, is one person. A dict of columns or a list of people is a table."""
+    """Convert one person (a Series or a dict), a dict of columns or a list of dicts to a DataFrame.
+
+    Any other input is returned as it is.
+    """
     if isinstance(data, list | tuple) and all(isinstance(person, Mapping) for person in data) and data:
         return frame_of([dict(person) for person in data])
     if isinstance(data, pd.Series):
@@ -46,7 +49,7 @@ class Answers:
 
     @property
     def policy(self) -> Policy:
-        """What `decide` follows, where its caller does not say otherwise."""
+        """The stored policy, whose values `decide` uses for the options that its caller leaves out."""
         raise NotImplementedError
 
     @property
@@ -54,14 +57,19 @@ class Answers:
         raise NotImplementedError
 
     def _offering(self, doses: Any) -> Predictor:
-        """The model at these doses, or else at the policy's."""
+        """Return the model with these doses as its arms, by default the policy's. Other treatments are unchanged."""
         model = self._predictor
         if doses is None and model.arms.doses and not model.trained:
             doses = self.policy.doses
         return model.at_doses(doses)
 
     def scoring(self, request: Request, rows: int) -> Scoring:
-        """Prepare to score a cohort of at least this many rows, which may decide how utilities are worked out."""
+        """Return the `Scoring` that answers this request, for a cohort of at least `rows` rows.
+
+        A bundle uses `rows` to decide whether compiling the utilities is worth the time.
+
+        A subclass may use the hint to choose how expected utilities are computed.
+        """
         model = self._predictor
         goal = request.goal(Vocabulary.of_model(model), self.policy)
         request.check_cost(goal)
@@ -120,7 +128,7 @@ class Answers:
         doses: Any = None,
         after: int | None = None,
     ) -> tuple[Any, Any]:
-        """The two ends of a 1 - alpha interval for each row's `effect` (its CATE), each in the shape of that.
+        """Return the lower and upper ends of a 1 - alpha interval for each row's CATE, each shaped as `effect` is.
 
         >>> low, high = model.effect_interval(people)
         >>> (high < 0).tolist(), (low > 0).tolist()
@@ -144,7 +152,9 @@ class Answers:
         return like(X, effect - margin), like(X, effect + margin)
 
     def complier_effect(self, X: Any, arm: Any = None, *, outcome: str | None = None) -> np.ndarray | pd.DataFrame:
-        """For each row, the effect of taking the treatment on people like them who take it only because of the offer.
+        """Return each row's conditional effect of taking the treatment, among compliers with those covariates.
+
+        Compliers are people who take the treatment only because they are offered it.
 
         This needs a model that was trained with `received`, and has the shape of `effect`. An arm that did not move
         take-up gets NaN. It assumes that the offer is as good as random given the covariates, changes the outcome
@@ -152,13 +162,15 @@ class Answers:
         """
         model = self._predictor
         if not model.study["roles"].get("received"):
-            raise InputError("An effect on compliers needs a model that was told the take-up, with received=COLUMN.")
+            raise InputError(
+                "An effect on compliers needs a model that was trained with take-up, as in received=COLUMN."
+            )
         table = model.frame(as_rows(X))
         effects = model.complier_effects(model.encoder.cells(table), model.position(outcome))
         if effects is None:
             raise InputError(
                 "The model has no effect on compliers for take-up itself, for a censored time, or where the offer "
-                "hardly moved its rows. An evaluation gives the average effect on them."
+                "hardly changed take-up in the training rows. Run an evaluation for the average effect on compliers."
             )
         return like(X, model.against_reference(effects, arm, table.index))
 
@@ -173,12 +185,12 @@ class Answers:
         event: Any = None,
         entry: Any = None,
     ) -> float:
-        """The negative of the mean CRPS under the arms that the rows had, so that higher is better.
+        """Return minus the mean CRPS of the predictions under each row's observed arm, so that higher is better.
 
-        Each of the others is one value for each row, or a column's name. The treatment and the outcome default to the
-        columns of training. Rows that lack either are left out. For a time to an event, which needs its `event` too,
-        and any `entry`, the CRPS is the Brier score, integrated as far as both the model's follow-up and these rows'
-        reach. Of several outcomes it scores the one that `outcome` names, or else the first.
+        Every argument but X is one value for each row, or a column's name. The treatment and the outcome default to the
+        columns used in training. Rows that lack either are left out. A time to an event needs its `event` too, and any
+        `entry`. Its CRPS is the Brier score, integrated as far as both the model's follow-up and these rows' reach.
+        With several outcomes, the one that `outcome` names is scored, or else the first.
         """
         from ccn_tasks.evaluation.new_rows import mean_crps
 
@@ -233,7 +245,7 @@ class Answers:
 
 
 def per_row(given: Any, role: str, rows: int) -> pd.Series:
-    """An argument that has one value for each row, as a Series. `role` names it in the error for any other shape."""
+    """Return `given` as a Series, or raise `InputError`, naming the `role`, unless it has one value for each row."""
     if np.shape(given) not in ((rows,), (rows, 1)):
         raise InputError(
             f"The {role} must have a value for each of X's {rows:,} rows, but its shape is {np.shape(given)}."

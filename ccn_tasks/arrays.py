@@ -17,7 +17,7 @@ import numpy as np
 
 
 class Array(Protocol):
-    """What a formula may ask of a NumPy array, a torch tensor, or a tensor of a graph that is being written.
+    """The operators that a formula may use on a NumPy array, a torch tensor, or a tensor of an ONNX graph.
 
     The other side of an operator is an array of the same kind, a NumPy array or a number.
     """
@@ -50,26 +50,26 @@ Operand = Array | float  # a number stands for the same value everywhere
 
 
 class Ops(Protocol[A]):
-    """The operations that every backend has, which are those that training differentiates.
+    """The array operations that NumPy, torch and ONNX graphs all provide. Training can differentiate through them.
 
     `Ops[np.ndarray]` and `Ops[torch.Tensor]` say which arrays they give. A bare `Ops` stands for any backend. Most
     are named as in NumPy, and take their arguments by position.
     """
 
     def for_values(self, values: Sequence[Any], /) -> "Ops":
-        """The operations to use on these values: NumPy's if all of them are constants."""
+        """Return the operations to use on these values: NumPy's if all are constants, and else this backend's."""
 
     def constant(self, value: Any, like: Any = None, /) -> A:
-        """Numbers as an array, in the precision of `like`, or else in double precision."""
+        """Convert numbers to this backend's array, in the precision of `like`, or else in double precision."""
 
     def indices(self, value: Any, like: Any, /) -> A:
-        """Whole numbers as an array that can be added to the indices `like`."""
+        """Convert whole numbers to an array that can be added to the index array `like`."""
 
     def double(self, x: A, /) -> A:
-        """In double precision. True is 1 and false is 0."""
+        """Convert x to double precision. True becomes 1 and false becomes 0."""
 
     def single(self, x: A, /) -> A:
-        """Allow single precision from here on. NumPy keeps double, and the others take the speed."""
+        """Convert x to single precision for speed, except with NumPy, which keeps double precision."""
 
     def abs(self, x: A, /) -> A: ...
     def exp(self, x: A, /) -> A: ...
@@ -89,23 +89,23 @@ class Ops(Protocol[A]):
         """The standard normal CDF."""
 
     def softmax(self, logits: A, /) -> A:
-        """Over axis 1."""
+        """Return the softmax over axis 1."""
 
     def split(self, x: A, sizes: list[int], axis: int, /) -> Sequence[A]:
-        """Into pieces of these sizes."""
+        """Split x along the axis into pieces of these sizes."""
 
     def take(self, x: A, indices: Sequence[int] | np.ndarray, /) -> A:
-        """Along the first axis."""
+        """Select the entries of x at these indices along its first axis."""
 
     def affine(self, weight: Any, x: A, bias: Any = None, /) -> A:
-        """`weight @ x + bias`. Every member of an ensemble reads an x that has no axis of members."""
+        """Return `weight @ x + bias`. If only `weight` has an axis of ensemble members, they all read the same x."""
 
     def gather(self, table: Any, index: A, /) -> A:
-        """A table's last axis at these indices, where -1 is its end."""
+        """Select the entries at these indices along the table's last axis. The index -1 selects the last entry."""
 
 
 class InferenceOps(Ops[A], Protocol[A]):
-    """The further operations of NumPy and of graphs, which encode cells and take expectations."""
+    """`Ops` plus the operations that only NumPy and ONNX graphs provide, for encoding covariates and scoring."""
 
     resolution: float  # the least difference between probabilities that can be trusted
 
@@ -124,20 +124,23 @@ class InferenceOps(Ops[A], Protocol[A]):
     def stack(self, parts: Sequence[A], /) -> A: ...
 
     def sort(self, x: A, /) -> A:
-        """Along the first axis."""
+        """Sort x along its first axis."""
 
     def lookup(self, x: A, known: np.ndarray, /) -> A:
         """The position of each value's whole part among the sorted whole numbers `known`, or -1."""
 
     def iterate(self, step: Callable[..., tuple[Any, list[A]]], state: list[A], most: int, /) -> list[A]:
-        """Repeat a step, which gives whether each row is unsettled and the next state, until every row has settled."""
+        """Apply `step` to the state until every row has converged, at most `most` times, and return the state.
+
+        `step` returns a mask of the rows that have not converged, and the next state.
+        """
 
 
 _erfc = np.frompyfunc(math.erfc, 1, 1)
 
 
 class NumPy:
-    """The `InferenceOps` that compute at once, in double precision."""
+    """The NumPy backend of `InferenceOps`, which computes eagerly and in double precision."""
 
     abs = np.abs
     asinh = np.arcsinh

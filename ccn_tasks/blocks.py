@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # Prefect imports this module whenever it starts, so it has t
 
 
 class StudyFile(Block):
-    """A ccn-tasks study. Flows take it as `block:NAME`."""
+    """A Prefect block that holds the location of a ccn-tasks study file. Flows take it as `block:NAME`."""
 
     _block_type_name = "CCN Study"
     _block_type_slug = "ccn-study"
@@ -27,7 +27,7 @@ class StudyFile(Block):
 
 
 class BundleStore(Block):
-    """A store of ccn-tasks bundles, one of which is current."""
+    """A Prefect block that holds the location of a store of ccn-tasks bundles, one of which is current."""
 
     _block_type_name = "CCN Bundle Store"
     _block_type_slug = "ccn-bundle-store"
@@ -35,19 +35,19 @@ class BundleStore(Block):
     location: str = Field(description="The store, as an absolute path or an fsspec URL.")
 
     def open(self) -> "Store":
-        """The store, with its bundles and their history."""
+        """Return the `Store` at this location, which holds the bundles and their history."""
         from ccn_tasks.operations.store import Store
 
         return Store(self.location)
 
     def current(self) -> str:
-        """Where the current bundle is."""
+        """Return the path or URL of the store's current bundle."""
         store = self.open()
         return store.path("bundles", store.current())
 
 
 def read_secret(name: str) -> str:
-    """The value of one of Prefect's Secret blocks, which a database's URL names as `block:NAME`."""
+    """Return the value of the Prefect Secret block with this name. A database's URL refers to it as `block:NAME`."""
     from prefect.blocks.system import Secret
     from prefect.context import FlowRunContext
 
@@ -58,5 +58,7 @@ def read_secret(name: str) -> str:
         try:
             block: Any = Secret.load(name, _sync=True)  # type: ignore[call-arg]
         except ValueError:
-            raise SetupError(f"The password must be in a Secret block, but none is named {quote(name)}.") from None
+            raise SetupError(
+                f"The password must be in a Prefect Secret block, but none is named {quote(name)}."
+            ) from None
     return str(block.get())

@@ -14,7 +14,7 @@ from ccn_tasks.settings import Settings
 
 
 class _Once(argparse.Action):
-    """Stores a flag's value, and refuses a second. Left to argparse, the last would win in silence."""
+    """An argparse action that rejects a repeated flag. By default argparse would silently keep the last value."""
 
     given = False
 
@@ -27,7 +27,7 @@ class _Once(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """A parser, good for one use, in which a flag that takes one value may be given once."""
+    """An argument parser that rejects a repeat of any flag that takes one value. Each instance can parse only once."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -63,7 +63,7 @@ def _explain(error: Exception) -> str:
 
 
 def _joined(arguments: Sequence[str]) -> list[str]:
-    """Tie an expression to its option, since argparse would take `-exp(-y)` for another option."""
+    """Join each expression to its flag with `=`, since argparse would take `-exp(-y)` for another flag."""
     joined: list[str] = []
     for argument in arguments:
         if joined and joined[-1] in ("--utility", "--cost", "--eligible", "--rule", "--doses"):
@@ -92,7 +92,7 @@ def _parser() -> Parser:
     run.add_argument("-o", "--output", metavar="DIR", help="default: runs/NAME")
     run.add_argument("--repetitions", type=int, metavar="N")
     run.add_argument("--table", metavar="FILE", help="IHDP's official files, EDU's prepared file, or the study's table")
-    run.add_argument("--first-seed", type=int, default=0, metavar="N", help="of a benchmark's draws")
+    run.add_argument("--first-seed", type=int, default=0, metavar="N", help="the seed of a benchmark's first draw")
     run.add_argument("--dask", metavar="ADDRESS", help="a Dask scheduler to do the work")
     add_flags(run, Settings)
 
@@ -104,15 +104,20 @@ def _parser() -> Parser:
         add_flags(each, Roles, can_omit=each is evaluate)
         add_flags(each, Settings)
     evaluate.add_argument(
-        "--subgroup", action="append", default=[], metavar="COL", help="default: the top three drivers"
+        "--subgroup",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="a column to report effects by; default: the top three drivers",
     )
     evaluate.add_argument(
-        "--bundle", help="value this bundle's policy, with the roles of its training, and train nothing"
+        "--bundle",
+        help="estimate the value of this bundle's policy, with the roles that it was trained with; trains nothing",
     )
     evaluate.add_argument("--details", action="store_true", help="print the whole verdict, with every check")
-    evaluate.add_argument("--title", metavar="TEXT", help="of the report")
+    evaluate.add_argument("--title", metavar="TEXT", help="the title of the report")
     evaluate.add_argument(
-        "--label", action="append", default=[], metavar='"NAME: TEXT"', help="what to call a column or an arm"
+        "--label", action="append", default=[], metavar='"NAME: TEXT"', help="the report's name for a column or an arm"
     )
 
     score = command(
@@ -123,39 +128,51 @@ def _parser() -> Parser:
         "--interval", action="store_true", help="add the gain's 95%% interval, and bounds on the probability of benefit"
     )
     score.add_argument("--explore", type=float, metavar="SHARE", help="randomise this share of the decisions")
-    score.add_argument("--seed", type=int, default=0, metavar="N", help="for --explore")
-    score.add_argument("--id", metavar="COL", help='default: the id in training; "" for none')
+    score.add_argument("--seed", type=int, default=0, metavar="N", help="the random seed for --explore")
+    score.add_argument("--id", metavar="COL", help='the id column; default: the one in training; "" for none')
     score.add_argument("--reasons", type=int, default=0, metavar="N", help="add each person's N main drivers")
     compile_ = command("compile", "Write one ONNX graph from raw columns to the decision.", "bundle", output="FILE")
     for each in (fit, evaluate, score, compile_):
         kept = "kept in the bundle" if each is fit else "" if each is evaluate else "each replaces the bundle's own"
         policy = each.add_argument_group("policy", kept or None)
         policy.add_argument(
-            "--utility", action="append", default=[], metavar="[ARM:]EXPR", help="higher is better; default: y"
+            "--utility",
+            action="append",
+            default=[],
+            metavar="[ARM:]EXPR",
+            help="what an outcome is worth; higher is better; default: y",
         )
         policy.add_argument(
-            "--cost", action="append", default=[], metavar="[ARM:]EXPR", help="default: 1, and 0 for the reference"
+            "--cost",
+            action="append",
+            default=[],
+            metavar="[ARM:]EXPR",
+            help="what an arm takes from the budget; default: 1, and 0 for the reference",
         )
         policy.add_argument(
             "--eligible",
             action="append",
             default=[],
             metavar="[ARM:]TEST",
-            help="the arm is open only where this holds",
+            help="the arm may be chosen only for rows that pass this test",
         )
         policy.add_argument("--doses", metavar="A,B,...", help="the amounts on offer, where the treatment is a dose")
         if each is not compile_:
-            policy.add_argument("--budget", type=float, metavar="N", help="a cap on the whole table's cost")
+            policy.add_argument(
+                "--budget", type=float, metavar="N", help="a cap on the total cost of the decisions for all rows"
+            )
         policy.add_argument(
-            "--cutoff", type=float, metavar="X", help="a budget's price: the least utility that a unit of cost must buy"
+            "--cutoff", type=float, metavar="X", help="a shadow price: the least utility that a unit of cost must buy"
         )
     for each in (evaluate, score, compile_):
         about = (
-            "a rule of yours to value beside ours" if each is evaluate else "follow this rule, in place of the model"
+            "a treatment rule of your own, to compare with the model's policy"
+            if each is evaluate
+            else "decide by this treatment rule, in place of the model"
         )
         each.add_argument("--rule", action="append", default=[], metavar="[NAME:]EXPR", help=about)
     for each in (score, compile_):
-        each.add_argument("--after", type=int, metavar="K", help="in a roll-out, the periods since the start")
+        each.add_argument("--after", type=int, metavar="K", help="in a roll-out, the periods since treatment began")
         each.add_argument("--reference", metavar="ARM", help="the arm that costs nothing, and is always open")
     for each in (fit, evaluate, score):
         add_flags(each, Reading)
@@ -179,11 +196,15 @@ def _parser() -> Parser:
     parsers = {name: command(name, about) for name, about in unattended.items()}
     for each in parsers.values():
         each.add_argument("study", nargs="?", default="study.yaml", metavar="STUDY.yaml", help="default: study.yaml")
-    parsers["serve"].add_argument("--port", type=int, default=4200, help="of the local server, if none is configured")
-    parsers["review"].add_argument("--outcomes", metavar="TABLE", help="default: operations.outcomes")
+    parsers["serve"].add_argument(
+        "--port", type=int, default=4200, help="the port of the local Prefect server, if no other is configured"
+    )
+    parsers["review"].add_argument(
+        "--outcomes", metavar="TABLE", help="the observed outcomes; default: operations.outcomes"
+    )
     for each in (run, fit, evaluate, score, parsers["review"]):
         each.add_argument("--query", metavar="SQL", help="selects the rows, if the table is a database's URL")
-    parsers["rollback"].add_argument("--to", metavar="BUNDLE", help="any kept bundle")
+    parsers["rollback"].add_argument("--to", metavar="BUNDLE", help="a bundle of the store to make current instead")
     return parser
 
 

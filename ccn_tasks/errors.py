@@ -23,16 +23,16 @@ class InputError(ValueError):
 
     @property
     def public(self) -> str:
-        """The message less any values from the user's rows."""
+        """The message with any values from the user's rows replaced by "(withheld)"."""
         return _PRIVATE.sub("(withheld)", self.args[0])
 
     @property
     def detail(self) -> str:
-        """The whole message, even after `withheld`."""
+        """The whole message, with values from the user's rows. A copy made by `withheld` keeps it too."""
         return vars(self).get("_detail", str(self))
 
     def withheld(self) -> "InputError":
-        """A copy that is safe to log."""
+        """Return a copy of this error whose message is safe to log, since it shows no values from the user's rows."""
         safe = type(self)(self.public)
         vars(safe)["_detail"] = self.detail
         return safe
@@ -49,23 +49,23 @@ def quote(name: object) -> str:
 
 
 def private(text: object) -> str:
-    """Mark part of an `InputError` message as one that may show a row's content."""
+    """Mark part of an `InputError` message as possibly showing a row's content, so that `public` withholds it."""
     return "\x02" + re.sub("[\x00-\x1f]", " ", str(text)) + "\x03"
 
 
 def cell(value: object) -> str:
-    """Quote a value from the user's rows."""
+    """Quote a value from the user's rows for an `InputError` message, and mark it to be withheld from logs."""
     return private(quote(value))
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
-    """Quoted names for a message, of which only the first `most` are shown."""
+    """Return the first `most` names, quoted and joined by commas, and then a count of any others."""
     quoted = [quote(name) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or nothing if none is near."""
+    """Return ' Did you mean "X"?' for the choice most like `word`, or an empty string if none is close."""
     folded = {choice.casefold(): choice for choice in choices}
     near = difflib.get_close_matches(word.casefold(), folded, n=1)
     return f" Did you mean {quote(folded[near[0]])}?" if near else ""

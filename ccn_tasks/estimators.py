@@ -50,7 +50,7 @@ def _takes_settings(*, but: Sequence[str]) -> Callable[[_Estimator], _Estimator]
     options = [option for option in options_of(Settings) if option.name not in but]
     options += [option for option in options_of(Roles) if option.name in _CONSTRUCTOR_ROLES]
     types = Settings.__annotations__ | Roles.__annotations__
-    # Regressors are objects, which no flag or study file could hold, so they are no setting.
+    # Regressors are objects, which no flag or study file could hold, so they are not in `Settings`.
     about_learners = "    learners=None: scikit-learn regressors by name, which join the outcome's stack"
 
     def decorate(estimator: Any) -> Any:
@@ -99,7 +99,7 @@ class CCN(Answers, BaseEstimator):
     @also_as_in_sklearn
     @spelt_out(Roles, Policy, but=_GIVEN_OTHERWISE)
     def fit(self, X: Any, treatment: Any, outcome: Any, sample_weight: Any = None, **roles: Any) -> Self:
-        """Train on a DataFrame or a 2-D array, whose columns are then called x0, x1 and so on.
+        """Fit the model and return self. X is a DataFrame, or a 2-D array whose columns get the names x0, x1, ...
 
         `treatment`, `outcome`, `sample_weight` and the roles `id`, `cluster`, `propensity`, `event`, `entry` and
         `received` are each one value per row, or the name of a column of X. The roles `covariates`, `ignore`,
@@ -155,11 +155,11 @@ class CCN(Answers, BaseEstimator):
     def predict(
         self, X: Any, *, outcome: str | None = None, doses: Any = None, after: int | None = None
     ) -> dict[Any, Distribution]:
-        """A dict from each arm to the outcome's distribution under that arm, for every row of X.
+        """Return a dict from each arm to the outcome's distribution under that arm, for every row of X.
 
         X is a table, an array in the order of training, or one person as a dict or a Series. A distribution has
-        `mean`, `std`, `quantile`, `cdf` and `sample`, each with one answer for each row. Of several outcomes,
-        `outcome` names the one, and the first is the default. Where the treatment is an amount, the keys are the
+        `mean`, `std`, `quantile`, `cdf` and `sample`, each with one answer for each row. With several outcomes,
+        `outcome` names the one to predict, by default the first. If the treatment is an amount, the keys are the
         `doses`, which by default are `arms_`. In a roll-out, the outcome is the change this many periods `after` the
         start, where 0 is the first treated period. By default the periods are mixed as in the treated rows.
 
@@ -174,7 +174,7 @@ class CCN(Answers, BaseEstimator):
     def effect(
         self, X: Any, arm: Any = None, *, outcome: str | None = None, doses: Any = None, after: int | None = None
     ) -> np.ndarray | pd.DataFrame:
-        """The conditional average treatment effect (CATE): the mean outcome under an arm, less the reference arm's.
+        """Return each row's conditional average treatment effect (CATE): an arm's mean less the reference arm's.
 
         With two arms, or a named `arm`, it is an array. Otherwise it is a DataFrame with a column for each other arm.
         `outcome`, `doses` and `after` are as in `predict`.
@@ -237,7 +237,7 @@ class CCN(Answers, BaseEstimator):
 
     @property
     def policy(self) -> Policy:
-        """What `fit` was given of a utility, costs, eligibility and a budget."""
+        """The utility, costs, eligibility, doses, and budget or cutoff that were passed to `fit`."""
         return getattr(self, "policy_", Policy())
 
     @property
@@ -255,14 +255,17 @@ class CCN(Answers, BaseEstimator):
             return OUTCOME_LEARNERS
         if self._settings().architecture == "paper":
             raise InputError(
-                'learners needs architecture="monotone", since the paper\'s has no stack for them to join.'
+                'learners needs architecture="monotone", since the paper\'s architecture has no stack for them to join.'
             )
         return with_users_regressors(self.learners)
 
     def _sample(
         self, X: Any, treatment: Any, outcome: Any, weight: Any, personal: Collection[str] | None, /, **roles: Any
     ) -> Sample:
-        """`personal` names the columns that an evaluation's expressions use, and is None for a fit."""
+        """Check the arguments of `fit` or `evaluate`, warn of anything dropped, and return them as a `Sample`.
+
+        `personal` names the columns that an evaluation's expressions use, and is None for a fit.
+        """
         weight = roles.pop("weight", None) if weight is None else weight
         positional = {"treatment": treatment, "outcome": outcome, "weight": weight}
         for name in sorted(roles.keys() & self.get_params()):
@@ -305,7 +308,7 @@ class FCCN(CCN):
 
 
 def _as_study(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFrame, Roles]:
-    """The table with a column for each role that was given as values, and the roles as columns' names."""
+    """Return the table with a new column for each role that was given as values, and `Roles` that name the columns."""
     roles = dict(given)
     for role in Roles.having(Trait.COLUMN | Trait.BY_ARM):
         if role == "outcome" and not isinstance(given[role], str):
@@ -321,7 +324,10 @@ def _as_study(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFrame,
 
 
 def _propensity_entries(given: Any, rows: int) -> list[str]:
-    """As the flag takes them, from a number, a mapping by arm or a list of `ARM:COL`. A value for each row has none."""
+    """Convert a number, a mapping by arm or a list of `ARM:COL` to the strings that `--propensity` takes.
+
+    Any other input, such as one value for each row, gives an empty list.
+    """
     if isinstance(given, Mapping):
         return [f"{arm}:{column}" for arm, column in given.items()]
     if isinstance(given, list | tuple) and len(given) != rows and all(isinstance(entry, str) for entry in given):
@@ -330,7 +336,7 @@ def _propensity_entries(given: Any, rows: int) -> list[str]:
 
 
 def _with_outcomes(table: pd.DataFrame, given: Any) -> tuple[pd.DataFrame, list[str]]:
-    """The table with the outcomes, and their names. They are names, one value for each row, or a table of values."""
+    """Return the table with the outcomes as columns, and their names. `given` is names, values, or a table."""
     if isinstance(given, list | tuple) and len(given) != len(table) and all(isinstance(name, str) for name in given):
         return table, list(given)
     columns = {"outcome": given}
@@ -344,7 +350,10 @@ def _with_outcomes(table: pd.DataFrame, given: Any) -> tuple[pd.DataFrame, list[
 
 
 def _with_column(table: pd.DataFrame, column: pd.Series, role: str) -> tuple[pd.DataFrame, str]:
-    """The table with this column, and its name there. A copy that X already holds must not pass for a covariate."""
+    """Add a column to the table under an unused name, and return the table and that name.
+
+    An identical column of the same name is reused, so that it is not mistaken for a covariate.
+    """
     name = column.name if isinstance(column.name, str) else role
     while name in table:
         if table[name].reset_index(drop=True).equals(column.reset_index(drop=True)):

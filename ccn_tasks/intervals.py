@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 SIGNIFICANT = 0.05
-LEAST_UNITS = 8  # clusters, for an evaluation
-MOST_SKEW = 0.4  # of a mean. Past this, Hall's transformation nears its flat point and the interval leaps
+LEAST_UNITS = 8  # the fewest clusters that an evaluation needs
+MOST_SKEW = 0.4  # the cap on a mean's skewness. Past it, Hall's transformation flattens and the interval jumps
 
 
 class Interval(TypedDict):
@@ -22,27 +22,28 @@ class Interval(TypedDict):
 
 
 class Tested(Interval):
-    """The same, with a p-value for the hypothesis that the quantity is zero."""
+    """An `Interval` with a p-value for the hypothesis that the quantity is zero."""
 
     p: float
 
 
 def clipped(interval: Interval, least: float, most: float) -> Interval:
-    """With the estimate and both ends kept within what the quantity can be."""
+    """Return the interval with its estimate and both ends clipped to [least, most]. The standard error is kept."""
     estimate, low, high = np.clip([interval["estimate"], interval["low"], interval["high"]], least, most).tolist()
     return {"estimate": estimate, "low": low, "high": high, "se": interval["se"]}
 
 
 def scaled(interval: Interval, factor: float) -> Interval:
-    """The interval of this multiple of the quantity."""
+    """Return the estimate, interval and standard error of the quantity multiplied by `factor`."""
     low, high = sorted(factor * interval[end] for end in ("low", "high"))
     return {"estimate": factor * interval["estimate"], "low": low, "high": high, "se": abs(factor) * interval["se"]}
 
 
 def fieller(top: float, bottom: float, covariance: np.ndarray, critical: float) -> Interval:
-    """The ratio of two estimates, with Fieller's (1954) interval and the delta method's standard error.
+    """Return the ratio top / bottom, with Fieller's (1954) interval and the delta method's standard error.
 
-    The interval is the whole line if the lower estimate is not clearly apart from zero.
+    `covariance` is that of the two estimates, and `critical` is the t or normal critical value. The interval is the
+    whole line if the denominator is not significantly different from zero.
     """
     bottom = bottom or 1e-300
     ratio = top / bottom
@@ -57,7 +58,7 @@ def fieller(top: float, bottom: float, covariance: np.ndarray, critical: float) 
 
 
 def is_positive(interval: Interval, tries: int = 1) -> bool:
-    """Whether the interval lies above zero once it is widened for the number of tries, by Bonferroni's rule."""
+    """Whether the interval lies above zero after a Bonferroni correction for `tries` comparisons."""
     widening = special.ndtri(SIGNIFICANT / 2 / tries) / special.ndtri(SIGNIFICANT / 2)
     return bool(interval["estimate"] > widening * (interval["estimate"] - interval["low"]))
 
@@ -79,7 +80,7 @@ class Averager:
 
     @classmethod
     def of(cls, weight: np.ndarray, keys: np.ndarray) -> "Averager":
-        """From each row's weight, on any scale, and the key of its unit."""
+        """Build an `Averager` from each row's weight, on any scale, and the key of its unit (its cluster or id)."""
         return cls(weight / weight.sum(), np.unique(keys, return_inverse=True)[1])
 
     def __getitem__(self, rows: np.ndarray) -> "Averager":
@@ -87,12 +88,12 @@ class Averager:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """Each unit's share of the weight."""
+        """Each unit's (cluster's) share of the total weight."""
         return np.bincount(self.unit, self.weight)
 
     @property
     def units(self) -> int:
-        """The number of units."""
+        """The number of distinct units (clusters)."""
         return len(self.shares)
 
     @property
@@ -110,24 +111,27 @@ class Averager:
         return float(self.weight @ values)
 
     def share(self, flags: np.ndarray) -> float:
-        """Exactly 1 where all rows are flagged, which a sum of weights need not be."""
+        """Return the weighted share of rows that are flagged. It is exactly 1 if all are, with no rounding error."""
         return 1.0 if flags.all() else self.mean(flags)
 
     def moves(self, values: np.ndarray) -> np.ndarray:
-        """How far leaving out each unit moves the mean, scaled so that the squares sum to the jackknife's variance."""
+        """Return each unit's jackknife influence on the mean, scaled so that the squares sum to the variance."""
         totals = np.bincount(self.unit, self.weight * (values - self.mean(values)))
         return totals / np.maximum(1 - self.shares, 1e-9) * np.sqrt(1 - 1 / self.units)
 
     def error(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> float:
-        """The standard error of the mean, by the jackknife over units, and with the rows' `unseen` variance."""
+        """Return the jackknife standard error of the mean over units, or NaN if there is only one unit.
+
+        `unseen` is any further variance of each row that its value does not show, as where overlap is poor.
+        """
         return self._with_unseen(float(np.linalg.norm(self.moves(values))), unseen) if self.units > 1 else np.nan
 
     def interval(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> Interval:
-        """The mean, its standard error and its 95% interval."""
+        """Return the weighted mean, its standard error and its 95% interval. `unseen` is extra variance per row."""
         return self.around(self.mean(values), self.error(values, unseen))
 
     def widened(self, interval: Interval, unseen: np.ndarray | float) -> Interval:
-        """The interval of a mean, with room for each row's `unseen` variance."""
+        """Return a mean's interval, widened for `unseen`: further variance of each row that its value does not show."""
         error = self._with_unseen(interval["se"], unseen)
         more = self.critical * (error - interval["se"])
         return interval | {"low": interval["low"] - more, "high": interval["high"] + more, "se": error}
@@ -136,7 +140,7 @@ class Averager:
         return float(np.sqrt(error**2 + max(np.sum(self.weight**2 * unseen), 0.0)))
 
     def skewed_interval(self, values: np.ndarray) -> Interval:
-        """For a mean that rests on a few far values. Hall's transformation takes the skew out of the t statistic."""
+        """Return the mean with a 95% interval corrected for skew (Hall, 1992), for when a few values dominate it."""
         symmetric = self.interval(values)
         if not symmetric["se"] > 0:
             return symmetric
@@ -152,17 +156,18 @@ class Averager:
         return {"estimate": estimate, "low": estimate - margin, "high": estimate + margin, "se": error}
 
     def p_above_zero(self, estimate: float, error: float) -> float:
-        """The one-sided p-value. An estimate that cannot vary is no evidence."""
+        """Return the one-sided p-value for the quantity being above zero. It is 1 if the standard error is zero."""
         return float(special.stdtr(self.freedom, -estimate / error)) if error > 0 else 1.0
 
     def p_either_way(self, estimate: float, error: float) -> float:
-        """The two-sided p-value."""
+        """Return the two-sided p-value of a t test that the quantity is zero."""
         return min(1.0, 2 * self.p_above_zero(abs(estimate), error))
 
     def ranked(self, values: np.ndarray, unseen: np.ndarray | float = 0.0) -> tuple[Interval, float]:
-        """The interval and one-sided p-value of a mean that rests on how the folds rank or sort their rows.
+        """Return the interval and one-sided p-value of a mean that depends on a cross-fitted ranking of the rows.
 
-        Each fold trains the others' rankings, which with no real signal can double the variance.
+        The variance is doubled. Each fold's rows train the other folds' rankings, which can double the true variance
+        where there is no real signal.
         """
         estimate = self.mean(values)
         error = np.sqrt(2) * self.error(values, unseen)

@@ -14,7 +14,7 @@ from ccn_tasks.errors import InputError, listing
 
 @dataclass(frozen=True)
 class Option:
-    """One declared field."""
+    """The declaration of one option: its name, type, default, help text and allowed values."""
 
     name: str
     kind: type  # of one value: str, int, float or bool
@@ -28,11 +28,11 @@ class Option:
 
     @property
     def required(self) -> bool:
-        """Whether it has no default."""
+        """Whether the option must be given, since it has no default."""
         return self.default is MISSING
 
     def checked(self, value: Any, error: type[InputError]) -> Any:
-        """The value, with a NumPy number made plain. Raises `error` if it is outside the choices or the bounds."""
+        """Return the value, with a NumPy number made a Python one. Raise `error` if it breaks the choices or bounds."""
         if value is None and self.default is None:
             return None
         if self.choices and value not in self.choices:
@@ -47,7 +47,7 @@ class Option:
 
 
 def option(about: str, default: Any = MISSING, **details: Any) -> Any:
-    """Declare a field. `details` are those of `Option`; its name and type come from the field itself."""
+    """Return a dataclass field that declares an option, with the help text `about` and other `Option` `details`."""
     return field(default=default, metadata={"option": {"about": about} | details})
 
 

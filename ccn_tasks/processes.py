@@ -1,4 +1,4 @@
-"""Jobs in a process for each core, none of which outlives the one that started it."""
+"""Running jobs in worker processes, one for each core, which end when their parent process does."""
 
 import multiprocessing
 import os
@@ -12,7 +12,7 @@ R = TypeVar("R")
 
 
 def in_processes(jobs: Sequence[Callable[[], R]]) -> Iterator[tuple[int, R]]:
-    """Each job's position and result, as it finishes."""
+    """Run the jobs in worker processes, and yield each job's position and result in the order that they finish."""
     from joblib import Parallel, cpu_count, delayed
 
     workers = max(1, min(len(jobs), cpu_count()))
@@ -21,7 +21,7 @@ def in_processes(jobs: Sequence[Callable[[], R]]) -> Iterator[tuple[int, R]]:
 
 
 def progress(results: Iterable[R], label: str, total: int, reused: int = 0) -> Iterable[R]:
-    """The same results, counted as models on a progress bar. `reused` of the `total` were there already."""
+    """Wrap the results in a progress bar that counts models. The bar starts at `reused`, the number already trained."""
     from tqdm import tqdm
 
     label = f"{label} ({reused} reused)" if reused else label

@@ -13,7 +13,10 @@ from pathlib import Path
 
 @contextmanager
 def folder(parent: Path | None = None) -> Iterator[Path]:
-    """A hidden folder, by default in the temporary one. Any that a dead process of this machine left there goes."""
+    """Yield a hidden temporary folder in `parent` or the system's temporary folder, and remove it afterwards.
+
+    Any such folders that dead processes of this machine left there are removed first.
+    """
     parent = parent or Path(tempfile.gettempdir())
     parent.mkdir(parents=True, exist_ok=True)
     prefix = f".partial-{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}-"
@@ -28,7 +31,7 @@ def folder(parent: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def file(path: Path) -> Iterator[Path]:
-    """An empty file at `path`, in a scratch folder.
+    """Create an empty temporary file at `path`, which should be in a scratch folder, and yield the path.
 
     On Linux the path is only a link to an open file that has no name, so the content goes when the process does.
     """
@@ -42,7 +45,7 @@ def file(path: Path) -> Iterator[Path]:
 
 
 def allow_open_files(count: int) -> None:
-    """Make room for this many scratch files at once."""
+    """On Linux, raise the limit on open files if needed, so that `count` scratch files can be open at once."""
     if sys.platform == "linux":
         import resource
 

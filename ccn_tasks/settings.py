@@ -23,13 +23,17 @@ class Settings:
     )
     learner: str = option("T gives each arm its own output; S takes the arm as an input", "T", choices=("T", "S"))
     alpha: float | None = option(
-        "the weight of the Wasserstein loss on g's features. Only in the paper's architecture does it move an effect",
+        "the weight of the Wasserstein loss on g's features; it changes the effects only in the paper's architecture",
         None,
         bounds=(0, 10**6),
     )
     beta: float | None = option("the weight of the propensity's cross-entropy", None, bounds=(0, 10**6))
-    members: int = option("the number of folds in the ensemble", 4, bounds=(2, 32))
-    steps: int | None = option("training steps for each network; by default, set by the rows", None, bounds=(1, 10**7))
+    members: int = option(
+        "the number of cross-fitting folds, each of which gives a member of the ensemble", 4, bounds=(2, 32)
+    )
+    steps: int | None = option(
+        "training steps for each network; by default, chosen from the number of rows", None, bounds=(1, 10**7)
+    )
     z: str = option(
         "how the paper's architecture draws the points at which the CDF is trained",
         "uniform",
@@ -39,11 +43,11 @@ class Settings:
         "the values that the outcome can take", "auto", choices=("auto", "real", "positive", "count")
     )
     device: str = option("where to train: auto (the CPU), cpu or cuda", "auto")
-    seed: int = option("the same seed and rows give the same model", 0, bounds=(0, 2**32 - 1))
+    seed: int = option("the random seed; the same seed and rows give the same model", 0, bounds=(0, 2**32 - 1))
 
     @classmethod
     def from_mapping(cls, given: Mapping[str, Any]) -> "Settings":
-        """As `Settings(**given)`, but an unknown name is an `InputError` that offers the nearest setting."""
+        """Return `Settings(**given)`. An unknown name raises an `InputError` that suggests the nearest setting."""
         names = [field.name for field in fields(cls)]
         for name in given:
             if name not in names:
@@ -55,4 +59,6 @@ class Settings:
         if self.device.partition(":")[0] not in ("auto", "cpu", "cuda"):
             raise InputError(f'device must be "auto", "cpu" or "cuda", but it is {self.device!r}.')
         if self.z == "learned" and self.architecture != "paper":
-            raise InputError('z="learned" needs architecture="paper". The monotone g draws z from itself.')
+            raise InputError(
+                'z="learned" needs architecture="paper". The monotone architecture chooses its own points z.'
+            )

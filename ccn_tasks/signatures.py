@@ -10,7 +10,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def spelt_out(*declaring: type, but: Collection[str] = ()) -> Callable[[Method], Method]:
-    """Put a keyword for each field of these dataclasses in place of a method's `**` parameter."""
+    """Return a decorator that shows these dataclasses' optional fields in a method's signature, in place of `**`."""
 
     def decorate(method: Method) -> Method:
         signature = inspect.signature(method)

@@ -1,6 +1,6 @@
-"""Files that are either whole or absent, on local disks and at fsspec URLs.
+"""Atomic reading and writing of files, on local disks and at fsspec URLs. A file is either whole or absent.
 
-Whatever is written from a `source` is no more open to other accounts than that source is.
+A file that is written from a `source` gives other accounts no more access than that source does.
 """
 
 import errno
@@ -22,7 +22,7 @@ from ccn_tasks.errors import SetupError, quote
 
 Location = str | os.PathLike[str]
 _CACHES = re.compile(r"^((simplecache|filecache|blockcache|cached)::)+")
-_EXCLUSIVE = {"s3", "gs", "abfs", "memory"}  # fsspec's others look and then write, so two writers can both win
+_EXCLUSIVE = {"s3", "gs", "abfs", "memory"}  # other file systems check and then write, so two writers can both win
 _OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "abfs://", "abfss://", "az://")
 # What s3fs, gcsfs and adlfs let through when a connection fails. These go by name, since each library is optional.
 _CONNECTION_ERRORS = {
@@ -43,7 +43,7 @@ def is_url(location: Location) -> bool:
 
 
 def is_database(location: Location) -> bool:
-    """Whether a location is a URL whose scheme is no file system's, and so is taken for SQLAlchemy's."""
+    """Whether a location is a database's URL, which is any URL whose scheme fsspec does not know."""
     if not (scheme := re.match(r"([a-z][\w+]+)://", str(location), re.IGNORECASE)):
         return False
     import fsspec
@@ -60,7 +60,9 @@ def filesystem(location: Location) -> tuple[Any, str]:
         return fs, fs._strip_protocol(os.fspath(location))
     if is_database(location):
         scheme = quote(str(location).partition(":")[0])  # the rest may hold a password
-        raise SetupError(f"Only a table can be in a database, and no file system is called {scheme}.")
+        raise SetupError(
+            f"Only a table can be in a database, and no file system is called {scheme}. Give a path or an fsspec URL."
+        )
     # Another process may have written since a file or a listing was cached.
     url = _CACHES.sub("", str(location))
     options = {"use_listings_cache": False} if url.startswith(_OBJECT_STORES) else {}  # others may refuse the option
@@ -69,7 +71,7 @@ def filesystem(location: Location) -> tuple[Any, str]:
 
 @contextmanager
 def connection_errors() -> Iterator[None]:
-    """Raise a failed connection to an object store as `ConnectionError`. Their libraries' own are not `OSError`s."""
+    """Re-raise an object store library's connection failure as `ConnectionError`, so that it is an `OSError`."""
     try:
         yield
     except Exception as error:
@@ -80,7 +82,7 @@ def connection_errors() -> Iterator[None]:
 
 
 def local_path(location: Location) -> Path | None:
-    """Where `location` is on this machine's disks, if it is."""
+    """Return the local path of a location, or None if it is a remote URL or a database."""
     if not is_url(location):
         return Path(os.path.expanduser(location))  # noqa: PTH111  (pathlib's raises for a name like "~$book.xlsx")
     if is_database(location):
@@ -90,7 +92,7 @@ def local_path(location: Location) -> Path | None:
 
 
 def join(location: Location, *names: str) -> str:
-    """A location inside a folder, which may be a URL."""
+    """Join a folder, which may be a URL, and names with slashes, and return the result."""
     return "/".join([str(location).rstrip("/"), *names])
 
 
@@ -103,7 +105,7 @@ def exists(location: Location) -> bool:
 
 
 def names_in(folder: Location) -> list[str]:
-    """The sorted names in a folder, less any work in progress. A missing folder has none."""
+    """Return the sorted names in a folder, without hidden ones such as unfinished files. A missing folder has none."""
     fs, path = filesystem(folder)
     entries = fs.ls(path, detail=False) if fs.exists(path) else []
     names = (entry.rstrip("/").rpartition("/")[2] for entry in entries if entry.rstrip("/") != path)
@@ -111,7 +113,7 @@ def names_in(folder: Location) -> list[str]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The files at any depth in a local folder, in order, less hidden ones."""
+    """Return the sorted paths of the files at any depth in a local folder, leaving out hidden files and folders."""
     names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return [folder / name for name in sorted(names) if not _hidden(name)]
 
@@ -155,20 +157,20 @@ def fingerprint(*parts: object) -> str:
 
 @contextmanager
 def fetched(location: Location) -> Iterator[Path]:
-    """A local path with the content of `location`."""
+    """Yield a local path for `location`: the path itself if it is local, and else a temporary download."""
     with nullcontext(local) if (local := local_path(location)) else snapshot(location) as path:
         yield path
 
 
 @contextmanager
 def snapshot(location: Location) -> Iterator[Path]:
-    """A local copy of a file or a folder, which stays the same whatever happens to the original."""
+    """Yield a temporary local copy of a file or a folder, which later changes to the original do not affect."""
     fs, path = filesystem(location)
     path = path.rstrip("/")
     with scratch.folder() as folder, ExitStack() as stack:
         local = folder / path.rpartition("/")[2]
         copies = {path: local}
-        if fs.info(path)["type"] == "directory":  # `isdir` and `isfile` would take a lost connection for a no
+        if fs.info(path)["type"] == "directory":  # `isdir` and `isfile` would take a lost connection for False
             local.mkdir()
             copies = {}
             for original, info in fs.find(path, detail=True).items():
@@ -179,14 +181,14 @@ def snapshot(location: Location) -> Iterator[Path]:
             scratch.allow_open_files(len(copies))
         for original, duplicate in copies.items():
             fs.get_file(original, str(stack.enter_context(scratch.file(duplicate))))
-            duplicate.chmod(0o666)  # the folder guards it, and its own mode only records the source's
+            duplicate.chmod(0o666)  # the folder is private, so this mode only serves to record the source's
         restrict(local, location)
         yield local
 
 
 @contextmanager
 def atomic_file(location: Location, *, exclusive: bool = False, source: Location | None = None) -> Iterator[Path]:
-    """A scratch path that becomes `location` if the block succeeds.
+    """Yield a temporary path to write to, which atomically becomes `location` if the block succeeds.
 
     With `exclusive`, the first writer wins and the others get `FileExistsError`.
     """
@@ -214,7 +216,7 @@ def atomic_file(location: Location, *, exclusive: bool = False, source: Location
 
 @contextmanager
 def atomic_folder(location: Location, marker: str, *, source: Location | None = None) -> Iterator[Path]:
-    """A scratch folder whose files go to `location` if the block succeeds. `marker` names the file that goes last.
+    """Yield a temporary folder whose files move to `location` if the block succeeds. The file `marker` moves last.
 
     Files of the user's own in the folder are kept. A reader must check the others against the marker, since a
     crash can fall between the renames.
@@ -253,7 +255,7 @@ def copy(source: Path, location: Location) -> None:
 
 
 def move(origin: Location, location: Location) -> None:
-    """Move a file within one file system. `location` is whole throughout."""
+    """Move a file within one file system. A reader of `location` never sees a partly written file."""
     if (local := local_path(origin)) and (target := local_path(location)):
         local.replace(target)
         return
@@ -263,19 +265,19 @@ def move(origin: Location, location: Location) -> None:
 
 
 def write_text(location: Location, text: str, *, exclusive: bool = False, source: Location | None = None) -> None:
-    """Write UTF-8 text, through `atomic_file`."""
+    """Write UTF-8 text atomically. `exclusive` refuses an existing file, and `source` limits its permissions."""
     with atomic_file(location, exclusive=exclusive, source=source) as unfinished:
         unfinished.write_bytes(text.encode(errors="backslashreplace"))  # a file's name need not be valid Unicode
 
 
 def to_json(content: Any) -> str:
-    """Strict JSON: NumPy values become plain ones, and numbers that are not finite become null."""
+    """Return the content as strict JSON text. NumPy values become plain ones, and NaN and infinities become null."""
     loose = json.dumps(content, default=lambda value: value.tolist())
     return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2, ensure_ascii=False) + "\n"
 
 
 def write_json(location: Location, content: Any, *, exclusive: bool = False, source: Location | None = None) -> None:
-    """Write strict JSON, through `atomic_file`."""
+    """Write strict JSON atomically. `exclusive` refuses an existing file, and `source` limits its permissions."""
     write_text(location, to_json(content), exclusive=exclusive, source=source)
 
 
@@ -286,7 +288,7 @@ def make_folder(folder: Path, *, source: Location | None) -> None:
 
 
 def restrict(path: Path, source: Location | None) -> None:
-    """Take from a file, or from a folder and its files, whatever access other accounts lack to `source`."""
+    """Remove from a file, or a folder and its files, any permission that other accounts do not have on `source`."""
     if source is None or (access := _access(source)) is None:
         return
     group, allowed = access
@@ -302,7 +304,10 @@ def restrict(path: Path, source: Location | None) -> None:
 
 
 def _access(source: Location) -> tuple[int, int] | None:
-    """A local source's group, and the mode that all of it allows. What comes from a database is for its owner only."""
+    """Return a source's group id and the permission bits that all its files share, or None if it is remote or absent.
+
+    A database gives permissions to the owner only.
+    """
     if is_database(source):
         return -1, stat.S_IRWXU
     origin = local_path(source)
@@ -318,7 +323,7 @@ def _access(source: Location) -> tuple[int, int] | None:
 
 
 def check_output(location: Location, suffix: str) -> None:
-    """Refuse an output that would replace a file of another kind than `suffix`, or one that a manifest lists."""
+    """Raise `SetupError` if the output would overwrite a non-empty file that lacks `suffix`, or a bundle's file."""
     if not exists(location):
         return
     local = local_path(location)
@@ -336,7 +341,7 @@ def check_output(location: Location, suffix: str) -> None:
 
 
 def check_exclusive(folder: Location) -> None:
-    """Refuse a folder in which two writers could both create the same file."""
+    """Raise `SetupError` unless the folder's file system lets only one of two writers create the same file."""
     if local := local_path(folder):
         with scratch.folder(local) as trial:
             (trial / "first").touch()
@@ -365,7 +370,7 @@ def _create(fs: Any, path: str, content: bytes) -> None:
     try:
         fs.pipe_file(path, content, mode="create")
     except OSError as error:
-        # s3fs knows that refusal only by a <Condition> in its body, which servers other than AWS may leave out.
+        # s3fs sees that the file exists only by a <Condition> in the response, which servers other than AWS may omit.
         response = getattr(error.__cause__, "response", None)
         if isinstance(response, dict) and response["ResponseMetadata"]["HTTPStatusCode"] == 412:
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from error

@@ -56,7 +56,7 @@ def _duration(text: str) -> str:
 
 
 class Operations(BaseModel):
-    """Where an unattended study keeps things, and when it runs."""
+    """The `operations` section of a study file: the locations and schedules for unattended retraining and scoring."""
 
     model_config = ConfigDict(extra="forbid")
     store: str = "store"
@@ -78,7 +78,7 @@ class Operations(BaseModel):
 
 
 def _role_key(role: Option) -> tuple[Any, Any]:
-    """The type and the default of a role's key."""
+    """Return the pydantic type and default of the study file's key for this role."""
     if role.name in Roles.having(Trait.BY_ARM):
         return Names | dict[str, str], []
     if role.required:
@@ -139,7 +139,7 @@ class Study(_TableAndRoles):  # type: ignore[misc]
 
     @property
     def file_hash(self) -> str | None:
-        """The SHA-256 of what was read."""
+        """The SHA-256 of the study file's content when it was read."""
         return self._file_hash
 
     @property
@@ -158,24 +158,24 @@ class Study(_TableAndRoles):  # type: ignore[misc]
 
     @property
     def request(self) -> Request:
-        """What is asked of this study's cohorts, besides its policy. Rules serve only the evaluation."""
+        """The options for scoring cohorts: quantiles, reasons and `after`. `rule` serves only the evaluation."""
         return Request(quantiles=self.quantiles, reasons=self.reasons, after=self.after)
 
     @property
     def personal(self) -> dict[str, tuple[str, ...]]:
-        """The columns that the study's expressions name, each with the categories that they compare it with."""
+        """A dict from each column in the study's expressions to the category labels that they compare it with."""
         return self.policy.columns(self.rule)
 
     def goal(self, sample: Sample) -> Goal:
-        """The utilities, costs and rules whose value an evaluation of this study estimates."""
+        """Return the `Goal` for this sample: the utilities, costs and rules whose value an evaluation estimates."""
         return self.policy.for_training(sample, self.rule).goal
 
     def sample(self) -> Sample:
-        """Read the table, check it against the roles, and type its columns."""
+        """Read the study's table, check it against the roles, and return it as a `Sample` with typed columns."""
         return read_sample(self.table, self.roles, self.reading, self.personal)
 
     def suite(self) -> Suite | None:
-        """The user's own expectations for cohorts."""
+        """Read and check the user's own Great Expectations suite for cohorts, or return None if there is none."""
         if self.expectations is None:
             return None
         try:
@@ -187,7 +187,7 @@ class Study(_TableAndRoles):  # type: ignore[misc]
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text, so that an arm called `no` or a column called `007` stays what it is."""
+    """A YAML loader that leaves values as text, so that an arm `no` or a column `007` is not converted."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict:
         names = [name.value for name, _ in node.value]
@@ -201,13 +201,13 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def read_study(location: Location) -> Study:
-    """Read and check a study file. Paths in it start at the file's own folder."""
+    """Read and check a study file. Relative paths in it are resolved against the file's own folder."""
     try:
         text = storage.read_bytes(location)
         study = Study.model_validate(yaml.load(text, _TextLoader))
     except (FileNotFoundError, IsADirectoryError):
         raise SetupError(
-            f'The source must be "ihdp", "edu" or a study file, but {quote(location)} is no file.'
+            f'The source must be "ihdp", "edu" or a study file, but {quote(location)} is not a file.'
         ) from None
     except yaml.YAMLError as error:
         # The file may be a table, given by mistake, and the parser's words quote it.
@@ -227,12 +227,15 @@ def read_study(location: Location) -> Study:
 
 
 def _located(section: Section, keys: dict[str, str | None], table: str, file: Location) -> Section:
-    """The section, with its locations made whole. One that is left out, but has a query or an `into`, is `table`'s."""
+    """Return a copy of the section with each location made absolute, and paired with its query or table name.
+
+    A location that is left out, but whose query or `into` is given, defaults to the study's `table`.
+    """
     locations = {}
     for key, companion in keys.items():
         given = getattr(section, companion) if companion else None
         location = table if given and key not in section.model_fields_set else getattr(section, key)
-        if location is None or (key, location) == ("tracking_uri", "databricks"):  # which is no path
+        if location is None or (key, location) == ("tracking_uri", "databricks"):  # a name, and not a path
             continue
         check_address(location)
         locations[key] = _absolute(location, file)
@@ -243,7 +246,7 @@ def _located(section: Section, keys: dict[str, str | None], table: str, file: Lo
 
 
 def _absolute(location: str, file: Location) -> Location:
-    """A location that starts at the folder of the study `file`."""
+    """Resolve a relative location against the folder of the study `file`."""
     if storage.is_url(file):
         is_relative = not (storage.is_url(location) or Path(location).is_absolute())
         return storage.join(str(file).rpartition("/")[0], location) if is_relative else location

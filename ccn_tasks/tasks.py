@@ -38,7 +38,7 @@ BLOCK = "block:"
 
 @local_task
 def plan_run(source: str, **options: Any) -> Plan:
-    """Plan a run of "ihdp", "edu", a study file, or `block:NAME`. The options are those of the training flow."""
+    """Return the `Plan` of a run on "ihdp", "edu", a study file or `block:NAME`, with the training flow's options."""
     if source.startswith(BLOCK):
         block: Any = StudyFile.load(source.removeprefix(BLOCK))
         source = block.location
@@ -53,13 +53,13 @@ def snapshot_tables(plan: Plan, folder: Location) -> Plan:
 
 @local_task
 def validate_table(plan: Plan, folder: Location) -> None:
-    """Refuse a raw table that fails its suite. `folder` is the run's, and its `validation/` gets the details."""
+    """Check the raw table against its suite, and raise if it fails. The details go to `validation/` in `folder`."""
     validate(plan, _run_folder(plan, folder) / "validation")
 
 
 @local_task
 def prepare_table(plan: Plan, folder: Location) -> Path:
-    """Prepare the rows for training, and return their folder. In a DVC project that has this data, DVC does it."""
+    """Prepare the rows for training, and return their folder. DVC does the work if it tracks this data set."""
     if dataset := versioning.find_dataset(plan):
         return dataset.prepare()
     folder = _run_folder(plan, folder)
@@ -93,7 +93,7 @@ def summarise_repetitions(plan: Plan, prepared: Path, results: Any, folder: Loca
     return summarise(plan, open_prepared(prepared), results, _run_folder(plan, folder))
 
 
-# The same fan-outs as single steps, which a flow can submit or wait for.
+# The two mapping functions above as single tasks, which a flow can submit or wait for.
 train_repetitions = local_task(map_training).with_options(name="train_repetitions")
 evaluate_repetitions = local_task(map_evaluation).with_options(name="evaluate_repetitions")
 
@@ -127,13 +127,16 @@ def export_bundle(
 
 @local_task
 def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> Cohort:
-    """What a run scores at its end: a study's cohort or its own table, or a benchmark's first test rows."""
+    """Return the cohort that a run scores last: the study's cohort or own table, or a benchmark's first test rows."""
     return plan.cohort(open_prepared(prepared), _run_folder(plan, folder))
 
 
 @local_task
 def snapshot_cohort(cohort: Location, query: str | None, folder: Location) -> Location:
-    """Save a query's rows in a local folder, so that the same rows are validated and scored. A file stays as it is."""
+    """Save a query's rows in `folder` and return their location, so that the same rows are validated and scored.
+
+    If the cohort is a file, its own location is returned.
+    """
     return snapshots.saved(to_read(cohort, query), _local(folder) / snapshots.NAME)
 
 
@@ -191,7 +194,7 @@ def publish_metrics(metrics: dict[str, Any]) -> None:
 
 @local_task
 def publish_checks(checks: dict[str, dict[str, Any]]) -> None:
-    """Publish the drift and the flags of each named cohort."""
+    """Publish two Prefect artifacts, of covariate drift and of flagged rows, from each named cohort's checks."""
     for kind, about in (("drift", "Population stability against the training rows."), ("flags", "Rows flagged.")):
         _publish(f"ccn-{kind}", [{"file": name} | row for name, check in checks.items() for row in check[kind]], about)
 
@@ -225,7 +228,7 @@ def promote_bundle(attempt: "Attempt") -> dict[str, Any]:
 
 @local_task
 def report_promotion(result: dict[str, Any]) -> None:
-    """Publish what became of a retraining, and fail if it leaves in use a bundle that the study does not allow."""
+    """Publish a retraining's result, and raise `InputError` if a bundle that the study disallows stays current."""
     _publish("ccn-promotion", [result], "What became of the retraining.")
     if result.get("objection") and result["outcome"] != "promoted":
         raise InputError(
@@ -253,14 +256,14 @@ def list_arrivals(study: Study) -> list[inbox.Arrival]:
 
 @local_task
 def score_arrival(study: Study, arrival: inbox.Arrival) -> dict[str, Any]:
-    """Score one file of the inbox, or set it aside, and return what became of it."""
+    """Score one file of the inbox, or move it to the rejected folder, and return a record of the result."""
     with cluster_executor(study.dask) as executor:
         return inbox.score_arrival(study, arrival, executor)
 
 
 @local_task
 def report_inbox(results: list[dict[str, Any]]) -> None:
-    """Publish what became of each file, and fail if any was set aside or could not be dealt with."""
+    """Publish each inbox file's result as an artifact, and raise `InputError` if any was rejected or failed."""
     columns = ("file", "status", "rows", "unsupported", "bundle", "reason")
     rows = [{name: each.get(name) for name in columns} | {"notes": " ".join(each.get("notes", ()))} for each in results]
     _publish("ccn-inbox", rows, "The inbox's files.")
@@ -276,7 +279,7 @@ def report_inbox(results: list[dict[str, Any]]) -> None:
 
 @local_task
 def review_outcomes(study: Study, outcomes: str | None = None, query: str | None = None) -> list[dict[str, Any]]:
-    """Review the scored cohorts against a table of outcomes, by default the study's, and publish that."""
+    """Compare scored cohorts with observed outcomes, by default the study's, and publish and return the reviews."""
     from ccn_tasks.operations.monitoring import review, summary
 
     reviews = review(study, overridden(study.operations.outcomes, outcomes, query))
@@ -295,7 +298,7 @@ def _publish(key: str, rows: list[dict[str, Any]], description: str) -> None:
 
 
 def _run_folder(plan: Plan, folder: Location) -> Path:
-    """A folder that was there before may hold the user's own files, so only a new one is closed to others."""
+    """Return the run's folder. Only a new one gets the table's permissions, as an old one may hold other files."""
     if not (path := _local(folder)).exists():
         storage.make_folder(path, source=plan.table)
     return path

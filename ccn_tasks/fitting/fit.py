@@ -46,7 +46,7 @@ def fit(
     learners: Learners = OUTCOME_LEARNERS,
     compliers: bool = True,
 ) -> Fitted:
-    """Train a model.
+    """Train the whole model on a checked sample, with these settings, and return it.
 
     `progress` is called after each step of a network. `learners` are those of the outcome's stack. With `compliers`
     false, no model of each person's complier effect is fitted, since an evaluation needs none.
@@ -56,7 +56,7 @@ def fit(
     rows = identification.for_fit(sample)
     run = Run(settings.steps, settings.seed, _device(settings.device), progress)
     training_for(sample.roles).check(settings)
-    if settings.architecture == "paper":  # which takes only its propensities from the stacks
+    if settings.architecture == "paper":  # the paper's network needs the stacks only for propensities
         learners = {CONSTANT: Constant()}
 
     def train(one: Sample, settings: Settings, encoder: Encoder | None = None) -> Trained:
@@ -126,14 +126,14 @@ def _fit(
 
 
 def _facts(sample: Sample) -> dict:
-    """What a bundle's manifest says of its study."""
+    """Return the facts about the study that a bundle's manifest records: roles, outcome sd, notes and rows per arm."""
     sd = float(np.sort(np.minimum(sample.y, sample.horizon or np.inf)).std() or np.sort(sample.y).std())
     rows = dict(zip(sample.arms.names, np.bincount(sample.arm).tolist(), strict=True))
     return {"roles": asdict(sample.roles), "outcome_sd": sd} | sample.notes | {"rows": rows}
 
 
 def _device(name: str) -> str:
-    """`auto` is the CPU, since training has never been run on a GPU."""
+    """Return the torch device, or raise `InputError` if CUDA is missing. `auto` is the CPU, as GPUs are untested."""
     if name.startswith("cuda") and not torch.cuda.is_available():
         raise InputError(f'device={quote(name)} needs a GPU that torch can use, but there is none. Use "auto".')
     return "cpu" if name == "auto" else name

@@ -24,9 +24,13 @@ from ccn_tasks.settings import Settings
 def fit_jointly(
     sample: Sample, settings: Settings, train: Callable[[Sample, Settings, Encoder], Trained], run: Run, complete: bool
 ) -> Fitted:
-    """`train` fits one outcome, with an encoder that all of them share. No outcome is a covariate of another."""
+    """Fit a model of each outcome, and return one model that joins them with a Gaussian copula.
+
+    `train` fits one outcome, with an encoder that all of them share. No outcome is a covariate of another. With
+    `complete`, the design also adds its further models, such as that of the complier effects.
+    """
     if settings.architecture == "paper":
-        raise InputError('Several outcomes need architecture="monotone", since the paper\'s has no held-out rows.')
+        raise InputError('Several outcomes need architecture="monotone", since "paper" gives no held-out predictions.')
     sample = replace(sample, covariates=sample.covariates.reset_index(drop=True))
     order = np.argsort(splits.uniform(sample.key, settings.seed), kind="stable")
     encoder = Encoder.learn(sample.covariates.iloc[order])
@@ -54,7 +58,7 @@ def fit_jointly(
 
 
 def _held_out_pits(trained: Trained, sample: Sample) -> np.ndarray:
-    """The two ends of the span in which each row's PIT lies, as (2, rows). They are NaN for a row that was not used."""
+    """Return the lower and upper ends of each row's held-out PIT, as (2, rows). A row not used in training has NaN."""
     model, index, rows, _, told = trained
     g = model.network.g
     law = g.law(NUMPY, model.network.family, told, g.represent(NUMPY, rows.x.T), rows.design)

@@ -30,7 +30,7 @@ class StackedMeans(NamedTuple):
 def stack_means(
     sample: Sample, settings: Settings, run: Run, learners: Learners, encoder: Encoder | None = None
 ) -> StackedMeans:
-    """Fit the stacks to a sample that has one outcome. `learners` are those of the outcome's stack."""
+    """Cross-fit the stacks for the propensity, the outcome and the effects to a sample that has one outcome."""
     _, response, identification = Design.of(sample)
 
     # Encode the covariates, and see what values the outcome can take.

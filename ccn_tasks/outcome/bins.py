@@ -14,14 +14,14 @@ LEAST_MASS = 1e-7  # single precision cannot tell the mean of a bin with less
 
 
 class Bins(NamedTuple, Generic[A]):
-    """Each row's bins, in order. The second axis is that of the breaks, and has one entry if they have no such axis."""
+    """Each row's bins, in increasing order. The second axis has an entry for each set of breaks, usually one."""
 
     values: A  # (bins, 1 or more, rows): the outcome's mean in each
     levels: A  # (bins - 1, 1 or more, rows): the CDF at the end of each but the last
 
 
 def binned(law: Law[A], breaks: Sequence[Operand], quantiles: int) -> Bins[A]:
-    """Cut a law of one member at these values and at this many quantiles. A point mass gets a bin of its own.
+    """Cut a one-member law into bins at the `breaks` and at this many quantiles. A point mass gets its own bin.
 
     A break is a number, one for each row, or several for each row.
     """
@@ -50,7 +50,7 @@ def binned(law: Law[A], breaks: Sequence[Operand], quantiles: int) -> Bins[A]:
 
 
 def _edges(law: Law[A], breaks: Sequence[Operand], quantiles: int) -> A:
-    """The sorted values at which bins end, as (edges, 1 or more, rows). There are at least two."""
+    """Return the sorted values at which bins end, as (edges, 1 or more, rows). There are at least two edges."""
     xp = law.xp
     support = law.support
     step = support.step
@@ -76,5 +76,5 @@ def _edges(law: Law[A], breaks: Sequence[Operand], quantiles: int) -> A:
 
 
 def _hair(law: Law[A], y: A) -> A:
-    """A distance from y that no comparison overlooks, and that holds none of the body's mass."""
+    """Return a tiny distance from y that survives rounding, but holds no mass of the law's continuous part."""
     return 1e-12 * law.xp.abs(y) + law.support.hair

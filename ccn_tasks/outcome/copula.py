@@ -9,13 +9,13 @@ from ccn_tasks.arrays import A, InferenceOps
 
 DRAWS = 1024
 FARTHEST = 1e-12  # no probability is taken to be nearer to 0 or 1
-# Of the normal quantile's ratio of polynomials, to 2e-8, highest power first (Odeh and Evans, algorithm AS 70).
+# A rational approximation of the normal quantile, good to 2e-8, highest power first (Odeh and Evans, 1974, AS 70).
 _NUMERATOR = (-0.453642210148e-4, -0.0204231210245, -0.342242088547, -1.0, -0.322232431088)
 _DENOMINATOR = (0.38560700634e-2, 0.10353775285, 0.531103462366, 0.588581570495, 0.099348462606)
 
 
 def normal_score(xp: InferenceOps[A], level: A) -> A:
-    """The standard normal quantile. ONNX has no such operator.
+    """Return the standard normal quantile of each level, by an approximation, since ONNX has no such operator.
 
     >>> from ccn_tasks.arrays import NUMPY
     >>> normal_score(NUMPY, np.array([0.025, 0.9])).round(5)
@@ -27,7 +27,7 @@ def normal_score(xp: InferenceOps[A], level: A) -> A:
 
 
 def pair_cdf(xp: InferenceOps[A], u: A, v: A, correlation: float) -> A:
-    """Pr(U <= u and V <= v), for two uniform variables that the copula joins. The arguments broadcast.
+    """Return Pr(U <= u and V <= v) under a Gaussian copula with this correlation. The arguments broadcast.
 
     Sheppard's formula gives what the dependence adds to u * v, as an integral over an angle up to asin(correlation).
     """
@@ -39,13 +39,13 @@ def pair_cdf(xp: InferenceOps[A], u: A, v: A, correlation: float) -> A:
     added = 0.0 * product
     for angle, weight in zip((top * (points + 1) / 2).tolist(), weights.tolist(), strict=True):
         exponent = (product * math.sin(angle) - squares) * (1 / math.cos(angle) ** 2)
-        # Further down come subnormal numbers, on which processors crawl.
+        # A lower exponent would give subnormal numbers, which processors handle very slowly.
         added = added + xp.exp(xp.clip(exponent, -40.0, 0.0)) * (weight * top / (4 * math.pi))
     return u * v + xp.double(added)
 
 
 def draws(correlation: np.ndarray) -> np.ndarray:
-    """Fixed quasi-random draws of the copula, as (outcomes, `DRAWS`). Each outcome's levels are evenly spaced."""
+    """Return fixed quasi-random draws of the copula, as (outcomes, `DRAWS`). Each margin is an even grid on (0, 1)."""
     from scipy.special import ndtri
     from scipy.stats import qmc
 

@@ -46,7 +46,7 @@ class Distribution:
 
     @property
     def margins(self) -> list["Distribution"]:
-        """This distribution, and then those of any further outcomes."""
+        """A list of each outcome's marginal distribution, starting with this one, which is the first outcome's."""
         return [self.margin(at) for at in range(1 + len(self.members.further))]
 
     def __len__(self) -> int:
@@ -95,7 +95,7 @@ class Distribution:
         return self._broadcast(q, lambda part, levels: np.vstack([part.law.quantile(q[None]) for q in levels]))
 
     def sample(self, size: int = 1, *, seed: int | None = None) -> np.ndarray:
-        """Draws of shape (size, rows)."""
+        """Return random draws of each row's outcome, with the shape (size, rows)."""
         from scipy.special import ndtr, ndtri
 
         rng = np.random.default_rng(seed)
@@ -122,7 +122,7 @@ class Distribution:
         return np.where(pick < atoms, draws, body)
 
     def nodes(self, count: int = 48) -> tuple[np.ndarray, np.ndarray]:
-        """A fine discrete copy of the distribution: values and their masses, each (nodes, rows)."""
+        """Return a fine discrete approximation of the distribution: values and their masses, each (nodes, rows)."""
         law = self.law
         support = self.support
         values = []
@@ -145,7 +145,7 @@ class Distribution:
         return np.concatenate(values), np.concatenate(masses)
 
     def blocks(self, work: int = 1) -> Iterator[slice]:
-        """Slices of rows, small enough to hold `work` numbers for each of their components."""
+        """Yield slices of rows, sized so that `work` numbers for each mixture component take bounded memory."""
         components = max(self.law.weight.shape[1], FEW_COMPONENTS) if self.support.body else 0
         size = max(1, 1_000_000 // (work * components + len(self.support.atoms)))
         return (slice(start, start + size) for start in range(0, max(len(self), 1), size))
@@ -188,7 +188,7 @@ class TimeToEvent(Distribution):
         return 1 - self.cdf(y)
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
-        """The least time by which a share q have had the event, or NaN if that is past the horizon."""
+        """Return the least time t with Pr(T <= t) >= q for each row, or NaN if that is past the horizon."""
         return self.support.unless_beyond(super().quantile(q))
 
     def _within(self, y: ArrayLike) -> np.ndarray:

@@ -15,7 +15,8 @@ PARTS = ("weight", "location", "scale", "mass")
 REACH = 7.5  # standard deviations beyond which a component's mass is taken as nil
 NEGLIGIBLE = 1e-6  # the share of a row's mass on which a utility may fail to be finite
 FARTHEST_STEP = 1e15  # double precision still tells this multiple of a step from the next
-# Of log(erfc(x) / t) + x ** 2 in t = 1 / (1 + x / 2), to 1e-7, highest power first (Press et al., Numerical Recipes).
+# The polynomial in t = 1 / (1 + x / 2) that gives log(erfc(x) / t) + x ** 2 to 1e-7, highest power first
+# (Press et al., Numerical Recipes).
 _ERFC = (
     0.17087277,
     -0.82215223,
@@ -49,26 +50,26 @@ class Law(Generic[A]):
     location: A | Any
     scale: A | Any
     mass: A | Any
-    coarse: bool = False  # whether three digits are enough of an integral over it
+    coarse: bool = False  # whether integrals over this law need only three digits of precision
     further: tuple["Law[A]", ...] = ()
     correlation: np.ndarray | Any = None
 
     def margin(self, outcome: int) -> "Law[A]":
-        """The law of the outcome at this position."""
+        """Return the marginal law of the outcome at this position, where 0 is the first."""
         law = (self, *self.further)[outcome]
         return law if law.coarse == self.coarse else replace(law, coarse=self.coarse)
 
     def with_parts(self, change: Callable[[A], A]) -> "Law[A]":
-        """With a function applied to each of the `PARTS` of every outcome."""
+        """Return a copy with `change` applied to the weight, location, scale and mass arrays of every outcome."""
         parts: dict[str, Any] = {name: change(part) for name in PARTS if (part := getattr(self, name)) is not None}
         return replace(self, **parts, further=tuple(law.with_parts(change) for law in self.further))
 
     def member(self, at: int) -> "Law[A]":
-        """One member of the ensemble."""
+        """Return the law of the ensemble member at this position."""
         return self.with_parts(lambda part: part[at : at + 1])
 
     def pooled(self, share: np.ndarray) -> "Law[A]":
-        """The ensemble as a single member, in which member i has the weight `share[i]`."""
+        """Return the mixture of the ensemble's members as a one-member law. Member i has the weight `share[i]`."""
         xp = self.xp
         parts: dict[str, Any] = {"further": tuple(law.pooled(share) for law in self.further)}
         if self.mass is not None:
@@ -81,7 +82,7 @@ class Law(Generic[A]):
         return replace(self, **parts)
 
     def side_by_side(self) -> "Law[A]":
-        """A single member, which has the rows of the first member, then those of the second, and so on."""
+        """Return a one-member law whose rows are those of the first member, then those of the second, and so on."""
         return self.with_parts(lambda part: self.xp.concatenate(self.xp.split(part, [1] * part.shape[0], 0), 2))
 
     def mean(self) -> A:
@@ -102,7 +103,10 @@ class Law(Generic[A]):
         return xp.clip(total, 0.0, 1.0)
 
     def moment(self, power: int, rate: float) -> A:
-        """The mean over the body of Z or Z ** 2, or with a rate, of exp(rate * Z), before any rounding."""
+        """Return the continuous part's mean of Z ** power (1 or 2), or of exp(rate * Z) if `rate` is not zero.
+
+        Z is the latent variable, before any rounding to a step.
+        """
         xp = self.xp
         weight = xp.double(self.weight)
         location = xp.double(self.location)
@@ -158,11 +162,11 @@ class Law(Generic[A]):
         return y
 
     def latent_quantile(self, share: A, slack: float = 0.0) -> A:
-        """The Z below which this share of the body lies, for a single member. `share` is (points, rows).
+        """Return the latent Z below which this share of the continuous part lies, for a one-member law.
 
-        Newton's method on the log-odds, which are nearly straight. No step crosses more than half of the bracket
-        round the answer, so it cannot cycle or be thrown off by a gap between modes. With a `slack`, it stops as soon
-        as the log-odds are that near to the share's.
+        `share` is (points, rows). The search is Newton's method on the CDF's log-odds, which are nearly linear. No step
+        crosses more than half of the bracket round the answer, so it cannot cycle or be thrown off by a gap between
+        modes. With a `slack`, it stops as soon as the log-odds are that near to the share's.
         """
         xp = self.xp
         tiny = self.xp.resolution
@@ -212,27 +216,30 @@ class Law(Generic[A]):
 
     @cached_property
     def zeros(self) -> A:
-        """Zeros in the shape of a result. Adding them broadcasts a value to that shape."""
+        """An array of zeros of the shape (members, rows). Adding it broadcasts a value to that shape."""
         return 0.0 * self.xp.double((self.weight if self.support.body else self.mass)[:, 0])
 
     def over_atoms(self, values: A) -> A | Any:
-        """The sum of `values`, given per atom, weighted by the point masses."""
+        """Return the sum of `values`, one for each point mass, weighted by those masses. It is 0 if there are none."""
         return 0.0 if self.mass is None else self.xp.sum(self.xp.double(self.mass) * values, 1)
 
     def probability_below(self, y: A | None) -> A:
-        """The body's mass at or below y, before any rounding. None stands for infinity."""
+        """Return the continuous part's mass at or below y, before any rounding. None stands for infinity."""
         xp = self.xp
         if y is None:
             return xp.double(xp.sum(self.weight, 1))
         return xp.double(self.latent_below(self.support.latent(xp, y)))
 
     def latent_below(self, z: A) -> A:
-        """The body's mass at or below a point of the latent scale. Training and scoring both take the CDF from here."""
+        """Return the continuous part's mass at or below the latent value z. Both training and scoring use this CDF."""
         below = self.xp.ndtr(self._standard(z))
         return self.xp.sum(self._density * (below if self.ends[0] is None else below - self._floor), 1)
 
     def rounded_below(self, multiple: A) -> A:
-        """The body's mass at or below a multiple of the step, after rounding: its average CDF over the next step."""
+        """Return the continuous part's mass at or below `multiple * step`, after random rounding to the step.
+
+        This equals the average of the unrounded CDF over the next step.
+        """
         step = self.support.step
         origin = self.support.origin
         stop = (multiple + 1.0) * step
@@ -241,7 +248,10 @@ class Law(Generic[A]):
         return p0 + self.xp.clip(((stop - origin) * (p1 - p0) - (m1 - m0)) / step, 0.0, p1 - p0)
 
     def below(self, y: A | None) -> tuple[A, A]:
-        """The body's mass at or below y, and its integral there of Y less the support's origin."""
+        """Return the continuous part's mass at or below y, and its partial mean E[(Y - origin) * 1(Y <= y)].
+
+        None stands for infinity.
+        """
         xp = self.xp
         support = self.support
         low, high = self.ends
@@ -250,7 +260,7 @@ class Law(Generic[A]):
             spread = self.scale * support.scale
             size = xp.exp(self.location * support.scale + 0.5 * spread * spread)
             part = (1.0 if top is None else xp.ndtr(top - spread)) - (0.0 if low is None else xp.ndtr(low - spread))
-            if support.horizon is not None:  # a component far past it has a huge size, and a tiny part
+            if support.horizon is not None:  # far past the horizon, `size` is huge and `part` is tiny
                 part = xp.exp(xp.single(_log_ndtr(xp, top - spread)))
             probability = self.probability_below(y)
             return probability, xp.double(xp.sum(self._density * size * part, 1)) * math.exp(support.centre)
@@ -261,7 +271,7 @@ class Law(Generic[A]):
         return xp.double(xp.sum(kept, 1)), support.scale * xp.double(xp.sum(moment, 1))
 
     def standard(self, y: A) -> A:
-        """How many standard deviations y lies above each component's centre."""
+        """Return how many standard deviations y lies above each normal component's centre, on the latent scale."""
         return self._standard(self.support.latent(self.xp, y))
 
     def _standard(self, z: A) -> A:
@@ -271,14 +281,14 @@ class Law(Generic[A]):
 
     @cached_property
     def ends(self) -> tuple[A | None, A | None]:
-        """`standard` at the two bounds."""
+        """The support's lower and upper bounds, standardised by each normal component. A missing bound is None."""
         low, high = (None if z is None else (z - self.location) / self.scale for z in self.support.limits)
         return low, high
 
     def nodes(
         self, points: np.ndarray, weights: np.ndarray, start: A | None, stop: A | None, reach: float = REACH
     ) -> list[A]:
-        """Values of the body between `start` and `stop`, and their masses, as (members, nodes, rows).
+        """Return quadrature values and masses of the continuous part in [start, stop], as (members, nodes, rows).
 
         `points` and `weights` are a quadrature rule on (0, 1), applied to each component.
         """
@@ -300,7 +310,7 @@ class Law(Generic[A]):
 
     @cached_property
     def _density(self) -> A:
-        """The weights, raised to make up for the mass that truncation removes."""
+        """The components' weights, divided by the share of each normal that truncation keeps."""
         if self.support.limits == (None, None):
             return self.weight
         return self.weight / self._kept

@@ -26,7 +26,7 @@ Cells = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Members:
-    """The ensemble's weights, as a manifest has them. Member `r * folds + k` is learner r, trained without fold k."""
+    """The ensemble's weights, as a manifest stores them. Member `r * folds + k` is learner r, fitted without fold k."""
 
     recipes: list[str]  # the learners' names
     weights: list[float]
@@ -57,18 +57,21 @@ class Predictor(ABC):
 
     @abstractmethod
     def laws(self, cells: Cells) -> tuple[list[Law[np.ndarray]], np.ndarray]:
-        """Each arm's law, and whether the training data can speak for each row under it, as (arms, rows)."""
+        """Return each arm's predicted law, and an (arms, rows) mask of where the training data support it."""
 
     def laws_at(self, cells: Cells, dose: np.ndarray) -> list[Law[np.ndarray]]:
-        """For a model of a dose: each outcome's law, with each row at its own dose."""
+        """For a model of a dose, return each outcome's law with each row at its own dose."""
         raise NotImplementedError
 
     def at_doses(self, doses: Any = None) -> Self:
-        """The model with these doses for its arms. The default is the grid, unless it has been given doses before."""
+        """Return the model with these doses as its arms. None keeps doses chosen earlier, or else uses the grid."""
         return self if doses is None and self.trained else self.under(self.arms.at_doses(doses))
 
     def under(self, arms: Arms) -> Self:
-        """The model with these arms, if they are doses. Each has the copula and the training rows of its group."""
+        """Return a copy of a dose model with these doses as its arms. A model of discrete arms is returned as it is.
+
+        Each dose takes the copula and the count of training rows from the nearest group of doses.
+        """
         trained = self.trained or self
         if arms.doses is None:
             return self
@@ -82,7 +85,7 @@ class Predictor(ABC):
         return other
 
     def after(self, periods: int | None) -> Self:
-        """For a roll-out, the model of the change this many periods after the start. None leaves it as it is."""
+        """For a roll-out, return the model of the change this many periods after the start. None returns this model."""
         if periods is None:
             return self
         check_after(self.study, periods)
@@ -95,7 +98,7 @@ class Predictor(ABC):
 
     @property
     def ensemble(self) -> "Predictor":
-        """The model whose members show how sure an answer is."""
+        """The ensemble that this model was distilled from, or else this model. Its members' spread gives intervals."""
         return self.teacher or self
 
     @property
@@ -105,11 +108,11 @@ class Predictor(ABC):
 
     @property
     def supports(self) -> list[Support]:
-        """Each outcome's. `support` is the first."""
+        """The `Support` (the possible values) of each outcome. `support` is the first outcome's."""
         return [self.support]
 
     def position(self, outcome: str | None) -> int:
-        """That of the outcome with this name. None and `y` stand for the first."""
+        """Return the index of the named outcome, or raise `InputError`. None and `y` stand for the first outcome."""
         if outcome in (None, "y"):
             return 0
         if (name := Header(self.outcomes).get(str(outcome))) is None:
@@ -118,15 +121,18 @@ class Predictor(ABC):
         return self.outcomes.index(name)
 
     def margin(self, outcome: str | None) -> "Predictor":
-        """The model of the outcome with this name. The first outcome's is this model itself."""
+        """Return the model of the outcome with this name. For the first outcome, that is this model itself."""
         return _Margin(self, at) if (at := self.position(outcome)) else self
 
     def complier_effects(self, cells: Cells, outcome: int) -> np.ndarray | None:
-        """On the outcome at this position, as (arms, rows), if they were learned. An arm with no compliers has NaN."""
+        """Return the complier effects on the outcome at this position as (arms, rows), or None if none were learned.
+
+        An arm with no compliers has NaN.
+        """
         return None
 
     def joined(self, by_outcome: Sequence[Sequence[Law[A]]]) -> list[Law[A]]:
-        """Each arm's joint law, from each outcome's law under each arm."""
+        """Return each arm's joint law of all the outcomes, by joining `by_outcome[outcome][arm]` with the copula."""
         if self.copula is None:
             return list(by_outcome[0])
         return [
@@ -135,7 +141,7 @@ class Predictor(ABC):
         ]
 
     def frame(self, data: Any) -> pd.DataFrame:
-        """The data as a table. An array's columns are taken in the order of training."""
+        """Return the data as a DataFrame. An array's columns are given the training columns' names, in order."""
         table = as_frame(data)
         if not hasattr(data, "columns") and (order := self.study.get("input_order", self.encoder.names)):
             if table.shape[1] != len(order):
@@ -151,7 +157,7 @@ class Predictor(ABC):
     def predict(
         self, data: Any, *, outcome: str | None = None, doses: Any = None, after: int | None = None
     ) -> dict[Any, Distribution]:
-        """The distribution of the outcome under each arm, for each row. Of several, `outcome` names the one.
+        """Return a dict from each arm to every row's outcome distribution. `outcome` picks one of several outcomes.
 
         Where the treatment is an amount, there is one for each of the `doses`. In a roll-out, the outcome is the change
         this many periods `after` the start.
@@ -189,14 +195,17 @@ class Predictor(ABC):
         return like(data, model.against_reference(means - means[reference], arm, table.index))
 
     def against_reference(self, effects: np.ndarray, arm: Any, index: pd.Index) -> np.ndarray | pd.DataFrame:
-        """From (arms, rows), the effects of one arm or of all but the reference, in the shape that `effect` gives."""
+        """Select from `effects`, (arms, rows), those of `arm`, or else of every arm but the reference.
+
+        The result is an array for one arm, and else a DataFrame with this index and a column for each arm.
+        """
         others = [at for at in range(len(effects)) if at != self.arms.reference]
         by_arm = {self.arms.values[at]: effects[at] for at in (others if arm is None else [self.arms.index(arm)])}
         return by_arm.popitem()[1] if len(by_arm) == 1 else pd.DataFrame(by_arm, index=index)
 
 
 def check_after(study: dict[str, Any], periods: int | None) -> None:
-    """Refuse a number of periods after the start that this study cannot speak of."""
+    """Raise `InputError` unless `periods` is None, or the study is a roll-out that saw that period after the start."""
     if periods is None:
         return
     if "roll_out" not in study:
@@ -210,7 +219,10 @@ def check_after(study: dict[str, Any], periods: int | None) -> None:
 
 
 def comparing(offering: Callable[[Any], Predictor], arm: Any, doses: Any) -> Predictor:
-    """The model for an effect, from the model at any doses. A dose that is named alone is set against the reference."""
+    """Return the model whose arms are those that an effect compares. `offering` gives the model at any doses.
+
+    If only one dose is named, the reference dose is added, so that there is something to compare it with.
+    """
     model = offering(doses)
     if len(model.arms) == 1:
         model = model.under(offering(None).arms.beside(doses))
@@ -218,7 +230,7 @@ def comparing(offering: Callable[[Any], Predictor], arm: Any, doses: Any) -> Pre
 
 
 class _Margin(Predictor):
-    """One of a model's further outcomes, as if it were the only one."""
+    """A view of one outcome of a model of several, which behaves as a model of that outcome alone."""
 
     def __init__(self, whole: Predictor, outcome: int) -> None:
         self._whole = whole
@@ -245,7 +257,7 @@ class _Margin(Predictor):
 
 
 def make_law(xp: Ops[A], support: Support, mass: A, location: A | None, scale: A | None) -> Law[A]:
-    """From a network's output for one arm, in which `mass` covers the atoms and then the components."""
+    """Build a `Law` from a network's output for one arm. `mass` holds the point masses, then the mixture weights."""
     xp = cast(InferenceOps[A], xp)  # training calls none of the methods that need more than `Ops`
     atoms = len(support.atoms)
     if not support.body:

@@ -1,4 +1,4 @@
-"""A time to an event is told only as far as a horizon. All that lies beyond becomes one point mass just past it."""
+"""Restricting a time to an event to a horizon. All later times become one point mass just past the horizon."""
 
 import math
 from dataclasses import replace
@@ -15,7 +15,8 @@ ROUNDING_NODES = 4
 def restricted_support(support: Support, horizon: float) -> Support:
     """The support of min(T, horizon).
 
-    On a lattice the body stops at the last point, and what would have been rounded down to that is an atom.
+    If times are multiples of a step, the continuous part stops at the last multiple within the horizon. The mass above
+    that which would have been rounded down to it becomes a point mass.
     """
     last = horizon
     if support.step:
@@ -25,7 +26,7 @@ def restricted_support(support: Support, horizon: float) -> Support:
 
 
 def restricted(law: Law, horizon: float | None) -> Law:
-    """The law of min(T, horizon). It may be of T, or of T up to a later horizon."""
+    """Return the law of min(T, horizon), from a law of T or of T up to a later horizon. None changes nothing."""
     if horizon is None or horizon == law.support.horizon:
         return law
     xp = law.xp

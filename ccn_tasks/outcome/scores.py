@@ -20,13 +20,13 @@ def crps(outcome: Distribution, y: np.ndarray) -> np.ndarray:
 
 
 def pit(outcome: Distribution, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The probability integral transform, randomised across point masses so that it is uniform if all is well."""
+    """Return each row's probability integral transform, randomised across point masses to be uniform if calibrated."""
     below = outcome.cdf_below(y)
     return below + rng.random(len(y)) * (outcome.cdf(y) - below)
 
 
 def log_score(outcome: Distribution, y: np.ndarray, eps: float) -> np.ndarray:
-    """The paper's LL: log(F(y + eps) - F(y - eps))."""
+    """Return each row's log(F(y + eps) - F(y - eps)), the log-likelihood (LL) of Zhou, Carson and Carlson (2022)."""
     return np.log(np.maximum(outcome.cdf(y + eps) - outcome.cdf(y - eps), FLOOR))
 
 
@@ -48,6 +48,6 @@ class Empirical:
         return (y - self.centre) * (2 * self.below[at] - 1) + self.moment[-1] - 2 * self.moment[at] - self.half_spread
 
     def log_score(self, y: np.ndarray, eps: float) -> np.ndarray:
-        """The log of the mass within `eps` of each outcome, which counts as at least half a row's."""
+        """Return the log of the mass within `eps` of each outcome. The mass is floored at half a training row's."""
         low, high = (self.below[np.searchsorted(self.y, y + shift, "right")] for shift in (-eps, eps))
         return np.log(np.maximum(high - low, 0.5 / len(self.y)))

@@ -14,13 +14,13 @@ FAR_BELOW = -1e4  # where zero lies on a log scale
 
 
 def just_past(horizon: float) -> float:
-    """The value that stands for every later time. It passes `y > horizon`, and moves no mean."""
+    """Return a value barely above the horizon, which stands for every later time and changes no mean noticeably."""
     return horizon * (1 + 1e-9)
 
 
 @dataclass(frozen=True)
 class Support:
-    """An outcome is one of the `atoms`, or comes from a continuous body on [low, high].
+    """The values that an outcome can take: the point masses `atoms`, and a continuous part (the body) on [low, high].
 
     The body is `centre + scale * Z`, or the exponential of that when `log` is set. With a `step`, it is then
     rounded up or down at random to a multiple of the step, in the proportions that keep its mean.
@@ -43,11 +43,11 @@ class Support:
         return replace(cls(**stored), atoms=tuple(stored["atoms"]))
 
     def to_json(self) -> dict:
-        """Only a censored time has the key that format 2 lacks."""
+        """Return the fields as a dict. `horizon` is left out if it is None, since bundle format 2 has no such key."""
         return {name: value for name, value in asdict(self).items() if name != "horizon" or value is not None}
 
     def latent(self, xp: Ops, y: Operand) -> Any:
-        """Z for a value of the body."""
+        """Transform an outcome y to the latent scale: Z = (y - centre) / scale, with log(y) for y if `log` is set."""
         return ((xp.log(xp.maximum(y, 1e-300)) if self.log else y) - self.centre) / self.scale
 
     def outcome(self, xp: Ops[A], z: A) -> A:
@@ -55,7 +55,7 @@ class Support:
         return xp.exp(y) if self.log else y
 
     def on_lattice(self, multiple: Operand) -> Any:
-        """A multiple of the step, to the last bit as a user would type it: 3 / 10 is 0.3, and 3 * 0.1 is not."""
+        """Return `multiple * step`, exactly as a user would type that number: 3 / 10 is 0.3, and 3 * 0.1 is not."""
         assert self.step
         per_unit = round(1 / self.step)
         return multiple / per_unit if abs(per_unit * self.step - 1) < 1e-12 else multiple * self.step
@@ -66,17 +66,17 @@ class Support:
 
     @property
     def origin(self) -> float:
-        """Moments are taken about this, so that an outcome far from zero loses no precision."""
+        """The value that moments are taken about, so that an outcome far from zero loses no precision."""
         return 0.0 if self.log else self.centre
 
     @property
     def hair(self) -> float:
-        """A distance between outcomes that is too small to hold any of the body's mass."""
+        """A distance between outcomes that is too small to hold any mass of the continuous part."""
         return 1e-9 * (float(np.exp(self.centre - 5 * self.scale)) if self.log else self.scale)
 
     @cached_property
     def in_steps(self) -> "Support":
-        """The same latent scale, for an outcome that is measured in steps."""
+        """A `Support` that maps the same latent Z to the outcome divided by `step`."""
         assert self.step
         if self.log:
             return Support(self.centre - float(np.log(self.step)), self.scale, log=True)
@@ -84,7 +84,7 @@ class Support:
 
     @cached_property
     def limits(self) -> tuple[float | None, float | None]:
-        """The bounds on Z."""
+        """The bounds `low` and `high` on the latent scale. Either is None if there is no such bound."""
         low = None if self.low is None or (self.log and self.low <= 0) else float(self.latent(NUMPY, self.low))
         return low, None if self.high is None else float(self.latent(NUMPY, self.high))
 
@@ -94,7 +94,7 @@ class Support:
         return self.horizon or np.inf
 
     def unless_beyond(self, quantiles: np.ndarray) -> np.ndarray:
-        """With NaN for any that is not reached within the follow-up."""
+        """Return the quantiles, with NaN in place of any that lie past the horizon of the follow-up."""
         return np.where(quantiles > self.end, np.nan, quantiles)
 
     def describe(self) -> str:
