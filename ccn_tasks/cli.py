@@ -117,7 +117,11 @@ def _parser() -> Parser:
     evaluate.add_argument("--details", action="store_true", help="print the whole verdict, with every check")
     evaluate.add_argument("--title", metavar="TEXT", help="the title of the report")
     evaluate.add_argument(
-        "--label", action="append", default=[], metavar='"NAME: TEXT"', help="the report's name for a column or an arm"
+        "--label",
+        action="append",
+        default=[],
+        metavar='"NAME: TEXT"',
+        help="what to call a column or an arm in the report",
     )
 
     score = command(
