@@ -1,4 +1,4 @@
-"""A trained model's ONNX graphs, each checked against the model."""
+"""Building a trained model's ONNX graphs, and checking that each gives the same answers as the model."""
 
 import json
 import operator
@@ -26,13 +26,13 @@ from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.outcome.distributions import Distribution
 from ccn_tasks.outcome.predictor import Cells
 
-ROWS = 200  # that a graph is checked on
+ROWS = 200  # made-up rows on which each graph is checked
 TOLERANCE = 1e-4
-CLOSE_ROWS = 0.95  # the rest may lie on the ramp of a step, which magnifies the rounding of single precision
+CLOSE_ROWS = 0.95  # share that must be within TOLERANCE. Near a step, single-precision rounding is magnified
 
 
 def build_graphs(fitted: Fitted) -> dict[str, bytes]:
-    """The serialised graphs of a bundle, by file name."""
+    """Return the model's serialised ONNX graphs by file name. Raise RuntimeError if one disagrees with the model."""
     graphs = _graphs(fitted)
     if fitted.teacher:
         graphs[ENSEMBLE] = _graphs(fitted.teacher)[MODEL]
@@ -54,7 +54,7 @@ def _inputs(g: Graph, fitted: Fitted) -> dict[str, Tensor]:
 
 
 def _made_up(fitted: Fitted, rows: int) -> Cells:
-    """Rows that visit each column's deciles, categories and gaps."""
+    """Return random encoded rows for testing a graph, drawn from each column's deciles, categories and gaps."""
     rng = np.random.default_rng(0)
     return {column.name: column.made_up(rng, rows) for column in fitted.encoder.inputs}
 
@@ -76,7 +76,7 @@ def _compliers(fitted: Fitted) -> bytes:
 def _graphs(fitted: Fitted) -> dict[str, bytes]:
     g = Graph()
     cells = _inputs(g, fitted)
-    # A model of a dose is stored with one arm, which is each row's own dose.
+    # A dose model's graph has a single arm, whose dose is an input with one value for each row.
     amounts = [g.input(DOSE, DOUBLE)] if fitted.arms.doses else []
     names = [DOSE] if amounts else fitted.arms.names
     models = (fitted, *fitted.further)
@@ -108,7 +108,7 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
 
 
 def _check(fitted: Fitted, position: int, graphs: dict[str, bytes], names: list[str]) -> None:
-    """Compare the graphs with one outcome's model, on made-up rows."""
+    """Raise RuntimeError if the graphs' means or CDFs differ from those of one outcome's model, on made-up rows."""
     rows = 8 if fitted.settings.architecture == "paper" else ROWS
     cells = _made_up(fitted, rows)
     inputs = runtime.feeds(fitted.encoder, cells)

@@ -1,4 +1,4 @@
-"""Compiling a goal into graphs that start from raw columns."""
+"""Compiling a goal (utilities, costs and eligibility tests) into ONNX graphs that extend the model's graph."""
 
 import json
 from collections.abc import Sequence
@@ -29,12 +29,12 @@ from ccn_tasks.errors import InputError, quote
 from ccn_tasks.outcome.predictor import Predictor, make_law
 
 CACHED = 2**17  # values in a tensor that stay in the processor's cache
-_TRUE = 0  # the codes of a test's answers. False is -1, as for any text that is not listed
+_TRUE = 0  # code of a label test that is true. False is -1, like any text that is not listed
 _UNKNOWN = 1
 
 
 class _Compiler:
-    """A model's graph, and what a goal makes of its outputs. Tables are (arms, rows)."""
+    """Base class that adds a goal's utilities, costs and eligibility to a model's graph. Tables are (arms, rows)."""
 
     def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
         stored = onnx.load_from_string(base)
@@ -55,7 +55,7 @@ class _Compiler:
         self.laws = [law.pooled(self.share) for law in self.members]
 
     def prepare(self, model: Predictor) -> None:
-        """Change how the model's graph reads its inputs, before anything is added to it."""
+        """Let a subclass change how the model's graph reads its inputs, before any node is added to it."""
 
     @property
     def supported(self) -> Tensor:
@@ -80,7 +80,10 @@ class _Compiler:
 
 
 class EngineGraphs(_Compiler):
-    """Graphs for our own scoring. They take the codes of `Encoder.cells`, and each of the goal's inputs by position."""
+    """Builds the graphs with which `CompiledEngine` scores large cohorts.
+
+    Each graph takes the covariates as `Encoder.cells` encodes them, and the goal's inputs as `/input/<position>`.
+    """
 
     def __init__(self, model: Predictor, base: bytes, goal: Goal, block: int) -> None:
         super().__init__(model, base, goal)
@@ -91,11 +94,11 @@ class EngineGraphs(_Compiler):
         self.g.take_codes_as_given()  # handing onnxruntime strings is slow, and holds Python's lock
 
     def utilities(self) -> Program:
-        """Each arm's expected utility, and nothing else."""
+        """Return a program whose only output is each arm's expected utility."""
         return self._program({"/utilities": self.g.stack(self.values(self.goal.utilities))})
 
     def disagreement(self) -> Program:
-        """Each member's utilities, and the variance of the utility that would be observed."""
+        """Return a program for each ensemble member's expected utilities, and the variance of the realised utility."""
         g = self.g
         count = len(self.share)
         every = []
@@ -112,13 +115,16 @@ class EngineGraphs(_Compiler):
         return self._program({"/members": self.g.concatenate(every), "/variances": self.g.concatenate(variances)})
 
     def benefit(self) -> Program | None:
-        """Makarov's bounds for each pair of arms, or None if a utility has no quick form of them."""
+        """Return a program for Makarov's (1981) bounds on the chance that one arm beats another, for each pair.
+
+        Return None if some utility has no fast form of the bounds.
+        """
         with np.errstate(all="ignore"):
             bounds = leads(self.laws, [utility.sure_tree for utility in self.goal.utilities], self.columns)
         return None if bounds is None else self._program({"/bounds": bounds})
 
     def expectations(self, levels: Sequence[float]) -> Program:
-        """All that a decision needs, with the outcome's quantiles at these levels."""
+        """Return a program for utilities, means, support, costs, eligibility and outcome quantiles at `levels`."""
         g = self.g
         goal = self.goal
         outputs = {
@@ -139,7 +145,7 @@ class EngineGraphs(_Compiler):
 
 
 class DecisionGraph(_Compiler):
-    """One graph from raw columns to the decision, as docs/bundle.md describes it."""
+    """Builds a single ONNX graph that goes from raw columns to the decision. docs/bundle.md describes it."""
 
     def __init__(self, model: Predictor, base: bytes, goal: Goal) -> None:
         super().__init__(model, base, goal)
@@ -162,7 +168,7 @@ class DecisionGraph(_Compiler):
             self.g.rename_output("supported", "/supported/all")
 
     def model(self) -> bytes:
-        """The serialised ONNX model."""
+        """Build the decision graph, and return it as a serialised ONNX model."""
         g = self.g
         goal = self.goal
         positions = np.arange(len(goal.arms))[:, None]
@@ -223,7 +229,11 @@ class DecisionGraph(_Compiler):
         return self.g.input(f"column:number:{column}" if is_text else name, DOUBLE)
 
     def _test(self, label: Label) -> Tensor:
-        """A further column comes in as text if it is compared with text, and is never used as a number."""
+        """Return a tensor that is 1 where the column equals the label, 0 where not, and NaN where that is unknown.
+
+        A column that is not a covariate becomes a text input, unless the goal also uses it as a number or only asks
+        whether it is empty.
+        """
         g = self.g
         inputs = self.goal.inputs
         texts = {each.text for each in inputs if isinstance(each, Label) and each.column == label.column}
@@ -241,7 +251,7 @@ class DecisionGraph(_Compiler):
 
 
 def _answers(label: Label, levels: Sequence[str], cells: pd.Series) -> np.ndarray:
-    """The code of what the test gives each cell in Python."""
+    """Compare each cell with the label in Python, and return `_TRUE`, `_UNKNOWN` or -1 (false) for each."""
     answers = matches(cells, label, levels, keep_na=na_is_label(label, levels, values.Spelling()))
     return np.select([answers == 1, np.isnan(answers)], [_TRUE, _UNKNOWN], -1)
 

@@ -1,4 +1,4 @@
-"""From a graph of one dose for each row, to one that has an arm for each of some fixed doses."""
+"""Turning a graph that takes a dose as an input into a graph with one arm for each of several fixed doses."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,10 @@ from ccn_tasks.bundle.manifest import DOSE, SUPPORTED_BY_ARM
 
 
 def at_doses(model: onnx.ModelProto, doses: Sequence[float]) -> onnx.ModelProto:
-    """With the inputs and outputs of a model of arms, less `supported`, which follows from that by arm.
+    """Return a copy of a dose model's graph that has no dose input, and one arm's outputs for each of `doses`.
 
-    Only the nodes that depend on the dose are copied for each, so the networks that read the covariates run once.
+    The `supported` output is left out, since it follows from the support by arm. Only the nodes that depend on the dose
+    are repeated for each dose, so the networks that read the covariates run once.
     """
     graph = model.graph
     varying = {DOSE, *(output.name for output in graph.output)}

@@ -30,7 +30,7 @@ from ccn_tasks.storage import Location
 
 
 class Edits(NamedTuple):
-    """What someone changed in a bundle's suite. A changed rule is both removed and written."""
+    """The edits that a user made to a bundle's suite. A changed rule appears in both `removed` and `written`."""
 
     written: list[dict[str, Any]]
     removed: set[tuple[str, str]]  # derived rules, each as its type and its column
@@ -45,10 +45,10 @@ def export(
     policy: dict[str, Any] | None = None,
     source: Location | None = None,
 ) -> dict[str, Any]:
-    """Write the bundle and return its manifest. `facts` adds to the manifest, and `suite` adds to its expectations.
+    """Write a fitted model as a bundle at `location`, and return the bundle's manifest.
 
-    `policy` is as `Policy.to_json` gives it. Its files are no more open to other accounts than `source`, the table of
-    training.
+    `facts` are added to the manifest, and the rules of `suite` to the bundle's suite. `policy` is the result of
+    `Policy.to_json`. The files get no wider permissions than `source`, the training table.
     """
     earlier = earlier_manifest(location)
     policy = policy or NO_POLICY
@@ -96,7 +96,10 @@ def export(
 
 
 def _policy_files(policy: dict[str, Any], location: Location, earlier: dict[str, Any]) -> dict[str, bytes]:
-    """Edits to the earlier policy stay, unless this one gives their keys. A file that loses any is kept beside it."""
+    """Return the policy files to write, by name, keeping a user's edits to keys that the new policy does not set.
+
+    If any edit is overridden, or the old file is unreadable, a backup of the old file is included.
+    """
     files = {}
     if earlier and storage.exists(storage.join(location, POLICY)):
         old = read_file(location, POLICY)
@@ -108,7 +111,7 @@ def _policy_files(policy: dict[str, Any], location: Location, earlier: dict[str,
 
 
 def _edits(content: bytes, manifest: dict[str, Any]) -> Edits | None:
-    """How a suite differs from what its export wrote, unless it is too damaged to tell."""
+    """Return the rules that a user added to or removed from an exported suite, or None if the file is unreadable."""
     if sha256(content) == manifest.get("derived_suite"):
         return Edits([], set())
     try:
@@ -129,7 +132,7 @@ def _slot(rule: dict[str, Any]) -> tuple[str, str]:
 
 
 def _write(files: dict[str, bytes], location: Location, source: Location | None, *, replacing: bool) -> None:
-    """A kill at any moment leaves the earlier bundle or this one, whole."""
+    """Write the bundle's files so that, if the process is killed, either the old or the new bundle is left complete."""
     if replacing:
         _move_in(location) if switching(location) else _discard_staged(location)
     with storage.atomic_folder(
@@ -151,13 +154,16 @@ def _move_in(location: Location) -> None:
 
 
 def _discard_staged(location: Location) -> None:
-    # The manifest goes first, since a staged one that has no suite beside it has taken over.
+    # Remove the manifest first: a staged manifest with no suite beside it marks the staged export as current.
     storage.remove(storage.join(location, STAGED, MANIFEST))
     storage.remove(storage.join(location, STAGED))
 
 
 def earlier_manifest(location: Location) -> dict[str, Any]:
-    """The manifest of the bundle that this one replaces. Somebody else's files are never replaced."""
+    """Return the manifest of the bundle already at `location`, or {} if there is none or it is damaged.
+
+    Raise SetupError if the folder holds files that have a bundle's file names but are not a bundle.
+    """
     if not any(storage.exists(storage.join(location, name)) for name in (MANIFEST, MODEL, SUITE)):
         return {}
     try:

@@ -16,13 +16,13 @@ from onnx import helper, numpy_helper
 from ccn_tasks.bundle.tensor import Tensor
 
 WIDE = 48  # features. Narrower inputs are concatenated, which is cheaper than a product for each
-MOST_GROWTH = 3.0  # a selection is folded unless its source has over this many times its features
+MOST_GROWTH = 3.0  # a selection is folded into the weights unless its source is over this many times as wide
 
-Term = tuple[np.ndarray, Tensor | None]  # a matrix and what it multiplies. None stands for a row of ones
+Term = tuple[np.ndarray, Tensor | None]  # a matrix and the tensor that it multiplies, or None for a row of ones
 
 
 def product(weight: np.ndarray, x: Tensor, bias: np.ndarray | float) -> Tensor:
-    """`weight @ x + bias`, for an x of shape (features, rows), computed from the tensors that x is linear in."""
+    """Return `weight @ x + bias` for x of shape (features, rows), folding linear steps that made x into `weight`."""
     graph = x.graph
     bias = bias + np.zeros((len(weight), 1))
     by_source: dict[str, tuple[np.ndarray, Tensor]] = {}
@@ -42,7 +42,7 @@ def product(weight: np.ndarray, x: Tensor, bias: np.ndarray | float) -> Tensor:
 
 
 def selection(x: Tensor, indices: np.ndarray) -> Tensor:
-    """These entries of x's first axis, taken before any scaling or concatenation, so that the rest are not computed."""
+    """Return `x[indices]`, selecting before any scaling or concatenation so that unused entries are not computed."""
     graph = x.graph
     if np.array_equal(indices, np.arange(x.shape[0])):
         return x
@@ -62,7 +62,7 @@ def selection(x: Tensor, indices: np.ndarray) -> Tensor:
 def merged_products(
     nodes: list[onnx.NodeProto], constants: list[onnx.TensorProto]
 ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
-    """The nodes, with one product and a split in place of those that read the same input. Also all the constants."""
+    """Merge matrix products that share an input into one product and a split. Return the new nodes and constants."""
     stored = {constant.name: constant for constant in constants}
     by_input = defaultdict(list)
     for node in nodes:
@@ -86,7 +86,7 @@ def merged_products(
 
 
 def _terms(weight: np.ndarray, x: Tensor) -> Iterator[Term]:
-    """The terms that sum to `weight @ x`."""
+    """Yield (matrix, tensor) pairs whose products sum to `weight @ x`, tracing x back through its linear steps."""
     if _is_stacked(x):
         matrices = np.split(weight, np.cumsum([part.shape[0] for part in x.args[:-1]]), 1)
         for matrix, part in zip(matrices, x.args, strict=True):
@@ -114,7 +114,7 @@ def _is_stacked(x: Tensor) -> bool:
 
 
 def _is_scaled(x: Tensor) -> bool:
-    """Whether x is another tensor of its shape, plus, less or times a constant for each feature."""
+    """Return whether x was made by adding, subtracting or multiplying a per-feature constant into another tensor."""
     if x.op not in ("Add", "Sub", "Mul"):
         return False
     source, constant = x.args

@@ -17,7 +17,7 @@ from ccn_tasks.bundle.tensor import BOOL, DOUBLE, INDEX, ROWS, SINGLE, TEXT, Ten
 OPSET = 18
 ML_OPSET = 3
 IR_VERSION = 8
-MATCHING_OPSET = 20  # the first with regular expressions. Only a graph that has one asks for it
+MATCHING_OPSET = 20  # the first opset with regular expressions. Only graphs that use them require it
 MATCHING_IR_VERSION = 9
 
 
@@ -26,7 +26,7 @@ def _elementwise(op: str, result: np.dtype | None = None) -> Callable[..., "Tens
 
 
 class Graph:
-    """The `InferenceOps` that write ONNX nodes in place of computing. It starts empty, or from a model to extend."""
+    """An ONNX graph under construction, empty or extending `base`. Its `InferenceOps` methods add nodes to it."""
 
     resolution = 2e-7
 
@@ -41,15 +41,15 @@ class Graph:
 
     @property
     def widest(self) -> int:
-        """The most values for each row in any tensor that has been written."""
+        """Return the largest number of values per data row in any tensor added so far."""
         return max(math.prod(tensor.shape) // ROWS for tensor in self._made.values())
 
     def input(self, name: str, dtype: np.dtype) -> Tensor:
-        """The input of this name, with one value for each row. It is added if it is new."""
+        """Return the graph input of this name, which has one value for each row. Add the input if it is new."""
         return self.inputs.setdefault(name, Tensor(self, name, dtype, [ROWS]))
 
     def model(self, outputs: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-        """The graph, less whatever these outputs do not need. Every input stays, so that all graphs take the same."""
+        """Return the serialised ONNX model for `outputs`, without unneeded nodes. Unused inputs are still accepted."""
         renames = [helper.make_node("Identity", [t.name], [name]) for name, t in outputs.items() if t.name != name]
         needed = set(outputs)
         kept = []
@@ -73,7 +73,7 @@ class Graph:
         return model.SerializeToString()
 
     def node(self, op: str, args: Sequence[Tensor], dtype: np.dtype, shape: Sequence[int], **attributes: Any) -> Tensor:
-        """Add an operator whose result has this type and shape. One that is already there is used again."""
+        """Add an operator node and return its result, of this type and shape. An identical earlier node is reused."""
         key = (op, *(arg.name for arg in args), repr(attributes))
         if key not in self._made:
             name = f"{self._prefix}{len(self._made)}"
@@ -84,7 +84,7 @@ class Graph:
         return self._made[key]
 
     def each(self, op: str, *args: Any, result: np.dtype | None = None) -> Tensor:
-        """An element-wise operation. Plain numbers and arrays take the type of the tensors beside them."""
+        """Add the element-wise operator `op` and return its result. Constants are cast to the tensors' type."""
         tensors = self._alike(args)
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
         return self.node(op, tensors, result or tensors[0].dtype, shape)
@@ -96,7 +96,7 @@ class Graph:
         return self.cast(value, INDEX)
 
     def cast(self, value: Any, dtype: np.dtype) -> Tensor:
-        """A tensor of this type, from a tensor or from constants."""
+        """Return `value`, which is a tensor, a number or an array, as a tensor of type `dtype`."""
         if isinstance(value, Tensor):
             to = helper.np_dtype_to_tensor_dtype(dtype)
             return value if value.dtype == dtype else self.node("Cast", [value], dtype, value.shape, to=to)
@@ -131,7 +131,7 @@ class Graph:
         return self.cast(x, DOUBLE)
 
     def asinh(self, x: Tensor) -> Tensor:
-        """The Asinh operator takes one number at a time, and is several times slower."""
+        """Return asinh(x), computed from log and sqrt because ONNX's Asinh operator is several times slower."""
         size = self.abs(x)
         capped = self.minimum(size, 1e9)  # so that its square does not overflow
         return self.log(size + self.sqrt(capped * capped + 1.0) + (size - capped)) * (x / (size + 1e-30))
@@ -140,7 +140,7 @@ class Graph:
         return self.abs(x) < math.inf
 
     def nan_to_zero(self, x: Tensor) -> Tensor:
-        """ThresholdedRelu gives 0 wherever x > 0 fails, as it does for NaN. Where takes several times as long."""
+        """Return x with NaN replaced by 0. ThresholdedRelu does this several times faster than Where."""
         above, below = (self.node("ThresholdedRelu", [side], x.dtype, x.shape, alpha=0.0) for side in (x, -x))
         return above - below
 
@@ -148,11 +148,11 @@ class Graph:
         return self.each("Erf", self.single(x) * math.sqrt(0.5)) * 0.5 + 0.5
 
     def elu(self, x: Tensor) -> Tensor:
-        """The Elu operator takes over twice as long."""
+        """Return the ELU activation of x, computed from exp because ONNX's Elu operator takes over twice as long."""
         return self.maximum(x, self.exp(self.clip(x, -80.0, 0.0)) - 1.0)
 
     def softmax(self, logits: Tensor) -> Tensor:
-        """Over axis 1. The Softmax operator would transpose to get there, at several times the cost."""
+        """Return the softmax over axis 1, without ONNX's Softmax, whose transposes cost several times as much."""
         odds = self.exp(self.clip(logits, -80.0, 80.0))
         return odds / self.sum(odds, 1)[:, None]
 
@@ -192,7 +192,7 @@ class Graph:
         return self.node("Where", tensors, tensors[1].dtype, np.broadcast_shapes(*(t.shape for t in tensors)))
 
     def ones(self, x: Tensor) -> Tensor:
-        """A row of ones as long as x's rows, which must be finite."""
+        """Return a tensor of ones with the shape of `x[:1]`. The values of x must be finite."""
         return 0.0 * x[:1] + 1.0
 
     def sum(self, x: Tensor, axis: int) -> Tensor:
@@ -209,7 +209,7 @@ class Graph:
         return self.node("ArgMax", [x], INDEX, np.delete(x.shape, axis).tolist(), axis=axis, keepdims=0)
 
     def sort(self, x: Tensor) -> Tensor:
-        """Along the first axis."""
+        """Return x sorted in ascending order along its first axis."""
         return self.node("TopK", [x, self.indices([x.shape[0]])], x.dtype, x.shape, axis=0, largest=0)
 
     def take(self, x: Tensor, indices: Sequence[int] | np.ndarray) -> Tensor:
@@ -227,7 +227,11 @@ class Graph:
         return self.node("CumSum", [x, self.indices(axis)], x.dtype, x.shape)
 
     def iterate(self, step: Callable[..., tuple[Tensor, list[Tensor]]], state: list[Tensor], most: int) -> list[Tensor]:
-        """A Loop. Whatever the step works out without reading the state stays outside it, and is done once."""
+        """Add an ONNX Loop that applies `step` to `state` up to `most` times, and return the final state.
+
+        `step` returns a mask of unconverged entries and the next state, and the loop stops once the mask is all false.
+        Nodes that do not depend on the state are kept outside the loop, so they run once.
+        """
         first = len(self._nodes)
         count = self._fresh(INDEX, ())
         going = self._fresh(BOOL, ())
@@ -254,16 +258,16 @@ class Graph:
         return final
 
     def codes(self, text: Tensor, table: dict[str, int]) -> Tensor:
-        """Each string's code, or -1."""
+        """Return each string's integer code from `table`, or -1 for a string that is not in it."""
         attributes = {"keys_strings": list(table), "values_int64s": list(table.values()), "default_int64": -1}
         return self.node("LabelEncoder", [text], INDEX, text.shape, domain="ai.onnx.ml", **attributes)
 
     def matches(self, text: Tensor, pattern: str) -> Tensor:
-        """Whether each whole string matches a regular expression, in RE2's syntax."""
+        """Return whether each whole string matches a regular expression, in RE2's syntax."""
         return self.node("RegexFullMatch", [text], BOOL, text.shape, pattern=pattern)
 
     def recode(self, code: Callable[[Tensor], Tensor]) -> None:
-        """Have each text input of the base model turned into its codes by this function."""
+        """Replace the base model's lookup from text to category codes with the function `code`, for each text input."""
         base = self._nodes
         self._nodes = []
         for node in base:
@@ -274,27 +278,27 @@ class Graph:
                 self._nodes.append(node)
 
     def fix_input(self, name: str, value: float) -> None:
-        """Give one of the base model's inputs this value in every row. Another input must show how many there are."""
+        """Replace a base model's input with a constant `value`. Another input must remain, to give the row count."""
         del self.inputs[name]
         shape = helper.make_node("Shape", [next(iter(self.inputs))], [f"{name}/shape"])
         filling = numpy_helper.from_array(np.array([value], DOUBLE))
         self._nodes[:0] = [shape, helper.make_node("ConstantOfShape", shape.output, [name], value=filling)]
 
     def rename_output(self, name: str, new: str) -> None:
-        """Free the name of one of the base model's outputs, which no other node reads."""
+        """Rename an output of the base model to `new`, so that `name` can be reused. No node may read that output."""
         for node in self._nodes:
             node.output[:] = [new if each == name else each for each in node.output]
         self.outputs[name].name = new
 
     def take_codes_as_given(self) -> None:
-        """Make each text input take the codes that it would have been turned into."""
+        """Change each text input so that it takes integer category codes directly, skipping the lookup of strings."""
         for at, node in enumerate(self._nodes):
             if node.op_type == "LabelEncoder" and (name := node.input[0]) in self.inputs:
                 self._nodes[at] = helper.make_node("Identity", node.input, node.output)
                 self.inputs[name] = Tensor(self, name, INDEX, [ROWS])
 
     def names(self, codes: Tensor, names: Sequence[str]) -> Tensor:
-        """Each code's name, or the empty string."""
+        """Return `names[code]` for each code, or the empty string for a code that is out of range."""
         attributes = {"keys_int64s": list(range(len(names))), "values_strings": list(names), "default_string": ""}
         return self.node("LabelEncoder", [codes], TEXT, codes.shape, domain="ai.onnx.ml", **attributes)
 
@@ -313,7 +317,7 @@ class Graph:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    """A node's inputs, and those of its body."""
+    """Return the names of a node's inputs, including those read inside its subgraphs, such as a Loop's body."""
     return [*node.input, *(name for part in node.attribute for inner in part.g.node for name in _reads(inner))]
 
 

@@ -1,4 +1,4 @@
-"""The stored format. docs/bundle.md describes it; a change to it needs a new number and a migration."""
+"""A bundle's stored format, described in docs/bundle.md. Changing it needs a new version number and a migration."""
 
 import hashlib
 import json
@@ -20,49 +20,52 @@ MODEL = "model.onnx"
 ENSEMBLE = "ensemble.onnx"
 COMPLIERS = "compliers.onnx"
 SUITE = "expectations.json"
-STAGED = ".next"  # the folder in which a new export waits, whole, until its files are moved into place
-DOSE = "/dose"  # an input of a model of a dose
-SUPPORTED_BY_ARM = "/supported"  # an output of the model
+STAGED = ".next"  # the subfolder where a new export is written in full before its files are moved into place
+DOSE = "/dose"  # the name of the dose input, in the graphs of a dose model
+SUPPORTED_BY_ARM = "/supported"  # the name of the model's output that says whether each row is supported under each arm
 _RESERVED = re.compile(
     r"z|cdf|decision|arm|gain|supported|(mean|utility|chance|location|scale)_\d+|(/|column:).*", re.S
 )
 
 
 def input_name(column: str) -> str:
-    """A graph's input is named as its column, unless the graphs use that name themselves."""
+    """Return the name of a column's graph input: the column's name, prefixed by "column:" if that name is reserved."""
     return f"column:{column}" if _RESERVED.fullmatch(column) and column != AFTER else column
 
 
 def output_name(name: str, outcome: int) -> str:
-    """What the graphs call an output, such as `mean_0`, for the outcome at this position."""
+    """Return an output's name in the graphs: `name` for the first outcome, and `/<outcome>/<name>` for the others."""
     return f"/{outcome}/{name}" if outcome else name
 
 
 def complier_name(outcome: int) -> str:
-    """The output of `COMPLIERS` for the outcome at this position."""
+    """Return the name of the complier graph's output that holds the complier effect on the outcome at this position."""
     return f"/{outcome}/complier_effect"
 
 
 def law_names(outcome: int, arm: int) -> list[str]:
-    """The model's outputs that `make_law` takes. An outcome with no body has only the first."""
+    """Return the names of the chance, location and scale outputs that `make_law` takes, for one outcome and arm.
+
+    If the outcome has no continuous part, the graph has only the first of them.
+    """
     return [output_name(f"{part}_{arm}", outcome) for part in ("chance", "location", "scale")]
 
 
 def sha256(content: bytes) -> str:
-    """The hash by which a manifest names a file's content."""
+    """Return the hexadecimal SHA-256 hash of a file's content, as a manifest records it."""
     return hashlib.sha256(content).hexdigest()
 
 
 def seal(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Add the bundle's `hash`, which covers the rest of the manifest and so, through `files`, every graph."""
+    """Return the manifest with a `hash` of its contents added. Through `files`, that hash covers every graph."""
     plain = json.loads(storage.to_json(manifest))
     return plain | {"hash": storage.fingerprint(plain)}
 
 
 def switching(bundle: Location) -> bool:
-    """Whether a staged export has taken over, but has files left to move.
+    """Return whether a re-export is half done: the staged bundle is already current, but has files left to move.
 
-    It takes over when its suite is in place. So the suite that people edit is always read from where they see it.
+    It becomes current when its suite is moved into place, so the suite that users edit is always read from there.
     """
     if not storage.exists(storage.join(bundle, STAGED, MANIFEST)):
         return False
@@ -75,7 +78,7 @@ def switching(bundle: Location) -> bool:
 
 
 def read_file(bundle: Location, name: str) -> bytes:
-    """One of a bundle's files, from the staged export if that has taken over."""
+    """Return the bytes of a bundle's file. During a half-done re-export, prefer the copy in the staging folder."""
     if switching(bundle):
         with suppress(FileNotFoundError):
             return storage.read_bytes(storage.join(bundle, STAGED, name))
@@ -83,7 +86,7 @@ def read_file(bundle: Location, name: str) -> bytes:
 
 
 def read_manifest(bundle: Location) -> dict[str, Any]:
-    """A bundle's manifest. One that is missing, damaged or of a newer format is an error."""
+    """Return a bundle's manifest. Raise SetupError if it is missing, damaged or of a newer format."""
     try:
         manifest = json.loads(read_file(bundle, MANIFEST))
     except (FileNotFoundError, NotADirectoryError):
@@ -103,9 +106,9 @@ def read_manifest(bundle: Location) -> dict[str, Any]:
 
 
 def read_checked(bundle: Location, manifest: dict[str, Any], name: str) -> bytes:
-    """A graph that the manifest lists, once it has matched its hash."""
+    """Return the bytes of a graph file in the manifest. Raise SetupError if it is missing or its hash differs."""
     if not re.fullmatch(r"\w+\.onnx", name):
-        raise damaged(bundle, f"it lists the foreign file {quote(name)}")
+        raise damaged(bundle, f"its manifest lists a file that is not one of its ONNX graphs, {quote(name)}")
     try:
         content = read_file(bundle, name)
     except FileNotFoundError:
@@ -116,5 +119,5 @@ def read_checked(bundle: Location, manifest: dict[str, Any], name: str) -> bytes
 
 
 def damaged(bundle: Location, why: str) -> SetupError:
-    """The error for a bundle whose files are not as they were written."""
+    """Return a SetupError that says that the bundle is damaged, and why."""
     return SetupError(f"The bundle {quote(bundle)} is damaged: {why}. Copy or export it again.")

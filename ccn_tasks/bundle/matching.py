@@ -1,4 +1,4 @@
-"""Reading text in a graph as Python reads it: whatever its spacing, letter case, quotes or final full stop."""
+"""Matching text in an ONNX graph as the Python code does, ignoring spacing, case, quote style and a final full stop."""
 
 import re
 import unicodedata
@@ -12,7 +12,7 @@ from ccn_tasks.bundle.tensor import Tensor
 from ccn_tasks.data.cells.names import cased_key, plain_punctuation
 from ccn_tasks.data.cells.values import MISSING
 
-Reader = Callable[[pd.Series], np.ndarray]  # gives each cell a code, and -1 to one that it does not know
+Reader = Callable[[pd.Series], np.ndarray]  # returns each cell's code, or -1 for an unknown cell
 MOST_ALTERNATIVES = 200  # in one regular expression, which keeps it within RE2's memory
 _CASES = (str, str.lower, str.upper, str.title)
 _SPACE = r"[\s\v\p{Z}]"
@@ -21,9 +21,10 @@ _FULL_WIDTH = 0xFEE0  # from an ASCII character to its wide form
 
 
 def codes(g: Graph, text: Tensor, words: Iterable[str], read: Reader) -> Tensor:
-    """What `read` gives each string that spells one of these words or a missing value, and otherwise -1, as doubles.
+    """Return a tensor of doubles with each string's code, as the Python function `read` would assign it.
 
-    A graph cannot strip or fold text, but it can match it. One regular expression tells each bit of the code.
+    Spellings of `words` and of missing values are recognised, and any other string gets -1. ONNX cannot strip text or
+    fold its case, so each bit of the code is found by matching a regular expression.
     """
     forms = [*MISSING, "NaN", "NaT", *words]
     forms += [word.lstrip("0") or "0" for word in forms if word.isdecimal()]

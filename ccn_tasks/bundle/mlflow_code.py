@@ -1,4 +1,4 @@
-"""The code of an MLflow model. MLflow copies this file into the model, and runs it to load that."""
+"""The code of the MLflow model. MLflow copies this file into the saved model, and runs it when loading the model."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from ccn_tasks.errors import InputError
 
 
 class Decide(PythonModel):
-    """A bundle whose `predict` is `decide`. The model's config holds the options."""
+    """An MLflow model whose `predict` calls a bundle's `decide`, with the options in the model's config."""
 
     def load_context(self, context: Any) -> None:
         self.bundle = load(context.artifacts["bundle"])
@@ -21,7 +21,7 @@ class Decide(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         try:
             scores = self.bundle.decide(self._with_whole_ids(model_input), **self.options)
-        except InputError as error:  # the server tells its caller of no other kind of error, and may log this
+        except InputError as error:  # the only kind of error that the server reports to its caller. It may be logged
             raise MlflowException.invalid_parameter_value(error.public) from None
         # The server would write NaN, which is not JSON. It writes pandas' own missing value as null.
         for name in scores.columns[scores.isna().any()]:
@@ -29,13 +29,16 @@ class Decide(PythonModel):
         return scores
 
     def _with_whole_ids(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Beside a missing id, MLflow has turned integers into floats before the model sees them."""
+        """Return the table with its id column as integers again, if MLflow made it floats because an id was missing.
+
+        Raise InputError if an id is so large that the conversion to float may have rounded it.
+        """
         name = self.options.get("id") or self.bundle.id
         if name not in table or table[name].dtype != float or not table[name].hasnans:
             return table
         ids = table[name].dropna()
         if (ids.abs() >= 2**53).any():
-            raise InputError("Beside a missing id, MLflow rounds an id of 16 digits or more. Send the ids as text.")
+            raise InputError("If any id is missing, MLflow rounds ids of 16 digits or more. Send the ids as text.")
         return table.astype({name: "Int64"}) if (ids == ids.round()).all() else table
 
 

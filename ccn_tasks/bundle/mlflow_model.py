@@ -1,4 +1,4 @@
-"""A bundle as an MLflow model, made from code and with no pickle."""
+"""Saving a bundle as an MLflow model that is loaded from code, with no pickle."""
 
 import json
 import warnings
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from ccn_tasks.bundle.scorer import Bundle
 
-# Those of requirements-scoring.txt, which is no part of an installed package. A test holds the two together.
+# The packages in requirements-scoring.txt, which is not installed with ccn-tasks. A test keeps the two lists equal.
 LIGHT_INSTALL = (
     "filelock",
     "fsspec",
@@ -50,13 +50,13 @@ _TYPES = {"b": "boolean", "i": "long", "f": "double"}
 
 
 def require_mlflow() -> None:
-    """Refuse to go on without the extra."""
+    """Raise SetupError if MLflow, an optional extra, is not installed."""
     if not find_spec("mlflow"):
         raise SetupError('MLflow needs the "mlflow" extra of ccn-tasks, which is not installed.')
 
 
 def save(bundle: "Bundle", location: Location, request: Request) -> None:
-    """Write a model that decides as `request` asks. It appears whole, and is no more open than the bundle."""
+    """Atomically write an MLflow model that decides as `request` asks, with no wider permissions than the bundle."""
     require_mlflow()
     import mlflow.pyfunc
 
@@ -69,13 +69,13 @@ def save(bundle: "Bundle", location: Location, request: Request) -> None:
         raise SetupError("Only an expression can be kept in an MLflow model, but the rule is a Python function.")
     bundle.scoring(request, 0).goal.refuse_budget("a served model")
     with scratch.folder(target.parent) as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be somebody's row
+        warnings.filterwarnings("ignore", ".*An input example was not provided")  # an example would expose a row
         _write_bundle(bundle, stored_policy, folder / "bundle")
         mlflow.pyfunc.save_model(
             folder / "model",
             python_model=Path(__file__).with_name("mlflow_code.py"),
             artifacts={"bundle": str(folder / "bundle")},
-            code_paths=[str(_PACKAGE)],  # since no registry has it
+            code_paths=[str(_PACKAGE)],  # ccn-tasks is not published, so the model carries a copy
             signature=signature,
             pip_requirements=[
                 f"mlflow-skinny=={mlflow.__version__}",
@@ -83,7 +83,7 @@ def save(bundle: "Bundle", location: Location, request: Request) -> None:
             ],
             model_config=json.loads(storage.to_json(options)),
             metadata={"bundle_hash": bundle.manifest["hash"]},
-            uv_project_path=folder,  # or it would take the lock file of any project in the working folder
+            uv_project_path=folder,  # otherwise MLflow would copy the lock file of a project in the working folder
         )
         storage.restrict(folder / "model", bundle.location)
         if target.exists():
@@ -93,10 +93,13 @@ def save(bundle: "Bundle", location: Location, request: Request) -> None:
 
 def _replaceable(location: Location) -> Path:
     if (target := storage.local_path(location)) is None:
-        raise SetupError("An MLflow model must be written to a local folder. Log it from there.")
+        raise SetupError("An MLflow model must be written to a local folder. Write it there, then log it to MLflow.")
     is_free = not target.exists() or (target.is_dir() and not any(target.iterdir()))
     if not is_free and not ((target / "MLmodel").exists() and (target / _MARK).exists()):
-        raise SetupError(f"The output {quote(location)} would replace what is not a bundle's MLflow model.")
+        raise SetupError(
+            f"The output {quote(location)} would replace something that is not a bundle's MLflow model. Choose "
+            "another name, or delete it first."
+        )
     return target.resolve()
 
 
@@ -109,7 +112,7 @@ def _write_bundle(bundle: "Bundle", policy: dict[str, Any], folder: Path) -> Non
 
 
 def _signature(bundle: "Bundle", request: Request) -> "ModelSignature":
-    """The columns that `decide` reads, and those that it gives.
+    """Return the MLflow signature: the columns that `decide` reads, and the columns that it returns.
 
     An input may be of any type, since `decide` checks it. MLflow's own types would refuse whole numbers for a double,
     and pandas' categories for text.

@@ -1,4 +1,4 @@
-"""The file in which a bundle keeps its policy. People may edit it, so no hash covers it."""
+"""A bundle's policy.json. Users may edit this file, so the bundle's hash does not cover it."""
 
 import json
 from typing import Any
@@ -11,7 +11,7 @@ _LIMITS = ("budget", "cutoff")  # a policy has one or the other
 
 
 def parse(content: bytes) -> Any:
-    """Raises `ValueError` unless it is JSON in which no key is repeated. Of two, the first would be lost in silence."""
+    """Return the parsed JSON. Raise ValueError if it is invalid or repeats a key, which would silently lose a value."""
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(dict(pairs)) < len(pairs):
@@ -22,12 +22,15 @@ def parse(content: bytes) -> Any:
 
 
 def marks(policy: dict[str, Any]) -> dict[str, str]:
-    """A hash of each key, by which a later export tells what somebody has edited."""
+    """Return a short hash of each policy key's value, so that a later export can tell which keys a user edited."""
     return {name: storage.fingerprint(policy.get(name))[:16] for name in NO_POLICY}
 
 
 def edits(content: bytes, exported: dict[str, str]) -> dict[str, Any] | None:
-    """The keys of a file that differ from the `marks` of what was exported, unless it is too damaged to tell."""
+    """Return the keys and values that a user changed in a policy file, or None if the file is invalid.
+
+    `exported` is the result of `marks` for the policy as it was exported.
+    """
     try:
         policy = parse(content)
     except ValueError:
@@ -38,7 +41,10 @@ def edits(content: bytes, exported: dict[str, str]) -> dict[str, Any] | None:
 
 
 def still_in_force(edited: dict[str, Any], policy: dict[str, Any]) -> dict[str, Any]:
-    """The edits to keys that a new export's policy does not give."""
+    """Return the user's edits that survive a new export: those whose keys the new `policy` does not set.
+
+    A new budget or cutoff overrides an edit to either.
+    """
     given = {name for name, value in policy.items() if value is not None}
     if given.intersection(_LIMITS):
         given.update(_LIMITS)

@@ -12,11 +12,11 @@ from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.outcome.predictor import Cells
 
 WIDEST = "widest"  # in a graph's metadata: the most values for each row in any of its tensors
-ROOM = 2**20  # values in one tensor. Beyond this, going to memory costs more than a longer block saves
+ROOM = 2**20  # most values in one tensor. With more, cache misses cost more than a longer block of rows saves
 
 
 class Program(NamedTuple):
-    """A serialised graph, ready to `run`."""
+    """A serialised ONNX graph and its block size, which are the arguments that `run` needs besides the inputs."""
 
     graph: bytes
     block: int  # the rows to run at a time
@@ -24,7 +24,7 @@ class Program(NamedTuple):
 
 @lru_cache(maxsize=8)
 def session(graph: bytes) -> onnxruntime.InferenceSession:
-    """An onnxruntime session for a serialised graph. The latest few are kept."""
+    """Return a single-threaded onnxruntime session for a serialised graph. The last eight sessions are cached."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # batches run side by side instead, which scales better
     options.log_severity_level = 3
@@ -32,7 +32,7 @@ def session(graph: bytes) -> onnxruntime.InferenceSession:
 
 
 def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
-    """A bundle's inputs by name, from encoded cells."""
+    """Return the graph's input arrays by name, from the result of `Encoder.cells`. Category codes become text."""
     inputs = {}
     for column in encoder.inputs:
         values = cells[column.name]
@@ -41,7 +41,7 @@ def feeds(encoder: Encoder, cells: Cells) -> dict[str, np.ndarray]:
 
 
 def run(graph: bytes, inputs: dict[str, np.ndarray], block: int) -> dict[str, np.ndarray]:
-    """All outputs, computed at most `block` rows at a time, so that the work stays in the processor's cache."""
+    """Run a graph and return all its outputs by name. At most `block` rows run at a time, to fit the CPU cache."""
     runner = session(graph)
     rows = len(next(iter(inputs.values())))
     outputs = runner.get_outputs()

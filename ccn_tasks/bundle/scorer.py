@@ -1,4 +1,4 @@
-"""A bundle, loaded for scoring. Nothing here imports torch, and nothing in a bundle is run but ONNX operators."""
+"""A bundle, loaded for scoring. This module does not import torch, and runs only ONNX operators from a bundle."""
 
 import json
 import warnings
@@ -54,13 +54,13 @@ if TYPE_CHECKING:
     from ccn_tasks.evaluation.report.page import Evaluation
 
 COMPILE_FROM = 2000  # rows; below this, compiling a utility costs more time than it saves
-FINEST_LEVEL = 1e-4  # a quantile further out than this needs double precision
+FINEST_LEVEL = 1e-4  # a quantile level closer than this to 0 or 1 needs double precision, so it is not compiled
 
 
 class Bundle(Answers, Predictor):
-    """An exported model, as `load` gives it. It has the `predict`, `effect`, `decide` and `plot` of the fitted one.
+    """An exported model, as `load` returns it, with the same `predict`, `effect`, `decide` and `plot` as a fitted one.
 
-    `manifest`, `suite` and `policy` are its three JSON files.
+    `manifest`, `suite` and `policy` hold the contents of the bundle's three JSON files.
     """
 
     def __init__(
@@ -88,14 +88,14 @@ class Bundle(Answers, Predictor):
         self.arms = Arms.from_json(manifest["arms"])
         self.members = Members(**manifest["members"])
         self.study = manifest["study"]
-        # The suite as derived only repeats what the graph checks.
+        # An unedited derived suite only repeats the graph's own checks, so it need not be enforced.
         self.edits = self.suite if sha256(suite) != manifest["derived_suite"] else None
         width = len(self.encoder.sources) + len(self.arms) * len(self.members.share)
         self.block = 4 if manifest["settings"]["architecture"] == "paper" else int(np.clip(2**19 // width, 1024, 8192))
 
     @cached_property
     def policy(self) -> Policy:
-        """The utility, costs and eligibility that it keeps. A slip in their file matters only to what reads them."""
+        """Return the stored policy. It is parsed on first use, so a faulty policy.json raises SetupError only then."""
         if self._policy_file is None:
             return Policy()
         try:
@@ -106,17 +106,17 @@ class Bundle(Answers, Predictor):
 
     @property
     def supports(self) -> list[Support]:
-        """What values each outcome can take."""
+        """Return each outcome's `Support`, which describes the values that the outcome can take."""
         return [self.support, *self._further]
 
     def following(self, policy: Policy) -> "Bundle":
-        """The same model, with another policy in place of the whole of its own."""
+        """Return a copy of this bundle whose stored policy is wholly replaced by `policy`."""
         other = copy(self)
         other.policy = policy
         return other
 
     def laws(self, cells: Cells) -> tuple[list[Law], np.ndarray]:
-        """Run the model's graph. Gives each arm's law, and whether each row is supported under it."""
+        """Return each arm's predicted distribution, and an (arms, rows) mask of the rows supported under each arm."""
         inputs = runtime.feeds(self.encoder, cells)
         if self.arms.doses:
             rows = count_rows(cells)
@@ -130,7 +130,7 @@ class Bundle(Answers, Predictor):
         return self.joined(list(zip(*by_arm, strict=True))), supported
 
     def laws_at(self, cells: Cells, dose: np.ndarray) -> list[Law]:
-        """Run the graph of a model of a dose. Gives each outcome's law."""
+        """Return each outcome's predicted distribution at the given `dose` for each row. Only for a dose model."""
         return self._margins(self._run(runtime.feeds(self.encoder, cells) | {DOSE: dose}), 0)
 
     def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -144,7 +144,7 @@ class Bundle(Answers, Predictor):
         return laws
 
     def complier_effects(self, cells: Cells, outcome: int) -> np.ndarray | None:
-        """Run the graph of the effects on compliers, if it has this outcome's."""
+        """Return each row's effect on compliers for the outcome at this position, or None if the bundle has none."""
         if self._compliers is None:
             return None
         return runtime.run(self._compliers, runtime.feeds(self.encoder, cells), self.block).get(complier_name(outcome))
@@ -154,11 +154,11 @@ class Bundle(Answers, Predictor):
         return self
 
     def frame(self, data: Any) -> pd.DataFrame:
-        """The data as a table. A dict or a Series is one person."""
+        """Return the data as a DataFrame. A dict or a Series is read as one person's row."""
         return super().frame(as_rows(data))
 
     def scoring(self, request: Request, rows: int) -> Scoring:
-        """Prepare to score. Edits to the suite are enforced, and a large cohort's utilities are compiled."""
+        """Return the `Scoring` for a request. It enforces an edited suite, and compiles utilities for many `rows`."""
         plain = self._plain_scoring(request)
         coarse = all(FINEST_LEVEL <= level <= 1 - FINEST_LEVEL for level in request.quantiles)
         if plain.goal.compilable and coarse and rows >= COMPILE_FROM:
@@ -166,7 +166,7 @@ class Bundle(Answers, Predictor):
         return plain
 
     def _plain_scoring(self, request: Request) -> Scoring:
-        """The last one is kept, since a service asks the same for one person after another, and parsing is slow."""
+        """Return an uncompiled `Scoring`. The last is cached, as parsing is slow and a service repeats its request."""
         asked, plain = self._last_scoring
         if plain is None or asked != (repr(request), self.policy) or not plain.goal.compilable:
             plain = replace(super().scoring(request, 0), suite=self.edits)
@@ -187,7 +187,7 @@ class Bundle(Answers, Predictor):
         after: int | None = None,
         **unknown: Any,
     ) -> None:
-        """Write one ONNX graph that goes from raw columns to the decision. It is as private as the bundle.
+        """Write one ONNX graph from raw columns to the decision, with no wider file permissions than the bundle.
 
         The arguments are those of `decide`, and docs/bundle.md lists the graph's inputs and outputs.
 
@@ -229,7 +229,7 @@ class Bundle(Answers, Predictor):
         label: Any = (),
         **options: Any,
     ) -> "Evaluation":
-        """Value this bundle's policy on rows that it was not trained on, such as a holdout or next month's test.
+        """Evaluate this bundle's policy on rows that it was not trained on, such as a holdout or next month's test.
 
         Nothing is trained. The table's columns have the roles that they had in training, unless a role is given here,
         such as `design="randomised"`. The other arguments and the result are those of `FCCN.evaluate`, and each part
@@ -252,7 +252,7 @@ class Bundle(Answers, Predictor):
         subgroups: Sequence[str],
         *words: Any,
     ) -> "Evaluation":
-        """As `evaluate`, for a table that was read from a file. The `words` are the report's title and labels."""
+        """Do what `evaluate` does, for a table already read from a file. `words` are the report's title and labels."""
         from ccn_tasks.evaluation.assembling import evaluate_new_rows
         from ccn_tasks.evaluation.new_rows import new_sample
         from ccn_tasks.evaluation.report.names import naming
@@ -278,7 +278,7 @@ class Bundle(Answers, Predictor):
 
 @dataclass(frozen=True)
 class CompiledEngine:
-    """The `Engine` that takes expectations in onnxruntime. What has no graph is left to `PlainEngine`."""
+    """An `Engine` that computes expected utilities in onnxruntime, and uses `PlainEngine` for what has no graph."""
 
     bundle: Bundle
     goal: Goal
@@ -286,7 +286,7 @@ class CompiledEngine:
 
     @classmethod
     def of(cls, bundle: Bundle, goal: Goal, request: Request) -> "CompiledEngine":
-        """Compile the graphs that this request needs."""
+        """Compile the graphs that this request needs, and return an engine that runs them."""
         from ccn_tasks.bundle.compiling import EngineGraphs
 
         def graphs(model: Bundle) -> EngineGraphs:
@@ -340,7 +340,7 @@ class CompiledEngine:
 
 
 def load(bundle: Location) -> Bundle:
-    """Open a bundle's folder. `ccn_tasks.load` opens a store too."""
+    """Return the `Bundle` in a folder, or raise SetupError if it is damaged. For a store, use `ccn_tasks.load`."""
     manifest = read_manifest(bundle)
     try:
         graphs = {name: read_checked(bundle, manifest, name) for name in manifest["files"]}

@@ -1,4 +1,4 @@
-"""A tensor of an ONNX graph that is being written."""
+"""A symbolic tensor in an ONNX graph under construction."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ def _method(op: str, *, swap: bool = False, result: np.dtype | None = None) -> C
 
 
 class Tensor:
-    """A value in a graph that is being written. It is an `Array`, whose operators add nodes.
+    """A symbolic `Array` in an ONNX graph under construction. Its arithmetic operators add nodes to the graph.
 
     `op` and `args` are the operator and the inputs that made it. A constant has a `value` instead.
     """
@@ -86,6 +86,6 @@ class Tensor:
         return result
 
     def reshape(self, shape: Sequence[int]) -> "Tensor":
-        """As in NumPy. One size may be -1."""
+        """Return the tensor with a new shape, as in NumPy. One size may be -1."""
         known = [size if size > 0 else math.prod(self.shape) // -math.prod(shape) for size in shape]
         return self.graph.node("Reshape", [self, self.graph.indices(shape)], self.dtype, known)
