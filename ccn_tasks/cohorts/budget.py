@@ -1,4 +1,8 @@
-"""One budget for all the parts of a cohort. Each part spills its steps, and sends only histograms of their cost."""
+"""Sharing one budget among all the parts of a cohort.
+
+A step is one person's move to a dearer arm. Each part writes its steps to disk and returns only histograms of their
+cost, so memory stays bounded.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -13,7 +17,10 @@ BLOCK = 1 << 22  # bytes of steps that are read back at a time
 
 
 def allocators(opened: Opened, steps: Callable[[int], Iterable[Steps]], budget: float) -> list[Allocator]:
-    """An allocator for each part, at the whole cohort's shadow price. `steps` gives a part's steps, batch by batch."""
+    """Find the shadow price at which the whole cohort spends `budget`, and return an `Allocator` for each part.
+
+    `steps(at)` yields the possible moves to dearer arms in part number `at`, batch by batch.
+    """
     cohort, executor, spill = opened
     first_round = list(executor.map(partial(_spill_steps, spill, steps), range(len(cohort))))
     left = left_over(budget, sum(unavoidable for unavoidable, _ in first_round))
@@ -25,7 +32,7 @@ def allocators(opened: Opened, steps: Callable[[int], Iterable[Steps]], budget: 
 
 
 def _spill_steps(spill: Spill, steps: Callable[[int], Iterable[Steps]], at: int) -> tuple[float, Histogram]:
-    """What a part's cheapest arms cost, and its first histogram."""
+    """Write part `at`'s steps to a spill file. Return the total cost of its cheapest arms, and the steps' histogram."""
     unavoidable = []
 
     def written() -> Iterator[np.ndarray]:

@@ -23,12 +23,12 @@ from ccn_tasks.data.validation.streaming import StreamingChecks, can_stream
 from ccn_tasks.decision.executor import Executor
 from ccn_tasks.storage import Location
 
-MOST_SHOWN = 12  # covariates in the Data Docs, which take longer for each than scoring does
+MOST_SHOWN = 12  # covariates shown in the Data Docs, where each takes longer to render than scoring does
 NAME = "cohort"
 
 
 class _Checked(NamedTuple):
-    """The counts of one part, or of several."""
+    """The rule checks and the drift bin counts accumulated over one or more parts of a cohort."""
 
     checks: StreamingChecks
     bins: BinCounts
@@ -39,7 +39,7 @@ class _Checked(NamedTuple):
 
 
 class _Kept:
-    """What Great Expectations needs of a file, kept as its batches go by so that it is read only once."""
+    """The columns and the sample batch that Great Expectations needs, saved while streaming so a file is read once."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
@@ -64,7 +64,9 @@ def check_cohort(
     output: Location | None = None,
     executor: Executor | None = None,
 ) -> dict[str, Any]:
-    """Refuse a cohort that fails a blocking rule. Otherwise return its `flags` and `drift`, which show no row's values.
+    """Return a cohort's `flags` (failed non-blocking rules) and `drift`. Raise InputError if a blocking rule fails.
+
+    The result holds no row's values.
 
     `report` is a local folder for the offending rows and, with `docs`, the Data Docs. A file's derived rules are
     streamed, and the user's go to Great Expectations. A folder of parts that is to be scored into the folder `output`
@@ -86,7 +88,10 @@ def check_cohort(
 def _check_parts(
     bundle: Bundle, opened: Opened, streamed: list[SuiteRule], names: list[str] | None, kept: _Kept | None = None
 ) -> tuple[_Checked, Spelling]:
-    """Stream the parts through these rules, and count their bins, until a rule blocks."""
+    """Check each part against the `streamed` rules and count its drift bins, stopping if a blocking rule fails.
+
+    Return the merged counts, and how the cohort spells numbers and dates.
+    """
     cohort, executor, spill = opened
     encoder = bundle.encoder
 
@@ -171,7 +176,7 @@ def _on_whole_columns(
     docs: Path | None = None,
     source: Location | None = None,
 ) -> list[Finding]:
-    """Have Great Expectations check these rules. `shown` are further checks, which only add to the Data Docs."""
+    """Check the `given` rules with Great Expectations and return the failures. `shown` only adds to the Data Docs."""
     checks, lacking = gates.as_written(NAME, given, whole, header.names)
     results = checkpoint.run([*shown, *checks], docs, source)[len(shown) :]
     return lacking + [finding for each in results for finding in gates.failures(each, whole)]
@@ -186,12 +191,12 @@ def _named(given: list[SuiteRule], header: Header) -> list[str]:
 
 
 def _present(names: Iterable[str], header: Header) -> list[str]:
-    """Those of the columns that the cohort has, as it spells them."""
+    """Return those of `names` that are columns of the cohort, spelt as in its header."""
     return [spelt for name in names if (spelt := header.get(name))]
 
 
 def _worth_showing(derived: list[SuiteRule], findings: Sequence[Finding]) -> list[SuiteRule]:
-    """The derived rules of the first few covariates, with those that failed first."""
+    """Return the derived rules to show in the Data Docs: those of `MOST_SHOWN` covariates, preferring failed ones."""
     failed = [finding.column for finding in sorted(findings, key=lambda finding: not finding.blocks)]
     columns = list(dict.fromkeys([*failed, *(rule.subjects[0] for rule in derived)]))[:MOST_SHOWN]
     return [rule for rule in derived if rule.subjects[0] in columns and not rule.condition]

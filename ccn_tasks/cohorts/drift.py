@@ -9,17 +9,17 @@ from ccn_tasks.bundle.scorer import Bundle
 from ccn_tasks.data.cells.values import Spelling
 from ccn_tasks.data.study.encodings.encoding import Encoder
 
-DRIFTED = 0.25  # the usual line for the PSI
+DRIFTED = 0.25  # the conventional PSI above which a covariate counts as drifted
 
 
 class BinCounts:
-    """The rows so far in each bin of each covariate. The bins are the deciles or the categories of training."""
+    """Running counts of a cohort's rows in each covariate's bins, which are its training deciles or categories."""
 
     def __init__(self, encoder: Encoder) -> None:
         self.counts = {column.name: np.zeros(len(column.shares)) for column in encoder.columns}
 
     def add(self, encoder: Encoder, batch: pd.DataFrame, spelling: Spelling) -> None:
-        """Count a batch."""
+        """Add a batch of rows to the counts of each covariate's bins."""
         encoded = encoder.cells(batch, spelling)
         for column in encoder.columns:
             self.counts[column.name] += np.bincount(column.bins(encoded[column.name]), minlength=len(column.shares))
@@ -30,7 +30,7 @@ class BinCounts:
             self.counts[name] += counts
 
     def drift(self, bundle: Bundle) -> list[dict[str, Any]]:
-        """Each covariate's PSI against the bundle's training rows, highest first."""
+        """Return each covariate's PSI against the training rows and whether it has drifted, highest PSI first."""
         trained = sum(bundle.study["rows"].values())
         drift = []
         for column in bundle.encoder.columns:
@@ -40,7 +40,7 @@ class BinCounts:
 
 
 def _stability_index(before: np.ndarray, now: np.ndarray) -> float:
-    """The PSI of two histograms, less what sampling alone would give."""
+    """Return the population stability index of two histograms, minus its expected value under sampling noise alone."""
     if not now.any():
         return 0.0
     used = before + now > 0.5

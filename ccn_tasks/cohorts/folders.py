@@ -21,7 +21,7 @@ from ccn_tasks.decision.executor import Executor
 from ccn_tasks.errors import InputError, SetupError, cell, private, quote
 from ccn_tasks.storage import Location
 
-FOOTERS = 16  # read by one job, since each takes less time than a job takes to start
+FOOTERS = 16  # Parquet footers read by one job, since reading one takes less time than starting a job
 
 
 class _Footer(NamedTuple):
@@ -33,7 +33,7 @@ class _Footer(NamedTuple):
 class _Part(NamedTuple):
     name: str  # within the folder. It may show a column's value, as in `region=North/0.parquet`
     keys: dict[str, str]
-    start: int  # the rows before it
+    start: int  # the number of rows in earlier parts
     rows: int
     size: int
 
@@ -49,7 +49,10 @@ class Folder:
 
     @classmethod
     def survey(cls, location: Location, reading: Reading, executor: Executor) -> "Folder":
-        """The workers read the parts' footers. Parts with no rows are left out, unless all are such."""
+        """Return a `Folder` for `location`, reading the Parquet footers on the `executor`. Empty parts are skipped.
+
+        If every part is empty, the first is kept.
+        """
         from pyarrow import parquet
 
         folder = absolute(location)
@@ -63,7 +66,7 @@ class Folder:
         footers = dict(zip(names, in_order, strict=True))
         parts = []
         start = 0
-        # The reader of whole folders settles the order, the types and the keys, from a copy that has no rows.
+        # Let the `Parquet` reader settle the order, types and partition keys, from a copy of the folder with no rows.
         with scratch.folder() as private_folder:
             (empty := private_folder / Path(folder).name).mkdir()
             if any(path.parts[0] == "_delta_log" for path in listed):
@@ -84,11 +87,11 @@ class Folder:
 
     @property
     def known_rows(self) -> int:
-        """The rows that the footers tell of."""
+        """Return the total number of rows, as the parts' Parquet footers state it."""
         return sum(part.rows for part in self.parts)
 
     def whole(self) -> TableReader:
-        """All the parts. Each is fetched when its rows are reached."""
+        """Return a reader of all the parts as one table. Each part is fetched only when its rows are reached."""
         return TableReader(Path(self.folder), _Fetching(self, self.parts), self.reading)
 
     def first_batch(self, names: list[str] | None) -> tuple[pd.DataFrame, Spelling]:
@@ -96,7 +99,7 @@ class Folder:
         return next(table.batches(names)), table.spelling
 
     def batches(self, at: int, names: list[str] | None = None) -> Iterator[pd.DataFrame]:
-        """One part's rows, numbered as in the whole cohort."""
+        """Yield the batches of part number `at`, indexed by their row numbers in the whole cohort."""
         part = self.parts[at]
         for batch in TableReader(Path(self.folder), _Fetching(self, [part]), self.reading).batches(names):
             batch.index += part.start
@@ -123,7 +126,7 @@ class _Fetching(Columnar):
 
 
 def absolute(location: Location) -> str:
-    """The same place from any working folder, since a worker has its own."""
+    """Return a location as an absolute path or a URL, so that it is valid in a worker with another working folder."""
     local = storage.local_path(location)
     return str(local.resolve()) if local else str(location).rstrip("/")
 
@@ -149,7 +152,7 @@ def _footer(folder: str, name: str) -> _Footer:
 
 @contextmanager
 def _reading(folder: str, name: str) -> Iterator[None]:
-    """Keeps a part's name out of what is logged."""
+    """Re-raise errors in reading a part so that its name, which may hold a column's value, stays out of the logs."""
     try:
         yield
     except FileNotFoundError:

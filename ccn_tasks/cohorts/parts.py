@@ -19,23 +19,23 @@ from ccn_tasks.storage import Location
 
 
 class Cohort(Protocol):
-    """Rows that are read part by part. `names` are the columns to read, or None for all."""
+    """The interface of a cohort that is read part by part. `names` are the columns to read, or None for all."""
 
     def __len__(self) -> int:
-        """The number of parts."""
+        """Return the number of parts."""
 
     @property
     def known_rows(self) -> int:
-        """The number of rows, if it is known before they are read, and otherwise 0."""
+        """Return the number of rows if it is known before they are read, and otherwise 0."""
 
     def whole(self) -> TableReader:
-        """All the parts as one table."""
+        """Return a reader of all the parts as one table."""
 
     def first_batch(self, names: list[str] | None) -> tuple[pd.DataFrame, Spelling]:
-        """The cohort's first rows, and what they show of how it spells numbers."""
+        """Return the cohort's first batch of rows, and the `Spelling` of numbers that was inferred from it."""
 
     def batches(self, at: int, names: list[str] | None) -> Iterator[pd.DataFrame]:
-        """One part's rows, numbered as in the whole cohort."""
+        """Yield the batches of part number `at`, indexed by their row numbers in the whole cohort."""
 
 
 class OneTable:
@@ -54,7 +54,7 @@ class OneTable:
         return self._table
 
     def first_batch(self, names: list[str] | None) -> tuple[pd.DataFrame, Spelling]:
-        """The next pass, which must be over the same columns, carries on from this batch and need not read it again."""
+        """Return the first batch and its `Spelling`. The next `batches` call reuses it, and needs the same `names`."""
         source = self._table.batches(names)
         first = next(source)
         self._begun = chain([first], source)
@@ -67,7 +67,7 @@ class OneTable:
 
 
 class Opened(NamedTuple):
-    """A cohort, the executor that runs its parts, and where they keep what a later round needs."""
+    """An open cohort, the executor that runs its parts, and the temporary files that they keep for a later pass."""
 
     cohort: Cohort
     executor: Executor
@@ -75,7 +75,7 @@ class Opened(NamedTuple):
 
 
 def in_parts(cohort: Location, output: Location) -> bool:
-    """Whether the cohort is a folder, and the output is named as one: with no ending, or with a closing slash."""
+    """Return whether to score part by part: `cohort` is a folder, and `output` has no extension or ends in a slash."""
     if storage.is_database(cohort) or storage.is_database(output):
         return False
     if PurePath(output).suffix and not str(output).endswith("/"):
@@ -86,14 +86,14 @@ def in_parts(cohort: Location, output: Location) -> bool:
 
 @contextmanager
 def open_file(location: Location, reading: Reading, covariates: list[str]) -> Iterator[Opened]:
-    """Open any table as one part, which runs in the calling thread."""
+    """Open any table as a cohort of one part, which is processed in the calling thread."""
     with open_table(location, reading, covariates) as table, ExitStack() as files:
         yield Opened(OneTable(table), HERE, TemporaryFiles(files))
 
 
 @contextmanager
 def open_folder(location: Location, reading: Reading, staging: Staging, executor: Executor | None) -> Iterator[Opened]:
-    """Open a folder of Parquet parts. With no `executor`, this machine's threads run them."""
+    """Open a folder of Parquet parts as a cohort. Without an `executor`, the parts run on local threads."""
     with ExitStack() as stack:
         executor = executor or stack.enter_context(on_threads())
         yield Opened(Folder.survey(location, reading, executor), executor, staging)

@@ -27,12 +27,12 @@ from ccn_tasks.decision.summary import Summary
 from ccn_tasks.errors import InputError, SetupError, quote
 from ccn_tasks.storage import Location
 
-MOST_THREADS = 4  # one reader cannot feed more
-CLUSTER_BATCHES = 32  # under way at once
+MOST_THREADS = 4  # a single reader cannot keep more threads busy
+CLUSTER_BATCHES = 32  # batches in progress at once, when the caller gives an executor
 
 
 class _Plan(NamedTuple):
-    """What the header and the first batch settle for every part."""
+    """The columns, notes and spelling that are decided once, from the header and first batch, for all the parts."""
 
     names: list[str]  # the columns to read
     notes: list[str]
@@ -50,11 +50,11 @@ def score_file(
     executor: Executor | None = None,
     progress: Callable[[int], object] = lambda rows: None,
 ) -> dict[str, Any]:
-    """Write a cohort's scores, whole or not at all, and return their counts, `totals` and `notes`.
+    """Score a stored cohort into `output`, atomically. Return the row and decision counts, `totals` and `notes`.
 
-    A file is one part, and the `executor` runs the model on its batches. A folder of Parquet parts may be scored into a
-    folder, and then the executor runs whole parts. It defaults to this machine's threads. `progress` is told of rows as
-    they are finished.
+    For a file, the `executor` runs the model on its batches. A folder of Parquet parts may be scored into a folder, and
+    then the executor runs whole parts. The default is local threads. `progress` is called with the number of rows in
+    each batch or part that is finished.
     """
     request = request or Request()
     reading = reading or Reading()
@@ -129,7 +129,7 @@ def _plan(bundle: Bundle, request: Request, cohort: Cohort) -> _Plan:
     if (unknown := identity.unknown_columns(scoring, table.header)) is not None:
         if unknown and (slip := identity.renamed_id(str(bundle.id), next(table.batches(unknown)))):
             raise InputError(slip)
-        notes.append(f"The cohort has no column {quote(bundle.id)}, so the scores have no id, only its order.")
+        notes.append(f"The cohort has no column {quote(bundle.id)}, so the scores have no id. They keep its row order.")
     first, spelling = cohort.first_batch(names)
     if len(cohort) > 1:  # later parts must spell dates and gaps as these rows do
         bundle.encoder.cells(first, spelling)
@@ -138,7 +138,7 @@ def _plan(bundle: Bundle, request: Request, cohort: Cohort) -> _Plan:
 
 
 def _refuse_to_replace(cohort: Location, output: Location) -> None:
-    if storage.is_database(output):  # whose writer replaces only scores
+    if storage.is_database(output):  # the database writer has its own check: it replaces only scores
         return
     is_same_file = Path(output).exists() and Path(cohort).exists() and Path(output).samefile(cohort)
     if is_same_file or str(cohort) == str(output):

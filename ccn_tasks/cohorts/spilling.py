@@ -1,4 +1,4 @@
-"""Files in which a job leaves numbers for a later round, so that they need not stay in memory."""
+"""Temporary files in which a job stores numbers for a later pass, so that they need not stay in memory."""
 
 import tempfile
 from collections.abc import Iterator
@@ -7,17 +7,17 @@ from typing import IO, Protocol
 
 
 class Spill(Protocol):
-    """Named files that last as long as the run, and that each of its workers can read."""
+    """The interface of named temporary files that last for one run, and that every worker of the run can read."""
 
     def writer(self, name: str) -> AbstractContextManager[IO[bytes]]:
-        """Open a file to write, in place of any that has this name."""
+        """Open the named file for writing, replacing any file of that name."""
 
     def reader(self, name: str) -> AbstractContextManager[IO[bytes]]:
-        """Open a file to read from its start."""
+        """Open the named file for reading from its start."""
 
 
 class TemporaryFiles:
-    """A `Spill` for one thread. Its files have no name on the disk, and go when `files` closes or the process dies."""
+    """A `Spill` for one thread, in anonymous temporary files that vanish when `files` closes or the process dies."""
 
     def __init__(self, files: ExitStack) -> None:
         self._stack = files

@@ -1,4 +1,4 @@
-"""A folder of scores that many workers write, and that no reader can see half of."""
+"""Writing a folder of scores from many workers, so that a reader never sees a half-written result."""
 
 import re
 import shutil
@@ -19,8 +19,8 @@ from ccn_tasks.errors import SetupError, quote
 from ccn_tasks.storage import Location
 
 MARK = "_CCN_SCORES"  # only a folder that has this is ever replaced
-SUCCESS = "_SUCCESS"  # what Spark and its kin wait for
-UNFINISHED = "UNFINISHED.parquet"  # not Parquet, so that reading the folder fails for as long as this is in it
+SUCCESS = "_SUCCESS"  # the marker file that Spark and similar tools wait for
+UNFINISHED = "UNFINISHED.parquet"  # deliberately invalid Parquet, so that reading an unfinished folder fails
 _OURS = re.compile(rf"part-\d+\.parquet|{MARK}|{SUCCESS}|{UNFINISHED}|\.DS_Store")
 
 
@@ -35,7 +35,7 @@ class Staging:
     output: str
 
     def path(self, name: str) -> str:
-        """Where a file goes. A worker that wrote to a folder of the same name on its own disk would lose the rows."""
+        """Return a file's path in the staging folder. Raise SetupError if this worker cannot see the shared folder."""
         if not storage.exists(storage.join(self.folder, MARK)):
             raise SetupError(
                 f"Every worker must be able to write beside {quote(self.output)}, but one cannot see the run's files "
@@ -44,11 +44,11 @@ class Staging:
         return storage.join(self.folder, name)
 
     def part(self, at: int) -> str:
-        """Where one part of the scores waits."""
+        """Return the path at which part number `at` of the scores is staged."""
         return self.path(_part_name(at))
 
     def scores_writer(self, at: int) -> AbstractContextManager[Callable[[pd.DataFrame], None]]:
-        """Write one part of the scores."""
+        """Return a context manager that yields a function for writing batches of scores to staged part number `at`."""
         return table_writer(self.part(at), marks=())
 
     @contextmanager
@@ -61,7 +61,7 @@ class Staging:
         return fs.open(path, "rb")
 
     def publish(self, parts: int, executor: Executor, source: Location) -> None:
-        """Put the parts in the place of any earlier scores."""
+        """Move the staged parts to the output folder, replacing any earlier scores there."""
         _check_replaceable(self.output, source)
         if target := storage.local_path(self.output):
             self._rename(parts, target, source)
@@ -82,7 +82,7 @@ class Staging:
         finished.rename(target)
 
     def _copy(self, parts: int, executor: Executor) -> None:
-        """An object store cannot rename a folder, but it can delete one object, and that is what commits."""
+        """Copy the parts to the output on an object store, which cannot rename. Deleting `UNFINISHED` commits them."""
 
         def copy_part(at: int) -> None:
             fs, origin = storage.filesystem(self.part(at))
@@ -99,7 +99,7 @@ class Staging:
 
 @contextmanager
 def open_staging(output: Location, cohort: Location) -> Iterator[Staging]:
-    """Make the hidden folder for one run, and clear away whatever a killed run left for this output."""
+    """Yield a `Staging` in a new hidden folder beside `output`, after removing what a killed run left there."""
     target = absolute(output)
     _check_replaceable(target, cohort)
     with ExitStack() as stack:
@@ -116,9 +116,9 @@ def open_staging(output: Location, cohort: Location) -> Iterator[Staging]:
 
 def _check_replaceable(output: str, cohort: Location) -> None:
     if f"{output}/".startswith(f"{absolute(cohort)}/"):
-        raise SetupError(f"The scores must lie outside the cohort's folder, but they are {quote(output)}.")
+        raise SetupError(f"The scores must lie outside the cohort's folder, but {quote(output)} is inside it.")
     if output.rpartition("/")[0].endswith(":/"):
-        raise SetupError(f"The scores must be a folder within a bucket, but they are {quote(output)}.")
+        raise SetupError(f"The scores must be a folder within a bucket, but {quote(output)} is the bucket itself.")
     fs, path = storage.filesystem(output)
     if not fs.exists(path):
         return

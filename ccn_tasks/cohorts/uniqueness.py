@@ -8,11 +8,11 @@ from ccn_tasks.cohorts.parts import Cohort, Opened
 from ccn_tasks.cohorts.spilling import Spill
 from ccn_tasks.data.validation.streaming import StreamingChecks, count_repeats
 
-BUCKET_ROWS = 1 << 24  # whose hashes one worker holds at once
+BUCKET_ROWS = 1 << 24  # rows in a bucket, all of whose hashes one worker holds in memory at once
 
 
 def spill_hashes(checks: StreamingChecks, cohort: Cohort, spill: Spill, part: int) -> None:
-    """Move one part's hashes into files. Equal values fall in the same bucket, whichever parts they are in."""
+    """Move one part's hashes for uniqueness rules to spill files, bucketed so that equal values share a bucket."""
     buckets = _buckets(cohort)
     for at, check in enumerate(checks.of_uniqueness):
         hashes = check.take_hashes()
@@ -23,7 +23,7 @@ def spill_hashes(checks: StreamingChecks, cohort: Cohort, spill: Spill, part: in
 
 
 def count_spilled(checks: StreamingChecks, opened: Opened) -> None:
-    """Give the merged checks their count of repeats, once every part has spilled its hashes."""
+    """Count the duplicates in the spilled hashes, and set `repeats` on each uniqueness check. Call after all parts."""
     cohort, executor, spill = opened
     for at, check in enumerate(checks.of_uniqueness):
         check.repeats = sum(executor.map(partial(_repeats, spill, at, len(cohort)), range(_buckets(cohort))))
