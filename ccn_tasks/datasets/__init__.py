@@ -1,1 +1,1 @@
-"""The paper's benchmarks, IHDP and EDU, with their true distributions, metrics and figures."""
+"""The IHDP and EDU benchmarks of the CCN paper (Zhou et al., 2022), with true distributions, metrics and figures."""

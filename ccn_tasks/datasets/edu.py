@@ -12,7 +12,7 @@ COVARIATES = [f"x{j}" for j in range(1, CONTINUOUS + BINARY + 1)]
 
 
 def stand_in() -> str:
-    """Made-up data of the study's shape, as CSV text.
+    """Return synthetic data with the same shape as the real EDU study, as CSV text.
 
     DVC pins these bytes, so they come from integer arithmetic on NumPy's frozen generator alone.
     """
@@ -37,7 +37,11 @@ def stand_in() -> str:
 
 
 def simulate(table: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """One repetition, with its truth. `test` flags the test rows, and `band` the rows that the recipe drops."""
+    """Simulate one EDU repetition from a raw table, and return its treatments, outcomes and true means.
+
+    The column `test` flags the test rows. `band` flags rows with a propensity between 0.3 and 0.7, which the paper
+    drops.
+    """
     from sklearn.neural_network import MLPRegressor
 
     rng = np.random.default_rng([seed, ROWS])

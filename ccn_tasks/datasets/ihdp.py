@@ -18,7 +18,7 @@ TEST_SHARE = 0.1
 
 
 def simulate(table: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """One repetition: the table with outcomes, their truth, and a `test` flag."""
+    """Simulate one IHDP repetition: return the table with outcomes, counterfactuals, true means and a `test` flag."""
     rng = np.random.default_rng([seed, 747])
     x = table[COVARIATES].to_numpy(float, copy=True)
     treated = table["treatment"].to_numpy() == 1
@@ -39,7 +39,7 @@ def simulate(table: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def read_official(path: Path) -> Iterator[pd.DataFrame]:
-    """The repetitions in an official file, or in a folder of them.
+    """Yield a table for each repetition in one of IHDP's published files, or in a folder of them.
 
     A `.train.npz` is paired with the `.test.npz` beside it. A CSV holds one repetition, of which a tenth is held out.
     """
@@ -52,7 +52,7 @@ def read_official(path: Path) -> Iterator[pd.DataFrame]:
     elif path.suffix.lower() == ".npz":
         pair = [path.with_name(path.name.replace(*swap)) for swap in ((".test.", ".train."), (".train.", ".test."))]
         if pair[0] == pair[1] or not all(file.exists() for file in pair):
-            raise InputError(f"IHDP needs both a .train.npz and a .test.npz, but {quote(path)} has no partner.")
+            raise InputError(f"IHDP needs both a .train.npz and a .test.npz, but {quote(path)} has no partner file.")
         for train, test in zip(*map(_read_npz, pair), strict=True):
             yield pd.concat([train.assign(test=False), test.assign(test=True)], ignore_index=True)
     else:

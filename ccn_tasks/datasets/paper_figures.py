@@ -1,4 +1,4 @@
-"""The paper's two figures: single people's CDFs, and the widths of the 90% intervals."""
+"""The paper's two figures: the outcome CDFs of individual people, and the widths of the 90% intervals."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ PEOPLE = 4
 
 
 def cdf_table(benchmark: str, outcomes: list[Distribution], truth: pd.DataFrame) -> pd.DataFrame:
-    """True and estimated CDFs of the first test rows."""
+    """Return a long table of the true and estimated outcome CDFs under each arm, for the first `PEOPLE` test rows."""
     parts = []
     for arm, true in enumerate(true_outcomes(benchmark, truth.iloc[:PEOPLE])):
         grid = np.linspace(true.mean() - 4 * true.std(), true.mean() + 4 * true.std(), 80)
@@ -27,7 +27,7 @@ def cdf_table(benchmark: str, outcomes: list[Distribution], truth: pd.DataFrame)
 
 
 def width_table(benchmark: str, outcomes: list[Distribution], truth: pd.DataFrame) -> pd.DataFrame:
-    """Each test row's 90% interval width under each arm. EDU's rows are grouped by m as well."""
+    """Return the true and estimated widths of each test row's 90% interval, grouped by arm and, for EDU, by m."""
     parts = []
     for arm, (true, outcome) in enumerate(zip(true_outcomes(benchmark, truth), outcomes, strict=True)):
         group = [f"arm {arm}, m = {m:g}" for m in truth["m"]] if benchmark == "edu" else f"arm {arm}"
@@ -37,7 +37,7 @@ def width_table(benchmark: str, outcomes: list[Distribution], truth: pd.DataFram
 
 
 def draw_cdfs(figure: Figure, table: pd.DataFrame, title: str) -> None:
-    """Draw `cdf_table`, with a panel for each person."""
+    """Draw the true and estimated CDFs from `cdf_table` on `figure`, with a panel for each person."""
     for axes, (person, curves) in zip(
         panels(figure, PEOPLE, 4, height=2.9, width=9), table.groupby("person"), strict=True
     ):
@@ -50,7 +50,7 @@ def draw_cdfs(figure: Figure, table: pd.DataFrame, title: str) -> None:
 
 
 def draw_widths(figure: Figure, table: pd.DataFrame, title: str) -> None:
-    """Draw `width_table`: a box of each group's estimated widths, beside the true one."""
+    """Draw the result of `width_table`: a box plot of each group's estimated widths, with the true width marked."""
     (axes,) = panels(figure, 1, height=3.5, width=9)
     groups = table.groupby("group")
     axes.boxplot([rows["estimated"] for _, rows in groups], tick_labels=list(groups.groups), showfliers=False)

@@ -16,11 +16,11 @@ from ccn_tasks.errors import InputError, quote
 
 
 def write_raw(folder: Path) -> list[Path]:
-    """Write the built-in tables, which data.dvc pins, and return their paths."""
+    """Write the built-in ihdp.csv and edu.csv, which data.dvc pins, into `folder`, and return their paths."""
     tables = {folder / "ihdp.csv": ihdp.TABLE.read_text("ascii"), folder / "edu.csv": edu.stand_in()}
     for path, text in tables.items():
         if path.exists() and path.read_bytes() != text.encode():
-            raise InputError(f"{quote(path)} differs from the table that belongs there. Move or delete it first.")
+            raise InputError(f"{quote(path)} differs from the built-in table of that name. Move or delete it first.")
     for path, text in tables.items():
         storage.write_text(path, text)
     return list(tables)
@@ -28,7 +28,7 @@ def write_raw(folder: Path) -> list[Path]:
 
 @contextmanager
 def fetched(benchmark: str, table: str | None) -> Iterator[Path]:
-    """A local path to the user's table, or with none to the built-in one."""
+    """Yield a local path to the user's `table`, or to a temporary copy of the built-in table if none is given."""
     if table:
         with storage.fetched(table) as path:
             yield path
@@ -39,7 +39,7 @@ def fetched(benchmark: str, table: str | None) -> Iterator[Path]:
 
 
 def is_official(benchmark: str, table: Path) -> bool:
-    """Whether this is one of IHDP's published files, or a folder of them. They have their outcomes already."""
+    """Return whether `table` is one of IHDP's published files, or a folder of them, which already hold outcomes."""
     if benchmark != "ihdp":
         return False
     if table.is_dir() or table.suffix.lower() == ".npz":
@@ -50,7 +50,7 @@ def is_official(benchmark: str, table: Path) -> bool:
 
 
 def read_raw(benchmark: str, location: Path) -> tuple[pd.DataFrame, values.Spelling]:
-    """A raw table's cells, under the recipe's names. EDU's covariates go by position, whatever their names."""
+    """Return a raw benchmark table with standard column names, and its `Spelling`. EDU's covariates go by position."""
     needed = ["treatment", "final"] if benchmark == "edu" else ["treatment", *ihdp.COVARIATES]
     with open_table(location, Reading(), needed) as source:
         table = source.read()
@@ -68,9 +68,9 @@ def read_raw(benchmark: str, location: Path) -> tuple[pd.DataFrame, values.Spell
 
 
 def draw(benchmark: str, location: Path, seeds: range) -> tuple[str, list[pd.DataFrame]]:
-    """The kind of data ("official", "simulated" or "stand-in"), and a draw for each seed.
+    """Return the kind of data ("official", "simulated" or "stand-in"), and a repetition of the benchmark per seed.
 
-    Official files give the draws that they hold, up to that many.
+    Official IHDP files are not simulated: their own repetitions are returned, up to the number of seeds.
     """
     if is_official(benchmark, location):
         return "official", list(islice(ihdp.read_official(location), len(seeds)))

@@ -19,7 +19,7 @@ TWO_ARMS = Arms((0, 1), 0)
 
 
 def true_outcomes(benchmark: str, truth: pd.DataFrame) -> list[Any]:
-    """Each arm's true distribution, as frozen SciPy distributions."""
+    """Return each arm's true outcome distribution for the rows of `truth`, as frozen SciPy distributions."""
     mu0 = truth["mu0"].to_numpy()
     mu1 = truth["mu1"].to_numpy()
     if benchmark == "ihdp":
@@ -29,7 +29,7 @@ def true_outcomes(benchmark: str, truth: pd.DataFrame) -> list[Any]:
 
 
 def true_contrasts(benchmark: str, truth: pd.DataFrame) -> dict[str, np.ndarray]:
-    """E[U1] - E[U0] under each of the benchmark's utilities."""
+    """Return each row's true gain in expected utility from treatment, E[U1] - E[U0], for each benchmark utility."""
     control, treated = true_outcomes(benchmark, truth)
     if benchmark == "edu":
         return {"personal": _probability_gap(treated, truth["v"] + 1 - truth["m"], control, truth["v"])}
@@ -41,24 +41,24 @@ def true_contrasts(benchmark: str, truth: pd.DataFrame) -> dict[str, np.ndarray]
 
 
 def _probability_gap(first: Any, above: pd.Series, second: Any, other: pd.Series) -> np.ndarray:
-    """Pr(first > above) - Pr(second > other), from whichever tails keep its sign."""
+    """Return Pr(first > above) - Pr(second > other), using the lower tails where the upper ones round to a tie."""
     upper = first.sf(above) - second.sf(other)
     return np.where(upper == 0, second.cdf(other) - first.cdf(above), upper)
 
 
 def potential_outcomes(truth: pd.DataFrame) -> list[np.ndarray]:
-    """Each row's outcome under control, and under treatment."""
+    """Return two arrays: each row's outcome under control, and its outcome under treatment."""
     return [np.where(truth["treatment"] == arm, truth["outcome"], truth["counterfactual"]) for arm in (0, 1)]
 
 
 def effect_metrics(effect: np.ndarray, truth: pd.DataFrame) -> dict[str, float]:
-    """The root mean square error of the estimated CATE (PEHE), and the error of its mean."""
+    """Return the root mean square error of the estimated CATE (`pehe`), and the absolute error of the ATE."""
     error = effect - (truth["mu1"] - truth["mu0"]).to_numpy()
     return {"pehe": float(np.sqrt(np.mean(error**2))), "ate_error": float(abs(error.mean()))}
 
 
 def distribution_metrics(outcomes: Sequence[Distribution], truth: pd.DataFrame, eps: float) -> dict[str, float]:
-    """The effect's metrics, and the log-likelihood, CRPS and 90% coverage over both potential outcomes."""
+    """Return PEHE and ATE error, and the log-likelihood, CRPS and 90% coverage over both potential outcomes."""
     pairs = list(zip(outcomes, potential_outcomes(truth), strict=True))
     return effect_metrics(outcomes[1].mean() - outcomes[0].mean(), truth) | {
         "ll": float(np.mean([log_score(outcome, y, eps) for outcome, y in pairs])),
@@ -68,7 +68,7 @@ def distribution_metrics(outcomes: Sequence[Distribution], truth: pd.DataFrame, 
 
 
 def decision_metrics(estimated: np.ndarray, true: np.ndarray, name: str) -> dict[str, float]:
-    """The AUC and the accuracy of an estimated utility contrast, against the sign of the true one.
+    """Return the AUC and accuracy with which an estimated utility difference predicts the sign of the true one.
 
     Rows where both arms are truly as good have no wrong choice, and are left out.
     """
@@ -81,7 +81,7 @@ def decision_metrics(estimated: np.ndarray, true: np.ndarray, name: str) -> dict
 
 
 def model_metrics(benchmark: str, outcomes: list[Distribution], truth: pd.DataFrame) -> dict[str, float]:
-    """All of a benchmark's metrics, for a model's distribution under each arm."""
+    """Return all of a benchmark's metrics by name, given a model's predicted distribution under each arm."""
     metrics = distribution_metrics(outcomes, truth, EPS[benchmark])
     for name, true in true_contrasts(benchmark, truth).items():
         goal = Goal.of(TWO_ARMS, dict(enumerate(UTILITIES[benchmark][name])))
@@ -93,7 +93,7 @@ def model_metrics(benchmark: str, outcomes: list[Distribution], truth: pd.DataFr
 
 
 def true_model_metrics(benchmark: str, truth: pd.DataFrame) -> dict[str, float]:
-    """The same metrics for the true distributions, which no model can beat on average."""
+    """Return the metrics of `model_metrics` for the true distributions, which no model can beat on average."""
     outcomes = true_outcomes(benchmark, truth)
     eps = EPS[benchmark]
     pairs = list(zip(outcomes, potential_outcomes(truth), strict=True))
@@ -112,7 +112,7 @@ def true_model_metrics(benchmark: str, truth: pd.DataFrame) -> dict[str, float]:
 
 
 def summarise(repetitions: Sequence[dict[str, float]]) -> dict[str, dict[str, float]]:
-    """The mean of each metric over repetitions, and its standard error."""
+    """Return the mean of each metric over repetitions, and its standard error."""
     table = pd.DataFrame(repetitions, dtype=float)
     return {str(name): {"mean": column.mean(), "se": column.sem()} for name, column in table.items()}
 
