@@ -1,1 +1,1 @@
-"""Tables: their files, their cells, the rules that they must pass, and the study that they hold."""
+"""Reading and writing tables, parsing their cells, validating them, and preparing them as a study."""

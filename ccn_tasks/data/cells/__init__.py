@@ -1,1 +1,1 @@
-"""Cells as numbers, dates and labels, and names as people type them."""
+"""Parsing cells as numbers, dates and labels, and matching names despite differences in spelling."""

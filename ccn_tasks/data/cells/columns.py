@@ -1,4 +1,4 @@
-"""Working out what kind of thing a column holds, and giving it that type."""
+"""Inferring whether a column holds numbers, dates, categories or ids, and converting it to that type."""
 
 import re
 from collections.abc import Collection
@@ -17,9 +17,9 @@ _COUNTER_NAME = re.compile(r"(^|[^a-z])(key|seqn|rownames?|row|unnamed)($|[^a-z]
 def typed(
     column: pd.Series, spelling: Spelling, *, categorical: bool = False, named: Collection[str] = ()
 ) -> pd.Series:
-    """The column as floats (numbers and booleans), as dates, or as a categorical of labels.
+    """Return the column converted to floats (numbers and booleans), to dates, or to a categorical of labels.
 
-    `named` are the labels that expressions compare it with.
+    `named` are the labels that expressions compare the column with. If "NA" is among them, it is not a missing value.
     """
     parsed = None if categorical else _quantities(column, spelling)
     if parsed is None:
@@ -30,11 +30,11 @@ def typed(
 
 
 def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
-    """As `typed`, but fit to be an id too: whole numbers stay whole, and labels that name rows stay as written."""
+    """Return the column typed as by `typed`, except that integers stay integers and text ids stay as written."""
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
         return column
     if values.holds_na(column) and not spelling.na_is_gap and values.is_missing(column).all():
-        return column  # nothing here says what NA means, but a model's training may
+        return column  # this table does not show whether NA is a label, but a model's training data may
     parsed = typed(column, spelling)
     named = is_named_as_id(column)
     if isinstance(parsed.dtype, pd.CategoricalDtype):
@@ -57,18 +57,18 @@ def as_read(column: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def is_named_as_id(column: pd.Series) -> bool:
-    """Whether it is called an id, or has a name that programs give to row numbers."""
+    """Return whether the column's name suggests an id or a row number, such as "user_id", "key" or "index"."""
     name = str(column.name)
     return bool(ID_NAME.search(name) or _COUNTER_NAME.search(name))
 
 
 def from_days(days: np.ndarray) -> pd.DatetimeIndex:
-    """Timestamps, to the second, from days since 1970-01-01."""
+    """Convert days since 1970-01-01 to timestamps, rounded to the second."""
     return pd.to_datetime(np.round(days * 86_400), unit="s")
 
 
 def is_id(column: pd.Series) -> bool:
-    """Whether a typed column names rows instead of describing them."""
+    """Return whether a typed column looks like a row identifier, judging by its name and its distinct values."""
     if pd.api.types.is_datetime64_any_dtype(column):
         return False
     filled = column.dropna()
@@ -82,7 +82,7 @@ def is_id(column: pd.Series) -> bool:
     distinct = len(np.unique(numbers))
     if named or distinct < len(numbers):
         return named and distinct > 0.5 * len(numbers)
-    # Distinct whole numbers may be amounts. A counter has one step or few gaps, and a code has one length.
+    # Distinct integers may be amounts. Ids are evenly spaced, densely packed, or large numbers of similar size.
     low = numbers.min()
     high = numbers.max()
     counter = np.ptp(np.diff(numbers)) == 0
@@ -90,19 +90,19 @@ def is_id(column: pd.Series) -> bool:
 
 
 def is_free_text(column: pd.Series) -> bool:
-    """Whether a typed column is text that mostly has three words or more in each label."""
+    """Return whether a typed column is categorical and most of its labels have three or more words."""
     return column.dtype == "category" and bool((column.cat.categories.str.count(r"\S+") >= 3).mean() > 0.5)
 
 
 def holds_decimals(column: pd.Series) -> bool:
-    """Whether a typed column is text that mostly has one decimal number in each label, such as "12.5 kg"."""
+    """Return whether a typed column is categorical and most labels are a decimal number with text, like "12.5 kg"."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return False
     return bool(column.cat.categories.str.fullmatch(r"\D{0,8}(\d+[,. ])?\d+[.,]\d+\D{0,12}").mean() > 0.5)
 
 
 def _quantities(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index | None:
-    """The column's dates or numbers, unless it holds categories."""
+    """Return the column parsed as dates or as numbers, or None if it holds categories."""
     if values.date_share(column) > 0.5:
         return from_days(values.days(column, spelling))
     if values.is_text(column):

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 
-TYPO_SHARE = 0.05  # of a short label's rows: other spellings that are together rarer than this are typos
+TYPO_SHARE = 0.05  # if a short label's other spellings together have less than this share of its rows, they are typos
 _SHORT_WORDS = ("no", "on", "ok")
 _ALLELES = re.compile(r"(?:(.)\1+)+")
 
 
 def is_one_label(folded: str, counts: Collection[int]) -> bool:
-    """Whether the spellings of a case-folded label mean the same. `counts` has the rows of each spelling."""
+    """Return whether spellings that differ only in case should be merged. `counts` has the rows of each spelling."""
     if len(counts) == 1:
         return True
     if is_genotype(folded):
@@ -19,14 +19,14 @@ def is_one_label(folded: str, counts: Collection[int]) -> bool:
 
 
 def is_genotype(text: str) -> bool:
-    """Whether each letter comes twice or more, as in Aa, A/a and AaBb, where case carries meaning."""
+    """Return whether text looks like a genotype such as Aa, A/a or AaBb, in which letter case carries meaning."""
     return _ALLELES.fullmatch(_letters(text.casefold())) is not None
 
 
 def unclear_pair(labels: Sequence[str]) -> tuple[str, str] | None:
-    """Two of a column's labels that were kept apart but may mean the same, such as M and m beside F.
+    """Return two labels that differ only in letter case and may mean the same, such as M and m beside F, or None.
 
-    A and a, with nothing else, can only be two labels.
+    Genotypes are not reported, nor are the labels of a column that has only two, such as A and a.
     """
     first: dict[str, str] = {}
     for text in labels if len(labels) > 2 else ():

@@ -1,4 +1,4 @@
-"""Matching names and labels as people type them."""
+"""Matching column names and labels despite differences in letter case, spacing and punctuation."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u
 
 
 def label(value: Any) -> str:
-    """A value as text, with 1.0 written as 1. The text 1,000 or 1.000 may mean a thousand, and is left alone."""
+    """Return a value as stripped text, with 1.0 written as 1. Text such as 1.000 may mean 1000, so it is kept."""
     if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 1e18:
         return str(int(value))
     text = unicodedata.normalize("NFC", str(value)).strip()
@@ -30,22 +30,22 @@ def label(value: Any) -> str:
 
 
 def cased_key(value: Any) -> str:
-    """What stays the same whatever the spacing, Unicode form or final full stop."""
+    """Return a case-sensitive key for matching a value, which ignores spacing, Unicode form and a final full stop."""
     return " ".join(label(unicodedata.normalize("NFKC", label(value))).split()).rstrip(".\0")
 
 
 def key(value: Any) -> str:
-    """What stays the same whatever the letter case, too."""
+    """Return a key for matching a value, which ignores letter case, spacing, Unicode form and a final full stop."""
     return cased_key(value).casefold()
 
 
 def plain_punctuation(text: str) -> str:
-    """Less the curly quotes and long dashes that editors put in. `key` keeps them, since splits hash it."""
+    """Return text with curly quotes and long dashes made ASCII. `key` must not do this, since splits hash keys."""
     return text if text.isascii() else text.translate(_PLAIN_PUNCTUATION)
 
 
 class Labels:
-    """Known labels, to look values up in. The same spelling wins; otherwise the one label that is near."""
+    """A lookup of known labels. An exact spelling is preferred, and otherwise a near one if only one label is near."""
 
     def __init__(self, known: Iterable[Any]) -> None:
         self._exact: dict[str, int] = {}
@@ -59,7 +59,7 @@ class Labels:
                 self._near.setdefault(form, []).append(at)
 
     def get(self, value: Any) -> int | None:
-        """The position of the label that this value means, or None."""
+        """Return the position of the known label that `value` matches, or None if none or several do."""
         if (name := cased_key(value)) in self._exact:
             return self._exact[name]
         near = self._near.get(plain_punctuation(name.casefold())) or self._near.get(_less_decimals(name), [])
@@ -71,14 +71,14 @@ def _less_decimals(name: str) -> str:
 
 
 def natural(name: str) -> tuple:
-    """A sort key that puts x2 before x10."""
+    """Return a key for natural sorting, which puts x2 before x10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", key(name))], name
 
 
 def check_header(names: Sequence[str]) -> None:
-    """Refuse too many columns, and a name that is repeated."""
+    """Raise InputError if a table has too many columns, or if a column name is repeated."""
     if len(names) > MAX_COLUMNS:
-        raise InputError(f"A table may have {MAX_COLUMNS:,} columns, but this one has {len(names):,}.")
+        raise InputError(f"A table may have {MAX_COLUMNS:,} columns at most, but this one has {len(names):,}.")
     for name, count in Counter(names).items():
         if name and count > 1:
             places = " and ".join(str(at + 1) for at, other in enumerate(names) if other == name)
@@ -90,7 +90,7 @@ def check_header(names: Sequence[str]) -> None:
 
 
 class Header:
-    """A table's column names. An exact name wins; otherwise one that has the same `key`."""
+    """A table's column names, for lookup by exact name or else ignoring letter case and spacing (see `key`)."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
@@ -104,14 +104,14 @@ class Header:
         return by_key
 
     def get(self, name: str) -> str | None:
-        """The table's own spelling of a column's name, or None if it has no such column."""
+        """Return the table's own spelling of a column name, or None. Raise InputError if several columns match."""
         matches = [name] if name in self._exact else self._by_key.get(key(name), [])
         if len(matches) > 1:
             raise InputError(f"Column {quote(name)} must match one column, but it matches {private(listing(matches))}.")
         return matches[0] if matches else None
 
     def find(self, name: str, role: str) -> str:
-        """As `get`, but a missing column is an error, in which `role` says why it is needed."""
+        """Return the table's spelling of a column name. If it is missing, raise InputError citing its `role`."""
         if (match := self.get(name)) is None:
             # With no header in the file, the "names" are somebody's data.
             hint = suggestion(name, self.names) or f" Its columns are {listing(self.names)}."

@@ -31,7 +31,7 @@ _SPELT = r"[+-]?(?:\d+%s?\d*|%s\d+)(?:e[+-]?\d+)?"
 _UNIT = r"^(-?)[$€£¥₹]? *([\d.,' +-]*\d) ?[$€£¥₹%]?$"  # how a spreadsheet saves money and percentages
 _MEASURE = r"^(?P<number>[+-]?[\d.,' ]*\d) ?(?P<unit>(?:°|[^\W\d_])(?:[^\W\d_]|[/ ]){0,15}[23]?\.?)$"  # such as 12.5 kg
 _IN_BRACKETS = r"^[$€£¥₹]? *\(([^+-]*\d[^+-]*)\) ?([$€£¥₹%]?)$"  # an accountant's negative
-_TRAILING_MINUS = r"^([^+-]*\d ?[$€£¥₹%]?) ?-$"  # a ledger's
+_TRAILING_MINUS = r"^([^+-]*\d ?[$€£¥₹%]?) ?-$"  # a negative number as a ledger writes it, such as 12.50-
 _ACCOUNTING_ZERO = r"^[$€£¥₹] *-$|^- *[$€£¥₹]$"
 _DURATION = r"(?:-?\d{1,5} days?,? \+?|-)?\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d+)?"  # 25:00:00, or as Python writes it
 _MARKS = {".": (r"\.", "[, ']"), ",": (",", "[. ']")}  # the patterns of a decimal mark, and of its thousands marks
@@ -48,13 +48,13 @@ _DATE = (
 )
 _SHORT_YEAR = rf"^((?:\d{{1,2}}[/.-]\d{{1,2}}[/.-]|\d{{1,2}}[ -]{_MONTH},?[ -]))(\d{{2}})({_TIME})$"
 FIRST_YEAR = 1930  # as in Excel
-MOST_LABELS = 20  # distinct values such as "5 mg" that are still read as categories
-SURE_LEAD = 25  # columns for one decimal mark over the other, after which the rest are not asked
+MOST_LABELS = 20  # a column with up to this many distinct values such as "5 mg" is read as categories
+SURE_LEAD = 25  # once one decimal mark leads the other by this many columns, the remaining columns are skipped
 
 
 @dataclass
 class Spelling:
-    """How a table spells numbers and dates. What is not given is settled by the first rows that show it."""
+    """How a table writes numbers, dates and missing values. Fields left unset are inferred from the first rows."""
 
     decimal: str | None = None
     dates: str | None = None
@@ -62,33 +62,33 @@ class Spelling:
     point_is_safe: bool = True  # whether 1.234 alone may be read as a decimal
     day_first: dict[str, bool] = field(default_factory=dict)
     short_years: dict[str, set[int]] = field(default_factory=dict)  # the two-digit years seen in each column
-    na_is_gap: bool | None = None  # whether the table writes NA for a missing value, or writes that in another way
+    na_is_gap: bool | None = None  # whether NA means a missing value in this table, or None if that is unknown
     na_labels: dict[str, bool] = field(default_factory=dict)  # whether NA is a label, for columns of expressions
     units: dict[str, str] = field(default_factory=dict)  # the unit after each column's numbers, such as "kg", or ""
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Spelling":
-        """The spelling that a table in memory shows."""
+        """Return the `Spelling` inferred from a DataFrame."""
         (spelling := cls()).learn(table)
         return spelling
 
     def learn(self, table: pd.DataFrame) -> None:
-        """Settle what a table's first rows show."""
+        """Infer the decimal mark and whether NA means missing from these rows, unless each is already known."""
         self.learn_decimal(table)
         if self.na_is_gap is None:
             self.na_is_gap = _na_is_gap(table, self)
 
     def keeps_na(self, others: Collection[str]) -> bool:
-        """Whether NA is a label in a text column that has these other labels, where no expression names it."""
+        """Return whether "NA" is a real label, not a missing value, in a column whose other labels are `others`."""
         if self.na_is_gap is not None:
             return not self.na_is_gap
         return bool(others) and all(_CODE.fullmatch(other) for other in others)
 
     def learn_decimal(self, table: pd.DataFrame) -> None:
-        """Unless it is known, take the decimal mark that most of the text columns show."""
+        """Set the decimal mark to the one that most of the table's text columns use, unless it is already known."""
         if self.decimal is not None:
             return
-        lead = 0  # of the point over the comma
+        lead = 0  # columns that use a point, minus columns that use a comma
         for name, column in table.items():
             if name != "" and is_text(column):
                 lead += {".": 1, ",": -1, None: 0}[_decimal_shown(_distinct_text(column.iloc[:2000]))]
@@ -99,12 +99,12 @@ class Spelling:
 
 
 def is_text(column: pd.Series) -> bool:
-    """Whether the cells need parsing: that is, they are not stored as numbers, dates or durations."""
+    """Return whether a column needs parsing, because it is not stored as numbers, dates or durations."""
     return _is_str(column) or not (types.is_numeric_dtype(column) or column.dtype.kind in "Mm")
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """The cells as strings. Bytes that are not text come as hexadecimal digits."""
+    """Return the column as strings. Bytes that are not printable UTF-8 become hexadecimal digits."""
     if _is_str(column):
         return column
     if column.dtype.kind in "OS" and _content(column) in ("bytes", "mixed"):
@@ -113,12 +113,12 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def text_array(cells: Iterable[Any]) -> pa.Array:
-    """Cells of any type as text. An empty one stays empty."""
+    """Return cells of any type as an Arrow array of strings. None becomes null."""
     return pa.array([None if cell is None else str(bytes_as_text(cell)) for cell in cells], pa.string())
 
 
 def bytes_as_text(value: Any) -> Any:
-    """Bytes as UTF-8 text if they are that, and otherwise in hexadecimal. Any other value is left alone."""
+    """Decode bytes as UTF-8 if they are printable text, and otherwise as hexadecimal. Return other values unchanged."""
     if not isinstance(value, bytes):
         return value
     text = value.decode(errors="replace")
@@ -126,17 +126,17 @@ def bytes_as_text(value: Any) -> Any:
 
 
 def is_missing(column: pd.Series, *, keep_na: bool = False) -> np.ndarray:
-    """Which cells are empty, or hold a word for a missing value such as NA."""
+    """Return a mask of the cells that are empty or hold a word such as "null". With `keep_na`, NA is not missing."""
     return (_clean(column).isin(_gaps(keep_na)) if is_text(column) else column.isna()).to_numpy()
 
 
 def holds_na(column: pd.Series) -> bool:
-    """Whether any cell is the text NA."""
+    """Return whether any cell is the text "NA"."""
     return is_text(column) and bool(column.isin([NA]).any())
 
 
 def na_is_label(column: pd.Series, spelling: Spelling, named: Collection[str] = ()) -> bool:
-    """Whether NA is one of a text column's labels. `named` are those that expressions compare it with."""
+    """Return whether "NA" in a text column is a real label. `named` are the labels that expressions compare it with."""
     if NA in named or (isinstance(column.dtype, pd.CategoricalDtype) and NA in column.cat.categories):
         return True
     return spelling.keeps_na([*labels(column)[1], *named])
@@ -147,7 +147,10 @@ def _gaps(keep_na: bool) -> tuple[str, ...]:
 
 
 def _na_is_gap(table: pd.DataFrame, spelling: Spelling) -> bool | None:
-    """NA among numbers or dates can only be a gap. Failing that, any other gap shows that NA is none."""
+    """Return whether "NA" means a missing value in this table, or None if the table does not show.
+
+    It does if it appears among numbers or dates. Otherwise it does not if missing values are written in another way.
+    """
     columns = [column for name, column in table.items() if name != ""]
     with_na = [column for column in columns if holds_na(column)]
     if not with_na:
@@ -161,13 +164,13 @@ def _na_is_gap(table: pd.DataFrame, spelling: Spelling) -> bool | None:
 
 
 def check_size(column: pd.Series, read: np.ndarray) -> None:
-    """Refuse a column if any of the numbers that were `read` from it is too large to compute with."""
+    """Raise InputError if any number in `read`, the column's parsed values, is above 1e100 in magnitude."""
     if (huge := np.abs(read) > 1e100).any():
         refuse(column, huge, "be below 1e100 in size")
 
 
 def refuse(column: pd.Series, bad: np.ndarray, requirement: str, advice: str = "") -> NoReturn:
-    """Raise the error that the column must meet a `requirement`, citing the first of the `bad` rows."""
+    """Raise an InputError saying that the column must meet `requirement`, and citing the first row that is `bad`."""
     at = int(np.argmax(bad))
     holds = "is empty" if pd.isna(column.iloc[at]) or column.iloc[at] == "" else f"holds {cell(column.iloc[at])}"
     others = f" ({int(bad.sum()) - 1:,} more like it)" if bad.sum() > 1 else ""
@@ -177,13 +180,16 @@ def refuse(column: pd.Series, bad: np.ndarray, requirement: str, advice: str = "
 
 
 def row_name(index: pd.Index, position: int) -> str:
-    """How a message refers to a row. An index of text may identify somebody, so it is private."""
+    """Return "row <label>" for use in a message. A text label may identify a person, so it is marked as private."""
     name = index[position]
     return f"row {name}" if isinstance(name, int | np.integer) else f"row {cell(name)}"
 
 
 def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
-    """The values, NaN where missing, and which cells are unreadable. A boolean is 0 or 1, and a duration is seconds."""
+    """Parse a column as numbers. Return the floats (NaN if missing or unreadable) and a mask of unreadable cells.
+
+    A boolean becomes 0 or 1, and a duration becomes seconds.
+    """
     unreadable = np.zeros(len(column), bool)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return column.to_numpy(np.float64), unreadable
@@ -208,7 +214,7 @@ def try_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.n
 
 
 def _spelt_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
-    """As `try_numbers`, for text in any of the ways that people and spreadsheets write a number."""
+    """Parse text such as "$1,200", "5%" or "(12.50)". Return the floats and a mask of the unreadable cells."""
     codes, distinct = pd.factorize(as_text(column), use_na_sentinel=False)
     text = _with_leading_minus(_clean(pd.Series(distinct)))
     text = _without_unit(text, str(column.name), spelling)
@@ -219,7 +225,9 @@ def _spelt_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, n
         unclear = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}" + ("," if spelling.point_is_safe else "[.,]") + r"\d{3}")
         if unclear.any():
             advice = ' Say which with the decimal option: "." or ",".'
-            refuse(column, unclear.to_numpy()[codes], "show whether its mark means decimals or thousands", advice)
+            refuse(
+                column, unclear.to_numpy()[codes], "show whether a point or comma marks decimals or thousands", advice
+            )
     point, group = _MARKS[mark or "."]
     text = text.mask(text.str.fullmatch(_GROUPED % (group, point)), text.str.replace(group, "", regex=True))
     valid = text.str.fullmatch(_SPELT % (point, point) + r"|[+-]?inf(?:inity)?")
@@ -232,7 +240,7 @@ def _spelt_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, n
 
 
 def _without_unit(text: pd.Series, name: str, spelling: Spelling) -> pd.Series:
-    """From a column's distinct cells, drop a unit that all of them end in. A few such cells are labels, and stay."""
+    """Return a column's distinct cells without a unit such as "kg" that all share. A few such cells stay as labels."""
     if name not in spelling.units and len(text) > MOST_LABELS:
         units = text[~text.isin([*MISSING, "0"])].str.extract(_MEASURE)["unit"]
         if len(units) and units.notna().all() and units.nunique() == 1:
@@ -244,7 +252,7 @@ def _without_unit(text: pd.Series, name: str, spelling: Spelling) -> pd.Series:
 
 
 def _with_leading_minus(text: pd.Series) -> pd.Series:
-    """Accounts write -12.50 as (12.50) or 12.50-, and zero as a dash beside the currency's sign."""
+    """Return text with the accounting forms (12.50) and 12.50- rewritten as -12.50, and "$ -" rewritten as 0."""
     if not text.str.contains(r"\(|-$|- *[$€£¥₹]$").any():
         return text
     text = text.str.replace(_IN_BRACKETS, r"-\1\2", regex=True)
@@ -253,7 +261,7 @@ def _with_leading_minus(text: pd.Series) -> pd.Series:
 
 
 def numbers(column: pd.Series, spelling: Spelling, why: str = "", advice: str = "") -> np.ndarray:
-    """As `try_numbers`, but an unreadable or infinite cell is an error, which `why` and `advice` go into."""
+    """Return a column as floats, or raise InputError (citing `why` and `advice`) for an unreadable or infinite cell."""
     values, bad = try_numbers(column, spelling)
     if bad.any():
         refuse(column, bad, f"be numeric{why}", advice)
@@ -263,7 +271,7 @@ def numbers(column: pd.Series, spelling: Spelling, why: str = "", advice: str = 
 
 
 def date_share(column: pd.Series) -> float:
-    """The share of the filled cells that look like dates."""
+    """Return the share of the non-missing cells that look like dates, judging by the first 5,000."""
     if not is_text(column):
         return float(types.is_datetime64_any_dtype(column))
     clean = _clean(column.dropna().iloc[:5000])
@@ -272,7 +280,7 @@ def date_share(column: pd.Series) -> float:
 
 
 def days(column: pd.Series, spelling: Spelling, why: str = "") -> np.ndarray:
-    """Dates as days since 1970-01-01, in UTC where a zone is given. `why` goes into the error for any other cell."""
+    """Return dates as days since 1970-01-01 UTC. Raise InputError, worded with `why`, for a cell that is no date."""
     is_typed = types.is_datetime64_any_dtype(column)
     stamps = pd.to_datetime(column, utc=True) if is_typed else _spelt_dates(column, spelling, why)
     return ((stamps - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1)).to_numpy(np.float64)
@@ -299,14 +307,17 @@ def _spelt_dates(column: pd.Series, spelling: Spelling, why: str) -> pd.Series:
 
 
 def quantities(column: pd.Series, spelling: Spelling) -> np.ndarray:
-    """A column that an expression uses: numbers, booleans, or dates as days."""
+    """Return a column as floats for use in an expression: numbers, booleans as 0 or 1, or dates as days since 1970."""
     if date_share(column) > 0.5:
         return days(column, spelling)
     return numbers(column, spelling, ", since an expression uses it")
 
 
 def labels(column: pd.Series, *, keep_na: bool = False) -> tuple[np.ndarray, list[str]]:
-    """Each cell's code (-1 where missing), and each code's commonest spelling. The commonest label comes first."""
+    """Factorise a column, merging variant spellings. Return each cell's code (-1 if missing) and the list of labels.
+
+    Each label is given in its commonest spelling, and the commonest label comes first.
+    """
     codes, distinct = _factorize(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
     cased = [plain_punctuation(cased_key(value)) for value in distinct]
@@ -330,7 +341,7 @@ def labels(column: pd.Series, *, keep_na: bool = False) -> tuple[np.ndarray, lis
 
 
 class Positions:
-    """Calling it on a column gives each cell's position among `levels`, or -1 if the cell is none of them.
+    """A callable that maps each cell of a column to its position in `levels`, or to -1 if it matches no level.
 
     The level "" stands for missing. NA is missing, unless it is one of the levels.
     """
@@ -338,7 +349,7 @@ class Positions:
     def __init__(self, levels: Sequence[str]) -> None:
         self._gaps = _gaps(NA in levels)
         self._known = Labels(levels)
-        self._of_levels: dict[str, int | None] = dict.fromkeys([*levels, ""])  # filled in as cells spell them exactly
+        self._of_levels: dict[str, int | None] = dict.fromkeys([*levels, ""])  # a cache for cells that equal a level
 
     def __call__(self, column: pd.Series) -> np.ndarray:
         if isinstance(cells := column.array, pd.Categorical) and len(cells.categories) < len(cells):
@@ -368,7 +379,7 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 
 def _content(column: pd.Series) -> str:
-    """What pandas infers that a column of text or objects holds, such as "string" or "bytes"."""
+    """Return pandas' inferred type for a column of text or objects, such as "string" or "bytes"."""
     if _is_str(column):
         return "string"
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -385,13 +396,13 @@ def _is_number(value: Any) -> bool:
 
 
 def _distinct_text(column: pd.Series) -> list[str]:
-    """Only text can show how numbers are spelt."""
+    """Return the column's string cells (up to 300 distinct ones if all are strings), for inferring the decimal mark."""
     cells = column.unique()[:300] if _content(column) == "string" else column
     return [value for value in cells.tolist() if isinstance(value, str)]
 
 
 def _plain_numbers(text: pa.Array) -> np.ndarray | None:
-    """None unless each cell is a number as programs write it, or missing."""
+    """Return the text as floats if every cell is a plain number such as -1.5e3 or is missing, and otherwise None."""
     with suppress(pa.ArrowInvalid):
         return np.asarray(text.cast(pa.float64()))
     missing = compute.is_in(compute.ascii_lower(text), pa.array(MISSING, text.type))
@@ -408,7 +419,7 @@ def _clean(column: pd.Series) -> pd.Series:
 
 
 def _decimal_shown(cells: list[str]) -> str | None:
-    """The decimal mark, if a column of numbers has one that could not be a thousands mark."""
+    """Return the decimal mark, "." or ",", that these cells use, or None if they are ambiguous or not numbers."""
     whole = "".join(cells)
     if whole.isascii() and not set(whole) & set(".,"):
         return None
@@ -421,7 +432,10 @@ def _decimal_shown(cells: list[str]) -> str | None:
 
 
 def _with_centuries(column: pd.Series, dates: pd.Series, codes: np.ndarray, spelling: Spelling) -> pd.Series:
-    """Two-digit years written out. pandas would choose their century by today's date."""
+    """Return the dates with two-digit years expanded to four. Raise InputError if the century is ambiguous.
+
+    This is not left to pandas, which would choose the century by today's date.
+    """
     parts = dates.str.extract(_SHORT_YEAR)
     if not (short := parts[1].notna()).any():
         return dates
@@ -430,7 +444,7 @@ def _with_centuries(column: pd.Series, dates: pd.Series, codes: np.ndarray, spel
     seen = spelling.short_years.setdefault(str(column.name), set())
     seen.update(years)
     ordered = sorted(seen)
-    # The years are plain if any other choice of centuries would spread them wider.
+    # The century is unambiguous if any other choice would spread the years wider.
     if spelling.first_year is None and np.diff(ordered).max(initial=0) > 100 - (ordered[-1] - ordered[0]):
         advice = " Write the years in full, or give the earliest that they can mean with the first_year option."
         latest = (years == years.max()).reindex(dates.index, fill_value=False).to_numpy()

@@ -1,4 +1,4 @@
-"""Parquet and Feather: the formats that Arrow reads with their types."""
+"""Reading Parquet and Feather files, which Arrow reads with their column types."""
 
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +26,7 @@ _LABELS = pa.dictionary(pa.int32(), pa.string())
 
 
 class Columnar:
-    """A source of Arrow record batches, which it hands on as DataFrames."""
+    """Base class of table sources that read Arrow record batches and convert them to DataFrames."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self.schema = schema
@@ -34,17 +34,17 @@ class Columnar:
         check_header(self.names)
 
     def records(self, stored: list[str], size: int) -> Iterable[pa.RecordBatch]:
-        """Batches of up to `size` rows, of the columns that the file calls `stored`."""
+        """Yield Arrow batches of up to `size` rows. `stored` names the columns to read, as the file spells them."""
         raise NotImplementedError
 
     def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
-        """Frames whose index counts from 1. A table with no rows gives one that is empty."""
+        """Yield DataFrames of up to `size` rows, numbered from 1. A table with no rows yields one empty DataFrame."""
         spelt = dict(zip(self.names, self.schema.names, strict=True))
         stored = [spelt[name] for name in names]
         header = pd.Index(names, dtype=object)  # much faster to look up in than pandas' own strings
         source = _filled(self.records(stored, size), size)
         start = 1
-        with ThreadPoolExecutor(1) as pool:  # one batch is decoded while the last is used
+        with ThreadPoolExecutor(1) as pool:  # decodes the next batch while the caller uses this one
             batch = next(source, self.schema.empty_table())
             while batch is not None:
                 coming = pool.submit(next, source, None)
@@ -58,7 +58,7 @@ class Columnar:
 
 
 class Parquet(Columnar):
-    """One file, or a folder of parts. Subfolders named `column=value` add that column, as text."""
+    """A reader of a Parquet file or a folder of parts. Subfolders named `column=value` add that column, as text."""
 
     def __init__(self, path: Path) -> None:
         self.parts: dict[str, dict[str, str]] = _parts(path) if path.is_dir() else {str(path): {}}
@@ -73,7 +73,7 @@ class Parquet(Columnar):
         super().__init__(pa.schema([*own, *((name, pa.string()) for name in self.keys)]))
 
     def keep_dictionaries(self, names: Collection[str]) -> None:
-        """Read these columns, if they are text, as the codes and labels that Parquet stores."""
+        """Read those of these columns that are text as dictionary-encoded (categorical), without expanding them."""
         for at, (name, field) in enumerate(zip(self.names, self.schema, strict=True)):
             if name in names and field.name not in self.keys and field.type in (pa.string(), pa.large_string()):
                 self.schema = self.schema.set(at, field.with_type(_LABELS))
@@ -91,7 +91,7 @@ class Parquet(Columnar):
 
 
 class Feather(Columnar):
-    """One Arrow IPC file."""
+    """A reader of one Feather (Arrow IPC) file."""
 
     def __init__(self, path: Path) -> None:
         from pyarrow import dataset
@@ -111,7 +111,7 @@ class Feather(Columnar):
 def _completed(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, indexes: dict[str, range], constants: dict[str, str | None]
 ) -> Iterator[pa.RecordBatch]:
-    """One file's batches in this schema, with the columns that its metadata and its path give."""
+    """Yield one file's batches cast to `schema`, adding its pandas range `indexes` and partition `constants`."""
     start = 0
     for batch in batches:
         for name in indexes.keys() & schema.names:
@@ -128,7 +128,7 @@ def _completed(
 
 
 def _parts(folder: Path) -> dict[str, dict[str, str]]:
-    """Each part, with the values that its path gives."""
+    """Return the path of each Parquet file in a folder, with the partition values (`column=value`) in that path."""
     from pyarrow import dataset
 
     if (folder / "_delta_log").exists():
@@ -144,7 +144,7 @@ def _parts(folder: Path) -> dict[str, dict[str, str]]:
 
 
 def _filled(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
-    """Small batches joined, since each has a fixed cost."""
+    """Yield tables of up to `size` rows by joining small batches, since each batch has a fixed cost."""
     waiting: list[pa.RecordBatch] = []
     rows = 0
     for batch in batches:
@@ -159,7 +159,10 @@ def _filled(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
 
 
 def _kept_types(batch: pa.Table) -> Any:
-    """Types that pandas would change, so that an id would not come back as it went in."""
+    """Return a `types_mapper` that keeps the Arrow types with which pandas would alter an id.
+
+    Those are integers with nulls, decimals and bytes.
+    """
     kept = {
         column.type
         for column in batch.columns
@@ -171,5 +174,5 @@ def _kept_types(batch: pa.Table) -> Any:
 
 
 def is_binary(kind: pa.DataType) -> bool:
-    """Whether an Arrow type holds bytes."""
+    """Return whether an Arrow type holds bytes."""
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)

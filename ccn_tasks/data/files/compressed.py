@@ -26,7 +26,7 @@ COMPRESSED = (*_STREAMS, ".zip")
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
-    """A scratch copy of the one file that `path` holds, under that file's name."""
+    """Decompress the single file in `path`, and yield the path of a temporary copy that has that file's name."""
     with ExitStack() as stack:
         if (suffix := path.suffix.lower()) in _STREAMS:
             name = path.stem

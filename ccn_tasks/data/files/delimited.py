@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, streamed as text cells."""
+"""Reading CSV, TSV and other delimited text files in batches, with every cell as text."""
 
 import csv
 import re
@@ -20,12 +20,12 @@ from ccn_tasks.errors import InputError, private, quote
 
 SEPARATORS = ",;\t|"
 BLOCK = 4 << 20  # bytes; also the longest row
-COLUMNS_A_BLOCK = 200  # a wider table has several blocks in a batch, since each column of a batch has a fixed cost
+COLUMNS_A_BLOCK = 200  # a wider table joins several blocks into a batch, since each column has a fixed cost
 _BREAK = re.compile("[\r\n]+")
 
 
 class Delimited:
-    """A text file, whose separator and header row are worked out from its first lines."""
+    """A reader of a delimited text file, which infers the separator and the header row from the first lines."""
 
     def __init__(self, path: Path, encoding: str, wanted: Collection[str]) -> None:
         self.path = path
@@ -62,7 +62,7 @@ class Delimited:
         self.quotes_follow_spaces = self.padded and re.search(re.escape(self.separator) + ' +"', padded) is not None
 
     def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
-        """Every column, a few blocks at a time. The index is the row number that a spreadsheet would show."""
+        """Yield DataFrames of all the columns as text, ignoring `names` and `size`. Rows have spreadsheet numbers."""
         if not self.has_rows:
             yield pd.DataFrame(columns=self.names, dtype="str")
             return
@@ -135,7 +135,7 @@ class Delimited:
             ) from None
 
     def _frame(self, blocks: list[tuple[pa.RecordBatch, np.ndarray]]) -> pd.DataFrame:
-        """From blocks, each with its rows' numbers."""
+        """Return one DataFrame, without blank rows, from pairs of an Arrow batch and its row numbers."""
         batches, numbers = zip(*blocks, strict=True)
         batch = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
         rows = np.concatenate(numbers)
@@ -150,20 +150,20 @@ class Delimited:
         return drop_blank_rows(table)
 
     def _check_quotes(self, batch: pa.RecordBatch, rows: np.ndarray) -> None:
-        """Refuse a cell that has swallowed the rows below it. Text that really has several lines is let through."""
+        """Raise InputError if an unclosed quote has pulled later rows into a cell. Real multi-line text is allowed."""
         for at, column in enumerate(batch.columns):
             content = column.buffers()[2].to_pybytes()
             if b"\n" not in content and b"\r" not in content:
                 continue
             broken = np.flatnonzero(compute.match_substring_regex(column, _BREAK.pattern))
             texts = column.take(broken).to_pylist()
-            # Among many notes, some will have one row's worth of separators by chance.
+            # Among many multi-line notes, some will have one row's worth of separators by chance.
             for row, text in zip(rows[broken], texts, strict=True):
                 if self._holds_rows(text, at, lines=1 if len(texts) < 10 else 3):
                     raise self._stray_quote(row)
 
     def _holds_rows(self, text: str, column: int, lines: int) -> bool:
-        """Whether a cell's text is the end of one row and at least `lines` more, as an unclosed quote makes it."""
+        """Return whether a cell holds the rest of its row plus `lines` or more rows, as an unclosed quote gives."""
         if not self.padded:  # a comma with a space after it belongs to prose
             text = text.replace(f"{self.separator} ", " ")
         opening, *rest = _BREAK.split(text)
@@ -175,8 +175,8 @@ class Delimited:
 
     def _stray_quote(self, row: int) -> InputError:
         return InputError(
-            f'In {quote(self.path.name)} a quote (") must be closed within its cell, but the one in row {row} takes in '
-            "the rows below. Remove it, or write it twice inside a quoted cell."
+            f'In {quote(self.path.name)} a quote (") must be closed within its cell, but the one in row {row} runs on '
+            "into the rows below. Remove it, or write it twice inside a quoted cell."
         )
 
     def _unreadable(self, error: Exception) -> InputError:

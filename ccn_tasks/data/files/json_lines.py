@@ -1,4 +1,4 @@
-"""JSON Lines. Python's parser reads them, since Arrow's refuses NaN and a key that holds both numbers and text."""
+"""Reading JSON Lines with Python's parser, since Arrow's rejects NaN and keys that hold both numbers and text."""
 
 import json
 from pathlib import Path
@@ -12,7 +12,7 @@ JSON_LINES = (".jsonl", ".ndjson")
 
 
 def read_json_lines(path: Path, encoding: str) -> pd.DataFrame:
-    """The whole table, since any line may bring a new key. Its index is the line number."""
+    """Return a JSON Lines file as a DataFrame indexed by line number. It is read whole, as any line may add a key."""
     records = {}
     with path.open(encoding=encoding) as file:
         for number, line in enumerate(file, 1):
@@ -30,5 +30,5 @@ def read_json_lines(path: Path, encoding: str) -> pd.DataFrame:
 
 
 def _typed(column: pd.Series) -> pd.Series:
-    """Gaps are left out while the type is chosen, or long whole numbers would pass through floats."""
+    """Return the column with a nullable type inferred from its filled cells, so long integers are not made floats."""
     return column.dropna().convert_dtypes().reindex(column.index)

@@ -12,10 +12,10 @@ HEAD = 60  # rows in which to look for the header
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[tuple[int, int, int], int]:
-    """How well these rows fit (higher is better), and the position of the header among them.
+    """Find the header among a file's first rows. Return a score of how table-like they are, and the header's position.
 
-    The header is the row that holds most of the wanted names. Failing that, it is the first row that is about as
-    full as the table, which passes over titles and notes.
+    A higher score is better. The header is the row that holds most of the `wanted` names. Failing that, it is the first
+    row that is nearly as full as the fullest, which skips titles and notes.
     """
     keys = {key(name) for name in wanted}
     filled = [sum(bool(value.strip()) for value in row) for row in rows]
@@ -34,7 +34,7 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
 
 
 def drop_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """The table less the rows in which every cell is empty or white space."""
+    """Return the table without the rows in which every cell is empty or white space."""
     blank = np.ones(len(table), bool)
     for _, column in table.items():
         blank &= (column.isna() | (column.astype("str").str.strip() == "")).to_numpy(bool)

@@ -1,4 +1,4 @@
-"""One way in for every kind of table."""
+"""Reading a table of any supported format through one interface."""
 
 import errno
 import sys
@@ -38,18 +38,18 @@ _UNREAD = {
 
 
 class Source(Protocol):
-    """A file of one format. Its batches hold at least the columns asked for."""
+    """The interface of a reader for one file format. Its batches hold at least the columns that were asked for."""
 
     names: list[str]
 
     def batches(self, names: list[str], size: int) -> Iterator[pd.DataFrame]:
-        """The rows, about `size` at a time, indexed by the numbers that messages cite."""
+        """Yield DataFrames of about `size` rows, indexed by the row numbers that error messages cite."""
 
 
 class Whole:
-    """A format that cannot be streamed.
+    """A `Source` for a table that is already in memory, because its format cannot be read in batches.
 
-    `codes` has the numbers behind the columns that were given value labels, and `labels` what the file calls columns.
+    `codes` holds the stored numbers of the columns that have value labels, and `labels` each column's description.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Whole:
 
 
 class TableReader:
-    """A table's header, and its rows in batches. Text files give text cells; the others keep their types."""
+    """A reader of a table's header and of its rows in batches. Text files give text, and other formats keep types."""
 
     def __init__(self, path: Path, source: Source, reading: Reading) -> None:
         self.path = path
@@ -76,23 +76,23 @@ class TableReader:
         self.spelling = Spelling(reading.decimal, reading.dates, reading.first_year, point_is_safe=not semicolons)
 
     def take_as_id(self, name: str | None) -> None:
-        """An id is its stored number, whatever value label it has."""
+        """Treat column `name` as the id: read its stored numbers, not its Stata, SPSS or SAS value labels."""
         if isinstance(source := self._source, Whole) and name and (column := self.header.get(name)) in source.codes:
             source.table[column] = source.codes[str(column)]
 
     def take_as_categories(self, names: Collection[str]) -> None:
-        """These columns hold few labels, so a Parquet file's text need not be decoded and hashed for each row."""
+        """Read these Parquet text columns as categoricals, which is faster. It has no effect on other formats."""
         if isinstance(self._source, columnar.Parquet):
             self._source.keep_dictionaries(names)
 
     def guess_ids(self) -> None:
-        """Keep the stored numbers of each labelled column that looks like an id, where no roles say which is one."""
+        """Apply `take_as_id` to each value-labelled column that looks like an id. For use when no id was named."""
         for name, codes in self._source.codes.items() if isinstance(self._source, Whole) else ():
             if codes.is_unique and (is_named_as_id(codes) or is_id(codes)):
                 self.take_as_id(name)
 
     def batches(self, columns: Collection[str] | None = None) -> Iterator[pd.DataFrame]:
-        """A table with no rows gives one batch, which is empty."""
+        """Yield the rows of `columns` (default: all) in DataFrames. A table with no rows yields one empty DataFrame."""
         names = list(dict.fromkeys(self.header.names if columns is None else columns))
         size = min(65_536, max(1024, BATCH_CELLS // max(len(names), 1)))
         is_columnar = isinstance(self._source, columnar.Columnar)
@@ -111,7 +111,7 @@ class TableReader:
                 before = batch
 
     def read(self, columns: Collection[str] | None = None) -> pd.DataFrame:
-        """All the rows, of which there must be some."""
+        """Return all the rows of `columns` (default: all) as one DataFrame. Raise InputError if there are no rows."""
         table = pd.concat(self.batches(columns))
         if not len(table) and self.path.name == NAME:
             raise InputError("The query must select rows, but it selects none.")
@@ -122,9 +122,9 @@ class TableReader:
 
 @contextmanager
 def open_table(location: Location, reading: Reading, wanted: Collection[str] = ()) -> Iterator[TableReader]:
-    """Open a file of any format, or a `Query`, to be read whole or in batches.
+    """Open a file of any format, or a database `Query`, and yield a `TableReader` for it.
 
-    `wanted` names columns that the table should have, which tells its header from any notes above it.
+    `wanted` names columns that the table should have. They help to tell its header from any notes above it.
     """
     with fetched(location) as path, ExitStack() as stack:
         if not (path.is_file() or path.is_dir()):
@@ -194,7 +194,7 @@ def read_table(location: Location, *, query: str | None = None, **reading: Any) 
 
 
 def frame_of(cells: list[dict] | dict) -> pd.DataFrame:
-    """A DataFrame of records or of columns. Integers beside a gap stay integers, since a float may round an id."""
+    """Return a DataFrame from records or a dict of columns. Integers with gaps stay integers, to keep ids exact."""
     table = pd.DataFrame(cells)
     if len(table) > 1 and (gappy := [name for name, each in table.items() if each.dtype == float and each.hasnans]):
         given = pd.DataFrame(cells, dtype=object)
@@ -205,7 +205,10 @@ def frame_of(cells: list[dict] | dict) -> pd.DataFrame:
 
 
 def like(given: Any, result: Result) -> Result:
-    """A result that is a DataFrame, as one of Polars if the data were `given` as one. It keeps its `attrs`."""
+    """Return `result` as a Polars frame, with its `attrs`, if it is a DataFrame and `given` is Polars data.
+
+    Otherwise return `result` unchanged.
+    """
     if not (isinstance(result, pd.DataFrame) and _is_polars(given)):
         return result
     frame = sys.modules["polars"].from_pandas(result.rename(columns=str))
@@ -218,7 +221,7 @@ def _is_polars(data: Any) -> bool:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """A DataFrame with text for column names. An array's columns are x0, x1 and so on."""
+    """Return tabular data as a DataFrame with string column names. An array's columns become x0, x1 and so on."""
     if not isinstance(data, pd.DataFrame):
         if isinstance(data, pa.Table | pa.RecordBatch) or _is_polars(data):
             return as_frame(data.to_pandas(integer_object_nulls=True))  # a float may round an id

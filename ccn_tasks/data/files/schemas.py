@@ -1,4 +1,4 @@
-"""The columns and types that Parquet and Feather files hold, and the one schema of a folder's parts."""
+"""The schemas of Parquet and Feather files, and the common schema of a folder's parts."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def open_parquet(source: Any, dictionaries: list[str] | None = None) -> "ParquetFile":
-    """Open a path or a binary file, to be read in batches. The columns in `dictionaries` come as codes and labels."""
+    """Open a Parquet path or binary file for reading in batches. Columns in `dictionaries` stay dictionary-encoded."""
     from pyarrow import parquet
 
     # Spark writes times as INT96. In Arrow's default of nanoseconds, a year past 2262 would wrap round.
@@ -26,27 +26,30 @@ def open_parquet(source: Any, dictionaries: list[str] | None = None) -> "Parquet
 
 
 def range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
-    """pandas stores a named index of evenly spaced integers, such as an id, in the metadata and not as a column."""
+    """Return the values of each named pandas RangeIndex, such as an id, that a file stores only in its metadata."""
     indexes = [each for each in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(each, dict)]
     named = {str(each["name"]): range(each["start"], each["stop"], each["step"]) for each in indexes if each["name"]}
     return {name: steps for name, steps in named.items() if len(steps) == rows and name not in schema.names}
 
 
 def table_schema(stored: pa.Schema, rows: int) -> pa.Schema:
-    """The columns that a user means: a DataFrame's index is one only if it has a name."""
+    """Return a file's schema with named pandas indexes included as columns, and unnamed indexes left out."""
     own = [field for field in stored if not _UNNAMED_INDEX.fullmatch(field.name)]
     return pa.schema([*own, *((name, pa.int64()) for name in range_indexes(stored, rows))])
 
 
 def part_schema(file: "ParquetFile") -> pa.Schema:
-    """As `table_schema`. An empty column has the null type, since its writer can only have guessed at another."""
+    """Return a Parquet file's `table_schema`, with all-null columns given the null type, as their type was a guess."""
     empty = set(_empty_columns(file.metadata))
     schema = table_schema(file.schema_arrow, file.metadata.num_rows)
     return pa.schema([(field.name, pa.null()) if field.name in empty else field for field in schema])
 
 
 def common_schema(schemas: Mapping[str, pa.Schema], folder: str) -> pa.Schema:
-    """The schema that every part can be cast to. `schemas` has each part's, by its path."""
+    """Return a schema that every part can be cast to. Raise InputError if the parts' columns or types conflict.
+
+    `schemas` maps each part's path to its schema, and `folder` is the name that errors cite.
+    """
     first, *others = schemas.values()
     for part, schema in schemas.items():
         if odd := set(schema.names) ^ set(first.names):
@@ -63,7 +66,7 @@ def common_schema(schemas: Mapping[str, pa.Schema], folder: str) -> pa.Schema:
 
 
 def conformed(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """A part's column, in the type that `common_schema` gave it."""
+    """Return a part's column cast to `kind`, the type that `common_schema` chose for it."""
     if column.type == kind:
         return column
     return pa.nulls(len(column), kind) if column.null_count == len(column) else column.cast(kind)

@@ -1,4 +1,4 @@
-"""The files of Stata, SPSS and SAS."""
+"""Reading Stata, SPSS and SAS files."""
 
 import datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ STATISTICAL = (*STATA, *SPSS, *SAS)
 
 
 def read_statistical(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, pd.Series], dict[str, str]]:
-    """The table, the codes of each column that was given its value labels, and the columns' own labels."""
+    """Return a file's table with value labels applied, the stored codes of those columns, and column descriptions."""
     table, metadata = _read_stata(path) if path.suffix.lower() in STATA else _read_spss_or_sas(path, encoding)
     table.attrs = {}  # pandas would copy the file's metadata at every step
     table = table.set_axis(range(1, len(table) + 1))
@@ -28,7 +28,11 @@ def read_statistical(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str,
 
 
 def _read_stata(path: Path) -> tuple[pd.DataFrame, Any]:
-    """pandas knows all of Stata's kinds of date, but refuses a label that two codes share."""
+    """Return a Stata file's table and metadata.
+
+    pandas reads the table, as it knows all of Stata's date types. pyreadstat reads the labels, as pandas rejects a
+    label that two codes share.
+    """
     import pyreadstat
 
     table = pd.read_stata(path, convert_categoricals=False)
@@ -37,7 +41,7 @@ def _read_stata(path: Path) -> tuple[pd.DataFrame, Any]:
 
 
 def _read_spss_or_sas(path: Path, encoding: str) -> tuple[pd.DataFrame, Any]:
-    """Unlike pandas' own reader, pyreadstat gives a SAS transport file's zeros and dates as they are."""
+    """Return an SPSS or SAS file's table and metadata, by pyreadstat: pandas misreads zeros and dates in .xpt files."""
     import pyreadstat
 
     readers: dict[str, Any] = {".xpt": pyreadstat.read_xport, ".sas7bdat": pyreadstat.read_sas7bdat}
@@ -56,7 +60,7 @@ def _holds_times(column: pd.Series) -> bool:
 
 
 def _labelled(codes: pd.Series, labels: dict[Any, str]) -> pd.Series | None:
-    """The labels in the order of their codes, if most of the codes have one.
+    """Return the codes as an ordered categorical of their labels, or None unless most distinct codes have a label.
 
     A number that labels only a few of its values, such as "89 or older", stays a number.
     """

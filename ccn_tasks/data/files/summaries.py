@@ -1,6 +1,7 @@
-"""Rows of totals, averages and notes, which would pass for people.
+"""Detecting rows of totals, averages and notes, which would otherwise be read as people.
 
-A word alone proves nothing: "All" may be a category, "Sum" a surname and "Total" a firm. The row must bear it out.
+A word alone is not enough: "All" may be a category, "Sum" a surname and "Total" a firm. The row's other cells, or the
+rest of the column, must confirm it.
 """
 
 import re
@@ -18,14 +19,14 @@ from ccn_tasks.errors import InputError, cell
 _TOTAL = r"((grand |sub[ -]?)?totals?|sum|average|avg|mean|median|all|overall)\.?:? *(\(.*\))?:?"
 _NOTE = r"(sources?|notes?) ?:.*"
 _HEADING = rf"^\s*({_TOTAL}|total .*|.* total|{_NOTE})\s*$"
-LEADING = 2  # columns that are searched for a heading
-MOST_COLUMNS = 40  # that are asked to bear one out
-MOST_HEADINGS = 9  # that are looked into, in a column of a batch
-ENOUGH = 9  # other rows, below which a likeness may well be chance
+LEADING = 2  # leading columns that are searched for a heading such as "Total"
+MOST_COLUMNS = 40  # columns that are examined to confirm a heading
+MOST_HEADINGS = 9  # distinct headings that are examined in each column of a batch
+ENOUGH = 9  # with fewer other rows than this, a match may well be chance
 
 
 def check_summaries(batch: pd.DataFrame, before: pd.DataFrame | None, spelling: values.Spelling) -> None:
-    """Refuse a row of totals or a note. A very short batch is compared with the one `before` it."""
+    """Raise InputError if a row is a total, an average or a note. A very short batch is joined to the one `before`."""
     table = batch if before is None or len(batch) > ENOUGH else pd.concat([before, batch])
     for at, (_, column) in enumerate(islice(table.items(), LEADING)):
         if not values.is_text(column):
@@ -49,7 +50,7 @@ def _is(text: str, pattern: str) -> bool:
 
 
 def _headings(text: pd.Series, marked: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """Each heading, with the positions of its rows. One that two rows in succession hold is a category."""
+    """Yield each marked text, such as "Total", and its positions. Skip text in adjacent rows, as it is a category."""
     for heading in text[marked].unique()[:MOST_HEADINGS]:
         rows = np.flatnonzero(text == heading)
         if not (np.diff(rows) == 1).any():
@@ -63,7 +64,7 @@ def _stands_among_ids(heading: str, others: pd.Series) -> bool:
 
 
 def _are_summaries(rows: np.ndarray, table: pd.DataFrame, marked: np.ndarray, spelling: values.Spelling) -> bool:
-    """Whether each of these rows is half empty, or adds up the others."""
+    """Return whether each of `rows` looks like a summary: half empty, or holding sums or means of the other rows."""
     spelling = values.Spelling(spelling.decimal or ".")
     columns = [column for _, column in table.items()]
     empty = np.array([values.is_missing(column) for column in columns], bool).reshape(-1, len(table))
@@ -79,7 +80,7 @@ def _are_summaries(rows: np.ndarray, table: pd.DataFrame, marked: np.ndarray, sp
 
 
 def _adds_up(row: int, numbers: list[np.ndarray], people: np.ndarray) -> bool:
-    """Whether half of a row's numbers are sums or means: of everyone, or of the block of people just above it."""
+    """Return whether at least half of a row's numbers are sums or means, of all `people` or of the block above it."""
     block = people.copy()
     block[row:] = False
     block[: np.flatnonzero(~people[:row]).max(initial=0)] = False

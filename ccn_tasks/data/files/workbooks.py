@@ -22,7 +22,7 @@ _ZEROS = (0, datetime.time(0), datetime.timedelta(0))  # as a number, a date or 
 
 
 def read_worksheet(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.DataFrame:
-    """The named sheet, or the visible one that best holds the wanted columns."""
+    """Return a workbook's `sheet` as a DataFrame, or by default the visible sheet with most of the `wanted` columns."""
     from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
     with CalamineWorkbook.from_path(path) as book:
@@ -56,7 +56,7 @@ def read_worksheet(path: Path, sheet: str | None, wanted: Collection[str]) -> pd
 
 
 def _column(cells: pd.Series) -> pd.Series:
-    """Numbers stay numbers, even among text. Other cells become the text that they show."""
+    """Return a worksheet column with its numbers kept as numbers, even among text, and its other cells as text."""
     is_number = cells.map(lambda value: isinstance(value, int | float) and not isinstance(value, bool)).astype(bool)
     if (is_number | (cells == "")).all():
         return cells.where(is_number).astype(float).convert_dtypes()
@@ -75,7 +75,7 @@ def _whole(number: float) -> float:
 
 
 def _check_formulas(path: Path, sheet: str, cells: list[list[Any]], header: list[str], first: int) -> None:
-    """Refuse a formula that was never calculated, which calamine reads as an empty cell or as 0."""
+    """Raise InputError for a formula that was never calculated, which calamine would read as an empty cell or as 0."""
     with zipfile.ZipFile(path) as archive:  # openpyxl is slow, so it reads only a workbook that has formulas
         names = archive.namelist()
         if not any(_FORMULA_TAG.search(archive.read(name)) for name in names if "worksheets/" in name):

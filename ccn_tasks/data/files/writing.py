@@ -1,4 +1,4 @@
-"""Writing tables in batches: whole or not at all, and safe to open in a spreadsheet."""
+"""Writing tables in batches, atomically, and with text that a spreadsheet would run as a formula escaped."""
 
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,9 +29,10 @@ _SCORES = ("decision", "supported")
 def table_writer(
     location: Location, source: Location | None = None, marks: Collection[str] = _SCORES
 ) -> AbstractContextManager[Callable[[pd.DataFrame], None]]:
-    """Write a table that is no more open than `source`. It replaces only a file that has the columns in `marks`.
+    """Return a context manager that yields a function for writing DataFrames to one table, batch by batch.
 
-    A database's `Table` takes only scores, and replaces only scores.
+    The file gets no wider permissions than `source`. An existing table of several columns is replaced only if it has
+    the columns in `marks`. A database's `Table` takes only scores, and replaces only scores.
     """
     if isinstance(target := to_write(location), Table):
         return _database_writer(target, source)
@@ -39,7 +40,7 @@ def table_writer(
 
 
 def write_scores(scores: pd.DataFrame, location: Location, *, into: str | None = None) -> None:
-    """Write what `decide` returned as `ccn score` does: whole or not at all, and over nothing but earlier scores.
+    """Write the result of `decide` as `ccn score` does: atomically, and replacing no table except earlier scores.
 
     `location` is a .csv, .tsv or .parquet file, or a database's SQLAlchemy URL with the table's name in `into`.
 
@@ -155,7 +156,7 @@ def _array(column: pd.Series) -> pa.Array:
 
 
 def _inert(array: pa.Array) -> pa.Array:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    """Return the array with an apostrophe put before any text that a spreadsheet would run as a formula."""
     if is_binary(array.type) or array.type == pa.uuid():
         array = pa.array(
             [None if value is None else str(bytes_as_text(value)) for value in array.to_pylist()], pa.string()

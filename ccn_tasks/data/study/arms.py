@@ -16,7 +16,7 @@ from ccn_tasks.errors import InputError, cell, listing, private, quote, suggesti
 
 MAX_ARMS = 20
 MIN_ROWS = 10  # in each arm
-MOST_SPELLINGS = 1000  # with more distinct cells, a treatment is refused before any are merged
+MOST_SPELLINGS = 1000  # a treatment with more distinct cells is refused before their spellings are merged
 _UNKNOWN = -2
 _REFERENCES = ("0", "false", "control", "ctrl", "placebo", "untreated", "no treatment", "none", "no", "holdout")
 
@@ -32,17 +32,17 @@ class Arms:
     reference: int | None
     doses: Doses | None = None  # only `DoseArms` have them
 
-    is_reference_free = True  # whether a cost that names no arm leaves out the reference
+    is_reference_free = True  # whether a single cost, given without naming arms, does not apply to the reference
 
     @staticmethod
     def from_json(stored: dict) -> "Arms":
-        """From what `dataclasses.asdict` gives, as a manifest stores it."""
+        """Return the `Arms` or `DoseArms` that a manifest stores, in the form that `dataclasses.asdict` gives."""
         if doses := stored.get("doses"):
             return DoseArms(tuple(stored["values"]), stored["reference"], Doses.from_json(doses))
         return Arms(tuple(stored["values"]), stored["reference"])
 
     def at_doses(self, doses: Any = None) -> "Arms":
-        """The arms to choose among. Only a treatment that is an amount can be given `doses`."""
+        """Return these arms unchanged. Raise InputError if `doses` are given, since only `DoseArms` can take them."""
         if doses is not None:
             raise InputError(
                 f"Doses are for a treatment that is an amount, but this one has the arms {listing(self.names)}. "
@@ -51,21 +51,21 @@ class Arms:
         return self
 
     def beside(self, arms: Any) -> "Arms":
-        """The arms that are needed to compare these with the reference."""
+        """Return the arms needed to compare `arms` with the reference: these same arms, unless they are doses."""
         return self
 
     def choosable(self, xp: Ops[A], supported: A, eligible: A) -> A:
-        """Whether the model may choose each arm for each row. All three are (arms, rows)."""
+        """Return an (arms, rows) mask of the arms that the model may choose. For plain arms, this is `eligible`."""
         return eligible
 
     @property
     def amounts(self) -> np.ndarray:
-        """The doses at which a model must be run, as (count, 1). Plain arms have none."""
+        """Return the doses at which a model must be run, with shape (count, 1). It is empty for plain arms."""
         return np.empty((0, 1))
 
     @cached_property
     def as_column(self) -> Any:
-        """The values as a pandas array, with the type that the scores' decisions have."""
+        """Return the arms' values as a pandas array, with the dtype that the scores' decision column has."""
         return pd.Series(self.values).array
 
     def __len__(self) -> int:
@@ -73,33 +73,33 @@ class Arms:
 
     @property
     def names(self) -> list[str]:
-        """The values as text."""
+        """Return the arms' values as strings."""
         return [str(value) for value in self.values]
 
     def get(self, arm: Any) -> int | None:
-        """An arm's position, however it is spelt, or None. 0 and 1 stand for False and True, and the reverse."""
+        """Return an arm's position, however it is spelt, or None. 0 and 1 match False and True, and the reverse."""
         known = Labels(self.values)
         if (position := known.get(arm)) is None and set(map(key, self.values)) in ({"0", "1"}, {"false", "true"}):
             return known.get({"0": "false", "1": "true", "false": "0", "true": "1"}.get(key(arm), arm))
         return position
 
     def index(self, arm: Any) -> int:
-        """As `get`, but an unknown arm is an error."""
+        """Return an arm's position, however it is spelt. Raise InputError if there is no such arm."""
         if (position := self.get(arm)) is None:
             raise InputError(self._no_such(arm))
         return position
 
     def need_reference(self, purpose: str) -> int:
-        """The reference arm's position. If there is none, the error says that `purpose` needs one."""
+        """Return the reference arm's position. If there is none, raise InputError saying that `purpose` needs one."""
         if self.reference is None:
             raise InputError(
-                f"{purpose} needs a reference arm, but none of {listing(self.names, MAX_ARMS)} is plainly one. "
+                f"{purpose} needs a reference arm, but none of {listing(self.names, MAX_ARMS)} is clearly the control. "
                 "Name it with --reference, or reference= in Python."
             )
         return self.reference
 
     def codes(self, column: pd.Series) -> np.ndarray:
-        """Each row's arm, or -1 where it has none."""
+        """Return the position of each row's arm, or -1 if the cell is missing. Raise InputError for an unknown arm."""
         codes, labels = values.labels(column)
         arm = np.array([_UNKNOWN if (at := self.get(name)) is None else at for name in labels] + [-1])[codes]
         if (arm == _UNKNOWN).any():
@@ -107,7 +107,7 @@ class Arms:
         return arm
 
     def nearest(self, dose: np.ndarray) -> np.ndarray:
-        """The arm that stands for each dose, or -1 where that is NaN."""
+        """Return the position of the arm nearest to each dose, or -1 where the dose is NaN."""
         assert self.doses
         return np.where(np.isnan(dose), -1, self.doses.nearest(dose, self.values))
 
@@ -118,7 +118,7 @@ class Arms:
 
 @dataclass(frozen=True)
 class DoseArms(Arms):
-    """The arms of a treatment that is an amount. The values are some doses in order, and `doses` describes them all."""
+    """The arms of a continuous treatment. `values` are chosen doses in order, and `doses` describes the whole range."""
 
     doses: Doses = field()
 
@@ -126,14 +126,14 @@ class DoseArms(Arms):
 
     @classmethod
     def of(cls, doses: Doses, values: tuple[float, ...]) -> "DoseArms":
-        """Unless one was named, the reference is a dose of 0, or else the lowest."""
+        """Return arms at the doses in `values`. The reference is the named one, or else dose 0, or else the lowest."""
         reference = doses.reference
         if reference is None:
             reference = 0 if 0 in values else values[0]
         return cls(values, values.index(reference) if reference in values else None, doses)
 
     def at_doses(self, doses: Any = None) -> Arms:
-        """An arm for each of these doses, or for each dose of the default grid."""
+        """Return `DoseArms` with an arm for each of `doses`, or for each dose of the default grid if none are given."""
         offered = self.doses.grid if doses is None else self.doses.checked(doses)
         return self if offered == self.values else self.of(self.doses, offered)
 
@@ -143,7 +143,7 @@ class DoseArms(Arms):
         return DoseArms(values, values.index(reference), self.doses)
 
     def choosable(self, xp: Ops[A], supported: A, eligible: A) -> A:
-        """Only the doses that the training data support for a row, unless they support none."""
+        """Return a mask of each row's doses that are both eligible and supported, or if none is, its eligible doses."""
         both = supported & eligible
         return both | (eligible & (xp.sum(xp.double(both), 0) <= 0.0)[None])
 
@@ -156,18 +156,18 @@ class DoseArms(Arms):
         return pd.Series(self.values, dtype=float).array
 
     def codes(self, column: pd.Series) -> np.ndarray:
-        """Each row's nearest dose, or -1 where it has none."""
+        """Return the position of the arm nearest to each row's dose, or -1 where the dose is missing."""
         return self.nearest(read_doses(column, values.Spelling.of(column.to_frame())))
 
     def _no_such(self, arm: Any) -> str:
         return (
-            f"The dose {quote(arm)} is not on offer. Name it among --doses (doses= in Python), which are now "
+            f"The dose {quote(arm)} is not on offer. Name it among --doses (doses= in Python), which are currently "
             f"{listing(self.names, MAX_ARMS)}."
         )
 
 
 def find_arms(column: pd.Series, reference: Any = None) -> Arms:
-    """The arms in a treatment column. Unless it is given, the reference is the one arm with a name like "control"."""
+    """Return the `Arms` of a treatment column. The default reference is the one arm named like "control", if any."""
     arms = Arms(_as_given(_arm_labels(column), column), None)
     if reference is not None:
         return Arms(arms.values, arms.index(reference))
@@ -204,7 +204,7 @@ def _too_many_arms(column: pd.Series, count: int) -> InputError:
 
 
 def _as_given(labels: list[str], column: pd.Series) -> tuple[Any, ...]:
-    """The labels in order, as booleans or numbers if that is what they all are."""
+    """Return the labels sorted, and converted to booleans or numbers if all of them are such."""
     if set(map(key, labels)) == {"true", "false"}:
         return False, True
     if all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in labels):
@@ -217,7 +217,11 @@ def _as_given(labels: list[str], column: pd.Series) -> tuple[Any, ...]:
 def check_sizes(
     arms: Arms, codes: np.ndarray, index: pd.Index, column: str, least: int = MIN_ROWS, having: str = "an outcome"
 ) -> None:
-    """Refuse an arm with fewer rows than `least`. `index` numbers the rows, and `column` is the treatment."""
+    """Raise InputError if an arm has fewer than `least` rows.
+
+    `codes` holds each row's arm. The message cites the row numbers in `index`, the treatment `column`, and `having`,
+    which says what the counted rows have.
+    """
     for at, count in enumerate(np.bincount(codes, minlength=len(arms))):
         if count < least:
             first = f", from {values.row_name(index, int(np.argmax(codes == at)))}" if count else ""

@@ -1,4 +1,7 @@
-"""Rows that belong together, such as a person's visits or a firm's years, and finding the column that says so."""
+"""Clusters of rows, such as a person's visits or a firm's years, and detecting a column that identifies them.
+
+A unit is one such cluster. The detection rules are this package's own heuristics.
+"""
 
 from itertools import combinations
 
@@ -11,19 +14,20 @@ from scipy.special import chdtrc
 from ccn_tasks.data.cells.columns import is_named_as_id
 from ccn_tasks.data.study.splits import content_hashes
 
-LEAST_WITHIN = 0.15  # of the arm's variance. With less inside units, it was given to whole units, and they are compared
+LEAST_WITHIN = 0.15  # share of the arm's variance within units. With less, the arm counts as given to whole units
 LEAST_UNITS = 50
-MOST_ROWS = 20  # in the average unit. A level with more has enough rows to be adjusted for as any category is
-BY_CHANCE = 1e-4  # the p-value below which the arm goes with the unit
-ROUGH = 0.5  # of the variation between codes: what neighbouring ones must not share, or the number is an amount
-PAIRED = 12  # columns, those with the most levels, among which a pair may name the units
+MOST_ROWS = 20  # in the average unit. Larger levels have enough rows to be adjusted for as ordinary categories
+BY_CHANCE = 1e-4  # the p-value below which the arm counts as associated with the unit
+ROUGH = 0.5  # a numeric column is a code, not an amount, if neighbouring values show this share of its variation
+PAIRED = 12  # the number of columns, those with the most levels, that `find_pair` searches
 MOST_CELLS = 4_000_000
 
 
 def find_cluster(covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
-    """The covariate with the most levels that is a cluster, though nobody named it as one.
+    """Return the name of a covariate that looks like an undeclared cluster, or None. The one with most levels wins.
 
-    It has many levels with a few rows each. And it is called an id, or is a category or a code with which the arm goes.
+    Such a column has many levels with a few rows each. It is also either named like an id, or a category or code that
+    is associated with the arm.
     """
     units = {}
     for name, column in covariates.items():
@@ -39,9 +43,10 @@ def find_cluster(covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
 
 
 def find_pair(covariates: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> list[str]:
-    """Two covariates whose joint values name many units, each of which got one arm, or else none.
+    """Return the names of two covariates that together identify many clusters that each got one arm, or else [].
 
-    A school and a teacher's age name a class. With its pupils in different folds, e would learn each class by heart.
+    For example, a school and a teacher's age identify a class. If its pupils were in different folds, the propensity
+    model would memorise each class.
     """
     few = np.sort(np.random.default_rng(0).permutation(len(arm))[: MOST_CELLS // max(covariates.shape[1], 40)])
     is_copy = pd.DataFrame({"x": content_hashes(covariates.iloc[few], arm[few]), "y": y[few]}).duplicated()
@@ -54,14 +59,14 @@ def find_pair(covariates: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> list[
     for first, second in combinations(sorted(name for name in names if arm_varies_within(codes[name], arm)), 2):
         unit = pd.factorize(codes[first] * len(arm) + codes[second])[0]
         count = unit.max() + 1
-        if LEAST_UNITS <= count <= len(arm) / 4:  # a unit's first row cannot differ from it, so only the rest count
+        if LEAST_UNITS <= count <= len(arm) / 4:  # a unit's first row always has the unit's arm, so it is not counted
             shares[first, second] = _share_within(unit, arm) * len(arm) / (len(arm) - count)
     pair = min(shares, key=shares.__getitem__, default=None)
     return list(pair) if pair and shares[pair] <= LEAST_WITHIN else []
 
 
 def unit_codes(column: pd.Series) -> np.ndarray:
-    """Each row's unit, from zero in the order of the labels. A row with no label is a unit of its own."""
+    """Return each row's cluster number, from 0 in sorted order of labels. A row with no label is its own cluster."""
     unit = pd.factorize(column, sort=True)[0]
     blank = unit < 0
     unit[blank] = unit.max() + 1 + np.arange(blank.sum())
@@ -69,17 +74,17 @@ def unit_codes(column: pd.Series) -> np.ndarray:
 
 
 def unit_means(unit: np.ndarray, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """For each row, the weighted mean of its unit."""
+    """Return, for each row, the weighted mean of `values` over the rows of its unit."""
     return (np.bincount(unit, weight * values) / np.maximum(np.bincount(unit, weight), 1e-300))[unit]
 
 
 def arm_varies_within(unit: np.ndarray, arm: np.ndarray) -> bool:
-    """Whether enough of the arms' variance lies within units for a comparison to rest on that alone."""
+    """Return whether enough of the treatment's variance lies within units to compare the arms within units alone."""
     return _share_within(unit, arm) > LEAST_WITHIN
 
 
 def arm_families(unit: np.ndarray, arm: np.ndarray) -> np.ndarray:
-    """For each arm, the number of its family: the arms that it meets within units, directly or through others.
+    """Return each arm's family number. Arms are of one family if they occur in the same units, directly or via others.
 
     If whole schools got A or not, and single pupils got B or not, then control and B are one family, and A and AB
     another. Two arms do not count as meeting if they do so far less often than others, as through a few stray rows.
@@ -95,7 +100,7 @@ def arm_families(unit: np.ndarray, arm: np.ndarray) -> np.ndarray:
 
 
 def _share_within(unit: np.ndarray, arm: np.ndarray) -> float:
-    """Of the summed variances of the arms' indicators."""
+    """Return the share of the treatment's variance (summed over the arms' indicators) that lies within units."""
     counts = _counts(unit, arm)
     within = 1 - np.sum(counts.power(2).sum(1) / counts.sum(1).clip(1)) / len(arm)
     total = 1 - np.sum((counts.sum(0) / len(arm)) ** 2)
@@ -103,14 +108,14 @@ def _share_within(unit: np.ndarray, arm: np.ndarray) -> float:
 
 
 def _counts(unit: np.ndarray, arm: np.ndarray) -> sparse.csr_array:
-    """The number of rows, as (units, distinct arms)."""
+    """Return the number of rows in each unit and arm, as a sparse array of shape (units, distinct arms)."""
     return sparse.csr_array((np.ones(len(arm)), (unit, np.unique(arm, return_inverse=True)[1])))
 
 
 def _goes_with(unit: np.ndarray, arm: np.ndarray, *, in_order: bool) -> bool:
-    """Whether the commonest arm's share varies among the units that have several rows, by Pearson's test.
+    """Return whether the commonest arm's share differs among units of several rows, by Pearson's chi-squared test.
 
-    If the units are numbers `in_order`, neighbours must differ too, as they would not for an amount such as age.
+    If the units are numbers (`in_order`), neighbouring ones must differ too, which rules out an amount such as age.
     """
     given = arm == np.bincount(arm).argmax()
     sizes = np.bincount(unit)
@@ -125,5 +130,5 @@ def _goes_with(unit: np.ndarray, arm: np.ndarray, *, in_order: bool) -> bool:
 
 
 def strata_of(unit: np.ndarray, family: np.ndarray, arm: np.ndarray) -> np.ndarray:
-    """Each row's stratum, from zero. A stratum is the rows of a unit whose arms are of one of the `arm_families`."""
+    """Return each row's stratum number, from 0. A stratum is the rows of one unit whose arms are in one `family`."""
     return np.unique(unit * len(family) + family[arm], return_inverse=True)[1]

@@ -1,4 +1,4 @@
-"""Rows that are copies of each other, as after upsampling or a careless join."""
+"""Detecting and merging duplicate rows, such as those left by upsampling or a careless join."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,15 +11,15 @@ from ccn_tasks.data.study import splits
 if TYPE_CHECKING:
     from ccn_tasks.data.study.sample import Sample
 
-AGREEMENT = 0.9  # Cohen's kappa, of the outcomes of rows that are otherwise the same
+AGREEMENT = 0.9  # Cohen's kappa that the outcomes of otherwise identical rows must exceed for them to be copies
 LEAST_DISTINCT = 20
 
 
 def originals(covariates: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> np.ndarray | None:
-    """For each row, the position of the first row that it copies, or its own. None if there are no copies.
+    """Return, for each row, the position of the first row identical to it. Return None if the table has no copies.
 
-    With few covariates and a coarse outcome, different people have the same row. Copies are told from those by their
-    outcomes: rows with the same covariates and arm then nearly always share one, however unlikely that is by chance.
+    With few covariates and a coarse outcome, different people can have identical rows. So repeats count as copies only
+    if rows with the same covariates and arm share their outcome far more often than chance would give.
     """
     pattern = pd.factorize(splits.content_hashes(covariates, arm))[0]
     outcome = pd.factorize(y)[0]
@@ -31,12 +31,12 @@ def originals(covariates: pd.DataFrame, arm: np.ndarray, y: np.ndarray) -> np.nd
     sizes = np.bincount(pattern)
     pairs = np.bincount(pattern[first], np.bincount(row) * (np.bincount(row) - 1.0))
     differ = np.sum(sizes - 1 - pairs / sizes)
-    # Three that differ stand for what too few repeats cannot rule out.
+    # With a coarse outcome, add three disagreements, so that a few repeats that agree by chance are not enough.
     return first[row] if differ + 3 * (outcome.max() < len(y) / 10) < (1 - AGREEMENT) * expected_to_differ else None
 
 
 def without_copies(sample: "Sample") -> "Sample":
-    """Each row once, with the weight of all its copies."""
+    """Return the sample with duplicate rows merged and their weights summed. A named cluster leaves it unchanged."""
     if sample.units is None or sample.roles.cluster:  # a cluster may hold different people who look alike
         return sample
     flags = {name: own for name in ("event", "entry", "dose") if (own := getattr(sample, name)) is not None}

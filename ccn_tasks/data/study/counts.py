@@ -13,30 +13,35 @@ from ccn_tasks.errors import InputError, quote
 
 MOST_PEOPLE = 10_000_000
 _COUNT_NAME = re.compile(r"\W*(n|counts?|freq|frequency|people|persons|n_?(people|persons|rows|users))\W*", re.I)
-_LEAST_ALIKE = 20  # people beyond the first in their rows. With fewer, a cell may hold one outcome by chance
+_LEAST_ALIKE = 20  # people beyond the first in each row, summed. With fewer, outcomes may be alike by chance
 _LEAST_VARIETY = 2 / 3
-_MOST_CELLS = 100  # whose variety is counted
+_MOST_CELLS = 100  # the largest cells (groups with equal covariates and arm) that `_variety` examines
 _LEAST_ROWS = 16  # with fewer, rows may all differ by chance
 
 
 def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -> tuple[pd.DataFrame, Roles]:
-    """A row for each person, under the label of the row that counted them, and roles that ignore any row's id."""
+    """Expand a table of counts to one row per person. Return it, and the roles with id-like columns set to ignored.
+
+    Each new row keeps the index label of its source row. Raise InputError if an id is named, if there are too many
+    people, or if the outcomes look like group means.
+    """
     assert roles.count
     if roles.id:
         raise InputError(
-            f"A row that stands for several people has no one id, but {quote(roles.id)} is named as the id. Leave that "
-            "out, or name it as the cluster if its people belong together."
+            f"A row that stands for several people has no single id, but {quote(roles.id)} is named as the id. Leave "
+            "out the id, or name it as the cluster if its people belong together."
         )
     count = read_counts(table[roles.count], spelling)
     if count.sum() > MOST_PEOPLE:
         raise InputError(
-            f"The counts may add up to {MOST_PEOPLE:,} people, but {quote(roles.count)} adds up to {count.sum():,.0f}."
+            f"The counts may add up to {MOST_PEOPLE:,} people at most, but {quote(roles.count)} adds up to "
+            f"{count.sum():,.0f}."
         )
     covariates, unused, _ = choose_covariates(table, roles, spelling, ())
     ids = [name for name, reason in unused.items() if reason in (AN_ID, FREE_TEXT)]
     if roles.count not in roles.allow and _holds_means(table, covariates, roles, count, spelling):
         raise InputError(
-            f"With a count, all the people in a row must have had that very outcome, but {quote(roles.outcomes[0])} "
+            f"With a count, all the people in a row must have had the same outcome, but {quote(roles.outcomes[0])} "
             "looks like the mean of each group. A mean hides how its people differ, so every interval would be far too "
             "narrow. Give a row for each person, or a row for each outcome that occurs in a group. To study the "
             f"groups' means themselves, name {quote(roles.count)} with --weight in place of --count. If the people "
@@ -46,7 +51,7 @@ def one_row_each(table: pd.DataFrame, roles: Roles, spelling: values.Spelling) -
 
 
 def read_counts(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
-    """The number of people that each row stands for."""
+    """Return the number of people that each row stands for. Raise InputError unless each is a whole number >= 0."""
     count = values.numbers(column, spelling)
     if (bad := ~((count >= 0) & (count == count.round()))).any():
         values.refuse(column, bad, "hold a whole number of people, zero or more")
@@ -54,10 +59,10 @@ def read_counts(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
 
 
 def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray, spelling: values.Spelling) -> None:
-    """Ask about weights that look like counts. A weight says how much a row matters, and adds no evidence.
+    """Raise InputError if the weights look like counts of people. Unlike a count, a weight adds no sample size.
 
-    They are whole numbers, and either are named as counts, or belong to rows that list each combination just once.
-    Beside the means of groups, the groups' sizes are the right weights.
+    Weights look like counts if they are whole numbers, and either the column is named like a count, or the table lists
+    each combination of values once. They are accepted if the outcomes are group means, or if the column is in `allow`.
     """
     if roles.weight in roles.allow or weight.max() <= 1 or (weight != weight.round()).any():
         return
@@ -69,8 +74,8 @@ def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray, spellin
         return
     if not _holds_means(table, choose_covariates(table, roles, spelling, ()).table, roles, weight, spelling):
         raise InputError(
-            f"Is {quote(roles.weight)} the number of people in each row? As a weight, it would leave the evidence of "
-            f"{len(table):,} people and not of {weight.sum():,.0f}. If it counts people, name it with --count. If it "
+            f"Is {quote(roles.weight)} the number of people in each row? As a weight, it would give a sample size of "
+            f"{len(table):,} people and not {weight.sum():,.0f}. If it counts people, name it with --count. If it "
             "is a sampling weight, also name it with --allow (in a study file or in Python: count, allow)."
         )
 
@@ -78,10 +83,10 @@ def check_weights(table: pd.DataFrame, roles: Roles, weight: np.ndarray, spellin
 def _holds_means(
     table: pd.DataFrame, covariates: pd.DataFrame, roles: Roles, count: np.ndarray, spelling: values.Spelling
 ) -> bool:
-    """Whether some outcome looks like the mean of a row's people, and not like a value that each of them had.
+    """Return whether some outcome looks like a mean over each row's people, rather than a value that each one had.
 
-    Among real people, outcomes differ within some cell of the covariates and the arm, and take about as many values
-    there as that many people would by chance. Fractions between 0 and 1 are taken for rates, however they are rounded.
+    Real people's outcomes differ within some cell (rows with equal covariates and arm), and take about as many values
+    there as chance would give. Fractions between 0 and 1 count as rates, however they are rounded.
     """
     if np.maximum(count - 1, 0).sum() < _LEAST_ALIKE:
         return False
@@ -98,9 +103,10 @@ def _holds_means(
 
 
 def _variety(people: pd.Series) -> float:
-    """From the people by cell and outcome: how many outcomes the largest cells have, over how many are expected.
+    """Return the number of distinct outcomes in the largest cells, divided by the number expected by chance.
 
-    The expectation is for draws from the whole table's outcomes, within each cell's own range.
+    `people` holds counts indexed by cell and outcome. The expectation is for draws from the whole table's outcomes,
+    within each cell's own range.
     """
     pooled = people.groupby(level=1).sum()
     seen = expected = 0.0

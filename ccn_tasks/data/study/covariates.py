@@ -22,7 +22,7 @@ FREE_TEXT = "free text"
 
 
 class Covariates(NamedTuple):
-    """The outcome of `choose_covariates`."""
+    """The result of `choose_covariates`: the covariates, the columns that were not used and why, and warnings."""
 
     table: pd.DataFrame  # typed, and sorted by name so that the file's order of columns cannot matter
     unused: dict[str, str]  # why each other candidate is not a covariate
@@ -30,11 +30,14 @@ class Covariates(NamedTuple):
 
 
 def choose_covariates(table: pd.DataFrame, roles: Roles, spelling: Spelling, taken: Collection[str]) -> Covariates:
-    """The named covariates, or else each column that has no role and is not `taken`, less constants and ids."""
+    """Select and type the covariates: those named in `roles`, or else every column with no role that is not `taken`.
+
+    Empty and constant columns are dropped, and so are id-like ones unless they were named as covariates or allowed.
+    """
     others = set(table.columns) - {*roles.named, *roles.ignore, *taken}
     names = sorted(set(roles.covariates) or others, key=natural)
     if len(names) > MAX_COVARIATES:
-        raise InputError(f"A study may have {MAX_COVARIATES:,} covariates, but this one has {len(names):,}.")
+        raise InputError(f"A study may have {MAX_COVARIATES:,} covariates at most, but this one has {len(names):,}.")
     kept = {}
     unused = {}
     warnings = []
@@ -70,10 +73,10 @@ def choose_covariates(table: pd.DataFrame, roles: Roles, spelling: Spelling, tak
 def personal_columns(
     table: pd.DataFrame, names: Collection[str], roles: Roles, spelling: Spelling, *, every_number: bool
 ) -> pd.DataFrame:
-    """The named columns, typed for expressions. With `every_number`, all the other numeric columns too.
+    """Return the columns `names`, typed for utility and cost expressions. `every_number` adds all numeric columns.
 
-    A mapping gives the labels that expressions compare each column with. What is not known when the arm is chosen is
-    left out, since its name means the candidate's.
+    If `names` is a mapping, it gives the labels that expressions compare each column with. Columns that are not known
+    when the arm is chosen, such as the outcome, are left out: in an expression, they refer to the arm being considered.
     """
     header = Header(table.columns)
     later = roles.columns(Trait.AFTER_CHOICE)
@@ -101,7 +104,7 @@ def _sorted_levels(column: pd.Series) -> pd.Series:
 def _for_expressions(
     column: pd.Series, spelling: Spelling, named: Collection[str], *, categorical: bool
 ) -> pd.Series | np.ndarray:
-    """Numbers if the column holds numbers or dates, and otherwise categories."""
+    """Return the column as floats if it holds numbers or dates, and otherwise as a categorical."""
     parsed = typed(column, spelling, categorical=categorical, named=named)
     if isinstance(parsed.dtype, pd.CategoricalDtype):
         has_codes = parsed.cat.categories.str.fullmatch(r"0\d+").any()  # as numbers, 01 and 1 would be one

@@ -1,4 +1,4 @@
-"""What to tell the user if the design was guessed, and another would give a different answer."""
+"""The warning for when the design was inferred, and another design would give a different estimate."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,10 @@ def both_answers(
     arm: Callable[[str], str] = quote,
     spell: Callable[[Any], str] = "{0[estimate]:.3g} ({0[low]:.3g} to {0[high]:.3g})".format,
 ) -> str:
-    """From the `disagreement` among a design's notes. `arm` and `spell` put an arm and an interval into words."""
+    """Return a warning that quotes both the within-cluster and the observational estimate of an effect.
+
+    `found` is the `disagreement` in a design's notes. `arm` and `spell` format an arm's name and an interval.
+    """
     unit = quote(found["unit"])
     return (
         f"The answer depends on the design, which was not stated. Against {arm(found['against'])}, {arm(found['arm'])} "
@@ -24,6 +27,6 @@ def both_answers(
 
 
 def disagreement_warnings(facts: dict[str, Any]) -> list[str]:
-    """From what a fit says of its study: a warning, if the two comparisons differ."""
+    """Return a list with one warning if a fit's within-cluster and observational estimates disagree, and else []."""
     found = facts["design"]["disagreement"]
     return [both_answers(found, "outcome")] if found else []

@@ -1,4 +1,4 @@
-"""A treatment that is an amount: the doses that were tried, the groups that they fall in, and those on offer."""
+"""A continuous treatment (a dose): the range seen in training, its groups, and the doses offered for decisions."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,11 +14,11 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.errors import InputError, cell, quote
 
 MOST_LISTED = 12  # with up to this many distinct doses, each is a knot, and only those are offered by default
-KNOTS = 17
-GRID_STEPS = 20  # the default grid has about this many, or fewer
+KNOTS = 17  # the doses at which a model stores its means, if there are more than MOST_LISTED distinct ones
+GRID_STEPS = 20  # the default grid has about this many steps, or fewer
 LEAST_TRIED = 5  # rows at a dose of the grid, or within a step of it
-SLACK = 0.01  # of a continuum's range. Doses drawn from 0 to 30 never quite reach either
-GROUPS = (3, 8)  # the fewest and the most that are aimed for
+SLACK = 0.01  # share of the range by which a dose may exceed it, as doses drawn from 0 to 30 never reach either end
+GROUPS = (3, 8)  # the least and the greatest number of dose groups to aim for
 ROWS_PER_GROUP = 100
 LEAST_ROWS = 25  # in a group, unless there are only two
 DIGITS = "%.12g"
@@ -30,9 +30,11 @@ class Percentage(float):
 
 @dataclass(frozen=True)
 class Doses:
-    """A model keeps its means at the `knots`, and interpolates linearly, or from knot `smooth` by a cubic spline.
+    """The doses seen in training: knots for interpolation, groups for the propensity, and a default grid to offer.
 
-    The `groups` are typical doses, each of which stands for those nearest to it. They are the arms of the propensity.
+    A model stores its means at the `knots`. It interpolates linearly up to the knot at position `smooth`, and by a
+    cubic spline from there. The `groups` are typical doses, each of which stands for the doses nearest to it. The
+    propensity model treats them as arms.
     """
 
     knots: tuple[float, ...]
@@ -40,11 +42,11 @@ class Doses:
     groups: tuple[float, ...]
     grid: tuple[float, ...]  # the doses on offer by default
     reference: float | None = None  # if one was named
-    density: tuple[float, ...] = ()  # of the doses at each knot, over that at its group's typical dose, and at most 1
+    density: tuple[float, ...] = ()  # at each knot, relative to its group's typical dose, and capped at 1
 
     @classmethod
     def of(cls, dose: np.ndarray) -> "Doses":
-        """From each row's dose. There must be at least two different ones."""
+        """Return the knots, groups and grid chosen from each training row's dose. At least two doses must differ."""
         dose = dose[~are_far(dose)]
         tried, counts = np.unique(dose, return_counts=True)
         if len(tried) <= MOST_LISTED:
@@ -52,7 +54,7 @@ class Doses:
         else:
             zero = [0.0] if tried[0] == 0 and counts[0] >= max(LEAST_ROWS, 3 * counts[1]) else []
             rest = dose[dose > 0] if zero else dose
-            # Halfway between even steps and quantiles, so that neither a crowded stretch nor a sparse one goes short.
+            # Halfway between even steps and quantiles, so that both dense and sparse ranges get enough knots.
             levels = np.linspace(0, 1, KNOTS)
             knots = (np.quantile(rest, levels) + rest.min() + levels * np.ptp(rest)) / 2
             knots, groups, grid = (_plain([*zero, *each]) for each in (knots, _typical(rest), _round_doses(dose)))
@@ -63,29 +65,29 @@ class Doses:
 
     @classmethod
     def from_json(cls, stored: dict) -> "Doses":
-        """From what `dataclasses.asdict` gives, as a manifest stores it."""
+        """Return the `Doses` that a manifest stores, in the form that `dataclasses.asdict` gives."""
         knots, groups, grid = (tuple(stored[name]) for name in ("knots", "groups", "grid"))
         return cls(knots, stored["smooth"], groups, grid, stored["reference"], tuple(stored.get("density", ())))
 
     @property
     def listed(self) -> bool:
-        """Whether only a few doses were tried, each of which is a knot."""
+        """Return whether training had only a few distinct doses, so that each is a knot."""
         return self.smooth == len(self.knots)
 
     @property
     def has_mass(self) -> bool:
-        """Whether many rows had a dose of zero, beside a continuum of others."""
+        """Return whether there is a point mass at dose zero, beside a continuous range of other doses."""
         return self.smooth == 1
 
     def against(self, reference: Any) -> "Doses":
-        """With a named reference, which joins the grid and stands for its group."""
+        """Return a copy with this reference dose, which is added to the grid and becomes its group's typical dose."""
         (dose,) = self.checked([reference])
         groups = list(self.groups)
         groups[self.group(np.array([dose]))[0]] = dose
         return replace(self, groups=tuple(groups), grid=_plain([*self.grid, dose]), reference=dose)
 
     def checked(self, doses: Any) -> tuple[float, ...]:
-        """As `parse_doses`, but a dose outside the range that was tried is an error."""
+        """Return `doses` parsed as by `parse_doses`. Raise InputError if one is outside the range seen in training."""
         low = self.knots[0]
         high = self.knots[-1]
         slack = 0 if self.listed else SLACK * (high - low)
@@ -102,40 +104,40 @@ class Doses:
         return _plain(map(float, offered))
 
     def nearest(self, dose: np.ndarray, among: Sequence[float]) -> np.ndarray:
-        """The position of the dose that stands for each. A mass at zero stands for no other."""
+        """Return the position in `among` nearest to each dose. A point mass at zero takes no dose above zero."""
         borders = np.add(among[1:], among[:-1]) / 2
         if self.has_mass and among[0] == 0:
             borders[:1] = 0
         return np.searchsorted(borders, dose)
 
     def group(self, dose: np.ndarray) -> np.ndarray:
-        """The position of each dose's group."""
+        """Return the position of each dose's group, which is the nearest of the typical doses."""
         return self.nearest(dose, self.groups)
 
     def are_near(self, dose: np.ndarray, other: np.ndarray) -> np.ndarray:
-        """Whether two doses share a group, or are within half the least gap between groups."""
+        """Return whether each pair of doses is in one group, or closer than half the smallest gap between groups."""
         close = np.abs(dose - other) < np.diff(self.groups).min() / 2
         if self.has_mass:
             close &= (dose == 0) == (other == 0)
         return close | (self.group(dose) == self.group(other))
 
     def basis(self, xp: Ops[A], dose: A) -> A:
-        """(knots, rows): the weights that interpolate from the knots to each dose. They are level beyond the ends."""
+        """Return (knots, rows) weights that interpolate from the knots to each dose, constant beyond the end knots."""
         along = _progress(xp, self.knots, dose)
         powers = xp.concatenate([along, along * along, along * along * along])
         return xp.affine(self._cubics, powers, np.eye(len(self.knots), 1))
 
     def blend(self, xp: Ops[A], dose: A) -> A:
-        """(groups, rows): the weights of linear interpolation between the groups."""
+        """Return (groups, rows) weights that interpolate linearly from the groups' typical doses to each dose."""
         peaks = np.eye(len(self.groups))
         return xp.affine(np.diff(peaks), _progress(xp, self.groups, dose), peaks[:, :1])
 
     def commonness(self, xp: Ops[A], dose: A) -> A:
-        """(1, rows): the `density` at each dose."""
+        """Return how common each dose was in training relative to its group (`density`, interpolated), as (1, rows)."""
         return xp.affine(np.diff(self.density)[None], _progress(xp, self.knots, dose), np.array([self.density[:1]]))
 
     def _density(self, dose: np.ndarray) -> tuple[float, ...]:
-        if self.listed:  # a dose that is too rare to be a group has only its part in its neighbour's
+        if self.listed:  # a dose too rare to be its own group is measured against the group that it joined
             counts = np.bincount(self.nearest(dose, self.knots))
             typical = counts[np.searchsorted(self.knots, self.groups)]
             return tuple(np.minimum(counts / typical[self.group(np.array(self.knots))], 1.0).tolist())
@@ -153,7 +155,10 @@ class Doses:
 
     @cached_property
     def _cubics(self) -> np.ndarray:
-        """(knots, 3 * intervals): what each power of the progress along each interval adds to each knot's weight."""
+        """Return the (knots, 3 * intervals) coefficients of t, t**2 and t**3 in each knot's interpolation weight.
+
+        t is the fraction of an interval that lies below the dose, as `_progress` gives it.
+        """
         from scipy.interpolate import CubicSpline
 
         peaks = np.eye(len(self.knots))
@@ -175,7 +180,7 @@ class Doses:
 
 
 def are_far(dose: np.ndarray) -> np.ndarray:
-    """Whether each is a rare dose, further from the rest than those span."""
+    """Return a mask of outlying doses: rare ones, further from the bulk of the doses than that bulk is wide."""
     tried, place, counts = np.unique(dose, return_inverse=True, return_counts=True)
     outer = min(max(LEAST_TRIED - 1, len(dose) // 100), len(dose) // 4)
     low, high = np.sort(dose)[[outer, -1 - outer]]
@@ -184,7 +189,7 @@ def are_far(dose: np.ndarray) -> np.ndarray:
 
 
 def read_doses(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
-    """Each row's dose, or NaN. The last digits are dropped, so that 0.1 + 0.2 is the same dose as 0.3."""
+    """Return each row's dose as a float, or NaN. Doses are rounded so that 0.1 + 0.2 is the same dose as 0.3."""
     doses = values.numbers(column, spelling, " to be a dose")
     values.check_size(column, doses)
     distinct, place = np.unique(doses, return_inverse=True)
@@ -192,7 +197,7 @@ def read_doses(column: pd.Series, spelling: values.Spelling) -> np.ndarray:
 
 
 def _as_written(doses: np.ndarray) -> np.ndarray:
-    """Less the digits that arithmetic adds, or that a number gained when it was stored in single precision."""
+    """Return the doses rounded to remove the error that floating-point arithmetic or float32 storage adds."""
     short = np.char.mod("%.7g", doses).astype(float)
     with np.errstate(over="ignore"):
         was_single = np.isclose(short.astype(np.float32), doses, rtol=1e-11, atol=0) & (doses != doses.round())
@@ -200,7 +205,7 @@ def _as_written(doses: np.ndarray) -> np.ndarray:
 
 
 def find_doses(dose: np.ndarray, name: str, reference: Any) -> Doses:
-    """From the doses of the rows that have an outcome, which may be NaN. `name` is the treatment's."""
+    """Return the `Doses` of these training doses, ignoring NaN. If none differ, raise InputError citing `name`."""
     dose = dose[~np.isnan(dose)]
     if not len(dose) or not np.ptp(dose):
         has = f"only {cell(_plain(dose[:1])[0])}" if len(dose) else "none"
@@ -209,7 +214,7 @@ def find_doses(dose: np.ndarray, name: str, reference: Any) -> Doses:
 
 
 def parse_doses(given: Any) -> tuple[float, ...]:
-    """Doses in order, each once, from numbers or from text with commas between them.
+    """Return a sorted tuple of distinct doses, parsed from numbers or from comma-separated text.
 
     >>> parse_doses("10, 0, 2.5")
     (0, 2.5, 10)
@@ -221,7 +226,7 @@ def parse_doses(given: Any) -> tuple[float, ...]:
 
 
 def as_dose(given: Any) -> float:
-    """A dose as people write it: 5 and not 5.0, and 0.3 and not 0.30000000000000004."""
+    """Parse one dose as a tidy number (5, not 5.0; 0.3, not 0.30000000000000004; "5%" as 0.05), or raise InputError."""
     if isinstance(given, Percentage):
         return given
     if isinstance(given, str) and given.strip().endswith("%"):
@@ -240,12 +245,12 @@ def _plain(doses: Iterable[float]) -> tuple[float, ...]:
 
 
 def _progress(xp: Ops[A], ends: Sequence[float], dose: A) -> A:
-    """(intervals, rows): how much of each interval between these doses lies below each row's."""
+    """Return the fraction of each interval between `ends` that lies below each row's dose, as (intervals, rows)."""
     return xp.clip((dose[None] - np.array(ends[:-1], float)[:, None]) / np.diff(ends)[:, None], 0.0, 1.0)
 
 
 def _typical(dose: np.ndarray) -> np.ndarray:
-    """Round doses that split the rows about evenly."""
+    """Return rounded typical doses, one at the middle of each of several groups with about equally many rows."""
     count = int(np.clip(len(dose) // ROWS_PER_GROUP, *GROUPS))
     levels = (np.arange(count) + 0.5) / count
     middles = np.unique(np.quantile(dose, levels, method="lower"))
@@ -256,7 +261,10 @@ def _typical(dose: np.ndarray) -> np.ndarray:
 
 
 def _round_doses(dose: np.ndarray) -> np.ndarray:
-    """The multiples of a round step, within the range, that some rows came near. Whole doses get whole steps."""
+    """Return the default grid: multiples of a round step that are in range and near enough rows' doses.
+
+    If all doses are whole numbers, so is the step.
+    """
     tried = np.unique(dose)
     least = np.ptp(np.quantile(tried, [0.01, 0.99])) / GRID_STEPS
     steps = 10 ** np.floor(np.log10(least)) * np.array([1, 2, 2.5, 5, 10])

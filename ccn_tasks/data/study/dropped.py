@@ -1,15 +1,15 @@
-"""Telling the user which rows and columns a study does without, and where its arms cannot be compared."""
+"""Messages that tell the user which rows and columns were left out of a study, and when overlap is poor."""
 
 from typing import Any
 
-# Shares of the rows that had next to no chance of some arm.
-POOR_OVERLAP = 0.05  # an evaluation warns, and does not call it clear that everyone should get that arm
+# Thresholds on the share of rows that had almost no chance of getting some arm.
+POOR_OVERLAP = 0.05  # an evaluation warns, and does not report giving everyone that arm as a clear choice
 NO_OVERLAP = 0.5  # an evaluation recommends nothing, and retraining stops
 MOST_WITHOUT_OVERLAP = NO_OVERLAP / 2  # a fit warns. It has no intervals to widen, so it looks only for gross cases
 
 
 def poor_overlap(facts: dict[str, Any]) -> list[str]:
-    """From what a fit says of its study: a warning, if many rows could hardly have had another arm."""
+    """Return a list with one warning if a fit's `facts` show that many rows lack overlap, and otherwise []."""
     if (share := facts.get("no_overlap", 0.0)) <= MOST_WITHOUT_OVERLAP:
         return []
     return [
@@ -20,12 +20,12 @@ def poor_overlap(facts: dict[str, Any]) -> list[str]:
 
 
 def what_was_dropped(notes: dict[str, Any]) -> list[str]:
-    """From a sample's notes: lines for its rows and a line for its columns, where any were dropped."""
+    """Return lines of text that report which rows and columns were left out, according to a sample's `notes`."""
     lines = []
     left = notes["left_out"]
     if left["no_treatment"] or left["zero_weight"] or any(left["no_outcome"].values()):
         by_arm = ", ".join(f"{arm}: {count:,}" for arm, count in left["no_outcome"].items())
-        weightless = f", {left['zero_weight']:,} with no weight" if left["zero_weight"] else ""
+        weightless = f", {left['zero_weight']:,} with zero weight" if left["zero_weight"] else ""
         lines.append(
             f"Left out: {left['no_treatment']:,} with no treatment, "
             f"{sum(left['no_outcome'].values()):,} with no outcome ({by_arm}){weightless}"

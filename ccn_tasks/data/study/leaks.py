@@ -1,4 +1,4 @@
-"""Refusing covariates that all but give away the outcome or the treatment, or that plainly came after the treatment."""
+"""Detecting leakage: covariates that nearly determine the outcome or the treatment, or were measured after it."""
 
 from typing import NoReturn
 
@@ -9,24 +9,25 @@ from ccn_tasks.data.study.arms import Arms
 from ccn_tasks.errors import InputError, listing, quote
 
 MOST_ROWS = 30_000
-NEAR_COPY = 0.997  # share of variance; a baseline measurement can honestly reach 0.99
-NEAR_CERTAIN = 0.93  # for a yes-or-no target, such as an arm or "the outcome is zero"
-LEAST_FLAGGED = 8
-LEAST_SHARE = 0.03  # of rows that have what an arm never has
-LUCK = 1e-9  # the chance of that, if arms were drawn alike
-EXACT = 1e-10  # the share of an outcome's variance that an identity leaves
-ROUNDED = 3e-4  # and that a plain sum leaves, whose terms were rounded
+NEAR_COPY = 0.997  # share of variance explained that counts as a leak; a real baseline measurement can reach 0.99
+NEAR_CERTAIN = 0.93  # the same, for a binary target such as an arm or "the outcome is zero"
+LEAST_FLAGGED = 8  # rows that a binary target needs in each class, to be tested
+LEAST_SHARE = 0.03  # of other arms' rows, that must have a value which the untreated arm never has
+LUCK = 1e-9  # the p-value below which that pattern counts as a leak
+EXACT = 1e-10  # the share of an outcome's variance that an exact linear function may leave unexplained
+ROUNDED = 3e-4  # the same, for a plain sum or difference whose terms were rounded
 LEAST_SPARE_ROWS = 10
 
 
 def check_outcome(covariates: pd.DataFrame, y: np.ndarray, outcome: str) -> None:
+    """Raise InputError if a single covariate almost perfectly predicts the outcome, which suggests leakage."""
     distinct, counts = np.unique(y, return_counts=True)
     flags = [y == distinct[counts.argmax()]] if counts.max() > 0.1 * len(y) else []
     _check(covariates, y, flags, f"the outcome {quote(outcome)}")
 
 
 def check_identity(covariates: pd.DataFrame, y: np.ndarray, outcome: str) -> None:
-    """Refuse numbers of which the outcome is an exact sum, product or other linear function, such as after - before.
+    """Raise InputError if the outcome is an exact linear function or product of covariates, such as after - before.
 
     A close fit is not enough, since real covariates can explain 99.9% of an outcome.
     """
@@ -50,7 +51,7 @@ def check_identity(covariates: pd.DataFrame, y: np.ndarray, outcome: str) -> Non
 
 
 def _identity(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A mask of the columns that give y: to the last digits, or but for rounding if y is their sum or difference."""
+    """Return a mask of the columns of x of which y is an exact linear function, or a rounded sum or difference."""
     x = x - x.mean(0)
     y = y - y.mean()
     spread = x.std(0) + 1e-300
@@ -62,11 +63,15 @@ def _identity(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def check_event(covariates: pd.DataFrame, event: np.ndarray, name: str) -> None:
+    """Raise InputError if a single covariate almost perfectly predicts whether the event was observed."""
     _check(covariates, None, [event], f"the event {quote(name)}")
 
 
 def check_treatment(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray | None, treatment: str) -> None:
-    """Where whole clusters got an arm, any fact about a cluster goes with one arm, so each counts once."""
+    """Raise InputError if a single covariate almost perfectly predicts the arm.
+
+    If whole clusters (`units`) got an arm, each cluster counts once, since any fact about it goes with one arm.
+    """
     rows = _assignments(arm, units)
     arms = np.unique(arm)[int(arm.max() == 1) :]
     advice = " If a person or a site has several rows, name it with --cluster." if units is None else ""
@@ -76,7 +81,10 @@ def check_treatment(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray
 
 
 def check_follows(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray | None, arms: Arms) -> None:
-    """Refuse a column that never varies without the treatment, such as whether an e-mail was opened."""
+    """Raise InputError for a covariate that is constant in the untreated arm but varies in the others.
+
+    Such a column, like whether an e-mail was opened, was probably measured after the treatment.
+    """
     rows = _assignments(arm, units)
     for untreated in range(len(arms)) if arms.reference is None else [arms.reference]:
         own = arm[rows] == untreated
@@ -92,7 +100,7 @@ def check_follows(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray |
 
 
 def _assignments(arm: np.ndarray, units: np.ndarray | None) -> np.ndarray:
-    """One row for each time that an arm was drawn: for each cluster, if no cluster has two arms."""
+    """Return the positions of independently assigned rows: one per cluster if each has a single arm, and else all."""
     if units is not None:
         _, first, inverse = np.unique(units, return_index=True, return_inverse=True)
         if (arm[first][inverse] == arm).all():
@@ -135,6 +143,6 @@ def _check(
 
 def _refuse(name: object, why: str, advice: str = "") -> NoReturn:
     raise InputError(
-        f"Covariates must be known before the treatment and leave it open, but column {quote(name)} {why}. Leave it "
-        f"out with --ignore, or keep it with --allow (in a study file or in Python: ignore, allow).{advice}"
+        f"Covariates must be known before the treatment and must not determine it, but column {quote(name)} {why}. "
+        f"Leave it out with --ignore, or keep it with --allow (in a study file or in Python: ignore, allow).{advice}"
     )

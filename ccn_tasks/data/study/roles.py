@@ -13,7 +13,7 @@ DESIGNS = ("auto", "randomised", "observational", "within")
 
 
 class Trait(Flag):
-    """What the rest of the package needs to know about a role."""
+    """The properties of a role that the rest of the package looks up, such as how many columns it names."""
 
     COLUMN = auto()  # it names one column (or one for each outcome), which is then no covariate by default
     COLUMNS = auto()  # it names any number of columns
@@ -34,33 +34,35 @@ def _role(traits: Trait, about: str, default: Any = MISSING, metavar: str | None
 
 @dataclass(frozen=True)
 class Roles:
-    """What each column of a study is for. Each field is a flag, a study key and an option of `fit`."""
+    """The role of each column of a study. Each field is a command-line flag, a study key and an option of `fit`."""
 
-    treatment: str = _role(_LATER_COLUMN, "the arm that each row got")
-    outcome: str | Sequence[str] = _role(_LATER_COLUMN, "a number or a boolean; repeat it for several outcomes")
-    id: str | None = _role(_OWN_COLUMN, "copied to the scores, and decides the splits", None)
-    cluster: str | None = _role(Trait.COLUMN, "rows that share it stay together in splits and standard errors", None)
+    treatment: str = _role(_LATER_COLUMN, "the column of the arm that each row got")
+    outcome: str | Sequence[str] = _role(_LATER_COLUMN, "the outcome, a number or a boolean; repeat it for several")
+    id: str | None = _role(_OWN_COLUMN, "each row's id, which is copied to the scores and decides the splits", None)
+    cluster: str | None = _role(Trait.COLUMN, "groups rows, such as by school, for splits and standard errors", None)
     weight: str | None = _role(_OWN_COLUMN, "each row's weight, of zero or more", None)
     propensity: Sequence[str] = _role(
         Trait.BY_ARM, "known assignment probabilities: COL, ARM:COL or assigned:COL. A number may stand for COL", ()
     )
     reference: Any = _role(_VALUE, "the arm that effects are measured against", None, "ARM")  # noqa: RUF009
     covariates: Sequence[str] = _role(
-        Trait.COLUMNS | Trait.EXCLUSIVE, "default: every column with no other role", (), flag="covariate"
+        Trait.COLUMNS | Trait.EXCLUSIVE, "a covariate; default: every column with no other role", (), flag="covariate"
     )
-    ignore: Sequence[str] = _role(Trait.COLUMNS, "not a covariate", ())
-    categorical: Sequence[str] = _role(Trait.COLUMNS, "its numbers are codes", ())
-    allow: Sequence[str] = _role(Trait.COLUMNS, "a covariate, though it looks like an id, a leak or an event flag", ())
-    event: str | None = _role(_LATER_COLUMN, "the outcome is a time: 1 if the event was seen, 0 if censored", None)
+    ignore: Sequence[str] = _role(Trait.COLUMNS, "a column to leave out of the covariates", ())
+    categorical: Sequence[str] = _role(Trait.COLUMNS, "a column whose numbers are category codes", ())
+    allow: Sequence[str] = _role(Trait.COLUMNS, "keep a covariate that looks like an id, a leak or an event flag", ())
+    event: str | None = _role(_LATER_COLUMN, "for a time outcome: 1 if the event was seen, 0 if censored", None)
     entry: str | None = _role(_OWN_COLUMN, "with an event: the time at which follow-up began, if later than 0", None)
-    cause: Any = _role(_VALUE, "the event column names causes; this is the one of interest", None, "LABEL")  # noqa: RUF009
+    cause: Any = _role(_VALUE, "the cause of interest, if the event column names causes", None, "LABEL")  # noqa: RUF009
     censored: Any = _role(_VALUE, 'with a cause: the label of a censored time; default: 0 or "censored"', None, "LABEL")  # noqa: RUF009
-    horizon: float | None = _role(_VALUE, "with an event; default: as far as the follow-up reaches", None, "TIME")
-    received: str | None = _role(_LATER_COLUMN, "the arm is an offer: whether it was taken (1 or 0), or how much", None)
-    dose: bool = _role(_VALUE, "the treatment is an amount, such as a price", False)
+    horizon: float | None = _role(
+        _VALUE, "with an event: the last time to model; default: as far as the follow-up reaches", None, "TIME"
+    )
+    received: str | None = _role(_LATER_COLUMN, "if the arm is an offer: whether it was taken (1/0), or how much", None)
+    dose: bool = _role(_VALUE, "model the treatment as an amount, such as a price", False)
     count: str | None = _role(_OWN_COLUMN, "how many people each row stands for", None)
-    time: str | None = _role(_OWN_COLUMN, "the study is a roll-out to each cluster or id, and this is the period", None)
-    design: str = _role(_VALUE, "why the arms can be compared; default: worked out", "auto", None, choices=DESIGNS)
+    time: str | None = _role(_OWN_COLUMN, "each row's period, if the study is a roll-out to clusters or ids", None)
+    design: str = _role(_VALUE, "why the arms can be compared; default: inferred", "auto", None, choices=DESIGNS)
 
     def __post_init__(self) -> None:
         names = list(self._columns_of("outcome"))
@@ -71,37 +73,39 @@ class Roles:
             if isinstance(one := getattr(self, role), str | float):
                 object.__setattr__(self, role, [str(one)])
         if self.dose not in (True, False):
-            raise InputError(f"dose must be True or False, but it is {quote(self.dose)}. The treatment is its column.")
+            raise InputError(
+                f"dose must be True or False, but it is {quote(self.dose)}. Name the column of doses as the treatment."
+            )
         object.__setattr__(self, "design", str(self.design).strip().casefold().replace("randomized", "randomised"))
         if self.design not in DESIGNS:
             raise InputError(f"design must be one of {listing(DESIGNS)}, but it is {quote(self.design)}.")
 
     @property
     def unit(self) -> str | None:
-        """The column whose values name the rows that belong together."""
+        """Return the column that groups rows together: the cluster if there is one, or else the id, or else None."""
         return self.cluster or self.id
 
     @property
     def outcomes(self) -> list[str]:
-        """The names of the outcomes. The first is `y` in an expression, and any take-up is the last."""
+        """Return the outcomes' column names. The first is `y` in expressions, and any `received` column is last."""
         return outcome_names(vars(self))
 
     @classmethod
     def having(cls, traits: Trait) -> list[str]:
-        """The names of the roles that have any of these traits."""
+        """Return the names of the roles that have any of these traits."""
         return [each.name for each in fields(cls) if each.metadata["traits"] & traits]
 
     def columns(self, traits: Trait) -> list[str]:
-        """The columns that were given a role with any of these traits."""
+        """Return the names of the columns that were given a role with any of these traits."""
         return [name for role in self.having(traits) for name in self._columns_of(role)]
 
     @property
     def named(self) -> list[str]:
-        """The columns of the roles that take one each, such as the treatment and the id."""
+        """Return the columns given to single-column roles, such as the treatment, each outcome and the id."""
         return self.columns(Trait.COLUMN)
 
     def resolved(self, find: Callable[[str, str], str]) -> "Roles":
-        """These roles, with each column named as the table names it. `find` is the table's `Header.find`."""
+        """Return these roles with columns spelt as in the table, by its `Header.find`. Raise InputError on a clash."""
         exact: dict[str, Any] = {}
         for role in self.having(Trait.COLUMN):
             if names := [find(name, f"the {role}") for name in self._columns_of(role)]:
@@ -133,7 +137,7 @@ class Roles:
 
 
 def outcome_names(roles: Mapping[str, Any]) -> list[str]:
-    """`Roles.outcomes`, from the roles as a manifest holds them."""
+    """Return the outcomes' column names, then any `received` column, from a dict of roles as a manifest stores it."""
     return _listed(roles.get("outcome")) + _listed(roles.get("received"))
 
 

@@ -1,4 +1,4 @@
-"""A study's rows, checked and typed: what every later step starts from."""
+"""A study's rows after checking and typing, which are the input to every later step."""
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
@@ -19,12 +19,12 @@ _TABLES = {
     "propensity": "p:",
     "further": "y:",
     "steadied": "s:",
-}  # those that hold several, and how their columns start in a file
+}  # the fields with several values for each row, and the prefix of their columns in a saved file
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The rows that have an arm and an outcome, weighted to stand also for those whose outcome is missing.
+    """A study's rows that have an arm and an outcome, weighted to also represent rows whose outcome is missing.
 
     `arm` holds positions in `arms`. `key` is a hash of each row's cluster or id, which decides its side of every split.
     `personal` holds the columns that utilities and costs refer to. Where rows were left out, `stands_for` is how many
@@ -35,11 +35,11 @@ class Sample:
     one, and NaN for the others. `designs.missing` gives samples with no such gaps.
 
     The other fields belong to the classes in `designs`. `propensity` is (rows, arms), and NaN where it is not known.
-    With an `event`, y is a time that is right-censored where that is false, and the model speaks of it only up to the
+    With an `event`, y is a time that is right-censored where that is false, and the model predicts it only up to the
     `horizon`. `entry` is when each row's follow-up began, if any began late. Where the treatment is an amount, `dose`
     holds it. The arms are then typical doses, and a row's is its nearest. With competing causes, `cause` names the one
     that a row had, and `ended` is when. In a roll-out, y is a change, and `after` counts the periods since the start.
-    `steadied` then has each outcome with the same mean and less noise, as (rows, outcomes), for the stacks to regress.
+    `steadied` is then a less noisy copy of the outcomes with the same mean, as (rows, outcomes), for the learners.
     """
 
     covariates: pd.DataFrame
@@ -72,83 +72,83 @@ class Sample:
 
     @property
     def units(self) -> np.ndarray | None:
-        """The keys, where rows that share one belong together."""
+        """Return each row's key if rows that share one belong together (a cluster, an id or copies), and else None."""
         return self.key if self.roles.cluster or self.roles.id or self.notes.get("copies") else None
 
     @property
     def counts(self) -> np.ndarray:
-        """How many of the table's rows each row counts as in a budget, which is for the whole table."""
+        """Return how many of the original table's rows each row stands for, since a budget covers the whole table."""
         return np.ones(len(self)) if self.stands_for is None else self.stands_for
 
     @property
     def levels(self) -> dict[str, list[str]]:
-        """Each covariate's categories, by the key of its name."""
+        """Return each categorical covariate's categories, keyed by its normalised name (see `names.key`)."""
         return {
             key(name): list(each.cat.categories) for name, each in self.covariates.select_dtypes("category").items()
         }
 
     @property
     def outcomes(self) -> dict[int, np.ndarray]:
-        """Each outcome's values, by its position."""
+        """Return a dict from each outcome's position to its values."""
         return dict(enumerate([self.y, *([] if self.further is None else self.further.T)]))
 
     @property
     def taken(self) -> np.ndarray:
-        """Where the arm is an offer, whether each row took the treatment, or how much. That is the last outcome."""
+        """Return the `received` column, stored as the last outcome: whether, or how much, each row took the offer."""
         assert self.roles.received and self.further is not None
         return self.further[:, -1]
 
     @property
     def near(self) -> np.ndarray:
-        """Whether each row speaks for its arm. One whose dose is far from that arm's does not."""
+        """Return a mask of the rows whose dose is close enough to their arm's dose. Without doses, all are true."""
         if self.dose is None or self.arms.doses is None:
             return np.ones(len(self), bool)
         return self.arms.doses.are_near(self.dose, np.array(self.arms.values)[self.arm])
 
     @property
     def given(self) -> np.ndarray:
-        """Whether each row speaks for each arm, as (arms, rows)."""
+        """Return an (arms, rows) mask of the rows that got each arm, without rows whose dose is far from the arm's."""
         return (self.arm == np.arange(len(self.arms))[:, None]) & self.near
 
     @property
     def shares(self) -> np.ndarray:
-        """The share of the weight that speaks for each arm."""
+        """Return each arm's share of the total weight. Rows whose dose is far from their arm's count for no arm."""
         return np.bincount(self.arm, self.weight * self.near, len(self.arms)) / self.weight.sum()
 
     @property
     def treatment_codes(self) -> np.ndarray:
-        """A whole number for each distinct treatment. It stays the same as the table grows, as a dose's arm may not."""
+        """Return an integer for each row's arm or exact dose. Unlike a dose's arm, it is stable as the table grows."""
         return self.arm if self.dose is None else self.dose.astype(np.float32).view(np.uint32)
 
     def has(self, outcomes: Collection[int]) -> np.ndarray:
-        """Whether each row has all the outcomes at these positions."""
+        """Return a mask of the rows in which none of the outcomes at these positions is missing."""
         return ~np.isnan(np.sum([self.outcomes[at] for at in outcomes], 0))
 
     def where(self, rows: np.ndarray) -> "Sample":
-        """The rows of this mask. Nothing is copied if that is all of them."""
+        """Return the sample of the rows where this mask is true. If that is every row, return this same object."""
         return self if rows.all() else self[rows]
 
     def with_outcomes(self, outcomes: np.ndarray) -> "Sample":
-        """With these outcomes, as (outcomes, rows), in place of its own."""
+        """Return a copy of the sample whose outcomes are replaced by these, of shape (outcomes, rows)."""
         return replace(self, y=outcomes[0], further=outcomes[1:].T if len(outcomes) > 1 else None)
 
     def noting(self, **notes: Any) -> "Sample":
-        """The same sample, with these among its notes."""
+        """Return a copy of the sample with these entries added to its `notes`."""
         return replace(self, notes=self.notes | notes)
 
     def explained(self, *sentences: str) -> "Sample":
-        """The same sample, with these sentences among those that say what its outcome means."""
+        """Return the sample with these sentences added to `notes["meaning"]`, which explains what its outcome means."""
         meaning = list(dict.fromkeys([*self.notes.get("meaning", ()), *sentences]))
         return self.noting(meaning=meaning) if meaning else self
 
     def training_rows(self, held: np.ndarray) -> "Sample":
-        """The other rows, for a model of the `held` ones. Those are in new clusters, so it is not told the cluster."""
+        """Return the rows that are not `held` out, without the cluster as a covariate: held-out clusters are unseen."""
         rest = self[~held]
         covariates = rest.covariates.drop(columns=self.roles.cluster or [], errors="ignore")
         return replace(rest, covariates=covariates) if covariates.shape[1] else rest
 
     def check_sizes(self, least: int) -> None:
-        """Refuse an arm with fewer rows than `least`, and an outcome that is constant."""
+        """Raise InputError if an arm has fewer than `least` rows with some outcome, or if an outcome is constant."""
         for at, name in enumerate(self.roles.outcomes):
             self.check_rows([at], least)
             y = self.outcomes[at][self.has([at])]
@@ -156,13 +156,13 @@ class Sample:
                 raise InputError(f"The outcome {quote(name)} must vary, but it is the constant {cell(y[0])}.")
 
     def check_rows(self, outcomes: Collection[int], least: int) -> None:
-        """Refuse an arm in which fewer rows than `least` have all these outcomes."""
+        """Raise InputError if, in some arm, fewer than `least` rows have all the outcomes at these positions."""
         known = self.has(outcomes)
         having = "an outcome" if self.further is None else listing(self.roles.outcomes[at] for at in sorted(outcomes))
         check_sizes(self.arms, self.arm[known], self.covariates.index[known], self.roles.treatment, least, having)
 
     def save(self, path: Path) -> dict[str, Any]:
-        """Write the rows as Parquet, and return the facts that `load` needs with them."""
+        """Write the rows as Parquet, and return the metadata (arms, roles, notes and horizon) that `load` needs."""
         own = {name: vector for name in _VECTORS if (vector := getattr(self, name)) is not None}
         for name, prefix in _TABLES.items():
             if (table := getattr(self, name)) is not None:
@@ -177,7 +177,7 @@ class Sample:
 
     @classmethod
     def load(cls, table: pd.DataFrame, facts: dict[str, Any]) -> "Sample":
-        """The sample again, from the table that `save` wrote and the facts that it returned."""
+        """Rebuild a sample from the table that `save` wrote and the metadata that it returned."""
 
         def part(prefix: str) -> pd.DataFrame:
             return table.loc[:, table.columns.str.startswith(prefix)].rename(columns=lambda name: name[2:])

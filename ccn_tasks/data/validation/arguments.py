@@ -1,4 +1,4 @@
-"""The arguments of the rules that we apply without Great Expectations, which would refuse a mistake in one."""
+"""Checking the arguments of the rules that run without Great Expectations, as it would have checked them."""
 
 from typing import Any
 
@@ -32,7 +32,10 @@ _IGNORED_ROWS = ("both_values_are_missing", "either_value_is_missing", "neither"
 
 
 def check_arguments(stored: dict[str, Any], kwargs: dict[str, Any]) -> None:
-    """Raise a ValueError for a mistake. `kwargs` are the rule's, less its condition."""
+    """Raise ValueError if a rule has an unknown key, or an unknown, missing or invalid argument.
+
+    `stored` is the rule as the suite holds it, and `kwargs` are its arguments without the row condition.
+    """
     kind = stored["type"]
     _check_names(kind, stored, (*_KEYS, *_SAVED_KEYS), "key")
     if (own := ARGUMENTS.get(kind)) is None:

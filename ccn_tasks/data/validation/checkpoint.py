@@ -18,7 +18,7 @@ _LOCK = threading.Lock()  # Great Expectations keeps its context in a global
 
 
 class Check(NamedTuple):
-    """Rules, and the rows and cells that they are to see. Any condition has been applied."""
+    """A named group of rules and the table to run them on, which is already filtered by any row condition."""
 
     name: str
     rules: Sequence[SuiteRule]
@@ -26,7 +26,10 @@ class Check(NamedTuple):
 
 
 def run(checks: Sequence[Check], report: Path | None = None, source: Location | None = None) -> list[list[Any]]:
-    """Each check's results. `report` is a local folder, which gets Data Docs that are no more open than `source`."""
+    """Run the checks with Great Expectations, and return a list of results for each.
+
+    If `report` is given, Data Docs are written in that local folder, with no wider permissions than `source`.
+    """
     if not checks:
         return []
     with _LOCK, warnings.catch_warnings(action="ignore"), scratch.folder() as unused:
@@ -37,7 +40,7 @@ def run(checks: Sequence[Check], report: Path | None = None, source: Location | 
         results = [_validate(context, batch, check) for check in checks]
         if report:
             docs.mkdir(parents=True, exist_ok=True)
-            storage.restrict(docs, source)  # the folder is closed before any value is in it
+            storage.restrict(docs, source)  # restrict the folder before any data is written to it
             _disarm(context)
             context.build_data_docs()
             _keep_local(docs)
@@ -83,7 +86,7 @@ def _configuration(rule: SuiteRule) -> dict[str, Any]:
 
 
 def _disarm(context: Any) -> None:
-    """Data Docs write names and values into their pages unescaped, so both get a look-alike for "<"."""
+    """Replace "<" in the stored suites and results with a look-alike, since Data Docs do not escape HTML."""
     for store in (context.expectations_store, context.validation_results_store):
         backend = store.store_backend
         for key in backend.list_keys():
@@ -91,7 +94,7 @@ def _disarm(context: Any) -> None:
 
 
 def _keep_local(docs: Path) -> None:
-    """Data Docs load scripts, styles and a logo from other hosts. A content policy stops those requests."""
+    """Add a Content-Security-Policy to each Data Docs page, so that it loads nothing from other hosts."""
     policy = (
         "default-src 'none'; style-src 'self' file: 'unsafe-inline'; img-src 'self' file: data:; form-action 'none'"
     )

@@ -25,9 +25,9 @@ _TOKEN = re.compile(
 
 
 class Condition:
-    """A test that selects the rows that a rule is about, and names the `columns` that it reads.
+    """A rule's row condition, which selects the rows that the rule applies to. `columns` lists the columns it reads.
 
-    Raises `ValueError`, `SyntaxError`, `KeyError` or `TypeError` for one that is malformed.
+    The constructor raises `ValueError`, `SyntaxError`, `KeyError` or `TypeError` for a malformed condition.
     """
 
     def __init__(self, given: str | dict[str, Any]) -> None:
@@ -39,7 +39,7 @@ class Condition:
         for node in ast.walk(ast.parse(self._query, mode="eval")):
             allowed = isinstance(node, _NODES) and getattr(node, "attr", "isna") in _METHODS
             if not allowed or (isinstance(node, ast.Call) and not isinstance(node.func, ast.Attribute)):
-                raise ValueError(f"a row_condition may only compare columns and values, unlike {self}")
+                raise ValueError(f"a row_condition may only compare columns and values, but this one is {self}")
             if isinstance(node, ast.Name):
                 self._columns[node.id] = self._aliases.get(node.id, node.id)
         self.columns = list(self._columns.values())
@@ -48,7 +48,7 @@ class Condition:
         return re.sub(r"_column\d+", lambda alias: f"`{self._aliases.get(alias[0], alias[0])}`", self._query)
 
     def holds(self, columns: dict[str, pd.Series]) -> np.ndarray:
-        """Which rows pass, given the typed cells of each of its `columns`."""
+        """Return a mask of the rows that meet the condition, given the typed cells of each of its `columns`."""
         table = pd.DataFrame({alias: columns[name] for alias, name in self._columns.items()})
         return pd.Series(table.eval(self._query, engine="python")).to_numpy(bool, na_value=False)
 

@@ -1,4 +1,4 @@
-"""What a table's failed rules come to: an error, notes, and a list of the offending rows."""
+"""Reporting a table's failed rules: as an error, as notes, and as a file of the offending rows."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ MOST_REPORTED = 1000  # rows for each rule
 
 
 class Finding(NamedTuple):
-    """A rule that failed: in `failures` rows, or else for the reason given."""
+    """A failed rule, with the count and examples of its failing rows, or a `reason` if no single row is at fault."""
 
     column: str
     rule: str
@@ -29,27 +29,27 @@ class Finding(NamedTuple):
 
     @property
     def subject(self) -> str:
-        """What failed, as a message begins."""
+        """Return the words that begin a message about this failure: 'Column "name"', or "The table"."""
         return f"Column {quote(self.column)}" if self.column else "The table"
 
 
 def observed(value: Any) -> str:
-    """The reason for a failure that rests on one value, such as a column's mean."""
+    """Return the phrase "it has <value>", marked private, for a rule that failed on one value such as a mean."""
     return f"it has {private(str(value)[:300])}"
 
 
 def missing(column: str, rule: str, blocks: bool) -> Finding:
-    """The finding that a rule cannot be checked, since the table lacks its column."""
+    """Return the `Finding` for a rule that cannot be checked because the table lacks `column`."""
     return Finding(column, rule, blocks, reason="it is missing")
 
 
 def shown(cells: pd.Series) -> list[str]:
-    """Cells as a report shows them."""
+    """Return the cells as strings for a report, with "" for a missing cell."""
     return ["" if gap else str(value) for value, gap in zip(cells.tolist(), cells.isna(), strict=True)]
 
 
 def refuse_blocking(findings: Sequence[Finding], report: Path | None = None) -> None:
-    """If any finding blocks, raise an error that cites the most urgent, and points to the `report`."""
+    """Raise InputError if any finding is of a blocking rule, citing the most urgent and pointing to the `report`."""
     if not (blocking := sorted((finding for finding in findings if finding.blocks), key=_urgency)):
         return
     first = blocking[0]
@@ -71,7 +71,7 @@ def refuse_blocking(findings: Sequence[Finding], report: Path | None = None) -> 
 
 
 def write_offending_rows(findings: Sequence[Finding], report: Path, suite: str, source: Location | None) -> None:
-    """Write `<suite>_offending_rows.csv` in the report, or remove the old one if no row offends."""
+    """Write the failing rows to `<suite>_offending_rows.csv` in `report`. If there are none, remove any old file."""
     path = report / f"{suite}_offending_rows.csv"
     path.unlink(missing_ok=True)
     listed = [
@@ -84,5 +84,5 @@ def write_offending_rows(findings: Sequence[Finding], report: Path, suite: str, 
 
 
 def _urgency(finding: Finding) -> tuple[bool, bool, bool]:
-    """A missing column or a wrong type comes before the rules that it makes impossible to check."""
+    """Return a sort key that puts missing columns first, then wrong types, since those make other rules fail."""
     return "exist" not in finding.rule and "columns" not in finding.rule, finding.rule != OF_TYPE, not finding.rows

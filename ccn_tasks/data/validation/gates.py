@@ -1,4 +1,4 @@
-"""Gating tables with Great Expectations."""
+"""Validating tables with Great Expectations, and turning its results into findings."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,9 +35,10 @@ def validate(
     *,
     source: Location | None = None,
 ) -> list[Finding]:
-    """The flags that the table raises under one of the shipped suites. A blocking rule that fails is an error.
+    """Check a table against a built-in suite. Return non-blocking failures, and raise InputError for a blocking one.
 
-    `report` is a local folder, which gets the offending rows and the Data Docs, no more open than `source`.
+    If `report` is given, the offending rows and the Data Docs are written in that local folder, with no wider
+    permissions than `source`.
     """
     cells = Cells(table, spelling)
     (results,) = checkpoint.run([as_the_product_reads(suite["name"], rules(suite), cells)], report, source)
@@ -49,7 +50,10 @@ def validate(
 
 
 def as_the_product_reads(name: str, given: Sequence[SuiteRule], cells: Cells) -> Check:
-    """For shipped and derived rules: every number is a float, and a label matches however it is spelt."""
+    """Return a `Check` of built-in or derived rules, on cells parsed as the model parses them.
+
+    Every number becomes a float, and a label matches however it is spelt.
+    """
     by_column: dict[str, list[SuiteRule]] = {}
     for rule in given:
         if "column" in rule.kwargs and not cells.lacking(rule):
@@ -62,7 +66,7 @@ def as_the_product_reads(name: str, given: Sequence[SuiteRule], cells: Cells) ->
 def as_written(
     name: str, given: Sequence[SuiteRule], cells: Cells, header: Sequence[str]
 ) -> tuple[list[Check], list[Finding]]:
-    """For the user's rules: a check for each form of cells and each condition, and the rules that lack a column."""
+    """Return `Check`s for a user's rules, one per cell `Form` and row condition, and findings for missing columns."""
     groups: dict[tuple[Form, str], list[SuiteRule]] = {}
     lacking = []
     for rule in given:
@@ -83,7 +87,7 @@ def as_written(
 
 
 def failures(results: Sequence[Any], cells: Cells) -> list[Finding]:
-    """A finding for each of Great Expectations' results that is no success."""
+    """Return a `Finding` for each Great Expectations result that failed."""
     return [_finding(result, cells) for result in results if not result.success]
 
 

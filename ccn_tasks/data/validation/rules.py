@@ -1,4 +1,4 @@
-"""A suite's expectations as rules, and a table's columns as each rule sees them."""
+"""Parsing a suite's expectations into rules, and typing a table's columns as each rule needs them."""
 
 import re
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _RETIRED = {"type": "expect_table_row_count_to_be_between", "kwargs": {"min_valu
 
 
 class BadSuite(SetupError):
-    """A fault in a suite."""
+    """The error for a malformed suite of expectations."""
 
 
 class Form(Enum):
@@ -48,30 +48,31 @@ class Form(Enum):
 class SuiteRule:
     """One expectation of a suite, parsed and checked.
 
-    `covariate` is the kind of column, if the rule was derived from training and so reads cells as the model does.
+    `covariate` is "number", "date" or "category" if the rule was derived from training, and so reads cells as the model
+    does. It is None for any other rule.
     """
 
     stored: dict[str, Any]
     kind: str
-    kwargs: dict[str, Any]  # less the condition, and with dates as days
+    kwargs: dict[str, Any]  # without the row condition, and with dates as days
     blocks: bool
     condition: Condition | None
     covariate: str | None
 
     @cached_property
     def subjects(self) -> list[str]:
-        """The columns that the rule tests."""
+        """Return the columns that the rule tests, without those that only its row condition reads."""
         single = [self.kwargs[name] for name in ("column", "column_A", "column_B") if name in self.kwargs]
         return [] if "table_column" in self.kind else [*single, *self.kwargs.get("column_list", ())]
 
     @cached_property
     def columns(self) -> list[str]:
-        """The columns that the rule or its condition reads."""
+        """Return all the columns that the rule or its row condition reads."""
         return [*self.subjects, *(self.condition.columns if self.condition else ())]
 
     @cached_property
     def form(self) -> Form:
-        """How the rule needs its cells to be typed."""
+        """Return the `Form` in which the rule needs its cells, such as text or numbers."""
         if self.kind == EXISTS or "table_column" in self.kind:
             return Form.HEADER
         if self.covariate:
@@ -84,13 +85,13 @@ class SuiteRule:
 
 
 def rules(suite: Any) -> list[SuiteRule]:
-    """A suite's expectations. Raises `BadSuite` for a malformed one."""
+    """Return a suite's expectations as parsed rules. Raise `BadSuite` if any is malformed."""
     try:
         return [_rule(each) for at, each in enumerate(suite["expectations"]) if at or each != _RETIRED]
     except (KeyError, TypeError, AttributeError, ValueError, SyntaxError, RecursionError, re.error) as error:
         why = str(error) if str(error).endswith("?") else f"{error}."
         raise BadSuite(
-            f"A suite lists expectations, each with a type and kwargs, but this one fails at: {why}"
+            f"A suite lists expectations, each with a type and kwargs, but this one has a fault: {why}"
         ) from None
 
 
@@ -130,7 +131,7 @@ def _bound(text: str) -> float:
 
 
 class Cells:
-    """A table, of which each column is read once in each form. Missing cells are NaN."""
+    """A table whose columns are converted on demand to each rule's `Form`, and cached. Missing cells are NaN."""
 
     def __init__(self, table: pd.DataFrame, spelling: values.Spelling) -> None:
         self.table = table
@@ -139,29 +140,29 @@ class Cells:
         self._read: dict[tuple[str, Form], pd.Series] = {}
 
     def lacking(self, rule: SuiteRule) -> str | None:
-        """A column that the rule reads and the table lacks, if there is one."""
+        """Return the name of a column that the rule reads and the table lacks, or None."""
         return next((name for name in rule.columns if self.header.get(name) is None), None)
 
     def given(self, name: str) -> pd.Series:
-        """A column as the file has it."""
+        """Return a column unparsed, as it was read from the file. Raise InputError if it is missing."""
         return self.table[self.header.find(name, "named in the bundle's suite")]
 
     def read(self, name: str, form: Form) -> pd.Series:
-        """A column, typed in this form."""
+        """Return a column converted to this `Form`. The result is cached."""
         if (name, form) not in self._read:
             self._read[name, form] = _in_form(self.given(name), form, self.spelling)
         return self._read[name, form]
 
     def selected(self, rule: SuiteRule) -> np.ndarray:
-        """The rows that the rule is about."""
+        """Return a mask of the rows that meet the rule's row condition, or of all rows if it has none."""
         if rule.condition is None or not len(self.table):
             return np.ones(len(self.table), bool)
         try:
             return rule.condition.holds({name: self.read(name, Form.TYPED) for name in rule.condition.columns})
         except (TypeError, AttributeError, ValueError):
             raise InputError(
-                f"The condition {rule.condition} of the rule {rule.kind} must suit its columns, but it takes text "
-                "for numbers, or numbers for text."
+                f"The condition {rule.condition} of the rule {rule.kind} must suit its columns, but it treats a "
+                "text column as numbers, or a numeric column as text."
             ) from None
 
 
@@ -178,7 +179,7 @@ def _in_form(column: pd.Series, form: Form, spelling: values.Spelling) -> pd.Ser
 
 
 def numbers_among_text(column: pd.Series, spelling: values.Spelling) -> pd.Series:
-    """A cell that is no finite number stays text, for a rule to find."""
+    """Return the column as floats, leaving any unreadable or infinite cell as text so that a rule can report it."""
     numbers, stray = values.try_numbers(column, spelling)
     if (stray := stray | np.isinf(numbers)).any():
         numbers = np.where(stray, values.as_text(column).to_numpy(object), numbers.astype(object))
@@ -186,7 +187,7 @@ def numbers_among_text(column: pd.Series, spelling: values.Spelling) -> pd.Serie
 
 
 def _typed(text: pd.Series, column: pd.Series, spelling: values.Spelling) -> pd.Series:
-    """The types that `pandas.read_csv` would give, whatever the file's way of spelling numbers and dates."""
+    """Return text with the type that `pandas.read_csv` would infer, however the file spells numbers and dates."""
     words = set(text.dropna().str.strip().str.lower().unique())
     if words and words <= {"true", "false"}:
         return text.str.strip().str.lower().map({"true": True, "false": False})

@@ -1,4 +1,4 @@
-"""Streaming checks: rules that are applied batch by batch, with Great Expectations' verdict but without it."""
+"""Streaming checks: applying rules batch by batch, with the verdicts of Great Expectations but without running it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -52,7 +52,7 @@ def _fits(column: pd.Series, given: dict[str, Any]) -> np.ndarray:
     return _within(column.astype("str").str.len(), given)
 
 
-# Each says which of a column's filled cells pass.
+# Each function returns a mask of the column's non-missing cells that pass.
 _TESTS: dict[str, Callable[[pd.Series, dict[str, Any]], Any]] = {
     IN_SET: _in_set,
     "expect_column_values_to_not_be_in_set": lambda column, given: ~column.isin(given.get("value_set") or ()),
@@ -64,7 +64,7 @@ _TESTS: dict[str, Callable[[pd.Series, dict[str, Any]], Any]] = {
 
 
 def can_stream(rule: SuiteRule) -> bool:
-    """Whether a rule can be checked without holding its columns whole."""
+    """Return whether a rule can be checked batch by batch, without holding its columns in memory."""
     if rule.kind == EXISTS:
         return bool(rule.covariate) or (rule.blocks and rule.kwargs.get("column_index") is None)
     known = (*_TESTS, *_ROW_COUNTS, BETWEEN, NOT_NULL, _NULL, _UNIQUE, _GREATER, _EQUAL)
@@ -72,19 +72,19 @@ def can_stream(rule: SuiteRule) -> bool:
 
 
 def count_repeats(hashes: Sequence[np.ndarray]) -> int:
-    """How many of these hashes are equal to another."""
+    """Return how many hashes, across all these arrays, are equal to another one. Every occurrence counts."""
     counts = np.unique(np.concatenate([_NO_HASHES, *hashes]), return_counts=True)[1]
     return int(counts[counts > 1].sum())
 
 
 class StreamingCheck:
-    """One rule's counts of the rows so far. `by_row` says whether a row can fail it whatever the others hold."""
+    """One rule's running counts over batches. `by_row` is true if a single bad row is enough to fail the rule."""
 
     def __init__(self, rule: SuiteRule) -> None:
         self.rule = rule
         self.tested = 0
         self.failures = 0
-        self.repeats = 0  # among the hashes that were taken away, as counted by whoever took them
+        self.repeats = 0  # duplicates among the hashes that `take_hashes` removed, set by its caller
         self._rows: list[Any] = []
         self._cells: list[str] = []
         self._lacking: str | None = None
@@ -93,7 +93,7 @@ class StreamingCheck:
         self.by_row = rule.kwargs.get("mostly", 1) == 1 and rule.kind not in (_UNIQUE, *_ROW_COUNTS)
 
     def add(self, cells: Cells) -> np.ndarray:
-        """Count a batch. Returns the rows that fail the rule whatever the other rows hold."""
+        """Add a batch to the counts. Return a mask of its failing rows, which is all false unless `by_row` is true."""
         rule = self.rule
         bad = np.zeros(len(cells.table), bool)
         self._lacking = cells.lacking(rule)
@@ -118,7 +118,7 @@ class StreamingCheck:
         return bad & self.by_row
 
     def merge(self, later: "StreamingCheck") -> None:
-        """Add the same rule's counts of the rows that follow."""
+        """Add the counts of another check of the same rule, which covered later rows."""
         self.tested += later.tested
         self.failures += later.failures
         self._rows = (self._rows + later._rows)[:MOST_REPORTED]
@@ -128,13 +128,13 @@ class StreamingCheck:
         self._hashes += later._hashes
 
     def take_hashes(self) -> np.ndarray:
-        """Hand over the hashes that a rule on uniqueness has kept. The caller must count them, and set `repeats`."""
+        """Remove and return a uniqueness rule's hashes. The caller must count their duplicates and set `repeats`."""
         hashes = np.concatenate([_NO_HASHES, *self._hashes])
         self._hashes = []
         return hashes
 
     def finding(self, *, final: bool) -> Finding | None:
-        """How the rule fails. Before the `final` batch, only a failure that no later row could undo counts."""
+        """Return the rule's failure, or None. Unless `final`, report only a failure that later rows cannot undo."""
         rule = self.rule
         failures = self.failures
         if self._lacking:
@@ -196,10 +196,10 @@ class StreamingCheck:
 
 
 class StreamingChecks:
-    """The streaming checks of several rules, for one cohort or one part of it. Other rules are only noted."""
+    """The streaming checks of several rules, for a cohort or a part. Other rules are reported as skipped."""
 
     def __init__(self, given: Iterable[SuiteRule]) -> None:
-        self.notes: set[str] = set()  # what else the reader of the cohort has to tell the user
+        self.notes: set[str] = set()  # further messages for the user, added by the code that reads the cohort
         self._checks: list[StreamingCheck] = []
         self._skipped: list[SuiteRule] = []
         for rule in given:
@@ -210,61 +210,61 @@ class StreamingChecks:
 
     @classmethod
     def of(cls, suite: Suite | None) -> "StreamingChecks":
-        """The checks of a suite's rules, or none."""
+        """Return the checks of a suite's rules. With no suite, there are no checks."""
         return cls(rules(suite) if suite else [])
 
     def that_block_by_row(self) -> "StreamingChecks":
-        """New checks, of only the rules by which one row can stop the work."""
+        """Return fresh checks of only the blocking rules that a single bad row is enough to fail."""
         return StreamingChecks(check.rule for check in self._checks if check.rule.blocks and check.by_row)
 
     @property
     def columns(self) -> list[str]:
-        """The columns that the checks read."""
+        """Return the names of the columns that the checks read."""
         return list(dict.fromkeys(name for check in self._checks for name in check.rule.columns))
 
     @property
     def of_uniqueness(self) -> list[StreamingCheck]:
-        """The checks that keep a hash of each value."""
+        """Return the checks of uniqueness rules, which keep a hash of each value."""
         return [check for check in self._checks if check.rule.kind == _UNIQUE]
 
     @property
     def failures(self) -> int:
-        """The failures so far, over all rules and rows."""
+        """Return the number of failing rows so far, summed over all the rules."""
         return sum(check.failures for check in self._checks)
 
     @property
     def blocked(self) -> bool:
-        """Whether a blocking rule has failed in a way that no later row could undo."""
+        """Return whether a blocking rule has failed in a way that no later row could undo."""
         return any(check.rule.blocks and check.finding(final=False) for check in self._checks)
 
     def add(self, cells: Cells) -> np.ndarray:
-        """Count a batch, and return which of its rows are free of flags."""
+        """Add a batch to every check, and return a mask of its rows that fail no row-by-row rule."""
         unflagged = np.ones(len(cells.table), bool)
         for check in self._checks:
             unflagged &= ~check.add(cells)
         return unflagged
 
     def merge(self, later: "StreamingChecks") -> None:
-        """Add the same rules' counts of the rows that follow."""
+        """Add the counts and notes of other checks of the same rules, which covered later rows."""
         for check, other in zip(self._checks, later._checks, strict=True):
             check.merge(other)
         self.notes |= later.notes
 
     def findings(self, *, final: bool) -> list[Finding]:
-        """The rules that fail, as `StreamingCheck.finding` tells them."""
+        """Return a `Finding` for each failed rule. Unless `final`, include only those that later rows cannot undo."""
         return [finding for check in self._checks if (finding := check.finding(final=final))]
 
     def enforce(self, table: pd.DataFrame, spelling: values.Spelling) -> np.ndarray:
-        """As `add`, but raise if the batch fails a blocking rule."""
+        """Add a batch, and return a mask of its unflagged rows. Raise InputError if it fails a blocking rule."""
         unflagged = self.add(Cells(table, spelling))
         refuse_blocking(self.findings(final=False))
         return unflagged
 
     def finish(self) -> list[str]:
-        """After the last batch: raise if the whole cohort fails a rule, and return what the user should be told."""
+        """Judge the whole-cohort rules after the last batch. Raise InputError if one blocks, or return user notes."""
         findings = [finding for check in self._checks if not check.by_row and (finding := check.finding(final=True))]
         refuse_blocking(findings)
-        notes = [f"{finding.subject} fails the rule {finding.rule}, which marks no row." for finding in findings]
+        notes = [f"{finding.subject} fails the rule {finding.rule}, but no row is flagged." for finding in findings]
         for rule in self._skipped:
             on = f" on {quote(rule.subjects[0])}" if rule.subjects else ""
             notes.append(f"The scorer does not check the rule {rule.kind}{on}. The flows do, with Great Expectations.")

@@ -13,7 +13,10 @@ from ccn_tasks.data.validation.rules import BETWEEN, EXISTS, IN_SET, NOT_NULL, O
 
 
 def shipped(name: str, **roles: str | Sequence[str] | None) -> Suite:
-    """A suite from `expectations/`. A column written as {role} becomes each of that role's, if it has any."""
+    """Return the built-in suite `name`, with each column placeholder such as {outcome} filled in from `roles`.
+
+    A rule is repeated for each column of its role, and dropped if the role has none.
+    """
     suite = json.loads(files("ccn_tasks.expectations").joinpath(f"{name}.json").read_bytes())
     kept = []
     for expectation in suite["expectations"]:
@@ -27,7 +30,7 @@ def shipped(name: str, **roles: str | Sequence[str] | None) -> Suite:
 
 
 def derive(encoder: Encoder) -> Suite:
-    """The suite for cohorts: the rules that the bundle's graphs apply."""
+    """Return the suite for cohorts, derived from the training covariates: their presence, types, ranges and levels."""
     suite: Suite = {"name": "cohort", "expectations": []}
 
     def add(kind: str, severity: str, **kwargs: Any) -> None:

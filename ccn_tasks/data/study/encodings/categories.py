@@ -1,4 +1,4 @@
-"""A covariate that is a category: how it is parsed and encoded."""
+"""Parsing and encoding a categorical covariate."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,25 +10,25 @@ import pandas as pd
 from ccn_tasks.arrays import A, InferenceOps
 from ccn_tasks.data.cells import values
 
-LEAST_HOLDERS = 3  # a level that fewer people hold could name one of them, and teaches nothing
+LEAST_HOLDERS = 3  # a level held by fewer people is not stored: it could identify them, and is too rare to learn from
 OPEN = 0.05
 UNNAMED = "\ufffe"  # not a character, so no category is spelt with it
 
 
 @dataclass(frozen=True)
 class Category:
-    """The first `features` levels get an indicator each. The model learns the rest by their codes."""
+    """The encoding of a categorical covariate. The first `features` levels are one-hot, and the rest have codes."""
 
     name: str
     kind: str
     levels: list[str]  # the commonest first. "" stands for missing
     features: int
-    shares: list[float]  # of the levels with features, then of all others
-    open_ended: bool = False  # whether many training rows had a level with no name, so that one more is no surprise
+    shares: list[float]  # of training rows in each one-hot level, and then in all other levels together
+    open_ended: bool = False  # whether many training rows had a level too rare to store, so unseen ones are expected
 
     @classmethod
     def learn(cls, column: pd.Series, most: int) -> "Category":
-        """With up to `most` indicators."""
+        """Return the encoding of a categorical training column, with at most `most` one-hot indicators."""
         counts = np.bincount(column.cat.codes + 1, minlength=len(column.cat.categories) + 1)
         names = ["", *column.cat.categories]
         named = [counts[0] > 0, *((counts[1:] >= LEAST_HOLDERS) & (column.cat.categories != UNNAMED))]
@@ -39,7 +39,7 @@ class Category:
         return cls(str(column.name), "category", levels, features, [*shares, 1 - sum(shares)], open_ended)
 
     def cells(self, column: pd.Series, spelling: values.Spelling) -> np.ndarray:
-        """Codes, with -1 for a level that has no name here."""
+        """Return each cell's position in `levels`, or -1 for a level that is not among them."""
         return self._positions(column)
 
     @cached_property
@@ -57,9 +57,10 @@ class Category:
 
 
 def encode_categories(xp: InferenceOps[A], categories: Sequence[Category], cells: Mapping[str, A]) -> tuple[A, A]:
-    """All the categories at once: their indicators, and each row's count of flags.
+    """Return the centred, scaled one-hot indicators of all the categories, and each row's count of unknown levels.
 
-    A level with no name stands for the average one, so its indicators are zero. It is flagged unless such are common.
+    An unknown level is treated as the average one, so its indicators are zero. It is not counted in an `open_ended`
+    column, where such levels are common.
     """
     codes = [xp.single(cells[column.name])[None] for column in categories]
     is_level = [
@@ -75,12 +76,12 @@ def encode_categories(xp: InferenceOps[A], categories: Sequence[Category], cells
 
 
 def indicator_scale(share: np.ndarray) -> np.ndarray:
-    """The factor that standardises an indicator. A rare one gets less, or the model would fit its few rows."""
+    """Return 1 / SD for a 0/1 indicator with mean `share`, capped at 5 so that rare levels are not overfitted."""
     return 1 / np.sqrt(np.maximum(share * (1 - share), 0.04))
 
 
 def without_personal_levels(column: pd.Series, ids: np.ndarray) -> pd.Series:
-    """Where a person has several rows, a level that few people hold may still be in many. Such levels become one."""
+    """Return the column with levels held by fewer than `LEAST_HOLDERS` distinct `ids` merged into one unnamed level."""
     holders = pd.Series(ids).groupby(column.cat.codes.to_numpy()).nunique().drop(-1, errors="ignore")
     personal = column.cat.categories[holders.index[holders < LEAST_HOLDERS]]
     if personal.empty:

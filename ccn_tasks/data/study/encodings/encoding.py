@@ -16,20 +16,20 @@ from ccn_tasks.data.study.encodings.categories import Category, encode_categorie
 from ccn_tasks.data.study.encodings.numbers import Number, encode_numbers
 from ccn_tasks.errors import InputError
 
-AFTER = "/after"  # the name of the periods since the start, in training rows and in graphs
+AFTER = "/after"  # the name of the input that holds the periods since a roll-out began, in training rows and graphs
 MAX_FEATURES = 4000
-SHARED_INDICATORS = 600  # among the categories
+SHARED_INDICATORS = 600  # the one-hot indicators that are divided among all the categorical covariates
 INDICATORS = (24, 100)  # the fewest and the most that one category is allowed
 FEW_ROWS = 256  # up to here, copying every number at once is quicker than taking each column out of the table
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Turns a table's covariates into features.
+    """Turns a table's covariates into numeric features.
 
-    A model of a roll-out also reads the periods since the start. No table holds those, so every row gets the value
-    `after`, where None stands for all the periods mixed. As a feature, their `period` is always zero. It is there so
-    that a roll-out with no covariates has one.
+    A model of a roll-out also reads the number of periods since the treatment began. No table holds that, so every row
+    gets the value `after`, where None means all periods pooled. Its encoding, `period`, always gives a feature of zero,
+    which ensures that a roll-out with no covariates still has one feature.
     """
 
     columns: tuple[Number | Category, ...]
@@ -38,7 +38,7 @@ class Encoder:
 
     @classmethod
     def learn(cls, covariates: pd.DataFrame) -> "Encoder":
-        """From columns that `columns.typed` has typed."""
+        """Return an encoder fitted to training covariates, which `columns.typed` must already have typed."""
         categories = sum(isinstance(kind, pd.CategoricalDtype) for kind in covariates.dtypes)
         most = int(np.clip(SHARED_INDICATORS // max(categories, 1), *INDICATORS))
         encoder = cls(
@@ -51,7 +51,7 @@ class Encoder:
         )
         if (count := len(encoder.sources)) > MAX_FEATURES:
             raise InputError(
-                f"The covariates may encode to {MAX_FEATURES:,} features (one for each number and each common "
+                f"The covariates may encode to {MAX_FEATURES:,} features at most (one for each number and each common "
                 f"category), but these make {count:,}. Group some categories, or ignore some columns."
             )
         return encoder
@@ -67,7 +67,7 @@ class Encoder:
         )
 
     def with_units(self, units: Mapping[str, str]) -> "Encoder":
-        """The same encoder, which expects these units of measure after these columns' numbers."""
+        """Return a copy of the encoder that expects these units, such as "kg", after the numbers in these columns."""
         measured = {each.name: replace(each, unit=units[each.name]) for each in self.numbers if each.name in units}
         return replace(self, columns=tuple(measured.get(each.name, each) for each in self.columns))
 
@@ -76,7 +76,7 @@ class Encoder:
 
     @property
     def inputs(self) -> tuple[Number | Category, ...]:
-        """All that the model reads: the table's columns, and any `period`."""
+        """Return the encodings of all the model's inputs: the table's columns, then a roll-out's `period` if any."""
         return (*self.columns, self.period) if self.period else self.columns
 
     @cached_property
@@ -93,7 +93,7 @@ class Encoder:
 
     @cached_property
     def sources(self) -> list[tuple[str, str | None]]:
-        """For each feature, its column, and its level if it is an indicator ("" for missing)."""
+        """Return (column, level) for each feature. The level is None for a number, and "" for a missing indicator."""
         sources: list[tuple[str, str | None]] = [(column.name, None) for column in self.numbers]
         sources += [(column.name, "") for column in self.numbers if column.missing]
         return sources + [
@@ -101,7 +101,10 @@ class Encoder:
         ]
 
     def cells(self, table: pd.DataFrame, spelling: values.Spelling | None = None) -> dict[str, np.ndarray]:
-        """Apply the blocking rules. Numbers and dates come back as floats, and categories as codes (-1 if unseen)."""
+        """Parse a table's covariates into arrays by name: floats for numbers and dates, and codes for categories.
+
+        An unseen category gets -1. Raise InputError if a column is missing, or a number or date cannot be read.
+        """
         spelling = spelling or values.Spelling.of(table)
         header = Header(table.columns.tolist())
         ready = _finite_numbers(table) if len(table) <= FEW_ROWS else {}
@@ -115,12 +118,12 @@ class Encoder:
         return cells
 
     def typed(self, table: pd.DataFrame, spelling: values.Spelling) -> dict[str, Any]:
-        """The covariates in a form that no longer depends on how their file spelt them."""
+        """Return the covariates by name as floats, dates and training labels, however their file spelt them."""
         cells = self.cells(table, spelling)
         return {column.name: column.typed(cells[column.name]) for column in self.columns}
 
     def encode(self, xp: InferenceOps[A], cells: Mapping[str, A]) -> tuple[A, Any]:
-        """The features as (features, rows), and for each row a number that is positive if it is flagged."""
+        """Return the features as (features, rows), and each row's count of values unlike any seen in training."""
         blocks, flags = encode_numbers(xp, self.numbers, cells) if self.numbers else ([], 0.0)
         if self.categories:
             indicators, unnamed = encode_categories(xp, self.categories, cells)
@@ -129,11 +132,11 @@ class Encoder:
         return xp.concatenate(blocks), flags
 
     def features(self, table: pd.DataFrame) -> np.ndarray:
-        """A table's features, as (rows, features)."""
+        """Return a table's encoded features, as an array of shape (rows, features)."""
         return self.matrix(self.cells(table))[0]
 
     def matrix(self, cells: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The features as (rows, features) in single precision, and whether each row is free of flags."""
+        """Return float32 features as (rows, features), and a mask of the rows whose values all resemble training's."""
         rows = count_rows(cells)
         x, clear = np.empty((rows, len(self.sources)), np.float32), np.empty(rows, bool)
         for start in range(0, rows, size := 1 + 500_000 // x.shape[1]):
@@ -144,12 +147,12 @@ class Encoder:
 
 
 def count_rows(cells: Mapping[str, np.ndarray]) -> int:
-    """The number of rows in the result of `Encoder.cells`."""
+    """Return the number of rows in the result of `Encoder.cells`."""
     return len(next(iter(cells.values())))
 
 
 def _finite_numbers(table: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The columns that need no parsing and hold no infinity, as floats."""
+    """Return, by name and as floats, the columns that are already numeric and hold no infinity."""
     plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in table.dtypes.tolist()]
     numbers = table if all(plain) else table.take(np.flatnonzero(plain), axis=1)
     block = np.ascontiguousarray(numbers.to_numpy(np.float64).T)

@@ -1,4 +1,4 @@
-"""A covariate that is a number, a boolean or a date: how it is parsed and encoded."""
+"""Parsing and encoding a covariate that is a number, a boolean or a date."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.columns import from_days
 from ccn_tasks.data.study.encodings.categories import indicator_scale
 
-MARGIN = 0.25  # of the training range: a value further out than this is unsupported, and is pulled in
+MARGIN = 0.25  # share of the training range. A value further outside that range is unsupported, and is clipped
 
 
 @dataclass(frozen=True)
 class Number:
-    """A number, boolean or date. Its feature is `(value - centre) / scale`, through asinh if it is heavy-tailed."""
+    """The encoding of a number, boolean or date: `(value - centre) / scale`, then asinh if it is heavy-tailed."""
 
     name: str
     kind: str
@@ -28,14 +28,14 @@ class Number:
     heavy: bool
     mean: float  # of the feature, which is then standardised
     spread: float
-    missing: float  # the share of training rows
+    missing: float  # the share of training rows in which it is missing
     deciles: list[float]
     shares: list[float]  # of the rows between the deciles, then of the missing, for measuring drift
-    unit: str = ""  # that followed its numbers in training, such as "kg"
+    unit: str = ""  # the unit that followed its numbers in training, such as "kg"
 
     @classmethod
     def learn(cls, column: pd.Series) -> "Number":
-        """The encoding of a typed training column, from its median and its median absolute deviation."""
+        """Return the encoding of a typed training column, based on its median and its median absolute deviation."""
         is_date = pd.api.types.is_datetime64_any_dtype(column)
         cells = values.days(column, values.Spelling()) if is_date else column.to_numpy()
         if (huge := np.abs(cells) > 1e30).any():
@@ -70,26 +70,29 @@ class Number:
         )
 
     def cells(self, column: pd.Series, spelling: values.Spelling) -> np.ndarray:
-        """A cohort's column as floats, with dates as days and NaN where missing."""
+        """Return a cohort's column as floats, with dates as days and NaN where missing."""
         spelling.units[str(column.name)] = self.unit
         parse = values.days if self.kind == "date" else values.numbers
         return parse(column, spelling, ", as it was in training")
 
     def typed(self, cells: np.ndarray) -> Any:
-        """The cells as a column, with days as dates again."""
+        """Return parsed cells as column values: days become dates again, and numbers are unchanged."""
         return from_days(cells) if self.kind == "date" else cells
 
     def made_up(self, rng: np.random.Generator, rows: int) -> np.ndarray:
-        """Cells that visit the deciles and the gap."""
+        """Return `rows` random cells for testing, drawn from the training deciles and NaN."""
         return rng.choice([*self.deciles * 3, np.nan], rows)
 
     def bins(self, cells: np.ndarray) -> np.ndarray:
-        """Each cell's bin between the training deciles. The last bin is for the missing."""
+        """Return each cell's bin number among the training deciles. Missing cells go in the last bin."""
         return np.where(np.isnan(cells), len(self.deciles) + 1, np.searchsorted(self.deciles, cells))
 
 
 def encode_numbers(xp: InferenceOps[A], numbers: Sequence[Number], cells: Mapping[str, A]) -> tuple[list[A], A]:
-    """All the numbers at once: their features, then indicators of gaps. Also each row's count of flags."""
+    """Encode all numeric covariates. Return blocks of features (values, then missing indicators) and flag counts.
+
+    A row's count is of its values that are out of range, or missing in a column that was never missing in training.
+    """
 
     def each(field: str) -> np.ndarray:
         return np.array([[getattr(column, field)] for column in numbers], dtype=np.float64)
@@ -99,8 +102,8 @@ def encode_numbers(xp: InferenceOps[A], numbers: Sequence[Number], cells: Mappin
     scale = each("scale") * np.where(each("heavy"), 1, spread)  # with no asinh between them, two scalings are one
     raw = xp.single(xp.stack([cells[column.name] for column in numbers]) - centre) * (1 / scale)
     x = xp.clip(xp.nan_to_zero(raw), (each("low") - centre) / scale, (each("high") - centre) / scale)
-    flags = len(numbers) - xp.sum(xp.single(xp.equal(x, raw)), 0)  # filled in, or pulled in
-    if heavy := [at for at, column in enumerate(numbers) if column.heavy]:  # asinh is slow: these alone
+    flags = len(numbers) - xp.sum(xp.single(xp.equal(x, raw)), 0)  # values that were imputed or clipped
+    if heavy := [at for at, column in enumerate(numbers) if column.heavy]:  # asinh is slow, so only these get it
         order = np.arange(len(numbers))
         order[heavy] = len(order) + np.arange(len(heavy))
         x = xp.take(xp.concatenate([x, xp.asinh(xp.take(x, heavy)) * (1 / spread[heavy])]), order)
