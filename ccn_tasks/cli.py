@@ -90,7 +90,7 @@ def _parser() -> Parser:
 
     run = command("run", "Run the training flow on ihdp, edu or a study file.", "source")
     run.add_argument("-o", "--output", metavar="DIR", help="default: runs/NAME")
-    run.add_argument("--repetitions", type=int, metavar="N")
+    run.add_argument("--repetitions", type=int, metavar="N", help="how many times to split, train and evaluate")
     run.add_argument("--table", metavar="FILE", help="IHDP's official files, EDU's prepared file, or the study's table")
     run.add_argument("--first-seed", type=int, default=0, metavar="N", help="the seed of a benchmark's first draw")
     run.add_argument("--dask", metavar="ADDRESS", help="a Dask scheduler to do the work")
@@ -127,7 +127,14 @@ def _parser() -> Parser:
     score = command(
         "score", "Score a cohort with a bundle, or with a store's current one.", "bundle", "cohort", output="FILE"
     )
-    score.add_argument("--quantile", action="append", default=[], type=float, metavar="Q")
+    score.add_argument(
+        "--quantile",
+        action="append",
+        default=[],
+        type=float,
+        metavar="Q",
+        help="also write this quantile of each arm's outcome",
+    )
     score.add_argument(
         "--interval", action="store_true", help="add the gain's 95%% interval, and bounds on the probability of benefit"
     )

@@ -23,7 +23,7 @@ from ccn_tasks.operations import inbox
 from ccn_tasks.operations.dispatch import cluster_executor, local_task
 from ccn_tasks.operations.store import load
 from ccn_tasks.pipeline import versioning
-from ccn_tasks.pipeline.plans import Cohort, Plan, StudyPlan, make_plan
+from ccn_tasks.pipeline.plans import Plan, PlannedCohort, StudyPlan, make_plan
 from ccn_tasks.pipeline.prepared import open_prepared
 from ccn_tasks.pipeline.stages.prepare import prepare
 from ccn_tasks.pipeline.stages.validate import validate
@@ -126,7 +126,7 @@ def export_bundle(
 
 
 @local_task
-def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> Cohort:
+def choose_cohort(plan: Plan, prepared: Path, folder: Location) -> PlannedCohort:
     """Return the cohort that a run scores last: the study's cohort or own table, or a benchmark's first test rows."""
     return plan.cohort(open_prepared(prepared), _run_folder(plan, folder))
 

@@ -172,7 +172,7 @@ def _on_whole_columns(
     given: list[SuiteRule],
     whole: Cells,
     header: Header,
-    shown: Sequence[checkpoint.Check] = (),
+    shown: Sequence[checkpoint.RuleGroup] = (),
     docs: Path | None = None,
     source: Location | None = None,
 ) -> list[Finding]:

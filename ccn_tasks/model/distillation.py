@@ -14,7 +14,7 @@ from ccn_tasks.model.nn.surface import distil
 from ccn_tasks.model.nn.trunk import Size
 from ccn_tasks.model.parallel import in_threads
 from ccn_tasks.model.run import Run
-from ccn_tasks.model.stacks.lesson import Answers, Stacked, Taught
+from ccn_tasks.model.stacks.lesson import Stacked, StackOutput, Taught
 from ccn_tasks.model.stacks.shape import Shapes
 from ccn_tasks.outcome.predictor import Cells
 
@@ -119,7 +119,7 @@ def _followed(teacher: Stacked, x: np.ndarray, rows: Rows, effort: int, run: Run
     shares = teacher.propensity.shares
     distinct, copy_of = _distinct(x)
     members = in_threads([partial(teacher.predict, fold, distinct) for fold in range(rows.folds)])
-    means, noise, e = Answers(*(np.stack(each)[..., copy_of] for each in zip(*members, strict=True)))
+    means, noise, e = StackOutput(*(np.stack(each)[..., copy_of] for each in zip(*members, strict=True)))
     prognoses = np.tensordot(means, teacher.shares, (1, 0))
     like_real = _like_real_rows(link(NUMPY, prognoses))
     x = x[like_real]

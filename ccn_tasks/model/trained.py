@@ -7,7 +7,7 @@ import pandas as pd
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.nn.g import Given
-from ccn_tasks.model.stacks.lesson import Answers
+from ccn_tasks.model.stacks.lesson import StackOutput
 
 
 class Trained(NamedTuple):
@@ -16,5 +16,5 @@ class Trained(NamedTuple):
     model: Fitted
     index: pd.Index  # the sample's label for each of the rows
     rows: Rows
-    held_out: Answers
+    held_out: StackOutput
     told: Given  # the inputs of the network g for each row

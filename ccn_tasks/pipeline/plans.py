@@ -38,7 +38,7 @@ class RawTable(NamedTuple):
     suite: Suite
 
 
-class Cohort(NamedTuple):
+class PlannedCohort(NamedTuple):
     """The rows that a training run scores at its end: their location, the scoring options and the reading options."""
 
     location: Location
@@ -65,7 +65,7 @@ class Plan(ABC):
         """Write the prepared table, which training reads, to `folder`, and return it."""
 
     @abstractmethod
-    def cohort(self, data: Prepared, folder: Path) -> Cohort:
+    def cohort(self, data: Prepared, folder: Path) -> PlannedCohort:
         """Return the cohort that the run scores at its end. `folder` is the run's output folder."""
 
     @abstractmethod
@@ -107,9 +107,9 @@ class StudyPlan(Plan):
     def write_prepared(self, folder: Path) -> Prepared:
         return PreparedStudy.write(self.study.sample(), folder)
 
-    def cohort(self, data: Prepared, folder: Path) -> Cohort:
+    def cohort(self, data: Prepared, folder: Path) -> PlannedCohort:
         """Return the study's cohort to score, or its training table if it names no cohort."""
-        return Cohort(self.study.cohort or self.study.table, self.study.request, self.study.reading)
+        return PlannedCohort(self.study.cohort or self.study.table, self.study.request, self.study.reading)
 
     def data_options(self) -> dict[str, Any]:
         return self.study.model_dump(mode="json", exclude=_TRACKED_APART | _CHANGE_NO_RESULT)
@@ -149,14 +149,14 @@ class BenchmarkPlan(Plan):
         facts = {"benchmark": self.source, "data": kind, "first_seed": self.first_seed}
         return PreparedBenchmark.write(draws, facts, folder)
 
-    def cohort(self, data: Prepared, folder: Path) -> Cohort:
+    def cohort(self, data: Prepared, folder: Path) -> PlannedCohort:
         """Write the first draw's test rows to `folder`, and return them to score by the benchmark's first utility."""
         assert isinstance(data, PreparedBenchmark)
         rows = benchmarks.held_out(data.draw(0)).rename_axis("id").reset_index()
         columns = ["id", *benchmarks.covariates(rows), *rows.columns.intersection(["m", "v"])]
         write_table(rows[columns], folder / "cohort.csv", self.table)
         by_arm = next(iter(benchmarks.UTILITIES[self.source].values()))
-        return Cohort(folder / "cohort.csv", Request(dict(enumerate(by_arm)), id="id"), Reading())
+        return PlannedCohort(folder / "cohort.csv", Request(dict(enumerate(by_arm)), id="id"), Reading())
 
     def data_options(self) -> dict[str, Any]:
         return {"benchmark": self.source, "first_seed": self.first_seed}

@@ -11,7 +11,7 @@ from ccn_tasks import InputError
 from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.evaluation.report import drawing
-from ccn_tasks.evaluation.report.blocks import Table
+from ccn_tasks.evaluation.report.blocks import ReportTable
 from ccn_tasks.evaluation.report.names import naming
 from ccn_tasks.evaluation.report.verdict import verdict
 
@@ -218,7 +218,7 @@ def test_a_column_has_one_precision_that_hides_no_interval(seed):
     rows = [
         [{"estimate": x, "low": x - margin, "high": x + margin}] for x, margin in zip(estimates, margins, strict=True)
     ]
-    printed = [[cell.text, *cell.below.split(" to ")] for (cell,) in Table(["a"], rows).cells]
+    printed = [[cell.text, *cell.below.split(" to ")] for (cell,) in ReportTable(["a"], rows).cells]
     assert len({len(number.partition(".")[2]) for numbers in printed for number in numbers}) == 1
     assert all(low != high for _, low, high in printed)
 

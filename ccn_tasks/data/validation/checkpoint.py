@@ -17,7 +17,7 @@ from ccn_tasks.storage import Location
 _LOCK = threading.Lock()  # Great Expectations keeps its context in a global
 
 
-class Check(NamedTuple):
+class RuleGroup(NamedTuple):
     """A named group of rules and the table to run them on, which is already filtered by any row condition."""
 
     name: str
@@ -25,7 +25,7 @@ class Check(NamedTuple):
     table: pd.DataFrame
 
 
-def run(checks: Sequence[Check], report: Path | None = None, source: Location | None = None) -> list[list[Any]]:
+def run(checks: Sequence[RuleGroup], report: Path | None = None, source: Location | None = None) -> list[list[Any]]:
     """Run the checks with Great Expectations, and return a list of results for each.
 
     If `report` is given, Data Docs are written in that local folder, with no wider permissions than `source`.
@@ -64,7 +64,7 @@ def _context(docs: Path) -> Any:
     return gx.get_context(config, mode="ephemeral")
 
 
-def _validate(context: Any, batch: Any, check: Check) -> list[Any]:
+def _validate(context: Any, batch: Any, check: RuleGroup) -> list[Any]:
     import great_expectations as gx
     from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 

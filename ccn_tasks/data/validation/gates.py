@@ -10,7 +10,7 @@ import pandas as pd
 from ccn_tasks.data.cells import values
 from ccn_tasks.data.cells.names import Labels
 from ccn_tasks.data.validation import checkpoint
-from ccn_tasks.data.validation.checkpoint import Check
+from ccn_tasks.data.validation.checkpoint import RuleGroup
 from ccn_tasks.data.validation.findings import Finding, missing, observed, refuse_blocking, shown, write_offending_rows
 from ccn_tasks.data.validation.rules import (
     BETWEEN,
@@ -49,7 +49,7 @@ def validate(
     return findings
 
 
-def as_the_product_reads(name: str, given: Sequence[SuiteRule], cells: Cells) -> Check:
+def as_the_product_reads(name: str, given: Sequence[SuiteRule], cells: Cells) -> RuleGroup:
     """Return a `Check` of built-in or derived rules, on cells parsed as the model parses them.
 
     Every number becomes a float, and a label matches however it is spelt.
@@ -60,12 +60,12 @@ def as_the_product_reads(name: str, given: Sequence[SuiteRule], cells: Cells) ->
             by_column.setdefault(rule.kwargs["column"], []).append(rule)
     renamed = cells.table.rename(columns={cells.header.get(column): column for column in by_column})
     checked = {column: _as_read(cells.given(column), its, cells.spelling) for column, its in by_column.items()}
-    return Check(name, given, pd.DataFrame(dict(renamed.items()) | checked, index=renamed.index))
+    return RuleGroup(name, given, pd.DataFrame(dict(renamed.items()) | checked, index=renamed.index))
 
 
 def as_written(
     name: str, given: Sequence[SuiteRule], cells: Cells, header: Sequence[str]
-) -> tuple[list[Check], list[Finding]]:
+) -> tuple[list[RuleGroup], list[Finding]]:
     """Return `Check`s for a user's rules, one per cell `Form` and row condition, and findings for missing columns."""
     groups: dict[tuple[Form, str], list[SuiteRule]] = {}
     lacking = []
@@ -82,7 +82,7 @@ def as_written(
         else:
             table = pd.DataFrame({column: cells.read(column, form) for column in subjects}, index=cells.table.index)
             table = table[cells.selected(group[0])]
-        checks.append(Check(f"{name}_{number}", group, table))
+        checks.append(RuleGroup(f"{name}_{number}", group, table))
     return checks, lacking
 
 

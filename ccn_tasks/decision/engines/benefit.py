@@ -1,4 +1,4 @@
-"""Bounds on the probability of benefit (Makarov, 1982), from each arm's CDF on a grid, which is quick in ONNX.
+"""Bounds on the probability of benefit (Makarov, 1981), from each arm's CDF on a grid, which is quick in ONNX.
 
 `certainty.benefit_bounds` computes the same bounds for any utility.
 """

@@ -1,6 +1,6 @@
 """The uncertainty of a decision: an interval for the expected gain, and bounds on the probability of benefit.
 
-The bounds are those of Makarov (1982). The interval is our own: it adds the disagreement between learners and a floor
+The bounds are those of Makarov (1981). The interval is our own: it adds the disagreement between learners and a floor
 of sampling variance to a grouped jackknife, which alone is too narrow where all members shrink an effect alike.
 """
 

@@ -52,7 +52,8 @@ def each_cause(pooled: Pooled) -> dict[str, Cause]:
         plain = np.empty((len(sample.arms), len(times) + 1))
         for arm, own in enumerate(sample.given):
             rows = sample[own]
-            steps, rises = aalen_johansen(rows.y, rows.cause != "", rows.cause == name, rows.weight)
+            cause = np.asarray(rows.cause)
+            steps, rises = aalen_johansen(rows.y, cause != "", cause == name, rows.weight)
             plain[arm] = _summaries(steps, times) @ rises
         incidence = [
             Incidence(time=time, **_by_arm(pooled, valuer, plain[:, at], 1.0))

@@ -34,12 +34,12 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Rows of text, `Cell`s, numbers and intervals. The numbers in a column get one precision.
 
     The first `words` columns are set to the left, and the rest to the right.
 
-    >>> Table(["Arm", "Mean"], [["a", 1234.5], ["b", 12.345]]).cells
+    >>> ReportTable(["Arm", "Mean"], [["a", 1234.5], ["b", 12.345]]).cells
     [(Cell(text='a', below=''), Cell(text='1,234', below='')), (Cell(text='b', below=''), Cell(text='12', below=''))]
     """
 
@@ -62,7 +62,7 @@ class Tile(NamedTuple):
     below: str
 
 
-Block = Text | Picture | Table
+Block = Text | Picture | ReportTable
 Section = Callable[[Metrics, Names], Iterator[Block]]  # it yields nothing if it has nothing to say
 Part = TypeVar("Part")
 ByKey = Sequence[

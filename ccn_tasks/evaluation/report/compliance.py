@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.report.blocks import Block, Table, Text
+from ccn_tasks.evaluation.report.blocks import Block, ReportTable, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import spell
 from ccn_tasks.intervals import scaled
@@ -38,14 +38,16 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     arms = list(map(names.arm, compliance))
     yield Text("What does taking it do, for those whom the offer moves?", "heading")
     unit, factor = ("", 1) if _is_amount(metrics) else (", in points", 100)
-    yield Table(["", *arms], [[f"Change in take-up{unit}", *(scaled(each, factor) for each in compliance.values())]])
+    yield ReportTable(
+        ["", *arms], [[f"Change in take-up{unit}", *(scaled(each, factor) for each in compliance.values())]]
+    )
     heading = "Effect on compliers" + ", for each unit" * _is_amount(metrics)
     for name, outcome in metrics["outcomes"].items():
         if effects := outcome["complier_effect"]:
             cells = (effect if effect["bounded"] else "could be anything" for effect in effects.values())
-            yield Table([heading, *arms], [[f"Average {names.mean_of(name)}", *cells]])
+            yield ReportTable([heading, *arms], [[f"Average {names.mean_of(name)}", *cells]])
     quantiles = (metrics["complier_quantile_effects"] or {}).values()
     if levels := sorted({level for effects in quantiles for level in effects}):
         rows = [[level, *(effects.get(level, "") for effects in quantiles)] for level in levels]
-        yield Table([f"On this quantile of {names.outcome}", *arms], rows)
+        yield ReportTable([f"On this quantile of {names.outcome}", *arms], rows)
     yield Text(f"{ASSUMPTIONS} The intervals hold even if the offer moves few people.", "note")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.report.blocks import Block, Picture, Table, Text
+from ccn_tasks.evaluation.report.blocks import Block, Picture, ReportTable, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import percent, spell_alike
 
@@ -13,7 +13,7 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     rows = [[str(each["dose"]), each["mean"], f"{each['rows']:,}", percent(each["within_reach"])] for each in points]
     yield Text(f"What happens to {names.outcome} at each level of {names.treatment}?", "heading")
     yield Picture("dose_response", f"The mean and the quantiles of {names.outcome} at each dose")
-    yield Table(
+    yield ReportTable(
         [names.treatment, f"Average {names.outcome} if everyone got it", "Rows near it", "Could have had it"], rows
     )
     yield Text(

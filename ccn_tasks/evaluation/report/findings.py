@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ccn_tasks.evaluation.report import compliance, doses, figures, roll_outs, several_outcomes, times
-from ccn_tasks.evaluation.report.blocks import Block, ByKey, Cell, Picture, Table, Text
+from ccn_tasks.evaluation.report.blocks import Block, ByKey, Cell, Picture, ReportTable, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import amount, percent, spell, spell_p
 from ccn_tasks.evaluation.report.verdict import as_shown, heterogeneity, is_yes_or_no
@@ -32,7 +32,7 @@ def _arms(metrics: Metrics, names: Names) -> Iterator[Block]:
             row.append(as_shown(relative[arm], metrics) if arm in relative else "")
     if effects and len(effects) > 1:
         yield Picture("effects", "Each arm's average effect")
-    yield Table(headings, list(rows.values()))
+    yield ReportTable(headings, list(rows.values()))
 
 
 def _policies(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -50,7 +50,7 @@ def _policies(metrics: Metrics, names: Names) -> Iterator[Block]:
         rows.append(row(names.policy("rule", name) + spends, rule["value"], rule["advantage"], rule["assigned"]))
     rows.append([names.policy("practice"), metrics["current_practice"], metrics["advantage_over_current_practice"]])
     yield Text(f"Does choosing {names.one_by_one} add to it?", "heading")
-    yield Table(["Policy", f"Average {names.utility}", f"Choosing {names.one_by_one} adds"], rows)
+    yield ReportTable(["Policy", f"Average {names.utility}", f"Choosing {names.one_by_one} adds"], rows)
 
 
 def _tree(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -62,7 +62,7 @@ def _tree(metrics: Metrics, names: Names) -> Iterator[Block]:
         eligible = f"to the {percent(rule['eligible'])} who are eligible" if rule["eligible"] < 1 else ""
         rows.append([names.conditions(rule), Cell(names.arm(rule["then"]), eligible), percent(rule["share"])])
     yield Text("A rule that fits on a line", "subheading")
-    yield Table(["If", "Give", f"Share of {names.people}"], rows, words=2)
+    yield ReportTable(["If", "Give", f"Share of {names.people}"], rows, words=2)
     yield Text(
         f"This rule agrees with our policy for {percent(tree['agreement'])} of {names.people}. Choosing "
         f"{names.one_by_one} adds {spell(tree['value_given_up'])} to rules like it, on rows that neither saw. For "
@@ -102,7 +102,7 @@ def _differences(metrics: Metrics, names: Names) -> Iterator[Block]:
             yield Text(f"Subgroups by {names.column(test['column'])}", "subheading")
             yield Text(f"Each arm's effect on {names.utility}.{tested}")
             headings = ["Group", *map(names.arm, metrics["average_effect"]), "Rows", "Our policy's commonest arm"]
-            yield Table(headings, [_subgroup(group, names) for group in groups])
+            yield ReportTable(headings, [_subgroup(group, names) for group in groups])
     note = "Groups too small to judge are left out."
     if not metrics["subgroup_tests"][0]["asked"]:
         note += " These columns are the top drivers. The tests allow for that choice, and the intervals do not."
@@ -135,7 +135,7 @@ def _outcomes(metrics: Metrics, names: Names) -> Iterator[Block]:
     yield Text("What outcomes does each policy lead to?", "heading")
     if not has_two_values:
         yield Picture("distributions", "The outcome's distribution under each policy")
-    yield Table(headings, rows)
+    yield ReportTable(headings, rows)
     yield Text(f"{names.outcome} has two values, so its mean tells all." if has_two_values else every["of"], "note")
 
 
@@ -148,13 +148,13 @@ def _distribution_effects(metrics: Metrics, names: Names) -> Iterator[Block]:
     yield Text(f"Effects on the distribution of {names.outcome}", "subheading")
     if levels := sorted({level for effects in quantiles.values() for level in effects}):
         rows = [[level, *(effects.get(level, "") for effects in quantiles.values())] for level in levels]
-        yield Table(["At the quantile", *arms], rows)
+        yield ReportTable(["At the quantile", *arms], rows)
     if metrics["survival"] or min(map(len, quantiles.values())) < len(metrics["distributions"]["policy"]["quantiles"]):
         rows = [
             [cuts[0]["above"], *(scaled(cut, 100) for cut in cuts)]
             for cuts in zip(*metrics["chance_effects"].values(), strict=True)
         ]
-        yield Table([f"On the percent of {names.people} above", *arms], rows)
+        yield ReportTable([f"On the percent of {names.people} above", *arms], rows)
         why = "its interval runs past the follow-up" if metrics["survival"] else "many rows share its value"
         note += f" A quantile is left out where {why}."
     yield Text(note, "note")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ccn_tasks.evaluation.report import times
-from ccn_tasks.evaluation.report.blocks import Block, Picture, Section, Table, Text, parts_of
+from ccn_tasks.evaluation.report.blocks import Block, Picture, ReportTable, Section, Text, parts_of
 from ccn_tasks.evaluation.report.checks import calibration_finding, cause
 from ccn_tasks.evaluation.report.findings import shows_subgroups
 from ccn_tasks.evaluation.report.names import Metrics, Names
@@ -36,7 +36,9 @@ def _sensitivity(metrics: Metrics, names: Names) -> Iterator[Block]:
         return
     yield Text("Could a hidden confounder overturn it?", "heading")
     yield Text("A confounder's strength is how many times it changes someone's odds of an arm. In a trial it is 1.")
-    yield Table(["Finding", "Strength that erases it", "Strength that puts it in doubt", "Robustness value"], rows)
+    yield ReportTable(
+        ["Finding", "Strength that erases it", "Strength that puts it in doubt", "Robustness value"], rows
+    )
     yield Text(
         "The robustness value is the share of what is unexplained, in both the outcome and the arm, that a confounder "
         "would have to explain to erase the effect.",
@@ -50,7 +52,7 @@ def _variation(metrics: Metrics, names: Names) -> Iterator[Block]:
     heterogeneity = metrics["heterogeneity"]
     rows = [[names.arm(arm), rate, spell_p(rate["p"])] for arm, rate in heterogeneity["rate"].items()]
     yield Text("What does the effect vary with?", "heading")
-    yield Table([f"Against {names.arm(heterogeneity['against'])}", "RATE", "One-sided test"], rows)
+    yield ReportTable([f"Against {names.arm(heterogeneity['against'])}", "RATE", "One-sided test"], rows)
     yield Text(
         "The rank-weighted average effect (RATE) is how far the effect among those whom the model ranks highest "
         "exceeds the average effect. It is zero if the effect is the same for all.",
@@ -60,7 +62,7 @@ def _variation(metrics: Metrics, names: Names) -> Iterator[Block]:
         arms = metrics["projection"]
         rows = [[names.column(term), *(terms[term] for terms in arms.values())] for term in next(iter(arms.values()))]
         yield Text("The best linear projection of the effect", "subheading")
-        yield Table(["Term", *map(names.arm, arms)], rows)
+        yield ReportTable(["Term", *map(names.arm, arms)], rows)
         yield Text(
             f"The change in the effect on {names.averaged} for one unit of each term, with the others held fixed. "
             "Dates are in days, and a category is set against its column's others.",
@@ -83,7 +85,7 @@ def _people(metrics: Metrics, names: Names) -> Iterator[Block]:
         )
     yield Text(f"What does it predict for a few {names.people}?", "heading")
     yield Picture("people", f"The distributions of four {names.people} under each arm")
-    yield Table(["Row", "Best arm", "Runner-up", "Expected gain", "Chance of doing better on it"], rows, words=3)
+    yield ReportTable(["Row", "Best arm", "Runner-up", "Expected gain", "Chance of doing better on it"], rows, words=3)
     yield Text("Nobody is seen under two arms, so the data only bound that chance.", "note")
 
 
@@ -98,7 +100,9 @@ def _calibration(metrics: Metrics, names: Names) -> Iterator[Block]:
     yield Text("Is the model calibrated?", "heading")
     yield Text(calibration_finding(metrics["calibration"]))
     yield Picture("pit", "PIT histograms by arm")
-    yield Table(["Arm", "In the 50% interval", "In the 90%", "CRPS", "Its baseline", "Log score", "Its baseline"], rows)
+    yield ReportTable(
+        ["Arm", "In the 50% interval", "In the 90%", "CRPS", "Its baseline", "Log score", "Its baseline"], rows
+    )
     yield Text(
         "If it is calibrated, most bars end in the grey band. A lower CRPS and a higher log score are better. The "
         "baseline is the arm's plain distribution, which ignores the covariates.",
@@ -123,7 +127,7 @@ def _overlap(metrics: Metrics, names: Names) -> Iterator[Block]:
     yield Text(words + cause(metrics, names))
     if metrics["verdict"]["comparable"]:  # otherwise it is the summary's picture
         yield Picture("propensities", "Propensity histograms by arm")
-    yield Table(["Arm", "Rows", "Effective rows after weighting", "Rows with no outcome"], rows)
+    yield ReportTable(["Arm", "Rows", "Effective rows after weighting", "Rows with no outcome"], rows)
     yield Picture("balance", "Covariate balance before and after weighting")
 
 
@@ -148,7 +152,7 @@ def _study(metrics: Metrics, names: Names) -> Iterator[Block]:
         rows.append(["Not used", ", ".join(f"{name} ({why})" for name, why in study["unused"].items())])
     rows.append(["Rows", f"{study['rows']:,}, in {study['units']:,} independent units"])
     yield Text("What was studied?", "heading")
-    yield Table([], rows, words=2)
+    yield ReportTable([], rows, words=2)
 
 
 # The first are about effects and policies, so they are left out where the arms cannot be compared.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.report.blocks import Block, Picture, Table, Text
+from ccn_tasks.evaluation.report.blocks import Block, Picture, ReportTable, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 from ccn_tasks.evaluation.report.numbers import spell, spell_p
 from ccn_tasks.intervals import LEAST_UNITS
@@ -23,7 +23,7 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
     yield Text("How does the effect develop after the start?", "heading")
     if metrics["recommendation"]:  # otherwise it is the summary's picture
         yield PICTURE
-    yield Table(["Periods after the start", "Effect on the treated", "With its band", "Treated units"], rows)
+    yield ReportTable(["Periods after the start", "Effect on the treated", "With its band", "Treated units"], rows)
     yield Text(
         "The band holds all the periods' effects at once with a chance of 95%. A period before the start is compared "
         "with the one before it, and its effect should be zero.",

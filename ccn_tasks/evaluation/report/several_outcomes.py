@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, Table, Text
+from ccn_tasks.evaluation.report.blocks import Block, Cell, Picture, ReportTable, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names
 
 
@@ -15,7 +15,7 @@ def effects(metrics: Metrics, names: Names) -> Iterator[Block]:
             headings.append("Average effect")
             for arm, row in rows.items():
                 row.append(outcome["average_effect"].get(arm, "reference"))
-        yield Table(headings, list(rows.values()))
+        yield ReportTable(headings, list(rows.values()))
 
 
 def trade_offs(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -30,7 +30,7 @@ def trade_offs(metrics: Metrics, names: Names) -> Iterator[Block]:
         better = " and ".join(f"a {side} {names.column(name)}" for name, side in frontier["better"].items())
         yield Text(f"How does {first} trade off against {second}?", "subheading")
         yield Picture("frontier", f"Average {second} against average {first}", (outcome,))
-        yield Table(["The best policy for this utility", f"Average {first}", f"Average {second}"], rows)
+        yield ReportTable(["The best policy for this utility", f"Average {first}", f"Average {second}"], rows)
         yield Text(
             f"This takes {better} to be better. It follows the utility and the costs, and where they say nothing of "
             "an outcome, higher is better. The frontier keeps to eligibility, but to no budget.",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ccn_tasks.errors import quote
-from ccn_tasks.evaluation.report.blocks import Block, Picture, Table, Text
+from ccn_tasks.evaluation.report.blocks import Block, Picture, ReportTable, Text
 from ccn_tasks.evaluation.report.names import Metrics, Names, joined
 from ccn_tasks.evaluation.report.numbers import percent, spell
 from ccn_tasks.intervals import scaled
@@ -21,7 +21,7 @@ def section(metrics: Metrics, names: Names) -> Iterator[Block]:
         [f"{points[0]['time']:,.15g}", *(scaled(point, 100) for point in points)]
         for points in zip(*arms.values(), strict=True)
     ]
-    yield Table([names.outcome, *map(names.arm, arms)], rows)
+    yield ReportTable([names.outcome, *map(names.arm, arms)], rows)
 
 
 def causes(metrics: Metrics, names: Names) -> Iterator[Block]:
@@ -37,7 +37,9 @@ def causes(metrics: Metrics, names: Names) -> Iterator[Block]:
             row = [label, names.arm(arm), scaled(by_horizon, 100), 100 * by_horizon["aalen_johansen"]]
             rows.append([*row, scaled(effect, 100) if effect else "", lost, lost["aalen_johansen"]])
     by = f"Percent by {metrics['survival']['horizon']:,.15g}"
-    yield Table(["Cause", "Arm", by, "Aalen-Johansen", "Effect", "Time lost to it", "Aalen-Johansen"], rows, words=2)
+    yield ReportTable(
+        ["Cause", "Arm", by, "Aalen-Johansen", "Effect", "Time lost to it", "Aalen-Johansen"], rows, words=2
+    )
     yield Text("Aalen and Johansen's estimates allow neither for confounding nor for who is censored.", "note")
 
 
@@ -59,7 +61,7 @@ def methods(metrics: Metrics, names: Names) -> Iterator[Block]:
         for arm, points in metrics["survival"]["arms"].items()
         for point in points
     ]
-    yield Table(["Arm", f"No event by {names.outcome}", *_CURVES.values()], rows)
+    yield ReportTable(["Arm", f"No event by {names.outcome}", *_CURVES.values()], rows)
     yield Text("Kaplan-Meier's curve allows neither for confounding nor for who is censored.", "note")
 
 

@@ -15,7 +15,7 @@ from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.learners.base import Regression
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.stacks.effect import limited_translation
-from ccn_tasks.model.stacks.lesson import Answers, Lesson, Taught
+from ccn_tasks.model.stacks.lesson import Lesson, StackOutput, Taught
 from ccn_tasks.model.stacks.outcome import Outcome
 from ccn_tasks.model.stacks.propensity import THIN, Propensity
 from ccn_tasks.model.stacks.within import within_regression
@@ -48,7 +48,7 @@ class DoseTeacher:
     has_simple_effects = False  # a dose-response curve needs as large a network as the means do
 
     @classmethod
-    def fit(cls, rows: DoseRows, lesson: Lesson) -> tuple["DoseTeacher", Answers]:
+    def fit(cls, rows: DoseRows, lesson: Lesson) -> tuple["DoseTeacher", StackOutput]:
         """Fit the outcome's stack, and return the teacher with its held-out predictions for these rows."""
         _, propensity, panel, link, learners, run, adjusted = lesson
         ranks = adjusted * (2 * propensity.shares.cumsum() - propensity.shares - 1)
@@ -72,15 +72,15 @@ class DoseTeacher:
             moves = _moves(rows, link.within(NUMPY, rows.factual(outcome.means.held_out)), propensity, link)
         teacher = cls(propensity, outcome, rows.shares, ranks, moves)
         means = link.shifted(link.within(NUMPY, outcome.means.held_out), moves)
-        return teacher, Answers(means, outcome.noise.held_out[0], e)
+        return teacher, StackOutput(means, outcome.noise.held_out[0], e)
 
-    def predict(self, fold: int, x: np.ndarray) -> Answers:
+    def predict(self, fold: int, x: np.ndarray) -> StackOutput:
         """Predict the means at the knots, the noise and the groups' propensities, without this fold's training rows."""
         e = self.propensity.predict(fold, x)
         x = _with_expected_dose(x, self.ranks, e)
         means = self.outcome.means.predict(fold, x)
         noise = self.outcome.noise.predict(fold, self.outcome.scaling.appended(x, self.shares @ means))
-        return Answers(self.link.shifted(means, self.moves), noise[0], e)
+        return StackOutput(self.link.shifted(means, self.moves), noise[0], e)
 
     def regressions(self) -> Iterator[Regression]:
         """Yield every fitted regression that contributes to the means or the propensities."""

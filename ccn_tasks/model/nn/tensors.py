@@ -96,7 +96,3 @@ def joined(laws: Sequence[Law], axis: int) -> Law:
     """Concatenate laws along the members (axis 0) or the rows (axis 2)."""
     names = [name for name in PARTS if getattr(laws[0], name) is not None]
     return replace(laws[0], **{n: laws[0].xp.concatenate([getattr(law, n) for law in laws], axis) for n in names})
-
-
-def in_numpy(law: Law) -> Law:
-    return each_part(law, lambda part: part.detach().cpu().double().numpy(), NUMPY)

@@ -28,7 +28,7 @@ class Lesson(NamedTuple):
     adjusted: bool
 
 
-class Answers(NamedTuple):
+class StackOutput(NamedTuple):
     """The stacks' predicted means, noise and propensities for some rows, which are on the last axis."""
 
     means: np.ndarray  # (arms, rows), or for a dose at its knots
@@ -61,7 +61,7 @@ class Stacked(Protocol):
     def has_simple_effects(self) -> bool:
         """Whether a smaller network will do for the effects than for the means."""
 
-    def predict(self, fold: int, x: np.ndarray) -> Answers:
+    def predict(self, fold: int, x: np.ndarray) -> StackOutput:
         """Predict means, noise and propensities for (rows, features), by the member fitted without this fold."""
 
     def regressions(self) -> Iterator[Regression]:
@@ -72,7 +72,7 @@ class Taught(NamedTuple):
     """The fitted stacks (the teacher), and their held-out predictions for the training rows."""
 
     teacher: Stacked
-    held_out: Answers
+    held_out: StackOutput
     rows: Rows  # as g reads them
     mean: np.ndarray  # under the treatment that each row had
     damping: Damping | None

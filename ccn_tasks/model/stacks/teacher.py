@@ -12,7 +12,7 @@ from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.learners.base import Regression, extended_relevance
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.stacks.effect import Effect, limited_translation, without_outliers
-from ccn_tasks.model.stacks.lesson import Answers, Lesson, Taught
+from ccn_tasks.model.stacks.lesson import Lesson, StackOutput, Taught
 from ccn_tasks.model.stacks.outcome import Outcome, also_with_propensity
 from ccn_tasks.model.stacks.propensity import Propensity, pairwise
 from ccn_tasks.model.stacks.stacking import CrossFit
@@ -70,7 +70,7 @@ class Teacher:
             moves += replace(seen_as, effects=effects, moves=moves)._reconciling(rows, panel)
         return replace(teacher, effects=effects, moves=moves)
 
-    def levelled(self, rows: Rows) -> tuple["Teacher", Answers]:
+    def levelled(self, rows: Rows) -> tuple["Teacher", StackOutput]:
         """Return a teacher with all means shifted towards the observed average, and its held-out predictions."""
         answers = self._held_out(rows)
         fitted = rows.factual(answers.means)
@@ -80,7 +80,7 @@ class Teacher:
         means = self.link.moved(answers.means, moves[self.anchor])
         return replace(self, moves=moves), answers._replace(means=means)
 
-    def predict(self, fold: int, x: np.ndarray) -> Answers:
+    def predict(self, fold: int, x: np.ndarray) -> StackOutput:
         """Predict means, noise and propensities for (rows, features), by the member fitted without this fold."""
         by_learner = {name: fit.predict(fold, x) for name, fit in self._outcome_fits().items()}
         return self._answers(fold, x, by_learner, self.propensity.predict(fold, x))
@@ -162,16 +162,16 @@ class Teacher:
         moves[others] = within_regression(rows, fitted, panel, self.link, rows.indicators[others]).free
         return moves
 
-    def _held_out(self, rows: Rows) -> Answers:
+    def _held_out(self, rows: Rows) -> StackOutput:
         means = np.empty((rows.arms, len(rows)))
         held_e = self.propensity.held_out
         for fold in np.unique(rows.fold):
             held = rows.fold == fold
             by_learner = {name: fit.held_out[:, held] for name, fit in self.outcome.means.fits.items()}
             means[:, held] = self._answers(fold, rows.x[held], by_learner, held_e[:, held]).means
-        return Answers(means, self.outcome.noise.held_out[0], held_e)
+        return StackOutput(means, self.outcome.noise.held_out[0], held_e)
 
-    def _answers(self, fold: int, x: np.ndarray, by_learner: Mapping[str, np.ndarray], e: np.ndarray) -> Answers:
+    def _answers(self, fold: int, x: np.ndarray, by_learner: Mapping[str, np.ndarray], e: np.ndarray) -> StackOutput:
         used = self._used(e)
         stacked = np.sum([weight * by_learner[name] for name, weight in self.outcome.means.weights.items()], 0)
         prognosis = (used * stacked).sum(0)
@@ -183,7 +183,7 @@ class Teacher:
             effects[arm] += self.moves[arm] * self.link.slope(prognosis)
         means = self.link.within(NUMPY, prognosis + effects - (used * effects).sum(0))
         means = self.link.moved(means, self.moves[self.anchor])
-        return Answers(means, self.outcome.noise.predict(fold, informed)[0], e)
+        return StackOutput(means, self.outcome.noise.predict(fold, informed)[0], e)
 
     def _contrasts(
         self, by_learner: Mapping[str, np.ndarray], stacked: np.ndarray, arm: int, scale: np.ndarray
