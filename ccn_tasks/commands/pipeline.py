@@ -37,7 +37,7 @@ def run(options: Namespace) -> None:
     else:
         describe(metrics["study"], metrics["study"]["covariates"])
         print_outcomes(metrics["study"]["outcome_types"])
-        print(metrics["verdict"]["headline"], *metrics["verdict"]["details"], sep="\n")
+        print(*metrics["verdict"]["lines"], sep="\n")
     print_table(metrics_table(metrics))
     print(f"Wrote {'' if 'benchmark' in metrics else 'report.html, '}metrics.json, bundle/ and scores.csv to {output}")
 
