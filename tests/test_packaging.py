@@ -124,6 +124,7 @@ def test_the_wheel_adds_one_package_and_runs_from_an_empty_folder(tmp_path, pref
         ("tutorial-patient.md", ["patient.png", "decision.onnx"]),
         ("tutorial-offer.md", ["scores.csv", "evaluation/report.html"]),
         ("tutorial-price.md", ["scores.csv", "person.png"]),
+        ("tutorial-roll-out.md", ["evaluation/report.html", "event-study.png"]),
     ],
 )
 def test_a_tutorial_runs(page, made, tmp_path, monkeypatch, ccn):
