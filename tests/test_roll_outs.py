@@ -145,6 +145,9 @@ def test_bundles_graphs_and_commands_agree_with_the_model(model, tmp_path, ccn):
         load(tmp_path / "b").evaluate(stores()[0])
     with pytest.raises(InputError, match='"store" must hold each unit once'):
         load(tmp_path / "b").decide(stores()[0], budget=5)
+    stores()[0].query("year == 2021").to_csv(tmp_path / "last.csv", index=False)
+    with pytest.raises(InputError, match='"open" must show that no unit has started'):
+        load(tmp_path / "b").decide(pd.read_csv(tmp_path / "last.csv"), budget=5)
 
 
 def test_a_model_with_no_covariates_gives_the_event_study(tmp_path):
@@ -152,6 +155,26 @@ def test_a_model_with_no_covariates_gives_the_event_study(tmp_path):
     FCCN(**QUICK).fit(table, "open", "sales", **ROLES).export(tmp_path / "b")
     expected = effects(table)["event_study"]["2"]["estimate"]
     assert load(tmp_path / "b").effect(table[:2], after=2) == pytest.approx([expected] * 2, abs=0.05)
+
+
+def test_an_effect_that_grows_with_time_does_not_pass_for_one_that_differs_between_units():
+    rng = np.random.default_rng(0)
+    start = rng.choice([2, 4, 6, 8, 99], 300)
+    size = (start.clip(0, 10) - 6) / 3 * (start < 99) + rng.normal(size=300)  # small stores start sooner
+    store, year = np.divmod(np.arange(3000), 10)
+    effect = 0.5 * np.maximum(year - start[store] + 1, 0)
+    sales = rng.normal(size=300)[store] + effect + rng.normal(0, 0.3, 3000)
+    table = pd.DataFrame({"store": store, "year": year, "size": size[store], "open": 1 * (effect > 0), "sales": sales})
+    found = FCCN(**QUICK).evaluate(table, "open", "sales", subgroups=["size"], **ROLES).metrics
+    assert found["average_effect"]["1"]["estimate"] == pytest.approx(effect[effect > 0].mean(), abs=0.1)
+    assert found["subgroup_tests"][0]["p"] > 0.05
+
+
+def test_the_changes_in_a_yes_or_no_outcome_are_evaluated_as_whole_numbers():
+    table = stores(500)[0].assign(sales=lambda t: 1 * (t["sales"] > 1))
+    found = FCCN(**QUICK).evaluate(table, "open", "sales", **ROLES).metrics
+    assert found["distributions"]["outcomes"] == [-1, 0, 1]
+    assert found["calibration"]["calibrated"]
 
 
 def test_an_evaluation_says_where_to_roll_out_next_unless_earlier_trends_differ():

@@ -44,6 +44,14 @@ def id_column(model: Predictor, request: Request, header: Header) -> str | None:
     return model.id and header.get(model.id)
 
 
+def panel_columns(model: Predictor, goal: Goal, header: Header) -> tuple[str | None, str | None]:
+    """Return the cohort's unit and treatment columns, each None unless it has one and a roll-out has a budget."""
+    if not model.encoder.period or goal.budget is None:
+        return None, None
+    roles = model.study["roles"]
+    return header.get(roles["id"] or roles["cluster"]), header.get(roles["treatment"])
+
+
 def count_column(model: Predictor, header: Header) -> str | None:
     """Return the name of the cohort's column of people per row, or None unless both training and cohort have it."""
     name = model.study["roles"].get("count")
@@ -73,7 +81,7 @@ class BatchReader:
         ids = table[name] if (name := id_column(self.model, self.request, columns.header)) else None
         if ids is not None and ids.dtype == "str" and (is_empty := ids.array == "").any():
             ids = ids.mask(is_empty)
-        self._check_units(table, columns.header, ids)
+        self._check_waiting(table, columns.header)
         given = Given(
             prescribed=next((rule.arms(columns) for rule in self.goal.rules.values()), None),
             draws=self._draws(table.index, ids, cells),
@@ -81,14 +89,17 @@ class BatchReader:
         )
         return Batch(table.index, ids, cells, columns, unflagged, given)
 
-    def _check_units(self, table: pd.DataFrame, header: Header, ids: pd.Series | None) -> None:
-        """Refuse to share a budget among the rows of a roll-out's panel, since a unit can start only once."""
-        if self.model.encoder.period and self.goal.budget is not None:
-            name = header.get(self.model.study["roles"]["id"] or self.model.study["roles"]["cluster"])
-            units = table[name] if name else ids
-            if units is not None and (is_repeat := (units.duplicated() & units.notna()).to_numpy()).any():
-                advice = " Keep the latest row of each unit that is still waiting."
-                values.refuse(units, is_repeat, "hold each unit once, for a roll-out's budget", advice)
+    def _check_waiting(self, table: pd.DataFrame, header: Header) -> None:
+        """Refuse to spend a roll-out's budget on a unit twice, or on one that has started already."""
+        unit, treatment = panel_columns(self.model, self.goal, header)
+        advice = " Keep the latest row of each unit that is still waiting."
+        if unit and (is_repeat := (table[unit].duplicated() & table[unit].notna()).to_numpy()).any():
+            values.refuse(table[unit], is_repeat, "hold each unit once, for a roll-out's budget", advice)
+        if treatment:
+            arm = self.model.arms.codes(table[treatment])
+            has_started = (arm >= 0) & (arm != self.model.arms.reference)
+            if has_started.any():
+                values.refuse(table[treatment], has_started, "show that no unit has started, for a budget", advice)
 
     def _people(self, table: pd.DataFrame, header: Header, spelling: Spelling) -> np.ndarray | None:
         """Return the number of people that each row stands for, or None if each row is one person."""

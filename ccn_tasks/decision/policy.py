@@ -113,7 +113,9 @@ class Policy:
     def check_cost(self, goal: Goal) -> None:
         """Raise InputError if this policy gives a cost that would be ignored, as the goal has no budget or cutoff."""
         if by_arm(self.cost) and goal.budget is None and goal.cutoff is None:
-            raise InputError('Costs need a budget or a cutoff. To charge a cost without either, put it in the utility: "1: y - 4".')
+            raise InputError(
+                'Costs need a budget or a cutoff. To charge a cost without either, put it in the utility: "1: y - 4".'
+            )
 
     def _as_text(self) -> dict[str, str]:
         texts = {}

@@ -15,7 +15,7 @@ from ccn_tasks.data.study import splits
 from ccn_tasks.data.validation.rules import Suite
 from ccn_tasks.data.validation.streaming import StreamingChecks
 from ccn_tasks.decision.allocation import Allocator, Steps
-from ccn_tasks.decision.batches import Batch, BatchReader, IdKeys, count_column, id_column
+from ccn_tasks.decision.batches import Batch, BatchReader, IdKeys, count_column, id_column, panel_columns
 from ccn_tasks.decision.choice import choose, demand
 from ccn_tasks.decision.engines.batch import Engine
 from ccn_tasks.decision.executor import HERE, Executor
@@ -58,7 +58,8 @@ class Scoring:
         names = [header.find(name, "a covariate in training") for name in self.model.encoder.names]
         names += [header.find(name, USED) for name in self.goal.columns]
         names += [header.find(name, "named in the bundle's suite") for name in StreamingChecks.of(self.suite).columns]
-        return names + [name for name in (self.id_column(header), count_column(self.model, header)) if name]
+        others = self.id_column(header), count_column(self.model, header), *panel_columns(self.model, self.goal, header)
+        return names + [name for name in others if name]
 
     def plain_categories(self, header: Header) -> set[str]:
         """Return the cohort's categorical covariates that have few labels, and that only the model reads."""

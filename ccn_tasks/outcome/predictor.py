@@ -143,7 +143,7 @@ class Predictor(ABC):
     def frame(self, data: Any) -> pd.DataFrame:
         """Return the data as a DataFrame. An array's columns are given the training columns' names, in order."""
         table = as_frame(data)
-        if not hasattr(data, "columns") and (order := self.study.get("input_order", self.encoder.names)):
+        if not hasattr(type(data), "columns") and (order := self.study.get("input_order", self.encoder.names)):
             if table.shape[1] != len(order):
                 raise InputError(f"X must have {len(order)} columns, as in training, but it has {table.shape[1]}.")
             table.columns = order
@@ -221,7 +221,8 @@ def check_after(study: dict[str, Any], periods: int | None) -> None:
 def comparing(offering: Callable[[Any], Predictor], arm: Any, doses: Any) -> Predictor:
     """Return the model whose arms are those that an effect compares. `offering` gives the model at any doses.
 
-    If only one dose is named, the reference dose is added, so that there is something to compare it with.
+    Those are `arm` and the reference if `arm` is given. Otherwise they are the `doses`, and the reference too if only
+    one is named. A model with plain arms keeps them all.
     """
     model = offering(doses)
     if len(model.arms) == 1:

@@ -156,6 +156,7 @@ def test_polars_in_gives_polars_out(model):
     assert scores["decision"].to_list() == model.decide(people)["decision"].tolist()
     assert isinstance(scores, pl.DataFrame)
     assert "totals" in scores.attrs
+    assert model.decide(pl.from_pandas(people).lazy()).equals(scores)
 
 
 def test_a_column_with_one_unit_is_read_as_numbers(tmp_path):
@@ -171,8 +172,12 @@ def test_a_column_with_one_unit_is_read_as_numbers(tmp_path):
     assert bundle.decide({"mass": "90KG"})["mean_0"][0] == bundle.decide({"mass": 90})["mean_0"][0]
     with pytest.raises(InputError, match="must be numeric"):
         bundle.decide(table.assign(mass=table["mass"].str.replace("kg", "lb")))
-    with pytest.raises(InputError, match="not one unit"):
-        FCCN().fit(table.assign(mass=[*table["mass"][:-1], "170.5 lb"]), "arm", "y")
+    whole = [f"{each:.0f} kg" for each in kilos]
+    for odd in (["170.5 lb"], ["not weighed"], ["<50 kg"] * 40, [f"{2.2 * each:.0f} lb" for each in kilos[:400]]):
+        with pytest.raises(InputError, match="one unit throughout"):
+            FCCN().fit(table.assign(mass=odd + whole[len(odd) :]), "arm", "y")
+    bare = make_sample(table.assign(mass=["71.5", *whole[1:]]), Roles("arm", "y"))
+    assert bare.covariates["mass"].iloc[0] == 71.5
 
 
 def test_free_text_is_named_among_the_checks():

@@ -112,6 +112,9 @@ def _quantities(column: pd.Series, spelling: Spelling) -> np.ndarray | pd.Index 
         count = int((np.isfinite(numbers) & values.as_text(column).str.contains(r"\d")).sum())  # less any "yes" or "no"
         # A stray word among numbers is a typo to report. A common one among a few numbers ("1", "2", "3+") is a level.
         stray = text.sum() <= max(2, 0.02 * count) or len(np.unique(numbers)) > 20
+        if text.any() and (unit := spelling.units.get(str(column.name))):
+            advice = " Convert it to one unit, and leave unknown cells empty. Or name it as categorical."
+            values.refuse(column, text, f"hold numbers in one unit throughout, such as {unit}", advice)
         if text.any() and (count <= text.sum() or not stray):
             return None
     return values.numbers(column, spelling, advice=" If its values are categories, name it as categorical.")

@@ -240,11 +240,14 @@ def _spelt_numbers(column: pd.Series, spelling: Spelling) -> tuple[np.ndarray, n
 
 
 def _without_unit(text: pd.Series, name: str, spelling: Spelling) -> pd.Series:
-    """Return a column's distinct cells without a unit such as "kg" that all share. A few such cells stay as labels."""
+    """Return a column's distinct cells without their commonest unit, such as "kg". A few such cells stay as labels.
+
+    A column has a unit if most of its cells have one of two. A cell with another unit is then unreadable.
+    """
     if name not in spelling.units and len(text) > MOST_LABELS:
-        units = text[~text.isin([*MISSING, "0"])].str.extract(_MEASURE)["unit"]
-        if len(units) and units.notna().all() and units.nunique() == 1:
-            spelling.units[name] = units.iloc[0]
+        commonest = text.str.extract(_MEASURE)["unit"].value_counts().head(2)
+        if commonest.sum() > len(text) / 2:
+            spelling.units[name] = commonest.index[0]
     if not (unit := spelling.units.get(name)):
         return text
     parts = text.str.extract(_MEASURE)

@@ -223,6 +223,8 @@ def _is_polars(data: Any) -> bool:
 def as_frame(data: Any) -> pd.DataFrame:
     """Return tabular data as a DataFrame with string column names. An array's columns become x0, x1 and so on."""
     if not isinstance(data, pd.DataFrame):
+        if _is_polars(data) and hasattr(data, "collect"):
+            return as_frame(data.collect())
         if isinstance(data, pa.Table | pa.RecordBatch) or _is_polars(data):
             return as_frame(data.to_pandas(integer_object_nulls=True))  # a float may round an id
         if hasattr(data, "to_pandas"):

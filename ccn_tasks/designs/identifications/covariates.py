@@ -12,6 +12,7 @@ from ccn_tasks.designs.treatments.choosing import treatment_for
 from ccn_tasks.model.features.rows import Rows
 from ccn_tasks.model.stacks.propensity import POOR, SUREST, THIN, least_chance
 from ccn_tasks.model.stacks.stacking import Learners
+from ccn_tasks.outcome.predictor import Predictor
 
 if TYPE_CHECKING:
     from ccn_tasks.model.fitted import Fitted
@@ -73,6 +74,10 @@ class Identification:
     def can_cross_fit(self, sample: Sample) -> bool:
         """Return whether a policy can be learned and cross-fitted. If not, only `own_estimates` are reported."""
         return True
+
+    def as_predicted(self, model: Predictor, test: Sample) -> Sample:
+        """Return held-out rows with their outcomes in the form that the model predicts. This class changes nothing."""
+        return test
 
     def own_estimates(self, sample: Sample) -> dict[str, Any]:
         """Return the entries of metrics.json that this design estimates by its own method. This class has none."""

@@ -19,10 +19,13 @@ from ccn_tasks.designs.identifications.changes import changes
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.identifications.event_study import features_of, roll_out_effects
 from ccn_tasks.designs.identifications.panel import Panel, check_covariates
+from ccn_tasks.designs.moving import moved
 from ccn_tasks.designs.responses.observed import Target
 from ccn_tasks.errors import InputError, quote
 from ccn_tasks.intervals import LEAST_UNITS
 from ccn_tasks.model.periods import Periods
+from ccn_tasks.outcome.distributions import Distribution
+from ccn_tasks.outcome.predictor import Predictor
 
 if TYPE_CHECKING:
     from ccn_tasks.model.fitted import Fitted
@@ -99,6 +102,26 @@ class ParallelTrends(Identification):
         """Return whether there are covariates to choose by, and enough clusters in each arm to fill every fold."""
         clusters = min(len(np.unique(sample.key[own])) for own in sample.given)
         return bool(sample.covariates.shape[1]) and clusters >= LEAST_UNITS
+
+    def as_predicted(self, model: Predictor, test: Sample) -> Sample:
+        """Return the rows with each change moved, by the model, to a period that is drawn from all the rows'.
+
+        Only early starters are seen long after their start. Unmoved, an effect that grows with time would pass for one
+        that differs between units.
+        """
+        assert test.after is not None
+        rng = np.random.default_rng([*test.key[:1].tolist(), 2])
+        drawn = rng.choice(test.after, len(test), p=test.weight / test.weight.sum())
+        outcomes = np.stack(list(test.outcomes.values()))
+        for arm, rows in enumerate(test.given):
+            if not rows.any():
+                continue
+            tables = [test.covariates.assign(**{AFTER: after})[rows] for after in (test.after, drawn)]
+            laws = [model.laws(model.encoder.cells(table))[0][arm] for table in tables]
+            for at, y in enumerate(outcomes):
+                own, other = (Distribution(law.margin(at), model.members.share) for law in laws)
+                y[rows] = moved(y[rows], own, other, rng, keep_levels=True)
+        return test.with_outcomes(outcomes)
 
     def own_estimates(self, sample: Sample) -> dict[str, Any]:
         return dict(sample.notes["roll_out"]["effects"])

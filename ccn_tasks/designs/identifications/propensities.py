@@ -20,8 +20,10 @@ def known_propensities(
 ) -> tuple[np.ndarray | None, list[str]]:
     """Return the user's propensities as (rows, arms), with NaN where unknown, and the names of their columns.
 
-    `given` is one column, or `assigned:COLUMN`, or `ARM:COLUMN` for every arm or for all but one. A number
-    may stand for any column. For a dose, the result has one column: the density of the dose that each row got.
+    `given` is `assigned:COLUMN` (the chance of the arm that each row got), or `ARM:COLUMN` for every arm or all but
+    one. A bare column is read as the first, unless there are two arms and their counts show it to be the treated arm's.
+    With nothing given, the result is (None, []). A number may stand for any column.
+    For a dose, the result has one column: the density of the dose that each row got.
     """
     if not given:
         return None, []

@@ -68,10 +68,12 @@ class LateEntry(Censored):
         )
 
     def as_model_saw(self, sample: Sample, model: Predictor) -> Sample:
-        sample = _from(sample, model.study["follow_up"].get("first_entry", 0.0))
+        start = model.study["follow_up"].get("first_entry", 0.0)
+        sample = _from(sample, start)
         if not len(sample):
             raise InputError(
-                "Scoring the model needs a row whose time is past the model's start time, but there is none."
+                f"The model was trained with late entry, so it speaks only of people with no event by time {start:g}, "
+                "but no row lasted that long. Check that the times have the same unit as in training."
             )
         return super().as_model_saw(sample, model)
 

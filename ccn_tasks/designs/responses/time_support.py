@@ -12,9 +12,9 @@ from ccn_tasks.outcome.support import Support
 
 
 def time_support(rows: Rows, reweighted: Callable[[Rows], Rows]) -> tuple[Support, np.ndarray]:
-    """Return the unbounded support for training on censored times, and the times with each censored one imputed.
+    """Return a log-scale support from zero with no upper limit, and the times with each censored one imputed.
 
-    The imputation ignores the covariates, so it can weaken a pattern for the learners, but never create one.
+    One log-normal, with no covariates, imputes them. So it can weaken a pattern for the learners, but never create one.
     `reweighted` undoes any selection of the rows other than censoring.
     """
     assert rows.censored is not None

@@ -68,6 +68,7 @@ def measure_fold(
     with one_thread():
         model = model.under(goal.arms)
         test = treatment.at_own_arms(model, sample[held], keep_levels=identification.cancels_levels)
+        test = identification.as_predicted(model, test)
         y = sample.y.copy()
         y[held] = test.y
         observation = response.observation(replace(sample, y=y))[held]

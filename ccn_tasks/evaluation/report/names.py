@@ -136,7 +136,8 @@ class Names:
     def budget(self) -> str | None:
         """Return a phrase for the limit on spending, such as "the budget of 500", or None if there is no limit."""
         if self.study["budget"] is not None:
-            return f"the budget of {amount(self.study['budget'])}"
+            waiting = " (as if every unit were still waiting)" if "roll_out" in self.study else ""
+            return f"the budget of {amount(self.study['budget'])}{waiting}"
         return f"what the cutoff of {amount(self.study['cutoff'])} spends" if self.study.get("cutoff") else None
 
     def column(self, words: str) -> str:

@@ -183,7 +183,8 @@ def _action(metrics: Metrics, names: Names) -> str:
 
 def _worth(metrics: Metrics, names: Names) -> str:
     best = metrics["recommendation"]
-    of = "" if best["clear"] else f" of the best option ({names.policy(best['kind'], best['name'])})"
+    option = "other option" if best["gain"]["estimate"] < 0 else "option"
+    of = "" if best["clear"] else f" of the best {option} ({names.policy(best['kind'], best['name'])})"
     words = f"Over {names.baseline(best['against'])}, the {names.gain}{of} is {spell(best['gain'])} per {names.person}"
     if metrics["study"]["adds_up"]:
         words += f", and {spell(best['total'])} over the table's {best['people']:,} {names.people}"
@@ -247,7 +248,8 @@ def _choice(metrics: Metrics, names: Names) -> str:
     elif metrics["advantage"]["low"] > 0:
         words = f"whether {choosing} adds anything rests on the same doubt."
     elif lead["estimate"] == lead["se"] == 0:
-        words = f"the policy is the same as {best}. No {names.person} is found to do better on another arm."
+        enough = " by enough to cover its cost" if names.budget else ""
+        words = f"the policy is the same as {best}. No {names.person} is found to do better on another arm{enough}."
     elif _loses(lead):
         words = f"{best} beats this policy."
     else:

@@ -188,7 +188,10 @@ class Teacher:
     def _contrasts(
         self, by_learner: Mapping[str, np.ndarray], stacked: np.ndarray, arm: int, scale: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """Return candidate effects over `scale`, by name: each outcome learner's, the stack's, and a constant arm's."""
+        """Return, by name, candidate estimates of each row's effect of `arm` against the anchor, divided by `scale`.
+
+        There is one for each outcome learner, one for the stack, and one that gives all the same outcome under `arm`.
+        """
         contrasts = {name: means[arm] - means[self.anchor] for name, means in {**by_learner, "stack": stacked}.items()}
         contrasts["flat arm"] = self.outcome.scaling.mean - stacked[self.anchor]
         return {name: contrast / scale for name, contrast in contrasts.items()}

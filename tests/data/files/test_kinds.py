@@ -142,7 +142,7 @@ def test_amounts_that_cannot_be_read_are_not_dropped_in_silence():
     table = shop(100).assign(mass=[f"{at * 1.01:.2f} kg" for at in range(100)], who=[f"c{at}" for at in range(100)])
     assert make_sample(table, Roles("arm", "spend")).covariates["mass"].max() == pytest.approx(99.99)
     table.loc[::2, "mass"] = table["mass"].str.replace("kg", "lb")
-    with pytest.raises(InputError, match='"mass" holds numbers with other text'):
+    with pytest.raises(InputError, match='"mass" must hold numbers in one unit throughout'):
         make_sample(table, Roles("arm", "spend"))
 
 
