@@ -20,7 +20,7 @@ from benchmarks.markdown import grid
 from ccn_tasks import FCCN
 
 CCN = [sys.executable, "-m", "ccn_tasks"]
-SCORED = ("protein", "hotel")
+SCORED = ("protein", "diamonds", "hotel")
 ROLES = ("--treatment", "treatment", "--outcome", "outcome")
 IHDP_ROWS = 10_000_000
 WIDE_ROWS = 4_000_000
@@ -57,7 +57,7 @@ def _process(*command: object, limit: float = 1e6, **environment: str) -> tuple[
 
 
 def fits(data: Path) -> dict[str, Any]:
-    """`ccn fit` on two real tables whose bundles are wide, and the scoring of those bundles."""
+    """`ccn fit` on real tables whose bundles are wide, and the scoring of those bundles."""
     figures: dict[str, Any] = {"fits": {}, "scoring": {}}
     for name in SCORED:
         x, arm, y = real_tables.with_an_effect(name, data).train
