@@ -171,7 +171,7 @@ def top_two(
 
     A tie goes to the cheaper arm, and then to the earlier one. If only one arm is open, it is its own runner-up.
     """
-    if costs is not None:
+    if costs is not None and not (costs[:-1] <= costs[1:]).all():  # otherwise the earlier arm is never the dearer
         best, second, gain = top_two(utilities, open)
         if len(tied := np.flatnonzero(gain == 0)):
             equal = (utilities[:, tied] == utilities[best[tied], tied]) & (True if open is None else open[:, tied])
@@ -187,5 +187,8 @@ def top_two(
         best = (utilities[1] > utilities[0]).astype(int)
         return best, 1 - best, np.abs(utilities[1] - utilities[0])
     rows = np.arange(utilities.shape[1])
-    (best, second) = np.argsort(-utilities, 0, kind="stable")[:2]
-    return best, second, utilities[best, rows] - utilities[second, rows]
+    others = np.fmax(utilities.T, -np.inf, order="C")  # NaN comes last, and argmax is quick only along the last axis
+    best = others.argmax(1)
+    others[rows, best] = -np.inf
+    second = others.argmax(1)
+    return best, second, utilities[best, rows] - others[rows, second]
