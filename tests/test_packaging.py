@@ -70,10 +70,12 @@ def test_the_light_install_has_whatever_scoring_may_import(light_files):
     )
     # A store reads its study file only after an edit. `SCORE_EVERY_WAY` has what the light install does then.
     graph.remove_import(importer="ccn_tasks.operations.store", imported="ccn_tasks.study")
+    for module in ("assembling", "new_rows", "report.names"):  # a bundle's `evaluate` needs the full package
+        graph.remove_import(importer="ccn_tasks.bundle.scorer", imported=f"ccn_tasks.evaluation.{module}")
     starts = ("cohorts.scoring", "commands.console", "operations.store")
     reached = {name.split(".")[0] for start in starts for name in graph.find_upstream_modules(f"ccn_tasks.{start}")}
-    on_demand = {"matplotlib", "lightgbm"}  # for `plot`, and for `score` on censored times
-    on_demand |= {"psycopg", "mlflow"}  # the extras for PostgreSQL and for `to_mlflow`
+    on_demand = {"matplotlib", "mlflow"}  # for `plot` and `to_mlflow`
+    on_demand |= {"lightgbm", "threadpoolctl"}  # for `score` on censored times
     assert reached - sys.stdlib_module_names - set(light_files) == {"ccn_tasks", *on_demand}
 
 

@@ -195,8 +195,8 @@ def test_graphs_answer_alike_and_never_extrapolate(model, bundle, tmp_path):
 
 def test_only_a_censored_bundle_has_a_horizon(bundle, shop_bundle):
     censored, plain = (json.loads((each / "manifest.json").read_text()) for each in (bundle, shop_bundle))
-    assert (censored["format_version"], censored["outcome"]["horizon"]) == (4, 150)
-    assert (plain["format_version"], "horizon" in plain["outcome"]) == (4, False)
+    assert (censored["format_version"], censored["outcome"]["horizon"]) == (5, 150)
+    assert (plain["format_version"], "horizon" in plain["outcome"]) == (5, False)
 
 
 def test_a_stored_bundle_of_format_3_answers_alike():
@@ -292,7 +292,7 @@ def test_the_horizon_is_where_the_first_arm_runs_short_of_people():
     ("change", "roles", "message"),
     [
         ("died = died + 1", {}, "1 where the event was seen and 0.*subtract 1"),
-        ("died = died * (1 + (risk > 0))", {}, "Recode it: 1 for every kind of event"),
+        ("died = died * (1 + (risk > 0))", {}, "with --cause. Otherwise recode it as 1 and 0"),
         ("days = days - 5", {}, "time of zero or more"),
         ("alive = 1 - died", {}, '"alive" all but gives away the event'),
         ("died = 0", {}, "needs 8 events"),

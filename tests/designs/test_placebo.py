@@ -24,6 +24,7 @@ def placebo(stand_ins):
 @pytest.mark.parametrize(("combination", "size"), SAMPLE, ids=lambda each: str(each))
 def test_the_fit_finds_no_effect_on_a_mean_a_chance_or_a_cvar(placebo, combination, size):
     rows = 2400 if "observed" in combination else 12_000  # censored times say less, and are quick to fit
+    rows *= 8 if "roll-out" in combination else 1  # a unit's eight periods are one observation of its trend
     case = placebo.study(placebo.Combination(*combination), size, seed=0, rows=rows)
     biases = {name: abs(ours / unadjusted) for name, (ours, unadjusted) in placebo.fitted(case, members=2).items()}
     assert max(biases.values()) < placebo.ALLOWED_BIAS, biases

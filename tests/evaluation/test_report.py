@@ -40,7 +40,7 @@ def test_the_report_leads_with_the_arm_that_works_and_says_which_way_is_better(j
     assert re.match(r'Against "control", "E-Mail" raises average spend by .*\. Choosing person', headline)
     assert headings(evaluation)[:3] == ["Checks", "What does each arm do?", "Does choosing person by person add to it?"]
     assert "A higher spend is taken to be better" in repr(evaluation)
-    assert "It can speak for everyone" in repr(evaluation)
+    assert "Every row has similar training rows in each arm" in evaluation.details()
     assert "A higher utility is taken to be better" in judge(table, "-y").html()
     framed = re.fullmatch('<iframe [^<>]*sandbox=""[^<>]* srcdoc="([^"<>]*)"></iframe>', evaluation._repr_html_())
     assert html.unescape(framed[1]) == evaluation.html()
@@ -53,6 +53,7 @@ def test_the_verdict_gives_an_arms_own_interval_and_names_the_arm_that_is_not_be
         "E-Mail": {"estimate": 2.0, "low": -1.0, "high": 5.0, "se": 1.5},
     }
     found["advantage"] = found["advantage_over"]["control"] | {"low": -1.0, "over": "control"}
+    found["recommendation"]["targeting_helps"] = False
     said = verdict(found)
     assert said["choice"].endswith('no clear evidence that choosing person by person beats giving everyone "E-Mail".')
     assert 'over giving everyone "E-Mail" is 2 (-1 to 5)' in " ".join(said["details"])
@@ -84,9 +85,10 @@ def test_arms_with_no_reference_are_still_compared(judge):
 def test_it_does_not_claim_to_speak_for_rows_that_it_left_out(judge, column, value, words):
     table = shop().assign(w=1)
     table.loc[::4, column] = value
-    said = repr(judge(table, weight="w"))
-    assert words in said
-    assert "speak for everyone" not in said
+    evaluation = judge(table, weight="w")
+    assert re.search("Warnings: .*(left out|missing)", repr(evaluation))
+    assert words in evaluation.details()
+    assert "Every row has similar" not in evaluation.details()
 
 
 def test_drop_outs_whom_nobody_stands_for_count_as_unsupported(judge):
@@ -95,7 +97,7 @@ def test_drop_outs_whom_nobody_stands_for_count_as_unsupported(judge):
     evaluation = judge(table)
     assert evaluation.metrics["study"]["unheard"] == {"control": 0, "E-Mail": pytest.approx(0.39, abs=0.07)}
     assert 0.17 < 1 - evaluation.metrics["overlap"]["supported"] < 0.45
-    assert "no weight can stand for them" in repr(evaluation)
+    assert "no weight can stand for them" in evaluation.details()
 
 
 @pytest.mark.parametrize(
@@ -188,14 +190,16 @@ def test_arms_that_cannot_be_compared_get_the_cause_and_only_the_effect_where_th
     for words in (repr(evaluation), html.unescape(evaluation.html())):
         assert re.search(r"Only among the \d+% of people who could have had either arm \(mostly where score", words)
         assert words.count("raises average") == 1
-        assert not re.search("speaks? for everyone|advantage|Average effect|differs? between|person by person", words)
+        assert not re.search(
+            "Every row has|support every|advantage|Average effect|differs? between|person by person", words
+        )
 
 
 def test_a_title_and_labels_name_the_columns_and_the_arms(judge):
     table = shop().replace({"control": 0, "E-Mail": 95}).rename(columns={"age": "age: years"})
     labels = ["Spend: Sales: net ($)", "95: <b>Mail</b>", "arm: Offer", "age: years: Age"]
     named = judge(table).with_study(naming(make_sample(table, Roles("arm", "spend")), "Spring <i>", labels))
-    assert re.match(r'Against Offer "0", "<b>Mail</b>" .* average Sales: net \(\$\)', repr(named))
+    assert re.match(r'Against Offer "0", "<b>Mail</b>" .* average Sales: net \(\$\)', named.details())
     assert "<h1>Spring &lt;i&gt;</h1>" in named.html()
     assert "<b>Mail" not in named.html()
     assert "<td>Age &gt; 45" in named.html()
