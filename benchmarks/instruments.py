@@ -17,7 +17,7 @@ from ccn_tasks.decision.goal import Goal
 from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.evaluation.cross_fitting import evaluate_fold
 from ccn_tasks.evaluation.crossfit.pooled import Pooled
-from ccn_tasks.evaluation.estimates.compliers import compliers
+from ccn_tasks.evaluation.estimates.compliers import compliers, quantile_effects
 
 COVARIATES_401K = ["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]
 # From DoubleML's examples: an estimate and its standard error, of the mean and at each quantile.
@@ -83,9 +83,10 @@ def covered(strength: float, seed: int) -> dict[str, float]:
     goal = Goal.of(sample.arms)
     masks = [splits.held_out(sample.key, fold) for fold in range(splits.FOLDS)]
     folds = [evaluate_fold(JointStandIn(sample[~held]), sample, held, goal) for held in masks]
-    found = compliers(Pooled.of(sample, goal, folds))
+    pooled = Pooled.of(sample, goal, folds)
+    found = compliers(pooled)
     effect = found["complier_effect"]["True"]
-    quantiles = pd.DataFrame(found["complier_quantile_effects"]["True"].values(), columns=["low", "high"])
+    quantiles = pd.DataFrame(quantile_effects(pooled)["True"].values(), columns=["low", "high"])
     return {
         "refused": 0.0,
         "compliance": found["compliance"]["True"]["estimate"],

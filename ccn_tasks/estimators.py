@@ -319,8 +319,8 @@ def _as_study(table: pd.DataFrame, given: dict[str, Any]) -> tuple[pd.DataFrame,
         elif given.get(role) is not None and not isinstance(given[role], str):
             table, roles[role] = _with_column(table, per_row(given[role], role, len(table)), role)
     for role in Roles.having(Trait.COLUMNS | Trait.BY_ARM):
-        names = roles.get(role)
-        roles[role] = [names] if isinstance(names, str) else list(() if names is None else names)
+        names = () if roles.get(role) is None else roles[role]
+        roles[role] = list(map(str, names if pd.api.types.is_list_like(names) else [names]))
     return table, Roles(**roles)
 
 

@@ -54,7 +54,7 @@ def _identity(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Return a mask of the columns of x of which y is an exact linear function, or a rounded sum or difference."""
     x = x - x.mean(0)
     y = y - y.mean()
-    spread = x.std(0) + 1e-300
+    spread = np.where(np.ptp(x, axis=0) > 0, x.std(0), 1)  # a rare flag can be constant in the rows that are checked
     gram = (x.T @ x) / np.outer(spread, spread)
     slopes = np.linalg.solve(gram + 1e-10 * len(y) * np.eye(len(gram)), y @ x / spread) / spread
     used = np.abs(slopes) * spread > 0.01 * y.std()

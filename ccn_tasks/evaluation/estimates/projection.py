@@ -77,7 +77,7 @@ def terms_of(column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         for level in column.value_counts().index[1:MOST_TERMS]:
             yield f"{column.name} = {level}", (column == level).to_numpy(float)
-    else:
+    elif column.notna().any():
         numbers = values.quantities(column, values.Spelling())
         yield str(column.name), np.nan_to_num(numbers, nan=np.nanmean(numbers))
     yield f"{column.name} is missing", column.isna().to_numpy(float)

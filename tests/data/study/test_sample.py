@@ -56,6 +56,14 @@ def test_bad_studies_are_refused_by_name(change, message):
         sample(TABLE.assign(**change))
 
 
+@pytest.mark.parametrize("formula", ["after - before", "after / before"])
+def test_an_outcome_made_of_covariates_is_refused_beside_a_rare_flag(formula):
+    table = shop(3000).assign(rare=np.arange(3000) // 2900 + 1)
+    table[["before", "after"]] = np.random.default_rng(0).lognormal(size=(3000, 2))
+    with pytest.raises(InputError, match='exactly from "after", "before"'):
+        sample(table.assign(spend=table.eval(formula)))
+
+
 def test_a_strong_honest_predictor_is_not_a_leak_and_a_leak_can_be_allowed():
     assert "before" in sample(TABLE.assign(before=TABLE["spend"] + RNG.normal(0, 0.3, 300))).covariates
     assert "copy" in sample(TABLE.assign(copy=TABLE["spend"]), allow=["copy"]).covariates
