@@ -22,6 +22,7 @@ from benchmarks import (
     paths,
     placebo,
     plan,
+    published_designs,
     roll_outs,
     scale,
     sets,
@@ -78,6 +79,7 @@ def main() -> None:
         "coverage": {"coverage": partial(_coverage, pool)},
         "placebo": {"placebo": lambda: placebo.table(placebo.run(pool))},
         "designs": {
+            "designs/published": partial(published_designs.measure, data),
             "designs/roll_outs": lambda: roll_outs.table(
                 list(pool(map(delayed(roll_outs.measure), roll_outs.REPORTED)))
             ),

@@ -60,6 +60,7 @@ def markdown(folder: Path) -> str:
     for title, table in {
         "coverage": str,
         "placebo": str,
+        "designs/published": str,
         "designs/roll_outs": str,
         "designs/causes": str,
         "designs/coverage": str,
