@@ -28,7 +28,8 @@ def measure() -> dict[str, int]:
         folder, good, kills = Path(name), [], 0
         store, command = Store(folder / "store"), [sys.executable, "-m", "ccn_tasks", "inbox", folder / "study.yaml"]
         (folder / "study.yaml").write_text(
-            "{table: t.csv, treatment: t, outcome: y, id: id, operations: {settle_seconds: 0, explore: 0.1}}"
+            "{table: t.csv, treatment: treatment, outcome: outcome, id: id,"
+            " operations: {settle_seconds: 0, explore: 0.1}}"
         )
         FCCN(steps=50).fit(cohorts[-1000:], table["treatment"][-1000:], table["outcome"][-1000:], id="id").export(
             store.path("bundles", "a")
