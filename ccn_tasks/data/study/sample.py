@@ -133,9 +133,14 @@ class Sample:
         """Return a copy of the sample whose outcomes are replaced by these, of shape (outcomes, rows)."""
         return replace(self, y=outcomes[0], further=outcomes[1:].T if len(outcomes) > 1 else None)
 
+    def covariates_with(self, name: str, values: Any) -> pd.DataFrame:
+        """Return the covariates with this column added or replaced. pandas' `assign` would warn for a wide table."""
+        others = self.covariates.drop(columns=name, errors="ignore")
+        return pd.concat([others, pd.Series(values, others.index, name=name)], axis=1)
+
     def rows_hash(self) -> str:
         """Return a hash of the rows' covariates, arms and first outcomes, which does not depend on their order."""
-        rows = self.covariates.assign(**{"/outcome": self.y.astype(float)}).sort_index(axis=1)
+        rows = self.covariates_with("/outcome", self.y.astype(float)).sort_index(axis=1)
         return f"{splits.content_hashes(rows, self.arm).sum():x}"
 
     def noting(self, **notes: Any) -> "Sample":

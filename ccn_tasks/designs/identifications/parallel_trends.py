@@ -68,7 +68,7 @@ class ParallelTrends(Identification):
         rows = replace(sample, steadied=np.column_stack(steadied), weight=np.bincount(group, sample.weight)[group])[
             drawn
         ]
-        return replace(rows, covariates=rows.covariates.assign(**{AFTER: 0.0}))
+        return replace(rows, covariates=rows.covariates_with(AFTER, 0.0))
 
     def regressed(self, target: Target, sample: Sample, order: np.ndarray) -> np.ndarray:
         assert sample.steadied is not None
@@ -116,7 +116,7 @@ class ParallelTrends(Identification):
         for arm, rows in enumerate(test.given):
             if not rows.any():
                 continue
-            tables = [test.covariates.assign(**{AFTER: after})[rows] for after in (test.after, drawn)]
+            tables = [test.covariates_with(AFTER, after)[rows] for after in (test.after, drawn)]
             laws = [model.laws(model.encoder.cells(table))[0][arm] for table in tables]
             for at, y in enumerate(outcomes):
                 own, other = (Distribution(law.margin(at), model.members.share) for law in laws)

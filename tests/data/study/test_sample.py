@@ -69,6 +69,12 @@ def test_a_strong_honest_predictor_is_not_a_leak_and_a_leak_can_be_allowed():
     assert "copy" in sample(TABLE.assign(copy=TABLE["spend"]), allow=["copy"]).covariates
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_wide_tables_hash_follows_its_rows_and_not_their_order():
+    wide = TABLE.join(pd.DataFrame(np.random.default_rng(0).normal(size=(300, 120))).add_prefix("x"))
+    assert sample(wide).rows_hash() == sample(wide[::-1]).rows_hash() != sample(wide[1:]).rows_hash()
+
+
 def test_a_misspelt_column_gets_a_suggestion():
     with pytest.raises(InputError, match='Did you mean "spend"'):
         make_sample(TABLE, Roles("arm", "spent"))
