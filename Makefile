@@ -26,7 +26,7 @@ benchmarks: $(VENV)/.installed
 	$(BIN)/pip install -q --no-deps causallib
 	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
 
-# make paper QUICK=1 takes under ten minutes.
+# make paper QUICK=1 takes under half an hour.
 paper: $(VENV)/.installed
 	cd paper && PYTHONPATH="$(CURDIR)" $(BIN)/dvc repro report@$(if $(QUICK),quick,full)
 
