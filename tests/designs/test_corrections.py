@@ -92,6 +92,19 @@ def test_the_chances_within_a_cluster_are_those_of_a_conditional_logit(size, arm
         np.testing.assert_allclose(found[:, rows], by_hand, atol=0.04)
 
 
+@pytest.mark.parametrize("slope", [0, 1.5])
+def test_classes_that_got_one_arm_count_as_classes_and_not_as_pupils(slope):
+    """Each of 100 schools has 4 classes of 20 pupils. Of a teacher's 20 covariates, only the first can matter."""
+    rng = np.random.default_rng(0)
+    teachers = rng.normal(size=(400, 20))
+    ranks = (slope * teachers[:, 0] + rng.gumbel(size=400)).reshape(100, 4).argsort(1).argsort(1)
+    x, arm = np.repeat(teachers, 20, 0), np.repeat(1 * (ranks.ravel() > 1), 20)
+    found = conditional_chances(x, np.zeros((2, 8000)), arm, np.ones(8000), np.arange(8000) // 80)[1]
+    by_class = conditional_chances(teachers, np.zeros((2, 400)), arm[::20], np.ones(400), np.arange(400) // 4)[1]
+    assert np.abs(found[::20] - by_class).mean() < 0.04
+    assert found.std() > 0.2 if slope else found.std() < 0.04
+
+
 @pytest.fixture(scope="module")
 def blocks():
     """Blocks of unequal size that treat unequal shares, and whose levels and effects go with those shares."""

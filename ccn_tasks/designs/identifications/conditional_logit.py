@@ -7,6 +7,9 @@ Exact propensities need a sum over all permutations of a stratum's arms among it
 For the others, and to fit the slopes, the intercepts are fitted too, and the covariates' departures from their
 stratum's mean are stretched by n / (n - 1), for a stratum of n rows. That undoes the bias of fitted intercepts: exactly
 for pairs, and to first order in the slopes for any size and any number of arms.
+
+A stratum's rows may have got their arms in groups, as the classes of a school do. They then hold less evidence about
+the slopes than independent rows would, so the likelihood is divided by the design effect (Rao and Scott, 1981).
 """
 
 from itertools import permutations
@@ -39,7 +42,8 @@ def conditional_chances(
     model = _Strata(arm[few], arms, weight[few], stratum[few])
     stretched = model.stretched(features[few])
     priors = [np.append(np.full(x.shape[1], width / np.sqrt(x.shape[1])), np.ones(arms)) for width in WIDTHS]
-    slopes, evidence = zip(*(model.fit(stretched, prior) for prior in priors), strict=True)
+    effect = model.design_effect(stretched)
+    slopes, evidence = zip(*(model.fit(stretched, prior, effect) for prior in priors), strict=True)
     every = _Strata(arm, arms, weight, stratum)
     scores = features @ np.tensordot(softmax(evidence), np.array(slopes), 1)
     chances = every.chances(every.stretched(scores))
@@ -79,9 +83,10 @@ class _Strata:
         self.start = np.log(self.shares + 1e-300)
         rows = np.bincount(stratum)[stratum, None]
         self.stretch = rows / np.maximum(rows - 1, 1)
-        self.evidence = (
-            weight[:, None] / weight.mean() / self.stretch
-        )  # a stratum of n rows has n - 1 degrees of freedom
+        # A stratum of n rows has n - 1 degrees of freedom.
+        self.evidence = weight[:, None] / weight.mean() / self.stretch
+        self.variance = (self.shares * (1 - self.shares))[stratum].mean(1, keepdims=True)
+        self.by_stratum = (self.totals > 0).astype(float)
 
     def stretched(self, values: np.ndarray) -> np.ndarray:
         return self.stretch * (values - (self.totals @ values / self.sizes)[self.stratum])
@@ -97,14 +102,27 @@ class _Strata:
             intercepts = intercepts + (self.shares > 0) * (self.start - np.log(expected + 1e-300))
         return chances * (self.shares > 0)[self.stratum]
 
-    def fit(self, x: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, float]:
+    def design_effect(self, x: np.ndarray) -> float:
+        """Return how many times more the slopes' scores vary between strata than they would for independent rows.
+
+        A slope that all strata share is taken out first. The result is pooled over the features, and is at least 1.
+        """
+        information = self.by_stratum @ (self.evidence * self.variance * x**2)  # (strata, features)
+        share = information / np.maximum(information.sum(0), 1e-300)
+        misses = self.evidence * (self.given - self.shares[self.stratum])
+        scores = np.stack([self.by_stratum @ (miss[:, None] * x) for miss in misses.T])
+        seen = ((scores - share * scores.sum(1, keepdims=True)) ** 2).mean(0).sum()
+        expected = (information * (1 - share)).sum()
+        return max(float(seen / (expected + 1e-9)), 1.0)
+
+    def fit(self, x: np.ndarray, prior_sd: np.ndarray, design_effect: float) -> tuple[np.ndarray, float]:
         """Return the posterior mode of the slopes as (features, arms), and the Laplace log marginal likelihood."""
         arms = self.given.shape[1]
-        variance = (self.shares * (1 - self.shares))[self.stratum].mean(1, keepdims=True)
+        evidence = self.evidence / design_effect
+        information = evidence * self.variance
         # Each weight is measured in about its standard error, which lets the search converge in few steps.
-        slope_unit = ((self.evidence * variance * x**2).sum(0) + prior_sd**-2)[:, None] ** -0.5
-        intercept_unit = np.bincount(self.stratum, (self.evidence * variance)[:, 0]).clip(0.01)[:, None] ** -0.5
-        by_stratum = (self.totals > 0).astype(float)
+        slope_unit = ((information * x**2).sum(0) + prior_sd**-2)[:, None] ** -0.5
+        intercept_unit = (self.by_stratum @ information).clip(0.01) ** -0.5
 
         def parts(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             slopes, intercepts = np.split(weights.reshape(-1, arms), [x.shape[1]])
@@ -114,14 +132,14 @@ class _Strata:
         def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
             slopes, logs = parts(weights)
             pull = slopes / prior_sd[:, None] ** 2
-            misses = self.evidence * (np.exp(logs) - self.given)
-            gradient = np.vstack([(x.T @ misses + pull) * slope_unit, by_stratum @ misses * intercept_unit])
-            return np.sum(pull * slopes) / 2 - np.sum(self.evidence * self.given * logs), gradient.ravel()
+            misses = evidence * (np.exp(logs) - self.given)
+            gradient = np.vstack([(x.T @ misses + pull) * slope_unit, self.by_stratum @ misses * intercept_unit])
+            return np.sum(pull * slopes) / 2 - np.sum(evidence * self.given * logs), gradient.ravel()
 
         start = np.zeros((x.shape[1] + len(self.shares)) * arms)
         found = minimize(cost, start, jac=True, method="L-BFGS-B", options={"maxiter": 100, "ftol": 1e-8})
         slopes, logs = parts(found.x)
-        curvature = self.evidence * (1 - np.exp(2 * logs).sum(1, keepdims=True)) / (arms - 1)
+        curvature = evidence * (1 - np.exp(2 * logs).sum(1, keepdims=True)) / (arms - 1)
         scaled = x * prior_sd
         occam = np.linalg.slogdet(np.eye(x.shape[1]) + scaled.T @ (curvature * scaled))[1]
         return slopes, float(-found.fun - (arms - 1) / 2 * occam)
