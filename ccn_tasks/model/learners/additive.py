@@ -1,6 +1,7 @@
 """A sparse Bayesian additive model, fitted by mean-field variational backfitting."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -58,10 +59,19 @@ class Additive(FoldLearner):
         odds = prior
         noise = noise_variance(residual / root, root**2)
         ordered = sorted(components, key=lambda component: -component.promise(residual, noise))
+        squares = np.concatenate([component.squares for component in ordered])
+        edges = np.cumsum([0, *(len(component.squares) for component in ordered)])
         for sweep in range(1, SWEEPS + 1):
             pace = min(1.0, sweep / DAMPED_SWEEPS)
-            chances = [component.update(residual, variances, odds, noise, pace) for component in ordered]
-            used = sum(component.degrees_of_freedom for component in components)
+            # What does not depend on the residual is computed for all the components at once.
+            gains = variances / (noise + variances * squares)  # (sizes, the components' columns)
+            occam = np.add.reduceat(np.log1p(variances * squares / noise), edges[:-1], 1)
+            log_odds = np.log(odds) - 0.5 * occam.T
+            chances = [
+                component.update(residual, gains[:, start:stop], own_odds, noise, pace)
+                for component, own_odds, (start, stop) in zip(ordered, log_odds, pairwise(edges), strict=True)
+            ]
+            used = np.sum(np.transpose(chances) * np.add.reduceat(gains * squares, edges[:-1], 1))
             noise = noise_variance(residual / root, root**2) * rows / max(rows - used, rows / 4)
             odds = (np.sum(chances, 0) + PRIOR_COMPONENTS * prior) / (len(chances) + PRIOR_COMPONENTS)
 
@@ -99,28 +109,28 @@ class _Component:
         total = values.sum() / len(rows) + 1e-6
         self._rotation = vectors / total**0.5
         self._columns = self._rotation.T @ centred.T
-        self._squares = values.clip(0).astype(np.float64) / total
+        self.squares = values.clip(0).astype(np.float64) / total
         self._coefficients = np.zeros(len(values))
-        self.degrees_of_freedom = 0.0
 
     def promise(self, residual: np.ndarray, noise: float) -> float:
         """Return how much more of the residual sum of squares this component would explain than chance would."""
         reach = self._columns @ residual
-        return float((reach**2 / (self._squares + 0.01 * len(residual))).sum() - len(reach) * noise)
+        return float((reach**2 / (self.squares + 0.01 * len(residual))).sum() - len(reach) * noise)
 
     def update(
-        self, residual: np.ndarray, variances: np.ndarray, odds: np.ndarray, noise: float, pace: float
+        self, residual: np.ndarray, gain: np.ndarray, log_odds: np.ndarray, noise: float, pace: float
     ) -> np.ndarray:
-        """Step towards the posterior mean, updating `residual` in place. Return each prior variance's posterior."""
-        reach = self._columns @ residual + self._squares * self._coefficients
-        gain = variances / (noise + variances * self._squares)
-        evidence = 0.5 * (gain * reach**2 / noise - np.log1p(variances * self._squares / noise)).sum(1)
-        chances = odds * np.exp(evidence - evidence.max())
-        chances /= chances.sum()
-        move = pace * (chances @ gain * reach - self._coefficients)
+        """Step towards the posterior mean, updating `residual` in place. Return each prior variance's posterior.
+
+        `gain` is each coefficient's posterior variance over the noise, as (prior variances, columns). `log_odds` are
+        those of the prior variances, with their Occam factors.
+        """
+        reach = self._columns.dot(residual) + self.squares * self._coefficients
+        evidence = gain.dot(reach * reach) * (0.5 / noise) + log_odds
+        chances = np.exp(evidence - np.logaddexp.reduce(evidence))
+        move = pace * (chances.dot(gain) * reach - self._coefficients)
         self._coefficients += move
-        residual -= move.astype(np.float32) @ self._columns
-        self.degrees_of_freedom = float(chances @ gain @ self._squares)
+        residual -= move.astype(np.float32).dot(self._columns)
         return chances
 
     @property
@@ -129,4 +139,4 @@ class _Component:
 
     @property
     def explained(self) -> float:
-        return float(self._squares @ self._coefficients**2)
+        return float(self.squares @ self._coefficients**2)

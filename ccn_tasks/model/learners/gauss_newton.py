@@ -33,8 +33,7 @@ class GaussNewton:
         gradient = jacobian @ residual.astype(jacobian.dtype) - precision * self.weights
         cost = residual @ residual + precision @ self.weights**2
         for _ in range(TRIES):
-            damped = self._curvature + self._damping * np.eye(len(gradient))
-            moved = self.weights + linalg.cho_solve(linalg.cho_factor(damped, check_finite=False), gradient)
+            moved = self.weights + linalg.cho_solve((self._root(self._damping), True), gradient, check_finite=False)
             left = residual_at(moved)
             if left @ left + precision @ moved**2 < cost:
                 self.weights = moved
@@ -44,5 +43,14 @@ class GaussNewton:
 
     def variances(self) -> np.ndarray:
         """Each weight's posterior variance, by the Laplace approximation at the last step."""
-        inverse_root = linalg.lapack.dtrtri(linalg.cholesky(self._curvature))[0]
-        return (inverse_root**2).sum(1)
+        inverse_root = linalg.lapack.dtrtri(self._root(0.0), lower=True, overwrite_c=True)[0]
+        return np.einsum("ij,ij->j", inverse_root, inverse_root)
+
+    def _root(self, damping: float) -> np.ndarray:
+        """Return the lower Cholesky factor of the damped curvature. LAPACK works in place on a column-major copy."""
+        damped = self._curvature.copy().T
+        np.fill_diagonal(damped, damped.diagonal() + damping)
+        root, failed = linalg.lapack.dpotrf(damped, lower=True, overwrite_a=True)
+        if failed:
+            raise linalg.LinAlgError("The curvature is not positive definite.")
+        return root

@@ -39,7 +39,7 @@ class Factor(NamedTuple):
 
     def of(self, x: np.ndarray) -> np.ndarray:
         """Evaluate this factor on features of shape (rows, features), and return one value for each row."""
-        return np.clip(self.slope * x[:, self.column] + self.shift, self.low, self.high)
+        return (self.slope * x[:, self.column] + self.shift).clip(self.low, self.high)
 
 
 Product = tuple[Factor, ...]
