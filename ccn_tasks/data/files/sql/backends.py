@@ -128,11 +128,12 @@ class PostgreSQL(Backend):
     def insert(self, table: sa.Table, rows: pa.Table) -> None:
         """Row-level security forbids COPY. INSERT then sends text, so that the server parses it as COPY would."""
         columns = ", ".join(map(self.names.format_column, table.columns))
-        target = f"{self.names.format_table(table)} ({columns})"
+        name = self.names.format_table(table)
         if self.connection.dialect.driver == "psycopg" and not self.has_row_security(table):
-            postgresql.copy_in(self.driver, target.replace("%%", "%"), rows)  # COPY has no parameters to escape from
+            # COPY has no parameters to escape from.
+            postgresql.copy_in(self.driver, name.replace("%%", "%"), columns.replace("%%", "%"), rows)
             return
-        statement = f"INSERT INTO {target} VALUES ({', '.join(['%s'] * rows.num_columns)})"
+        statement = f"INSERT INTO {name} ({columns}) VALUES ({', '.join(['%s'] * rows.num_columns)})"
         for batch in rows.to_batches(_INSERT_ROWS):
             cells = (column.cast(pa.string()).to_pylist() for column in batch.columns)
             self.connection.exec_driver_sql(statement, list(zip(*cells, strict=True)))

@@ -1,4 +1,4 @@
-"""PostgreSQL's COPY, through psycopg. Arrow reads and writes its CSV format."""
+"""PostgreSQL's COPY, through psycopg. Arrow reads and writes the CSV format, and psycopg the binary one."""
 
 import re
 from collections.abc import Generator, Iterator
@@ -13,6 +13,8 @@ BATCH_ROWS = 8192  # the server parses one batch while the next is written
 _SESSION = "SET LOCAL client_encoding = 'UTF8'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3"
 _PARSED = {"bool": pa.bool_()} | dict.fromkeys(("int2", "int4", "int8"), pa.int64())
 _PARSED |= dict.fromkeys(("float4", "float8"), pa.float64())
+_WRITTEN = {pa.bool_(): "bool", pa.int64(): "int8", pa.float64(): "float8", pa.string(): "text"}
+_WRITTEN |= {pa.timestamp("us", "UTC"): "timestamptz"}
 _TIMES = {"date": None, "timestamp": None, "timestamptz": "UTC"}  # and their zones
 _OPEN_ENDS = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}
 _DIGITS = 38  # the most that Arrow's decimal holds. A longer number would overflow with no error
@@ -52,13 +54,34 @@ def copy_out(driver: Any, query: str) -> Generator[pa.Table, None, None]:
             yield pa.table(list(map(_typed, rows.columns, kinds)), names)
 
 
-def copy_in(driver: Any, target: str, rows: pa.Table) -> None:
-    """Add rows to `target`, which is a table's quoted name followed by its columns in brackets."""
+def copy_in(driver: Any, table: str, columns: str, rows: pa.Table) -> None:
+    """Add rows to these columns of a table. The names are quoted, and the columns are separated by commas.
+
+    The binary format is twice as fast, but converts nothing. So a table with types of the user's own choice gets CSV.
+    """
     driver.execute(_SESSION)
-    with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv)") as copy:
+    _, kinds = _describe(driver, f"(SELECT {columns} FROM {table}) AS stored")
+    is_binary = kinds == [_WRITTEN.get(kind) for kind in rows.schema.types]
+    statement = f"COPY {table} ({columns}) FROM STDIN (FORMAT {'binary' if is_binary else 'csv'})"
+    with driver.cursor() as cursor, cursor.copy(statement) as copy:
+        if is_binary:
+            copy.set_types(kinds)
         for batch in rows.to_batches(BATCH_ROWS):
-            csv.write_csv(batch, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
-            copy.write(memoryview(text.getvalue()))
+            if is_binary:
+                for row in zip(*map(_cells, batch.columns), strict=True):
+                    copy.write_row(row)
+            else:
+                csv.write_csv(batch, text := pa.BufferOutputStream(), csv.WriteOptions(include_header=False))
+                copy.write(memoryview(text.getvalue()))
+
+
+def _cells(column: pa.Array) -> list:
+    """A column's values in Python. Making a datetime is slow, so each distinct time is made once."""
+    if not pa.types.is_timestamp(column.type):
+        return column.to_pylist()
+    encoded = column.dictionary_encode(null_encoding="encode")
+    times = encoded.dictionary.to_pylist()
+    return [times[at] for at in encoded.indices.to_pylist()]
 
 
 def _describe(driver: Any, subquery: str) -> tuple[list[str], list[str]]:
