@@ -234,11 +234,20 @@ def test_an_address_that_does_not_parse_is_never_repeated(address, tmp_path, mon
 
 @pytest.mark.parametrize(
     "address",
-    ["me@corp.example@db-1.example:5432/shop", "[::1]:5432/my shop", "corp\\me@db\\sales/shop", "me%40corp@/shop"],
+    ["me@db-1.example:5432/shop", "[::1]:5432/my shop", "corp\\me@db\\sales/shop", "me%40corp@/shop"],
 )
 def test_an_unusual_address_still_parses(address):
     assert without_password(f"postgresql://{address}?password=a") == f"postgresql://{address}"
     assert PASSWORD not in without_password(f"postgresql://{address}?password=a@{PASSWORD}")
+
+
+def test_a_password_typed_after_an_at_sign_is_never_repeated(postgresql, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "wrong")  # so that the server names the user
+    assert without_password("postgresql://me@corp.example:a@db/shop") == "postgresql://me@db/shop"
+    place = postgresql.url.rpartition("@")[2]
+    with pytest.raises(ConnectionError, match=r"me@\*\*\*") as error:
+        read_table(f"postgresql://me@{PASSWORD}@{place}", query="SELECT 1")
+    assert PASSWORD not in str(error.value)
 
 
 def test_a_file_whose_name_looks_like_a_login_is_still_a_file(tmp_path):

@@ -49,8 +49,9 @@ def connect(database: Database, source: Location | None = None) -> Iterator[Back
     except (sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error) as error:
         cause = getattr(error, "orig", error)
         reason = str(cause).strip().partition("\n")[0]  # later lines quote the statement or the row
-        if url.password:
-            reason = re.sub(rf"(?<!\w){re.escape(url.password)}(?!\w)", "***", reason)
+        after_user = (url.username or "").partition("@")[2]  # a password, if mistyped as user@password@host
+        for secret in filter(None, (url.password, after_user)):
+            reason = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", reason)
         if not connected or getattr(error, "connection_invalidated", False) or _is_lost(cause):
             raise ConnectionError(errno.ECONNABORTED, f"The connection to {quote(database)} failed: {reason}") from None
         work = "the query" if isinstance(database, Query) else "the scores"

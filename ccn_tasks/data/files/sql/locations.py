@@ -30,7 +30,8 @@ def without_password(text: str) -> str:
     if re.match(_FILE, text):
         return text.partition("?")[0]
     if url := _URL.fullmatch(text):
-        shown = url["place"] if url["user"] is None else f"{url['user']}@{url['place']}"
+        user = url["user"] and url["user"].partition("@")[0]  # what follows may be a domain, or a mistyped password
+        shown = url["place"] if user is None else f"{user}@{url['place']}"
         has_at_in_options = re.search(r":\d+/.*\?", url["password"] or "")  # so the port was taken for a password
         if not _LOGIN.search(shown) and not has_at_in_options:
             return url["scheme"] + shown
