@@ -89,7 +89,7 @@ def _graphs(fitted: Fitted) -> dict[str, bytes]:
             own = {"chance": g.concatenate([part for part in (law.mass, law.weight) if part is not None], 1)}
             if law.support.body:
                 own |= {"location": law.location, "scale": law.scale}
-            own["mean"] = law.pooled(fitted.members.share).mean()[0]
+            own["mean"] = g.sum(law.mean() * fitted.members.share[:, None], 0)
             outputs |= {output_name(f"{part}_{arm}", outcome): tensor for part, tensor in own.items()}
     outputs["supported"] = g.sum(g.single(supported), 0) >= float(len(names))
     outputs[SUPPORTED_BY_ARM] = supported

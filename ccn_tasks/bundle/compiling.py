@@ -52,7 +52,10 @@ class _Compiler:
             ]
         )
         self.means = [[g.outputs[output_name(f"mean_{arm}", at)] for arm in arms] for at in range(len(self.supports))]
-        self.laws = [law.pooled(self.share) for law in self.members]
+        self.laws = [
+            law.pooled(self.share).with_means(*(mean[None] for mean in means))
+            for law, *means in zip(self.members, *self.means, strict=True)
+        ]
 
     def prepare(self, model: Predictor) -> None:
         """Let a subclass change how the model's graph reads its inputs, before any node is added to it."""

@@ -187,8 +187,15 @@ def top_two(
         best = (utilities[1] > utilities[0]).astype(int)
         return best, 1 - best, np.abs(utilities[1] - utilities[0])
     rows = np.arange(utilities.shape[1])
-    others = np.fmax(utilities.T, -np.inf, order="C")  # NaN comes last, and argmax is quick only along the last axis
-    best = others.argmax(1)
-    others[rows, best] = -np.inf
-    second = others.argmax(1)
-    return best, second, utilities[best, rows] - others[rows, second]
+    others = np.fmax(utilities, -np.inf)  # NaN comes last
+    best = _first_highest(others)
+    others[best, rows] = -np.inf
+    second = _first_highest(others)
+    return best, second, utilities[best, rows] - others[second, rows]
+
+
+def _first_highest(table: np.ndarray) -> np.ndarray:
+    """Return `table.argmax(0)` for a table with no NaN. NumPy's own is several times slower along the first axis."""
+    last = len(table) - 1
+    countdown = np.arange(last, -1, -1).astype(np.min_scalar_type(last))[:, None]
+    return last - ((table == table.max(0)) * countdown).max(0).astype(int)

@@ -98,7 +98,7 @@ class Fitted(Predictor):
             ]
         shares = self.network.student.shares[:, None]
         if doses:
-            overlaps = xp.stack([_within_reach(xp, doses, dose, xp.double(e) / shares) for dose in amounts])
+            overlaps = xp.stack([_within_reach(xp, doses, dose, e / xp.single(shares)) for dose in amounts])
         else:
             overlaps = e >= THIN * shares
         return [restricted(law, self.support.horizon) for law in laws], (flags <= 0.0)[None] & overlaps
@@ -158,8 +158,8 @@ def _within_reach(xp: InferenceOps, doses: Doses, dose: Array, lift: Array) -> A
     `lift` is each group of doses' propensity over its overall share, as (groups, rows). A dose between two groups needs
     enough lift in both, and a dose that is rare within its group needs more in proportion.
     """
-    lacking = xp.double(lift * doses.commonness(xp, dose) < THIN_DOSE)
-    return xp.sum(doses.blend(xp, dose) * lacking, 0) <= 0.0
+    needed = xp.double(doses.blend(xp, dose) > 0.0) * THIN_DOSE / xp.maximum(doses.commonness(xp, dose), 1e-9)
+    return xp.max(xp.single(needed) - lift, 0) <= 0.0
 
 
 def _blocks(cells: Cells, size: int) -> Iterator[Cells]:

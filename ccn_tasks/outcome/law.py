@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic
 
@@ -53,6 +53,14 @@ class Law(Generic[A]):
     coarse: bool = False  # whether integrals over this law need only three digits of precision
     further: tuple["Law[A]", ...] = ()
     correlation: np.ndarray | Any = None
+    _known_mean: A | None = field(default=None, init=False)  # `replace` resets it, so a changed law cannot keep it
+
+    def with_means(self, mean: A, *further: A) -> "Law[A]":
+        """Return a copy that is told each outcome's mean. A graph that needs only means then computes nothing else."""
+        others = tuple(law.with_means(own) for law, own in zip(self.further, further, strict=True))
+        told = replace(self, further=others)
+        object.__setattr__(told, "_known_mean", mean)
+        return told
 
     def margin(self, outcome: int) -> "Law[A]":
         """Return the marginal law of the outcome at this position, where 0 is the first."""
@@ -87,6 +95,8 @@ class Law(Generic[A]):
 
     def mean(self) -> A:
         """E[Y]."""
+        if self._known_mean is not None:
+            return self._known_mean
         body = self.below(None)[1] if self.support.body else 0.0
         return self.support.origin + body + self.over_atoms(self.atoms - self.support.origin)
 
@@ -217,6 +227,8 @@ class Law(Generic[A]):
     @cached_property
     def zeros(self) -> A:
         """An array of zeros of the shape (members, rows). Adding it broadcasts a value to that shape."""
+        if self._known_mean is not None:
+            return 0.0 * self._known_mean
         return 0.0 * self.xp.double((self.weight if self.support.body else self.mass)[:, 0])
 
     def over_atoms(self, values: A) -> A | Any:

@@ -89,6 +89,11 @@ class Support:
         return low, None if self.high is None else float(self.latent(NUMPY, self.high))
 
     @property
+    def is_unbounded(self) -> bool:
+        """Whether the latent Z has no bound, and the outcome no point mass. A shift in Z then moves all of the law."""
+        return self.body and self.limits == (None, None) and not self.atoms
+
+    @property
     def end(self) -> float:
         """The value up to which the distribution is known: the horizon of a censored time, and else infinity."""
         return self.horizon or np.inf

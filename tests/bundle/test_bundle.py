@@ -167,3 +167,17 @@ assert not {{"torch", "prefect", "dvc", "great_expectations", "sklearn", "scipy"
 assert os.environ["ORT_DISABLE_TELEMETRY"] == os.environ["DO_NOT_TRACK"] == os.environ["DVC_NO_ANALYTICS"] == "1"
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env={}, check=True)
+
+
+def test_a_utility_of_the_mean_alone_is_scored_without_g(shop_model, shop_bundle, tmp_path):
+    cohort = shop(COMPILE_FROM, seed=3)
+    bundle = load(shop_bundle)
+    scores = bundle.decide(cohort, "2 * y - 1")
+    for arm, outcome in shop_model.predict(cohort).items():
+        np.testing.assert_allclose(scores[f"utility_{arm}"], 2 * outcome.mean() - 1, rtol=1e-5)
+
+    def nodes(utility):
+        bundle.compile(path := tmp_path / "decision.onnx", utility)
+        return len(onnx.load(path).graph.node)
+
+    assert nodes("2 * y - 1") < nodes("y > 12") - 50

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from ccn_tasks import InputError
-from ccn_tasks.decision.allocation import Histogram, choose, find_price, hull, left_over
+from ccn_tasks.decision.allocation import Histogram, choose, find_price, hull, left_over, top_two
 
 
 @given(st.integers(0, 10**6), st.integers(2, 5), st.floats(0, 60), st.booleans())
@@ -39,3 +39,12 @@ def test_equal_rows_share_out_the_whole_budget():
 def test_a_budget_below_the_cheapest_arms_is_refused():
     with pytest.raises(InputError, match="cover the cheapest arms, 3 in all"):
         choose(np.zeros((2, 3)), np.ones((2, 3)), 2)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([3, 21, 300]))
+def test_the_top_two_are_the_first_of_the_highest_arms(seed, arms):
+    utilities = np.random.default_rng(seed).integers(0, 4, (arms, 50)).astype(float)
+    best, second, gain = top_two(utilities)
+    order = np.argsort(-utilities, 0, kind="stable")
+    np.testing.assert_array_equal([best, second], order[:2])
+    np.testing.assert_array_equal(gain, np.ptp(np.take_along_axis(utilities, order[:2], 0), 0))

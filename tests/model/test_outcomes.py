@@ -40,6 +40,8 @@ def test_each_kind_of_outcome_is_got_right_unasked(kind, tmp_path):
     assert np.mean(np.abs(pit(outcome, y, np.random.default_rng(0)) - 0.5) < 0.45) == pytest.approx(0.9, abs=0.04)
     assert abs(np.mean(outcome.mean() - mean)) < 3.5 * y.std() / np.sqrt(len(y))
     assert np.corrcoef(outcome.mean(), mean)[0, 1] > 0.9
+    from_parts = model.decide(x, "max(y, 0.5) + min(y, 0.5) - 0.5")["utility_1"]  # so integrated over the law
+    np.testing.assert_allclose(from_parts, outcome.mean(), atol=1e-4 * y.std())
 
     draws, zero = (
         outcome.sample(50, seed=0),

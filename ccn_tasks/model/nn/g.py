@@ -135,11 +135,12 @@ def matched(shifted: Callable[[A | None], Law], mean: A, link: Link, support: Su
     def gap(of: Law) -> A:
         return wanted - link(xp, xp.single((of.mean()[:, None] - link.origin) * (1 / link.unit)))
 
-    straight = support.body and support.limits == (None, None) and not support.atoms
     slope = support.scale if support.log else 1.0
     before = gap(law)
+    if support.is_unbounded:
+        return shifted(before / slope).with_means(link.origin + link.unit * xp.double(mean[:, 0]))
     shift = step = xp.clip(before / slope, -FARTHEST_SHIFT, FARTHEST_SHIFT)
-    for _ in range(0 if straight else 3 if support.atoms else 1):
+    for _ in range(3 if support.atoms else 1):
         after = gap(shifted(shift))
         slope = xp.maximum(((before - after) * step + 1e-4 * slope) / (step * step + 1e-4), FLATTEST)
         step = xp.clip(after / slope, -FARTHEST_SHIFT, FARTHEST_SHIFT)

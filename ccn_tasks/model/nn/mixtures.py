@@ -91,7 +91,8 @@ class Family:
                 return replace(law, mass=odds / xp.sum(odds, 1)[:, None])
             if self.heaped.any():  # the heaps' odds follow the centre
                 return self.law(xp, centre + shift, spread, parts)
-            return self._within_reach(replace(law, location=law.location + shift))
+            moved = replace(law, location=law.location + shift)
+            return moved if self.support.is_unbounded else self._within_reach(moved)
 
         return shifted
 
