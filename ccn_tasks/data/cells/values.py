@@ -48,6 +48,7 @@ _DATE = (
 )
 _SHORT_YEAR = rf"^((?:\d{{1,2}}[/.-]\d{{1,2}}[/.-]|\d{{1,2}}[ -]{_MONTH},?[ -]))(\d{{2}})({_TIME})$"
 FIRST_YEAR = 1930  # as in Excel
+FEW_CATEGORIES = 30  # looking up this many costs less than finding which of them a column uses
 MOST_LABELS = 20  # a column with up to this many distinct values such as "5 mg" is read as categories
 SURE_LEAD = 25  # once one decimal mark leads the other by this many columns, the remaining columns are skipped
 
@@ -355,7 +356,7 @@ class Positions:
         self._of_levels: dict[str, int | None] = dict.fromkeys([*levels, ""])  # a cache for cells that equal a level
 
     def __call__(self, column: pd.Series) -> np.ndarray:
-        if isinstance(cells := column.array, pd.Categorical) and len(cells.categories) < len(cells):
+        if isinstance(cells := column.array, pd.Categorical) and len(cells.categories) < len(cells) + FEW_CATEGORIES:
             codes, distinct = cells.codes, list(map(bytes_as_text, cells.categories.tolist()))
         else:
             codes, distinct = _factorize(column)
