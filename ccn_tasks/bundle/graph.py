@@ -1,4 +1,8 @@
-"""Writing ONNX with array syntax, so that the formulas which NumPy runs also define the graphs."""
+"""Writing ONNX with array syntax, so that the formulas which NumPy runs also define the graphs.
+
+onnxruntime drops the addition of a constant that is zero in single precision, even from doubles, and likewise a factor
+that is one. So keep a value off zero with `maximum(x, 1e-300)`, and never with `x + 1e-300`.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -124,7 +124,7 @@ def _crossing(xp: InferenceOps[A], node: Node, t: A, side: int, columns: Inputs)
     while True:
         if side:
             t = xp.clip(t, -HUGE, HUGE)
-            t = t + (SLACK * xp.abs(t) + TINY) * (side * sign)
+            t = t + xp.maximum(SLACK * xp.abs(t), TINY) * (side * sign)
         if node.op == "y":
             return t, sign
         inner, *others = sorted(node.args, key=lambda arg: not arg.has_y)

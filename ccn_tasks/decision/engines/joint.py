@@ -54,7 +54,7 @@ class Payoffs(Generic[A]):
         """Return each row's quantile at `level`, which is one of `values`, by bisection between Cantelli's bounds."""
         xp = self.xp
         away = self.values - self.mean
-        scores = xp.single(away * (1.0 / (xp.sqrt(xp.sum(self.masses * away * away, 0)) + 1e-300)))
+        scores = xp.single(away * (1.0 / xp.maximum(xp.sqrt(xp.sum(self.masses * away * away, 0)), 1e-300)))
         masses = xp.single(self.masses)
         share = xp.single(xp.clip(0.0 * self.mean + level, 1e-6, 1 - 1e-6))
         high = xp.sqrt(share / (1.0 - share)) + 1e-3
