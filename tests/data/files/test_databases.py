@@ -615,6 +615,28 @@ def test_a_role_under_row_level_security_replaces_its_own_rows(postgresql):
     assert postgresql.get("scores")["decision"].tolist() == ["theirs", "E-Mail", "E-Mail"]
 
 
+def test_a_role_that_may_not_read_the_scores_can_write_them(postgresql):
+    create(postgresql, "id text")
+    postgresql.run(
+        f"CREATE ROLE courier LOGIN PASSWORD '{PASSWORD}'",
+        "GRANT USAGE ON SCHEMA public TO courier",
+        "GRANT INSERT, DELETE ON scores TO courier",
+    )
+    write_scores(scores(), postgresql.url.replace("ccn:", "courier:"), into="scores")
+    assert postgresql.get("scores")["id"].tolist() == ["000", "001", "002"]
+
+
+def test_a_zoned_id_is_kept_exactly_or_refused_whatever_the_sessions_zone(postgresql, monkeypatch):
+    monkeypatch.setenv("PGTZ", "America/New_York")  # where the first of these is before the year 1
+    times = [datetime(1, 1, 1, tzinfo=UTC), datetime(2020, 1, 1, 0, 0, 0, 5, tzinfo=UTC)]
+    written = scores(2).assign(id=pd.Series(times, dtype="datetime64[us, UTC]"))
+    write_scores(written, postgresql.url, into="scores")
+    assert stored(postgresql, "SELECT id FROM scores ORDER BY id")["id"].tolist() == times
+    postgresql.run("ALTER TABLE scores ALTER id TYPE timestamptz(0)")
+    with pytest.raises(InputError, match="TIMESTAMP WITH TIME ZONE would change some"):
+        write_scores(written[1:], postgresql.url, into="scores")
+
+
 def test_an_id_that_a_csv_file_leaves_empty_is_null(database, shop_bundle, ccn, tmp_path):
     shop(3).assign(id=["1", None, "3"]).to_csv(tmp_path / "cohort.csv", index=False)
     create(database, "id bigint")

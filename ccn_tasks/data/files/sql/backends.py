@@ -106,6 +106,10 @@ class PostgreSQL(Backend):
     cascades = f"""
         SELECT CAST(conrelid AS regclass) FROM pg_constraint WHERE confdeltype IN ('c', 'n', 'd')
         AND confrelid IN (SELECT {_REGCLASS} UNION SELECT relid FROM pg_partition_tree({_REGCLASS}))"""
+    # From the catalogue, since a role that writes scores may have no right to select them.
+    column_types = f"""
+        SELECT json_object_agg(attname, typname) FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+        WHERE attrelid = {_REGCLASS}"""
 
     def select(self, query: str) -> Generator[pa.Table, None, None]:
         if self.connection.dialect.driver != "psycopg":
@@ -128,12 +132,13 @@ class PostgreSQL(Backend):
     def insert(self, table: sa.Table, rows: pa.Table) -> None:
         """Row-level security forbids COPY. INSERT then sends text, so that the server parses it as COPY would."""
         columns = ", ".join(map(self.names.format_column, table.columns))
-        name = self.names.format_table(table)
+        target = f"{self.names.format_table(table)} ({columns})"
         if self.connection.dialect.driver == "psycopg" and not self.has_row_security(table):
-            # COPY has no parameters to escape from.
-            postgresql.copy_in(self.driver, name.replace("%%", "%"), columns.replace("%%", "%"), rows)
+            (stored,) = self._look_up(self.column_types, table)
+            kinds = [stored[column.name] for column in table.columns]
+            postgresql.copy_in(self.driver, target.replace("%%", "%"), kinds, rows)  # COPY has no parameters to escape
             return
-        statement = f"INSERT INTO {name} ({columns}) VALUES ({', '.join(['%s'] * rows.num_columns)})"
+        statement = f"INSERT INTO {target} VALUES ({', '.join(['%s'] * rows.num_columns)})"
         for batch in rows.to_batches(_INSERT_ROWS):
             cells = (column.cast(pa.string()).to_pylist() for column in batch.columns)
             self.connection.exec_driver_sql(statement, list(zip(*cells, strict=True)))
@@ -280,8 +285,11 @@ def backend_of(connection: sa.Connection) -> Backend:
 
 
 def _type_name(kind: Any) -> str:
-    scale = getattr(kind, "scale", None)  # MariaDB's DOUBLE(10, 2) rounds, so it must not pass for DOUBLE
-    return type(kind).__name__ + ("" if scale is None else f"({scale})")
+    """A type's name, with any limit on its decimals. MariaDB's DOUBLE(10, 2) rounds, so it must not pass for DOUBLE."""
+    is_zoned = getattr(kind, "timezone", False)
+    decimals = getattr(kind, "precision" if is_zoned else "scale", None)
+    name = type(kind).__name__ + (" WITH TIME ZONE" if is_zoned else "")
+    return name if decimals is None else f"{name}({decimals})"
 
 
 def _array(cells: Sequence[Any]) -> pa.Array:

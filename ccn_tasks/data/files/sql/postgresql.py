@@ -54,15 +54,15 @@ def copy_out(driver: Any, query: str) -> Generator[pa.Table, None, None]:
             yield pa.table(list(map(_typed, rows.columns, kinds)), names)
 
 
-def copy_in(driver: Any, table: str, columns: str, rows: pa.Table) -> None:
-    """Add rows to these columns of a table. The names are quoted, and the columns are separated by commas.
+def copy_in(driver: Any, target: str, kinds: list[str], rows: pa.Table) -> None:
+    """Add rows to `target`, which is a table's quoted name followed by its columns in brackets.
 
-    The binary format is twice as fast, but converts nothing. So a table with types of the user's own choice gets CSV.
+    The binary format is twice as fast, but converts nothing. So CSV is sent if the columns' stored types, `kinds`, are
+    not those of the rows.
     """
     driver.execute(_SESSION)
-    _, kinds = _describe(driver, f"(SELECT {columns} FROM {table}) AS stored")
     is_binary = kinds == [_WRITTEN.get(kind) for kind in rows.schema.types]
-    statement = f"COPY {table} ({columns}) FROM STDIN (FORMAT {'binary' if is_binary else 'csv'})"
+    statement = f"COPY {target} FROM STDIN (FORMAT {'binary' if is_binary else 'csv'})"
     with driver.cursor() as cursor, cursor.copy(statement) as copy:
         if is_binary:
             copy.set_types(kinds)
