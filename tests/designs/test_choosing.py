@@ -158,6 +158,27 @@ def test_a_column_that_follows_the_arm_is_refused_by_name(level):
     assert design(table, **roles | {"ignore": [*roles.get("ignore", ()), "visits"]})["name"] == "randomised"
 
 
+def classes(seed):
+    """One of each school's two classes is drawn to be treated. A salary belongs to the teacher of one class."""
+    rng = np.random.default_rng(seed)
+    room = np.repeat(np.arange(80), 15)
+    table = pd.DataFrame({"school": room // 2, "salary": rng.normal(size=80)[room], "age": rng.normal(size=1200)})
+    return table.assign(arm=(room + rng.integers(2, size=40)[room // 2]) % 2, y=rng.normal(size=1200))
+
+
+def test_a_trial_of_classes_within_schools_is_not_refused_for_its_teachers():
+    for seed in range(20):
+        assert design(classes(seed), cluster="school", design="randomised")["identification"] == "Blocks"
+
+
+def test_a_trial_of_classes_is_still_refused_for_a_column_that_follows_the_arm():
+    table = classes(0)
+    with pytest.raises(InputError, match='chance: "age"'):
+        sample(table.assign(age=table["age"] + table["arm"]), cluster="school", design="randomised")
+    with pytest.raises(InputError, match='"code" all but gives away the treatment'):
+        sample(table.assign(code=table["arm"] + 2 * (table["school"] % 5)), cluster="school")
+
+
 def test_a_stratum_that_nobody_named_is_refused():
     table, _ = trial("blocks", 0)
     with pytest.raises(InputError, match='"urban"'):

@@ -75,9 +75,9 @@ def check_treatment(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray
     rows = _assignments(arm, units)
     arms = np.unique(arm)[int(arm.max() == 1) :]
     advice = " If a person or a site has several rows, name it with --cluster." if units is None else ""
-    _check(
-        covariates.iloc[rows], None, [arm[rows] == each for each in arms], f"the treatment {quote(treatment)}", advice
-    )
+    flags = [arm[rows] == each for each in arms]
+    clusters = None if units is None else units[rows]
+    _check(covariates.iloc[rows], None, flags, f"the treatment {quote(treatment)}", advice, clusters)
 
 
 def check_follows(covariates: pd.DataFrame, arm: np.ndarray, units: np.ndarray | None, arms: Arms) -> None:
@@ -109,7 +109,12 @@ def _assignments(arm: np.ndarray, units: np.ndarray | None) -> np.ndarray:
 
 
 def _check(
-    covariates: pd.DataFrame, y: np.ndarray | None, flags: list[np.ndarray], what: str, advice: str = ""
+    covariates: pd.DataFrame,
+    y: np.ndarray | None,
+    flags: list[np.ndarray],
+    what: str,
+    advice: str = "",
+    clusters: np.ndarray | None = None,
 ) -> None:
     rows = np.random.default_rng(0).permutation(len(covariates))[:MOST_ROWS]
     count = len(rows)
@@ -123,13 +128,13 @@ def _check(
 
     for name, column in covariates.iloc[rows].items():
         codes = pd.factorize(column, sort=True)[0] + 1  # zero where missing
-        sizes = np.bincount(codes)
-        sums = np.column_stack([np.bincount(codes, target) for target in targets.T])
+        sizes, sums = _totals(codes, targets)
+        is_number = not isinstance(column.dtype, pd.CategoricalDtype)
         explained = np.zeros(len(limits))
-        if (levels := np.count_nonzero(sizes)) <= count / 4:
-            left = 1 - (sums**2 / np.maximum(sizes, 1)[:, None]).sum(0) / count
-            explained = 1 - left * (count - 1) / (count - levels)
-        if not isinstance(column.dtype, pd.CategoricalDtype) and len(sizes) > 2:
+        if np.count_nonzero(sizes) <= count / 4:
+            levels = _recurring(codes, clusters[rows]) if is_number and clusters is not None else codes
+            explained = _explained_by_levels(levels, targets)
+        if is_number and len(sizes) > 2:
             below = sizes.cumsum()[:-1, None]
             by_cut = sums.cumsum(0)[:-1] ** 2 / np.maximum(below * (count - below), 1)
             explained = np.maximum(explained, by_cut.max(0))
@@ -139,6 +144,27 @@ def _check(
                 explained[0] = max(explained[0], np.corrcoef(order[filled], ranks[0][filled])[0, 1] ** 2)
         if (explained >= limits).any():
             _refuse(name, f"all but gives away {what}", advice)
+
+
+def _totals(codes: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each code's number of rows, and its sum of each target."""
+    return np.bincount(codes), np.column_stack([np.bincount(codes, target) for target in targets.T])
+
+
+def _explained_by_levels(codes: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return the adjusted R squared of each standardised target, given a mean for each code."""
+    sizes, sums = _totals(codes, targets)
+    left = 1 - (sums**2 / np.maximum(sizes, 1)[:, None]).sum(0) / len(codes)
+    return 1 - left * (len(codes) - 1) / (len(codes) - np.count_nonzero(sizes))
+
+
+def _recurring(codes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Return the codes, with those that only one cluster has merged into one.
+
+    A teacher's salary may single out one class, and so its arm, but it says nothing about the classes of other schools.
+    """
+    is_shared = pd.Series(clusters).groupby(codes).transform("nunique").to_numpy() > 1
+    return np.where(is_shared, codes + 1, 0)
 
 
 def _refuse(name: object, why: str, advice: str = "") -> NoReturn:

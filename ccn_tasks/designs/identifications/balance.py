@@ -28,9 +28,12 @@ class Draws(NamedTuple):
     strata: Sequence[np.ndarray]  # each row's stratum, for each kind of stratum
 
 
-def check(covariates: pd.DataFrame, levels: Sequence[Draws]) -> None:
-    """Raise InputError, naming the covariates, if any is significantly imbalanced at any level of randomisation."""
-    tests = [_Test(draws) for draws in levels]
+def check(covariates: pd.DataFrame, levels: Sequence[Draws], cluster: np.ndarray) -> None:
+    """Raise InputError, naming the covariates, if any is significantly imbalanced at any level of randomisation.
+
+    `cluster` numbers each row's cluster from zero. A unit of randomisation lies within one cluster.
+    """
+    tests = [_Test(draws, cluster) for draws in levels]
     scores = {
         name: np.concatenate([[0.0], *(test(feature) for feature in _features(column) for test in tests)])
         for name, column in covariates.items()
@@ -43,8 +46,8 @@ def check(covariates: pd.DataFrame, levels: Sequence[Draws]) -> None:
             f"{listing(names, 5)}. If a column was measured after the treatment, leave it out with --ignore. If the "
             "chances differed between strata, name the column that they follow with --allow, give the chances with "
             "--propensity, or, if the strata are many blocks, name them with --cluster (in a study file or in Python: "
-            "ignore, allow, propensity, cluster). If the treatment was not drawn at random, use --design "
-            "observational."
+            "ignore, allow, propensity, cluster). If whole groups of rows were drawn together, name them with "
+            "--cluster. If the treatment was not drawn at random, use --design observational."
         )
 
 
@@ -69,8 +72,9 @@ def _features(column: pd.Series) -> Iterator[np.ndarray]:
 class _Test:
     """A score test of balance. Call it on a feature to get an absolute z score for each code of the treatment."""
 
-    def __init__(self, draws: Draws) -> None:
+    def __init__(self, draws: Draws, cluster: np.ndarray) -> None:
         self.unit = draws.unit
+        self.cluster = cluster[np.unique(draws.unit, return_index=True)[1]]  # of each unit
         self.weight = 1 / np.bincount(draws.unit)[draws.unit]  # each unit counts once
         self.strata = [*draws.strata] or [np.zeros_like(draws.unit)]
         self.treatment = np.stack([self._by_unit(each) for each in draws.treatment])
@@ -79,14 +83,20 @@ class _Test:
         self.restored = np.bincount(self.unit, self.weight * np.prod(sizes / np.maximum(sizes - 1, 1), 0))
 
     def __call__(self, feature: np.ndarray) -> np.ndarray:
-        """Return the feature's absolute z scores, using the larger of the robust and the pooled variance.
-
-        Either variance alone can be far too small.
-        """
+        """Return the feature's absolute z scores, using the largest of three variances, since each can be too small."""
         centred = self._by_unit(feature)
         squares = self.restored * centred**2
-        variance = np.maximum(self.treatment**2 @ squares, (self.treatment**2).mean(1) * squares.sum())
-        return np.abs(self.treatment @ centred) / np.sqrt(variance + 1e-9)
+        robust = self.treatment**2 @ squares
+        pooled = (self.treatment**2).mean(1) * squares.sum()
+        between = [self._between_clusters(treatment, centred) for treatment in self.treatment]
+        return np.abs(self.treatment @ centred) / np.sqrt(np.max([robust, pooled, between], 0) + 1e-9)
+
+    def _between_clusters(self, treatment: np.ndarray, centred: np.ndarray) -> float:
+        """Return the score's cluster-robust variance, which holds if a school's classes were drawn, not its pupils."""
+        scores = np.bincount(self.cluster, treatment * centred)
+        information = np.bincount(self.cluster, treatment**2)
+        share = information / max(information.sum(), 1e-300)
+        return float(((scores - share * scores.sum()) ** 2 / np.maximum(1 - share, 1e-9)).sum())
 
     def _by_unit(self, values: np.ndarray) -> np.ndarray:
         for stratum in self.strata * (1 if len(self.strata) == 1 else SWEEPS):

@@ -184,4 +184,4 @@ def _check_balance(sample: Sample, chosen: Identification) -> None:
         levels = [balance.Draws(surprises, by_row if arm_varies_within(unit, sample.arm) else unit, strata)]
     else:
         levels = [balance.Draws(treatment, unit, strata)]
-    balance.check(sample.covariates.drop(columns=[*allowed, sample.roles.unit], errors="ignore"), levels)
+    balance.check(sample.covariates.drop(columns=[*allowed, sample.roles.unit], errors="ignore"), levels, unit)

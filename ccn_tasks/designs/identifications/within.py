@@ -73,7 +73,7 @@ class WithinClusters(FixedEffects, RowChances):
     def assumption(self, sample: Sample) -> str:
         return (
             f"among the rows of one {quote(sample.roles.unit)}, the treatment followed the covariates and chance "
-            f"alone, and no earlier outcome{self._between_families(sample)}"
+            f"alone, by much the same rule in each, and no earlier outcome{self._between_families(sample)}"
         )
 
     def balanced(self, rows: Rows, fitted: np.ndarray, sample: Sample, order: np.ndarray) -> Rows:
