@@ -30,8 +30,9 @@ benchmarks: $(VENV)/.installed
 paper: $(VENV)/.installed
 	cd paper && PYTHONPATH="$(CURDIR)" $(BIN)/dvc repro report@$(if $(QUICK),quick,full)
 
+# The pip that comes with Python 3.11 takes twice as long over these dependencies as the latest does.
 $(VENV)/.torch:
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv --upgrade-deps $(VENV)
 	$(BIN)/pip install -q torch==2.13.0
 	touch $@
 
