@@ -78,6 +78,12 @@ def unit_means(unit: np.ndarray, values: np.ndarray, weight: np.ndarray) -> np.n
     return (np.bincount(unit, weight * values) / np.maximum(np.bincount(unit, weight), 1e-300))[unit]
 
 
+def varies_within(unit: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return, for each row, whether `values` takes more than one value within that row's unit."""
+    first = np.unique(unit, return_index=True)[1]
+    return np.bincount(unit, values != values[first][unit])[unit] > 0
+
+
 def arm_varies_within(unit: np.ndarray, arm: np.ndarray) -> bool:
     """Return whether enough of the treatment's variance lies within units to compare the arms within units alone."""
     return _share_within(unit, arm) > LEAST_WITHIN

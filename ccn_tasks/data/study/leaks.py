@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ccn_tasks.data.study.arms import Arms
+from ccn_tasks.data.study.clusters import varies_within
 from ccn_tasks.errors import InputError, listing, quote
 
 MOST_ROWS = 30_000
@@ -132,8 +133,10 @@ def _check(
         is_number = not isinstance(column.dtype, pd.CategoricalDtype)
         explained = np.zeros(len(limits))
         if np.count_nonzero(sizes) <= count / 4:
-            levels = _recurring(codes, clusters[rows]) if is_number and clusters is not None else codes
-            explained = _explained_by_levels(levels, targets)
+            if is_number and clusters is not None:
+                explained = _explained_by_levels(*_totals(_recurring(codes, clusters[rows]), targets))
+            else:
+                explained = _explained_by_levels(sizes, sums)
         if is_number and len(sizes) > 2:
             below = sizes.cumsum()[:-1, None]
             by_cut = sums.cumsum(0)[:-1] ** 2 / np.maximum(below * (count - below), 1)
@@ -151,11 +154,11 @@ def _totals(codes: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndar
     return np.bincount(codes), np.column_stack([np.bincount(codes, target) for target in targets.T])
 
 
-def _explained_by_levels(codes: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Return the adjusted R squared of each standardised target, given a mean for each code."""
-    sizes, sums = _totals(codes, targets)
-    left = 1 - (sums**2 / np.maximum(sizes, 1)[:, None]).sum(0) / len(codes)
-    return 1 - left * (len(codes) - 1) / (len(codes) - np.count_nonzero(sizes))
+def _explained_by_levels(sizes: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Return the adjusted R squared of each standardised target, from its `_totals` by level."""
+    count = sizes.sum()
+    left = 1 - (sums**2 / np.maximum(sizes, 1)[:, None]).sum(0) / count
+    return 1 - left * (count - 1) / (count - np.count_nonzero(sizes))
 
 
 def _recurring(codes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
@@ -163,7 +166,7 @@ def _recurring(codes: np.ndarray, clusters: np.ndarray) -> np.ndarray:
 
     A teacher's salary may single out one class, and so its arm, but it says nothing about the classes of other schools.
     """
-    is_shared = pd.Series(clusters).groupby(codes).transform("nunique").to_numpy() > 1
+    is_shared = varies_within(pd.factorize(codes)[0], clusters)
     return np.where(is_shared, codes + 1, 0)
 
 

@@ -78,6 +78,8 @@ class _Test:
         self.weight = 1 / np.bincount(draws.unit)[draws.unit]  # each unit counts once
         self.strata = [*draws.strata] or [np.zeros_like(draws.unit)]
         self.treatment = np.stack([self._by_unit(each) for each in draws.treatment])
+        information = np.stack([np.bincount(self.cluster, each**2) for each in self.treatment])
+        self.share = information / np.maximum(information.sum(1, keepdims=True), 1e-300)  # (codes, clusters)
         # Taking out the mean of a stratum of n units leaves (n - 1) / n of the variance.
         sizes = np.stack([np.bincount(each, self.weight)[each] for each in self.strata])
         self.restored = np.bincount(self.unit, self.weight * np.prod(sizes / np.maximum(sizes - 1, 1), 0))
@@ -88,15 +90,14 @@ class _Test:
         squares = self.restored * centred**2
         robust = self.treatment**2 @ squares
         pooled = (self.treatment**2).mean(1) * squares.sum()
-        between = [self._between_clusters(treatment, centred) for treatment in self.treatment]
+        between = self._between_clusters(centred)
         return np.abs(self.treatment @ centred) / np.sqrt(np.max([robust, pooled, between], 0) + 1e-9)
 
-    def _between_clusters(self, treatment: np.ndarray, centred: np.ndarray) -> float:
+    def _between_clusters(self, centred: np.ndarray) -> np.ndarray:
         """Return the score's cluster-robust variance, which holds if a school's classes were drawn, not its pupils."""
-        scores = np.bincount(self.cluster, treatment * centred)
-        information = np.bincount(self.cluster, treatment**2)
-        share = information / max(information.sum(), 1e-300)
-        return float(((scores - share * scores.sum()) ** 2 / np.maximum(1 - share, 1e-9)).sum())
+        scores = np.stack([np.bincount(self.cluster, each * centred) for each in self.treatment])
+        departures = scores - self.share * scores.sum(1, keepdims=True)
+        return (departures**2 / np.maximum(1 - self.share, 1e-9)).sum(1)
 
     def _by_unit(self, values: np.ndarray) -> np.ndarray:
         for stratum in self.strata * (1 if len(self.strata) == 1 else SWEEPS):

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from ccn_tasks.data.study.arms import MIN_ROWS
-from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means
+from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means, varies_within
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.identifications.weighting import Weighting, WithinWeighting
@@ -116,9 +116,3 @@ class DoseFixedEffects(FixedEffects):
 def units(sample: Sample) -> np.ndarray:
     """Return each row's cluster, numbered from zero in the order of the clusters' hashes."""
     return np.unique(sample.key, return_inverse=True)[1]
-
-
-def varies_within(unit: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return, for each row, whether `values` takes more than one value within that row's unit."""
-    first = np.unique(unit, return_index=True)[1]
-    return np.bincount(unit, values != values[first][unit])[unit] > 0

@@ -7,9 +7,10 @@ from typing import TypedDict
 
 import numpy as np
 
+from ccn_tasks.data.study.clusters import varies_within
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
-from ccn_tasks.designs.identifications.fixed_effects import FixedEffects, units, varies_within
+from ccn_tasks.designs.identifications.fixed_effects import FixedEffects, units
 from ccn_tasks.designs.identifications.plain import mean_scores
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.responses.choosing import response_of
