@@ -82,7 +82,7 @@ def _fit(
     mean = link.within(NUMPY, mean)
     for_levels = 0.0
     if lesson.panel:
-        mean, for_levels = as_seen(rows, mean, held_out.e, link)
+        mean, for_levels = as_seen(rows, mean, held_out.e, lesson.panel, link)
     prognosis = teacher.shares @ held_out.means
     noise = np.log(held_out.noise)
     told = given(NUMPY, mean[None, None], prognosis[None], noise[None], held_out.e, np.empty((0, len(rows))), adjusted)
@@ -122,7 +122,7 @@ def _fit(
         model = replace(ensemble, support=paper.support, members=members, paper=paper)
     else:
         model = ensemble.averaged()
-    return Trained(model, sample.covariates.index[encoded.order], rows, held_out, told)
+    return Trained(model, sample.covariates.index[encoded.order], rows, held_out, told, lesson.panel)
 
 
 def _facts(sample: Sample) -> dict:

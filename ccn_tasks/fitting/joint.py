@@ -59,7 +59,7 @@ def fit_jointly(
 
 def _held_out_pits(trained: Trained, sample: Sample) -> np.ndarray:
     """Return the lower and upper ends of each row's held-out PIT, as (2, rows). A row not used in training has NaN."""
-    model, index, rows, _, told = trained
+    model, index, rows, _, told, _ = trained
     g = model.network.g
     law = g.law(NUMPY, model.network.family, told, g.represent(NUMPY, rows.x.T), rows.design)
     outcome = Distribution(law, np.ones(1))

@@ -37,7 +37,9 @@ def stack_means(
     encoded = encode_sample(sample, settings.members, settings.seed, encoder)
     target = response.target(encoded.rows, settings, sample)
     regressed = identification.regressed(target, sample, encoded.order)
-    representation, rows, panel = represent(encoded, regressed, identification.strata(sample), settings.seed)
+    strata = identification.strata(sample)
+    slopes = identification.slopes(sample)
+    representation, rows, panel = represent(encoded, regressed, strata, slopes, settings.seed)
 
     # Stack e by the Assign-loss, and weight the rows so that the arms can be compared.
     propensity = Propensity.fit(rows, identification.propensity_learners(PROPENSITY_LEARNERS))

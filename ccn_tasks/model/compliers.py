@@ -17,6 +17,7 @@ import numpy as np
 from ccn_tasks.arrays import A, Ops
 from ccn_tasks.model.distillation import EFFECT_TOLERANCE, effect_size
 from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.learners.base import Regression, extended_relevance
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.nn.surface import Surface, distil
@@ -50,6 +51,7 @@ class Offers:
     take_up: np.ndarray  # (arms, rows): the expected take-up, held out
     reference: int
     moved: Sequence[int]  # the arms that have compliers
+    panel: Panel | None
 
 
 class _Naive(NamedTuple):
@@ -115,10 +117,13 @@ def _correction(
     as-treated fit's residual.
     """
     e = pairwise(offers.e, rows.shares, arm, offers.reference)
+    among = np.isin(rows.arm, [offers.reference, arm])
+    if offers.panel:  # the expected offer then follows each unit's own slopes, so that those cancel
+        e = e + offers.panel.along_slopes((rows.arm == arm) - e, among * rows.weight)
     compliance = offers.take_up[arm] - offers.take_up[offers.reference]
     exposure = ((rows.arm == arm) - e) * compliance
     surprise = offers.taken - offers.take_up[offers.reference] - e * compliance
-    among = np.isin(rows.arm, [offers.reference, arm]) & (np.abs(exposure) > LEAST_SURPRISE)
+    among &= np.abs(exposure) > LEAST_SURPRISE
     rows = rows[among]
     naive, sd, exposure, surprise = (each[among] for each in (naive, sd, exposure, surprise))
 

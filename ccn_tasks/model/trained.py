@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ccn_tasks.model.features.rows import Rows
+from ccn_tasks.model.features.units import Panel
 from ccn_tasks.model.fitted import Fitted
 from ccn_tasks.model.nn.g import Given
 from ccn_tasks.model.stacks.lesson import StackOutput
@@ -18,3 +19,4 @@ class Trained(NamedTuple):
     rows: Rows
     held_out: StackOutput
     told: Given  # the inputs of the network g for each row
+    panel: Panel | None

@@ -3,6 +3,7 @@
 A unit is one such cluster. The detection rules are this package's own heuristics.
 """
 
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -76,6 +77,28 @@ def unit_codes(column: pd.Series) -> np.ndarray:
 def unit_means(unit: np.ndarray, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return, for each row, the weighted mean of `values` over the rows of its unit."""
     return (np.bincount(unit, weight * values) / np.maximum(np.bincount(unit, weight), 1e-300))[unit]
+
+
+def unit_residuals(
+    unit: np.ndarray, values: np.ndarray, weight: np.ndarray, slopes: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """Return the residuals of a weighted regression within each unit, on a constant and the standardised `slopes`.
+
+    >>> x = np.array([0.0, 1, 2, 0, 1, 2])
+    >>> unit_residuals(np.repeat([0, 1], 3), np.array([1.0, 2, 3, 0, 3, 0]), np.ones(6), [x]).round(6) + 0
+    array([ 0.,  0.,  0., -1.,  2., -1.])
+    """
+    left = [each - unit_means(unit, each, weight) for each in (*slopes, values)]
+    while len(left) > 1:  # Gram-Schmidt, in all units at once
+        x, *others = left
+        spread = unit_means(unit, x**2, weight) + 1e-12
+        left = [each - x * unit_means(unit, x * each, weight) / spread for each in others]
+    return left[0]
+
+
+def along_slopes(unit: np.ndarray, values: np.ndarray, weight: np.ndarray, slopes: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the part of `values` that each unit's own regression on the `slopes` explains, beyond the unit's mean."""
+    return unit_residuals(unit, values, weight) - unit_residuals(unit, values, weight, slopes)
 
 
 def varies_within(unit: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -69,6 +69,10 @@ class Identification:
         """Return each row's stratum, for each kind of stratum whose fixed effects must cancel. This class has none."""
         return []
 
+    def slopes(self, sample: Sample) -> list[np.ndarray]:
+        """Return the features on which each stratum has a slope of its own, which must cancel too. Here, none."""
+        return []
+
     # The evaluation
 
     def can_cross_fit(self, sample: Sample) -> bool:

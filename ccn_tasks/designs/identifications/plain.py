@@ -16,7 +16,7 @@ from ccn_tasks.intervals import Averager
 
 def plain_scores(sample: Sample, identification: Identification) -> tuple[np.ndarray, Averager]:
     """Return the unadjusted estimator's scores, as (arms, rows), and their `Averager`. Dropout is not corrected."""
-    sample = replace(sample, weight=sample.weight / sample.counts)
+    sample = replace(sample, covariates=sample.covariates[[]], weight=sample.weight / sample.counts)
     propensities = identification.plain_propensities(sample)
     weights = identification.weighting(sample, propensities, even_propensities(sample)).for_means
     own = identification.inverse_weights(sample, propensities).sum(0)

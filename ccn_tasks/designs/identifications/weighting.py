@@ -1,8 +1,10 @@
 """How the residuals of the rows correct a model's prediction under each arm: the weights of an AIPW estimate."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ccn_tasks.data.study.clusters import unit_means
+from ccn_tasks.data.study.clusters import unit_residuals
 from ccn_tasks.data.study.sample import Sample
 
 
@@ -39,6 +41,7 @@ class WithinWeighting(Weighting):
         self,
         sample: Sample,
         stratum: np.ndarray,
+        slopes: Sequence[np.ndarray],
         inverse: np.ndarray,
         due: np.ndarray,
         basis: np.ndarray,
@@ -47,10 +50,11 @@ class WithinWeighting(Weighting):
         """Calibrate the `inverse` propensity weights so that each arm's weights average to `due` in each stratum.
 
         `due` is zero under the arms of other families. `basis` is from `Treatment.basis`. The weights also balance the
-        `controls`, which are (count, rows).
+        `controls`, which are (count, rows), over all strata, and the features in `slopes` within each stratum.
         """
         self._arm = sample.arm
         self._stratum = stratum
+        self._slopes = slopes
         self._share = sample.weight / sample.weight.sum()
         self._due = due
         self._regressors = np.vstack([basis, controls])
@@ -77,7 +81,7 @@ class WithinWeighting(Weighting):
 
     def noise(self, residual: np.ndarray) -> np.ndarray:
         rows = np.bincount(self._stratum)[self._stratum]
-        return self._demeaned(residual[None])[0] * np.sqrt(rows / np.maximum(rows - 1, 1))
+        return self._demeaned(residual[None])[0] * np.sqrt(rows / np.maximum(rows - 1 - len(self._slopes), 1))
 
     def _calibrated(self, weights: np.ndarray, due: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """Return `weights` adjusted to give these basis `totals`, and the stratum means and control totals of `due`."""
@@ -99,4 +103,4 @@ class WithinWeighting(Weighting):
         return (total + without_own) / np.maximum(count, 1)
 
     def _demeaned(self, values: np.ndarray) -> np.ndarray:
-        return values - np.stack([unit_means(self._stratum, each, self._share) for each in values])
+        return np.stack([unit_residuals(self._stratum, each, self._share, self._slopes) for each in values])

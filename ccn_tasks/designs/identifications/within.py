@@ -10,13 +10,15 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ccn_tasks.data.study.clusters import along_slopes
 from ccn_tasks.data.study.dropped import MOST_WITHOUT_OVERLAP
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.dropout import weigh_dropout
 from ccn_tasks.designs.identifications.conditional_logit import conditional_chances, stratum_shares
 from ccn_tasks.designs.identifications.covariates import even_propensities
 from ccn_tasks.designs.identifications.fixed_effects import FixedEffects, units
-from ccn_tasks.designs.identifications.recorded import RowChances, recorded
+from ccn_tasks.designs.identifications.individual_slopes import needing_slopes
+from ccn_tasks.designs.identifications.recorded import LEAST_CHANCE, RowChances, recorded
 from ccn_tasks.designs.missing import counting_as
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.errors import quote
@@ -73,11 +75,14 @@ class WithinClusters(FixedEffects, RowChances):
     def assumption(self, sample: Sample) -> str:
         return (
             f"among the rows of one {quote(sample.roles.unit)}, the treatment followed the covariates and chance "
-            f"alone, by much the same rule in each, and no earlier outcome{self._between_families(sample)}"
+            f"alone, and no earlier outcome{self._between_families(sample)}"
         )
 
     def balanced(self, rows: Rows, fitted: np.ndarray, sample: Sample, order: np.ndarray) -> Rows:
-        return unconfounded(rows, fitted, recorded(sample)[:, order] * self._of_family(sample, fitted))
+        return unconfounded(rows, fitted, self._with_slopes(sample)[:, order] * self._of_family(sample, fitted))
+
+    def slopes(self, sample: Sample) -> list[np.ndarray]:
+        return needing_slopes(sample, self.strata(sample)[0], self._surprises(sample))
 
     def propensities(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
         return recorded(sample) * self._of_family(sample, fitted)
@@ -87,7 +92,23 @@ class WithinClusters(FixedEffects, RowChances):
 
     def comparable_weights(self, sample: Sample, fitted: np.ndarray | None = None) -> np.ndarray:
         even = even_propensities(sample)
-        return sample.weight * (even * self.inverse_weights(sample, self.propensities(sample, even))).sum(0)
+        propensities = self._with_slopes(sample) * self._of_family(sample, even)
+        return sample.weight * (even * self.inverse_weights(sample, propensities)).sum(0)
+
+    def _surprises(self, sample: Sample) -> np.ndarray:
+        """Return the arms' indicators less their propensities, as (count, rows). Of two arms, one says it all."""
+        return (sample.given - recorded(sample))[int(len(sample.arms) == 2) :]
+
+    def _with_slopes(self, sample: Sample) -> np.ndarray:
+        """Return the sample's propensities, refitted to follow each stratum's own slopes if there are any."""
+        slopes = self.slopes(sample)
+        if not slopes:
+            return recorded(sample)
+        (stratum,) = self.strata(sample)
+        x = np.column_stack([along_slopes(stratum, each, sample.weight, slopes) for each in self._surprises(sample)])
+        logits = np.log(recorded(sample).clip(LEAST_CHANCE))
+        chances = conditional_chances(x / (x.std(0) + 1e-9), logits, sample.arm, sample.weight, stratum)
+        return self._given_family(sample, chances)
 
     def _given_stratum(self, kept: Sample, nuisances: Nuisances, covered: np.ndarray) -> np.ndarray:
         """Return the `kept` rows' conditional logit propensities. `covered` picks them from the `nuisances`' rows."""
@@ -119,6 +140,9 @@ class Blocks(WithinClusters):
 
     def assumption(self, sample: Sample) -> str:
         return f"the arms were drawn at random within each {quote(sample.roles.unit)}{self._between_families(sample)}"
+
+    def slopes(self, sample: Sample) -> list[np.ndarray]:
+        return []
 
     def _given_stratum(self, kept: Sample, nuisances: Nuisances, covered: np.ndarray) -> np.ndarray:
         return self._shares(kept)

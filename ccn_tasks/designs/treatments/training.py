@@ -73,7 +73,7 @@ def training_for(roles: Roles) -> ArmsTraining:
 
 def _with_certainties(trained: Trained, certain: np.ndarray) -> Trained:
     """Return the take-up fit with its probability fixed at 0 or 1 in each arm where `certain` is not NaN."""
-    model, _, rows, held_out, told = trained
+    model, _, rows, held_out, told, _ = trained
     means = np.where(np.isnan(certain)[:, None], held_out.means, certain[:, None])
     return trained._replace(
         model=replace(model, certain=certain, teacher=model.teacher and replace(model.teacher, certain=certain)),
@@ -100,7 +100,8 @@ def _with_compliers(outcome: Trained, taking: Trained, sample: Sample, run: Run)
     if not (moved := take_up.moved_arms(sample[index.to_numpy()])):
         return model
     reference = sample.arms.need_reference("An effect on compliers")
-    offers = Offers(taken, outcome.held_out.e[:, both], taking.held_out.means[:, places[both]], reference, moved)
+    panel = outcome.panel and outcome.panel[both]
+    offers = Offers(taken, outcome.held_out.e[:, both], taking.held_out.means[:, places[both]], reference, moved, panel)
     cells = made_up(model.encoder.cells(sample.covariates.iloc[index]), outcome.rows.x.shape[1], run.seed)
     x = model.representation.features(cells)
     link = model.network.student.link

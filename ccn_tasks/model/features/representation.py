@@ -57,17 +57,21 @@ def encode_sample(sample: Sample, folds: int, seed: int, encoder: Encoder | None
     return encoded._replace(encoder=encoded.encoder.with_units(sample.notes.get("units_of_measure", {})))
 
 
-def represent(encoded: Encoded, target: np.ndarray, strata: Sequence[np.ndarray], seed: int) -> Represented:
+def represent(
+    encoded: Encoded, target: np.ndarray, strata: Sequence[np.ndarray], slopes: Sequence[np.ndarray], seed: int
+) -> Represented:
     """Learn the target encodings, and return them with the extended rows, whose outcome becomes `target`.
 
-    The panel's units are the design's `strata`, in the sample's order, and the levels of any covariate that confounds.
+    The panel's units are the levels of any covariate that confounds, and then the design's `strata`. Those have their
+    own `slopes` on some features. Both are in the sample's order.
     """
     _, encoder, cells, rows = encoded
     encodings, held_out = learn_encodings(rows, target, cells, len(encoder.numbers))
     representation = Representation(encoder, tuple(_with_every_level(each, encoder) for each in encodings))
     levels = [encoding.levels(NUMPY, cells) for encoding in encodings if encoding.confounds]
     units = [unit for each in levels for unit in units_of(each, rows.arm)] + [each[encoded.order] for each in strata]
-    panel = Panel.of(units, rows, representation.features(cells), seed) if units else None
+    slopes = [each[encoded.order] for each in slopes]
+    panel = Panel.of(units, slopes, rows, representation.features(cells), seed) if units else None
     return Represented(representation, replace(rows, y=target).extended(held_out), panel)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.clusters import arm_families, arm_varies_within, strata_of, unit_means
+from ccn_tasks.data.study.clusters import along_slopes, arm_families, arm_varies_within, strata_of, unit_residuals
 from ccn_tasks.model.features.rows import Rows
 
 SWEEPS = 10  # of alternating projections, where there are several kinds of unit
@@ -21,22 +21,36 @@ class Panel:
     """
 
     units: tuple[np.ndarray, ...]
+    slopes: Sequence[np.ndarray]  # the features on which each unit of the last kind has a slope of its own
     x: np.ndarray
     fold: np.ndarray  # folds that keep the smallest units whole, since their demeaned rows mirror each other
 
     @classmethod
-    def of(cls, units: Sequence[np.ndarray], rows: Rows, x: np.ndarray, seed: int) -> "Panel":
+    def of(
+        cls, units: Sequence[np.ndarray], slopes: Sequence[np.ndarray], rows: Rows, x: np.ndarray, seed: int
+    ) -> "Panel":
         """Build a panel from each row's unit number, for each kind of unit. Each small unit is kept in one fold."""
         finest = max(units, key=np.max)
         small = np.bincount(finest)[finest] < len(rows) / (10 * rows.folds)
         by_unit = splits.folds(finest.astype(np.uint64), rows.arm, rows.folds, seed)
-        return cls(tuple(units), x, np.where(small, by_unit, rows.fold))
+        return cls(tuple(units), slopes, x, np.where(small, by_unit, rows.fold))
+
+    def __getitem__(self, rows: np.ndarray) -> "Panel":
+        units = tuple(each[rows] for each in self.units)
+        return Panel(units, [each[rows] for each in self.slopes], self.x[rows], self.fold[rows])
 
     def demeaned(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """Return the values less their unit's weighted mean, for every kind of unit (the within transformation)."""
-        for unit in self.units * (1 if len(self.units) == 1 else SWEEPS):
-            values = values - unit_means(unit, values, weight)
+        """Return the values less every kind of unit's weighted mean, and any slopes (the within transformation)."""
+        *others, last = self.units
+        for _ in range(SWEEPS if others else 1):
+            for unit in others:
+                values = unit_residuals(unit, values, weight)
+            values = unit_residuals(last, values, weight, self.slopes)
         return values
+
+    def along_slopes(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Return the part of the values that the units' own slopes explain, beyond their means."""
+        return along_slopes(self.units[-1], values, weight, self.slopes)
 
     def compares(self, arm: np.ndarray, among: np.ndarray) -> bool:
         """Whether, among the rows in the mask `among`, the arm varies within units for every kind of unit."""

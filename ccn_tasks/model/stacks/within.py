@@ -55,13 +55,15 @@ def within_regression(
     return Moves(moves[: len(free)], moves[len(free) :], _level(rows, fitted, moves @ regressors, link))
 
 
-def as_seen(rows: Rows, mean: np.ndarray, e: np.ndarray, link: Link) -> tuple[np.ndarray, float]:
-    """Add to the fitted means the part of the units' fixed effects that is correlated with the treatment.
+def as_seen(rows: Rows, mean: np.ndarray, e: np.ndarray, panel: Panel, link: Link) -> tuple[np.ndarray, float]:
+    """Add to the fitted means the part of the units' levels and slopes that is correlated with the treatment.
 
     Return those means, and a term to add to the log noise. Trained around these means, g cannot mistake that part for
     an effect. A new unit's fixed effect is unknown, so the term puts that part's variance back.
     """
-    basis = np.vstack([rows.design[1:], e[1:]])  # a level shows in how far a treatment is from the expected one
+    # A unit's level and slopes show in how far its treatments are from the expected ones.
+    own_slopes = [panel.along_slopes(each, rows.weight) for each in (rows.design[1:] - e)[1:]]
+    basis = np.vstack([rows.design[1:], e[1:], *own_slopes])
     slope = link.slope(mean)
     moves = np.linalg.lstsq(
         (basis * rows.weight) @ (basis * slope).T, basis @ (rows.weight * (rows.y - mean)), rcond=1e-6
