@@ -92,10 +92,11 @@ class _Basis:
         self.width = sum(map(len, self._plain)) + len(self._curved) * (2 + len(WAVES))
 
     def __call__(self, x: np.ndarray) -> list[np.ndarray]:
+        x = np.asfortranarray(x)  # so that each column is read in one run
         blocks = [x[:, columns].clip(-5, 5) for columns in self._plain]
         for column, rank in zip(self._curved, self._ranks(x[:, self._curved]).T, strict=True):
             blocks.append(np.column_stack([x[:, column].clip(-3, 3), 12**0.5 * rank]))
-            blocks.append(np.cos(np.pi * rank[:, None] * WAVES) * ROUGHNESS)
+            blocks.append((np.cos(WAVES[:, None] * (np.pi * rank)) * ROUGHNESS[:, None]).T)
         return blocks
 
 

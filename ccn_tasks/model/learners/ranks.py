@@ -17,7 +17,7 @@ class Ranks:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Return each value's rank, from 0 to 1, within its feature. Input and result are both (rows, features)."""
-        ranks = np.empty(x.shape, np.float32)
+        ranks = np.empty(x.shape, np.float32, order="F")
         for at, curve in enumerate(self._curves):
             ranks[:, at] = np.interp(x[:, at], *curve)
         return ranks

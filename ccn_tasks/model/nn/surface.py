@@ -22,6 +22,7 @@ MOST_HINGED = 24
 MOST_PRODUCTS = 600
 MOST_CHOSEN = 64
 LEAST_GAIN = 0.004  # the share of what is left that a basis function must explain
+FULL_EXCESS = 5.0  # the error, in tolerances, from which a trunk takes all its steps
 SELECTION_ROWS = 16_000
 BLOCK = 8192
 
@@ -74,15 +75,16 @@ def distil(
 
     Basis functions are added until each output's error is about its `tolerance`. They are hinges, and those that the
     teacher's `regressions` found. If they are not enough, a trunk takes their place, since what they leave is harder
-    to learn than the whole.
+    to learn than the whole. The nearer they came, the fewer steps it takes.
     """
     scaled = (targets - targets.mean(1, keepdims=True)) / tolerance[:, None]
     offered = _offered(x, regressions, relevance)
     chosen = forward_selection(offered, x[:SELECTION_ROWS], scaled[:, :SELECTION_ROWS])
     products, units = np.split(chosen, [len(offered.products)])
     surface = replace(offered, products=offered.products[products], units=offered.units[units]).refitted(x, scaled)
-    left = scaled - surface.predict(x)
-    if np.mean(left**2) > 1:
+    excess = np.sqrt(np.mean((scaled - surface.predict(x)) ** 2))
+    if excess > 1:
+        size = replace(size, steps=int(size.steps * min(excess / FULL_EXCESS, 1)))
         plain = replace(offered, products=offered.products[products[:0]], units=offered.units[units[:0]])
         left = scaled - plain.refitted(x, scaled).predict(x)
         surface = replace(plain, trunk=_trunk(x, left, relevance, size, run))
@@ -139,7 +141,7 @@ def _trunk(x: np.ndarray, left: np.ndarray, relevance: np.ndarray, size: Size, r
     stress = tensor(spread / spread.sum(), run.device)
 
     def loss(outputs: Tensor, batch: Tensor) -> Tensor:
-        return (F.huber_loss(outputs, target[:, batch], reduction="none") * stress).sum(0).mean()
+        return (F.huber_loss(outputs, target.index_select(1, batch), reduction="none") * stress).sum(0).mean()
 
     return train_trunk(x, relevance, len(left), loss, size, run)
 

@@ -96,8 +96,9 @@ class GTraining:
         def loss(g: G) -> Tensor:
             few = len(rows) < 8 * BATCH  # then draw without replacement, since repeats would be common
             batch = tensor(rng.permutation(len(rows))[:BATCH] if few else rng.integers(len(rows), size=BATCH), device)
-            phi_w = g.represent(TORCH, x[batch].T)
-            law = g.law(TORCH, self.family, Given(*(each[..., batch] for each in told)), phi_w, design[:, batch])
+            phi_w = g.represent(TORCH, x.index_select(0, batch).T)
+            given = Given(*(each.index_select(-1, batch) for each in told))
+            law = g.law(TORCH, self.family, given, phi_w, design.index_select(1, batch))
             total = (self.g_loss(law, batch, rng) * weight[batch]).mean()
             if alpha:
                 assert g.critic

@@ -65,7 +65,7 @@ def train_trunk(
 
     def batch_loss(trunk: Trunk) -> Tensor:
         batch = tensor(rng.integers(len(x), size=size.batch), run.device)
-        return loss(trunk.head(TORCH, trunk(TORCH, features[batch].T.contiguous())), batch)
+        return loss(trunk.head(TORCH, trunk(TORCH, features.index_select(0, batch).T.contiguous())), batch)
 
     at = start.positions()
     speed = np.full(len(start.vector()), 0.005)
