@@ -60,12 +60,22 @@ def test_classes_that_got_one_arm_are_not_taken_for_slopes(classes):
     assert not slopes_of(table.assign(school=group // classes, arm=group % 2, y=y))[1]
 
 
-def test_slopes_do_not_absorb_the_growing_effect_of_a_roll_out():
+@pytest.mark.parametrize(("dose", "as_text"), [(False, False), (False, True), (True, False)])
+def test_slopes_do_not_absorb_the_growing_effect_of_a_roll_out(dose, as_text):
     rng = np.random.default_rng(0)
     school, year = np.divmod(np.arange(2000), 10)
     since = year + 1 - rng.choice([3, 5, 7, 99], 200)[school]
-    table = pd.DataFrame({"school": school, "year": year, "arm": 1 * (since > 0)})
-    assert not slopes_of(table.assign(y=0.3 * since.clip(0) + rng.normal(size=2000)))[1]
+    table = pd.DataFrame({"school": school, "year": year, "arm": (since > 0) * (1 + dose * (school % 9))})
+    table = table.assign(income=year + rng.normal(size=2000), y=0.3 * since.clip(0) + rng.normal(size=2000))
+    assert not slopes_of(table.assign(year=table["year"].map("FY{}".format)) if as_text else table, dose=dose)[1]
+
+
+def test_a_dose_that_rises_every_year_is_no_roll_out():
+    rng = np.random.default_rng(0)
+    school, year = np.divmod(np.arange(2000), 10)
+    trend = year * rng.uniform(-1, 8, 200)[school]
+    table = pd.DataFrame({"school": school, "year": year, "arm": 3 * year + trend + rng.normal(size=2000)})
+    assert len(slopes_of(table.assign(y=0.2 * trend + rng.normal(size=2000)), dose=True)[1]) == 1
 
 
 def test_a_dose_that_follows_a_yes_or_no_covariate_is_no_roll_out_in_any_order_of_rows():

@@ -16,7 +16,7 @@ from ccn_tasks.data.study.arms import MIN_ROWS
 from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means, varies_within
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
-from ccn_tasks.designs.identifications.individual_slopes import needing_slopes, stays_on
+from ccn_tasks.designs.identifications.individual_slopes import needing_slopes
 from ccn_tasks.designs.identifications.weighting import Weighting, WithinWeighting
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.treatments.choosing import treatment_for
@@ -69,11 +69,7 @@ class FixedEffects(Identification):
         return [strata_of(units(sample), self.families(sample), sample.arm)]
 
     def slopes(self, sample: Sample) -> list[np.ndarray]:
-        """Return the features that need individual slopes. A roll-out gets none: they would absorb a growing effect."""
-        (stratum,) = self.strata(sample)
-        treatment = treatment_for(sample.roles).regressors(sample)
-        slopes = needing_slopes(sample, stratum, treatment)
-        return [] if any(stays_on(code, stratum, each) for code in treatment for each in slopes) else slopes
+        return needing_slopes(sample, self.strata(sample)[0], treatment_for(sample.roles).regressors(sample))
 
     def weighting(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> Weighting:
         (stratum,) = self.strata(sample)

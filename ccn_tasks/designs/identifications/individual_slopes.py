@@ -12,9 +12,10 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr, stdtrit
 
-from ccn_tasks.data.study.clusters import unit_residuals
+from ccn_tasks.data.study.clusters import unit_residuals, varies_within
 from ccn_tasks.data.study.encodings.encoding import Encoder
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.intervals import SIGNIFICANT
@@ -24,13 +25,14 @@ MOST_CELLS = 10_000_000  # caps the rows that the choice is made on, counted in 
 LEAST_STRATA = 200  # that the choice is made on, if there are as many, whatever their size
 MOST_CANDIDATES = 20  # pairs of a feature and a code of the treatment. Those whose slopes vary most clearly are tried
 LEAST_GAIN = 1.25  # the factor by which slopes must divide the mean squared error, since that is estimated with noise
-LEAST_ONE_WAY = 0.9  # the share of its changes that a treatment must make in one direction, to count as staying on
+LEAST_STARTS = 0.9  # the share of a treatment's changes that must be starts, for it to count as rolled out
 
 
 def needing_slopes(sample: Sample, stratum: np.ndarray, treatment: np.ndarray) -> list[np.ndarray]:
     """Return the features that need a slope for each stratum. Most studies have none.
 
-    `treatment` is (count, rows): numeric codes of the treatment, less whatever the design expects of them.
+    `treatment` is (count, rows): numeric codes of the treatment, less whatever the design expects of them. A roll-out
+    gets no slopes, since those on anything that trends would absorb an effect that grows after the start.
     """
     covariates = sample.covariates.drop(columns=sample.roles.unit or [], errors="ignore")
     if covariates.empty:
@@ -42,16 +44,24 @@ def needing_slopes(sample: Sample, stratum: np.ndarray, treatment: np.ndarray) -
     few = stratum < max(strata, LEAST_STRATA)
     within = _Within(stratum[few], sample.weight[few] / sample.weight[few].mean())
     outcomes = [y[few] for y in sample.outcomes.values()]
-    return [features[at].astype(float) for at in _selected(within, features[:, few], treatment[:, few], outcomes)]
+    chosen = _selected(within, features[:, few], treatment[:, few], outcomes)
+    if chosen and _is_roll_out(covariates[few], stratum[few], sample.treatment_codes[few]):
+        return []
+    return [features[at].astype(float) for at in chosen]
 
 
-def stays_on(treatment: np.ndarray, stratum: np.ndarray, feature: np.ndarray) -> bool:
-    """Return whether the treatment changes in one direction along a feature, as it does over a roll-out's periods."""
-    order = np.lexsort([treatment, feature, stratum])
-    changes = np.sign(np.diff(treatment[order])) * (np.diff(stratum[order]) == 0)
-    along = changes[np.diff(feature[order]) > 0]
-    one_way = max(np.sum(along > 0), np.sum(along < 0))
-    return bool(one_way >= LEAST_ONE_WAY * np.count_nonzero(changes))
+def _is_roll_out(covariates: pd.DataFrame, stratum: np.ndarray, codes: np.ndarray) -> bool:
+    """Return whether, along some covariate such as the year, nearly every stratum's treatment changes once, one way."""
+    changing = len(np.unique(stratum[varies_within(stratum, codes)]))
+    for _, column in covariates.items():
+        period = pd.factorize(column, sort=True)[0]
+        order = np.lexsort([codes, period, stratum])
+        changes = np.sign(np.diff(codes[order].astype(float))) * (np.diff(stratum[order]) == 0)
+        between_periods = changes[np.diff(period[order]) > 0]
+        one_way = max(np.sum(between_periods > 0), np.sum(between_periods < 0))
+        if min(one_way, changing) >= LEAST_STARTS * np.count_nonzero(changes):
+            return True
+    return False
 
 
 def _selected(within: "_Within", features: np.ndarray, treatment: np.ndarray, outcomes: list[np.ndarray]) -> list[int]:
