@@ -10,6 +10,7 @@ from ccn_tasks.data.study.roles import Roles
 from ccn_tasks.designs.design import Design
 from ccn_tasks.designs.from_table import make_sample
 from ccn_tasks.designs.identifications.covariates import even_propensities
+from ccn_tasks.designs.identifications.individual_slopes import standardised_features
 from ccn_tasks.designs.identifications.plain import mean_scores, plain_scores
 
 WITHIN = {"cluster": "school", "design": "within"}
@@ -87,7 +88,7 @@ def test_the_weights_cancel_each_clusters_slope_and_the_plain_estimate_does_not(
     sample, (slope,) = slopes_of(schools(40))
     identification = Design.of(sample).identification
     even = even_propensities(sample)
-    weights = identification.weighting(sample, identification.propensities(sample, even), even).for_means
+    weights = identification.weighting(sample, identification.propensities(sample, even), even, even[0]).for_means
     by_school = pd.Series((weights[1] - weights[0]) * slope).groupby(sample.key).sum()
     np.testing.assert_allclose(by_school, 0, atol=1e-6)
     assert np.diff(mean_scores(sample, weights, sample.y).mean(1))[0] == pytest.approx(0, abs=0.07)
@@ -114,3 +115,13 @@ def test_the_fit_finds_no_effect_on_a_mean_a_chance_a_cvar_or_compliers():
         scores = model.decide(table, utility)
         assert (scores["utility_1"] - scores["utility_0"]).mean() == pytest.approx(0, abs=allowed)
     assert np.mean(model.complier_effect(table)) == pytest.approx(0, abs=0.15)
+
+
+def test_for_a_dose_the_weights_cancel_a_wrong_prediction_and_a_trend_that_it_missed():
+    sample, _ = slopes_of(schools(40, dose=True), dose=True)
+    identification = Design.of(sample).identification
+    even = even_propensities(sample)
+    prognosis = np.tanh(sample.covariates["need"].to_numpy())
+    weights = identification.weighting(sample, even, even, prognosis).for_means
+    for error in (prognosis, *standardised_features(sample)):
+        assert np.ptp(weights @ error / len(sample)) < 1e-6

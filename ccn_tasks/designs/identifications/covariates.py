@@ -99,8 +99,13 @@ class Identification:
         """Return the propensities that ignore the covariates, for the design's textbook estimator."""
         return self.propensities(sample, even_propensities(sample))
 
-    def weighting(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> Weighting:
-        """Return the weights by which each row's residual corrects the model's predictions in an AIPW estimate."""
+    def weighting(
+        self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray, prognosis: np.ndarray
+    ) -> Weighting:
+        """Return the weights by which each row's residual corrects the model's predictions in an AIPW estimate.
+
+        `prognosis` is each row's predicted outcome, averaged over the arms.
+        """
         inverse = self.inverse_weights(sample, propensities)
         return Weighting(treatment_for(sample.roles).mean_weights(sample, inverse), inverse)
 

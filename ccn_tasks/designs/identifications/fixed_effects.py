@@ -16,11 +16,12 @@ from ccn_tasks.data.study.arms import MIN_ROWS
 from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means, varies_within
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
-from ccn_tasks.designs.identifications.individual_slopes import needing_slopes
+from ccn_tasks.designs.identifications.individual_slopes import standardised_features, needing_slopes
 from ccn_tasks.designs.identifications.weighting import Weighting, WithinWeighting
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.treatments.choosing import treatment_for
 from ccn_tasks.errors import listing, quote
+from ccn_tasks.model.features.units import linear_controls
 
 
 class FixedEffects(Identification):
@@ -71,7 +72,9 @@ class FixedEffects(Identification):
     def slopes(self, sample: Sample) -> list[np.ndarray]:
         return needing_slopes(sample, self.strata(sample)[0], treatment_for(sample.roles).regressors(sample))
 
-    def weighting(self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray) -> Weighting:
+    def weighting(
+        self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray, prognosis: np.ndarray
+    ) -> Weighting:
         (stratum,) = self.strata(sample)
         family = self.families(sample)
         is_own = family[:, None] == family[sample.arm]
@@ -79,11 +82,16 @@ class FixedEffects(Identification):
         due = np.stack([unit_means(stratum, each, sample.weight) for each in due])
         basis = treatment_for(sample.roles).basis(sample)
         inverse = self.inverse_weights(sample, propensities)
-        controls = self._controls(fitted / fitted.sum(0))
+        controls = self._controls(sample, fitted / fitted.sum(0), prognosis)
         return WithinWeighting(sample, stratum, self.slopes(sample), inverse, due, basis, controls)
 
-    def _controls(self, fitted: np.ndarray) -> np.ndarray:
+    def _controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
         """Return the extra variables that the weights must balance within strata, as (count, rows)."""
+        linear = linear_controls(standardised_features(sample), self.strata(sample)[0])
+        return np.vstack([self._expected_treatment(fitted), prognosis / (prognosis.std() or 1), linear])
+
+    def _expected_treatment(self, fitted: np.ndarray) -> np.ndarray:
+        """Return each row's expected treatment, as (count, rows): here, its propensities for all arms but the first."""
         return fitted[1:]
 
     def _of_family(self, sample: Sample, fitted: np.ndarray) -> np.ndarray:
@@ -113,7 +121,7 @@ class DoseFixedEffects(FixedEffects):
         """Return the sample unchanged. Its families are not stored, since an evaluation may use other doses."""
         return sample
 
-    def _controls(self, fitted: np.ndarray) -> np.ndarray:
+    def _expected_treatment(self, fitted: np.ndarray) -> np.ndarray:
         """Return each row's expected dose, as (1, rows), with the arms spaced evenly from -1 to 1."""
         return np.linspace(-1, 1, len(fitted))[None] @ fitted
 

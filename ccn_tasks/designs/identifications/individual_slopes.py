@@ -34,20 +34,27 @@ def needing_slopes(sample: Sample, stratum: np.ndarray, treatment: np.ndarray) -
     `treatment` is (count, rows): numeric codes of the treatment, less whatever the design expects of them. A roll-out
     gets no slopes, since those on anything that trends would absorb an effect that grows after the start.
     """
-    covariates = sample.covariates.drop(columns=sample.roles.unit or [], errors="ignore")
-    if covariates.empty:
+    features = standardised_features(sample)
+    if not len(features):
         return []
-    encoder = Encoder.learn(covariates)
-    features = encoder.matrix(encoder.cells(covariates))[0].T.clip(-FARTHEST, FARTHEST)
     # Strata are numbered in random order, so the first of them are a random sample.
     strata = np.sum(np.bincount(stratum).cumsum() * len(features) <= MOST_CELLS)
     few = stratum < max(strata, LEAST_STRATA)
     within = _Within(stratum[few], sample.weight[few] / sample.weight[few].mean())
     outcomes = [y[few] for y in sample.outcomes.values()]
     chosen = _selected(within, features[:, few], treatment[:, few], outcomes)
-    if chosen and _is_roll_out(covariates[few], stratum[few], sample.treatment_codes[few]):
+    if chosen and _is_roll_out(sample.covariates[few], stratum[few], sample.treatment_codes[few]):
         return []
     return [features[at].astype(float) for at in chosen]
+
+
+def standardised_features(sample: Sample) -> np.ndarray:
+    """Return the standardised features of every covariate but the cluster, as (features, rows)."""
+    covariates = sample.covariates.drop(columns=sample.roles.unit or [], errors="ignore")
+    if covariates.empty:
+        return np.empty((0, len(sample)))
+    encoder = Encoder.learn(covariates)
+    return encoder.matrix(encoder.cells(covariates))[0].T.clip(-FARTHEST, FARTHEST)
 
 
 def _is_roll_out(covariates: pd.DataFrame, stratum: np.ndarray, codes: np.ndarray) -> bool:

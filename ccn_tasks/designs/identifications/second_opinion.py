@@ -41,11 +41,13 @@ def disagreement(sample: Sample, within: FixedEffects, kept: Sample, nuisances: 
     compared = within.covered_rows(sample)
     response = response_of(sample)
     y = response.pseudo_outcomes(sample, sample.weight)
-    residual = y - nuisances.prognosis(y)
+    prognosis = nuisances.prognosis(y)
+    residual = y - prognosis
     fitted = nuisances.propensities
-    weighting = within.weighting(kept, within.propensities(kept, fitted[:, compared]), fitted[:, compared])
+    propensities = within.propensities(kept, fitted[:, compared])
+    weighting = within.weighting(kept, propensities, fitted[:, compared], prognosis[compared])
     inside = mean_scores(kept, weighting.for_means, residual[compared])
-    across = mean_scores(sample, Identification().weighting(sample, fitted, fitted).for_means, residual)
+    across = mean_scores(sample, Identification().weighting(sample, fitted, fitted, prognosis).for_means, residual)
 
     average = Averager.of(sample.weight, sample.key)
     base = sample.arms.reference or 0

@@ -95,6 +95,10 @@ class WithinClusters(FixedEffects, RowChances):
         propensities = self._with_slopes(sample) * self._of_family(sample, even)
         return sample.weight * (even * self.inverse_weights(sample, propensities)).sum(0)
 
+    def _controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
+        """Return the expected treatment alone, since the design's own propensities balance the covariates."""
+        return self._expected_treatment(fitted)
+
     def _surprises(self, sample: Sample) -> np.ndarray:
         """Return the arms' indicators less their propensities, as (count, rows). Of two arms, one says it all."""
         return (sample.given - recorded(sample))[int(len(sample.arms) == 2) :]

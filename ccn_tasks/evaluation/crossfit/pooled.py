@@ -115,7 +115,8 @@ class Pooled:
 
     @cached_property
     def weighting(self) -> Weighting:
-        return self.design.identification.weighting(self.sample, self.propensities, self.fitted)
+        prognosis = self.held.means.mean(0)
+        return self.design.identification.weighting(self.sample, self.propensities, self.fitted, prognosis)
 
     def aipw_scores(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
         """Return AIPW scores, as (arms, rows), of a quantity `predicted` under each arm and `realised` under one."""

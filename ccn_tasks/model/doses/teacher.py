@@ -11,7 +11,7 @@ from ccn_tasks.data.study.doses import Doses
 from ccn_tasks.model.doses.as_feature import DoseAsFeature
 from ccn_tasks.model.doses.process import DoseProcess
 from ccn_tasks.model.doses.rows import DoseRows
-from ccn_tasks.model.features.units import Panel
+from ccn_tasks.model.features.units import Panel, linear_controls
 from ccn_tasks.model.learners.base import Regression
 from ccn_tasks.model.link import Link
 from ccn_tasks.model.stacks.effect import limited_translation
@@ -64,9 +64,9 @@ class DoseTeacher:
             surprises = rows.doses.blend(NUMPY, rows.dose) - steady
             within = np.stack([panel.demeaned(each, rows.weight) for each in surprises])
             outcome = Outcome.fit(reading(rows.x, e + surprises - within), rows.shares[:, None], link, learners)
-            fitted = rows.factual(outcome.means.on(reading(panel.x, steady)).held_out)
+            means = link.within(NUMPY, outcome.means.on(reading(panel.x, steady)).held_out)
             outcome = replace(outcome, means=outcome.means.on(reading(rows.x, e)))
-            moves = _moves_within(rows, link.within(NUMPY, fitted), np.array(rows.doses.groups) @ steady, panel, link)
+            moves = _moves_within(rows, means, np.array(rows.doses.groups) @ steady, panel, link)
         else:
             outcome = Outcome.fit(reading(rows.x, e), rows.shares[:, None], link, learners)
             moves = _moves(rows, link.within(NUMPY, rows.factual(outcome.means.held_out)), propensity, link)
@@ -110,15 +110,16 @@ def _moves(rows: DoseRows, fitted: np.ndarray, propensity: Propensity, link: Lin
     return np.interp(rows.doses.knots, rows.doses.groups, moves)[:, None]
 
 
-def _moves_within(rows: DoseRows, fitted: np.ndarray, expected: np.ndarray, panel: Panel, link: Link) -> np.ndarray:
+def _moves_within(rows: DoseRows, means: np.ndarray, expected: np.ndarray, panel: Panel, link: Link) -> np.ndarray:
     """Return a shift for each knot that brings the curve near the within estimator's, given the `expected` dose.
 
-    A unit may have had only a narrow range of doses. So the shift is a straight line, plus a curve that is shrunk as
-    far as the evidence for it is weak.
+    `means` are the held-out ones at the knots. A unit may have had only a narrow range of doses. So the shift is a
+    straight line, plus a curve that is shrunk as far as the evidence for it is weak.
     """
     knots = np.array(rows.doses.knots, float)
     line = (knots - knots @ rows.shares) / knots.std()
-    found = within_regression(rows, fitted, panel, link, (rows.basis @ line)[None], rows.basis.T, expected[None])
+    controls = np.vstack([expected, link(NUMPY, rows.shares @ means), linear_controls(panel.x.T, panel.units[-1])])
+    found = within_regression(rows, rows.factual(means), panel, link, (rows.basis @ line)[None], rows.basis.T, controls)
     return (found.free * line + found.shrunk + found.level)[:, None]
 
 

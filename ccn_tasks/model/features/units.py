@@ -10,6 +10,7 @@ from ccn_tasks.data.study.clusters import along_slopes, arm_families, arm_varies
 from ccn_tasks.model.features.rows import Rows
 
 SWEEPS = 10  # of alternating projections, where there are several kinds of unit
+ROWS_PER_CONTROL = 10  # beyond one row for each unit. With fewer, linear controls would cost much precision
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,15 @@ class Panel:
     def compares(self, arm: np.ndarray, among: np.ndarray) -> bool:
         """Whether, among the rows in the mask `among`, the arm varies within units for every kind of unit."""
         return all(arm_varies_within(unit[among], arm[among]) for unit in self.units)
+
+
+def linear_controls(features: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Return the (features, rows) as controls for a regression within units, or none if they are too many for that.
+
+    The stacks learn from the units' levels too, so their fit within units can be poor. These controls make up for it.
+    """
+    freedom = len(unit) - len(np.unique(unit))
+    return features if ROWS_PER_CONTROL * len(features) <= freedom else features[:0]
 
 
 def units_of(level: np.ndarray, arm: np.ndarray) -> list[np.ndarray]:
