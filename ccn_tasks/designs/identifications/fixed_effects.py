@@ -16,7 +16,7 @@ from ccn_tasks.data.study.arms import MIN_ROWS
 from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means, varies_within
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
-from ccn_tasks.designs.identifications.individual_slopes import standardised_features, needing_slopes
+from ccn_tasks.designs.identifications.individual_slopes import needing_slopes, standardised_features
 from ccn_tasks.designs.identifications.weighting import Weighting, WithinWeighting
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.treatments.choosing import treatment_for
