@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from studies import shop
 from ccn_tasks import FCCN
 from ccn_tasks.cli import main
 
+gc.set_threshold(50_000)  # by default Python searches the large libraries for rubbish so often that it slows the tests
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -81,7 +81,8 @@ def corrections(sample, fitted, residual):
     rows = sample.covariates.index
     identification = Design.of(sample).identification
     propensities = identification.propensities(sample, fitted[:, rows])
-    return identification.weighting(sample, propensities, fitted[:, rows]).corrections(residual[rows])
+    weighting = identification.weighting(sample, propensities, fitted[:, rows], np.zeros(len(sample)))
+    return weighting.corrections(residual[rows])
 
 
 def test_three_arms_are_compared_within_units_that_had_different_ones():
