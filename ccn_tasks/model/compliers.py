@@ -114,15 +114,18 @@ def _correction(
     """Learn the bias of the as-treated effect from the offer, and return a function that corrects it.
 
     The function takes a fold, features and the as-treated effect, and gives the complier effect. `rows.y` is the
-    as-treated fit's residual.
+    as-treated fit's residual. In a panel, rows are compared within units.
     """
     e = pairwise(offers.e, rows.shares, arm, offers.reference)
     among = np.isin(rows.arm, [offers.reference, arm])
-    if offers.panel:  # the expected offer then follows each unit's own slopes, so that those cancel
-        e = e + offers.panel.along_slopes((rows.arm == arm) - e, among * rows.weight)
     compliance = offers.take_up[arm] - offers.take_up[offers.reference]
-    exposure = ((rows.arm == arm) - e) * compliance
+    offered = (rows.arm == arm) - e
     surprise = offers.taken - offers.take_up[offers.reference] - e * compliance
+    if (panel := offers.panel) and panel.compares(rows.arm, among):
+        weight = among * rows.weight / sd**2
+        offered, surprise, y = (panel.demeaned(each, weight) for each in (offered, surprise, rows.y))
+        rows = replace(rows, y=y, fold=panel.fold)
+    exposure = offered * compliance
     among &= np.abs(exposure) > LEAST_SURPRISE
     rows = rows[among]
     naive, sd, exposure, surprise = (each[among] for each in (naive, sd, exposure, surprise))
