@@ -39,7 +39,8 @@ def stack_means(
     regressed = identification.regressed(target, sample, encoded.order)
     strata = identification.strata(sample)
     slopes = identification.slopes(sample)
-    representation, rows, panel = represent(encoded, regressed, strata, slopes, settings.seed)
+    periods = identification.periods(sample)
+    representation, rows, panel = represent(encoded, regressed, strata, slopes, periods, settings.seed)
 
     # Stack e by the Assign-loss, and weight the rows so that the arms can be compared.
     propensity = Propensity.fit(rows, identification.propensity_learners(PROPENSITY_LEARNERS))

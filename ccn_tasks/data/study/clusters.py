@@ -22,6 +22,7 @@ BY_CHANCE = 1e-4  # the p-value below which the arm counts as associated with th
 ROUGH = 0.5  # a numeric column is a code, not an amount, if neighbouring values show this share of its variation
 PAIRED = 12  # the number of columns, those with the most levels, that `find_pair` searches
 MOST_CELLS = 4_000_000
+SWEEPS = 10  # of alternating projections, where there are several kinds of unit
 
 
 def find_cluster(covariates: pd.DataFrame, arm: np.ndarray) -> str | None:
@@ -94,6 +95,23 @@ def unit_residuals(
         spread = unit_means(unit, x**2, weight) + 1e-12
         left = [each - x * unit_means(unit, x * each, weight) / spread for each in others]
     return left[0]
+
+
+def within_residuals(
+    units: Sequence[np.ndarray], values: np.ndarray, weight: np.ndarray, slopes: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """Return the values less every kind of unit's weighted mean, and the last kind's `slopes`.
+
+    This is the within transformation. It starts and ends with the last kind, which makes it symmetric, and exact for
+    that kind even where the sweeps have not converged.
+    """
+    *others, last = units
+    values = unit_residuals(last, values, weight, slopes)
+    for _ in range(SWEEPS if others else 0):
+        for unit in others:
+            values = unit_residuals(unit, values, weight)
+        values = unit_residuals(last, values, weight, slopes)
+    return values
 
 
 def along_slopes(unit: np.ndarray, values: np.ndarray, weight: np.ndarray, slopes: Sequence[np.ndarray]) -> np.ndarray:

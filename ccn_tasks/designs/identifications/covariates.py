@@ -73,6 +73,10 @@ class Identification:
         """Return the features on which each stratum has a slope of its own, which must cancel too. Here, none."""
         return []
 
+    def periods(self, sample: Sample) -> list[np.ndarray]:
+        """Return each row's period, for each kind of period whose fixed effects must cancel too. Here, none."""
+        return []
+
     # The evaluation
 
     def can_cross_fit(self, sample: Sample) -> bool:

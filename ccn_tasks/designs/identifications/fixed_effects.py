@@ -17,6 +17,7 @@ from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means, v
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.identifications.individual_slopes import needing_slopes, standardised_features
+from ccn_tasks.designs.identifications.period_effects import needing_effects
 from ccn_tasks.designs.identifications.weighting import Weighting, WithinWeighting
 from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.treatments.choosing import treatment_for
@@ -72,6 +73,9 @@ class FixedEffects(Identification):
     def slopes(self, sample: Sample) -> list[np.ndarray]:
         return needing_slopes(sample, self.strata(sample)[0], treatment_for(sample.roles).regressors(sample))
 
+    def periods(self, sample: Sample) -> list[np.ndarray]:
+        return needing_effects(sample, self.strata(sample)[0], treatment_for(sample.roles).basis(sample))
+
     def weighting(
         self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray, prognosis: np.ndarray
     ) -> Weighting:
@@ -83,12 +87,15 @@ class FixedEffects(Identification):
         basis = treatment_for(sample.roles).basis(sample)
         inverse = self.inverse_weights(sample, propensities)
         controls = self._controls(sample, fitted / fitted.sum(0), prognosis)
-        return WithinWeighting(sample, stratum, self.slopes(sample), inverse, due, basis, controls)
+        return WithinWeighting(
+            sample, stratum, self.slopes(sample), self.periods(sample), inverse, due, basis, controls
+        )
 
     def _controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
         """Return the extra variables that the weights must balance within strata, as (count, rows)."""
         linear = linear_controls(standardised_features(sample), self.strata(sample)[0])
-        return np.vstack([self._expected_treatment(fitted), prognosis / (prognosis.std() or 1), linear])
+        standardised = (prognosis - prognosis.mean()) / (prognosis.std() or 1)
+        return np.vstack([self._expected_treatment(fitted), standardised, linear])
 
     def _expected_treatment(self, fitted: np.ndarray) -> np.ndarray:
         """Return each row's expected treatment, as (count, rows): here, its propensities for all arms but the first."""

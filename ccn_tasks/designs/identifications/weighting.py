@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ccn_tasks.data.study.clusters import unit_residuals
+from ccn_tasks.data.study.clusters import within_residuals
 from ccn_tasks.data.study.sample import Sample
 
 
@@ -42,6 +42,7 @@ class WithinWeighting(Weighting):
         sample: Sample,
         stratum: np.ndarray,
         slopes: Sequence[np.ndarray],
+        periods: Sequence[np.ndarray],
         inverse: np.ndarray,
         due: np.ndarray,
         basis: np.ndarray,
@@ -50,16 +51,19 @@ class WithinWeighting(Weighting):
         """Calibrate the `inverse` propensity weights so that each arm's weights average to `due` in each stratum.
 
         `due` is zero under the arms of other families. `basis` is from `Treatment.basis`. The weights also balance the
-        `controls`, which are (count, rows), over all strata, and the features in `slopes` within each stratum.
+        `controls`, which are (count, rows), and the `periods` over all strata, and the features in `slopes` within
+        each stratum.
         """
         self._arm = sample.arm
         self._stratum = stratum
         self._slopes = slopes
+        self._units = [*periods, stratum]
         self._share = sample.weight / sample.weight.sum()
         self._due = due
         self._regressors = np.vstack([basis, controls])
         within = self._demeaned(self._regressors)
-        self._projection = np.linalg.pinv((within * self._share) @ within.T, rtol=1e-9, hermitian=True) @ within
+        gram = (within * self._share) @ self._regressors.T
+        self._projection = np.linalg.pinv(gram, rtol=1e-9, hermitian=True) @ within
         self._controls = controls
         self._own = np.eye(len(inverse), len(basis))
         weights = self._calibrated(inverse, due, self._own * (due @ self._share)[:, None])
@@ -103,4 +107,4 @@ class WithinWeighting(Weighting):
         return (total + without_own) / np.maximum(count, 1)
 
     def _demeaned(self, values: np.ndarray) -> np.ndarray:
-        return np.stack([unit_residuals(self._stratum, each, self._share, self._slopes) for each in values])
+        return np.stack([within_residuals(self._units, each, self._share, self._slopes) for each in values])

@@ -95,10 +95,6 @@ class WithinClusters(FixedEffects, RowChances):
         propensities = self._with_slopes(sample) * self._of_family(sample, even)
         return sample.weight * (even * self.inverse_weights(sample, propensities)).sum(0)
 
-    def _controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
-        """Return the expected treatment alone, since the design's own propensities balance the covariates."""
-        return self._expected_treatment(fitted)
-
     def _surprises(self, sample: Sample) -> np.ndarray:
         """Return the arms' indicators less their propensities, as (count, rows). Of two arms, one says it all."""
         return (sample.given - recorded(sample))[int(len(sample.arms) == 2) :]
@@ -146,6 +142,9 @@ class Blocks(WithinClusters):
         return f"the arms were drawn at random within each {quote(sample.roles.unit)}{self._between_families(sample)}"
 
     def slopes(self, sample: Sample) -> list[np.ndarray]:
+        return []
+
+    def periods(self, sample: Sample) -> list[np.ndarray]:
         return []
 
     def _given_stratum(self, kept: Sample, nuisances: Nuisances, covered: np.ndarray) -> np.ndarray:

@@ -58,12 +58,17 @@ def encode_sample(sample: Sample, folds: int, seed: int, encoder: Encoder | None
 
 
 def represent(
-    encoded: Encoded, target: np.ndarray, strata: Sequence[np.ndarray], slopes: Sequence[np.ndarray], seed: int
+    encoded: Encoded,
+    target: np.ndarray,
+    strata: Sequence[np.ndarray],
+    slopes: Sequence[np.ndarray],
+    periods: Sequence[np.ndarray],
+    seed: int,
 ) -> Represented:
     """Learn the target encodings, and return them with the extended rows, whose outcome becomes `target`.
 
     The panel's units are the levels of any covariate that confounds, and then the design's `strata`. Those have their
-    own `slopes` on some features. Both are in the sample's order.
+    own `slopes` on some features, and share the effects of any `periods`. All three are in the sample's order.
     """
     _, encoder, cells, rows = encoded
     encodings, held_out = learn_encodings(rows, target, cells, len(encoder.numbers))
@@ -71,7 +76,8 @@ def represent(
     levels = [encoding.levels(NUMPY, cells) for encoding in encodings if encoding.confounds]
     units = [unit for each in levels for unit in units_of(each, rows.arm)] + [each[encoded.order] for each in strata]
     slopes = [each[encoded.order] for each in slopes]
-    panel = Panel.of(units, slopes, rows, representation.features(cells), seed) if units else None
+    periods = [each[encoded.order] for each in periods]
+    panel = Panel.of(units, slopes, periods, rows, representation.features(cells), seed) if units else None
     return Represented(representation, replace(rows, y=target).extended(held_out), panel)
 
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccn_tasks.data.study import splits
-from ccn_tasks.data.study.clusters import along_slopes, arm_families, arm_varies_within, strata_of, unit_residuals
+from ccn_tasks.data.study.clusters import along_slopes, arm_families, arm_varies_within, strata_of, within_residuals
 from ccn_tasks.model.features.rows import Rows
 
-SWEEPS = 10  # of alternating projections, where there are several kinds of unit
 ROWS_PER_CONTROL = 10  # beyond one row for each unit. With fewer, linear controls would cost much precision
 
 
@@ -23,31 +22,35 @@ class Panel:
 
     units: tuple[np.ndarray, ...]
     slopes: Sequence[np.ndarray]  # the features on which each unit of the last kind has a slope of its own
+    periods: Sequence[np.ndarray]  # whose fixed effects cancel too, however little the arm varies within them
     x: np.ndarray
     fold: np.ndarray  # folds that keep the smallest units whole, since their demeaned rows mirror each other
 
     @classmethod
     def of(
-        cls, units: Sequence[np.ndarray], slopes: Sequence[np.ndarray], rows: Rows, x: np.ndarray, seed: int
+        cls,
+        units: Sequence[np.ndarray],
+        slopes: Sequence[np.ndarray],
+        periods: Sequence[np.ndarray],
+        rows: Rows,
+        x: np.ndarray,
+        seed: int,
     ) -> "Panel":
         """Build a panel from each row's unit number, for each kind of unit. Each small unit is kept in one fold."""
         finest = max(units, key=np.max)
         small = np.bincount(finest)[finest] < len(rows) / (10 * rows.folds)
         by_unit = splits.folds(finest.astype(np.uint64), rows.arm, rows.folds, seed)
-        return cls(tuple(units), slopes, x, np.where(small, by_unit, rows.fold))
+        return cls(tuple(units), slopes, periods, x, np.where(small, by_unit, rows.fold))
 
     def __getitem__(self, rows: np.ndarray) -> "Panel":
         units = tuple(each[rows] for each in self.units)
-        return Panel(units, [each[rows] for each in self.slopes], self.x[rows], self.fold[rows])
+        slopes = [each[rows] for each in self.slopes]
+        periods = [each[rows] for each in self.periods]
+        return Panel(units, slopes, periods, self.x[rows], self.fold[rows])
 
     def demeaned(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """Return the values less every kind of unit's weighted mean, and any slopes (the within transformation)."""
-        *others, last = self.units
-        for _ in range(SWEEPS if others else 1):
-            for unit in others:
-                values = unit_residuals(unit, values, weight)
-            values = unit_residuals(last, values, weight, self.slopes)
-        return values
+        """Return the values less the weighted means of the periods and of every kind of unit, and less any slopes."""
+        return within_residuals([*self.periods, *self.units], values, weight, self.slopes)
 
     def along_slopes(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """Return the part of the values that the units' own slopes explain, beyond their means."""
