@@ -80,7 +80,11 @@ class Family:
         return self._within_reach(make_law(xp, self.support, chance, location, self._scale(xp, widths)))
 
     def shifting(self, xp: Ops[A], centre: A, spread: A, parts: A) -> Callable[[A | None], Law]:
-        """Return a function from a shift on the latent scale to the shifted law. A discrete law is tilted instead."""
+        """Return a function from a shift on the latent scale to the shifted law. A discrete law is tilted instead.
+
+        Point masses keep their odds. If a heap's followed the shift, the mean could fall as the shift rose, and the
+        search for a shift would make training diverge.
+        """
         law = self.law(xp, centre, spread, parts)
 
         def shifted(shift: A | None) -> Law:
@@ -89,8 +93,6 @@ class Family:
             if not self.support.body:
                 odds = law.mass * xp.exp(xp.constant(self._places, shift) * shift)
                 return replace(law, mass=odds / xp.sum(odds, 1)[:, None])
-            if self.heaped.any():  # the heaps' odds follow the centre
-                return self.law(xp, centre + shift, spread, parts)
             moved = replace(law, location=law.location + shift)
             return moved if self.support.is_unbounded else self._within_reach(moved)
 
