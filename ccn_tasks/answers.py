@@ -157,7 +157,7 @@ class Answers:
         Compliers are people who take the treatment only because they are offered it.
 
         This needs a model that was trained with `received`, and has the shape of `effect`. An arm that did not move
-        take-up gets NaN. It assumes that the offer is as good as random given the covariates, changes the outcome
+        take-up gets NaN. It assumes that the offer is as good as random under the design, changes the outcome
         only through take-up, and moves nobody's take-up the opposite way. docs/compliance.md explains more.
         """
         model = self._predictor

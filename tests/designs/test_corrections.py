@@ -174,7 +174,7 @@ def test_a_clusters_level_cancels_and_a_policy_within_it_is_valued_without_bias(
     rows = sample.covariates.index
     identification = Design.of(sample).identification
     even = np.full((2, len(sample)), 0.5)
-    weighting = identification.weighting(sample, identification.propensities(sample, even), even, even[0])
+    weighting = identification.weighting(sample, identification.propensities(sample, even), even, 0 * even, 0 * even[0])
     assert np.diff(weighting.corrections(100 * level[rows]).mean(1)) == pytest.approx(0, abs=1e-8)
     gains = np.diff(weighting.corrections(x[rows] * sample.arm), axis=0)[0]
     assert np.mean(gains * (x[rows] > 0)) == pytest.approx(np.mean(x.clip(0)), abs=0.03)

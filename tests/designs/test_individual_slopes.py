@@ -88,7 +88,8 @@ def test_the_weights_cancel_each_clusters_slope_and_the_plain_estimate_does_not(
     sample, (slope,) = slopes_of(schools(40))
     identification = Design.of(sample).identification
     even = even_propensities(sample)
-    weights = identification.weighting(sample, identification.propensities(sample, even), even, even[0]).for_means
+    propensities = identification.propensities(sample, even)
+    weights = identification.weighting(sample, propensities, even, 0 * even, 0 * even[0]).for_means
     by_school = pd.Series((weights[1] - weights[0]) * slope).groupby(sample.key).sum()
     np.testing.assert_allclose(by_school, 0, atol=1e-6)
     assert np.diff(mean_scores(sample, weights, sample.y).mean(1))[0] == pytest.approx(0, abs=0.07)
@@ -122,6 +123,6 @@ def test_for_a_dose_the_weights_cancel_a_wrong_prediction_and_a_trend_that_it_mi
     identification = Design.of(sample).identification
     even = even_propensities(sample)
     prognosis = np.tanh(sample.covariates["need"].to_numpy())
-    weights = identification.weighting(sample, even, even, prognosis).for_means
+    weights = identification.weighting(sample, even, even, prognosis + 0 * even, sample.y - prognosis).for_means
     for error in (prognosis, *standardised_features(sample)):
         assert np.ptp(weights @ error / len(sample)) < 1e-6

@@ -66,7 +66,8 @@ def test_the_weights_cancel_each_state_each_year_and_a_linear_covariate(dose, ke
     sample, (period,) = periods_of(states(dose=dose).sample(frac=kept, random_state=0), dose=dose)
     identification = Design.of(sample).identification
     even = even_propensities(sample)
-    weights = identification.weighting(sample, identification.propensities(sample, even), even, even[0]).for_means
+    propensities = identification.propensities(sample, even)
+    weights = identification.weighting(sample, propensities, even, 0 * even, 0 * even[0]).for_means
     contrast = pd.Series(weights[-1] - weights[0])
     np.testing.assert_allclose(contrast.groupby(sample.key).sum(), 0, atol=1e-4)
     np.testing.assert_allclose(contrast.groupby(period).sum(), 0, atol=1e-4)
@@ -96,3 +97,20 @@ def test_an_offer_that_starts_and_stays_on_gives_compliers_the_effect_of_two_sta
     on_y, on_took = np.linalg.lstsq(regressors, table[["y", "took"]])[0][regressors.columns.get_loc("arm")]
     model = FCCN(members=2).fit(table, "arm", "y", received="took", **WITHIN)
     assert np.mean(model.complier_effect(table)) == pytest.approx(on_y / on_took, abs=0.15)
+
+
+@pytest.mark.parametrize("effect", [0.0, 0.6])
+def test_the_weights_give_the_effect_on_a_chance_though_high_states_start_first_on_a_rising_trend(effect):
+    rng = np.random.default_rng(0)
+    state, year = np.divmod(np.arange(16_000), 8)
+    level, late = rng.normal(size=(2, 2000))[:, state]
+    arm = 1 * (year + 1.5 * level + 1.5 * late > 4)
+    untreated = 1.3 * level + year / 5 + 0.5 * rng.normal(size=len(state))
+    sample, _ = periods_of(pd.DataFrame({"state": state, "year": year, "arm": arm, "y": untreated + effect * arm}))
+    even = even_propensities(sample)
+    means = sample.covariates["year"].to_numpy() / 5 + np.array([[0], [effect]])
+    residual = sample.y - means[sample.arm, np.arange(len(sample))]
+    weights = Design.of(sample).identification.weighting(sample, even, even, means, residual).for_means
+    for threshold in (-0.5, 1, 2.5):
+        truth = np.mean(untreated + effect > threshold) - np.mean(untreated > threshold)
+        assert np.mean((weights[1] - weights[0]) * (sample.y > threshold)) == pytest.approx(truth, abs=0.03)

@@ -81,7 +81,7 @@ def corrections(sample, fitted, residual):
     rows = sample.covariates.index
     identification = Design.of(sample).identification
     propensities = identification.propensities(sample, fitted[:, rows])
-    weighting = identification.weighting(sample, propensities, fitted[:, rows], np.zeros(len(sample)))
+    weighting = identification.weighting(sample, propensities, fitted[:, rows], 0 * propensities, np.zeros(len(sample)))
     return weighting.corrections(residual[rows])
 
 

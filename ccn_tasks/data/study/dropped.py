@@ -12,10 +12,10 @@ def poor_overlap(facts: dict[str, Any]) -> list[str]:
     """Return a list with one warning if a fit's `facts` show that many rows lack overlap, and otherwise []."""
     if (share := facts.get("no_overlap", 0.0)) <= MOST_WITHOUT_OVERLAP:
         return []
+    hint = ". If whole groups, such as classes, got an arm, name the group as the cluster"
     return [
         f"The covariates all but fix the arm of {share:.0%} of the rows, so the effects may be far off. An evaluation "
-        "says how many had next to no chance of an arm, and why. If whole groups, such as classes, got an arm, name "
-        "the group as the cluster"
+        f"says how many had next to no chance of an arm, and why{'' if facts['roles'].get('cluster') else hint}"
     ]
 
 

@@ -104,11 +104,11 @@ class Identification:
         return self.propensities(sample, even_propensities(sample))
 
     def weighting(
-        self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray, prognosis: np.ndarray
+        self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray, means: np.ndarray, residual: np.ndarray
     ) -> Weighting:
         """Return the weights by which each row's residual corrects the model's predictions in an AIPW estimate.
 
-        `prognosis` is each row's predicted outcome, averaged over the arms.
+        `means` are the predicted outcomes, as (arms, rows). Each row's `residual` is from that of its own arm.
         """
         inverse = self.inverse_weights(sample, propensities)
         return Weighting(treatment_for(sample.roles).mean_weights(sample, inverse), inverse)

@@ -11,9 +11,10 @@ with each other by covariates. A *stratum* is the rows of a cluster whose arms a
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import ndtr
 
 from ccn_tasks.data.study.arms import MIN_ROWS
-from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means, varies_within
+from ccn_tasks.data.study.clusters import arm_families, strata_of, unit_means, varies_within, within_residuals
 from ccn_tasks.data.study.sample import Sample
 from ccn_tasks.designs.identifications.covariates import Identification
 from ccn_tasks.designs.identifications.individual_slopes import needing_slopes, standardised_features
@@ -23,6 +24,8 @@ from ccn_tasks.designs.nuisances import Nuisances
 from ccn_tasks.designs.treatments.choosing import treatment_for
 from ccn_tasks.errors import listing, quote
 from ccn_tasks.model.features.units import linear_controls
+
+THRESHOLDS = np.linspace(0.05, 0.95, 10)  # as quantiles of the expected outcomes
 
 
 class FixedEffects(Identification):
@@ -63,8 +66,9 @@ class FixedEffects(Identification):
     def assumption(self, sample: Sample) -> str:
         unit = quote(sample.roles.unit)
         return (
-            f"each {unit} adds its own level to all its outcomes, the effect is the same in every period, and within "
-            f"one {unit} the treatment followed no earlier outcome{self._between_families(sample)}"
+            f"each {unit} adds its own level to all its outcomes, each period moves them all alike, the effect is the "
+            f"same in every period, and within one {unit} the treatment followed no earlier outcome"
+            f"{self._between_families(sample)}"
         )
 
     def strata(self, sample: Sample) -> list[np.ndarray]:
@@ -77,7 +81,7 @@ class FixedEffects(Identification):
         return needing_effects(sample, self.strata(sample)[0], treatment_for(sample.roles).basis(sample))
 
     def weighting(
-        self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray, prognosis: np.ndarray
+        self, sample: Sample, propensities: np.ndarray, fitted: np.ndarray, means: np.ndarray, residual: np.ndarray
     ) -> Weighting:
         (stratum,) = self.strata(sample)
         family = self.families(sample)
@@ -86,10 +90,21 @@ class FixedEffects(Identification):
         due = np.stack([unit_means(stratum, each, sample.weight) for each in due])
         basis = treatment_for(sample.roles).basis(sample)
         inverse = self.inverse_weights(sample, propensities)
-        controls = self._controls(sample, fitted / fitted.sum(0), prognosis)
-        return WithinWeighting(
-            sample, stratum, self.slopes(sample), self.periods(sample), inverse, due, basis, controls
-        )
+        periods = self.periods(sample)
+        prognosis = means.mean(0)
+        noise = within_residuals([*periods, stratum], residual, sample.weight)
+        average_effects = (means - prognosis).mean(1, keepdims=True)
+        chances = self._chances_by_level(prognosis + average_effects + residual - noise, noise)
+        controls = [*self._controls(sample, fitted / fitted.sum(0), prognosis), *chances]
+        return WithinWeighting(sample, stratum, self.slopes(sample), periods, inverse, due, basis, controls)
+
+    def _chances_by_level(self, expected: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
+        """Return the probabilities of passing a few thresholds, each (arms, rows), for the weights to balance.
+
+        `expected` is each row's outcome under each arm, given its stratum's level. A trend that adds the same to every
+        stratum moves a probability most in those that are near its threshold. Fixed effects alone do not cancel that.
+        """
+        return [ndtr((expected - each) / (noise.std() or 1)) for each in np.quantile(expected, THRESHOLDS)]
 
     def _controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
         """Return the extra variables that the weights must balance within strata, as (count, rows)."""

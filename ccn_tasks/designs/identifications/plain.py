@@ -18,7 +18,8 @@ def plain_scores(sample: Sample, identification: Identification) -> tuple[np.nda
     """Return the unadjusted estimator's scores, as (arms, rows), and their `Averager`. Dropout is not corrected."""
     sample = replace(sample, covariates=sample.covariates[[]], weight=sample.weight / sample.counts)
     propensities = identification.plain_propensities(sample)
-    weights = identification.weighting(sample, propensities, even_propensities(sample), np.zeros(len(sample))).for_means
+    nothing = np.zeros(propensities.shape)
+    weights = identification.weighting(sample, propensities, even_propensities(sample), nothing, nothing[0]).for_means
     own = identification.inverse_weights(sample, propensities).sum(0)
     y = response_of(sample).pseudo_outcomes(sample, sample.weight * own)
     return mean_scores(sample, weights, y), Averager.of(sample.weight, sample.key)

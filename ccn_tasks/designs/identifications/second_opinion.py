@@ -44,10 +44,12 @@ def disagreement(sample: Sample, within: FixedEffects, kept: Sample, nuisances: 
     prognosis = nuisances.prognosis(y)
     residual = y - prognosis
     fitted = nuisances.propensities
+    means = np.broadcast_to(prognosis, fitted.shape)
     propensities = within.propensities(kept, fitted[:, compared])
-    weighting = within.weighting(kept, propensities, fitted[:, compared], prognosis[compared])
+    weighting = within.weighting(kept, propensities, fitted[:, compared], means[:, compared], residual[compared])
     inside = mean_scores(kept, weighting.for_means, residual[compared])
-    across = mean_scores(sample, Identification().weighting(sample, fitted, fitted, prognosis).for_means, residual)
+    by_covariates = Identification().weighting(sample, fitted, fitted, means, residual)
+    across = mean_scores(sample, by_covariates.for_means, residual)
 
     average = Averager.of(sample.weight, sample.key)
     base = sample.arms.reference or 0

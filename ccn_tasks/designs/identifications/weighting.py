@@ -46,13 +46,13 @@ class WithinWeighting(Weighting):
         inverse: np.ndarray,
         due: np.ndarray,
         basis: np.ndarray,
-        controls: np.ndarray,
+        controls: Sequence[np.ndarray],
     ) -> None:
         """Calibrate the `inverse` propensity weights so that each arm's weights average to `due` in each stratum.
 
         `due` is zero under the arms of other families. `basis` is from `Treatment.basis`. The weights also balance the
-        `controls`, which are (count, rows), and the `periods` over all strata, and the features in `slopes` within
-        each stratum.
+        `controls` and the `periods` over all strata, and the features in `slopes` within each stratum. A control is
+        (rows,), or (arms, rows) if a row's value depends on its arm.
         """
         self._arm = sample.arm
         self._stratum = stratum
@@ -60,13 +60,15 @@ class WithinWeighting(Weighting):
         self._units = [*periods, stratum]
         self._share = sample.weight / sample.weight.sum()
         self._due = due
-        self._regressors = np.vstack([basis, controls])
+        self._controls = [np.broadcast_to(each, due.shape) for each in controls]
+        self._regressors = np.vstack([basis, *(each[sample.arm, np.arange(len(sample))] for each in self._controls)])
         within = self._demeaned(self._regressors)
         gram = (within * self._share) @ self._regressors.T
         self._projection = np.linalg.pinv(gram, rtol=1e-9, hermitian=True) @ within
-        self._controls = controls
         self._own = np.eye(len(inverse), len(basis))
-        weights = self._calibrated(inverse, due, self._own * (due @ self._share)[:, None])
+        of_basis = self._own * (due @ self._share)[:, None]
+        of_controls = [(due * each) @ self._share for each in self._controls]
+        weights = self._calibrated(inverse, due, np.column_stack([of_basis, *of_controls]))
         super().__init__(weights, weights)
 
     def corrections(self, residual: np.ndarray) -> np.ndarray:
@@ -80,18 +82,19 @@ class WithinWeighting(Weighting):
         if not (self._due[arm] * self._due[base]).any():  # the two never meet, so the levels cannot cancel
             return signed
         nothing = np.zeros((1, len(signed)))
-        totals = (self._own[[arm]] - self._own[[base]]) * (signed.clip(0) @ self._share)
-        return self._calibrated(signed[None], nothing, totals)[0]
+        treated = signed.clip(0) * self._share
+        of_basis = (self._own[arm] - self._own[base]) * treated.sum()
+        of_controls = [(each[arm] - each[base]) @ treated for each in self._controls]
+        return self._calibrated(signed[None], nothing, np.append(of_basis, of_controls))[0]
 
     def noise(self, residual: np.ndarray) -> np.ndarray:
         rows = np.bincount(self._stratum)[self._stratum]
         return self._demeaned(residual[None])[0] * np.sqrt(rows / np.maximum(rows - 1 - len(self._slopes), 1))
 
     def _calibrated(self, weights: np.ndarray, due: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """Return `weights` adjusted to give these basis `totals`, and the stratum means and control totals of `due`."""
+        """Return `weights` adjusted to give these `totals` of the regressors, and the stratum means of `due`."""
         levelled = self._demeaned(weights - due) + due
-        wanted = np.hstack([totals, (due * self._share) @ self._controls.T])
-        return levelled + (wanted - (levelled * self._share) @ self._regressors.T) @ self._projection
+        return levelled + (totals - (levelled * self._share) @ self._regressors.T) @ self._projection
 
     def _levels(self, residual: np.ndarray) -> np.ndarray:
         """Return a leave-one-out estimate of each row's stratum effect, which does not depend on the row's own arm.

@@ -95,6 +95,10 @@ class WithinClusters(FixedEffects, RowChances):
         propensities = self._with_slopes(sample) * self._of_family(sample, even)
         return sample.weight * (even * self.inverse_weights(sample, propensities)).sum(0)
 
+    def _chances_by_level(self, expected: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
+        """Return none, since the design's own propensities hold for the whole distribution."""
+        return []
+
     def _surprises(self, sample: Sample) -> np.ndarray:
         """Return the arms' indicators less their propensities, as (count, rows). Of two arms, one says it all."""
         return (sample.given - recorded(sample))[int(len(sample.arms) == 2) :]

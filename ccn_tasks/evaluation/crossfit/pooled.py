@@ -115,8 +115,9 @@ class Pooled:
 
     @cached_property
     def weighting(self) -> Weighting:
-        prognosis = self.held.means.mean(0)
-        return self.design.identification.weighting(self.sample, self.propensities, self.fitted, prognosis)
+        means = self.held.means
+        residual = self.held.y - policy.along(means, self.sample.arm)
+        return self.design.identification.weighting(self.sample, self.propensities, self.fitted, means, residual)
 
     def aipw_scores(self, predicted: np.ndarray, realised: np.ndarray) -> np.ndarray:
         """Return AIPW scores, as (arms, rows), of a quantity `predicted` under each arm and `realised` under one."""

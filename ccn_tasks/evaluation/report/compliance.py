@@ -8,7 +8,7 @@ from ccn_tasks.evaluation.report.numbers import spell
 from ccn_tasks.intervals import scaled
 
 ASSUMPTIONS = (
-    "The effect on compliers assumes that the offer is as good as random given the covariates, that it changes the "
+    "The effect on compliers assumes that the offer is as good as random under the design, that it changes the "
     "outcome only through take-up (exclusion), and that it moves nobody's take-up the opposite way (monotonicity). It "
     "says nothing of people whom the offer does not move. Every other effect here is that of the offer."
 )
