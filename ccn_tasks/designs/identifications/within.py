@@ -95,6 +95,16 @@ class WithinClusters(FixedEffects, RowChances):
         propensities = self._with_slopes(sample) * self._of_family(sample, even)
         return sample.weight * (even * self.inverse_weights(sample, propensities)).sum(0)
 
+    def _controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
+        """Return the expected treatment alone, unless there are periods.
+
+        The design's own propensities balance the covariates, and more controls would cost precision. But cancelling
+        periods upsets that balance.
+        """
+        if self.periods(sample):
+            return super()._controls(sample, fitted, prognosis)
+        return self._expected_treatment(fitted)
+
     def _chances_by_level(self, expected: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
         """Return none, since the design's own propensities hold for the whole distribution."""
         return []
