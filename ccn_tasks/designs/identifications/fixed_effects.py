@@ -91,26 +91,24 @@ class FixedEffects(Identification):
         basis = treatment_for(sample.roles).basis(sample)
         inverse = self.inverse_weights(sample, propensities)
         periods = self.periods(sample)
-        prognosis = means.mean(0)
-        noise = within_residuals([*periods, stratum], residual, sample.weight)
-        average_effects = (means - prognosis).mean(1, keepdims=True)
-        chances = self._chances_by_level(prognosis + average_effects + residual - noise, noise)
-        controls = [*self._controls(sample, fitted / fitted.sum(0), prognosis), *chances]
+        controls = self._controls(sample, periods, fitted / fitted.sum(0), means, residual)
         return WithinWeighting(sample, stratum, self.slopes(sample), periods, inverse, due, basis, controls)
 
-    def _chances_by_level(self, expected: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
-        """Return the probabilities of passing a few thresholds, each (arms, rows), for the weights to balance.
+    def _controls(
+        self, sample: Sample, periods: list[np.ndarray], fitted: np.ndarray, means: np.ndarray, residual: np.ndarray
+    ) -> list[np.ndarray]:
+        """Return the extra variables that the weights must balance within strata, each (rows,) or (arms, rows)."""
+        prognosis = means.mean(0)
+        noise = within_residuals([*periods, *self.strata(sample)], residual, sample.weight)
+        average_effects = (means - prognosis).mean(1, keepdims=True)
+        chances = _chances_by_level(prognosis + average_effects + residual - noise, noise)
+        return [*self._covariate_controls(sample, fitted, prognosis), *chances]
 
-        `expected` is each row's outcome under each arm, given its stratum's level. A trend that adds the same to every
-        stratum moves a probability most in those that are near its threshold. Fixed effects alone do not cancel that.
-        """
-        return [ndtr((expected - each) / (noise.std() or 1)) for each in np.quantile(expected, THRESHOLDS)]
-
-    def _controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
-        """Return the extra variables that the weights must balance within strata, as (count, rows)."""
+    def _covariate_controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> list[np.ndarray]:
+        """Return the expected treatment, the prognosis and the features, each as (rows,)."""
         linear = linear_controls(standardised_features(sample), self.strata(sample)[0])
         standardised = (prognosis - prognosis.mean()) / (prognosis.std() or 1)
-        return np.vstack([self._expected_treatment(fitted), standardised, linear])
+        return [*self._expected_treatment(fitted), standardised, *linear]
 
     def _expected_treatment(self, fitted: np.ndarray) -> np.ndarray:
         """Return each row's expected treatment, as (count, rows): here, its propensities for all arms but the first."""
@@ -151,3 +149,12 @@ class DoseFixedEffects(FixedEffects):
 def units(sample: Sample) -> np.ndarray:
     """Return each row's cluster, numbered from zero in the order of the clusters' hashes."""
     return np.unique(sample.key, return_inverse=True)[1]
+
+
+def _chances_by_level(expected: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
+    """Return the probabilities of passing a few thresholds, each (arms, rows), for the weights to balance.
+
+    `expected` is each row's outcome under each arm, given its stratum's level. A trend that adds the same to every
+    stratum moves a probability most in those that are near its threshold. Fixed effects alone do not cancel that.
+    """
+    return [ndtr((expected - each) / (noise.std() or 1)) for each in np.quantile(expected, THRESHOLDS)]

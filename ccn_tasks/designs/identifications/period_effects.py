@@ -24,7 +24,7 @@ def needing_effects(sample: Sample, stratum: np.ndarray, basis: np.ndarray) -> l
     """
     weight = sample.weight / sample.weight.mean()
     codes = (pd.factorize(column, use_na_sentinel=False)[0] for _, column in sample.covariates.items())
-    # A linear control already cancels a covariate of two values.
+    # A covariate of two values has no jumps that a model could smooth over.
     candidates = [each for each in codes if 2 < each.max() + 1 <= len(sample) / LEAST_ROWS]
 
     def left_by(periods: list[np.ndarray]) -> np.ndarray:

@@ -95,19 +95,17 @@ class WithinClusters(FixedEffects, RowChances):
         propensities = self._with_slopes(sample) * self._of_family(sample, even)
         return sample.weight * (even * self.inverse_weights(sample, propensities)).sum(0)
 
-    def _controls(self, sample: Sample, fitted: np.ndarray, prognosis: np.ndarray) -> np.ndarray:
+    def _controls(
+        self, sample: Sample, periods: list[np.ndarray], fitted: np.ndarray, means: np.ndarray, residual: np.ndarray
+    ) -> list[np.ndarray]:
         """Return the expected treatment alone, unless there are periods.
 
-        The design's own propensities balance the covariates, and more controls would cost precision. But cancelling
-        periods upsets that balance.
+        The design's own propensities balance the covariates for the whole distribution, and more controls would cost
+        precision. But cancelling periods upsets the covariates' balance.
         """
-        if self.periods(sample):
-            return super()._controls(sample, fitted, prognosis)
-        return self._expected_treatment(fitted)
-
-    def _chances_by_level(self, expected: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
-        """Return none, since the design's own propensities hold for the whole distribution."""
-        return []
+        if periods:
+            return self._covariate_controls(sample, fitted, means.mean(0))
+        return list(self._expected_treatment(fitted))
 
     def _surprises(self, sample: Sample) -> np.ndarray:
         """Return the arms' indicators less their propensities, as (count, rows). Of two arms, one says it all."""

@@ -82,8 +82,8 @@ class Family:
     def shifting(self, xp: Ops[A], centre: A, spread: A, parts: A) -> Callable[[A | None], Law]:
         """Return a function from a shift on the latent scale to the shifted law. A discrete law is tilted instead.
 
-        Point masses keep their odds. If a heap's followed the shift, the mean could fall as the shift rose, and the
-        search for a shift would make training diverge.
+        Beside a body, point masses keep their odds. If a heap's followed the shift, the mean could fall as the shift
+        rose, and the search for a shift would make training diverge.
         """
         law = self.law(xp, centre, spread, parts)
 
